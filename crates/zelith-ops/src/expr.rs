@@ -1,0 +1,178 @@
+//! Scalar formulas that are evaluated once per position of an iteration space.
+
+use crate::{DType, Layout, Scalar};
+
+/// A term's place in its [`Expr`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TermId(pub u32);
+
+impl TermId {
+    /// The index into [`Expr::terms`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A formula in single-assignment form. Terms use earlier terms only; the last is the value.
+///
+/// Terms have the types of [`DType::computed_as`]. Where the value is stored, it is converted
+/// to the output's type as [`Term::Cast`] would.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Expr {
+    /// The terms, in order of evaluation.
+    pub terms: Vec<Term>,
+}
+
+/// One step of an [`Expr`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Term {
+    /// This input's element at the current position. The input has the iteration space's shape.
+    Input(usize),
+    /// In an epilogue, what the operation itself computed for the current position.
+    Computed,
+    /// A fixed value.
+    Constant(Scalar),
+    /// The current position along this axis, as an `i32`.
+    Position(usize),
+    /// A function of one term.
+    Unary(UnaryOp, TermId),
+    /// A function of two terms of one type.
+    Binary(BinaryOp, TermId, TermId),
+    /// The second term where the first, a `bool`, is true, else the third.
+    Select(TermId, TermId, TermId),
+    /// A conversion. Integers wrap; floats round to nearest even, and become integers by
+    /// truncation (unspecified when out of range); anything but zero is true. A cast to a narrow
+    /// float rounds through that type and gives an `f32`.
+    Cast(DType, TermId),
+    /// An element of an input of any non-empty shape. Each index is clamped to its axis.
+    Lookup {
+        /// Which input.
+        input: usize,
+        /// One `i32` for each of its axes.
+        indices: Vec<TermId>,
+    },
+    /// An index from the user's data, of any integer type, as an `i32` in `0..len`.
+    ///
+    /// A negative index counts from the end. One outside `-len..len` gives 0 and fails the run.
+    CheckedIndex {
+        /// The index.
+        index: TermId,
+        /// The length of the axis that it selects from.
+        len: usize,
+    },
+}
+
+/// A function of one value. Unless noted, it takes floats and keeps the type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum UnaryOp {
+    /// Any number; integers wrap.
+    Neg,
+    /// Any number; integers wrap.
+    Abs,
+    /// Any number: -1, 0 or 1, and NaN for NaN.
+    Sign,
+    /// Logical for `bool`, bitwise for integers.
+    Not,
+    /// Gives a `bool`.
+    IsNan,
+    Floor,
+    Ceil,
+    Trunc,
+    /// Halves go to the even neighbour.
+    Round,
+    Sqrt,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Tanh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Erf,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+}
+
+/// A function of two values of one type. Integer arithmetic wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// Integers truncate, and give 0 for a divisor of 0.
+    Div,
+    /// The remainder with the dividend's sign. Integers give 0 for a divisor of 0.
+    Rem,
+    /// NaN if either value is.
+    Max,
+    /// NaN if either value is.
+    Min,
+    /// As C's `pow` for floats. For integers a negative exponent gives the truncated quotient.
+    Pow,
+    /// Floats only.
+    Atan2,
+    /// Logical for `bool`, bitwise for integers; so are `Or` and `Xor`.
+    And,
+    Or,
+    Xor,
+    /// Integers. A count outside the type's width shifts every bit out.
+    ShiftLeft,
+    /// As `ShiftLeft`; arithmetic for signed types.
+    ShiftRight,
+    /// Gives a `bool`, false if either value is NaN; so do `Less` and `LessOrEqual`.
+    Equal,
+    Less,
+    LessOrEqual,
+}
+
+impl Expr {
+    /// The formula that is just one input.
+    pub fn input(index: usize) -> Self {
+        Self { terms: vec![Term::Input(index)] }
+    }
+
+    /// The epilogue that changes nothing.
+    pub fn computed() -> Self {
+        Self { terms: vec![Term::Computed] }
+    }
+
+    /// Appends a term, which becomes the formula's value.
+    pub fn push(&mut self, term: Term) -> TermId {
+        self.terms.push(term);
+        TermId(self.terms.len() as u32 - 1)
+    }
+
+    /// The type of each term of a well-formed formula, given that of [`Term::Computed`].
+    pub fn types(&self, inputs: &[Layout], computed: DType) -> Vec<DType> {
+        let mut types: Vec<DType> = Vec::with_capacity(self.terms.len());
+        for term in &self.terms {
+            let dtype = match *term {
+                Term::Input(input) | Term::Lookup { input, .. } => inputs[input].dtype,
+                Term::Computed => computed,
+                Term::Constant(value) => value.dtype(),
+                Term::Position(_) | Term::CheckedIndex { .. } => DType::I32,
+                Term::Unary(UnaryOp::IsNan, _)
+                | Term::Binary(BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual, ..) => {
+                    DType::Bool
+                }
+                Term::Unary(_, x) | Term::Binary(_, x, _) | Term::Select(_, x, _) => {
+                    types[x.index()]
+                }
+                Term::Cast(dtype, _) => dtype,
+            };
+            types.push(dtype.computed_as());
+        }
+        types
+    }
+}

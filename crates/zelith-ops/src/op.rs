@@ -1,0 +1,178 @@
+//! The primitives.
+
+use crate::{Expr, Layout};
+
+/// A primitive applied to laid-out operands. Outputs overlap neither inputs nor themselves.
+///
+/// Operands may have any strides. An epilogue's iteration space is the output's shape.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    /// What to compute.
+    pub op: Op,
+    /// The operation's own operands, then any that only its formulas read.
+    pub inputs: Vec<Layout>,
+    /// Where the results go.
+    pub outputs: Vec<Layout>,
+}
+
+/// A primitive operation.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// The formula, at each position of the output. Copies, gathers and padding are maps too.
+    Map(Expr),
+    /// A formula folded over trailing axes.
+    Reduce(Reduce),
+    /// Softmax and the norms.
+    Normalize(Normalize),
+    /// Running totals along the last axis of the one input, in an output of its shape and type.
+    Scan {
+        /// How elements combine.
+        combine: Combine,
+        /// Whether each total stops short of its own element.
+        exclusive: bool,
+    },
+    /// The first `k` along the last axis in sorted order, as values and `i64` indices.
+    ///
+    /// `k` is the outputs' last length. Equal values keep their order, and NaN is the largest.
+    TopK {
+        /// Whether the order is descending.
+        largest: bool,
+    },
+    /// Inputs are `data`, `positions` (`i32`) and `updates` of the positions' shape.
+    ///
+    /// The output is contiguous: `data`, with each update combined into the element at its flat
+    /// position, or replacing it for `None` (any one of several wins). Positions outside the
+    /// output are ignored.
+    Scatter(Option<Combine>),
+    /// A batched matrix product.
+    Gemm(Gemm),
+    /// A two-dimensional convolution.
+    Conv(Conv),
+    /// Scaled dot-product attention.
+    Attention(Attention),
+}
+
+/// An associative way to combine two values. `Max` and `Min` propagate NaN, and take `bool` too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Combine {
+    Sum,
+    Product,
+    Max,
+    Min,
+}
+
+/// What a [`Reduce`] computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    /// All values combined, in their own type; the identity when there are none.
+    Fold(Combine),
+    /// The flat `i64` position of the extreme value among the reduced axes. NaN is extreme.
+    Arg {
+        /// Whether the largest is sought, or the smallest.
+        largest: bool,
+        /// Whether ties go to the last position, or the first.
+        last: bool,
+    },
+}
+
+/// Folds `value` over the axes of `space` that follow the output's.
+///
+/// With [`Term::Lookup`](crate::Term::Lookup) in `value`, this is also pooling and any windowed sum.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reduce {
+    /// What to compute.
+    pub reduction: Reduction,
+    /// The iteration space of `value`: the output's shape, then the reduced axes.
+    pub space: Vec<usize>,
+    /// What is folded.
+    pub value: Expr,
+    /// What is stored.
+    pub epilogue: Expr,
+}
+
+/// What a [`Normalize`] computes for each row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Normalization {
+    /// `exp(x - max) / Σ exp(x - max)`.
+    Softmax,
+    /// `x - max - log Σ exp(x - max)`.
+    LogSoftmax,
+    /// `(x - mean) / sqrt(mean((x - mean)²) + epsilon)`.
+    Layer {
+        /// Added to the variance.
+        epsilon: f32,
+    },
+    /// `x / sqrt(mean(x²) + epsilon)`.
+    Rms {
+        /// Added to the mean square.
+        epsilon: f32,
+    },
+}
+
+/// Normalises `value`, a float over the output's shape, within each row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Normalize {
+    /// What to compute.
+    pub normalization: Normalization,
+    /// How many trailing axes make up a row.
+    pub axes: usize,
+    /// What is normalised.
+    pub value: Expr,
+    /// What is stored: scale and bias go here.
+    pub epilogue: Expr,
+}
+
+/// `[batch.., m, k]` times `[batch.., k, n]` into `[batch.., m, n]`.
+///
+/// The operands are floats of one type, or any two of `i8` and `u8`. Sums have the type
+/// [`DType::accumulated_as`](crate::DType::accumulated_as).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Gemm {
+    /// What is stored: scaling, bias, activation and residual go here.
+    pub epilogue: Expr,
+}
+
+impl Gemm {
+    /// A product of dense operands.
+    pub fn new(epilogue: Expr) -> Self {
+        Self { epilogue }
+    }
+}
+
+/// Images `[n, c, h, w]` and filters `[o, c / groups, kh, kw]` into `[n, o, oh, ow]`.
+///
+/// Types are as for [`Gemm`]. Output row `y` and filter row `r` meet at
+/// `y · stride + r · dilation - padding`, in an image whose rows stand `input_dilation` apart,
+/// with zeros between and around them; columns likewise. The output's shape is the caller's choice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Conv {
+    /// Steps of the filter, down and across.
+    pub stride: [usize; 2],
+    /// Distances between filter taps.
+    pub dilation: [usize; 2],
+    /// Distances between image pixels: above 1 for a transposed convolution.
+    pub input_dilation: [usize; 2],
+    /// Zeros above and left of the image. Negative values crop.
+    pub padding: [isize; 2],
+    /// How many independent groups the channels form.
+    pub groups: usize,
+    /// What is stored.
+    pub epilogue: Expr,
+}
+
+/// `softmax(scale · q · kᵀ + mask) · v`, without ever storing the scores.
+///
+/// Inputs are `q [b, h, s, d]`, `k [b, g, t, d]` and `v [b, g, t, e]` of one float type, then
+/// perhaps a float `mask [b, h, s, t]`. Query head `i` uses key head `i / (h / g)`. The output is
+/// `[b, h, s, e]`, of any float type.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attention {
+    /// Multiplies the scores.
+    pub scale: f32,
+    /// With `Some(shift)`, query `i` sees only the keys up to `i + shift`.
+    pub causal: Option<isize>,
+    /// Whether a query whose scores are all -∞ gives zeros, or NaN as softmax would.
+    pub zero_if_all_masked: bool,
+}
