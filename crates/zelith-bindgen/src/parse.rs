@@ -1,0 +1,225 @@
+//! Reads the subset of C in which the Level Zero headers are written.
+
+use anyhow::{Context, Result, bail};
+
+/// The declarations of one `#pragma region`.
+pub struct Region {
+    pub name: String,
+    pub items: Vec<Item>,
+}
+
+/// A field or a parameter. Its type is spelled in Rust.
+pub struct Variable {
+    pub name: String,
+    pub ty: String,
+}
+
+/// A function or the type of a pointer to one.
+pub struct Signature {
+    pub name: String,
+    pub parameters: Vec<Variable>,
+    pub result: String,
+}
+
+/// One declaration.
+pub enum Item {
+    Number(String, u64),
+    Text(String, String),
+    Handle(String),
+    Alias(Variable),
+    Enum(String, Vec<(String, u64)>),
+    Struct(String, Vec<Variable>),
+    Union(String, Vec<Variable>),
+    FunctionPointer(Signature),
+    Function(Signature),
+}
+
+const DECORATIONS: [&str; 4] = ["ZE_APICALL", "ZE_APIEXPORT", "ZE_DLLEXPORT", "ZE_CALLBACK_CONV"];
+
+/// Splits a header into its regions. Regions that declare nothing are left out.
+pub fn header(text: &str) -> Result<Vec<Region>> {
+    let (_licence, text) = text.split_once("*/").context("no opening comment")?;
+    let mut regions = Vec::new();
+    let mut name = "common";
+    let mut items = Vec::new();
+    let mut pending = Vec::new();
+    for line in text.lines() {
+        let code = line.split("//").next().unwrap_or_default().trim();
+        if let Some(next) = code.strip_prefix("#pragma region ") {
+            regions.push(Region {
+                name: std::mem::replace(&mut name, next).into(),
+                items: std::mem::take(&mut items),
+            });
+        } else if let Some(definition) = code.strip_prefix("#define ") {
+            items.extend(constant(definition)?);
+        } else if !code.starts_with('#') && code != "extern \"C\" {" {
+            pending.extend(tokens(code));
+            let closed = !pending.contains(&"{") || pending.contains(&"}");
+            if pending.last() == Some(&";") && closed {
+                pending.pop();
+                items.extend(declaration(&pending).with_context(|| pending.join(" "))?);
+                pending.clear();
+            }
+        }
+    }
+    let name = name.into();
+    regions.push(Region { name, items });
+    regions.retain(|region| !region.items.is_empty());
+    Ok(regions)
+}
+
+fn tokens(code: &str) -> Vec<&str> {
+    let mut tokens = Vec::new();
+    let mut rest = code.trim_start();
+    while let Some(first) = rest.chars().next() {
+        let word =
+            rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());
+        let (token, tail) = rest.split_at(word.max(first.len_utf8()));
+        if !DECORATIONS.contains(&token) {
+            tokens.push(token);
+        }
+        rest = tail.trim_start();
+    }
+    tokens
+}
+
+/// Whether a constant is part of the ABI. The rest pad an enum or change with each release.
+fn is_stable(name: &str) -> bool {
+    !name.ends_with("_FORCE_UINT32") && !name.contains("_VERSION_CURRENT")
+}
+
+fn constant(definition: &str) -> Result<Option<Item>> {
+    let Some((name, value)) = definition.split_once(' ') else {
+        return Ok(None);
+    };
+    if name.contains('(') || DECORATIONS.contains(&name) || !is_stable(name) {
+        return Ok(None);
+    }
+    let value = value.trim();
+    Ok(Some(if value.starts_with('"') {
+        Item::Text(name.into(), value.into())
+    } else {
+        Item::Number(name.into(), number(&tokens(value))?)
+    }))
+}
+
+fn number(tokens: &[&str]) -> Result<u64> {
+    Ok(match *tokens {
+        ["ZE_BIT", "(", bit, ")"] => 1 << number(&[bit])?,
+        ["ZE_MAKE_VERSION", "(", major, ",", minor, ")"] => {
+            number(&[major])? << 16 | number(&[minor])?
+        }
+        ["(", "~", "(", "0ULL", ")", ")"] => u64::MAX,
+        [literal] => match literal.strip_prefix("0x") {
+            Some(hex) => u64::from_str_radix(hex, 16)?,
+            None => literal.parse()?,
+        },
+        _ => bail!("cannot evaluate `{}`", tokens.join(" ")),
+    })
+}
+
+fn declaration(tokens: &[&str]) -> Result<Option<Item>> {
+    Ok(Some(match *tokens {
+        ["typedef", "struct", _, _forward_declaration] => return Ok(None),
+        ["typedef", "struct", _, "*", name] => Item::Handle(name.into()),
+        ["typedef", "struct", _, "{", ref body @ .., "}", name] => {
+            Item::Struct(name.into(), variables(body, ";")?)
+        }
+        ["typedef", "union", _, "{", ref body @ .., "}", name] => {
+            Item::Union(name.into(), variables(body, ";")?)
+        }
+        ["typedef", "enum", _, "{", ref body @ .., "}", name] => {
+            Item::Enum(name.into(), enumerators(body)?)
+        }
+        ["typedef", result, "(", "*", name, ")", "(", ref list @ .., ")"] => {
+            Item::FunctionPointer(signature(result, name, list)?)
+        }
+        ["typedef", ref aliased @ ..] => Item::Alias(variable(aliased)?),
+        [result, name, "(", ref list @ .., ")"] => Item::Function(signature(result, name, list)?),
+        _ => bail!("unknown kind of declaration"),
+    }))
+}
+
+fn enumerators(body: &[&str]) -> Result<Vec<(String, u64)>> {
+    let mut values = Vec::new();
+    let starts: Vec<usize> = (1..body.len()).filter(|&at| body[at] == "=").collect();
+    for (index, &at) in starts.iter().enumerate() {
+        let end = starts.get(index + 1).map_or(body.len(), |next| next - 1);
+        let value = &body[at + 1..end];
+        if is_stable(body[at - 1]) {
+            let value = value.strip_suffix(&[","]).unwrap_or(value);
+            values.push((body[at - 1].into(), number(value)?));
+        }
+    }
+    Ok(values)
+}
+
+fn signature(result: &str, name: &str, parameters: &[&str]) -> Result<Signature> {
+    Ok(Signature {
+        name: name.into(),
+        parameters: variables(parameters, ",")?,
+        result: match result {
+            "void" => "()".into(),
+            _ => rust_type(result).into(),
+        },
+    })
+}
+
+fn variables(tokens: &[&str], separator: &str) -> Result<Vec<Variable>> {
+    tokens
+        .split(|token| *token == separator)
+        .filter(|tokens| !tokens.is_empty())
+        .map(variable)
+        .collect()
+}
+
+/// Reads `[const] TYPE [*...] [NAME] [[LENGTH]]`.
+fn variable(tokens: &[&str]) -> Result<Variable> {
+    let (mut pointer, tokens) = match tokens {
+        ["const", rest @ ..] => ("*const", rest),
+        _ => ("*mut", tokens),
+    };
+    let (mut ty, mut rest) = match tokens {
+        ["unsigned", "int", rest @ ..] => ("c_uint".to_owned(), rest),
+        [base, rest @ ..] => (rust_type(base).to_owned(), rest),
+        [] => bail!("a type is missing"),
+    };
+    while let ["*", tail @ ..] = rest {
+        ty = format!("{pointer} {ty}");
+        (pointer, rest) = ("*mut", tail);
+    }
+    let name = match *rest {
+        [] => "",
+        [name] => name,
+        [name, "[", length, "]"] => {
+            ty = format!("[{ty}; {length}]");
+            name
+        }
+        _ => bail!("unknown declarator `{}`", rest.join(" ")),
+    };
+    let name = match name {
+        "type" | "gen" => format!("r#{name}"),
+        _ => name.into(),
+    };
+    Ok(Variable { name, ty })
+}
+
+fn rust_type(c_type: &str) -> &str {
+    match c_type {
+        "void" => "c_void",
+        "char" => "c_char",
+        "int" => "c_int",
+        "float" => "f32",
+        "double" => "f64",
+        "size_t" => "usize",
+        "uint8_t" => "u8",
+        "uint16_t" => "u16",
+        "uint32_t" => "u32",
+        "uint64_t" => "u64",
+        "int8_t" => "i8",
+        "int16_t" => "i16",
+        "int32_t" => "i32",
+        "int64_t" => "i64",
+        named => named,
+    }
+}
