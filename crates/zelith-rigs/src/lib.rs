@@ -1,0 +1,53 @@
+//! The stand-ins for an Intel GPU that zelith's tests run on.
+//!
+//! Each rig installs itself into [`cache_dir`] on first use. One that cannot be installed panics and says
+//! what it needs, so no test passes because something is missing.
+//!
+//! | To | Use |
+//! |---|---|
+//! | run test code on a bridge device, or on Intel's driver in simulation | [`Rig`] |
+//! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
+//! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
+//! | get expected values and real models | [`python`], [`minilm`], [`model_files`] |
+//! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
+//!
+//! ```no_run
+//! use zelith_rigs::Rig;
+//!
+//! for profile in ["tgllp", "acm-g10", "bmg"] {
+//!     Rig::bridge(profile).run(|| {
+//!         // Level Zero sees one GPU of that kind here.
+//!     });
+//! }
+//! ```
+
+mod assembly;
+mod cache;
+mod compilers;
+mod conda;
+mod debian;
+mod python;
+mod reexecute;
+mod rig;
+
+pub use assembly::{InnerLoop, matrix_loops};
+pub use cache::{cache_dir, installed, workspace_root};
+pub use compilers::{
+    Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_ocloc, try_spirv_val,
+};
+pub use conda::{conda, host_loader, macos_toolchain, windows_sysroot};
+pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
+pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool};
+pub use rig::{Rig, bridge_library, test_engine};
+
+/// Installs the rigs that most tests share, side by side.
+pub fn install_all() {
+    std::thread::scope(|scope| {
+        scope.spawn(intel_stack);
+        scope.spawn(old_loader);
+        scope.spawn(host_loader);
+        scope.spawn(opencl_cpu_runtime);
+        scope.spawn(compilers::ptxas_program);
+        scope.spawn(minilm);
+    });
+}

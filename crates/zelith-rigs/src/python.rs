@@ -1,0 +1,74 @@
+//! Python, what PyPI ships, and models from Hugging Face.
+
+use crate::cache::{cache_dir, capture, env_path, installed};
+use std::path::PathBuf;
+use std::process::Command;
+
+const REQUIREMENTS: &str = include_str!("../requirements.txt");
+const PIP_INSTALL: [&str; 5] = ["-m", "pip", "install", "--quiet", "--no-compile"];
+
+/// Python with the pinned numpy, onnx, onnxruntime, tokenizers and huggingface_hub, or `ZELITH_TEST_PYTHON`.
+pub fn python() -> Command {
+    env_path("ZELITH_TEST_PYTHON").map_or_else(|| python_tool("python"), Command::new)
+}
+
+/// A program of the pinned Python environment: `ruff`, `mypy` or `shellcheck`.
+pub fn python_tool(name: &str) -> Command {
+    let environment = installed("python", REQUIREMENTS, |folder| {
+        capture(Command::new("python3").args(["-m", "venv"]).arg(folder)).map_err(|error| {
+            format!("it needs Python 3.11 or later with its venv module: {error}")
+        })?;
+        capture(
+            Command::new(folder.join("bin/python")).args(PIP_INSTALL).args(REQUIREMENTS.lines()),
+        )
+        .map(drop)
+    });
+    Command::new(environment.join("bin").join(name))
+}
+
+/// A prefix (with `lib` and `include`) that holds exactly these PyPI packages, without their dependencies.
+///
+/// Each Python package's own files are in `site`.
+pub fn pypi(packages: &[&str]) -> PathBuf {
+    let first = packages.first().and_then(|first| first.split('=').next()).unwrap_or_default();
+    installed(&format!("pypi-{first}"), packages, |folder| {
+        let options = ["--no-deps", "--ignore-installed", "--prefix"];
+        capture(python_tool("python").args(PIP_INSTALL).args(options).arg(folder).args(packages))?;
+        for version in crate::debian::files_named(&folder.join("lib"), "python3")? {
+            std::fs::rename(version.join("site-packages"), folder.join("site"))?;
+        }
+        Ok(())
+    })
+}
+
+/// The path of Intel's OpenCL CPU runtime: `ZELITH_BRIDGE_OPENCL`, else PyPI's.
+pub fn opencl_cpu_runtime() -> PathBuf {
+    env_path("ZELITH_BRIDGE_OPENCL").unwrap_or_else(|| {
+        let packages =
+            ["intel-opencl-rt==2026.2.1", "intel-cmplr-lib-rt==2026.2.1", "tbb", "tcmlib"];
+        pypi(&packages).join("lib/libintelocl.so")
+    })
+}
+
+/// A folder that holds these files of a Hugging Face model, laid out as in its repository.
+pub fn model_files(repository: &str, files: &[&str]) -> PathBuf {
+    const DOWNLOAD: &str = "import sys, huggingface_hub as hub
+for name in sys.argv[3:]: hub.hf_hub_download(sys.argv[1], name, local_dir=sys.argv[2])";
+    let folder = cache_dir().join("models").join(repository);
+    for file in files {
+        installed("models/fetched/file", (repository, file), |_| {
+            capture(python().args(["-c", DOWNLOAD, repository]).arg(&folder).arg(file))
+                .map(drop)
+                .map_err(|error| {
+                    format!("it needs {file} of {repository} from Hugging Face: {error}").into()
+                })
+        });
+    }
+    folder
+}
+
+/// The folder of Xenova/all-MiniLM-L6-v2: `onnx/model.onnx`, `tokenizer.json` and their configuration files.
+pub fn minilm() -> PathBuf {
+    let files = ["onnx/model.onnx", "tokenizer.json", "config.json", "tokenizer_config.json"];
+    model_files("Xenova/all-MiniLM-L6-v2", &files)
+}

@@ -1,0 +1,202 @@
+//! The environments in which Level Zero finds a GPU.
+
+use crate::cache::{capture, env_path};
+use crate::{
+    cache_dir, host_loader, intel_stack, old_loader, opencl_cpu_runtime, reexecute, workspace_root,
+};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::{Arc, OnceLock};
+use tempfile::TempDir;
+
+#[derive(Clone, Debug)]
+enum Driver {
+    Bridge { devices: String },
+    Simulated { target: String },
+}
+
+/// A Level Zero loader and driver to run test code or a program on, with the validation layer and leak checker on.
+///
+/// A rig has a temporary `ZELITH_CACHE_DIR`, which all its runs and commands share until it is dropped.
+#[derive(Clone, Debug)]
+pub struct Rig {
+    driver: Driver,
+    old_loader: bool,
+    variables: Vec<(OsString, OsString)>,
+    cache: Arc<TempDir>,
+}
+
+impl Rig {
+    /// The bridge, which executes kernels. `devices` is a `ZELITH_BRIDGE` list such as `bmg` or `tgllp,bmg`;
+    /// entries that name no engine get [`test_engine`].
+    pub fn bridge(devices: &str) -> Self {
+        let with_engine = |device: &str| match test_engine() {
+            engine if engine == "cpu" || device.is_empty() || device.contains('@') => {
+                device.to_owned()
+            }
+            engine => format!("{device}@{engine}"),
+        };
+        Self::new(Driver::Bridge {
+            devices: devices.split(',').map(with_engine).collect::<Vec<_>>().join(","),
+        })
+    }
+
+    /// Intel's own driver posing as `target`. It checks calls and builds modules, but kernels do not execute,
+    /// so `ZELITH_SELF_CHECK` is off.
+    pub fn simulated(target: &str) -> Self {
+        Self::new(Driver::Simulated { target: target.to_owned() })
+    }
+
+    fn new(driver: Driver) -> Self {
+        let cache = Arc::new(tempfile::tempdir().expect("a temporary folder"));
+        Self { driver, old_loader: false, variables: Vec::new(), cache }
+    }
+
+    /// Uses loader 1.8, which has no leak checker, in place of the current one.
+    #[must_use]
+    pub fn old_loader(mut self) -> Self {
+        self.old_loader = true;
+        self
+    }
+
+    /// Sets an environment variable, over any that the rig sets.
+    #[must_use]
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.as_ref().to_owned(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Runs `body` on this rig, by running the current `#[test]` again in a child process.
+    ///
+    /// A test may call this many times. Its code before a call runs in that call's child too, so keep that cheap
+    /// and repeatable, and pass temporary paths through [`env`](Self::env).
+    ///
+    /// # Panics
+    /// Unless `body` ran to its end, the child exited cleanly, and it printed no leak or validation error.
+    #[track_caller]
+    pub fn run(&self, body: impl FnOnce()) {
+        let name =
+            format!("{:?}{}", self.driver, if self.old_loader { " with loader 1.8" } else { "" });
+        reexecute::run(&name, |test_program| self.command(test_program), body);
+    }
+
+    /// A command that starts `program` on this rig. The leak checker prints its table at exit.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let program = program.as_ref();
+        let loader = match self.driver {
+            _ if self.old_loader => Some(old_loader()),
+            Driver::Bridge { .. } => host_loader(),
+            Driver::Simulated { .. } => None,
+        };
+        let mut command = match (&self.driver, loader) {
+            (Driver::Bridge { .. }, Some(loader)) => {
+                let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+                let inherited =
+                    std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
+                let search = std::env::join_paths([loader].into_iter().chain(inherited));
+                let mut command = Command::new(program);
+                command.env("LD_LIBRARY_PATH", search.expect("a rig's path holds a colon"));
+                command
+            }
+            (_, loader) => intel_stack().command_preferring(loader.as_slice(), &on_path(program)),
+        };
+        match &self.driver {
+            Driver::Bridge { devices } => select_bridge(&mut command, devices),
+            Driver::Simulated { target } => select_simulation(&mut command, target),
+        }
+        for check in [
+            "ZE_ENABLE_VALIDATION_LAYER",
+            "ZE_ENABLE_PARAMETER_VALIDATION",
+            "ZEL_ENABLE_BASIC_LEAK_CHECKER",
+        ] {
+            command.env(check, "1");
+        }
+        command.env_remove(reexecute::POSITION).env("ZELITH_CACHE_DIR", self.cache.path());
+        command.envs(self.variables.iter().map(|(name, value)| (name, value)));
+        command
+    }
+
+    /// Panics if the `output` of a [`command`](Self::command) reports a leak or a validation error.
+    #[track_caller]
+    pub fn assert_clean(output: &Output) {
+        let printed =
+            String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
+        assert!(reexecute::complaint(&printed).is_none(), "Level Zero was misused\n{printed}");
+    }
+}
+
+/// The engine behind [`Rig::bridge`]: `ZELITH_TEST_ENGINE`, or `cpu`.
+pub fn test_engine() -> String {
+    std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "cpu".to_owned())
+}
+
+/// The path of `libzelith_bridge.so`: `ZELITH_TEST_BRIDGE`, else built from this checkout.
+pub fn bridge_library() -> &'static Path {
+    static LIBRARY: OnceLock<PathBuf> = OnceLock::new();
+    LIBRARY.get_or_init(|| env_path("ZELITH_TEST_BRIDGE").unwrap_or_else(build_bridge))
+}
+
+fn build_bridge() -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args([
+        "build",
+        "--package",
+        "zelith-bridge",
+        "--lib",
+        "--message-format=json-render-diagnostics",
+    ]);
+    // Build scripts watch the variables that cargo gives a running test, and would run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    let messages = capture(cargo.current_dir(workspace_root())).unwrap_or_else(|error| {
+        panic!("cannot build the bridge (ZELITH_TEST_BRIDGE can name one): {error}")
+    });
+    let library = messages.split('"').find(|text| text.ends_with("/libzelith_bridge.so"));
+    library.expect("cargo names the library that it built").into()
+}
+
+fn select_bridge(command: &mut Command, devices: &str) {
+    let builds =
+        env_path("ZELITH_BRIDGE_CACHE").unwrap_or_else(|| cache_dir().join("bridge-builds"));
+    command.env("ZELITH_BRIDGE", devices).env("ZELITH_BRIDGE_CACHE", builds);
+    command
+        .env("ZE_ENABLE_ALT_DRIVERS", bridge_library())
+        .env("ZELITH_TEST_BRIDGE", bridge_library());
+    if !devices.split(',').all(|device| device.ends_with("@cuda")) {
+        command.env("ZELITH_BRIDGE_OPENCL", opencl_cpu_runtime());
+    }
+}
+
+fn select_simulation(command: &mut Command, target: &str) {
+    let slices_by_subslices_by_units = match target {
+        "tgllp" => "1x6x16",
+        "cri" => "4x4x8",
+        _ => "5x4x8",
+    };
+    command
+        .env("ZE_ENABLE_ALT_DRIVERS", intel_stack().libraries().join("libze_intel_gpu.so.1"))
+        .envs([
+            ("ProductFamilyOverride", target),
+            ("HardwareInfoOverride", slices_by_subslices_by_units),
+            ("NEOReadDebugKeys", "1"),
+            ("SetCommandStreamReceiver", "1"),
+            ("UseAubStream", "0"),
+            ("UseExternalAllocatorForSshAndDsh", "0"),
+            ("NEO_CACHE_PERSISTENT", "0"),
+            ("ZELITH_SELF_CHECK", "off"),
+        ]);
+}
+
+/// A dynamic linker that is run by hand does not search the `PATH`.
+fn on_path(program: &Path) -> PathBuf {
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates = std::env::split_paths(&search).map(|folder| folder.join(program));
+    candidates.find(|path| path.is_file()).unwrap_or_else(|| program.to_owned())
+}
