@@ -1,0 +1,159 @@
+//! Branches, loops, variables and barriers.
+
+use std::marker::PhantomData;
+
+use spirv::{Capability, MemorySemantics, Op, Scope};
+
+use crate::emit::Id;
+use crate::types::Type;
+use crate::value::{conform, index};
+use crate::{Dynamic, Element, Family, Kernel, Kind, Operand, Value};
+
+/// A value that can change, and so can leave a branch or be carried round a loop.
+#[derive(Clone, Copy)]
+pub struct Variable<'k, T = Dynamic> {
+    k: &'k Kernel,
+    id: Id,
+    ty: Type,
+    kind: PhantomData<T>,
+}
+
+impl<'k, T: Kind> Variable<'k, T> {
+    /// Its value now.
+    pub fn get(self) -> Value<'k, T> {
+        self.k.compute(Op::Load, self.ty, &[self.id])
+    }
+
+    /// Gives it a new value.
+    pub fn set(self, value: impl Operand<'k, T>) {
+        self.k.statement(Op::Store, &[self.id, conform(self.k, value, self.ty).id()]);
+    }
+
+    /// Replaces its value by a function of it.
+    pub fn update(self, change: impl FnOnce(Value<'k, T>) -> Value<'k, T>) {
+        self.set(change(self.get()));
+    }
+}
+
+impl Kernel {
+    /// A variable that starts as `initial`.
+    pub fn variable<'k, T: Kind>(&'k self, initial: Value<'k, T>) -> Variable<'k, T> {
+        let ty = self.type_id(initial.ty);
+        let id = self.emitter().private(ty);
+        let variable = Variable { k: self, id, ty: initial.ty, kind: PhantomData };
+        variable.set(initial);
+        variable
+    }
+
+    /// Runs `body` in the work-items where `condition` holds.
+    pub fn when(&self, condition: Value<'_, bool>, body: impl FnOnce()) {
+        let [inside, after] = self.labels();
+        self.branch_on(condition, inside, after);
+        self.region(inside, after, body);
+        self.statement(Op::Label, &[after]);
+    }
+
+    /// Runs `yes` where `condition` holds, and `no` elsewhere.
+    pub fn either(&self, condition: Value<'_, bool>, yes: impl FnOnce(), no: impl FnOnce()) {
+        let [first, second, after] = self.labels();
+        self.branch_on(condition, first, second);
+        self.region(first, after, yes);
+        self.region(second, after, no);
+        self.statement(Op::Label, &[after]);
+    }
+
+    /// Runs `body`, and again for as long as it gives true.
+    pub fn repeat_while<'k>(&'k self, body: impl FnOnce() -> Value<'k, bool>) {
+        let [inside, after] = self.labels();
+        self.statement(Op::Branch, &[inside]);
+        self.enter(inside);
+        self.branch_on(body(), inside, after);
+        self.regions.borrow_mut().pop();
+        self.statement(Op::Label, &[after]);
+    }
+
+    /// Runs `body` for `start`, `start + step` and so on, below `end`. `step` is positive.
+    pub fn for_range<'k>(
+        &'k self,
+        start: impl Operand<'k, i32>,
+        end: impl Operand<'k, i32>,
+        step: impl Operand<'k, i32>,
+        body: impl FnOnce(Value<'k, i32>),
+    ) {
+        let (start, end, step) = (index(self, start), index(self, end), index(self, step));
+        self.check(step.known.is_none_or(|step| step > 0), "a loop's step is not positive");
+        // Testing before the addition keeps a loop that ends near `i32::MAX` from wrapping.
+        let (counter, last) = (self.variable(start), end - step);
+        self.when(start.less(end), || {
+            self.repeat_while(|| {
+                let now = counter.get();
+                body(now);
+                counter.set(now + step);
+                now.less(last)
+            });
+        });
+    }
+
+    /// Waits for the whole work-group, and makes its writes to local memory visible to it.
+    pub fn barrier(&self) {
+        self.synchronize(Op::ControlBarrier, Scope::Workgroup, MemorySemantics::WORKGROUP_MEMORY);
+    }
+
+    /// As [`Kernel::barrier`], for the work-group's writes to global memory too.
+    pub fn global_barrier(&self) {
+        let memory = MemorySemantics::WORKGROUP_MEMORY | MemorySemantics::CROSS_WORKGROUP_MEMORY;
+        self.synchronize(Op::ControlBarrier, Scope::Workgroup, memory);
+    }
+
+    /// As [`Kernel::barrier`], within the sub-group.
+    pub fn subgroup_barrier(&self) {
+        self.synchronize(Op::ControlBarrier, Scope::Subgroup, MemorySemantics::WORKGROUP_MEMORY);
+    }
+
+    /// Signals a work-group barrier and goes on. It orders no memory: it keeps sub-groups in step.
+    pub fn barrier_arrive(&self) {
+        self.split_barrier(Op::ControlBarrierArriveINTEL);
+    }
+
+    /// Waits until the whole work-group has called [`Kernel::barrier_arrive`].
+    pub fn barrier_wait(&self) {
+        self.split_barrier(Op::ControlBarrierWaitINTEL);
+    }
+
+    fn split_barrier(&self, op: Op) {
+        self.require(matches!(self.target().family, Family::XeHpg | Family::Xe2), "split barriers");
+        let capability = Capability::SplitBarrierINTEL as u32;
+        self.emitter().need_extension("SPV_INTEL_split_barrier", capability);
+        self.synchronize(op, Scope::Workgroup, MemorySemantics::empty());
+    }
+
+    fn synchronize(&self, op: Op, scope: Scope, memory: MemorySemantics) {
+        let order = match op {
+            Op::ControlBarrierArriveINTEL => MemorySemantics::RELEASE,
+            Op::ControlBarrierWaitINTEL => MemorySemantics::ACQUIRE,
+            _ => MemorySemantics::SEQUENTIALLY_CONSISTENT,
+        };
+        let scope = self.word(scope as usize);
+        self.statement(op, &[scope, scope, self.word((memory | order).bits() as usize)]);
+    }
+
+    fn labels<const N: usize>(&self) -> [Id; N] {
+        std::array::from_fn(|_| self.emitter().fresh())
+    }
+
+    fn branch_on(&self, condition: Value<'_, bool>, yes: Id, no: Id) {
+        self.statement(Op::BranchConditional, &[condition.id_as(self, Element::Bool), yes, no]);
+    }
+
+    fn enter(&self, label: Id) {
+        self.statement(Op::Label, &[label]);
+        self.regions.borrow_mut().push(label);
+    }
+
+    fn region(&self, label: Id, after: Id, body: impl FnOnce()) {
+        self.enter(label);
+        body();
+        self.regions.borrow_mut().pop();
+        self.statement(Op::Branch, &[after]);
+    }
+}

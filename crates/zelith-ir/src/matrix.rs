@@ -1,0 +1,299 @@
+//! Matrix instructions: Intel's multiply-accumulate, and Khronos' cooperative matrices.
+
+use spirv::{Capability, CooperativeMatrixLayout, CooperativeMatrixUse, Op, Scope};
+
+use crate::emit::Id;
+use crate::kernel::Handle;
+use crate::types::Type;
+use crate::value::index;
+use crate::{Element, Kernel, Kind, MatrixShape, Operand, Pointer, Value};
+
+/// `JointMatrixBF16ComponentTypeINTEL`, which the Khronos grammar does not list.
+const JOINT_MATRIX_BF16: u32 = 6437;
+
+/// The number format of a matrix operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MatrixFormat {
+    /// Half precision.
+    F16,
+    /// bfloat16, held in a `u16`.
+    BF16,
+    /// An `f32` of which the upper 19 bits count.
+    TF32,
+    /// Signed bytes.
+    I8,
+    /// Unsigned bytes.
+    U8,
+    /// 8-bit floats with 4 exponent bits, held in a `u8`.
+    E4M3,
+    /// 8-bit floats with 5 exponent bits, held in a `u8`.
+    E5M2,
+}
+
+impl MatrixFormat {
+    /// The type that holds one element in memory.
+    pub const fn element(self) -> Element {
+        match self {
+            Self::F16 => Element::F16,
+            Self::BF16 => Element::U16,
+            Self::TF32 => Element::F32,
+            Self::I8 => Element::I8,
+            Self::U8 | Self::E4M3 | Self::E5M2 => Element::U8,
+        }
+    }
+
+    /// The type of the sums.
+    pub const fn sum(self) -> Element {
+        if matches!(self, Self::I8 | Self::U8) { Element::I32 } else { Element::F32 }
+    }
+
+    /// How far along the shared axis one instruction goes.
+    pub const fn depth(self) -> usize {
+        32 / self.element().size()
+    }
+
+    /// Its multiply-accumulate operand bits as matrix A. Those for B are one place higher.
+    const fn operand_bits(self) -> u32 {
+        match self {
+            Self::I8 => 0x11,
+            Self::U8 => 0x10,
+            Self::TF32 => 0x100,
+            Self::F16 => 0x400,
+            Self::BF16 => 0x1000,
+            Self::E4M3 => 0x4000,
+            Self::E5M2 => 0x10000,
+        }
+    }
+
+    fn pairs_with(self, other: Self) -> bool {
+        self == other || (self.sum() == Element::I32 && other.sum() == Element::I32)
+    }
+}
+
+/// How a matrix lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    /// Each row is contiguous.
+    RowMajor,
+    /// Each column is contiguous.
+    ColumnMajor,
+}
+
+/// A left or right cooperative-matrix operand, spread over the sub-group in an unknown way.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Fragment<'k> {
+    k: &'k Kernel,
+    handle: Handle,
+    format: MatrixFormat,
+    role: CooperativeMatrixUse,
+}
+
+/// A cooperative matrix of sums, of the target's [`MatrixShape`].
+#[derive(Clone, Copy)]
+pub struct Accumulator<'k> {
+    k: &'k Kernel,
+    variable: Id,
+    ty: Id,
+    element: Element,
+}
+
+impl Kernel {
+    /// `a · b + c` on the matrix engines, with one column of `b`, `c` and the result in each lane.
+    ///
+    /// `c` has a component for each of its 1, 2, 4 or 8 rows. A row of `a` is 32 bytes, spread
+    /// over the lanes; a column of `b` is 32 bytes in one lane. Operands may be of any type of the
+    /// right total size.
+    pub fn multiply_accumulate<'k, A: Kind, B: Kind, C: Kind>(
+        &'k self,
+        formats: [MatrixFormat; 2],
+        a: Value<'k, A>,
+        b: Value<'k, B>,
+        c: Value<'k, C>,
+    ) -> Value<'k, C> {
+        let ([left, right], lanes) = (formats, self.subgroup_size());
+        for format in formats {
+            let present = self.target().matrix_formats.contains(&format);
+            self.require(present, format_args!("Intel's multiply-accumulate on {format:?}"));
+        }
+        self.expect_matrix_subgroups();
+        self.check(left.pairs_with(right), format_args!("{left:?} cannot multiply {right:?}"));
+        c.expect(c.ty.of(left.sum()));
+        let (a_element, b_element) = match (left, lanes) {
+            (MatrixFormat::TF32, _) => (Element::F32, Element::F32),
+            (_, 8) => (Element::U32, Element::U32),
+            _ => (Element::U16, Element::U32),
+        };
+        let a_bytes = (32 * c.width() / lanes.max(1)).max(a_element.size());
+        self.check(
+            matches!(c.width(), 1 | 2 | 4 | 8) && a.ty.size() == a_bytes && b.ty.size() == 32,
+            format_args!("{} times {} plus {} is no matrix instruction", a.ty, b.ty, c.ty),
+        );
+        self.emitter().need_extension(
+            "SPV_INTEL_subgroup_matrix_multiply_accumulate",
+            Capability::SubgroupMatrixMultiplyAccumulateINTEL as u32,
+        );
+        let operands = [
+            self.word(left.depth()),
+            a.into_value(self, a_element).bitcast_to(a_element).id(),
+            b.into_value(self, b_element).bitcast_to(b_element).id(),
+            c.into_value(self, left.sum()).id(),
+            left.operand_bits() | right.operand_bits() << 1,
+        ];
+        self.compute(Op::SubgroupMatrixMultiplyAccumulateINTEL, c.ty, &operands)
+    }
+
+    /// A cooperative matrix of zeros, for sums of products in `format`.
+    pub fn accumulator(&self, format: MatrixFormat) -> Accumulator<'_> {
+        let (MatrixShape { m, n }, element) = (self.cooperative_shape(), format.sum());
+        let ty = self.matrix_type(element, m, n, CooperativeMatrixUse::MatrixAccumulatorKHR);
+        let variable = self.emitter().private(ty);
+        let accumulator = Accumulator { k: self, variable, ty, element };
+        accumulator.set(Op::CompositeConstruct, &[self.integer(element, 0).id()]);
+        accumulator
+    }
+
+    fn expect_matrix_subgroups(&self) {
+        let lanes = self.target().matrix_subgroup_size();
+        self.require(
+            self.subgroup_size() == lanes,
+            format_args!("matrix instructions in sub-groups of other than {lanes}"),
+        );
+    }
+
+    fn cooperative_shape(&self) -> MatrixShape {
+        let shape = self.target().cooperative_matrix;
+        self.require(shape.is_some(), "cooperative matrices");
+        self.expect_matrix_subgroups();
+        shape.unwrap_or(MatrixShape { m: 8, n: 8 })
+    }
+
+    /// How far along the shared axis one cooperative product goes.
+    pub fn cooperative_depth(&self, format: MatrixFormat) -> usize {
+        if self.target().family == crate::Family::Nvidia { 16 } else { format.depth() }
+    }
+
+    fn matrix_type(
+        &self,
+        element: Element,
+        rows: usize,
+        columns: usize,
+        role: CooperativeMatrixUse,
+    ) -> Id {
+        let capability = Capability::CooperativeMatrixKHR as u32;
+        self.emitter().need_extension("SPV_KHR_cooperative_matrix", capability);
+        let [scope, rows, columns, role] =
+            [Scope::Subgroup as usize, rows, columns, role as usize].map(|n| self.word(n));
+        let operands = [self.type_id(Type::scalar(element)), scope, rows, columns, role];
+        self.emitter().declare(Op::TypeCooperativeMatrixKHR, None, &operands)
+    }
+}
+
+/// Cooperative loads take an address aligned to 32 bytes, and a `pitch` (in elements, between
+/// rows or columns) that is a multiple of 16 bytes.
+impl<'k, T: Kind> Pointer<'k, T> {
+    /// Loads the left operand of [`Accumulator::add_product`].
+    pub fn load_left(
+        self,
+        format: MatrixFormat,
+        order: Order,
+        pitch: impl Operand<'k, i32>,
+    ) -> Fragment<'k> {
+        let shape = [self.k.cooperative_shape().m, self.k.cooperative_depth(format)];
+        self.load_fragment(format, CooperativeMatrixUse::MatrixAKHR, shape, order, pitch)
+    }
+
+    /// Loads the right operand of [`Accumulator::add_product`].
+    pub fn load_right(
+        self,
+        format: MatrixFormat,
+        order: Order,
+        pitch: impl Operand<'k, i32>,
+    ) -> Fragment<'k> {
+        let shape = [self.k.cooperative_depth(format), self.k.cooperative_shape().n];
+        self.load_fragment(format, CooperativeMatrixUse::MatrixBKHR, shape, order, pitch)
+    }
+
+    fn load_fragment(
+        self,
+        format: MatrixFormat,
+        role: CooperativeMatrixUse,
+        [rows, columns]: [usize; 2],
+        order: Order,
+        pitch: impl Operand<'k, i32>,
+    ) -> Fragment<'k> {
+        use MatrixFormat::{BF16, F16, I8, U8};
+        let k = self.k;
+        let known = matches!(format, F16 | BF16 | I8 | U8);
+        k.require(known, format_args!("cooperative matrices of {format:?}"));
+        let ty = k.matrix_type(format.element(), rows, columns, role);
+        let operands = self.matrix_operands(format.element(), order, pitch);
+        let handle = k.instruction(Op::CooperativeMatrixLoadKHR, ty, &operands);
+        Fragment { k, handle, format, role }
+    }
+
+    fn matrix_operands(
+        self,
+        element: Element,
+        order: Order,
+        pitch: impl Operand<'k, i32>,
+    ) -> [Id; 3] {
+        let k = self.k;
+        k.check(self.element() == element, format_args!("a matrix here is made of {element:?}"));
+        let layout = match order {
+            Order::RowMajor => CooperativeMatrixLayout::RowMajorKHR,
+            Order::ColumnMajor => CooperativeMatrixLayout::ColumnMajorKHR,
+        };
+        [self.id(), k.word(layout as usize), index(k, pitch).id()]
+    }
+}
+
+impl<'k> Accumulator<'k> {
+    /// Adds `left · right`.
+    pub fn add_product(self, left: Fragment<'k>, right: Fragment<'k>) {
+        let k = self.k;
+        k.check(
+            left.role == CooperativeMatrixUse::MatrixAKHR
+                && right.role == CooperativeMatrixUse::MatrixBKHR
+                && left.format.pairs_with(right.format)
+                && left.format.sum() == self.element,
+            "cooperative matrices that do not fit each other are multiplied",
+        );
+        let mut operands = vec![k.id(left.k, left.handle), k.id(right.k, right.handle), self.get()];
+        if left.format == MatrixFormat::BF16 {
+            // Intel's compiler fails on Khronos' bfloat16 type, and takes this form instead.
+            k.emitter().need_extension("SPV_INTEL_joint_matrix", JOINT_MATRIX_BF16);
+            operands.push(0x40);
+        } else if self.element == Element::I32 {
+            let signed = |fragment: Fragment| u32::from(fragment.format == MatrixFormat::I8);
+            let sums_are_signed = 0xc;
+            operands.push(signed(left) | signed(right) << 1 | sums_are_signed);
+        }
+        self.set(Op::CooperativeMatrixMulAddKHR, &operands);
+    }
+
+    /// Replaces the sums by those of a row-major matrix in memory.
+    pub fn load<T: Kind>(self, from: Pointer<'k, T>, pitch: impl Operand<'k, i32>) {
+        self.k.check(std::ptr::eq(self.k, from.k), "it uses a pointer of another kernel");
+        let operands = from.matrix_operands(self.element, Order::RowMajor, pitch);
+        self.set(Op::CooperativeMatrixLoadKHR, &operands);
+    }
+
+    /// Writes the sums as a row-major matrix.
+    pub fn store<T: Kind>(self, to: Pointer<'k, T>, pitch: impl Operand<'k, i32>) {
+        self.k.check(std::ptr::eq(self.k, to.k), "it uses a pointer of another kernel");
+        let [to, layout, pitch] =
+            to.writable().matrix_operands(self.element, Order::RowMajor, pitch);
+        self.k.statement(Op::CooperativeMatrixStoreKHR, &[to, self.get(), layout, pitch]);
+    }
+
+    fn get(self) -> Id {
+        self.k.instruction(Op::Load, self.ty, &[self.variable]).id
+    }
+
+    fn set(self, op: Op, operands: &[u32]) {
+        let value = self.k.instruction(op, self.ty, operands);
+        self.k.statement(Op::Store, &[self.variable, value.id]);
+    }
+}
