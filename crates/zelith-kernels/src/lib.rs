@@ -1,0 +1,38 @@
+//! Turns a primitive operation, its operands' layouts and a target into kernel launches.
+//!
+//! Nothing here touches a driver.
+//!
+//! ```
+//! use zelith_ir::Target;
+//! use zelith_ops::{Call, DType, Expr, Gemm, Layout, Op};
+//!
+//! let matrix = Layout::contiguous(DType::F16, &[512, 512]);
+//! let op = Op::Gemm(Gemm::new(Expr::computed()));
+//! let call = Call { op, inputs: vec![matrix.clone(); 2], outputs: vec![matrix] };
+//! let target = Target::named("bmg")?;
+//! let best = &zelith_kernels::candidates(&call, &target)[0];
+//! assert!(best.uses_matrix_engines());
+//! assert_eq!(best.generate(&call, &target)?.launches.len(), 1);
+//! # Ok::<(), zelith_ir::Error>(())
+//! ```
+
+mod axes;
+mod candidate;
+mod formula;
+mod map;
+mod program;
+mod recorder;
+mod rows;
+mod scalar;
+mod scatter;
+mod storage;
+
+pub use candidate::{Candidate, candidates, tuning_key};
+pub use program::{Argument, Buffer, Launch, Program};
+
+use zelith_ir::{Error, Target};
+
+fn unsupported(kernel: &str, feature: &str, target: &Target) -> Error {
+    let [kernel, feature, target] = [kernel, feature, target.name].map(str::to_owned);
+    Error::Unsupported { kernel, feature, target }
+}

@@ -1,0 +1,140 @@
+//! What a generator hands to whoever launches it.
+
+use zelith_ir::{Error, Module, Target};
+use zelith_ops::{DType, Layout};
+
+use crate::recorder::Recorder;
+
+/// Memory that a kernel takes as an argument.
+///
+/// Each starts on a 256-byte boundary, and must be a whole number of 4-byte words long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Buffer {
+    /// The start of the buffer of this input of the call. The kernel applies the layout's offset.
+    Input(usize),
+    /// The start of the buffer of this output of the call.
+    Output(usize),
+    /// This entry of [`Program::scratch`].
+    Scratch(usize),
+    /// One `i32`, zero before the run. An index out of range leaves [`Argument::Step`] in it,
+    /// unless an earlier one has left its own.
+    Status,
+}
+
+/// One argument of a launch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Argument {
+    /// A pointer.
+    Buffer(Buffer),
+    /// A size, stride or offset.
+    I32(i32),
+    /// A factor.
+    F32(f32),
+    /// An `i32` other than zero, chosen by the launcher to tell this call from others.
+    Step,
+}
+
+/// One kernel launch.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The kernel. Sizes are arguments, so calls that differ only in size mostly share it.
+    pub module: Module,
+    /// How many work-groups.
+    pub groups: [u32; 3],
+    /// Its arguments, in order.
+    pub arguments: Vec<Argument>,
+}
+
+/// The launches that carry out one call, to be run in order.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Program {
+    /// The launches: none for an empty output.
+    pub launches: Vec<Launch>,
+    /// The sizes in bytes of the temporary buffers, which need no initial contents.
+    pub scratch: Vec<usize>,
+}
+
+/// A tensor in one of a program's buffers.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Tensor {
+    pub buffer: Buffer,
+    pub layout: Layout,
+}
+
+impl Tensor {
+    pub fn dtype(&self) -> DType {
+        self.layout.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// Whether `width` neighbours along `axis` can move as one aligned vector.
+    pub fn vectorises(&self, axis: usize, width: usize) -> bool {
+        let Layout { shape, strides, offset, .. } = &self.layout;
+        let aligned = |other: usize| {
+            other == axis
+                || shape[other] == 1
+                || strides[other].unsigned_abs().is_multiple_of(width)
+        };
+        strides[axis] == 1
+            && shape[axis].is_multiple_of(width)
+            && offset.is_multiple_of(width)
+            && (0..shape.len()).all(aligned)
+    }
+
+    /// The most neighbours along `axis`, up to `limit`, that can move as one vector.
+    pub fn widest_vector(&self, axis: usize, limit: usize) -> usize {
+        [16, 8, 4, 2].into_iter().find(|&w| w <= limit && self.vectorises(axis, w)).unwrap_or(1)
+    }
+
+    pub fn with_axes_swapped(&self, first: usize, second: usize) -> Self {
+        let mut swapped = self.clone();
+        swapped.layout.shape.swap(first, second);
+        swapped.layout.strides.swap(first, second);
+        swapped
+    }
+}
+
+/// Collects the launches of a program for one target.
+pub(crate) struct Generator<'t> {
+    pub target: &'t Target,
+    pub program: Program,
+}
+
+impl Generator<'_> {
+    pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
+        let layout = Layout::contiguous(dtype, shape);
+        self.program.scratch.push((layout.elements() * dtype.size()).next_multiple_of(4));
+        Tensor { buffer: Buffer::Scratch(self.program.scratch.len() - 1), layout }
+    }
+
+    /// The sub-group size for kernels with no needs of their own.
+    pub fn lanes(&self) -> usize {
+        let sizes = &self.target.subgroup_sizes;
+        sizes.iter().copied().find(|&size| size >= 16).or(sizes.last().copied()).unwrap_or(16)
+    }
+
+    /// The work-group size for kernels with no needs of their own: a power of two.
+    pub fn group_size(&self) -> usize {
+        1 << self.target.max_work_group.clamp(self.lanes(), 256).ilog2()
+    }
+
+    /// A kernel with the usual work-group and sub-group sizes.
+    pub fn kernel(&self, name: &str) -> Recorder {
+        Recorder::new(name, self.target, self.group_size(), self.lanes())
+    }
+
+    pub fn launch(&mut self, k: &Recorder, groups: usize) -> Result<(), Error> {
+        let groups = [groups as u32, 1, 1];
+        self.program.launches.push(Launch {
+            module: k.finish()?,
+            groups,
+            arguments: k.arguments(),
+        });
+        Ok(())
+    }
+}
