@@ -1,0 +1,215 @@
+//! Calling the driver: results, enumerations, and handles that are destroyed exactly once.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use zelith_sys::*;
+
+use crate::{Device, Error, Result};
+
+/// The most drivers, devices, extensions or queue groups that one enumeration may hold.
+const MAX_ITEMS: u32 = 256;
+
+/// Makes a call through a [`Caller`], and turns its result into an error that names it.
+macro_rules! call {
+    ($caller:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $caller.check(stringify!($function), $caller.api().$function($($argument),*))
+    };
+}
+pub(crate) use call;
+
+/// Makes a call whose last parameter receives a value, and returns the value.
+macro_rules! fetch {
+    ($caller:expr, $function:ident($($argument:expr),* $(,)?)) => {{
+        let mut output = Default::default();
+        $crate::ffi::call!($caller, $function($($argument,)* &mut output)).map(|()| output)
+    }};
+}
+pub(crate) use fetch;
+
+/// Something through which driver calls are made.
+pub(crate) trait Caller {
+    fn api(&self) -> &Api;
+
+    #[inline]
+    fn check(&self, call: &'static str, code: ze_result_t) -> Result<()> {
+        match code {
+            ZE_RESULT_SUCCESS => Ok(()),
+            _ => Err(self.fail(Error::from_code(call, code))),
+        }
+    }
+
+    /// Sees each error on its way to the caller.
+    fn fail(&self, error: Error) -> Error {
+        error
+    }
+}
+
+impl Caller for Api {
+    fn api(&self) -> &Api {
+        self
+    }
+}
+
+/// Runs a two-step enumeration: first the count, then the items.
+pub(crate) fn enumerate<T: Clone + Default>(
+    call: &'static str,
+    query: impl Fn(&mut u32, *mut T) -> ze_result_t,
+) -> Result<Vec<T>> {
+    let ask = |count: &mut u32, items| match query(count, items) {
+        ZE_RESULT_SUCCESS => plausible(call, u64::from(*count), MAX_ITEMS.into()),
+        code => Err(Error::from_code(call, code)),
+    };
+    let mut count = 0;
+    let mut items = vec![T::default(); ask(&mut count, std::ptr::null_mut())?];
+    if !items.is_empty() {
+        let filled = ask(&mut count, items.as_mut_ptr())?;
+        items.truncate(filled);
+    }
+    Ok(items)
+}
+
+/// Refuses a count from the driver before anything is allocated for it.
+pub(crate) fn plausible(call: &'static str, count: u64, limit: u64) -> Result<usize> {
+    if count > limit {
+        return Err(Error::AbsurdCount { call, count, limit });
+    }
+    Ok(count as usize)
+}
+
+/// Locks, ignoring poison: no update under these locks can be left half done by a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A Level Zero context. Every object made in it holds it, so it is destroyed last.
+pub(crate) struct RawContext {
+    pub handle: ze_context_handle_t,
+    pub device: Device,
+    owned: bool,
+    lost: OnceLock<Error>,
+    unreported: Mutex<Option<Error>>,
+}
+
+impl RawContext {
+    pub fn new(device: Device, handle: ze_context_handle_t, owned: bool) -> Self {
+        Self { handle, device, owned, lost: OnceLock::new(), unreported: Mutex::new(None) }
+    }
+
+    /// Fails once any call has reported the device lost.
+    #[inline]
+    pub fn alive(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Asks the driver whether the device is still there.
+    pub fn probe(&self) -> Result<()> {
+        self.alive()?;
+        // SAFETY: the context is alive.
+        match unsafe { call!(self, zeContextGetStatus(self.handle)) } {
+            Err(error) if error.is_absent_function() => Ok(()),
+            status => status,
+        }
+    }
+
+    /// Keeps an error that a destructor cannot return.
+    pub fn report_later(&self, result: Result<()>) {
+        if let (Err(error), Ok(())) = (result, self.alive()) {
+            tracing::warn!("while releasing a GPU resource: {error}");
+            lock(&self.unreported).get_or_insert(error);
+        }
+    }
+
+    /// Returns, once, the first error that a destructor met.
+    pub fn take_unreported(&self) -> Result<()> {
+        lock(&self.unreported).take().map_or(Ok(()), Err)
+    }
+
+    /// Refuses an object that was made in `owner`, unless that is this context.
+    #[inline]
+    pub fn accept(&self, what: &'static str, owner: &Self) -> Result<()> {
+        if std::ptr::eq(self, owner) {
+            return Ok(());
+        }
+        Err(Error::WrongContext {
+            what,
+            owner: owner.device.info().name.clone(),
+            user: self.device.info().name.clone(),
+        })
+    }
+}
+
+impl Caller for RawContext {
+    #[inline]
+    fn api(&self) -> &Api {
+        self.device.driver().api
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        match error {
+            Error::DeviceLost { .. } => self.lost.get_or_init(|| error).clone(),
+            _ => error,
+        }
+    }
+}
+
+impl Drop for RawContext {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: everything made in the context held it, so is gone.
+            self.report_later(unsafe { call!(self, zeContextDestroy(self.handle)) });
+        }
+    }
+}
+
+/// A kind of handle that has a destroy function.
+pub(crate) trait Handle: Copy {
+    /// # Safety
+    /// The handle is live, and neither the host nor the device will use it again.
+    unsafe fn destroy(self, context: &RawContext) -> Result<()>;
+}
+
+macro_rules! handles {
+    ($($handle:ty: $destroy:ident,)*) => {$(
+        impl Handle for $handle {
+            unsafe fn destroy(self, context: &RawContext) -> Result<()> {
+                // SAFETY: the caller's promise is the function's rule.
+                unsafe { call!(context, $destroy(self)) }
+            }
+        }
+    )*};
+}
+
+handles! {
+    ze_command_list_handle_t: zeCommandListDestroy,
+    ze_command_queue_handle_t: zeCommandQueueDestroy,
+    ze_event_handle_t: zeEventDestroy,
+    ze_event_pool_handle_t: zeEventPoolDestroy,
+    ze_fence_handle_t: zeFenceDestroy,
+    ze_kernel_handle_t: zeKernelDestroy,
+    ze_module_build_log_handle_t: zeModuleBuildLogDestroy,
+    ze_module_handle_t: zeModuleDestroy,
+}
+
+/// A handle that is destroyed on drop.
+pub(crate) struct Owned<H: Handle> {
+    pub handle: H,
+    pub context: Arc<RawContext>,
+}
+
+impl<H: Handle> Owned<H> {
+    /// # Safety
+    /// `handle` was made in `context`, and nothing else destroys it. The value is dropped only
+    /// after the objects made from it, and when no queued work refers to it.
+    pub unsafe fn new(context: &Arc<RawContext>, handle: H) -> Self {
+        let context = Arc::clone(context);
+        Self { handle, context }
+    }
+}
+
+impl<H: Handle> Drop for Owned<H> {
+    fn drop(&mut self) {
+        // SAFETY: promised to `new`.
+        let result = unsafe { self.handle.destroy(&self.context) };
+        self.context.report_later(result);
+    }
+}

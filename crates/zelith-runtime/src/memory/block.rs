@@ -1,0 +1,82 @@
+//! Memory as the driver hands it out.
+
+use std::{ffi::c_void, ptr};
+
+use zelith_sys::*;
+
+use super::kind::Place;
+use crate::{
+    Error, Result,
+    ffi::{Caller, RawContext, call, fetch},
+};
+
+/// Every block starts at a multiple of this, which suits block loads of every width.
+pub(super) const ALIGNMENT: usize = 256;
+
+/// An address in the context's unified address space.
+#[derive(Clone, Copy)]
+pub(super) struct Address(pub *mut c_void);
+
+// SAFETY: Level Zero's memory belongs to no thread, and the ledger orders every access to it.
+unsafe impl Send for Address {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Address {}
+
+/// Where a block came from, and so how it ends.
+pub(super) enum Origin {
+    /// Allocated here.
+    Pool,
+    /// Lent by another library or process. Dropping the value gives it back.
+    Foreign { _owner: Box<dyn Send + Sync> },
+}
+
+pub(super) struct Block {
+    pub address: Address,
+    pub bytes: usize,
+    pub place: Place,
+    /// Its line in the ledger.
+    pub entry: usize,
+}
+
+/// Asks the driver for memory.
+pub(super) fn allocate(context: &RawContext, place: Place, bytes: usize) -> Result<Address> {
+    let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
+        flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
+        ..Default::default()
+    };
+    let mut on_device = ze_device_mem_alloc_desc_t::default();
+    let mut on_host = ze_host_mem_alloc_desc_t::default();
+    if bytes as u64 > context.device.info().max_allocation_bytes {
+        match place {
+            Place::Host => on_host.pNext = ptr::from_ref(&relaxed).cast(),
+            _ => on_device.pNext = ptr::from_ref(&relaxed).cast(),
+        }
+    }
+    let (handle, device) = (context.handle, context.device.as_raw());
+    // SAFETY: the context covers the device, and the descriptors outlive the call.
+    let address: *mut c_void = unsafe {
+        match place {
+            Place::Device => {
+                fetch!(context, zeMemAllocDevice(handle, &on_device, bytes, ALIGNMENT, device))
+            }
+            Place::Host => fetch!(context, zeMemAllocHost(handle, &on_host, bytes, ALIGNMENT)),
+            Place::Shared => fetch!(
+                context,
+                zeMemAllocShared(handle, &on_device, &on_host, bytes, ALIGNMENT, device)
+            ),
+        }
+    }?;
+    if address.is_null() || !address.addr().is_multiple_of(ALIGNMENT) {
+        return Err(Error::Invalid(format!(
+            "the driver allocated the unusable address {address:p}"
+        )));
+    }
+    Ok(Address(address))
+}
+
+/// # Safety
+/// `address` came from [`allocate`] in `context`, and neither host nor device will use it again.
+pub(super) unsafe fn free(context: &RawContext, address: Address) {
+    // SAFETY: the caller's promise is the function's rule.
+    context.report_later(unsafe { call!(context, zeMemFree(context.handle, address.0)) });
+}

@@ -1,0 +1,349 @@
+//! A context's memory: a pool of freed blocks, a budget, and the ledger behind one lock.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use super::{
+    Access, Allocation,
+    block::{self, ALIGNMENT, Address, Block},
+    kind::Place,
+    ledger::Ledger,
+};
+use crate::{
+    ContextOptions, Error, Result,
+    ffi::{RawContext, lock},
+    queue::{Point, Timeline},
+};
+
+/// What a context has allocated. Sizes are those asked of the driver, which are rounded up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// Device and shared memory that buffers hold.
+    pub device_bytes: u64,
+    /// The most that `device_bytes` has been.
+    pub peak_device_bytes: u64,
+    /// Pinned host memory that buffers hold.
+    pub host_bytes: u64,
+    /// Memory of all kinds that no buffer holds: kept for reuse, or until its work finishes.
+    pub pooled_bytes: u64,
+    /// Allocations that the pool served.
+    pub pool_hits: u64,
+    /// Allocations that went to the driver.
+    pub driver_allocations: u64,
+}
+
+pub(crate) struct Memory {
+    context: Arc<RawContext>,
+    budget: u64,
+    pool_limit: u64,
+    large_buffers: bool,
+    timeout: Option<Duration>,
+    // No driver call is made, and no other lock taken, while this is held.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    ledger: Ledger,
+    /// Freed blocks by size and place, oldest first.
+    pool: BTreeMap<(usize, Place), Vec<Block>>,
+    /// Device and shared memory held from the driver, in buffers or in the pool.
+    charged: u64,
+    stats: MemoryStats,
+}
+
+impl State {
+    fn count_as_live(&mut self, block: &Block) {
+        let stats = &mut self.stats;
+        *live_bytes(stats, block.place) += block.bytes as u64;
+        stats.peak_device_bytes = stats.peak_device_bytes.max(stats.device_bytes);
+    }
+
+    /// Takes a block that is idle, or whose work `stream` will run before anything new.
+    fn reuse(&mut self, class: (usize, Place), stream: Option<&Arc<Timeline>>) -> Option<Block> {
+        let blocks = self.pool.get_mut(&class)?;
+        let is_ordered = |timeline: &_, _| stream.is_some_and(|own| Arc::ptr_eq(own, timeline));
+        let entries = &self.ledger.entries;
+        let is_free =
+            |block: &Block| entries[block.entry].blocker(Access::Write, is_ordered).is_none();
+        let block = blocks.remove(blocks.iter().rposition(is_free)?);
+        self.stats.pooled_bytes -= block.bytes as u64;
+        self.stats.pool_hits += 1;
+        self.count_as_live(&block);
+        Some(block)
+    }
+
+    fn pending_in_pool(&self) -> Vec<Point> {
+        let blocks = self.pool.values().flatten();
+        blocks.filter_map(|block| self.ledger.entries[block.entry].pending()).collect()
+    }
+}
+
+fn live_bytes(stats: &mut MemoryStats, place: Place) -> &mut u64 {
+    match place {
+        Place::Host => &mut stats.host_bytes,
+        _ => &mut stats.device_bytes,
+    }
+}
+
+fn charge(place: Place, bytes: usize) -> u64 {
+    if place == Place::Host { 0 } else { bytes as u64 }
+}
+
+/// Rounds up to one of eight sizes between powers of two, so that near sizes share blocks.
+fn size_class(bytes: usize) -> usize {
+    let step = (1 << bytes.max(1).ilog2() >> 3).clamp(ALIGNMENT, 32 << 20);
+    bytes.max(1).checked_next_multiple_of(step).unwrap_or(bytes)
+}
+
+impl Memory {
+    pub fn new(context: &Arc<RawContext>, options: &ContextOptions) -> Self {
+        let total = Some(context.device.info().memory_bytes).filter(|&bytes| bytes > 0);
+        Self {
+            context: Arc::clone(context),
+            budget: options.budget.or(total).unwrap_or(u64::MAX),
+            pool_limit: options.pool_limit.unwrap_or(total.unwrap_or(1 << 30) / 4),
+            large_buffers: options.large_buffers,
+            timeout: options.timeout,
+            state: Mutex::default(),
+        }
+    }
+
+    pub fn stats(&self) -> MemoryStats {
+        lock(&self.state).stats
+    }
+
+    pub(super) fn acquire(
+        &self,
+        place: Place,
+        bytes: usize,
+        stream: Option<&Arc<Timeline>>,
+    ) -> Result<Block> {
+        self.context.alive()?;
+        let info = self.context.device.info();
+        let limit = usize::try_from(info.max_allocation_bytes).unwrap_or(usize::MAX);
+        if bytes > limit && !self.large_buffers {
+            return Err(Error::AllocationTooLarge {
+                device: info.name.clone(),
+                requested: bytes as u64,
+                limit: limit as u64,
+            });
+        }
+        // Rounding never takes a block across the limit.
+        let class = (size_class(bytes).min(limit.max(bytes)), place);
+
+        let mut state = lock(&self.state);
+        if let Some(block) = state.reuse(class, stream) {
+            return Ok(block);
+        }
+        let oldest = state.pool.get(&class).and_then(|blocks| blocks.first());
+        let busy = oldest.and_then(|block| state.ledger.entries[block.entry].pending());
+        drop(state);
+        if let Some(point) = busy
+            && point.poll()?
+            && let Some(block) = lock(&self.state).reuse(class, stream)
+        {
+            return Ok(block);
+        }
+
+        self.shrink_to(self.pool_limit);
+        match self.allocate(place, class.0) {
+            Err(error @ (Error::OverBudget { .. } | Error::OutOfMemory { .. })) => {
+                let exact = bytes.max(1);
+                let over_budget = matches!(error, Error::OverBudget { .. });
+                if self.trim()? == 0 && !over_budget {
+                    return Err(error);
+                }
+                match self.allocate(place, class.0) {
+                    Err(Error::OverBudget { .. }) => self.allocate(place, exact),
+                    other => other,
+                }
+            }
+            other => other,
+        }
+    }
+
+    fn allocate(&self, place: Place, bytes: usize) -> Result<Block> {
+        let mut state = lock(&self.state);
+        let total = state.charged.checked_add(charge(place, bytes));
+        state.charged =
+            total.filter(|&total| total <= self.budget).ok_or_else(|| Error::OverBudget {
+                device: self.context.device.info().name.clone(),
+                requested: bytes as u64,
+                in_use: state.charged,
+                budget: self.budget,
+            })?;
+        drop(state);
+
+        let address = block::allocate(&self.context, place, bytes);
+        let mut state = lock(&self.state);
+        let address = address.inspect_err(|_| state.charged -= charge(place, bytes))?;
+        let entry = state.ledger.open(place == Place::Shared);
+        let block = Block { address, bytes, place, entry };
+        state.stats.driver_allocations += 1;
+        state.count_as_live(&block);
+        Ok(block)
+    }
+
+    /// Starts to track memory that belongs to someone else.
+    pub(super) fn adopt(&self, address: Address, place: Place, bytes: usize) -> Block {
+        let entry = lock(&self.state).ledger.open(place == Place::Shared);
+        Block { address, bytes, place, entry }
+    }
+
+    /// Takes back a block of ours. Never waits: the block keeps its entry in the ledger.
+    pub(super) fn release(&self, block: Block) {
+        let mut state = lock(&self.state);
+        state.ledger.entries[block.entry].end_host_views();
+        *live_bytes(&mut state.stats, block.place) -= block.bytes as u64;
+        state.stats.pooled_bytes += block.bytes as u64;
+        state.pool.entry((block.bytes, block.place)).or_default().push(block);
+        let overfull = state.stats.pooled_bytes > self.pool_limit;
+        drop(state);
+        if overfull {
+            self.shrink_to(self.pool_limit);
+        }
+    }
+
+    /// Waits, as a destructor may, for the work on a block that will not be pooled. Returns
+    /// whether the device is done with it.
+    pub(super) fn settle(&self, block: &Block) -> bool {
+        loop {
+            let pending = lock(&self.state).ledger.entries[block.entry].pending();
+            match pending {
+                None => break,
+                Some(point) if point.settle() => {}
+                Some(_) => return false,
+            }
+        }
+        lock(&self.state).ledger.close(block.entry);
+        true
+    }
+
+    /// Gives a block of ours back to the driver, past the pool.
+    pub(super) fn discard(&self, block: Block) {
+        if self.settle(&block) {
+            let mut state = lock(&self.state);
+            *live_bytes(&mut state.stats, block.place) -= block.bytes as u64;
+            state.charged -= charge(block.place, block.bytes);
+            drop(state);
+            // SAFETY: no buffer holds the block, and its work has finished.
+            unsafe { block::free(&self.context, block.address) };
+        }
+    }
+
+    /// Frees idle blocks, largest first, until the pool holds at most `bytes`. Returns the
+    /// number of bytes freed.
+    fn shrink_to(&self, bytes: u64) -> u64 {
+        let mut freed = Vec::new();
+        let mut guard = lock(&self.state);
+        let State { ledger, pool, charged, stats } = &mut *guard;
+        if stats.pooled_bytes <= bytes {
+            return 0;
+        }
+        for blocks in pool.values_mut().rev() {
+            freed.extend(blocks.extract_if(.., |block| {
+                let goes =
+                    stats.pooled_bytes > bytes && ledger.entries[block.entry].pending().is_none();
+                if goes {
+                    stats.pooled_bytes -= block.bytes as u64;
+                    *charged -= charge(block.place, block.bytes);
+                    ledger.close(block.entry);
+                }
+                goes
+            }));
+        }
+        pool.retain(|_, blocks| !blocks.is_empty());
+        drop(guard);
+        for block in &freed {
+            // SAFETY: no buffer holds a pooled block, and its work has finished.
+            unsafe { block::free(&self.context, block.address) };
+        }
+        freed.iter().map(|block| block.bytes as u64).sum()
+    }
+
+    /// Waits for the work on pooled blocks, and frees them. Returns the number of bytes freed.
+    pub fn trim(&self) -> Result<u64> {
+        let mut freed = self.shrink_to(0);
+        // A block may have work on several queues, and each round waits for one. Other threads
+        // may go on filling the pool, so the rounds are counted.
+        for _ in 0..8 {
+            let pending = lock(&self.state).pending_in_pool();
+            pending.iter().try_for_each(|point| point.wait(self.timeout))?;
+            freed += self.shrink_to(0);
+        }
+        Ok(freed)
+    }
+
+    /// Writes down that `step` of `timeline` uses some blocks, all or none. Returns instead a
+    /// step of another timeline that must come first, unless `is_ordered` says that it does.
+    pub fn claim<'a>(
+        &self,
+        timeline: &Arc<Timeline>,
+        step: u64,
+        uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
+        is_ordered: impl Fn(&Arc<Timeline>, u64) -> bool,
+    ) -> Result<Option<Point>> {
+        let entries = &mut lock(&self.state).ledger.entries;
+        for (allocation, access) in uses.clone() {
+            self.context.accept("buffer", &allocation.context.0.raw)?;
+            let entry = &entries[allocation.entry()];
+            entry.admit_device(access)?;
+            let excused = |other: &_, step| Arc::ptr_eq(other, timeline) || is_ordered(other, step);
+            if let Some(blocker) = entry.blocker(access, excused) {
+                return Ok(Some(blocker));
+            }
+        }
+        for (allocation, access) in uses {
+            entries[allocation.entry()].record_device(timeline, step, access);
+        }
+        Ok(None)
+    }
+
+    /// Waits for conflicting work, then lends a block to the host until `return_from_host`.
+    pub(super) fn lend_to_host(&self, entry: usize, access: Access) -> Result<()> {
+        loop {
+            self.context.alive()?;
+            let blocker = lock(&self.state).ledger.entries[entry].lend_to_host(access)?;
+            match blocker {
+                Some(point) => point.wait(self.timeout)?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    pub(super) fn return_from_host(&self, entry: usize, access: Access) {
+        lock(&self.state).ledger.entries[entry].return_from_host(access);
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // Every queue has been dropped by now, so only work that outlasted that is pending.
+        let pending = lock(&self.state).pending_in_pool();
+        for point in pending {
+            point.settle();
+        }
+        self.shrink_to(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::size_class;
+
+    #[test]
+    fn size_classes_waste_at_most_an_eighth() {
+        assert_eq!([0, 1, 256, 257].map(size_class), [256, 256, 256, 512]);
+        for bytes in (11..40).flat_map(|power| [1 << power, (1 << power) + 1, (3 << power) - 1]) {
+            let class = size_class(bytes);
+            assert!(class >= bytes && class - bytes <= bytes / 8, "{bytes} became {class}");
+            assert_eq!(size_class(class), class);
+        }
+        assert_eq!(size_class(usize::MAX), usize::MAX);
+    }
+}
