@@ -26,6 +26,8 @@ mod cache;
 mod compilers;
 mod conda;
 mod debian;
+#[cfg(unix)]
+mod fake_linux;
 mod python;
 mod reexecute;
 mod rig;
@@ -37,6 +39,8 @@ pub use compilers::{
 };
 pub use conda::{conda, host_loader, macos_toolchain, windows_sysroot};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
+#[cfg(unix)]
+pub use fake_linux::{FakeCard, FakeLinux};
 pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool};
 pub use rig::{Rig, bridge_library, test_engine};
 

@@ -1,0 +1,116 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use zelith_rigs::{FakeCard, FakeLinux};
+use zelith_telemetry::{Monitor, Options};
+
+const FILES_PER_PROCESS: u32 = 16;
+const PROCESSES_PER_CLIENT: u32 = 20;
+
+/// The second that the monitor sees. One passes for each sample, as in `zelith top`.
+static SECOND: AtomicU64 = AtomicU64::new(0);
+
+struct Machine {
+    tree: FakeLinux,
+    cards: Vec<FakeCard>,
+    monitor: Monitor,
+}
+
+impl Machine {
+    fn new(cards: u32, processes: u32) -> Self {
+        let tree = FakeLinux::default();
+        let cards = (0..cards).map(|n| tree.b580(n, &format!("0000:{:02x}:00.0", n + 3))).collect();
+        let now = || Duration::from_secs(SECOND.load(Ordering::Relaxed));
+        let monitor = Monitor::open(Options::default().root(tree.root()).clock(now)).unwrap();
+        let machine = Self { tree, cards, monitor };
+        (0..processes).for_each(|pid| machine.start(pid));
+        machine
+    }
+
+    fn start(&self, pid: u32) {
+        self.tree.process(pid, "worker");
+        (0..FILES_PER_PROCESS).for_each(|fd| self.tree.open(pid, fd, "/dev/null"));
+        if pid.is_multiple_of(PROCESSES_PER_CLIENT) {
+            let engines = ["rcs", "bcs", "vcs", "vecs", "ccs"]
+                .map(|class| format!("drm-cycles-{class}:\t5\ndrm-total-cycles-{class}:\t900\n"));
+            let memory = ["system", "gtt", "vram0", "stolen"].map(|region| {
+                ["total", "shared", "active", "resident"]
+                    .map(|key| format!("drm-{key}-{region}:\t64 KiB\n"))
+                    .concat()
+            });
+            let card = &self.cards[(pid / PROCESSES_PER_CLIENT) as usize % self.cards.len()];
+            self.tree.client(
+                pid,
+                FILES_PER_PROCESS,
+                card,
+                pid.into(),
+                &(memory.concat() + &engines.concat()),
+            );
+        }
+    }
+
+    /// The processor time of one sample, in milliseconds.
+    fn sample(&mut self) -> f64 {
+        SECOND.fetch_add(1, Ordering::Relaxed);
+        let start = cpu_milliseconds();
+        assert_eq!(self.monitor.sample().devices.len(), self.cards.len());
+        cpu_milliseconds() - start
+    }
+
+    fn median_sample(&mut self) -> f64 {
+        let mut times: Vec<f64> = (0..51).map(|_| self.sample()).collect();
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
+    }
+}
+
+fn cpu_milliseconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writes.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+}
+
+fn resident_megabytes() -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+/// Resident memory after 1,000 and 100,000 samples, while clients come and go.
+fn memory_over_time(cards: u32, processes: u32) -> (f64, f64) {
+    let mut machine = Machine::new(cards, processes);
+    let mut early = 0.0;
+    let mut client = 0;
+    for sample in 1..=100_000 {
+        if sample % 20 == 0 {
+            machine.tree.exit(client);
+            client = (processes + sample) * PROCESSES_PER_CLIENT;
+            machine.start(client);
+        }
+        machine.sample();
+        if sample == 1000 {
+            early = resident_megabytes();
+        }
+    }
+    (early, resident_megabytes())
+}
+
+pub fn run() {
+    let full = std::env::args().any(|argument| argument == "--full");
+    let (cards, processes) = if full { (8, 1000) } else { (2, 40) };
+    let (early, late) = memory_over_time(cards, processes);
+    println!(
+        "{cards} cards, {processes} processes: {early:.1} MB after 1,000 samples, {late:.1} MB after 100,000"
+    );
+    let [small, large] = [1000, 10_000].map(|processes| {
+        let mut machine = Machine::new(8, processes);
+        let (first, steady) = (machine.sample(), machine.median_sample());
+        let resident = resident_megabytes();
+        println!("8 cards, {processes} processes: first sample {first:.1} ms, then {steady:.1} ms; {resident:.1} MB");
+        steady
+    });
+    println!("ten times the processes cost {:.1} times as much", large / small);
+    let met = small < 20.0 && large <= 10.0 * small && late < 30.0 && late < early + 1.0;
+    assert!(met, "a target was missed: under 20 ms, at most ten times, flat under 30 MB");
+}

@@ -1,0 +1,9 @@
+//! The cost of a sample on a made-up tree: `cargo bench -p zelith-telemetry`.
+
+#[cfg(target_os = "linux")]
+mod linux;
+
+fn main() {
+    #[cfg(target_os = "linux")]
+    linux::run();
+}

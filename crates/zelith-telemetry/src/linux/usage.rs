@@ -1,0 +1,122 @@
+//! Load and memory of each process, and the card's load as their sum.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::fdinfo::Fdinfo;
+use super::processes::{Client, Clients};
+use crate::counter::{Counter, Fall};
+use crate::load::{Load, busiest};
+use crate::reading::Outcome;
+use crate::{Cause, Device, Engine, EngineClass, Missing, PciAddress, Process, Reading, Source};
+
+/// A class, its number of engines, and how many of them one client kept busy.
+type Share = Outcome<(EngineClass, u32, f64)>;
+
+/// The previous counters of one card's clients.
+#[derive(Default)]
+pub(super) struct Usage {
+    counters: HashMap<(u64, EngineClass), Counter>,
+    has_sampled: bool,
+}
+
+impl Usage {
+    /// A device with only its load and processes filled in.
+    pub(super) fn read(&mut self, pci: PciAddress, clients: &Clients) -> Device {
+        let mut previous = std::mem::take(&mut self.counters);
+        let measured: Vec<(&Client, Vec<Share>)> =
+            clients.of(pci).map(|client| (client, self.measure(client, &mut previous))).collect();
+        let mut by_pid = BTreeMap::<u32, Vec<_>>::new();
+        for entry in &measured {
+            entry.0.pids.iter().for_each(|&pid| by_pid.entry(pid).or_default().push(entry));
+        }
+        let has_sampled = std::mem::replace(&mut self.has_sampled, true);
+        let engines = match clients.all_visible.clone() {
+            Err(why) => Reading::Missing(why),
+            Ok(all_visible) if !measured.is_empty() => {
+                total(measured.iter().flat_map(|(_, shares)| shares), all_visible)
+            }
+            Ok(true) if has_sampled => Reading::new(Ok(Vec::new()), Source::Fdinfo),
+            Ok(true) => Reading::Missing(Missing::first_sample()),
+            Ok(false) => Reading::Missing(
+                Missing::new(
+                    Cause::Denied,
+                    "no visible process uses the card, but some are hidden",
+                )
+                .with_fix("run as root, outside any container, or with CAP_PERFMON"),
+            ),
+        };
+        let processes = by_pid.iter().map(|(&pid, own)| process(pid, own, clients)).collect();
+        let all_processes_visible = Reading::new(clients.all_visible.clone(), Source::Fdinfo);
+        Device {
+            utilization_percent: busiest(&engines),
+            engines,
+            processes: Reading::new(clients.all_visible.clone().map(|_| processes), Source::Fdinfo),
+            all_processes_visible,
+            ..Device::default()
+        }
+    }
+
+    /// Each client has its own clock, so ratios are taken first and added afterwards.
+    fn measure(
+        &mut self,
+        client: &Client,
+        previous: &mut HashMap<(u64, EngineClass), Counter>,
+    ) -> Vec<Share> {
+        if client.info.classes.is_empty() {
+            return vec![Err(Missing::unsupported("the driver counts no engine time for clients"))];
+        }
+        let shares = client.info.classes.iter().map(|(&class, lines)| {
+            let key = (client.info.client, class);
+            let counter =
+                self.counters.entry(key).or_insert(previous.remove(&key).unwrap_or_default());
+            let busy = lines.busy(client.read_at.as_nanos() as u64)?;
+            Ok((class, busy.capacity, counter.advance(busy.count, busy.time, Fall::Jitter)?.rate()))
+        });
+        shares.collect()
+    }
+
+    #[cfg(all(test, target_os = "linux"))]
+    pub(super) fn remembered(&self) -> usize {
+        self.counters.len()
+    }
+}
+
+/// The sum of the shares that are known, marked as a lower bound if any are not.
+fn total<'a>(shares: impl Iterator<Item = &'a Share>, mut complete: bool) -> Reading<Vec<Engine>> {
+    let mut load = Load::default();
+    let mut unknown = Reading::default();
+    for share in shares {
+        match share {
+            Ok((class, capacity, busy)) => load.add_user(*class, *capacity, *busy),
+            Err(why) => {
+                complete = false;
+                unknown.fill(Reading::Missing(why.clone()));
+            }
+        }
+    }
+    match load.engines() {
+        engines if engines.is_empty() => unknown,
+        engines if complete => Reading::new(Ok(engines), Source::Fdinfo),
+        engines => Reading::new(Ok(engines), Source::PartialFdinfo),
+    }
+}
+
+fn process(pid: u32, own: &[&(&Client, Vec<Share>)], clients: &Clients) -> Process {
+    let memory = |part: fn(&Fdinfo) -> &Outcome<u64>| {
+        let sum = own.iter().try_fold(0_u64, |sum, (client, _)| {
+            part(&client.info).clone().map(|bytes| sum.saturating_add(bytes))
+        });
+        Reading::new(sum, Source::Fdinfo)
+    };
+    let engines = total(own.iter().flat_map(|(_, shares)| shares), true);
+    Process {
+        pid,
+        shares_client: own.iter().any(|(client, _)| client.pids.len() > 1),
+        name: Reading::new(clients.names[&pid].clone(), Source::Fdinfo),
+        vram_bytes: memory(|info| &info.vram),
+        host_bytes: memory(|info| &info.host),
+        shared_bytes: memory(|info| &info.shared),
+        utilization_percent: busiest(&engines),
+        engines,
+    }
+}

@@ -1,0 +1,233 @@
+//! A value with its source, or the reason why there is none.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{Deserialize, Serialize, de::value::StrDeserializer};
+
+use crate::record::words;
+
+/// A value on its way to becoming a [`Reading`].
+pub(crate) type Outcome<T> = Result<T, Missing>;
+
+words! {
+    /// Where a value came from.
+    pub enum Source {
+        /// The driver's files under `/sys`.
+        Sysfs = "sysfs",
+        /// The card's hardware monitor.
+        Hwmon = "hwmon",
+        /// The counters that the driver keeps for each client.
+        Fdinfo = "fdinfo",
+        /// The same, with some clients hidden or not yet measured: a lower bound.
+        PartialFdinfo = "fdinfo-partial",
+        /// A query on the render node.
+        Ioctl = "ioctl",
+        /// The driver's whole-device performance counters.
+        Pmu = "pmu",
+        /// The processor's energy counter for its graphics part.
+        Rapl = "rapl",
+        /// Level Zero Sysman.
+        Sysman = "sysman",
+        /// Windows Management Instrumentation.
+        Wmi = "wmi",
+    }
+}
+
+words! {
+    /// The kind of reason why a value is missing, from the least to the most telling.
+    pub enum Cause {
+        /// No source offers this value.
+        Unreported = "unreported",
+        /// This card, driver or kernel does not have it.
+        Unsupported = "unsupported",
+        /// The read failed.
+        Failed = "failed",
+        /// What was read cannot be true.
+        Invalid = "invalid",
+        /// It takes a privilege that this process lacks.
+        Denied = "denied",
+        /// It is a rate, and the next sample should have it.
+        Pending = "pending",
+        /// The card is suspended, and was left so.
+        Asleep = "asleep",
+    }
+}
+
+/// Why a value is unknown. Written out as `cause: reason. Fix: fix`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Missing {
+    cause: Cause,
+    reason: Cow<'static, str>,
+    fix: Option<Cow<'static, str>>,
+}
+
+const FIX_SEPARATOR: &str = ". Fix: ";
+
+impl Missing {
+    pub(crate) fn new(cause: Cause, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { cause, reason: reason.into(), fix: None }
+    }
+
+    pub(crate) fn unsupported(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Cause::Unsupported, reason)
+    }
+
+    pub(crate) fn invalid(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Cause::Invalid, reason)
+    }
+
+    pub(crate) fn first_sample() -> Self {
+        Self::new(Cause::Pending, "a rate needs two samples")
+    }
+
+    pub(crate) fn shared_memory() -> Self {
+        Self::unsupported("an integrated GPU shares the system's memory")
+    }
+
+    pub(crate) fn with_fix(self, fix: impl Into<Cow<'static, str>>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// The kind of reason.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// The reason, in words.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// What the user can do about it, if anything.
+    pub fn fix(&self) -> Option<&str> {
+        self.fix.as_deref()
+    }
+}
+
+impl Default for Missing {
+    fn default() -> Self {
+        Self::new(Cause::Unreported, "none of the sources in use offers this")
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.cause, self.reason)?;
+        self.fix().map_or(Ok(()), |fix| write!(f, "{FIX_SEPARATOR}{fix}"))
+    }
+}
+
+impl From<Missing> for String {
+    fn from(missing: Missing) -> Self {
+        missing.to_string()
+    }
+}
+
+impl From<String> for Missing {
+    fn from(text: String) -> Self {
+        let (cause, rest) = text
+            .split_once(": ")
+            .and_then(|(word, rest)| {
+                let word = StrDeserializer::<serde::de::value::Error>::new(word);
+                Some((Cause::deserialize(word).ok()?, rest))
+            })
+            .unwrap_or((Cause::Failed, &text));
+        match rest.split_once(FIX_SEPARATOR) {
+            Some((reason, fix)) => Self::new(cause, reason.to_owned()).with_fix(fix.to_owned()),
+            None => Self::new(cause, rest.to_owned()),
+        }
+    }
+}
+
+/// One measured value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reading<T> {
+    /// The value was read.
+    Known {
+        /// The value, in the unit that the field's name gives.
+        value: T,
+        /// Where it came from.
+        source: Source,
+    },
+    /// The value is unknown.
+    Missing(Missing),
+}
+
+impl<T> Reading<T> {
+    pub(crate) fn new(outcome: Outcome<T>, source: Source) -> Self {
+        outcome.map_or_else(Self::Missing, |value| Self::Known { value, source })
+    }
+
+    /// The value, if it is known.
+    pub fn value(&self) -> Option<&T> {
+        match self {
+            Self::Known { value, .. } => Some(value),
+            Self::Missing(_) => None,
+        }
+    }
+
+    /// A copy of the value, if it is known.
+    pub fn get(&self) -> Option<T>
+    where
+        T: Copy,
+    {
+        self.value().copied()
+    }
+
+    /// Where the value came from, if it is known.
+    pub fn source(&self) -> Option<Source> {
+        match self {
+            Self::Known { source, .. } => Some(*source),
+            Self::Missing(_) => None,
+        }
+    }
+
+    /// Why the value is unknown, if it is.
+    pub fn missing(&self) -> Option<&Missing> {
+        match self {
+            Self::Known { .. } => None,
+            Self::Missing(missing) => Some(missing),
+        }
+    }
+
+    /// A value derived from this one, with the same source or reason.
+    pub fn map<U>(&self, derive: impl FnOnce(&T) -> U) -> Reading<U> {
+        match self {
+            Self::Known { value, source } => Reading::new(Ok(derive(value)), *source),
+            Self::Missing(missing) => Reading::Missing(missing.clone()),
+        }
+    }
+
+    /// Takes `other` if this is missing and `other` is known, or has a more telling reason.
+    pub(crate) fn fill(&mut self, other: Self) {
+        if let Self::Missing(mine) = self
+            && other.missing().is_none_or(|theirs| theirs.cause > mine.cause)
+        {
+            *self = other;
+        }
+    }
+}
+
+#[cfg(any(unix, feature = "sysman"))]
+impl<T: PartialOrd + Clone> Reading<T> {
+    /// The highest known value, or else the most telling reason.
+    pub(crate) fn highest<'a>(readings: impl IntoIterator<Item = &'a Self>) -> Self
+    where
+        T: 'a,
+    {
+        readings.into_iter().fold(Self::default(), |mut best, next| {
+            if next.value() > best.value() {
+                return next.clone();
+            }
+            best.fill(next.clone());
+            best
+        })
+    }
+}
+
+impl<T> Default for Reading<T> {
+    fn default() -> Self {
+        Self::Missing(Missing::default())
+    }
+}

@@ -1,0 +1,127 @@
+//! The two macros that give the snapshot's types their stored form.
+
+/// Declares an enum whose variants are shown and stored as fixed words.
+macro_rules! words {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            /// The word that stands for this in JSON, in labels and on screen.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+/// Declares a struct of plain fields and [`crate::Reading`]s.
+///
+/// It is stored flat, so that scripts find a number or `null` under each name, with the maps
+/// `sources` and `missing` beside the values.
+macro_rules! record {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident { $($(#[$plain_meta:meta])* $plain:ident: $plain_type:ty,)* }
+        readings { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$plain_meta])* pub $plain: $plain_type,)*
+            $($(#[$field_meta])* pub $field: Reading<$type>,)*
+        }
+
+        impl $name {
+            /// The name and source of each reading that is known.
+            pub fn sources(&self) -> impl Iterator<Item = (&'static str, Source)> {
+                [$((stringify!($field), self.$field.source())),*]
+                    .into_iter()
+                    .filter_map(|(name, source)| Some((name, source?)))
+            }
+
+            /// The name of each reading that is unknown, and why.
+            pub fn missing(&self) -> impl Iterator<Item = (&'static str, &Missing)> {
+                [$((stringify!($field), self.$field.missing())),*]
+                    .into_iter()
+                    .filter_map(|(name, missing)| Some((name, missing?)))
+            }
+        }
+
+        impl $crate::record::Record for $name {
+            fn unknown(why: &Missing) -> Self {
+                Self {
+                    $($plain: Default::default(),)*
+                    $($field: Reading::Missing(why.clone()),)*
+                }
+            }
+
+            fn fill(&mut self, other: Self) {
+                $(self.$field.fill(other.$field);)*
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                let mut map = serializer.serialize_map(None)?;
+                $(map.serialize_entry(stringify!($plain), &self.$plain)?;)*
+                $(map.serialize_entry(stringify!($field), &self.$field.value())?;)*
+                map.serialize_entry("sources", &BTreeMap::from_iter(self.sources()))?;
+                map.serialize_entry("missing", &BTreeMap::from_iter(self.missing()))?;
+                map.end()
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                #[derive(Default, serde::Deserialize)]
+                #[serde(default)]
+                struct Stored {
+                    $($plain: $plain_type,)*
+                    $($field: Option<$type>,)*
+                    sources: BTreeMap<String, Source>,
+                    missing: BTreeMap<String, Missing>,
+                }
+                let mut stored = Stored::deserialize(deserializer)?;
+                Ok(Self {
+                    $($plain: stored.$plain,)*
+                    $($field: match (stored.$field, stored.sources.get(stringify!($field))) {
+                        (Some(value), Some(&source)) => Reading::Known { value, source },
+                        _ => Reading::Missing(
+                            stored.missing.remove(stringify!($field)).unwrap_or_default(),
+                        ),
+                    },)*
+                })
+            }
+        }
+    };
+}
+
+pub(crate) use {record, words};
+
+/// What every struct declared with [`record!`] can do.
+pub(crate) trait Record {
+    /// A value whose readings are all missing for the same reason.
+    fn unknown(why: &crate::Missing) -> Self;
+
+    /// Fills each missing reading from `other`. Plain fields stay.
+    fn fill(&mut self, other: Self);
+}

@@ -1,0 +1,77 @@
+//! Sysman's two shapes of call, with failures turned into reasons.
+//!
+//! The macros are sound for handles that the driver gave out: Sysman's live as long as the process.
+
+use zelith_sys::*;
+
+use crate::reading::Outcome;
+use crate::{Cause, Missing};
+
+/// More than any driver has of anything, processes included.
+const MAX_COUNT: u32 = 1 << 16;
+
+/// Calls a function whose last argument is one structure that it fills.
+macro_rules! get {
+    ($api:expr, $function:ident($($argument:expr),*)) => {{
+        let mut out = Default::default();
+        // SAFETY: the handles are the driver's own, and `out` has the right type and tag.
+        let result = unsafe { $api.$function($($argument,)* &raw mut out) };
+        $crate::sysman::calls::check(stringify!($function), result).map(|()| out)
+    }};
+}
+
+/// Calls a function whose last two arguments are a count and a list that it fills.
+macro_rules! list {
+    ($api:expr, $function:ident($($argument:expr),*)) => {
+        $crate::sysman::calls::fill_list(stringify!($function), |count, items| {
+            // SAFETY: the handles are the driver's own, and `items` is null or holds `count` items.
+            unsafe { $api.$function($($argument,)* count, items) }
+        })
+    };
+}
+
+pub(crate) use {get, list};
+
+pub(crate) fn check(call: &str, result: ze_result_t) -> Outcome<()> {
+    let missing = |cause| Missing::new(cause, format!("{call} gave {result:?}"));
+    Err(match result {
+        ZE_RESULT_SUCCESS => return Ok(()),
+        ZE_RESULT_ERROR_UNSUPPORTED_FEATURE | ZE_RESULT_ERROR_NOT_AVAILABLE => {
+            missing(Cause::Unsupported)
+        }
+        ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS => {
+            missing(Cause::Denied).with_fix("run as root or administrator")
+        }
+        ZE_RESULT_ERROR_DEVICE_IN_LOW_POWER_STATE => missing(Cause::Asleep),
+        ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET => {
+            missing(Cause::Failed).with_fix("reset the card, or reboot")
+        }
+        _ => missing(Cause::Failed),
+    })
+}
+
+pub(crate) fn fill_list<T: Clone + Default>(
+    name: &str,
+    call: impl Fn(&mut u32, *mut T) -> ze_result_t,
+) -> Outcome<Vec<T>> {
+    let mut tries_left = 3;
+    loop {
+        let mut count = 0;
+        check(name, call(&mut count, std::ptr::null_mut()))?;
+        if count > MAX_COUNT {
+            return Err(Missing::invalid(format!("{name} lists {count} items")));
+        }
+        let mut items = vec![T::default(); count as usize];
+        if items.is_empty() {
+            return Ok(items);
+        }
+        match call(&mut count, items.as_mut_ptr()) {
+            // A list of processes can grow between the two calls.
+            ZE_RESULT_ERROR_INVALID_SIZE if tries_left > 0 => tries_left -= 1,
+            result => {
+                items.truncate(count as usize);
+                return check(name, result).map(|()| items);
+            }
+        }
+    }
+}

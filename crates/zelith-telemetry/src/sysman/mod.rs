@@ -1,0 +1,116 @@
+//! Level Zero Sysman as a source.
+
+mod activity;
+pub(crate) mod calls;
+pub(crate) mod card;
+mod health;
+mod sensors;
+
+use std::collections::HashMap;
+
+use self::card::Card;
+pub use self::card::needs_sysman_variable;
+use crate::counter::{Counter, Fall};
+use crate::merge::{Pairing, merge};
+use crate::power::PowerMeter;
+use crate::reading::Outcome;
+use crate::{Device, Missing, Reading, Snapshot, Source, State};
+
+fn reading<T>(outcome: Outcome<T>) -> Reading<T> {
+    Reading::new(outcome, Source::Sysman)
+}
+
+/// Sysman writes a negative number for what it does not know.
+fn known(value: f64) -> Outcome<f64> {
+    if value.is_finite() && value >= 0.0 {
+        Ok(value)
+    } else {
+        Err(Missing::unsupported("Sysman does not know this value"))
+    }
+}
+
+/// What is remembered of one card between samples.
+#[derive(Default)]
+struct History {
+    /// By what is counted, and the part's handle.
+    counters: HashMap<(&'static str, usize), Counter>,
+    /// By tile; `None` is the card.
+    meters: HashMap<Option<u32>, PowerMeter>,
+    /// Asking goes to the firmware and is slow, and a change takes a reset.
+    ecc_enabled: Option<Outcome<bool>>,
+}
+
+impl History {
+    fn rate(&mut self, key: (&'static str, usize), count: u64, time: u64) -> Outcome<f64> {
+        Ok(self.counters.entry(key).or_default().advance(count, time, Fall::Reset)?.rate())
+    }
+}
+
+struct Watched {
+    card: Card,
+    history: History,
+    /// Whether the operating system has listed this card, and so would show it if it were there.
+    was_paired: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Sysman {
+    started: Option<Outcome<Vec<Watched>>>,
+}
+
+impl Sysman {
+    /// Adds to the operating system's devices, and appends cards that only Sysman knows.
+    pub(crate) fn add_to(&mut self, snapshot: &mut Snapshot, pairing: Pairing) {
+        let asleep = snapshot.devices.iter().find(|device| device.state == State::Suspended);
+        if let (None, Some(asleep)) = (&self.started, asleep) {
+            let note =
+                format!("Sysman is not in use: starting it would wake the card at {}", asleep.pci);
+            return snapshot.notes.push(note);
+        }
+        let watch = |card| Watched { card, history: History::default(), was_paired: false };
+        let start = || Ok(Card::all()?.into_iter().map(watch).collect());
+        let cards = match self.started.get_or_insert_with(start) {
+            Ok(cards) => cards,
+            Err(why) => return snapshot.notes.push(format!("Sysman is not in use: {why}")),
+        };
+        let addresses: Vec<_> = cards.iter().map(|watched| watched.card.pci).collect();
+        let baseline_len = snapshot.devices.len();
+        for watched in cards {
+            match pairing.find(&snapshot.devices[..baseline_len], &addresses, watched.card.pci) {
+                Some(index) => {
+                    watched.was_paired = true;
+                    if snapshot.devices[index].state == State::Active {
+                        merge(&mut snapshot.devices[index], watched.read());
+                    }
+                }
+                // The card is gone, though the driver still has a handle for it.
+                None if watched.was_paired => watched.history = History::default(),
+                None => snapshot.devices.push(watched.read()),
+            }
+        }
+    }
+}
+
+impl Watched {
+    fn read(&mut self) -> Device {
+        let Self { card, history, .. } = self;
+        let identity = || card.identity.clone();
+        let mut device = Device {
+            pci: card.pci,
+            name: identity()
+                .map_or_else(|_| crate::snapshot::UNNAMED.into(), |identity| identity.name),
+            kind: reading(identity().map(|identity| identity.kind)),
+            uuid: reading(identity().and_then(|identity| identity.uuid)),
+            driver_version: reading(identity().and_then(|identity| identity.driver_version)),
+            ..Device::default()
+        };
+        for (id, uuid) in identity().map(|identity| identity.tile_uuids).unwrap_or_default() {
+            device.tile_mut(id).uuid = reading(uuid);
+        }
+        activity::read(card, history, &mut device);
+        sensors::read(card, history, &mut device);
+        health::read(card, history, &mut device);
+        device.summarize();
+        device
+    }
+}
