@@ -1,12 +1,45 @@
 //! The `zelith` command.
 
-use clap::Parser;
+mod console;
+mod manual;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::layer::SubscriberExt;
 
 /// Run models on Intel GPUs, and watch those GPUs.
 #[derive(Parser)]
 #[command(name = "zelith", version, arg_required_else_help = true)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Command {
+    /// Print the manual page
+    Man,
+    /// Print completions for a shell
+    Completions {
+        /// The shell to print them for
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Cli {
+    fn run(self) -> Result<()> {
+        let subscriber = tracing_subscriber::registry().with(console::warnings());
+        tracing::subscriber::set_global_default(subscriber)?;
+        match self.command {
+            Command::Man => manual::print_page(Self::command()),
+            Command::Completions { shell } => manual::print_completions(Self::command(), shell),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    console::exit_code(|| cli.run())
 }

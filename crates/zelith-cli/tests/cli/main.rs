@@ -1,0 +1,4 @@
+//! Tests of the real `zelith` program.
+
+mod manual;
+mod support;
