@@ -6,3 +6,4 @@
 #![cfg(target_os = "linux")]
 
 pub mod engine;
+pub mod ptx;

@@ -1,6 +1,8 @@
 //! What executes the work. An engine knows nothing of Level Zero: the driver checks every call,
 //! rewrites the SPIR-V, orders the commands and keeps the events.
 
+pub mod cuda;
+
 use std::any::Any;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
