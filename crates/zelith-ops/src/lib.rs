@@ -12,5 +12,5 @@ pub use dtype::{DType, Scalar};
 pub use expr::{BinaryOp, Expr, Term, TermId, UnaryOp};
 pub use layout::{Layout, MAX_ELEMENTS, MAX_RANK};
 pub use op::{
-    Attention, Call, Combine, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction,
+    Attention, Call, Combine, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Weights,
 };

@@ -132,12 +132,41 @@ pub struct Normalize {
 pub struct Gemm {
     /// What is stored: scaling, bias, activation and residual go here.
     pub epilogue: Expr,
+    /// How the right operand is stored.
+    pub weights: Weights,
+    /// Whether `f32` operands may be cut to 10 bits of mantissa, where that is faster.
+    pub tf32: bool,
+}
+
+/// How the right operand of a [`Gemm`] is stored. The compressed forms take two inputs, each with
+/// the output's batch axes, and are expanded only in registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Weights {
+    /// As it is.
+    Dense,
+    /// Two of every four along `k`, which is a multiple of 4; the rest are zero.
+    ///
+    /// The inputs are the kept values `[k / 2, n]`, and their places `[⌈k / 8⌉, n]` as `u8`: bits
+    /// `2j..2j + 2` of row `r` say where in its four the value of row `4r + j` belongs. The two
+    /// places of a four differ.
+    Sparse,
+    /// `(code - 2^(bits - 1)) · scale`, with float activations.
+    ///
+    /// The inputs are the codes `[k · bits / 8, n]` as `u8`, low half first, and the scales
+    /// `[k / group, n]` in any float type up to `f32`. Matrix engines round each weight to the
+    /// activations' type.
+    Quantized {
+        /// 4 or 8.
+        bits: usize,
+        /// How many weights along `k` share a scale: a multiple of 32 that divides `k`.
+        group: usize,
+    },
 }
 
 impl Gemm {
     /// A product of dense operands.
     pub fn new(epilogue: Expr) -> Self {
-        Self { epilogue }
+        Self { epilogue, weights: Weights::Dense, tf32: false }
     }
 }
 
