@@ -72,6 +72,8 @@ pub struct Kernel {
     pub(crate) regions: RefCell<Vec<Id>>,
     /// For each component taken from a vector: that vector, and the place in it.
     pub(crate) origins: RefCell<HashMap<Id, (Handle, Type, usize)>>,
+    /// For each reinterpreted value, the one that it came from.
+    pub(crate) reinterpreted: RefCell<HashMap<Id, (Handle, Type)>>,
     error: RefCell<Option<Error>>,
 }
 
@@ -92,6 +94,7 @@ impl Kernel {
             emitter: RefCell::default(),
             regions: RefCell::new(vec![0]),
             origins: RefCell::default(),
+            reinterpreted: RefCell::default(),
             error: RefCell::default(),
         };
         let identifier = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')

@@ -174,11 +174,15 @@ impl<'k, T: Kind> Value<'k, T> {
             to.size() == from.size() && ![element, from.element].contains(&Element::Bool),
             format_args!("{from} cannot be reinterpreted as {}", Type::scalar(element)),
         );
+        let original = k.reinterpreted.borrow().get(&self.id()).copied();
+        let (handle, ty) = original.unwrap_or((self.handle, from));
         // SPIR-V for kernels does not tell signed from unsigned.
-        if k.type_id(to) == k.type_id(from) {
-            return Value::new(k, self.handle, to);
+        if k.type_id(to) == k.type_id(ty) {
+            return Value::new(k, handle, to);
         }
-        k.compute(Op::Bitcast, to, &[self.id()])
+        let value: Value = k.compute(Op::Bitcast, to, &[handle.id]);
+        k.reinterpreted.borrow_mut().insert(value.handle.id, (handle, ty));
+        value
     }
 
     /// One component of a vector.

@@ -4,83 +4,187 @@ use zelith_ir::{Error, Target};
 use zelith_ops::{Call, Layout, Op};
 
 use crate::formula::Formula;
+use crate::matrix::{self, Attending, AttentionTiling, Method, Product};
 use crate::program::{Buffer, Generator, Program, Tensor};
 use crate::rows::{self, Reducing};
-use crate::{map, scatter};
+use crate::{map, probe, scatter};
 
 /// One way to carry out a call on a target.
-#[derive(Clone, Debug)]
-pub struct Candidate {}
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate(Way);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Way {
+    /// The one kernel of an operation that has no choices.
+    Plain,
+    Gemm(Method),
+    Conv(Method),
+    /// A convolution as a sum over each window.
+    Windowed,
+    Attention(AttentionTiling),
+}
+
+/// A call's operands as the tensors of a program.
+struct Operands {
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+impl Operands {
+    fn of(call: &Call) -> Self {
+        let tensors = |layouts: &[Layout], buffer: fn(usize) -> Buffer| {
+            let tensor = |(i, layout): (usize, &Layout)| Tensor::new(buffer(i), layout);
+            layouts.iter().enumerate().map(tensor).collect()
+        };
+        Self {
+            inputs: tensors(&call.inputs, Buffer::Input),
+            outputs: tensors(&call.outputs, Buffer::Output),
+        }
+    }
+
+    fn product(&self, op: &Op) -> Option<Product> {
+        match op {
+            Op::Gemm(gemm) => Some(Product::of_gemm(gemm, &self.inputs, &self.outputs[0])),
+            Op::Conv(conv) => matrix::convolution(conv, &self.inputs, &self.outputs[0]),
+            _ => None,
+        }
+    }
+
+    fn attending(&self, op: &Op) -> Option<Attending> {
+        let Op::Attention(op) = op else { return None };
+        Some(Attending::new(op, &self.inputs, &self.outputs[0]))
+    }
+
+    /// What decides the generated code, and the sizes that decide which is fastest.
+    fn describe(&self, op: &Op) -> Option<(String, [usize; 4])> {
+        let product = self.product(op).map(|product| (product.describe(), product.extent()));
+        product.or_else(|| self.attending(op).map(|job| (job.describe(), job.extent())))
+    }
+}
 
 /// The ways to carry out a valid `call` on `target`, the one expected to be fastest first.
 ///
-/// Matrix products, convolutions and attention have several; other operations have one.
-pub fn candidates(_call: &Call, _target: &Target) -> Vec<Candidate> {
-    vec![Candidate {}]
+/// Matrix products, convolutions and attention have several, or none where the target cannot run
+/// them; other operations have one.
+pub fn candidates(call: &Call, target: &Target) -> Vec<Candidate> {
+    let operands = Operands::of(call);
+    let methods = || operands.product(&call.op).map_or(Vec::new(), |p| matrix::methods(&p, target));
+    let ways: Vec<Way> = match &call.op {
+        _ if call.outputs[0].elements() == 0 => vec![Way::Plain],
+        Op::Gemm(_) => methods().into_iter().map(Way::Gemm).collect(),
+        Op::Conv(conv) => {
+            let mut ways: Vec<Way> = methods().into_iter().map(Way::Conv).collect();
+            if call.inputs[0].elements() > 0 {
+                let first = matrix::is_thin(conv, &call.inputs[1]);
+                ways.insert(if first { 0 } else { ways.len() }, Way::Windowed);
+            }
+            ways
+        }
+        op => match operands.attending(op) {
+            Some(job) => job.tilings(target).into_iter().map(Way::Attention).collect(),
+            None => vec![Way::Plain],
+        },
+    };
+    ways.into_iter().map(Candidate).collect()
 }
 
 /// Names the calls that share a tuning result: one operation, types, layout and rough size.
 /// `None` where there is nothing to choose.
-pub fn tuning_key(_call: &Call) -> Option<String> {
-    None
+pub fn tuning_key(call: &Call) -> Option<String> {
+    let (form, extent) = Operands::of(call).describe(&call.op)?;
+    let size = extent.map(|len| len.next_power_of_two().to_string()).join("x");
+    (call.outputs[0].elements() > 0).then(|| format!("{form} {size}"))
 }
 
 impl Candidate {
     /// Tells it from the other candidates for a call, and stays the same between runs.
-    /// The name of its main kernel starts with this.
+    /// For an operation with choices, it is also the name of the main kernel.
     pub fn name(&self) -> String {
-        "only".to_owned()
+        match &self.0 {
+            Way::Plain => "plain".to_owned(),
+            Way::Gemm(method) => format!("gemm_{}", method.name()),
+            Way::Conv(method) => format!("conv_{}", method.name()),
+            Way::Windowed => "conv_windowed".to_owned(),
+            Way::Attention(tiling) => format!("attention_{}", tiling.name()),
+        }
     }
 
     /// Whether it runs on XMX, or on whatever the target has in its place.
     pub fn uses_matrix_engines(&self) -> bool {
-        false
+        match &self.0 {
+            Way::Gemm(method) | Way::Conv(method) => method.uses_matrix_engines(),
+            Way::Attention(tiling) => tiling.uses_matrix_engines(),
+            Way::Plain | Way::Windowed => false,
+        }
     }
 
-    /// A small call that exercises the code that this candidate has for `call`, to be checked
-    /// against the CPU on a new device, and a name to store the verdict under. Any finite inputs
-    /// will do. `None` for operations with one plain kernel.
-    pub fn probe(&self, _call: &Call) -> Option<(String, Call)> {
-        None
+    /// A name to store a verdict under, and a small call that exercises the code that this
+    /// candidate has for `call`, to be checked against the CPU on a new device. Any valid, finite
+    /// inputs will do. `None` for operations with one plain kernel.
+    pub fn probe(&self, call: &Call) -> Option<(String, Call)> {
+        let small = match (&self.0, &call.op) {
+            (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
+            (Way::Conv(method), Op::Conv(conv)) => {
+                let (rows, _, depth) = method.probe_size();
+                probe::conv(call, conv, rows.map_or(3, |rows| rows + 3), depth)
+            }
+            (Way::Windowed, Op::Conv(conv)) => probe::conv(call, conv, 3, 0),
+            (Way::Attention(tiling), Op::Attention(op)) => {
+                probe::attention(call, op, tiling.rows())
+            }
+            _ => return None,
+        };
+        let (form, _) = Operands::of(&small).describe(&small.op)?;
+        Some((format!("{} {form}", self.name()), small))
     }
 
     /// The launches for `call`: the one that it is a candidate for, or that call's probe.
     ///
     /// [`Error::Unsupported`] means that the target cannot run it this way, for want of `f64` say.
     pub fn generate(&self, call: &Call, target: &Target) -> Result<Program, Error> {
-        let tensors = |layouts: &[Layout], buffer: fn(usize) -> Buffer| -> Vec<Tensor> {
-            let tensor = |(i, layout): (usize, &Layout)| Tensor {
-                buffer: buffer(i),
-                layout: layout.clone(),
-            };
-            layouts.iter().enumerate().map(tensor).collect()
-        };
-        let (inputs, outputs) =
-            (tensors(&call.inputs, Buffer::Input), tensors(&call.outputs, Buffer::Output));
-        let (formula, output) = (|expr| Formula::new(expr, &inputs), &outputs[0]);
+        let (operands, name) = (Operands::of(call), self.name());
         let mut generator = Generator { target, program: Program::default() };
-        let g = &mut generator;
-        match &call.op {
-            _ if output.layout.elements() == 0 => {}
-            Op::Map(expr) => map::map(g, &formula(expr), output)?,
-            Op::Reduce(op) => {
-                let (value, epilogue) = (&formula(&op.value), &formula(&op.epilogue));
-                let (reduction, space) = (op.reduction, &op.space);
-                rows::reduce(g, &Reducing { reduction, space, value, epilogue, output })?;
+        let (g, op) = (&mut generator, &call.op);
+        let other_call = || crate::unsupported(&name, "a form for another operation", target);
+        match (&self.0, op) {
+            _ if call.outputs[0].elements() == 0 => {}
+            (Way::Gemm(method) | Way::Conv(method), _) => {
+                method.generate(g, &name, &operands.product(op).ok_or_else(other_call)?)?;
             }
-            Op::Normalize(op) => {
-                let formulas = [&formula(&op.value), &formula(&op.epilogue)];
-                rows::normalize(g, op.normalization, op.axes, formulas, output)?;
+            (Way::Attention(tiling), _) => {
+                tiling.generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?;
             }
-            Op::Scan { combine, exclusive } => {
-                rows::scan(g, *combine, *exclusive, &inputs[0], output)?
+            (Way::Windowed, Op::Conv(conv)) => {
+                matrix::windowed(g, conv, &operands.inputs, &operands.outputs[0])?
             }
-            Op::TopK { largest } => rows::top_k(g, *largest, &inputs[0], [output, &outputs[1]])?,
-            Op::Scatter(combine) => {
-                scatter::scatter(g, *combine, [&inputs[0], &inputs[1], &inputs[2]], output)?;
-            }
-            _ => return Err(crate::unsupported("matrix", "kernels", target)),
+            _ => plain(g, op, &operands).ok_or_else(other_call)??,
         }
         Ok(generator.program)
     }
+}
+
+fn plain(
+    g: &mut Generator,
+    op: &Op,
+    Operands { inputs, outputs }: &Operands,
+) -> Option<Result<(), Error>> {
+    let (formula, output) = (|expr| Formula::new(expr, inputs), &outputs[0]);
+    Some(match op {
+        Op::Map(expr) => map::map(g, &formula(expr), output),
+        Op::Reduce(op) => {
+            let (value, epilogue) = (&formula(&op.value), &formula(&op.epilogue));
+            let (reduction, space) = (op.reduction, &op.space);
+            rows::reduce(g, &Reducing { reduction, space, value, epilogue, output })
+        }
+        Op::Normalize(op) => {
+            let formulas = [&formula(&op.value), &formula(&op.epilogue)];
+            rows::normalize(g, op.normalization, op.axes, formulas, output)
+        }
+        Op::Scan { combine, exclusive } => rows::scan(g, *combine, *exclusive, &inputs[0], output),
+        Op::TopK { largest } => rows::top_k(g, *largest, &inputs[0], [output, &outputs[1]]),
+        Op::Scatter(combine) => {
+            scatter::scatter(g, *combine, [&inputs[0], &inputs[1], &inputs[2]], output)
+        }
+        Op::Gemm(_) | Op::Conv(_) | Op::Attention(_) => return None,
+    })
 }

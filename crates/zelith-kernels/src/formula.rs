@@ -115,6 +115,10 @@ impl<'k> BoundFormula<'k> {
         self.run(at, computed.len(), computed)
     }
 
+    pub fn checks_indices(&self) -> bool {
+        self.status.is_some()
+    }
+
     fn run(&self, at: &[Index<'k>], width: usize, computed: &[Value<'k>]) -> Vec<Value<'k>> {
         // A term that is the same for all neighbours is held, and so computed, once.
         let mut values: Vec<Vec<Value<'k>>> = Vec::with_capacity(self.terms.len());

@@ -64,6 +64,10 @@ pub(crate) struct Tensor {
 }
 
 impl Tensor {
+    pub fn new(buffer: Buffer, layout: &Layout) -> Self {
+        Self { buffer, layout: layout.clone() }
+    }
+
     pub fn dtype(&self) -> DType {
         self.layout.dtype
     }
@@ -90,13 +94,17 @@ impl Tensor {
     pub fn widest_vector(&self, axis: usize, limit: usize) -> usize {
         [16, 8, 4, 2].into_iter().find(|&w| w <= limit && self.vectorises(axis, w)).unwrap_or(1)
     }
+}
 
-    pub fn with_axes_swapped(&self, first: usize, second: usize) -> Self {
-        let mut swapped = self.clone();
-        swapped.layout.shape.swap(first, second);
-        swapped.layout.strides.swap(first, second);
-        swapped
-    }
+/// The sub-group size for kernels with no needs of their own.
+fn lanes(target: &Target) -> usize {
+    let sizes = &target.subgroup_sizes;
+    sizes.iter().copied().find(|&size| size >= 16).or(sizes.last().copied()).unwrap_or(16)
+}
+
+/// The work-group size for kernels with no needs of their own: a power of two.
+pub(crate) fn group_size(target: &Target) -> usize {
+    1 << target.max_work_group.clamp(lanes(target), 256).ilog2()
 }
 
 /// Collects the launches of a program for one target.
@@ -112,15 +120,12 @@ impl Generator<'_> {
         Tensor { buffer: Buffer::Scratch(self.program.scratch.len() - 1), layout }
     }
 
-    /// The sub-group size for kernels with no needs of their own.
     pub fn lanes(&self) -> usize {
-        let sizes = &self.target.subgroup_sizes;
-        sizes.iter().copied().find(|&size| size >= 16).or(sizes.last().copied()).unwrap_or(16)
+        lanes(self.target)
     }
 
-    /// The work-group size for kernels with no needs of their own: a power of two.
     pub fn group_size(&self) -> usize {
-        1 << self.target.max_work_group.clamp(self.lanes(), 256).ilog2()
+        group_size(self.target)
     }
 
     /// A kernel with the usual work-group and sub-group sizes.

@@ -48,8 +48,17 @@ pub(crate) fn narrow(dtype: DType, value: Value<'_>) -> Value<'_> {
     }
 }
 
+/// A stored element of one type as a stored element of another.
+pub(crate) fn convert(from: DType, to: DType, stored: Value<'_>) -> Value<'_> {
+    match (from, to) {
+        _ if from == to => stored,
+        (DType::F8E4M3 | DType::F8E5M2, DType::F16) => float8_to_f16(from, stored).dynamic(),
+        _ => narrow(to, widen(from, stored)),
+    }
+}
+
 /// Exact, since half precision holds every 8-bit float.
-pub(crate) fn float8_to_f16(dtype: DType, stored: Value<'_>) -> Value<'_, f16> {
+fn float8_to_f16(dtype: DType, stored: Value<'_>) -> Value<'_, f16> {
     let bits = stored.cast::<u16>();
     if dtype == DType::F8E5M2 {
         return (bits << 8).bitcast();

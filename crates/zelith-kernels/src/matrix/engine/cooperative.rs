@@ -1,0 +1,86 @@
+//! Sums in cooperative matrices.
+
+use zelith_ir::{Accumulator, MatrixFormat, MatrixShape, Order, Pointer};
+use zelith_ops::DType;
+
+use super::{LEFT, RIGHT, Sums, along_depth, format_of};
+use crate::matrix::local::Tile;
+use crate::matrix::source::{DEPTH, OUTER};
+use crate::recorder::Recorder;
+
+pub(super) struct CooperativeSums<'k> {
+    k: &'k Recorder,
+    cell: [usize; 2],
+    piece: [usize; 2],
+    cells: Vec<Vec<Accumulator<'k>>>,
+}
+
+/// Staged types always have a format; the builder refuses this stand-in if one did not.
+fn format(dtype: DType) -> MatrixFormat {
+    format_of(dtype).unwrap_or(MatrixFormat::TF32)
+}
+
+impl<'k> CooperativeSums<'k> {
+    pub fn new(k: &'k Recorder, dtype: DType, size: [usize; 2], piece: [usize; 2]) -> Self {
+        let cell = k.target().cooperative_matrix.map_or(piece, |MatrixShape { m, n }| [m, n]);
+        let row = |_| (0..size[1] / cell[1]).map(|_| k.accumulator(format(dtype))).collect();
+        Self { k, cell, piece, cells: (0..size[0] / cell[0]).map(row).collect() }
+    }
+
+    /// The cells of a piece, which is one cell high, each with its address.
+    fn cells_of(
+        &self,
+        piece: [usize; 2],
+        memory: Pointer<'k>,
+    ) -> impl Iterator<Item = (Accumulator<'k>, Pointer<'k>)> {
+        let across = self.piece[1] / self.cell[1];
+        let cells = self.cells[piece[0]][piece[1] * across..][..across].iter().enumerate();
+        cells.map(move |(i, &cell)| (cell, memory.at(i * self.cell[1])))
+    }
+}
+
+impl<'k> Sums<'k> for CooperativeSums<'k> {
+    fn piece(&self) -> [usize; 2] {
+        self.piece
+    }
+
+    fn pieces(&self) -> [usize; 2] {
+        [self.cells.len(), self.cells[0].len() * self.cell[1] / self.piece[1]]
+    }
+
+    fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
+        let counts = [self.cells.len(), self.cells[0].len()];
+        let stride = self.k.cooperative_depth(format(tiles[LEFT].layout.dtype));
+        along_depth(self.k, tiles, [depth, stride, 16 * counts[0] * counts[1]], |tiles, at| {
+            let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<_> {
+                let (layout, row_axis) = (tiles[side].layout, [DEPTH, OUTER][side]);
+                let (axis, pitch) = layout.lines.unwrap_or_default();
+                let order = if axis == row_axis { Order::RowMajor } else { Order::ColumnMajor };
+                let load = if side == LEFT { Pointer::load_left } else { Pointer::load_right };
+                let fragment = |i: usize| {
+                    load(
+                        tiles[side].at([i * self.cell[side], at]),
+                        format(layout.dtype),
+                        order,
+                        pitch,
+                    )
+                };
+                (0..counts[side]).map(fragment).collect()
+            });
+            for (column, &b) in right.iter().enumerate() {
+                self.cells
+                    .iter()
+                    .zip(&left)
+                    .for_each(|(cells, &a)| cells[column].add_product(a, b));
+            }
+        });
+    }
+
+    fn spill(&self, piece: [usize; 2], to: Pointer<'k>, pitch: usize) {
+        self.cells_of(piece, to).for_each(|(cell, to)| cell.store(to, pitch));
+    }
+
+    fn reload(&self, piece: [usize; 2], from: Pointer<'k>, pitch: usize) {
+        self.cells_of(piece, from).for_each(|(cell, from)| cell.load(from, pitch));
+    }
+}

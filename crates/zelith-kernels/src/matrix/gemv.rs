@@ -1,0 +1,157 @@
+//! The main loop for a few rows, where all that counts is reading the other operand fast.
+//!
+//! The depth is split among the work-items of a work-group, whose sums meet at the end.
+
+use zelith_ir::{Error, Value, Variable};
+
+use super::engine::{LEFT, RIGHT};
+use super::product::Product;
+use super::sink::Writer;
+use super::source::{DEPTH, Edge, Grain, OUTER};
+use crate::program::Generator;
+use crate::recorder::{Index, Recorder, div_rem};
+use crate::storage;
+
+/// Patches that a work-item reads at once, to keep the memory busy.
+const IN_FLIGHT: usize = 4;
+/// The most weights that a work-item holds at once.
+const MAX_HELD: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Sweep {
+    /// The work-items, a power of two, that stand side by side along the contiguous axis.
+    pub(super) abreast: usize,
+    /// The columns of each work-item, where that axis is the depth.
+    pub(super) columns: usize,
+}
+
+/// How a work-group covers the right operand.
+pub(super) struct Coverage {
+    axis: usize,
+    patch: [usize; 2],
+    items: [usize; 2],
+}
+
+impl Coverage {
+    pub fn columns(&self) -> usize {
+        self.patch[OUTER] * self.items[OUTER]
+    }
+
+    pub fn step(&self) -> usize {
+        self.patch[DEPTH] * self.items[DEPTH]
+    }
+}
+
+impl Sweep {
+    pub(super) fn name(&self) -> String {
+        format!("gemv_{}x{}", self.abreast, self.columns)
+    }
+
+    pub(super) fn coverage(&self, product: &Product, group_size: usize) -> Coverage {
+        let Grain { axis, width, least_depth } = product.sources[RIGHT].grain();
+        let least_depth = least_depth.max(product.sources[LEFT].grain().least_depth);
+        // A sparse operand comes in fours exactly.
+        let deepest = if least_depth == 4 { 4 } else { width.max(least_depth) };
+        let (abreast, rest) = (self.abreast.min(group_size), (group_size / self.abreast).max(1));
+        match axis {
+            OUTER => Coverage { axis, patch: [width.min(8), least_depth], items: [abreast, rest] },
+            _ => Coverage { axis, patch: [self.columns, deepest], items: [rest, abreast] },
+        }
+    }
+}
+
+pub(super) fn multiply(
+    g: &mut Generator,
+    name: &str,
+    product: &Product,
+    sweep: &Sweep,
+    parts: usize,
+) -> Result<(), Error> {
+    let coverage = sweep.coverage(product, g.group_size());
+    let stretch = product.depth.div_ceil(parts).next_multiple_of(coverage.step());
+    let (parts, tile) = (product.depth.div_ceil(stretch), [product.size[0], coverage.columns()]);
+    product.in_parts(g, parts, |g, product| {
+        let k = g.kernel(name);
+        record(&k, product, &coverage, stretch);
+        g.launch(&k, parts * product.tiles(tile))
+    })
+}
+
+fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: usize) {
+    let (&Coverage { axis, patch, items }, rows) = (coverage, product.size[0]);
+    let tile = product.assign(k, [rows, coverage.columns()]);
+    let (slow, fast) = div_rem(k.subgroup_id() * k.subgroup_size() + k.lane(), items[axis]);
+    let place = if axis == OUTER { [fast, slow] } else { [slow, fast] };
+
+    let [left, right] = product.sources.each_ref().map(|source| source.reader(k, &tile.batch));
+    let left = left(k.fixed(0), [rows.next_power_of_two(), patch[DEPTH]]);
+    let right = right(tile.origin[1] + place[OUTER] * patch[OUTER], patch);
+    let sum = storage::computed_as(product.sum());
+    let sums: Vec<Variable> =
+        (0..rows * patch[OUTER]).map(|_| k.variable(k.integer(sum, 0))).collect();
+    let add = |depths: &[Index<'k>]| {
+        let fetched: Vec<_> =
+            depths.iter().map(|&at| [left(at, Edge::Inside), right(at, Edge::Inside)]).collect();
+        for [left, right] in fetched {
+            let [left, right] =
+                [(LEFT, left()), (RIGHT, right())].map(|(side, values)| -> Vec<Value> {
+                    let widen = |x| storage::widen(product.sources[side].dtype(), x).cast_to(sum);
+                    values.into_iter().map(widen).collect()
+                });
+            for (i, total) in sums.iter().enumerate() {
+                let (row, column) =
+                    (i / patch[OUTER] * patch[DEPTH], i % patch[OUTER] * patch[DEPTH]);
+                let pairs = left[row..].iter().zip(&right[column..][..patch[DEPTH]]);
+                total.update(|total| pairs.fold(total, |total, (&a, &b)| a.mul_add(b, total)));
+            }
+        }
+    };
+
+    let step = coverage.step();
+    let at_once = (MAX_HELD / ((patch[OUTER] + rows - 1) * patch[DEPTH])).clamp(1, IN_FLIGHT);
+    let at_once = 1 << at_once.ilog2();
+    let start = tile.part * k.size(stretch);
+    let len = (k.size(product.depth) - start).min(k.size(stretch));
+    let (mine, whole) = (start + place[DEPTH] * patch[DEPTH], len & -((at_once * step) as i32));
+    k.for_range(0, whole, at_once * step, |at| {
+        add(&(0..at_once).map(|i| mine + at + i * step).collect::<Vec<_>>())
+    });
+    k.for_range(mine + whole, start + len, step, |at| add(&[at]));
+
+    let totals = combine(k, coverage, place, sums.iter().map(|sum| sum.get()).collect());
+    let writer = Writer::new(k, product, &tile);
+    k.for_range(k.local_id(0), rows * coverage.columns(), k.group_size(), |i| {
+        let (row, column) = div_rem(i, coverage.columns());
+        writer.write(&[([row, tile.origin[1] + column], vec![totals(i)])]);
+    });
+}
+
+/// Adds up the sums along the depth: within sub-groups by shuffles, then through local memory.
+/// Gives a function that reads the total at a row-major position of the tile.
+fn combine<'k>(
+    k: &'k Recorder,
+    coverage: &Coverage,
+    place: [Index<'k>; 2],
+    mut sums: Vec<Value<'k>>,
+) -> impl Fn(Index<'k>) -> Value<'k> + use<'k> {
+    let (Coverage { axis, patch, items }, lanes) = (coverage, k.subgroup_size());
+    let nearest = if *axis == DEPTH { 1 } else { items[OUTER] };
+    let in_subgroup = (lanes / nearest).clamp(1, items[DEPTH]);
+    for bit in 0..in_subgroup.ilog2() {
+        sums.iter_mut().for_each(|sum| *sum = *sum + k.shuffle_xor(*sum, nearest << bit));
+    }
+    let (layers, len) = (items[DEPTH] / in_subgroup, sums.len() * items[OUTER]);
+    let (memory, (layer, member)) =
+        (k.local_of(sums[0].element(), layers * len), div_rem(place[DEPTH], in_subgroup));
+    k.when(member.equal(0), || {
+        let mine = memory.at(layer * len + place[OUTER] * patch[OUTER]);
+        for (i, &sum) in sums.iter().enumerate() {
+            mine.at(i / patch[OUTER] * coverage.columns() + i % patch[OUTER]).store(sum);
+        }
+    });
+    k.barrier();
+    move |i| {
+        (1..layers)
+            .fold(memory.at(i).load(), |total, layer| total + memory.at(i + layer * len).load())
+    }
+}

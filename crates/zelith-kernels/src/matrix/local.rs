@@ -1,0 +1,188 @@
+//! Operand tiles in local memory, and the work-group's effort to fill them.
+
+use zelith_ir::{Pointer, Value};
+use zelith_ops::DType;
+
+use super::source::{Cursor, DEPTH, Edge, Grain, OUTER, Pending, Reader, Source};
+use crate::recorder::{Index, Recorder, div_rem};
+use crate::storage;
+
+/// The bytes of the widest access, and of the padding that moves a row to the next banks.
+const VECTOR_BYTES: usize = 16;
+
+/// Where the elements of an `[outer, depth]` tile lie. All lengths are powers of two.
+#[derive(Clone, Debug)]
+pub(super) struct TileLayout {
+    pub dtype: DType,
+    pub size: [usize; 2],
+    /// For each axis, the digits of a coordinate from the lowest: how many values, and the stride.
+    digits: [Vec<(usize, usize)>; 2],
+    /// The contiguous axis and the distance between its lines, if the tile is not in blocks.
+    pub lines: Option<(usize, usize)>,
+    pub bytes: usize,
+}
+
+impl TileLayout {
+    /// Padded lines along `axis`.
+    pub fn padded(dtype: DType, size: [usize; 2], axis: usize) -> Self {
+        let pitch = size[axis] + (VECTOR_BYTES / dtype.size()).max(4);
+        let digits = [OUTER, DEPTH].map(|i| vec![(size[i], if i == axis { 1 } else { pitch })]);
+        let bytes = (pitch * size[1 - axis] * dtype.size()).next_multiple_of(128);
+        Self { dtype, size, digits, lines: Some((axis, pitch)), bytes }
+    }
+
+    /// Blocks with no gaps. `digits` lists `(axis, values)` from the fastest-moving on.
+    pub fn blocked(dtype: DType, size: [usize; 2], digits: &[(usize, usize)]) -> Self {
+        let (mut by_axis, mut stride) = ([Vec::new(), Vec::new()], 1);
+        for &(axis, values) in digits {
+            by_axis[axis].push((values, stride));
+            stride *= values;
+        }
+        Self { dtype, size, digits: by_axis, lines: None, bytes: stride * dtype.size() }
+    }
+
+    /// Offsets add up as long as the coordinates that are added share no bits.
+    pub fn offset(&self, at: [usize; 2]) -> usize {
+        let mut offset = 0;
+        for (mut rest, digits) in at.into_iter().zip(&self.digits) {
+            for &(values, stride) in digits {
+                offset += rest % values * stride;
+                rest /= values;
+            }
+        }
+        offset
+    }
+
+    fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
+        let mut position = at[0].kernel().constant(0);
+        for (mut rest, digits) in at.into_iter().zip(&self.digits) {
+            for (i, &(values, stride)) in digits.iter().enumerate() {
+                let (above, digit) =
+                    if i + 1 < digits.len() { div_rem(rest, values) } else { (rest, rest) };
+                (position, rest) = (position + digit * stride, above);
+            }
+        }
+        position
+    }
+
+    /// How many elements along the depth share a 32-bit word.
+    fn packed_depth(&self) -> usize {
+        if self.offset([0, 1]) == 1 { (4 / self.dtype.size()).max(1) } else { 1 }
+    }
+
+    /// The tile that starts `offset` bytes into `memory`.
+    pub fn place<'k, 'l>(&'l self, memory: Pointer<'k, u8>, offset: Index<'k>) -> Tile<'k, 'l> {
+        Tile { layout: self, start: memory.at(offset).cast_to(storage::stored_as(self.dtype)) }
+    }
+}
+
+/// A tile, or the part of one from some corner on.
+#[derive(Clone, Copy)]
+pub(super) struct Tile<'k, 'l> {
+    pub layout: &'l TileLayout,
+    start: Pointer<'k>,
+}
+
+impl<'k> Tile<'k, '_> {
+    pub fn from(self, corner: [Index<'k>; 2]) -> Self {
+        Self { start: self.start.at(self.layout.position(corner)), ..self }
+    }
+
+    pub fn at(self, at: [usize; 2]) -> Pointer<'k> {
+        self.start.at(self.layout.offset(at))
+    }
+
+    /// Stores a patch that stands at a multiple of its size, in as few vectors as can be.
+    pub fn store(self, at: [usize; 2], patch: [usize; 2], from: DType, values: &[Value<'k>]) {
+        let place = |(i, &x): (usize, &Value<'k>)| {
+            let offset = self.layout.offset([at[0] + i / patch[DEPTH], at[1] + i % patch[DEPTH]]);
+            (offset, storage::convert(from, self.layout.dtype, x))
+        };
+        let mut placed: Vec<_> = values.iter().enumerate().map(place).collect();
+        placed.sort_by_key(|&(offset, _)| offset);
+        let contiguous = |run: &[(usize, Value)]| run[run.len() - 1].0 - run[0].0 == run.len() - 1;
+        let longest = placed.len().min(VECTOR_BYTES / self.layout.dtype.size());
+        let width = (0..=longest.ilog2()).rev().map(|bits| 1 << bits);
+        let width = width.into_iter().find(|&w| placed.chunks(w).all(contiguous)).unwrap_or(1);
+        for run in placed.chunks(width) {
+            let values: Vec<_> = run.iter().map(|&(_, x)| x).collect();
+            self.start.at(run[0].0).store(values[0].kernel().vector(&values));
+        }
+    }
+}
+
+/// Shares out the copying of a source's tiles among the work-group.
+pub(super) struct Stager<'k> {
+    k: &'k Recorder,
+    dtype: DType,
+    patch: [usize; 2],
+    /// The corner of this work-item's first patch, and those of all its patches from there.
+    corner: [Index<'k>; 2],
+    steps: Vec<[usize; 2]>,
+    /// Whether it has a patch at all, where there are fewer patches than work-items.
+    busy: Option<Value<'k, bool>>,
+    reader: Reader<'k>,
+}
+
+/// A work-item's cursors for the tiles at one outer position.
+pub(super) struct Strip<'k> {
+    cursors: Vec<(Cursor<'k>, Index<'k>)>,
+}
+
+impl<'k> Stager<'k> {
+    pub fn new(k: &'k Recorder, source: &Source, batch: &[Index<'k>], layout: &TileLayout) -> Self {
+        let (Grain { axis, width, least_depth }, size, items) =
+            (source.grain(), layout.size, k.group_size());
+        let least = [1, least_depth.max(if axis == OUTER { layout.packed_depth() } else { 1 })];
+        let mut patch = least;
+        let share = size[OUTER] * size[DEPTH] / (items * least[1 - axis]);
+        patch[axis] = width.min(share).min(size[axis]).max(least[axis]);
+
+        let count = [OUTER, DEPTH].map(|i| size[i] / patch[i]);
+        let (patches, me) = (count[OUTER] * count[DEPTH], k.local_id(0));
+        // Neighbouring work-items take neighbouring memory.
+        let (slow, fast) =
+            div_rem(if patches < items { me & (patches - 1) } else { me }, count[axis]);
+        let step = |i: usize| {
+            [OUTER, DEPTH]
+                .map(|to| patch[to] * if to == axis { i % count[axis] } else { i / count[axis] })
+        };
+        Self {
+            k,
+            dtype: source.dtype(),
+            patch,
+            corner: [OUTER, DEPTH].map(|to| if to == axis { fast } else { slow } * patch[to]),
+            steps: (0..patches).step_by(items).map(step).collect(),
+            busy: (patches < items).then(|| me.less(patches)),
+            reader: source.reader(k, batch),
+        }
+    }
+
+    pub fn strip(&self, outer: Index<'k>) -> Strip<'k> {
+        let cursor = |step: &[usize; 2]| {
+            let cursor = (self.reader)(outer + self.corner[OUTER] + step[OUTER], self.patch);
+            (cursor, self.corner[DEPTH] + step[DEPTH])
+        };
+        Strip { cursors: self.steps.iter().map(cursor).collect() }
+    }
+
+    pub fn store(&self, fetched: Vec<Pending<'k>>, tile: Tile<'k, '_>) {
+        let store = || {
+            let mine = tile.from(self.corner);
+            for (&step, pending) in self.steps.iter().zip(fetched) {
+                mine.store(step, self.patch, self.dtype, &pending());
+            }
+        };
+        match self.busy {
+            Some(busy) => self.k.when(busy, store),
+            None => store(),
+        }
+    }
+}
+
+impl<'k> Strip<'k> {
+    /// Starts to read the tile at `depth`.
+    pub fn fetch(&self, depth: Index<'k>, edge: Edge) -> Vec<Pending<'k>> {
+        self.cursors.iter().map(|(cursor, step)| cursor(depth + *step, edge)).collect()
+    }
+}

@@ -1,0 +1,22 @@
+//! Matrix products, and what is built on their loops: convolution and attention.
+//!
+//! A [`Product`] reads two [`source::Source`]s and writes to a [`sink::Sink`]. One of three main
+//! loops lies between: `staged` (through local memory, on any [`engine::Engine`]), `streamed`
+//! (2D block loads straight into matrix instructions) and `gemv` (for a few rows).
+
+mod attention;
+mod choice;
+mod conv;
+mod engine;
+mod gemv;
+mod local;
+mod product;
+mod sink;
+mod source;
+mod staged;
+mod streamed;
+
+pub(crate) use attention::{Attending, AttentionTiling};
+pub(crate) use choice::{Method, methods};
+pub(crate) use conv::{convolution, is_thin, windowed};
+pub(crate) use product::Product;

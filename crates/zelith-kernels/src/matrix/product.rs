@@ -1,0 +1,147 @@
+//! A batch of matrix products, in the form that every main loop takes.
+
+use zelith_ir::Error;
+use zelith_ops::{Combine, DType, Gemm, Reduction, Scalar, Term, Weights};
+
+use super::sink::Sink;
+use super::source::Source;
+use crate::axes::Axes;
+use crate::formula::Formula;
+use crate::map::map;
+use crate::program::{Generator, Tensor};
+use crate::recorder::{Index, Recorder};
+use crate::rows::{Reducing, reduce};
+
+/// How many rows of tiles are visited together, so that their operands share the cache.
+const BAND: usize = 4;
+/// Up to this many rows, a product is bound by reading the other operand.
+pub(super) const FEW_ROWS: usize = 4;
+
+#[derive(Clone)]
+pub(crate) struct Product {
+    pub(super) batch: Vec<usize>,
+    /// Rows and columns of each result.
+    pub(super) size: [usize; 2],
+    pub(super) depth: usize,
+    /// Each is `[batch.., size, depth]`.
+    pub(super) sources: [Source; 2],
+    pub(super) sink: Sink,
+    pub(super) tf32: bool,
+}
+
+/// The tile that a work-group computes.
+pub(super) struct Assignment<'k> {
+    /// Which part of the depth.
+    pub part: Index<'k>,
+    pub batch: Vec<Index<'k>>,
+    /// Its first row and column.
+    pub origin: [Index<'k>; 2],
+}
+
+impl Product {
+    pub fn of_gemm(gemm: &Gemm, inputs: &[Tensor], output: &Tensor) -> Self {
+        let (shape, epilogue) = (output.shape(), Formula::new(&gemm.epilogue, inputs));
+        let [rows, columns] = [shape.len() - 2, shape.len() - 1];
+        let operands = &inputs[..if gemm.weights == Weights::Dense { 2 } else { 3 }];
+        let all: Vec<&Tensor> = operands.iter().chain([output]).collect();
+        let batch = Axes::merging(shape, 0..rows, &[&epilogue], &all);
+        let in_order = batch.then(&Axes::keeping([rows, columns]));
+        let turned = batch.then(&Axes::keeping([columns, rows]));
+
+        let left = Source::Dense(in_order.tensor(&inputs[0]));
+        let right = |input: usize| turned.tensor(&inputs[input]);
+        let right = match gemm.weights {
+            Weights::Dense => Source::Dense(right(1)),
+            Weights::Sparse => Source::Sparse { values: right(1), places: right(2) },
+            Weights::Quantized { bits, group } => {
+                Source::Quantized { codes: right(1), scales: right(2), bits, group }
+            }
+        };
+        // The loops want the long side of a skinny result, and else its contiguous one, as columns.
+        let [m, n] = [shape[rows], shape[columns]];
+        let strides = &output.layout.strides;
+        let turn = match m.min(n) {
+            ..=FEW_ROWS => n < m,
+            _ => strides[rows] == 1 && strides[columns] != 1,
+        };
+        let (axes, size, sources) =
+            if turn { (turned, [n, m], [right, left]) } else { (in_order, [m, n], [left, right]) };
+        Self {
+            batch: batch.shape(shape),
+            size,
+            depth: inputs[0].shape()[columns],
+            sources,
+            sink: Sink::matrix(axes.formula(&epilogue), axes.tensor(output)),
+            tf32: gemm.tf32,
+        }
+    }
+
+    /// The types in which the two operands are multiplied.
+    pub(super) fn dtypes(&self) -> [DType; 2] {
+        let [left, right] = self.sources.each_ref().map(Source::dtype);
+        match &self.sources {
+            [Source::Quantized { .. }, _] => [right; 2],
+            [_, Source::Quantized { .. }] => [left; 2],
+            _ => [left, right],
+        }
+    }
+
+    pub(super) fn sum(&self) -> DType {
+        self.dtypes()[0].accumulated_as()
+    }
+
+    /// The operands' types and layouts, as far as they change the generated code.
+    pub fn describe(&self) -> String {
+        let [left, right] = self.sources.each_ref().map(Source::describe);
+        format!("{left} {right}{}", if self.tf32 { " tf32" } else { "" })
+    }
+
+    /// The batch, rows, columns and depth.
+    pub fn extent(&self) -> [usize; 4] {
+        [self.batch.iter().product(), self.size[0], self.size[1], self.depth]
+    }
+
+    pub(super) fn tiles(&self, tile: [usize; 2]) -> usize {
+        self.extent()[0] * self.size[0].div_ceil(tile[0]) * self.size[1].div_ceil(tile[1])
+    }
+
+    pub(super) fn assign<'k>(&self, k: &'k Recorder, tile: [usize; 2]) -> Assignment<'k> {
+        let [down, across] = [0, 1].map(|axis| self.size[axis].div_ceil(tile[axis]));
+        let (rest, index) = k.divisor(down * across).div_rem(k.group_id(0));
+        let (part, batch) = k.divisor(self.extent()[0]).div_rem(rest);
+        let (band, index) = k.divisor(BAND * across).div_rem(index);
+        let height = (k.size(down) - band * BAND).min(BAND);
+        let column = (index.cast::<u32>() / height.cast::<u32>()).cast::<i32>();
+        let row = band * BAND + index - column * height;
+        let batch = k.grid(&self.batch).coordinates(batch);
+        Assignment { part, batch, origin: [row * tile[0], column * tile[1]] }
+    }
+
+    /// With no depth, every sum is zero and only the epilogue is left.
+    pub(super) fn write_zeros(&self, g: &mut Generator) -> Result<(), Error> {
+        let mut formula = self.sink.epilogue.clone();
+        for term in formula.expr.terms.iter_mut().filter(|term| **term == Term::Computed) {
+            *term = Term::Constant(Scalar::integer(self.sum(), 0));
+        }
+        map(g, &formula, &self.sink.output)
+    }
+
+    /// Runs `main_loop` on `parts` stretches of the depth, then adds up their results.
+    pub(super) fn in_parts(
+        &self,
+        g: &mut Generator,
+        parts: usize,
+        main_loop: impl FnOnce(&mut Generator, &Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if parts == 1 {
+            return main_loop(g, self);
+        }
+        let (output, rank) = (&self.sink.output, self.sink.output.shape().len());
+        let partial = g.scratch(self.sum(), &[&[parts], output.shape()].concat());
+        main_loop(g, &Self { sink: self.sink.for_parts(&partial), ..self.clone() })?;
+        let partial = Axes::keeping((1..=rank).chain([0])).tensor(&partial);
+        let (space, value) = (partial.shape(), &Formula::reading(&partial));
+        let (reduction, epilogue) = (Reduction::Fold(Combine::Sum), &self.sink.epilogue);
+        reduce(g, &Reducing { reduction, space, value, epilogue, output })
+    }
+}

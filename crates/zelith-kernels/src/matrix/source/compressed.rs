@@ -1,0 +1,94 @@
+//! Weights that are stored small and expanded in registers.
+
+use zelith_ir::Value;
+
+use super::{DEPTH, Edge, Grain, OUTER, Reader, dense};
+use crate::program::Tensor;
+use crate::recorder::{Index, Recorder};
+use crate::storage;
+
+/// Patches are whole fours. They are at most one byte of places deep.
+pub(super) fn sparse_grain(values: &Tensor) -> Grain {
+    let Grain { axis, width, .. } = dense::grain(values);
+    Grain { axis, width: if axis == OUTER { width.min(4) } else { 4 }, least_depth: 4 }
+}
+
+pub(super) fn sparse<'k>(
+    k: &'k Recorder,
+    values: &Tensor,
+    places: &Tensor,
+    batch: &[Index<'k>],
+) -> Reader<'k> {
+    let [values, places] = [values, places].map(|tensor| dense::reader(k, tensor, batch));
+    Box::new(move |outer, [lines, _]| {
+        let (values, places) = (values(outer, [lines, 2]), places(outer, [lines, 1]));
+        Box::new(move |depth, edge| {
+            let (values, places) = (values(depth >> 1, edge), places(depth >> 3, edge));
+            Box::new(move || {
+                let expand = |(kept, places): (&[Value<'k>], Value<'k>)| {
+                    let places = places.cast::<i32>() >> (depth & 4);
+                    let (first, second) = (places & 3, places >> 2 & 3);
+                    [0, 1, 2, 3]
+                        .map(|i| first.equal(i).select(kept[0], second.equal(i).select(kept[1], 0)))
+                };
+                values().chunks(2).zip(places()).flat_map(expand).collect()
+            })
+        })
+    })
+}
+
+/// Patches lie within one group, so each outer position has one scale.
+pub(super) fn quantized_grain(codes: &Tensor, bits: usize) -> Grain {
+    let (Grain { axis, width, .. }, per_byte) = (dense::grain(codes), 8 / bits);
+    Grain {
+        axis,
+        width: if axis == DEPTH { width * per_byte } else { width },
+        least_depth: per_byte,
+    }
+}
+
+pub(super) fn quantized<'k>(
+    k: &'k Recorder,
+    [codes, scales]: [&Tensor; 2],
+    bits: usize,
+    group: usize,
+    batch: &[Index<'k>],
+) -> Reader<'k> {
+    let (per_byte, scale_type, group) = (8 / bits, scales.dtype(), k.divisor(group));
+    let [codes, scales] = [codes, scales].map(|tensor| dense::reader(k, tensor, batch));
+    Box::new(move |outer, [lines, deep]| {
+        let (codes, scales) = (codes(outer, [lines, deep / per_byte]), scales(outer, [lines, 1]));
+        Box::new(move |depth, edge| {
+            let codes = codes(depth >> (per_byte - 1), edge);
+            let row = match edge {
+                Edge::Inside => group.div_rem(depth).0,
+                Edge::Masked => depth.at_least(0).select(group.div_rem(depth.max(0)).0, -1),
+            };
+            let scales = scales(row, edge);
+            Box::new(move || {
+                let expand = |(bytes, scale): (&[Value<'k>], Value<'k>)| {
+                    let scale = storage::widen(scale_type, scale).typed::<f32>();
+                    centred_codes(k, bytes, bits).into_iter().map(move |x| (x * scale).dynamic())
+                };
+                codes().chunks(deep / per_byte).zip(scales()).flat_map(expand).collect()
+            })
+        })
+    })
+}
+
+/// Each code less its midpoint. Converting integers is slow on GPUs, so each code is instead made
+/// the low bits of a float's mantissa, where it counts in ones.
+fn centred_codes<'k>(k: &'k Recorder, bytes: &[Value<'k>], bits: usize) -> Vec<Value<'k, f32>> {
+    let (word, per_word) = match bytes.len() {
+        4.. => (k.vector(bytes).bitcast::<u32>().components(), 32 / bits),
+        _ => (bytes.iter().map(|byte| byte.cast::<u32>()).collect(), 8 / bits),
+    };
+    let code = |word: Value<'k, u32>, place: usize| {
+        // Within the low half a code need not move: the exponent is chosen to suit it.
+        let (half, shift) = (if place >= 16 { word >> 16 } else { word }, place as u32 % 16);
+        let base = (1u32 << (23 - shift)) as f32;
+        let float = (half & ((1 << bits) - 1) << shift | base.to_bits()).bitcast::<f32>();
+        float - (base + (1 << (bits - 1)) as f32)
+    };
+    word.iter().flat_map(|&word| (0..per_word).map(move |i| code(word, i * bits))).collect()
+}
