@@ -5,5 +5,16 @@
 //! See `docs/bridge.md`.
 #![cfg(target_os = "linux")]
 
+#[macro_use]
+mod abi;
+mod api;
+mod device;
 pub mod engine;
+mod faults;
+mod profile;
 pub mod ptx;
+mod queue;
+mod sealed;
+mod settings;
+mod spirv;
+mod sync;

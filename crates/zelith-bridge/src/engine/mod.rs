@@ -1,6 +1,7 @@
 //! What executes the work. An engine knows nothing of Level Zero: the driver checks every call,
 //! rewrites the SPIR-V, orders the commands and keeps the events.
 
+mod cpu;
 pub mod cuda;
 
 use std::any::Any;
@@ -30,6 +31,17 @@ pub enum Error {
 
 /// The result of an engine call.
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Starts the engine that `ZELITH_BRIDGE` calls `name`.
+pub fn open(name: &str) -> Result<Arc<dyn Engine>> {
+    match name {
+        "cpu" => cpu::open(),
+        "cuda" => cuda::open(),
+        _ => Err(Error::Unavailable(format!(
+            "there is no engine `{name}`; the engines are cpu and cuda"
+        ))),
+    }
+}
 
 /// The engine as it is: what the `native` profile reports.
 #[derive(Clone, Debug)]
@@ -83,6 +95,11 @@ pub trait Engine: Send + Sync {
     /// Maps device memory that another process gave out with [`Memory::export`].
     fn import(&self, _file: BorrowedFd<'_>, _offset: u64, _size: usize) -> Result<Box<dyn Memory>> {
         Err(no_sharing())
+    }
+
+    /// Whether only device memory, allocated or not, can have this address.
+    fn is_device_address(&self, _address: usize) -> bool {
+        false
     }
 
     /// Builds rewritten SPIR-V, whose specialization constants are already plain constants.
@@ -164,6 +181,20 @@ pub struct Transfer {
     pub width: usize,
     /// Number of rows; never 0.
     pub rows: usize,
+}
+
+impl Transfer {
+    /// A copy of one row.
+    pub fn contiguous(destination: usize, source: usize, size: usize) -> Self {
+        Self {
+            destination,
+            destination_pitch: size,
+            source,
+            source_pitch: size,
+            width: size,
+            rows: 1,
+        }
+    }
 }
 
 /// Work for a stream.

@@ -1,0 +1,32 @@
+//! The dispatch tables of which the bridge implements nothing.
+
+empty_tables! {
+    zeGetCommandListExpProcAddrTable zeGetDeviceExpProcAddrTable zeGetDriverExpProcAddrTable
+    zeGetEventExpProcAddrTable zeGetExecutableGraphProcAddrTable zeGetFabricEdgeExpProcAddrTable
+    zeGetFabricVertexExpProcAddrTable zeGetGraphProcAddrTable zeGetImageExpProcAddrTable
+    zeGetImageProcAddrTable zeGetKernelExpProcAddrTable zeGetMemExpProcAddrTable
+    zeGetPhysicalMemProcAddrTable zeGetRTASBuilderExpProcAddrTable zeGetRTASBuilderProcAddrTable
+    zeGetRTASParallelOperationExpProcAddrTable zeGetRTASParallelOperationProcAddrTable
+    zeGetSamplerProcAddrTable zeGetVirtualMemProcAddrTable
+}
+
+empty_tables! {
+    zesGetDeviceExpProcAddrTable zesGetDeviceProcAddrTable zesGetDiagnosticsProcAddrTable
+    zesGetDriverExpProcAddrTable zesGetDriverProcAddrTable zesGetEngineProcAddrTable
+    zesGetFabricPortProcAddrTable zesGetFanProcAddrTable zesGetFirmwareExpProcAddrTable
+    zesGetFirmwareProcAddrTable zesGetFrequencyProcAddrTable zesGetGlobalProcAddrTable
+    zesGetLedProcAddrTable zesGetMemoryProcAddrTable zesGetOverclockProcAddrTable
+    zesGetPerformanceFactorProcAddrTable zesGetPowerProcAddrTable zesGetPsuProcAddrTable
+    zesGetRasExpProcAddrTable zesGetRasProcAddrTable zesGetSchedulerProcAddrTable
+    zesGetStandbyProcAddrTable zesGetTemperatureProcAddrTable zesGetVFManagementExpProcAddrTable
+}
+
+empty_tables! {
+    zetGetCommandListExpProcAddrTable zetGetCommandListProcAddrTable zetGetContextProcAddrTable
+    zetGetDebugProcAddrTable zetGetDeviceExpProcAddrTable zetGetDeviceProcAddrTable
+    zetGetKernelProcAddrTable zetGetMetricDecoderExpProcAddrTable zetGetMetricExpProcAddrTable
+    zetGetMetricGroupExpProcAddrTable zetGetMetricGroupProcAddrTable zetGetMetricProcAddrTable
+    zetGetMetricProgrammableExpProcAddrTable zetGetMetricQueryPoolProcAddrTable
+    zetGetMetricQueryProcAddrTable zetGetMetricStreamerProcAddrTable
+    zetGetMetricTracerExpProcAddrTable zetGetModuleProcAddrTable zetGetTracerExpProcAddrTable
+}

@@ -1,0 +1,183 @@
+//! The `cpu` engine: Intel's OpenCL CPU runtime runs the kernels. A stream does each command at
+//! once, on its queue's thread.
+
+mod arena;
+mod cache;
+mod opencl;
+
+use std::alloc::Layout;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use arena::Arena;
+
+use super::{
+    Command, Description, Engine, Error, Marker, Memory, MemoryKind, Program, Result, Stream,
+    Transfer,
+};
+
+struct Cpu {
+    description: Description,
+    arena: Arc<Arena>,
+}
+
+/// A field of the first processor in `/proc/cpuinfo`, or nothing.
+fn processor(field: &str) -> &'static str {
+    static INFO: LazyLock<String> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+    let mut fields = INFO.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(name, _)| name.trim() == field).map_or("", |(_, value)| value.trim())
+}
+
+pub fn open() -> Result<Arc<dyn Engine>> {
+    // SAFETY: `sysconf` only reads the system's settings.
+    let setting = |name| unsafe { libc::sysconf(name) }.max(0) as u64;
+    let description = Description {
+        name: processor("model name").into(),
+        vendor_id: if processor("vendor_id") == "AuthenticAMD" { 0x1022 } else { 0x8086 },
+        compute_units: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+        clock_mhz: processor("cpu MHz").parse().unwrap_or(0.0) as u32,
+        memory_bytes: setting(libc::_SC_PHYS_PAGES) * setting(libc::_SC_PAGESIZE),
+        cache_bytes: processor("cache size").trim_end_matches(" KB").parse::<u64>().unwrap_or(0)
+            << 10,
+        local_memory_bytes: 256 << 10,
+        max_group_size: 1024,
+        subgroup_sizes: vec![8, 16, 32],
+        cooperative_matrices: false,
+    };
+    Ok(Arc::new(Cpu { description, arena: Arena::new()? }))
+}
+
+impl Engine for Cpu {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Box<dyn Memory>> {
+        if kind == MemoryKind::Device {
+            return self.arena.allocate(size);
+        }
+        let layout = Layout::from_size_align(size, 4096).map_err(|_| Error::OutOfMemory)?;
+        // SAFETY: the size is never 0.
+        match unsafe { std::alloc::alloc(layout) } as usize {
+            0 => Err(Error::OutOfMemory),
+            address => Ok(Box::new(HostMemory { address, owned: Some(layout) })),
+        }
+    }
+
+    fn pin(&self, address: usize, _: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(HostMemory { address, owned: None }))
+    }
+
+    fn import(&self, file: BorrowedFd<'_>, offset: u64, size: usize) -> Result<Box<dyn Memory>> {
+        self.arena.import(file, offset, size)
+    }
+
+    fn is_device_address(&self, address: usize) -> bool {
+        self.arena.contains(address)
+    }
+
+    fn build(&self, spirv: &[u32]) -> Result<Box<dyn Program>> {
+        Ok(Box::new(cache::build(spirv)?))
+    }
+
+    fn load(&self, _: &[u32], binary: &[u8]) -> Result<Box<dyn Program>> {
+        Ok(Box::new(opencl::Program::from_binary(binary)?))
+    }
+
+    fn stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(CpuStream { arena: self.arena.clone(), queue: None }))
+    }
+}
+
+struct HostMemory {
+    address: usize,
+    /// `None` for the client's own pages.
+    owned: Option<Layout>,
+}
+
+impl Memory for HostMemory {
+    fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        if let Some(layout) = self.owned {
+            // SAFETY: `allocate` got this address for this layout.
+            unsafe { std::alloc::dealloc(self.address as *mut u8, layout) };
+        }
+    }
+}
+
+struct CpuStream {
+    arena: Arc<Arena>,
+    /// Made by the first launch.
+    queue: Option<opencl::Queue>,
+}
+
+impl Stream for CpuStream {
+    fn enqueue(&mut self, command: &Command) -> Result<()> {
+        let reach = |address| self.arena.reach(address);
+        match command {
+            Command::Launch(launch) => {
+                let queue = match &mut self.queue {
+                    Some(queue) => queue,
+                    absent => absent.insert(opencl::Queue::new()?),
+                };
+                let run = || queue.run(launch, reach);
+                return if launch.indirect_access { self.arena.unguarded(run) } else { run() };
+            }
+            &Command::Copy(Transfer {
+                destination,
+                destination_pitch,
+                source,
+                source_pitch,
+                width,
+                rows,
+            }) => {
+                for row in 0..rows {
+                    // SAFETY: the driver checked the rows that lie in its allocations, and the
+                    // client vouches for its own memory.
+                    unsafe {
+                        reach(destination + row * destination_pitch)
+                            .copy_from(reach(source + row * source_pitch), width)
+                    };
+                }
+            }
+            Command::Fill { destination, pattern, size } => {
+                let page = pattern.repeat(4096 / pattern.len());
+                for done in (0..*size).step_by(page.len()) {
+                    // SAFETY: the driver checked that the range lies in an allocation.
+                    unsafe {
+                        reach(destination + done)
+                            .copy_from(page.as_ptr(), page.len().min(size - done))
+                    };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self, _: bool) -> Result<Box<dyn Marker>> {
+        Ok(Box::new(Passed(Instant::now())))
+    }
+}
+
+struct Passed(Instant);
+
+impl Marker for Passed {
+    fn is_reached(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn time(&self) -> Result<Instant> {
+        Ok(self.0)
+    }
+}

@@ -1,0 +1,219 @@
+//! What lets a test watch the driver and make it misbehave: counters, the call log and injected faults.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int};
+use std::fs::File;
+use std::io::Write;
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
+use zelith_sys::*;
+
+use crate::abi::Status;
+use crate::settings::{items, number, variable};
+use crate::spirv::Sabotage;
+use crate::sync::{block_for_ever, lock};
+
+#[derive(Clone, Copy)]
+enum Action {
+    Fail(ze_result_t),
+    /// Loses the card at that place in `ZELITH_BRIDGE`, or every card.
+    Lose(Option<usize>),
+    Hang,
+    Block,
+    Count,
+    Abort,
+}
+
+struct CallFault {
+    name: String,
+    /// Which matching calls it strikes, counted from 1.
+    strikes: std::ops::RangeInclusive<u64>,
+    seen: u64,
+    action: Action,
+}
+
+/// What happens when a kernel is about to run.
+#[derive(Clone, Copy)]
+pub enum KernelFault {
+    Slow,
+    Hang,
+    Lose,
+}
+
+/// How access to another card's memory goes wrong.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PeerFault {
+    FirstAllocation,
+    LargeCopies,
+    DeviceLost,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    calls: Vec<CallFault>,
+    pub kernels: Vec<(String, KernelFault)>,
+    pub sabotage: Sabotage,
+    pub peer: Option<PeerFault>,
+    pub multi_device_context: bool,
+    /// Why `ZELITH_BRIDGE_FAULTS` could not be read; the driver then refuses to start.
+    pub problem: Option<String>,
+}
+
+static FAULTS: LazyLock<Mutex<Faults>> =
+    LazyLock::new(|| Mutex::new(Faults::parse(&variable("ZELITH_BRIDGE_FAULTS"))));
+static COUNTERS: Mutex<BTreeMap<&str, u64>> = Mutex::new(BTreeMap::new());
+static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
+    let path = std::env::var_os("ZELITH_BRIDGE_LOG")?;
+    let opened = File::options().create(true).append(true).open(&path);
+    opened
+        .inspect_err(|error| eprintln!("zelith-bridge: cannot open {}: {error}", path.display()))
+        .ok()
+});
+
+thread_local! {
+    static ABSURD_COUNT: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn current() -> MutexGuard<'static, Faults> {
+    lock(&FAULTS)
+}
+
+impl Faults {
+    fn parse(list: &str) -> Self {
+        let mut faults = Self::default();
+        for fault in items(list) {
+            if faults.add(fault).is_none() {
+                faults.problem = Some(format!(
+                    "ZELITH_BRIDGE_FAULTS: `{fault}` is not a fault; docs/bridge.md lists them"
+                ));
+            }
+        }
+        faults
+    }
+
+    fn add(&mut self, fault: &str) -> Option<()> {
+        match fault.split_once('=').unwrap_or((fault, "")) {
+            ("corrupt-matrix", "") => self.sabotage.matrices = true,
+            ("corrupt-kernel", text) => self.sabotage.kernels.push(text.into()),
+            ("slow-kernel", text) => self.kernels.push((text.into(), KernelFault::Slow)),
+            ("hang-kernel", text) => self.kernels.push((text.into(), KernelFault::Hang)),
+            ("lose-kernel", text) => self.kernels.push((text.into(), KernelFault::Lose)),
+            ("multi-device-context", "") => self.multi_device_context = true,
+            ("peer", "first") => self.peer = Some(PeerFault::FirstAllocation),
+            ("peer", "large") => self.peer = Some(PeerFault::LargeCopies),
+            ("peer", "lost") => self.peer = Some(PeerFault::DeviceLost),
+            (call, action) => self.calls.push(CallFault::parse(call, action)?),
+        }
+        Some(())
+    }
+}
+
+impl CallFault {
+    fn parse(call: &str, action: &str) -> Option<Self> {
+        let (name, which) = call.split_once('#').unwrap_or((call, "1+"));
+        let strikes = match which.strip_suffix('+') {
+            Some(first) => number(first)?..=u64::MAX,
+            None => number(which)?..=number(which)?,
+        };
+        let action = match action.split_once(':').unwrap_or((action, "")) {
+            ("fail", "") => Action::Fail(ZE_RESULT_ERROR_UNKNOWN),
+            ("fail", code) => Action::Fail(ze_result_t(number(code)?)),
+            ("lose", "") => Action::Lose(None),
+            ("lose", card) => Action::Lose(Some(number(card)?)),
+            ("hang", "") => Action::Hang,
+            ("block", "") => Action::Block,
+            ("count", "") => Action::Count,
+            ("abort", "") => Action::Abort,
+            _ => return None,
+        };
+        (name == "*" || name.starts_with("ze")).then(|| Self {
+            name: name.into(),
+            strikes,
+            seen: 0,
+            action,
+        })
+    }
+}
+
+/// Counts a call, and applies the fault that is due. An error is the call's result.
+pub fn before_call(name: &'static str) -> Status {
+    adjust("*", 1);
+    adjust(name, 1);
+    let mut due = None;
+    for fault in current().calls.iter_mut().filter(|fault| fault.name == "*" || fault.name == name)
+    {
+        fault.seen += 1;
+        due = due.or(fault.strikes.contains(&fault.seen).then_some(fault.action));
+    }
+    ABSURD_COUNT.set(matches!(due, Some(Action::Count)));
+    let cards = crate::device::cards;
+    match due {
+        None | Some(Action::Count) => {}
+        Some(Action::Fail(code)) => return Err(code.into()),
+        Some(Action::Lose(None)) => {
+            cards().iter().for_each(|card| card.reset());
+            return Err(ZE_RESULT_ERROR_DEVICE_LOST.into());
+        }
+        Some(Action::Lose(Some(index))) => {
+            cards().iter().filter(|card| card.index == index).for_each(|card| card.reset())
+        }
+        Some(Action::Hang) => cards().iter().for_each(|card| card.hang()),
+        Some(Action::Block) => block_for_ever(),
+        Some(Action::Abort) => std::process::abort(),
+    }
+    Ok(())
+}
+
+/// Whether the current call is to report an absurd count or size.
+pub fn wants_absurd_count() -> bool {
+    ABSURD_COUNT.get()
+}
+
+/// Appends a line to `ZELITH_BRIDGE_LOG`.
+pub fn log(line: std::fmt::Arguments) {
+    if let Some(mut file) = LOG.as_ref() {
+        // One write keeps lines whole among threads and processes; a full disk must not fail calls.
+        drop(file.write_all(format!("{line}\n").as_bytes()));
+    }
+}
+
+/// Adds to a counter, and logs that with `detail`.
+pub fn count(counter: &'static str, amount: u64, detail: &str) {
+    adjust(counter, amount as i64);
+    log(format_args!("{counter} +{amount} {detail}"));
+}
+
+/// Moves a counter either way, unlogged.
+pub fn adjust(counter: &'static str, change: i64) {
+    let mut counters = lock(&COUNTERS);
+    let value = counters.entry(counter).or_default();
+    *value = value.wrapping_add_signed(change);
+}
+
+/// The value of a counter; 0 for one that never moved.
+///
+/// # Safety
+/// `name` must be a C string.
+#[unsafe(export_name = "zelithBridgeCounter")]
+unsafe extern "C" fn read_counter(name: *const c_char) -> u64 {
+    // SAFETY: the caller passes a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    lock(&COUNTERS).get(&*name).copied().unwrap_or(0)
+}
+
+/// Replaces the faults, and gives 0. A list that cannot be read changes nothing, and gives 1.
+///
+/// # Safety
+/// `list` must be a C string.
+#[unsafe(export_name = "zelithBridgeSetFaults")]
+unsafe extern "C" fn set_faults(list: *const c_char) -> c_int {
+    // SAFETY: the caller passes a C string.
+    let faults = Faults::parse(&unsafe { CStr::from_ptr(list) }.to_string_lossy());
+    if let Some(problem) = &faults.problem {
+        eprintln!("zelith-bridge: {problem}");
+        return 1;
+    }
+    *current() = faults;
+    0
+}

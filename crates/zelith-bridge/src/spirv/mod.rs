@@ -1,0 +1,120 @@
+//! Turns the SPIR-V of an Intel GPU into plainer SPIR-V that any engine runs.
+//!
+//! Everything here follows the Khronos specifications and shares no code with zelith's kernel
+//! builder, so that one misreading cannot sit on both sides of a test.
+
+mod block_io;
+mod check;
+mod cooperative;
+mod emit;
+mod mma;
+mod module;
+mod multiply;
+mod plain;
+mod reflect;
+mod sabotage;
+
+use std::collections::HashSet;
+
+pub use block_io::broken_rules;
+use module::{Id, Module};
+pub use multiply::Format;
+pub use reflect::{Parameter, Signature};
+
+/// An error is the line for the build log.
+type Result<T> = std::result::Result<T, String>;
+
+/// What a device's matrix hardware multiplies.
+#[derive(Clone, Copy, Debug)]
+pub struct MatrixUnit {
+    /// The only sub-group size that it works in.
+    pub lanes: u32,
+    pub formats: &'static [Format],
+    /// It has Intel's multiply-accumulate instruction, and cooperative matrices of its shapes.
+    pub is_intel: bool,
+    /// Further M×N×K of cooperative matrices; on Intel GPUs, for 16-bit operands only.
+    pub larger_shapes: &'static [(u32, u32, u32)],
+}
+
+impl MatrixUnit {
+    fn require(&self, format: Format) -> Result<()> {
+        match self.formats.contains(&format) {
+            true => Ok(()),
+            false => Err(format!("this device cannot multiply {format:?} matrices")),
+        }
+    }
+}
+
+/// What a device's compiler accepts.
+#[derive(Clone, Debug)]
+pub struct Abilities {
+    pub subgroup_sizes: Vec<u32>,
+    pub max_group_size: u32,
+    pub local_memory_bytes: u32,
+    pub fp64: bool,
+    pub matrices: Option<MatrixUnit>,
+    pub block_io: bool,
+    /// The engine runs this device's cooperative matrices itself.
+    pub keeps_cooperative_matrices: bool,
+}
+
+/// Mistakes to build into the kernels.
+#[derive(Clone, Debug, Default)]
+pub struct Sabotage {
+    /// Every matrix instruction gives a wrong result.
+    pub matrices: bool,
+    /// A kernel whose name contains one of these writes wrong numbers.
+    pub kernels: Vec<String>,
+    /// Offsets into global memory wrap at 2³².
+    pub wrap_offsets: bool,
+}
+
+/// A module that an engine can build.
+pub struct Lowered {
+    pub words: Vec<u32>,
+    pub kernels: Vec<Signature>,
+}
+
+/// Fixes the specialization constants. `value(id, size)` gives the client's value, if any.
+pub fn specialize(words: &[u32], value: impl Fn(u32, usize) -> Option<u64>) -> Result<Vec<u32>> {
+    let mut module = Module::parse(words)?;
+    plain::specialize(&mut module, value)?;
+    Ok(module.assemble())
+}
+
+/// Checks a specialized module against a device, and replaces the instructions that engines lack.
+pub fn lower(words: &[u32], abilities: &Abilities, sabotage: &Sabotage) -> Result<Lowered> {
+    let mut module = Module::parse(words)?;
+    check::module(&module, abilities)?;
+    let kernels = reflect::signatures(&module)?;
+    kernels.iter().try_for_each(|kernel| check::kernel(kernel, abilities))?;
+
+    let victims = |module: &Module| -> HashSet<Id> {
+        let named = kernels
+            .iter()
+            .filter(|kernel| sabotage.kernels.iter().any(|text| kernel.name.contains(text)));
+        named
+            .flat_map(|kernel| module.reachable(kernel.function))
+            .map(|function| function.header.id)
+            .collect()
+    };
+    let early_victims = victims(&module);
+    sabotage::corrupt_matrices(&mut module, |function| {
+        sabotage.matrices || early_victims.contains(&function)
+    })?;
+    if sabotage.wrap_offsets {
+        sabotage::wrap_offsets(&mut module)?;
+    }
+
+    if let Some(unit) = &abilities.matrices {
+        cooperative::lower(&mut module, unit, abilities.keeps_cooperative_matrices)?;
+        mma::lower(&mut module, unit)?;
+    }
+    block_io::lower(&mut module)?;
+    plain::lower(&mut module)?;
+    plain::drop_declarations(&mut module, abilities.keeps_cooperative_matrices);
+
+    let late_victims = victims(&module);
+    sabotage::corrupt_stores(&mut module, &late_victims)?;
+    Ok(Lowered { words: module.assemble(), kernels })
+}

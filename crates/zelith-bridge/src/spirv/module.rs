@@ -1,0 +1,366 @@
+//! A SPIR-V module as plain words. Operands stay undecoded, because Intel's compiler takes
+//! operand bits and capabilities that the Khronos grammar does not list.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use rspirv::grammar::{INSTRUCTION_TABLE, OperandKind, OperandQuantifier};
+use rspirv::spirv::{Capability, MAGIC_NUMBER, Op, StorageClass};
+
+use super::Result;
+
+pub type Id = u32;
+
+/// The universal limit of the SPIR-V specification.
+const MAX_ID_BOUND: u32 = 4_194_303;
+
+/// One instruction. `ty` and `id` are 0 where it has no result type or no result.
+#[derive(Clone, Debug)]
+pub struct Inst {
+    pub op: Op,
+    pub ty: Id,
+    pub id: Id,
+    pub args: Vec<u32>,
+}
+
+impl Inst {
+    pub fn new(op: Op, ty: Id, id: Id, args: &[u32]) -> Self {
+        let args = args.to_vec();
+        Self { op, ty, id, args }
+    }
+}
+
+/// From `OpFunction` to `OpFunctionEnd`.
+#[derive(Clone)]
+pub struct Function {
+    pub header: Inst,
+    pub parameters: Vec<Inst>,
+    pub body: Vec<Inst>,
+}
+
+#[derive(Clone, Default)]
+pub struct Module {
+    pub version: u32,
+    /// Everything before the types: capabilities, entry points, names, decorations.
+    pub preamble: Vec<Inst>,
+    /// Types, constants and variables. Call [`Module::reindex`] after changing them directly.
+    pub globals: Vec<Inst>,
+    pub functions: Vec<Function>,
+    /// Functions that the passes added, by what they compute.
+    pub helpers: HashMap<Vec<u32>, Id>,
+    /// The type of each id; its length is the id bound.
+    types: Vec<Id>,
+    positions: HashMap<Id, usize>,
+    interned: HashMap<(Op, Id, Vec<u32>), Id>,
+}
+
+struct Syntax {
+    op: Op,
+    has_type: bool,
+    has_result: bool,
+    least_words: usize,
+}
+
+static SYNTAX: LazyLock<HashMap<u32, Syntax>> = LazyLock::new(|| {
+    let describe = |entry: &rspirv::grammar::Instruction| {
+        let has = |kind| entry.operands.iter().any(|operand| operand.kind == kind);
+        let required =
+            entry.operands.iter().filter(|operand| operand.quantifier == OperandQuantifier::One);
+        let syntax = Syntax {
+            op: entry.opcode,
+            has_type: has(OperandKind::IdResultType),
+            has_result: has(OperandKind::IdResult),
+            least_words: required.count(),
+        };
+        (entry.opcode as u32, syntax)
+    };
+    INSTRUCTION_TABLE.iter().map(describe).collect()
+});
+
+/// The string that starts at `words[0]`.
+pub fn string(words: &[u32]) -> String {
+    let bytes: Vec<u8> =
+        words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn belongs_to_preamble(op: Op) -> bool {
+    use Op::*;
+    matches!(
+        op,
+        Capability
+            | Extension
+            | ExtInstImport
+            | MemoryModel
+            | EntryPoint
+            | ExecutionMode
+            | ExecutionModeId
+            | String
+            | Source
+            | SourceExtension
+            | SourceContinued
+            | Name
+            | MemberName
+            | ModuleProcessed
+            | Decorate
+            | DecorateId
+            | DecorateString
+            | MemberDecorate
+            | DecorationGroup
+            | GroupDecorate
+    )
+}
+
+fn parse_instruction(opcode: u32, operands: &[u32], bound: u32) -> Result<Inst> {
+    let syntax = SYNTAX
+        .get(&opcode)
+        .ok_or_else(|| format!("opcode {opcode} is not a SPIR-V instruction"))?;
+    if operands.len() < syntax.least_words {
+        return Err(format!("Op{:?} has too few operands", syntax.op));
+    }
+    let mut rest = operands;
+    let mut take_id = |present: bool| match rest.split_first().filter(|_| present) {
+        None => Ok(0),
+        Some((&id, tail)) if (1..bound).contains(&id) => {
+            rest = tail;
+            Ok(id)
+        }
+        Some((id, _)) => Err(format!("id {id} is outside the module's bound")),
+    };
+    let (ty, id) = (take_id(syntax.has_type)?, take_id(syntax.has_result)?);
+    Ok(Inst::new(syntax.op, ty, id, rest))
+}
+
+impl Module {
+    pub fn parse(words: &[u32]) -> Result<Self> {
+        let &[MAGIC_NUMBER, version, _, bound @ 1..=MAX_ID_BOUND, _, ref instructions @ ..] = words
+        else {
+            return Err("the input does not start with a SPIR-V header".into());
+        };
+        let mut module = Self { version, types: vec![0; bound as usize], ..Self::default() };
+        let mut rest = instructions;
+        while let Some(&first) = rest.first() {
+            let length = (first >> 16) as usize;
+            let operands = rest.get(1..length).ok_or("the module ends inside an instruction")?;
+            module.place(parse_instruction(first & 0xFFFF, operands, bound)?);
+            rest = &rest[length..];
+        }
+        let is_closed = |function: &Function| {
+            function.body.last().is_some_and(|last| last.op == Op::FunctionEnd)
+        };
+        if module.functions.is_empty() || !module.functions.iter().all(is_closed) {
+            return Err("the module has no function, or ends inside one".into());
+        }
+        module.reindex();
+        Ok(module)
+    }
+
+    fn place(&mut self, inst: Inst) {
+        self.types[inst.id as usize] = inst.ty;
+        match (inst.op, self.functions.last_mut()) {
+            (Op::Line | Op::NoLine, _) => {}
+            (Op::Function, _) => self.functions.push(Function {
+                header: inst,
+                parameters: Vec::new(),
+                body: Vec::new(),
+            }),
+            (Op::FunctionParameter, Some(function)) => function.parameters.push(inst),
+            (_, Some(function)) => function.body.push(inst),
+            (op, None) if belongs_to_preamble(op) => self.preamble.push(inst),
+            _ => self.globals.push(inst),
+        }
+    }
+
+    pub fn assemble(&self) -> Vec<u32> {
+        let mut words = vec![MAGIC_NUMBER, self.version, 0, self.types.len() as u32, 0];
+        let code = self.functions.iter().flat_map(|function| {
+            std::iter::once(&function.header).chain(&function.parameters).chain(&function.body)
+        });
+        for inst in self.preamble.iter().chain(&self.globals).chain(code) {
+            let start = words.len();
+            words.push(inst.op as u32);
+            words.extend([inst.ty, inst.id].iter().filter(|&&id| id != 0));
+            words.extend_from_slice(&inst.args);
+            words[start] |= ((words.len() - start) as u32) << 16;
+        }
+        words
+    }
+
+    pub fn reindex(&mut self) {
+        self.positions = self.globals.iter().enumerate().map(|(at, inst)| (inst.id, at)).collect();
+        self.interned = self
+            .globals
+            .iter()
+            .map(|inst| ((inst.op, inst.ty, inst.args.clone()), inst.id))
+            .collect();
+    }
+
+    /// A new id of type `ty`.
+    pub fn fresh(&mut self, ty: Id) -> Id {
+        self.types.push(ty);
+        self.types.len() as Id - 1
+    }
+
+    /// Adds a global.
+    pub fn declare(&mut self, op: Op, ty: Id, args: &[u32]) -> Id {
+        let id = self.fresh(ty);
+        self.positions.insert(id, self.globals.len());
+        self.globals.push(Inst::new(op, ty, id, args));
+        id
+    }
+
+    /// The type or constant, declared if the module lacks it.
+    pub fn intern(&mut self, op: Op, ty: Id, args: &[u32]) -> Id {
+        let key = (op, ty, args.to_vec());
+        if let Some(&id) = self.interned.get(&key) {
+            return id;
+        }
+        let id = self.declare(op, ty, args);
+        self.interned.insert(key, id);
+        id
+    }
+
+    pub fn require(&mut self, capability: Capability) {
+        if !self.declared(Op::Capability).any(|inst| inst.args[0] == capability as u32) {
+            self.preamble.insert(0, Inst::new(Op::Capability, 0, 0, &[capability as u32]));
+        }
+    }
+
+    /// The preamble's instructions of one kind.
+    pub fn declared(&self, op: Op) -> impl Iterator<Item = &Inst> {
+        self.preamble.iter().filter(move |inst| inst.op == op)
+    }
+
+    pub fn global(&self, id: Id) -> Result<&Inst> {
+        let position =
+            self.positions.get(&id).ok_or_else(|| format!("%{id} must be a type or a constant"))?;
+        Ok(&self.globals[*position])
+    }
+
+    /// The type of a value; 0, which no lookup finds, for anything else.
+    pub fn type_of(&self, value: Id) -> Id {
+        self.types.get(value as usize).copied().unwrap_or(0)
+    }
+
+    pub fn constant(&self, id: Id) -> Result<u32> {
+        match self.global(id)? {
+            Inst { op: Op::Constant, args, .. } => Ok(args[0]),
+            Inst { op: Op::ConstantNull, .. } => Ok(0),
+            other => Err(format!("%{id} must be a plain constant, not Op{:?}", other.op)),
+        }
+    }
+
+    /// The storage class and pointee of a pointer type.
+    pub fn pointer(&self, ty: Id) -> Option<(StorageClass, Id)> {
+        let inst = self.global(ty).ok().filter(|inst| inst.op == Op::TypePointer)?;
+        Some((StorageClass::from_u32(inst.args[0])?, inst.args[1]))
+    }
+
+    /// The component type and length of a vector or array; a scalar is its own one component.
+    pub fn components(&self, ty: Id) -> Result<(Id, u32)> {
+        let inst = self.global(ty)?;
+        Ok(match inst.op {
+            Op::TypeVector => (inst.args[0], inst.args[1]),
+            Op::TypeArray => (inst.args[0], self.constant(inst.args[1])?),
+            _ => (ty, 1),
+        })
+    }
+
+    /// Whether a scalar type is a float, and its width.
+    pub fn scalar(&self, ty: Id) -> Result<(bool, u32)> {
+        match self.global(ty)? {
+            Inst { op: op @ (Op::TypeFloat | Op::TypeInt), args, .. } => {
+                Ok((*op == Op::TypeFloat, args[0]))
+            }
+            other => Err(format!("expected a number, found Op{:?}", other.op)),
+        }
+    }
+
+    /// The size of a type in bytes, by OpenCL C's rules.
+    pub fn size_of(&self, ty: Id) -> Result<u64> {
+        Ok(self.layout(ty, 0)?.0)
+    }
+
+    fn layout(&self, ty: Id, depth: u32) -> Result<(u64, u64)> {
+        if depth > 255 {
+            return Err("types nest more than 255 deep".into());
+        }
+        let inst = self.global(ty)?;
+        let aligned_to_itself = |size: u64| (size, size.max(1));
+        Ok(match inst.op {
+            Op::TypeInt | Op::TypeFloat => aligned_to_itself(u64::from(inst.args[0] / 8)),
+            Op::TypePointer => (8, 8),
+            Op::TypeVector => {
+                let lanes = u64::from(inst.args[1]).next_power_of_two();
+                aligned_to_itself(self.layout(inst.args[0], depth + 1)?.0.saturating_mul(lanes))
+            }
+            Op::TypeArray => {
+                let (size, alignment) = self.layout(inst.args[0], depth + 1)?;
+                (size.saturating_mul(self.constant(inst.args[1])?.into()), alignment)
+            }
+            Op::TypeStruct => {
+                let (mut size, mut alignment) = (0u64, 1);
+                for &member in &inst.args {
+                    let (member_size, member_alignment) = self.layout(member, depth + 1)?;
+                    size = size.next_multiple_of(member_alignment) + member_size;
+                    alignment = alignment.max(member_alignment);
+                }
+                (size.next_multiple_of(alignment), alignment)
+            }
+            _ => (1, 1),
+        })
+    }
+
+    /// `root` and every function that it may call.
+    pub fn reachable(&self, root: Id) -> Vec<&Function> {
+        let (mut seen, mut pending, mut found) = (HashSet::from([root]), vec![root], Vec::new());
+        while let Some(id) = pending.pop() {
+            let Some(function) = self.functions.iter().find(|function| function.header.id == id)
+            else {
+                continue;
+            };
+            let calls = function.body.iter().filter(|inst| inst.op == Op::FunctionCall);
+            pending.extend(calls.map(|call| call.args[0]).filter(|&callee| seen.insert(callee)));
+            found.push(function);
+        }
+        found
+    }
+
+    /// Whether `root`, or a function that it calls, has an instruction that `wanted` accepts.
+    pub fn reaches(&self, root: Id, wanted: impl Fn(Op) -> bool) -> bool {
+        self.reachable(root).iter().any(|function| function.body.iter().any(|inst| wanted(inst.op)))
+    }
+
+    /// Merges types that a pass made equal: SPIR-V allows one declaration of each.
+    pub fn merge_equal_types(&mut self) {
+        let (mut first, mut aliases) = (HashMap::new(), HashMap::new());
+        let resolve =
+            |aliases: &HashMap<Id, Id>, id: &mut Id| *id = aliases.get(id).copied().unwrap_or(*id);
+        self.globals.retain_mut(|inst| {
+            resolve(&aliases, &mut inst.ty);
+            let type_operands = match inst.op {
+                Op::TypeVector | Op::TypeArray => &mut inst.args[..1],
+                Op::TypePointer => &mut inst.args[1..],
+                Op::TypeFunction | Op::TypeStruct => &mut inst.args[..],
+                _ => return true,
+            };
+            type_operands.iter_mut().for_each(|id| resolve(&aliases, id));
+            let kept = *first.entry((inst.op, inst.args.clone())).or_insert(inst.id);
+            let is_repeat = kept != inst.id && inst.op != Op::TypeStruct;
+            if is_repeat {
+                aliases.insert(inst.id, kept);
+            }
+            !is_repeat
+        });
+        self.preamble.retain(|inst| inst.op != Op::Name || !aliases.contains_key(&inst.args[0]));
+        for function in &mut self.functions {
+            resolve(&aliases, &mut function.header.args[1]);
+            let all = std::iter::once(&mut function.header)
+                .chain(&mut function.parameters)
+                .chain(&mut function.body);
+            all.for_each(|inst| resolve(&aliases, &mut inst.ty));
+        }
+        self.types.iter_mut().for_each(|ty| resolve(&aliases, ty));
+        self.reindex();
+    }
+}
