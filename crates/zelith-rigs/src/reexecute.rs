@@ -66,7 +66,10 @@ fn supervise(rig: &str, position: usize, mut child: Command) {
 
 /// The first line in which the loader's leak checker or a driver reports misuse.
 pub(crate) fn complaint(printed: &str) -> Option<&str> {
+    // The checker does not count zeContextCreateEx, so such a context shows as a negative leak.
+    let is_miscount = |line: &str| line.contains("zeContextDestroy") && line.contains("LEAK = -");
     printed
         .lines()
+        .filter(|line| !is_miscount(line))
         .find(|line| line.contains("LEAK =") || line.to_lowercase().contains("validation error"))
 }
