@@ -2,6 +2,7 @@
 
 mod console;
 mod manual;
+mod telemetry;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Telemetry(telemetry::Command),
     /// Print the manual page
     Man,
     /// Print completions for a shell
@@ -33,6 +36,7 @@ impl Cli {
         let subscriber = tracing_subscriber::registry().with(console::warnings());
         tracing::subscriber::set_global_default(subscriber)?;
         match self.command {
+            Command::Telemetry(command) => command.run(),
             Command::Man => manual::print_page(Self::command()),
             Command::Completions { shell } => manual::print_completions(Self::command(), shell),
         }
@@ -41,5 +45,9 @@ impl Cli {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    if let Command::Telemetry(command) = &cli.command {
+        // SAFETY: no thread has been started yet.
+        unsafe { command.prepare_environment() };
+    }
     console::exit_code(|| cli.run())
 }

@@ -1,0 +1,144 @@
+//! `zelith control`: shows a card's settings, or changes them and reads them back.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use zelith_telemetry::control::{self, FrequencyRange, Guard, Setting};
+use zelith_telemetry::{Error, Monitor, Options};
+
+use super::{GpuId, NO_GPU};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    Sustained,
+    Burst,
+    Peak,
+}
+
+#[derive(Args)]
+pub struct Control {
+    /// The GPU: its number in `zelith smi`, or its PCI address. Needed for a change if there are several
+    #[arg(short, long)]
+    id: Option<GpuId>,
+    /// Set the power limit; 0 switches it off
+    #[arg(long, value_name = "WATTS")]
+    power_limit: Option<f64>,
+    /// Which power limit to set [default: sustained, or burst on a card without it]
+    #[arg(long, requires = "power_limit")]
+    level: Option<Level>,
+    /// Set the range of the render clock, in MHz
+    #[arg(long, value_name = "MIN-MAX", value_parser = parse_range)]
+    frequency: Option<FrequencyRange>,
+    /// Set the compute engines' performance factor, from 0 (favour memory) to 100 (favour compute)
+    #[arg(long, value_name = "FACTOR")]
+    performance_factor: Option<f64>,
+    /// Set the frequency and the factor on this tile alone
+    #[arg(long, conflicts_with = "power_limit")]
+    tile: Option<u32>,
+    /// Set the frequency and the factor of the media engines instead
+    #[arg(long, conflicts_with = "power_limit")]
+    media: bool,
+}
+
+fn parse_range(text: &str) -> Result<FrequencyRange, &'static str> {
+    let range = || {
+        let (min, max) = text.split_once(['-', ','])?;
+        Some(FrequencyRange { min_mhz: min.parse().ok()?, max_mhz: max.parse().ok()? })
+    };
+    range().ok_or("give a minimum and a maximum in MHz, such as 600-2000")
+}
+
+trait Value: Copy + PartialEq + Display {}
+impl<T: Copy + PartialEq + Display> Value for T {}
+
+impl Control {
+    pub fn run(self) -> Result<()> {
+        let mut cards = control::Control::all()?;
+        if let Some(id) = self.id {
+            // The numbers are those of `smi`, which also lists cards that Sysman lacks.
+            let snapshot = Monitor::open(Options::default().sysman(true))?.sample();
+            cards = vec![control::Control::open(snapshot.devices[id.find(&snapshot)?].pci)?];
+        }
+        ensure!(!cards.is_empty(), NO_GPU);
+        let lines = if self.power_limit.is_none()
+            && self.frequency.is_none()
+            && self.performance_factor.is_none()
+        {
+            cards.iter().flat_map(settings).collect()
+        } else {
+            ensure!(cards.len() == 1, "there are {} GPUs: choose one with --id", cards.len());
+            self.change(&cards[0])?
+        };
+        Ok(lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
+    }
+
+    /// Makes all the changes or none: after a failure the guards put back those already made.
+    fn change(&self, card: &control::Control) -> Result<Vec<String>> {
+        let (clock, engines) = if self.media { ("media", "media") } else { ("render", "compute") };
+        let power = self.hold(self.power_limit, || card.power_limits(), None)?;
+        let frequency = self.hold(self.frequency, || card.frequency_ranges(), Some(clock))?;
+        let factor =
+            self.hold(self.performance_factor, || card.performance_factors(), Some(engines))?;
+        Ok([keep(power, " W"), keep(frequency, " MHz"), keep(factor, "")].concat())
+    }
+
+    /// Sets each setting called `name` on the chosen tiles, or without a name the chosen power limit.
+    fn hold<T: Value>(
+        &self,
+        value: Option<T>,
+        list: impl FnOnce() -> Result<Vec<Setting<T>>, Error>,
+        name: Option<&str>,
+    ) -> Result<Vec<(Setting<T>, Guard<T>)>> {
+        let Some(value) = value else { return Ok(Vec::new()) };
+        let mut settings = list()?;
+        let name = name.unwrap_or(match self.level {
+            Some(Level::Sustained) => "sustained",
+            Some(Level::Burst) => "burst",
+            Some(Level::Peak) => "peak",
+            None => settings[0].name(),
+        });
+        settings.retain(|s| {
+            s.name() == name && self.tile.is_none_or(|tile| s.tile().unwrap_or(0) == tile)
+        });
+        let place = self.tile.map(|tile| format!(" on tile {tile}")).unwrap_or_default();
+        ensure!(
+            !settings.is_empty(),
+            "this GPU has no {name} setting{place}: `zelith control` lists those it has"
+        );
+        settings.into_iter().map(|setting| Ok((setting.clone(), setting.hold(value)?))).collect()
+    }
+}
+
+fn keep<T: Value>(held: Vec<(Setting<T>, Guard<T>)>, unit: &str) -> Vec<String> {
+    let keep = |(setting, guard): (Setting<T>, Guard<T>)| {
+        let change = guard.keep();
+        if change.was_adjusted() {
+            tracing::warn!(
+                "the driver clamped {setting} to {}{unit}, not {}{unit}",
+                change.after,
+                change.requested
+            );
+        }
+        format!("{setting}: {}{unit} (was {}{unit})", change.after, change.before)
+    };
+    held.into_iter().map(keep).collect()
+}
+
+fn settings(card: &control::Control) -> Vec<String> {
+    fn show<T: Value>(settings: Result<Vec<Setting<T>>, Error>, unit: &str) -> Vec<String> {
+        let line = |setting: &Setting<T>| {
+            setting
+                .get()
+                .map_or_else(|error| error.to_string(), |value| format!("{setting}: {value}{unit}"))
+        };
+        settings.map_or_else(|error| vec![error.to_string()], |all| all.iter().map(line).collect())
+    }
+    [
+        show(card.power_limits(), " W"),
+        show(card.frequency_ranges(), " MHz"),
+        show(card.performance_factors(), ""),
+    ]
+    .concat()
+}

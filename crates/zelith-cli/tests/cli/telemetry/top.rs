@@ -1,0 +1,159 @@
+//! `top` in a real terminal: a tmux server of the test's own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+use zelith_rigs::debian;
+
+use super::{Machine, Running, eventually, squeezed};
+use crate::support::{ZELITH, exits_with, succeeds, zelith};
+
+pub struct Terminal(TempDir);
+
+impl Terminal {
+    /// Runs `zelith top ARGUMENTS` at 80×24, then shows its status and the terminal's modes.
+    pub fn top(arguments: &str) -> Self {
+        let terminal = Self(tempfile::tempdir().unwrap());
+        let script = format!(
+            "sh -c 'echo $$ >pid; exec \"$0\" \"$@\"' '{ZELITH}' top {arguments}; echo status $?; stty -a | grep -o '.icanon'; read -r _"
+        );
+        let mut start = terminal.tmux(&["-f", "/dev/null", "new-session", "-d", "-x80", "-y24"]);
+        succeeds(start.current_dir(&terminal.0).args(["sh", "-c", &script]));
+        terminal
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> Command {
+        let mut tmux = debian(&["tmux"]).command("tmux");
+        tmux.env("LC_ALL", "C.UTF-8")
+            .env_remove("TMUX")
+            .arg("-S")
+            .arg(self.0.path().join("socket"))
+            .args(arguments);
+        tmux
+    }
+
+    fn press(&self, key: &str) {
+        succeeds(&mut self.tmux(&["send-keys", key]));
+    }
+
+    /// Waits until the screen has all of `parts`, in that order.
+    #[track_caller]
+    pub fn shows(&self, parts: &[&str]) -> String {
+        eventually(|| {
+            let screen =
+                squeezed(&succeeds(&mut self.tmux(&["capture-pane", "-p"])).stdout).join("\n");
+            let found =
+                parts.iter().try_fold(screen.as_str(), |rest, part| Some(rest.split_once(part)?.1));
+            if found.is_some() { Ok(screen) } else { Err(screen) }
+        })
+    }
+
+    fn ended_cleanly(&self) {
+        let screen = self.shows(&["status 0", "icanon"]);
+        assert!(!screen.contains("-icanon") && !screen.contains("zelith top"), "{screen}");
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.tmux(&["kill-server"]).output();
+    }
+}
+
+#[test]
+fn keys_sort_select_and_explain_and_any_size_is_survived() {
+    let machine = Machine::new();
+    let terminal = Terminal::top(&format!("-d 0.2 --root '{}'", machine.tree.root().display()));
+    let hostile = r"=1+\u{1b}[31m";
+    machine.while_working(|| {
+        let graphs = ["Load 75%", "Power", "Temp 61°C", "█"];
+        let engines = ["Engines (fdinfo)", "render ×1", "25%", "compute ×1", "75%"];
+        terminal.shows(
+            &[
+                &["2400 MHz", "Arc A770", "asleep"][..],
+                &graphs,
+                &engines,
+                &["Load▼", "trainer", hostile, "q quit"],
+            ]
+            .concat(),
+        );
+    });
+    terminal.press("v");
+    terminal.shows(&["VRAM▼", hostile, "trainer"]);
+    terminal.press("v");
+    terminal.shows(&["VRAM▲", "trainer", hostile]);
+    terminal.press("Tab");
+    terminal.shows(&["Temp 54°C"]);
+    terminal.press("Right");
+    terminal.press("?");
+    terminal.shows(&["Why", "reading it would wake it"]);
+    terminal.press("?");
+    for (width, height, sign) in [("9", "3", ""), ("200", "60", "q quit"), ("30", "12", "q quit")] {
+        succeeds(&mut terminal.tmux(&["resize-window", "-x", width, "-y", height]));
+        terminal.shows(&["GPU", sign]);
+    }
+    terminal.press("q");
+    terminal.ended_cleanly();
+}
+
+#[test]
+fn a_signal_leaves_the_terminal_as_it_was() {
+    let machine = Machine::new();
+    let terminal = Terminal::top(&format!("--root '{}'", machine.tree.root().display()));
+    terminal.shows(&["q quit"]);
+    succeeds(Command::new("sh").args(["-c", "kill $(cat pid)"]).current_dir(&terminal.0));
+    terminal.ended_cleanly();
+}
+
+/// Records until there are three samples, and is then killed.
+pub fn record(mut top: Command, folder: &TempDir) -> PathBuf {
+    let file = folder.path().join("gpus.jsonl");
+    let _running = Running(
+        top.arg("--record").arg(&file).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
+    );
+    eventually(|| {
+        let text = fs::read_to_string(&file).unwrap_or_default();
+        if text.matches('\n').count() > 3 { Ok(()) } else { Err(text) }
+    });
+    file
+}
+
+#[test]
+fn a_recording_that_is_cut_off_plays_up_to_the_cut() {
+    let (machine, folder) = (Machine::new(), tempfile::tempdir().unwrap());
+    let file = record(machine.zelith("top -d 0.05"), &folder);
+    let text = fs::read_to_string(&file).unwrap();
+    let lines: Vec<_> = text.lines().collect();
+    assert_eq!(lines[0], r#"{"format":"zelith-recording","version":1}"#);
+    let hotter = lines[2].replace("61.0", "77.0");
+    fs::write(&file, [lines[0], lines[1], &hotter, &lines[3][..500]].join("\n")).unwrap();
+    drop(machine);
+
+    let terminal = Terminal::top(&format!("--replay '{}'", file.display()));
+    terminal.shows(&["end of recording; cut off or damaged lines: 1", "Temp 77°C", "trainer"]);
+    terminal.press("C-c");
+    terminal.ended_cleanly();
+}
+
+#[test]
+fn a_foreign_newer_or_existing_file_is_refused_and_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("old.jsonl");
+    for (text, advice) in [
+        (r#"{"format":"zelith-recording","version":2}"#, "version 2"),
+        (r#"{"format":"zelith-recording","version":1}"#, "no whole sample"),
+        ("precious", "not a recording"),
+    ] {
+        fs::write(&file, text).unwrap();
+        let stderr = exits_with(1, zelith("top --replay").arg(&file)).stderr;
+        assert!(stderr.contains(advice) && stderr.contains("old.jsonl"), "{stderr}");
+    }
+    assert!(
+        exits_with(1, Machine::new().zelith("top").arg("--record").arg(&file))
+            .stderr
+            .contains("new file")
+    );
+    assert_eq!(fs::read_to_string(&file).unwrap(), "precious");
+}
