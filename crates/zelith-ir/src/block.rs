@@ -95,6 +95,12 @@ impl<'k> Surface<'k> {
         self.read(Op::Subgroup2DBlockLoadTransposeINTEL, block, at, WORDS, 1)[0]
     }
 
+    /// This surface where `condition` holds, else `other`, which has elements of the same size.
+    pub fn or_else(self, condition: Value<'k, bool>, other: Self) -> Self {
+        let extent = std::array::from_fn(|i| condition.select(self.extent[i], other.extent[i]));
+        Self { base: self.base.or_else(condition, other.base), extent }
+    }
+
     /// Starts to bring blocks into the cache.
     pub fn prefetch(self, block: Block, at: [Value<'k, i32>; 2]) {
         self.transfer(Op::Subgroup2DBlockPrefetchINTEL, block, at, None);

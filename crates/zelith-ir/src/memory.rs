@@ -123,6 +123,18 @@ impl<'k, T: Kind> Pointer<'k, T> {
         Self { handle: k.instruction(Op::InBoundsPtrAccessChain, ty, &[self.id(), offset]), ..self }
     }
 
+    /// This address where `condition` holds, else `other`, which is in the same kind of memory.
+    pub fn or_else(self, condition: Value<'k, bool>, other: Self) -> Self {
+        let k = self.k;
+        let alike = (self.storage, self.element) == (other.storage, other.element);
+        k.check(alike, "it chooses between pointers of different types");
+        let operands = [condition.id_as(k, Element::Bool), self.id(), k.id(other.k, other.handle)];
+        let handle =
+            k.instruction(Op::Select, k.pointer_type(self.storage, self.scalar()), &operands);
+        let access = if self.access == other.access { self.access } else { Access::Read };
+        Self { handle, access, ..self }
+    }
+
     /// The same address, as that of a `U`.
     pub fn cast<U: Static>(self) -> Pointer<'k, U> {
         self.cast_to(U::ELEMENT).marked()

@@ -85,10 +85,11 @@ fn intel_fma(target: &Target, sum_bytes: usize) -> Vec<Rated> {
 }
 
 fn intel_matrix(target: &Target) -> Vec<Rated> {
-    let streamed = |sums, grid| Loop::Streamed(Streaming { sums, grid });
+    let streamed = |sums, grid, steps| Loop::Streamed(Streaming { sums, grid, steps });
     let engine = if target.matrix_formats.is_empty() { Cooperative } else { Dpas };
     match target.family {
         Family::XeHpg => vec![
+            (tiled(engine, 8, [32, 32], [8, 8], 1, 32), 6.5),
             (tiled(engine, 8, [32, 32], [8, 4], 1, 32), 6.0),
             (tiled(engine, 8, [32, 32], [4, 4], 1, 32), 5.0),
             (tiled(engine, 8, [16, 16], [4, 4], 1, 32), 3.0),
@@ -96,10 +97,15 @@ fn intel_matrix(target: &Target) -> Vec<Rated> {
             (tiled(Cooperative, 8, [16, 16], [4, 4], 1, 32), 1.4),
         ],
         Family::Xe2 => vec![
-            (streamed([40, 64], [8, 4]), 7.5),
-            (streamed([32, 64], [8, 4]), 7.0),
-            (streamed([32, 32], [4, 4]), 5.5),
-            (streamed([16, 32], [2, 2]), 2.5),
+            (streamed([40, 64], [8, 4], 4), 7.5),
+            (streamed([40, 64], [8, 4], 3), 7.5),
+            (streamed([40, 64], [8, 4], 5), 7.5),
+            (streamed([40, 64], [8, 4], 7), 7.5),
+            (streamed([40, 64], [8, 4], 8), 7.5),
+            (streamed([32, 64], [8, 4], 2), 7.0),
+            (streamed([32, 64], [8, 4], 4), 7.0),
+            (streamed([32, 32], [4, 4], 2), 5.5),
+            (streamed([16, 32], [2, 2], 1), 2.5),
             (tiled(engine, 16, [32, 32], [4, 4], 1, 32), 3.5),
             (tiled(engine, 16, [16, 16], [2, 2], 2, 64), 1.2),
         ],
@@ -176,7 +182,7 @@ impl Loop {
     fn step(&self, product: &Product, target: &Target) -> usize {
         match self {
             Self::Staged(tiling) => tiling.depth,
-            Self::Streamed(_) => 32,
+            Self::Streamed(tiling) => 32 * tiling.steps,
             Self::Gemv(sweep) => sweep.coverage(product, group_size(target)).step(),
         }
     }
@@ -215,7 +221,7 @@ impl Method {
     pub fn probe_size(&self) -> (Option<usize>, usize, usize) {
         let (rows, columns, depth) = match self.main_loop {
             Loop::Staged(tiling) => (Some(tiling.tile()[0]), tiling.tile()[1], 2 * tiling.depth),
-            Loop::Streamed(tiling) => (Some(tiling.tile()[0]), tiling.tile()[1], 64),
+            Loop::Streamed(tiling) => (Some(tiling.tile()[0]), tiling.tile()[1], 64 * tiling.steps),
             Loop::Gemv(_) => (None, 128, 4096),
         };
         (rows, columns, if self.split { depth.max(2 * SHORTEST_PART) } else { depth })

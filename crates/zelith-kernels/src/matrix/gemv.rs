@@ -84,8 +84,8 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
     let place = if axis == OUTER { [fast, slow] } else { [slow, fast] };
 
     let [left, right] = product.sources.each_ref().map(|source| source.reader(k, &tile.batch));
-    let left = left(k.fixed(0), [rows.next_power_of_two(), patch[DEPTH]]);
-    let right = right(tile.origin[1] + place[OUTER] * patch[OUTER], patch);
+    let left = left([k.fixed(0); 2], [rows.next_power_of_two(), patch[DEPTH]]);
+    let right = right([tile.origin[1] + place[OUTER] * patch[OUTER], k.fixed(0)], patch);
     let sum = storage::computed_as(product.sum());
     let sums: Vec<Variable> =
         (0..rows * patch[OUTER]).map(|_| k.variable(k.integer(sum, 0))).collect();

@@ -1,6 +1,6 @@
 //! Operand tiles in local memory, and the work-group's effort to fill them.
 
-use zelith_ir::{Pointer, Value};
+use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
 use super::source::{Cursor, DEPTH, Edge, Grain, OUTER, Pending, Reader, Source};
@@ -106,7 +106,10 @@ impl<'k> Tile<'k, '_> {
         let width = width.into_iter().find(|&w| placed.chunks(w).all(contiguous)).unwrap_or(1);
         for run in placed.chunks(width) {
             let values: Vec<_> = run.iter().map(|&(_, x)| x).collect();
-            self.start.at(run[0].0).store(values[0].kernel().vector(&values));
+            let values =
+                if patch[OUTER] > 1 && patch[DEPTH] > 1 { interleaved(&values) } else { values };
+            let vector = values[0].kernel().vector(&values);
+            self.start.at(run[0].0).cast_to(vector.element()).store(vector);
         }
     }
 }
@@ -126,7 +129,7 @@ pub(super) struct Stager<'k> {
 
 /// A work-item's cursors for the tiles at one outer position.
 pub(super) struct Strip<'k> {
-    cursors: Vec<(Cursor<'k>, Index<'k>)>,
+    cursors: Vec<Cursor<'k>>,
 }
 
 impl<'k> Stager<'k> {
@@ -159,9 +162,9 @@ impl<'k> Stager<'k> {
     }
 
     pub fn strip(&self, outer: Index<'k>) -> Strip<'k> {
+        let corner = [outer + self.corner[OUTER], self.corner[DEPTH]];
         let cursor = |step: &[usize; 2]| {
-            let cursor = (self.reader)(outer + self.corner[OUTER] + step[OUTER], self.patch);
-            (cursor, self.corner[DEPTH] + step[DEPTH])
+            (self.reader)([OUTER, DEPTH].map(|i| corner[i] + step[i]), self.patch)
         };
         Strip { cursors: self.steps.iter().map(cursor).collect() }
     }
@@ -183,6 +186,19 @@ impl<'k> Stager<'k> {
 impl<'k> Strip<'k> {
     /// Starts to read the tile at `depth`.
     pub fn fetch(&self, depth: Index<'k>, edge: Edge) -> Vec<Pending<'k>> {
-        self.cursors.iter().map(|(cursor, step)| cursor(depth + *step, edge)).collect()
+        self.cursors.iter().map(|cursor| cursor(depth, edge)).collect()
     }
+}
+
+/// Narrow values from different vectors, joined a word at a time, which takes the fewest moves.
+fn interleaved<'k>(values: &[Value<'k>]) -> Vec<Value<'k>> {
+    let (k, element) = (values[0].kernel(), values[0].element());
+    if element.size() >= 4 || values.len() * element.size() < 4 {
+        return values.to_vec();
+    }
+    let word = |parts: &[Value<'k>]| {
+        let parts: Vec<_> = parts.iter().map(|x| x.bitcast_to(element.unsigned())).collect();
+        k.vector(&parts).bitcast_to(Element::U32)
+    };
+    values.chunks(4 / element.size()).map(word).collect()
 }

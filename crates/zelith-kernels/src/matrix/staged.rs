@@ -114,9 +114,11 @@ fn record(
         stagers[RIGHT].store(right, staged(stage, RIGHT));
     };
     let sums = tiling.engine.sums(k, layouts[LEFT].dtype, tiling.sums);
+    let starts = [LEFT, RIGHT].map(|side| {
+        staged(k.fixed(0), side).from([corner[side], slice * slice_depth]).at([0, 0]).cast::<u8>()
+    });
     let multiply = |stage| {
-        let mine =
-            [LEFT, RIGHT].map(|side| staged(stage, side).from([corner[side], slice * slice_depth]));
+        let mine = [LEFT, RIGHT].map(|side| layouts[side].place(starts[side], stage));
         sums.add_product(mine, slice_depth);
     };
 

@@ -4,7 +4,7 @@
 //! operands through the cache: each prefetches a part of the work-group's tiles some steps ahead,
 //! and a split barrier keeps them close enough together for that to pay.
 
-use zelith_ir::{Block, Error, MatrixFormat, Surface, Target, Value};
+use zelith_ir::{Block, Error, MatrixFormat, Surface, Target, Value, Variable};
 use zelith_ops::DType;
 
 use super::engine::{ColumnSums, LEFT, RIGHT, format_of};
@@ -18,7 +18,10 @@ use crate::storage;
 const LANES: usize = 16;
 /// Bytes along the depth in one step: a cache line, and two matrix instructions deep.
 const STEP_BYTES: usize = 64;
-const PREFETCH_STEPS: usize = 3;
+const PREFETCH_STEPS: usize = 2;
+const PREFETCH_ROWS: usize = 32;
+/// The columns of the right operand that are in registers at once.
+const STRIP: usize = 32;
 const PIECE: [usize; 2] = [8, 16];
 const MAX_SURFACE: usize = 1 << 24;
 
@@ -28,6 +31,8 @@ pub(crate) struct Streaming {
     pub(super) sums: [usize; 2],
     /// The sub-groups down and across a work-group.
     pub(super) grid: [usize; 2],
+    /// The steps in one turn of the loop. The last turn may run past the depth, on zeros.
+    pub(super) steps: usize,
 }
 
 /// An operand that keeps the rules of 2D block I/O.
@@ -85,25 +90,65 @@ impl<'a> Operand<'a> {
         Block { width: 32 / self.size(), height, count: 2 }
     }
 
-    /// Gives a function that prefetches this sub-group's part of the work-group's tile at a depth.
-    fn prefetcher<'k>(
-        &self,
-        k: &'k Recorder,
-        surface: Surface<'k>,
-        outer: Index<'k>,
-        len: usize,
-    ) -> impl Fn(Index<'k>) + 'k {
-        let (step, subgroups) = (STEP_BYTES / self.size(), k.group_size() / LANES);
-        let (rows, columns) =
-            if self.axis == DEPTH { (len, 1) } else { (step, len.div_ceil(step)) };
-        let height = rows.div_ceil((subgroups / columns).max(1)).next_power_of_two().min(32);
-        let (down, across) = div_rem(k.subgroup_id(), columns);
-        let (down, across) = ((down * height).min(rows.saturating_sub(height)), across * step);
-        let (block, axis) = (self.lines(height), self.axis);
-        move |depth| match axis {
-            DEPTH => surface.prefetch(block, [outer + down, depth]),
-            _ => surface.prefetch(block, [depth + down, outer + across]),
+    /// How many prefetches cover one step of a tile that is `len` long.
+    fn blocks(&self, len: usize) -> usize {
+        let step = STEP_BYTES / self.size();
+        match self.axis {
+            DEPTH => len.div_ceil(PREFETCH_ROWS),
+            _ => step.div_ceil(PREFETCH_ROWS) * len.div_ceil(step),
         }
+    }
+}
+
+/// One sub-group's share of the prefetching: a block that moves along the depth.
+struct Prefetch<'k> {
+    surface: Surface<'k>,
+    block: Block,
+    at: [Variable<'k, i32>; 2],
+    advance: [Index<'k>; 2],
+}
+
+impl<'k> Prefetch<'k> {
+    /// Block `number` of the work-group's tiles, counted step by step.
+    ///
+    /// Intel's compiler builds each prefetch message anew, so it pays to have few and large ones:
+    /// a sub-group takes a block of either operand, not a thin slice of both.
+    fn new(
+        number: Index<'k>,
+        operands: [(&Operand, Surface<'k>); 2],
+        origin: [Index<'k>; 2],
+        tiling: &Streaming,
+        turn: Index<'k>,
+    ) -> Self {
+        let (k, counts) = (
+            number.kernel(),
+            [LEFT, RIGHT].map(|side| operands[side].0.blocks(tiling.tile()[side])),
+        );
+        let step = STEP_BYTES / operands[LEFT].0.size();
+        let (steps, number) = div_rem(number, counts[LEFT] + counts[RIGHT]);
+        let [left, right] =
+            [(LEFT, number), (RIGHT, number - counts[LEFT])].map(|(side, number)| {
+                let (depth, none) = (steps * step, k.constant(0));
+                if operands[side].0.axis == DEPTH {
+                    return [origin[side] + number * PREFETCH_ROWS, depth, none, turn];
+                }
+                let (across, down) = div_rem(number, step.div_ceil(PREFETCH_ROWS));
+                [depth + down * PREFETCH_ROWS, origin[side] + across * step, turn, none]
+            });
+        let is_left = number.less(counts[LEFT]);
+        let [row, column, down, across] =
+            std::array::from_fn(|i| is_left.select(left[i], right[i]));
+        Self {
+            surface: operands[LEFT].1.or_else(is_left, operands[RIGHT].1),
+            block: operands[LEFT].0.lines(PREFETCH_ROWS),
+            at: [row, column].map(|at| k.variable(at)),
+            advance: [down, across],
+        }
+    }
+
+    fn issue(&self) {
+        self.surface.prefetch(self.block, self.at.map(Variable::get));
+        self.at.iter().zip(self.advance).for_each(|(at, by)| at.update(|at| at + by));
     }
 }
 
@@ -118,7 +163,7 @@ impl Streaming {
 
     pub(super) fn name(&self) -> String {
         let [rows, columns] = self.tile();
-        format!("block2d_{rows}x{columns}_{}x{LANES}", self.subgroups())
+        format!("block2d_{rows}x{columns}x{}_{}x{LANES}", self.steps, self.subgroups())
     }
 
     pub(super) fn suits(&self, product: &Product, target: &Target) -> bool {
@@ -144,39 +189,63 @@ pub(super) fn multiply(
     g.launch(&k, product.tiles(tiling.tile()))
 }
 
-fn record(k: &Recorder, product: &Product, tiling: &Streaming, [left, right]: [&Operand; 2]) {
+fn record<'k>(
+    k: &'k Recorder,
+    product: &Product,
+    tiling: &Streaming,
+    [left, right]: [&Operand; 2],
+) {
     let tile = product.assign(k, tiling.tile());
     let (row, column) = div_rem(k.subgroup_id(), tiling.grid[1]);
     let origin = [tile.origin[0] + row * tiling.sums[0], tile.origin[1] + column * tiling.sums[1]];
     let surfaces =
         [left, right].map(|operand| operand.surface(k, &tile.batch, operand.tensor.dtype()));
-    let words = (right.axis == DEPTH).then(|| right.surface(k, &tile.batch, DType::U32));
-    let prefetchers = [(LEFT, left), (RIGHT, right)].map(|(side, operand)| {
-        operand.prefetcher(k, surfaces[side], tile.origin[side], tiling.tile()[side])
-    });
-    let prefetch = |depth| prefetchers.iter().for_each(|prefetch| prefetch(depth));
+    let operands = [(left, surfaces[LEFT]), (right, surfaces[RIGHT])];
+    let (blocks, subgroups) =
+        (left.blocks(tiling.tile()[LEFT]) + right.blocks(tiling.tile()[RIGHT]), tiling.subgroups());
+    let step = STEP_BYTES / left.size();
+    let turn = k.size(tiling.steps * step);
+    let prefetch =
+        |first: usize| Prefetch::new(k.subgroup_id() + first, operands, tile.origin, tiling, turn);
+    // Each is due at the step of a turn that its first block belongs to.
+    let prefetches: Vec<_> = (0..blocks * tiling.steps)
+        .step_by(subgroups)
+        .map(|first| (first / blocks, prefetch(first + blocks * PREFETCH_STEPS)))
+        .collect();
+    (0..blocks * PREFETCH_STEPS).step_by(subgroups).for_each(|first| prefetch(first).issue());
 
-    let (step, sum) = (STEP_BYTES / left.size(), storage::computed_as(product.sum()));
+    let sum = storage::computed_as(product.sum());
     let sums = ColumnSums::new(k, sum, tiling.sums, PIECE, 8);
-    (0..PREFETCH_STEPS).for_each(|ahead| prefetch(k.fixed(ahead * step)));
+    // With a surface of its own, a load keeps its message from step to step.
+    let own = |_| {
+        right.surface(
+            k,
+            &tile.batch,
+            if right.axis == DEPTH { DType::U32 } else { right.tensor.dtype() },
+        )
+    };
+    let strips: Vec<_> = (0..tiling.sums[1] / STRIP).map(own).collect();
+    let multiply = |depth: Index<'k>| {
+        let rows = left_fragments(left, surfaces[LEFT], [origin[0], depth], tiling.sums[0]);
+        for (i, &surface) in strips.iter().enumerate() {
+            let columns = right_fragments(right, surface, [origin[1] + i * STRIP, depth]);
+            for (rows, columns) in rows.iter().zip(columns) {
+                sums.add_fragments([left.format, right.format], rows, &columns, i * STRIP / LANES);
+            }
+        }
+    };
     let (next, end) = (k.variable(k.fixed(0)), k.size(product.depth));
     k.repeat_while(|| {
-        let depth = next.get();
         k.barrier_arrive();
-        let rows = left_fragments(left, surfaces[LEFT], [origin[0], depth], tiling.sums[0]);
-        for (half, rows) in rows.iter().enumerate() {
-            let at = [origin[1], depth + half * step / 2];
-            let columns = match words {
-                Some(words) => transposed_fragments(right, words, at, tiling.sums[1]),
-                None => right_fragments(right, surfaces[RIGHT], at, tiling.sums[1]),
-            };
-            if half == 0 {
-                prefetch(depth + PREFETCH_STEPS * step);
-            }
-            sums.add_fragments([left.format, right.format], rows, &columns);
+        for now in 0..tiling.steps {
+            prefetches
+                .iter()
+                .filter(|(due, _)| *due == now)
+                .for_each(|(_, prefetch)| prefetch.issue());
+            multiply(next.get() + now * step);
         }
         k.barrier_wait();
-        next.set(depth + step);
+        next.update(|depth| depth + turn);
         next.get().less(end)
     });
 
@@ -201,32 +270,34 @@ fn left_fragments<'k>(
     halves
 }
 
-/// The right operand of each 16 of `columns` columns, from a matrix with a row for each depth.
+/// For each half of a step, the right operand of each 16 columns of a strip.
 fn right_fragments<'k>(
     operand: &Operand,
     surface: Surface<'k>,
     at: [Index<'k>; 2],
-    columns: usize,
-) -> Vec<Value<'k>> {
-    let count = (64 / (LANES * operand.size())).min(columns / LANES);
-    let block = Block { width: LANES, height: operand.format.depth(), count };
-    let load = |column: usize| {
-        let at = [at[DEPTH], at[OUTER] + column];
-        if operand.size() == 4 { surface.load(block, at) } else { surface.load_packed(block, at) }
-    };
-    (0..columns).step_by(LANES * count).flat_map(load).collect()
-}
-
-/// The same from a matrix with a row for each column, whose words are already packed.
-fn transposed_fragments<'k>(
-    operand: &Operand,
-    words: Surface<'k>,
-    at: [Index<'k>; 2],
-    columns: usize,
-) -> Vec<Value<'k>> {
-    let word = div_rem(at[DEPTH], 4 / operand.size()).0;
-    (0..columns)
-        .step_by(LANES)
-        .map(|column| words.load_transposed([at[OUTER] + column, word]))
-        .collect()
+) -> [[Value<'k>; 2]; 2] {
+    let (size, half) = (operand.size(), operand.format.depth());
+    let block = |height, count| Block { width: LANES, height, count };
+    let from = |down: usize, across: usize| [at[DEPTH] + down, at[OUTER] + across];
+    match (operand.axis, size) {
+        // A row for each column: its words are already packed, and the surface counts in them.
+        (DEPTH, _) => {
+            let word = div_rem(at[DEPTH], 4 / size).0;
+            [0, 8].map(|half| {
+                [0, LANES].map(|column| surface.load_transposed([at[OUTER] + column, word + half]))
+            })
+        }
+        (_, 1) => [0, half]
+            .map(|down| surface.load_packed(block(half, 2), from(down, 0)))
+            .map(|pair| [pair[0], pair[1]]),
+        (_, 2) => {
+            let all = surface.load_packed(block(2 * half, 2), from(0, 0));
+            [[all[0], all[2]], [all[1], all[3]]]
+        }
+        _ => {
+            let [first, second] =
+                [0, LANES].map(|across| surface.load(block(2 * half, 1), from(0, across)));
+            [[first[0], second[0]], [first[1], second[1]]]
+        }
+    }
 }

@@ -33,9 +33,10 @@ impl<'k> ColumnSums<'k> {
         formats: [MatrixFormat; 2],
         left: &[Value<'k>],
         right: &[Value<'k>],
+        first_column: usize,
     ) {
         // Consecutive instructions that share their right operand issue back to back.
-        for (column, &b) in right.iter().enumerate() {
+        for (column, &b) in (first_column..).zip(right) {
             for (cells, &a) in self.cells.iter().zip(left) {
                 cells[column].update(|c| self.k.multiply_accumulate(formats, a, b, c));
             }
@@ -49,13 +50,12 @@ impl<'k> ColumnSums<'k> {
         depth: usize,
     ) {
         let (lanes, [down, across]) = (self.k.subgroup_size(), self.counts());
-        let row_part = if lanes == 8 { Element::U32 } else { Element::U16 };
         along_depth(self.k, tiles, [depth, formats[0].depth(), 16 * down * across], |tiles, at| {
-            let left = |i| tiles[LEFT].at([8 * i, at]).cast_to(row_part).block_read(8);
+            let left = |i| tiles[LEFT].at([8 * i, at]).cast_to(Element::U16).block_read(8);
             let right = |i| tiles[RIGHT].at([lanes * i, at]).cast_to(Element::U32).block_read(8);
             let (left, right): (Vec<_>, Vec<_>) =
                 ((0..down).map(left).collect(), (0..across).map(right).collect());
-            self.add_fragments(formats, &left, &right);
+            self.add_fragments(formats, &left, &right, 0);
         });
     }
 

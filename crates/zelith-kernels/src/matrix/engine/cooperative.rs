@@ -1,9 +1,9 @@
 //! Sums in cooperative matrices.
 
-use zelith_ir::{Accumulator, MatrixFormat, MatrixShape, Order, Pointer};
+use zelith_ir::{Accumulator, MatrixShape, Order, Pointer};
 use zelith_ops::DType;
 
-use super::{LEFT, RIGHT, Sums, along_depth, format_of};
+use super::{LEFT, RIGHT, Sums, along_depth, format};
 use crate::matrix::local::Tile;
 use crate::matrix::source::{DEPTH, OUTER};
 use crate::recorder::Recorder;
@@ -13,11 +13,6 @@ pub(super) struct CooperativeSums<'k> {
     cell: [usize; 2],
     piece: [usize; 2],
     cells: Vec<Vec<Accumulator<'k>>>,
-}
-
-/// Staged types always have a format; the builder refuses this stand-in if one did not.
-fn format(dtype: DType) -> MatrixFormat {
-    format_of(dtype).unwrap_or(MatrixFormat::TF32)
 }
 
 impl<'k> CooperativeSums<'k> {

@@ -2,6 +2,7 @@
 
 mod columns;
 mod cooperative;
+mod rows;
 mod squares;
 
 pub(super) use columns::ColumnSums;
@@ -62,6 +63,11 @@ pub(super) fn format_of(dtype: DType) -> Option<MatrixFormat> {
         DType::F8E5M2 => MatrixFormat::E5M2,
         _ => return None,
     })
+}
+
+/// Types staged for matrix engines have a format; the builder refuses this stand-in if one did not.
+fn format(dtype: DType) -> MatrixFormat {
+    format_of(dtype).unwrap_or(MatrixFormat::TF32)
 }
 
 impl Engine {
@@ -144,6 +150,9 @@ impl Engine {
             (storage::computed_as(dtype.accumulated_as()), self.piece(size, k.subgroup_size()));
         match self {
             Self::Shuffle => Box::new(ColumnSums::new(k, element, size, piece, 1)),
+            Self::Dpas if k.subgroup_size() == rows::SIDE => {
+                Box::new(rows::RowSums::new(k, element, size, piece))
+            }
             Self::Dpas => Box::new(ColumnSums::new(k, element, size, piece, 8)),
             Self::Fma => Box::new(squares::SquareSums::new(k, element, size)),
             Self::Cooperative => Box::new(cooperative::CooperativeSums::new(k, dtype, size, piece)),

@@ -20,9 +20,11 @@ pub(super) fn sparse<'k>(
     batch: &[Index<'k>],
 ) -> Reader<'k> {
     let [values, places] = [values, places].map(|tensor| dense::reader(k, tensor, batch));
-    Box::new(move |outer, [lines, _]| {
-        let (values, places) = (values(outer, [lines, 2]), places(outer, [lines, 1]));
-        Box::new(move |depth, edge| {
+    Box::new(move |corner, [lines, _]| {
+        let top = [corner[OUTER], k.fixed(0)];
+        let (values, places) = (values(top, [lines, 2]), places(top, [lines, 1]));
+        Box::new(move |deeper, edge| {
+            let depth = corner[DEPTH] + deeper;
             let (values, places) = (values(depth >> 1, edge), places(depth >> 3, edge));
             Box::new(move || {
                 let expand = |(kept, places): (&[Value<'k>], Value<'k>)| {
@@ -56,9 +58,11 @@ pub(super) fn quantized<'k>(
 ) -> Reader<'k> {
     let (per_byte, scale_type, group) = (8 / bits, scales.dtype(), k.divisor(group));
     let [codes, scales] = [codes, scales].map(|tensor| dense::reader(k, tensor, batch));
-    Box::new(move |outer, [lines, deep]| {
-        let (codes, scales) = (codes(outer, [lines, deep / per_byte]), scales(outer, [lines, 1]));
-        Box::new(move |depth, edge| {
+    Box::new(move |corner, [lines, deep]| {
+        let top = [corner[OUTER], k.fixed(0)];
+        let (codes, scales) = (codes(top, [lines, deep / per_byte]), scales(top, [lines, 1]));
+        Box::new(move |deeper, edge| {
+            let depth = corner[DEPTH] + deeper;
             let codes = codes(depth >> (per_byte - 1), edge);
             let row = match edge {
                 Edge::Inside => group.div_rem(depth).0,

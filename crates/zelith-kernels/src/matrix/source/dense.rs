@@ -1,6 +1,6 @@
 //! Patches of a plain strided matrix.
 
-use zelith_ir::{Element, Value};
+use zelith_ir::{Element, Pointer, Value};
 
 use super::{DEPTH, Edge, Grain, OUTER, Reader};
 use crate::program::Tensor;
@@ -22,21 +22,32 @@ pub(super) fn reader<'k>(k: &'k Recorder, tensor: &Tensor, batch: &[Index<'k>]) 
     let (base, start) = (view.base, view.position(batch));
     let strides = [OUTER, DEPTH].map(|axis| view.strides[batch.len() + axis]);
     let len = k.size(tensor.shape()[batch.len()]);
-    Box::new(move |outer, patch| {
+    Box::new(move |corner, patch| {
         let mut run = [1, 1];
         run[axis] = width.min(patch[axis]);
-        let line = |i: usize| start + (outer + i).min(len - run[OUTER]).max(0) * strides[OUTER];
-        let lines: Vec<_> = (0..patch[OUTER]).step_by(run[OUTER]).map(line).collect();
-        Box::new(move |depth, edge| {
-            let mut loads = Vec::new();
-            for step in (0..patch[DEPTH]).step_by(run[DEPTH]) {
-                let depth = depth + step;
-                let inside = (edge == Edge::Masked).then(|| depth.at_least(0));
-                let offset = if inside.is_some() { depth.max(0) } else { depth } * strides[DEPTH];
-                let load = |&line| (inside, base.at(offset + line).load_vector(run[axis]));
-                loads.extend(lines.iter().map(load));
-            }
-            let lines = lines.len();
+        let lines = patch[OUTER] / run[OUTER];
+        // Whatever does not change with the depth is worked out here, outside the main loop.
+        let load = |i: usize| {
+            let outer = (corner[OUTER] + i % lines * run[OUTER]).min(len - run[OUTER]).max(0);
+            let depth = corner[DEPTH] + i / lines * run[DEPTH];
+            let position = start + outer * strides[OUTER] + depth * strides[DEPTH];
+            // Short vectors are many, and an address takes twice the registers of a position.
+            let is_long = run[axis] * base.element().size() >= 8;
+            if is_long { (base.at(position), k.fixed(0), depth) } else { (base, position, depth) }
+        };
+        let loads: Vec<_> = (0..lines * patch[DEPTH] / run[DEPTH]).map(load).collect();
+        Box::new(move |deeper, edge| {
+            let offset = deeper * strides[DEPTH];
+            let load = |&(address, position, depth): &(Pointer<'k>, Index<'k>, Index<'k>)| {
+                let (inside, offset) = match edge {
+                    Edge::Inside => (None, offset),
+                    Edge::Masked => {
+                        (Some(deeper.at_least(-depth)), deeper.max(-depth) * strides[DEPTH])
+                    }
+                };
+                (inside, address.at(position + offset).load_vector(run[axis]))
+            };
+            let loads: Vec<_> = loads.iter().map(load).collect();
             Box::new(move || {
                 let loads: Vec<_> =
                     loads.iter().map(|&(inside, x)| masked(inside, x).components()).collect();

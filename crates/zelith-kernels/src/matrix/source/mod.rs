@@ -49,10 +49,10 @@ pub(super) enum Edge {
 ///
 /// The loads are already issued, so work that is recorded before this is called hides them.
 pub(super) type Pending<'k> = Box<dyn FnOnce() -> Vec<Value<'k>> + 'k>;
-/// Starts to read the patch at a depth.
+/// Starts to read the patch that lies this much deeper than its corner.
 pub(super) type Cursor<'k> = Box<dyn Fn(Index<'k>, Edge) -> Pending<'k> + 'k>;
-/// Prepares for patches of a size at an outer position. Positions are multiples of the size.
-pub(super) type Reader<'k> = Box<dyn Fn(Index<'k>, [usize; 2]) -> Cursor<'k> + 'k>;
+/// Prepares for patches of a size from a corner on. Positions are multiples of the size.
+pub(super) type Reader<'k> = Box<dyn Fn([Index<'k>; 2], [usize; 2]) -> Cursor<'k> + 'k>;
 
 impl Source {
     pub fn dtype(&self) -> DType {

@@ -40,7 +40,7 @@ impl Patches {
             (place, place.cast::<u32>().less(size[axis]))
         };
 
-        Box::new(move |outer, [lines, deep]| {
+        Box::new(move |[outer, first_depth], [lines, deep]| {
             let corner = |i: usize| {
                 let at = grid.coordinates((outer + i).min(last));
                 (
@@ -49,7 +49,8 @@ impl Patches {
                 )
             };
             let corners: Vec<_> = (0..lines).map(corner).collect();
-            Box::new(move |depth, edge| {
+            Box::new(move |deeper, edge| {
+                let depth = first_depth + deeper;
                 let tap = |step: usize| {
                     let (channel, tap) = div_rem(depth + step, height * width);
                     let (row, column) = div_rem(tap, width);
