@@ -62,6 +62,22 @@ pub enum Term {
     },
 }
 
+impl Term {
+    /// The earlier terms that this one uses.
+    pub fn operands(&self) -> impl Iterator<Item = TermId> + '_ {
+        let (fixed, indices): (_, &[TermId]) = match *self {
+            Self::Unary(_, x) | Self::Cast(_, x) | Self::CheckedIndex { index: x, .. } => {
+                ([Some(x), None, None], &[])
+            }
+            Self::Binary(_, x, y) => ([Some(x), Some(y), None], &[]),
+            Self::Select(x, y, z) => ([Some(x), Some(y), Some(z)], &[]),
+            Self::Lookup { ref indices, .. } => ([None; 3], indices),
+            _ => ([None; 3], &[]),
+        };
+        fixed.into_iter().flatten().chain(indices.iter().copied())
+    }
+}
+
 /// A function of one value. Unless noted, it takes floats and keeps the type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]

@@ -7,6 +7,7 @@ mod dtype;
 mod expr;
 mod layout;
 mod op;
+mod validate;
 
 pub use dtype::{DType, Scalar};
 pub use expr::{BinaryOp, Expr, Term, TermId, UnaryOp};
@@ -14,3 +15,4 @@ pub use layout::{Layout, MAX_ELEMENTS, MAX_RANK};
 pub use op::{
     Attention, Call, Combine, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Weights,
 };
+pub use validate::InvalidCall;

@@ -1,11 +1,13 @@
 //! The primitives.
 
+use std::hash::{Hash, Hasher};
+
 use crate::{Expr, Layout};
 
 /// A primitive applied to laid-out operands. Outputs overlap neither inputs nor themselves.
 ///
 /// Operands may have any strides. An epilogue's iteration space is the output's shape.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     /// What to compute.
     pub op: Op,
@@ -16,7 +18,7 @@ pub struct Call {
 }
 
 /// A primitive operation.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// The formula, at each position of the output. Copies, gathers and padding are maps too.
     Map(Expr),
@@ -42,7 +44,7 @@ pub enum Op {
     ///
     /// The output is contiguous: `data`, with each update combined into the element at its flat
     /// position, or replacing it for `None` (any one of several wins). Positions outside the
-    /// output are ignored.
+    /// output are ignored. Without `data`, that is with two inputs, the output is updated in place.
     Scatter(Option<Combine>),
     /// A batched matrix product.
     Gemm(Gemm),
@@ -50,6 +52,37 @@ pub enum Op {
     Conv(Conv),
     /// Scaled dot-product attention.
     Attention(Attention),
+}
+
+impl Op {
+    /// The primitive's lower-case name.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map(_) => "map",
+            Self::Reduce(_) => "reduce",
+            Self::Normalize(_) => "normalize",
+            Self::Scan { .. } => "scan",
+            Self::TopK { .. } => "top_k",
+            Self::Scatter(_) => "scatter",
+            Self::Gemm(_) => "gemm",
+            Self::Conv(_) => "conv",
+            Self::Attention(_) => "attention",
+        }
+    }
+
+    /// Its formulas: the body or prologue, then the epilogue.
+    pub fn formulas(&self) -> impl Iterator<Item = &Expr> {
+        let formulas = match self {
+            Self::Map(value) => [Some(value), None],
+            Self::Reduce(Reduce { value, epilogue, .. })
+            | Self::Normalize(Normalize { value, epilogue, .. }) => [Some(value), Some(epilogue)],
+            Self::Gemm(Gemm { epilogue, .. }) | Self::Conv(Conv { epilogue, .. }) => {
+                [None, Some(epilogue)]
+            }
+            _ => [None, None],
+        };
+        formulas.into_iter().flatten()
+    }
 }
 
 /// An associative way to combine two values. `Max` and `Min` propagate NaN, and take `bool` too.
@@ -79,7 +112,7 @@ pub enum Reduction {
 /// Folds `value` over the axes of `space` that follow the output's.
 ///
 /// With [`Term::Lookup`](crate::Term::Lookup) in `value`, this is also pooling and any windowed sum.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reduce {
     /// What to compute.
     pub reduction: Reduction,
@@ -92,7 +125,7 @@ pub struct Reduce {
 }
 
 /// What a [`Normalize`] computes for each row.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Normalization {
     /// `exp(x - max) / Σ exp(x - max)`.
     Softmax,
@@ -111,7 +144,7 @@ pub enum Normalization {
 }
 
 /// Normalises `value`, a float over the output's shape, within each row.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Normalize {
     /// What to compute.
     pub normalization: Normalization,
@@ -127,7 +160,7 @@ pub struct Normalize {
 ///
 /// The operands are floats of one type, or any two of `i8` and `u8`. Sums have the type
 /// [`DType::accumulated_as`](crate::DType::accumulated_as).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Gemm {
     /// What is stored: scaling, bias, activation and residual go here.
@@ -175,7 +208,7 @@ impl Gemm {
 /// Types are as for [`Gemm`]. Output row `y` and filter row `r` meet at
 /// `y · stride + r · dilation - padding`, in an image whose rows stand `input_dilation` apart,
 /// with zeros between and around them; columns likewise. The output's shape is the caller's choice.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Conv {
     /// Steps of the filter, down and across.
     pub stride: [usize; 2],
@@ -196,7 +229,7 @@ pub struct Conv {
 /// Inputs are `q [b, h, s, d]`, `k [b, g, t, d]` and `v [b, g, t, e]` of one float type, then
 /// perhaps a float `mask [b, h, s, t]`. Query head `i` uses key head `i / (h / g)`. The output is
 /// `[b, h, s, e]`, of any float type.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Attention {
     /// Multiplies the scores.
     pub scale: f32,
@@ -205,3 +238,30 @@ pub struct Attention {
     /// Whether a query whose scores are all -∞ gives zeros, or NaN as softmax would.
     pub zero_if_all_masked: bool,
 }
+
+/// Compares and hashes a type by a key that holds its floats as bits.
+macro_rules! identified_by {
+    ($type:ty, $key:expr) => {
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                $key(self) == $key(other)
+            }
+        }
+
+        impl Eq for $type {}
+
+        impl Hash for $type {
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                $key(self).hash(state);
+            }
+        }
+    };
+}
+
+identified_by!(Attention, |a: &Attention| (a.scale.to_bits(), a.causal, a.zero_if_all_masked));
+identified_by!(Normalization, |n: &Normalization| match *n {
+    Normalization::Softmax => (0, 0),
+    Normalization::LogSoftmax => (1, 0),
+    Normalization::Layer { epsilon } => (2, epsilon.to_bits()),
+    Normalization::Rms { epsilon } => (3, epsilon.to_bits()),
+});

@@ -1,0 +1,58 @@
+//! Host arrays, and zelith's primitive operations on the CPU.
+//!
+//! This is the executor where there is no GPU, and the reference for the GPU kernels.
+//!
+//! ```
+//! use zelith_cpu::{Array, evaluate};
+//! use zelith_ops::{Call, DType, Expr, Layout, Op};
+//!
+//! let matrix = Array::from_vec(&[2, 3], vec![1f32, 2., 3., 4., 5., 6.])?;
+//! let transpose = Call {
+//!     op: Op::Map(Expr::input(0)),
+//!     inputs: vec![matrix.layout().permuted(&[1, 0])],
+//!     outputs: vec![Layout::contiguous(DType::I32, &[3, 2])],
+//! };
+//! let results = evaluate(&transpose, &[matrix.bytes()])?;
+//! assert_eq!(results[0].to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+//! # Ok::<(), zelith_cpu::Error>(())
+//! ```
+
+mod arithmetic;
+mod array;
+mod float8;
+mod formula;
+mod lanes;
+mod math;
+mod matrix;
+mod ops;
+mod storage;
+
+pub use array::{Array, Element, HostBuffer};
+pub use bytes::Bytes;
+pub use half::{bf16, f16};
+pub use ops::{evaluate, run_call};
+use zelith_ops::{DType, InvalidCall};
+
+/// Why an array could not be made or read, or a call could not run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// The operands do not fit the operation, each other or their buffers.
+    #[error(transparent)]
+    Invalid(#[from] InvalidCall),
+    /// An index in the data lies outside its axis.
+    #[error("index {index} is out of range for an axis of length {len}")]
+    IndexOutOfRange { index: i128, len: usize },
+    /// There is more or less data than the shape holds.
+    #[error("{bytes} bytes of data do not make a {dtype} array of shape {shape:?}")]
+    WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
+    /// An array was read as a type that it does not have.
+    #[error("the array holds {found}, not {wanted}: cast it first")]
+    WrongType { found: DType, wanted: DType },
+    /// The host has too little memory.
+    #[error("cannot allocate {bytes} bytes of host memory")]
+    OutOfMemory { bytes: usize },
+}
+
+type Result<T = ()> = std::result::Result<T, Error>;

@@ -1,0 +1,193 @@
+//! Reductions, scans and scatters: whatever combines values, which it does in 64 bits.
+
+use rayon::prelude::*;
+use zelith_ops::{Combine, DType, Expr, Layout, Reduce, Reduction};
+
+use super::select::arg_reduce;
+use super::{TASK_ELEMENTS, Target, map, rows_per_task};
+use crate::arithmetic::{maximum, minimum};
+use crate::formula::{Formula, Operands};
+use crate::lanes::{BLOCK, Lane, fold};
+use crate::matrix::pieces;
+use crate::storage::{Source, write};
+
+/// A lane that holds every value of its kind.
+pub(super) trait Wide: Lane {
+    /// The least and the greatest value of `dtype`.
+    fn limits(dtype: DType) -> (Self, Self);
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+
+    fn identity(combine: Combine, dtype: DType) -> Self {
+        match combine {
+            Combine::Sum => Self::zero(),
+            Combine::Product => Self::one(),
+            Combine::Max => Self::limits(dtype).0,
+            Combine::Min => Self::limits(dtype).1,
+        }
+    }
+
+    fn combined(self, combine: Combine, values: &[Self], identity: Self) -> Self {
+        match combine {
+            Combine::Sum => self.plus(fold(values, identity, |x| x, Self::plus)),
+            Combine::Product => self.times(fold(values, identity, |x| x, Self::times)),
+            Combine::Max => fold(values, self, |x| x, maximum),
+            Combine::Min => fold(values, self, |x| x, minimum),
+        }
+    }
+}
+
+macro_rules! wide {
+    ($type:ty, $plus:path, $times:path, $limits:expr) => {
+        impl Wide for $type {
+            fn limits(dtype: DType) -> (Self, Self) {
+                $limits(dtype)
+            }
+
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+
+            fn times(self, other: Self) -> Self {
+                $times(self, other)
+            }
+        }
+    };
+}
+
+wide!(f64, std::ops::Add::add, std::ops::Mul::mul, |_| (f64::NEG_INFINITY, f64::INFINITY));
+wide!(u64, u64::wrapping_add, u64::wrapping_mul, |_| (0, u64::MAX));
+wide!(i64, i64::wrapping_add, i64::wrapping_mul, |dtype: DType| {
+    let greatest = i64::MAX >> (64 - 8 * dtype.size());
+    match dtype {
+        DType::Bool => (0, 1),
+        _ if dtype.is_signed_integer() => (!greatest, greatest),
+        _ => (0, 2 * greatest + 1),
+    }
+});
+
+/// Evaluates `$body` with `$T` naming the [`Wide`] lane of `$dtype`.
+macro_rules! with_wide {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::lanes::with_types!(
+            if $dtype.is_float() { zelith_ops::DType::F64 } else { $dtype }, $T => $body;
+            F64: f64, U64: u64; i64
+        )
+    };
+}
+
+pub(super) use with_wide;
+
+/// Shows `visit` the values of `rows` rows of `len` from `start` on, in pieces, each with its
+/// row and first column.
+pub(super) fn visit_rows<T: Lane>(
+    value: &Formula,
+    start: usize,
+    (rows, len): (usize, usize),
+    mut visit: impl FnMut(usize, usize, &[T]),
+) {
+    let (mut evaluator, mut block) = (value.evaluator(), [T::zero(); BLOCK]);
+    let (mut row, mut column) = (0, 0);
+    for range in pieces(rows * len, BLOCK) {
+        evaluator.read(start + range.start, &mut block[..range.len()]);
+        let mut rest = &block[..range.len()];
+        while let Some(piece) = rest.split_off(..rest.len().min(len - column))
+            && !piece.is_empty()
+        {
+            visit(row, column, piece);
+            column += piece.len();
+            if column == len {
+                (row, column) = (row + 1, 0);
+            }
+        }
+    }
+}
+
+pub(super) fn reduce(reduce: &Reduce, operands: &Operands, mut target: Target) {
+    let value = Formula::value(&reduce.value, operands, &reduce.space);
+    let len: usize = reduce.space[target.shape.len()..].iter().product();
+    let is_arg = matches!(reduce.reduction, Reduction::Arg { .. });
+    let computed = if is_arg { DType::I64 } else { value.dtype() };
+    let epilogue = Formula::new(&reduce.epilogue, operands, target.shape, computed);
+    let dtype = target.dtype;
+    target.tasks(rows_per_task(len)).for_each(|(first, out)| {
+        let (start, shape) = (first * len, (out.len() / dtype.size(), len));
+        let mut epilogue = epilogue.evaluator();
+        with_wide!(value.dtype(), T => match reduce.reduction {
+            Reduction::Fold(combine) => {
+                epilogue.write(first, &fold_rows::<T>(combine, &value, start, shape), dtype, out);
+            }
+            Reduction::Arg { largest, last } => {
+                let positions = arg_reduce::<T>(largest, last, &value, start, shape);
+                epilogue.write(first, &positions, dtype, out);
+            }
+        });
+    });
+}
+
+fn fold_rows<T: Wide>(
+    combine: Combine,
+    value: &Formula,
+    start: usize,
+    (rows, len): (usize, usize),
+) -> Vec<T> {
+    let identity = T::identity(combine, value.dtype());
+    let mut totals = vec![identity; rows];
+    if rows == 1 && len > 16 * TASK_ELEMENTS {
+        let half = len / 2;
+        let part = |start, len| fold_rows::<T>(combine, value, start, (1, len));
+        let (left, right) = rayon::join(|| part(start, half), || part(start + half, len - half));
+        totals[0] = left[0].combined(combine, &right, identity);
+    } else {
+        visit_rows(value, start, (rows, len), |row, _, values| {
+            totals[row] = totals[row].combined(combine, values, identity);
+        });
+    }
+    totals
+}
+
+pub(super) fn scan(combine: Combine, exclusive: bool, operands: &Operands, mut target: Target) {
+    let (dtype, len) = (target.dtype, target.shape[target.shape.len() - 1]);
+    let source = operands.source(0);
+    target.tasks(rows_per_task(len) * len).for_each(|(start, out)| {
+        with_wide!(dtype, T => {
+            let (identity, mut block) = (T::identity(combine, dtype), [T::default(); BLOCK]);
+            let (mut total, mut column) = (identity, 0);
+            for (start, out) in (start..).step_by(BLOCK).zip(out.chunks_mut(BLOCK * dtype.size())) {
+                let values = &mut block[..out.len() / dtype.size()];
+                source.read(start, values);
+                for value in values.iter_mut() {
+                    let next = total.combined(combine, &[*value], identity);
+                    *value = if exclusive { total } else { next };
+                    (total, column) = if column + 1 == len { (identity, 0) } else { (next, column + 1) };
+                }
+                write(values, dtype, out);
+            }
+        })
+    });
+}
+
+pub(super) fn scatter(combine: Option<Combine>, operands: &Operands, target: Target) {
+    let Target { dtype, shape, bytes } = target;
+    let first = operands.layouts.len() - 2;
+    if first == 1 {
+        map(&Expr::input(0), operands, Target { dtype, shape, bytes });
+    }
+    let positions: Vec<i32> = operands.source(first).to_vec();
+    let (one, size) = (Layout::contiguous(dtype, &[]), dtype.size());
+    with_wide!(dtype, T => {
+        let updates: Vec<T> = operands.source(first + 1).to_vec();
+        for (position, mut update) in positions.into_iter().zip(updates) {
+            let start = usize::try_from(position).map(|position| position * size);
+            let Some(element) = start.ok().and_then(|start| bytes.get_mut(start..start + size)) else {
+                continue;
+            };
+            if let Some(combine) = combine {
+                let mut present = [T::default()];
+                Source::new(&one, element).read(0, &mut present);
+                update = update.combined(combine, &present, T::identity(combine, dtype));
+            }
+            write(&[update], dtype, element);
+        }
+    });
+}

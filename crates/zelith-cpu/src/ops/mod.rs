@@ -1,0 +1,121 @@
+//! Runs one call.
+
+mod attention;
+mod fold;
+mod normalize;
+mod product;
+mod select;
+
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+use zelith_ops::{Call, DType, Expr, Layout, Op};
+
+use crate::formula::{Formula, Operands};
+use crate::lanes::with_types;
+use crate::storage::spread;
+use crate::{Array, HostBuffer, Result};
+
+/// About how many elements are worth handing to another thread.
+const TASK_ELEMENTS: usize = 8192;
+
+/// Runs `call` on buffers of any alignment, using every core.
+///
+/// Bytes of an output buffer that its layout does not cover are left as they are.
+pub fn run_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result {
+    call.validate()?;
+    let input_sizes: Vec<usize> = inputs.iter().map(|buffer| buffer.len()).collect();
+    let output_sizes: Vec<usize> = outputs.iter().map(|buffer| buffer.len()).collect();
+    call.validate_buffers(&input_sizes, &output_sizes)?;
+    if call.outputs[0].elements() == 0 {
+        return Ok(());
+    }
+    // Operations write consecutive elements; an output with other strides is staged.
+    let mut staged = Vec::new();
+    for layout in &call.outputs {
+        let bytes = layout.elements() * layout.dtype.size();
+        staged.push((!layout.is_contiguous()).then(|| HostBuffer::zeroed(bytes)).transpose()?);
+    }
+    let targets = call.outputs.iter().zip(&mut *outputs).zip(&mut staged);
+    let targets = targets.map(|((layout, buffer), staged)| {
+        let size = layout.dtype.size();
+        let bytes = match staged {
+            Some(staged) => &mut **staged,
+            None => &mut buffer[layout.offset * size..][..layout.elements() * size],
+        };
+        Target { dtype: layout.dtype, shape: &layout.shape, bytes }
+    });
+    let operands = Operands { layouts: &call.inputs, buffers: inputs, failure: OnceLock::new() };
+    dispatch(&call.op, &operands, targets.collect());
+    for ((layout, buffer), staged) in call.outputs.iter().zip(outputs).zip(staged) {
+        staged.inspect(|elements| spread(elements, layout, buffer));
+    }
+    operands.failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// Runs `call` and returns its results as row-major arrays, whatever strides it asks for.
+pub fn evaluate(call: &Call, inputs: &[&[u8]]) -> Result<Vec<Array>> {
+    let outputs = call.outputs.iter().map(|layout| Layout::contiguous(layout.dtype, &layout.shape));
+    let call = Call { outputs: outputs.collect(), ..call.clone() };
+    call.validate()?;
+    let sizes = call.outputs.iter().map(|layout| layout.elements() * layout.dtype.size());
+    let mut buffers = sizes.map(HostBuffer::zeroed).collect::<Result<Vec<_>>>()?;
+    run_call(
+        &call,
+        inputs,
+        &mut buffers.iter_mut().map(|buffer| &mut **buffer).collect::<Vec<_>>(),
+    )?;
+    let results = call.outputs.iter().zip(buffers);
+    results.map(|(layout, buffer)| Array::from_bytes(layout.dtype, &layout.shape, buffer)).collect()
+}
+
+/// A row-major output with at least one element.
+struct Target<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    bytes: &'a mut [u8],
+}
+
+impl Target<'_> {
+    /// Pieces of `len` elements for threads to fill, each with its first flat position.
+    fn tasks(&mut self, len: usize) -> impl IndexedParallelIterator<Item = (usize, &mut [u8])> {
+        let pieces = self.bytes.par_chunks_mut(len * self.dtype.size());
+        pieces.enumerate().map(move |(index, piece)| (index * len, piece))
+    }
+}
+
+/// How many rows of `len` elements make one task.
+fn rows_per_task(len: usize) -> usize {
+    (TASK_ELEMENTS / len.max(1)).max(1)
+}
+
+fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) {
+    let target = targets.remove(0);
+    // Sums of products of bytes are exact in f64.
+    macro_rules! with_real {
+        ($function:path, $op:expr) => {{
+            use $function as function;
+            let lane = operands.layouts[0].dtype.computed_as();
+            with_types!(lane, T => function::<T>($op, operands, target); F32: f32; f64)
+        }};
+    }
+    match op {
+        Op::Map(value) => map(value, operands, target),
+        Op::Reduce(reduce) => fold::reduce(reduce, operands, target),
+        Op::Normalize(normalize) => normalize::normalize(normalize, operands, target),
+        &Op::Scan { combine, exclusive } => fold::scan(combine, exclusive, operands, target),
+        &Op::TopK { largest } => select::top_k(largest, operands, target, targets.remove(0)),
+        &Op::Scatter(combine) => fold::scatter(combine, operands, target),
+        Op::Gemm(gemm) => with_real!(product::gemm, gemm),
+        Op::Conv(conv) => with_real!(product::conv, conv),
+        Op::Attention(attention) => with_real!(attention::attention, attention),
+    }
+}
+
+fn map(value: &Expr, operands: &Operands, mut target: Target) {
+    let (formula, dtype) = (Formula::value(value, operands, target.shape), target.dtype);
+    target.tasks(TASK_ELEMENTS).for_each_init(
+        || formula.evaluator(),
+        |evaluator, (start, out)| evaluator.write::<f32>(start, &[], dtype, out),
+    );
+}

@@ -1,0 +1,163 @@
+//! Matrix products and convolutions, in tiles that get their epilogue while still in cache.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use zelith_ops::{Conv, DType, Expr, Gemm, Layout};
+
+use super::Target;
+use crate::formula::{Formula, Operands};
+use crate::lanes::Real;
+use crate::matrix::{Matrix, pieces, submatrix};
+
+/// Part of one matrix of the output.
+struct Tile {
+    batch: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+/// What a thread keeps from tile to tile.
+struct Scratch<T> {
+    left: Vec<T>,
+    right: Vec<T>,
+}
+
+/// Writes the sums of one tile.
+type Compute<'a, T> = dyn Fn(&Tile, &mut Scratch<T>, &mut [T]) + Sync + 'a;
+
+/// The most rows and columns of a tile of `[batches, m, n]` whose sums have `k` terms.
+fn tile_shape([batches, m, n]: [usize; 3], k: usize) -> (usize, usize) {
+    // A multiple of the widths of the `gemm` crate's kernels.
+    const COLUMN_STEP: usize = 48;
+    let rows = m.div_ceil(m.div_ceil(256));
+    // With few rows, the right operand is used once: a converted piece should stay in cache.
+    let widest = if m < 8 { (1 << 16) / k.max(1) } else { 384 };
+    let threads = rayon::current_num_threads();
+    let worth_sharing = (m * n).saturating_mul(k) > 1 << 17;
+    let shares = if worth_sharing { threads.div_ceil(batches * m.div_ceil(rows)) } else { 1 };
+    let across = n.div_ceil(widest.max(COLUMN_STEP)).next_multiple_of(shares);
+    (rows, n.div_ceil(across).next_multiple_of(COLUMN_STEP))
+}
+
+/// Fills `target`, seen as `[batches, m, n]`, with the epilogue of what `compute` sums.
+fn tiled<T: Real>(
+    (shape @ [_, m, n], k): ([usize; 3], usize),
+    epilogue: &Expr,
+    operands: &Operands,
+    target: Target,
+    compute: &Compute<T>,
+) {
+    let (dtype, size) = (target.dtype, target.dtype.size());
+    let summed = operands.layouts[0].dtype.accumulated_as();
+    let epilogue = Formula::new(epilogue, operands, target.shape, summed);
+    let (height, width) = tile_shape(shape, k);
+    let mut tiles: Vec<(Tile, Vec<&mut [u8]>)> = Vec::new();
+    for (batch, matrix) in target.bytes.chunks_mut(m * n * size).enumerate() {
+        for (rows, panel) in pieces(m, height).zip(matrix.chunks_mut(height * n * size)) {
+            let first = tiles.len();
+            tiles.extend(pieces(n, width).map(|columns| {
+                (Tile { batch, rows: rows.clone(), columns }, Vec::with_capacity(rows.len()))
+            }));
+            for row in panel.chunks_mut(n * size) {
+                for ((_, parts), part) in
+                    tiles[first..].iter_mut().zip(row.chunks_mut(width * size))
+                {
+                    parts.push(part);
+                }
+            }
+        }
+    }
+    tiles.into_par_iter().for_each_init(
+        || (epilogue.evaluator(), Scratch { left: Vec::new(), right: Vec::new() }, Vec::new()),
+        |(epilogue, scratch, sums), (tile, parts)| {
+            sums.resize(tile.rows.len() * tile.columns.len(), T::zero());
+            compute(&tile, scratch, sums);
+            let rows = tile.rows.clone().zip(sums.chunks(tile.columns.len()));
+            for ((row, sums), out) in rows.zip(parts) {
+                let start = (tile.batch * m + row) * n + tile.columns.start;
+                if summed == DType::I32 {
+                    // By way of i64, so that a sum that overflows wraps.
+                    let sums: Vec<i64> = sums.iter().map(|sum| sum.as_() as i64).collect();
+                    epilogue.write(start, &sums, dtype, out);
+                } else {
+                    epilogue.write(start, sums, dtype, out);
+                }
+            }
+        },
+    );
+}
+
+pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) {
+    let (a, b, outer) = (&operands.layouts[0], &operands.layouts[1], target.shape.len() - 2);
+    let shape = [target.shape[..outer].iter().product(), a.shape[outer], b.shape[outer + 1]];
+    let depth = 0..a.shape[outer + 1];
+    tiled(
+        (shape, depth.end),
+        &gemm.epilogue,
+        operands,
+        target,
+        &|tile, scratch, sums: &mut [T]| {
+            let a = submatrix(a, tile.batch, &tile.rows, &depth);
+            let b = submatrix(b, tile.batch, &depth, &tile.columns);
+            let a = Matrix::of(&a, operands.buffers[0], &mut scratch.left);
+            a.multiply(Matrix::of(&b, operands.buffers[1], &mut scratch.right), sums, false);
+        },
+    );
+}
+
+/// The elements of an operand in row-major order, borrowed if they already lie so.
+fn dense<'a, T: Real>(operands: &'a Operands, input: usize) -> std::borrow::Cow<'a, [T]> {
+    let layout: &Layout = &operands.layouts[input];
+    let bytes =
+        layout.offset * size_of::<T>()..(layout.offset + layout.elements()) * size_of::<T>();
+    let as_is = layout.dtype == T::DTYPE && layout.is_contiguous();
+    let bytes = operands.buffers[input].get(bytes).filter(|_| as_is);
+    match bytes.map(bytemuck::try_cast_slice) {
+        Some(Ok(values)) => values.into(),
+        _ => operands.source(input).to_vec().into(),
+    }
+}
+
+pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
+    let (images, filters) = (dense::<T>(operands, 0), dense::<T>(operands, 1));
+    let [image, filter, output] =
+        [&operands.layouts[0].shape[..], &operands.layouts[1].shape, target.shape];
+    let (channels, plane, taps) = (filter[1], image[2] * image[3], filter[2] * filter[3]);
+    let (m, k) = (filter[0] / conv.groups, channels * taps);
+    // The image row (axis 0) or column (axis 1) that an output position and a filter tap meet.
+    let meeting = |axis: usize, position: usize, tap: usize| {
+        let spaced = position * conv.stride[axis] + tap * conv.dilation[axis];
+        let spaced = usize::try_from(spaced as isize - conv.padding[axis]).ok()?;
+        let apart = conv.input_dilation[axis];
+        Some(spaced / apart)
+            .filter(|&index| spaced.is_multiple_of(apart) && index < image[2 + axis])
+    };
+    let columns: Vec<Vec<Option<usize>>> =
+        (0..filter[3]).map(|tap| (0..output[3]).map(|x| meeting(1, x, tap)).collect()).collect();
+    let shape = [output[0] * conv.groups, m, output[2] * output[3]];
+    tiled((shape, k), &conv.epilogue, operands, target, &|tile, scratch, sums: &mut [T]| {
+        let (patches, width) = (&mut scratch.right, tile.columns.len());
+        patches.clear();
+        for channel in tile.batch * channels..(tile.batch + 1) * channels {
+            let pixels = &images[channel * plane..][..plane];
+            for tap in 0..taps {
+                let (mut y, mut x) =
+                    (tile.columns.start / output[3], tile.columns.start % output[3]);
+                let end = patches.len() + width;
+                while patches.len() < end {
+                    let count = (output[3] - x).min(end - patches.len());
+                    let row = meeting(0, y, tap / filter[3]).map(|row| &pixels[row * image[3]..]);
+                    let columns = columns[tap % filter[3]][x..x + count].iter();
+                    patches.extend(columns.map(|&column| {
+                        row.zip(column).map_or(T::zero(), |(row, column)| row[column])
+                    }));
+                    (y, x) = (y + 1, 0);
+                }
+            }
+        }
+        let first = tile.batch % conv.groups * m + tile.rows.start;
+        let filters = Matrix::row_major(&filters[first * k..], tile.rows.len(), k);
+        filters.multiply(Matrix::row_major(patches, k, width), sums, false);
+    });
+}

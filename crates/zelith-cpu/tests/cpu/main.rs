@@ -1,0 +1,45 @@
+//! The primitives against their definitions, written out naively in `f64`.
+
+mod formulas;
+mod products;
+mod rows;
+
+use zelith_cpu::{Array, evaluate};
+use zelith_ops::{Call, DType, Layout, Op};
+
+/// Seeded values in -1..1, rounded to `dtype`.
+fn random(seed: u64, dtype: DType, shape: &[usize]) -> Array {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let scale = if dtype.is_float() { 1.0 } else { 127.0 };
+    let values = (0..shape.iter().product()).map(|_: usize| (2.0 * rng.f64() - 1.0) * scale);
+    Array::from_vec(shape, values.collect()).unwrap().cast(dtype).unwrap()
+}
+
+fn run(op: Op, inputs: &[&Array], dtype: DType, shape: &[usize]) -> Array {
+    let layouts = inputs.iter().map(|input| input.layout()).collect();
+    let call = Call { op, inputs: layouts, outputs: vec![Layout::contiguous(dtype, shape)] };
+    evaluate(&call, &inputs.iter().map(|input| input.bytes()).collect::<Vec<_>>())
+        .unwrap()
+        .remove(0)
+}
+
+/// Every index into `shape`, in row-major order.
+fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
+    (0..shape.iter().product()).map(move |mut flat: usize| {
+        let mut index = [0; N];
+        for axis in (0..N).rev() {
+            (index[axis], flat) = (flat % shape[axis], flat / shape[axis]);
+        }
+        index
+    })
+}
+
+#[track_caller]
+fn assert_close(got: &Array, want: impl IntoIterator<Item = f64>) {
+    let want: Vec<f64> = want.into_iter().collect();
+    assert_eq!(got.len(), want.len());
+    for (place, (got, want)) in got.to_f64_vec().into_iter().zip(want).enumerate() {
+        let close = (got - want).abs() <= 2e-5 * (1.0 + want.abs());
+        assert!(close || got == want || got.is_nan() && want.is_nan(), "{place}: {got} ≠ {want}");
+    }
+}
