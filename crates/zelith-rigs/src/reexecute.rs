@@ -54,7 +54,9 @@ fn supervise(rig: &str, position: usize, mut child: Command) {
     let printed =
         String::from_utf8_lossy(&fs::read(log_path).expect("the log is readable")).into_owned();
 
-    assert!(status.success(), "on {rig}, the test ended with {status}\n{printed}");
+    // A failed test skips its destructors, so the leak checker's table would only bury the failure.
+    let failure = printed.split("Check balance of create/destroy calls").next().unwrap_or_default();
+    assert!(status.success(), "on {rig}, the test ended with {status}\n{failure}");
     let Some((own, _)) = printed.split_once(FINISHED) else {
         panic!("on {rig}, the closure did not run to its end\n{printed}");
     };

@@ -79,8 +79,16 @@ impl<'a> Body<'a> {
         Self { module, code, state, variables: Vec::new(), values: HashMap::new() }
     }
 
-    pub fn define(&mut self, id: u32, scalars: Vec<Value>) {
+    /// Names a value. All that follows relies on its having as many scalars as its type, and at least one.
+    pub fn define(&mut self, id: u32, scalars: Vec<Value>) -> Result<()> {
+        if id == 0 || scalars.is_empty() {
+            return Ok(());
+        }
+        if self.module.types.get(self.module.type_of(id)?)?.scalars != scalars.len() {
+            return Err(format!("the operands of %{id} do not fit its type"));
+        }
         self.values.insert(id, scalars);
+        Ok(())
     }
 
     /// The scalars of `id`, which may be a pointer to a variable in registers.
@@ -95,8 +103,8 @@ impl<'a> Body<'a> {
             .ok_or_else(|| format!("%{id} is used before it is defined"))?;
         let code = self.code;
         let scalars = self.nested(|body| code.in_prologue(|| body.global(global)))?;
-        self.define(id, scalars.clone());
-        Ok(scalars)
+        self.define(id, scalars)?;
+        self.values.get(&id).cloned().ok_or_else(|| format!("%{id} is empty"))
     }
 
     /// The scalars of `id`, each really in its register.

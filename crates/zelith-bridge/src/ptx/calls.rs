@@ -23,7 +23,7 @@ impl<'a> Body<'a> {
             let name = format!("{symbol}_parameter{index}");
             let (declaration, scalars) = self.kernel_parameter(parameter, &name)?;
             declarations.push(declaration);
-            self.define(parameter.id, scalars);
+            self.define(parameter.id, scalars)?;
         }
         declarations.push(format!(".param .align 4 .b8 {GRID_PARAMETER}[16]"));
         self.blocks(function)?;
@@ -98,7 +98,7 @@ impl<'a> Body<'a> {
                     .parameters
                     .iter()
                     .zip(passed)
-                    .for_each(|(parameter, value)| self.define(parameter.id, value));
+                    .try_for_each(|(parameter, value)| self.define(parameter.id, value))?;
                 self.blocks(function)
             }
         }
@@ -149,7 +149,7 @@ impl<'a> Body<'a> {
             let name = self.code.name();
             declarations.push(self.parameter_declaration(&name, parameter.ty)?);
             let scalars = self.read_parameter(&name, parameter.ty)?;
-            self.define(parameter.id, scalars);
+            self.define(parameter.id, scalars)?;
         }
         let scalars = self.blocks(function)?;
         scalars.iter().for_each(|&scalar| self.needs_address(scalar));

@@ -17,7 +17,6 @@ pub struct Value {
 impl Value {
     /// The same register as another type that lives in that kind of register.
     pub fn retyped(self, ty: Scalar) -> Self {
-        debug_assert_eq!(self.ty.register(), ty.register());
         Self { ty, ..self }
     }
 

@@ -35,7 +35,7 @@ impl<'a> Body<'a> {
                 match instruction.op {
                     Op::Phi => {
                         let scalars = self.receive(&mut frame, instruction.id, instruction.ty)?;
-                        self.define(instruction.id, scalars);
+                        self.define(instruction.id, scalars)?;
                     }
                     Op::Branch => {
                         self.jump(&mut frame, block.label, instruction.operand(0)?, None)?
@@ -70,7 +70,7 @@ impl<'a> Body<'a> {
                     | Op::AssumeTrueKHR => {}
                     _ => {
                         let scalars = self.evaluate(instruction)?;
-                        self.define(instruction.id, scalars);
+                        self.define(instruction.id, scalars)?;
                     }
                 }
             }

@@ -1,0 +1,97 @@
+//! What kernels compute. The same expectations hold on either engine, and every module is also translated to PTX
+//! and assembled, so a machine with no NVIDIA card still checks that much.
+
+mod commands;
+mod integers;
+mod language;
+mod math;
+mod matrices;
+mod subgroups;
+mod translation;
+
+use bytemuck::Pod;
+use zelith_bridge::ptx;
+use zelith_rigs::{Rig, opencl_c, ptxas, spirv_as, test_engine};
+use zelith_runtime::{Arg, Commands, Context, Device, Grid, Module, ModuleOptions, Stream};
+
+/// The declarations that the tests written in SPIR-V share, with `%item` as the global id.
+fn assemble(header: &str, types: &str, parameters: &[&str], body: &str) -> Vec<u8> {
+    let (capabilities, rest): (Vec<&str>, Vec<&str>) = header
+        .lines()
+        .partition(|line| line.contains("OpCapability") || line.contains("OpExtension"));
+    let declared =
+        parameters.iter().enumerate().map(|(i, ty)| format!("%p{i} = OpFunctionParameter {ty}\n"));
+    spirv_as(&format!(
+        "OpCapability Addresses\nOpCapability Kernel\nOpCapability Int8\nOpCapability Int16\nOpCapability Int64
+        OpCapability Float16\nOpCapability Vector16\nOpCapability SubgroupDispatch\n{}
+        %std = OpExtInstImport \"OpenCL.std\"
+        OpMemoryModel Physical64 OpenCL
+        OpEntryPoint Kernel %k \"k\" %ids\n{}
+        OpDecorate %ids BuiltIn GlobalInvocationId
+        %void = OpTypeVoid\n%bool = OpTypeBool\n%f16 = OpTypeFloat 16\n%f32 = OpTypeFloat 32
+        %i8 = OpTypeInt 8 0\n%i16 = OpTypeInt 16 0\n%i32 = OpTypeInt 32 0\n%i64 = OpTypeInt 64 0
+        %i64x3 = OpTypeVector %i64 3\n%input = OpTypePointer Input %i64x3\n%ids = OpVariable %input Input
+        {types}
+        %signature = OpTypeFunction %void {}
+        %k = OpFunction %void None %signature\n{}%entry = OpLabel
+        %loaded = OpLoad %i64x3 %ids\n%item = OpCompositeExtract %i64 %loaded 0
+        {body}\nOpReturn\nOpFunctionEnd",
+        capabilities.join("\n"),
+        rest.join("\n"),
+        parameters.join(" "),
+        declared.collect::<String>(),
+    ))
+}
+
+fn compile(source: &str) -> Vec<u8> {
+    opencl_c(&format!("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n{source}"), "bmg")
+}
+
+fn translate(spirv: &[u8]) -> Result<String, String> {
+    ptx::translate(&bytemuck::pod_collect_to_vec(spirv)).map(|translation| translation.ptx)
+}
+
+/// One module on the engine under test.
+struct Bench {
+    context: Context,
+    stream: Stream,
+    module: Module,
+}
+
+/// Runs `check` on the `native` device, which has NVIDIA's matrix shape on either engine.
+fn on_engine(spirv: &[u8], check: impl FnOnce(&Bench)) {
+    if test_engine() == "cpu" {
+        ptxas(&translate(spirv).unwrap());
+    }
+    Rig::bridge("native").env("ZELITH_BRIDGE_OPTIONS", "vendor=0x10de").run(|| {
+        let context = Context::new(&Device::preferred().unwrap()).unwrap();
+        let extensions = ["SPV_INTEL_bfloat16_conversion", "SPV_INTEL_joint_matrix"];
+        let options =
+            extensions.into_iter().fold(ModuleOptions::default(), ModuleOptions::assume_extension);
+        let (stream, module) =
+            (context.stream().unwrap(), context.module_with(spirv, &options).unwrap());
+        check(&Bench { context, stream, module });
+    });
+}
+
+impl Bench {
+    /// Launches `kernel(inputs..., output, extra...)` and returns the output, which starts as zeros.
+    fn run<I: Pod, O: Pod>(
+        &self,
+        kernel: &str,
+        grid: Grid,
+        inputs: &[&[I]],
+        outputs: usize,
+        extra: &[Arg<'_>],
+    ) -> Vec<O> {
+        let inputs: Vec<_> =
+            inputs.iter().map(|input| self.stream.to_device(input).unwrap()).collect();
+        let output = self.stream.to_device(&vec![O::zeroed(); outputs]).unwrap();
+        let buffers = inputs.iter().map(Arg::read).chain([Arg::write(&output)]);
+        let arguments: Vec<Arg<'_>> = buffers.chain(extra.iter().cloned()).collect();
+        // SAFETY: each test sizes the buffers for its own kernel.
+        unsafe { self.stream.launch(&self.module.kernel(kernel).unwrap(), grid, &arguments) }
+            .unwrap();
+        self.stream.to_vec(&output).unwrap()
+    }
+}

@@ -1,0 +1,3 @@
+//! The bridge, as a client sees it through the loader.
+
+mod kernels;
