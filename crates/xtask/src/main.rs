@@ -51,7 +51,9 @@ fn test(arguments: &[String]) -> Result<(), String> {
     let built = run(&mut cargo("test --workspace --no-run"));
     installing.join().map_err(|_| "a test rig could not be installed")?;
     built?;
-    let bridge = zelith_rigs::bridge_library();
+    // That build made the bridge too. Naming it saves each test program from asking cargo again.
+    let xtask = std::env::current_exe().map_err(|error| error.to_string())?;
+    let bridge = xtask.with_file_name("deps").join("libzelith_bridge.so");
     run(cargo("test --workspace --no-fail-fast").args(arguments).env("ZELITH_TEST_BRIDGE", bridge))
 }
 

@@ -44,8 +44,12 @@ pub fn pypi(packages: &[&str]) -> PathBuf {
 /// The path of Intel's OpenCL CPU runtime: `ZELITH_BRIDGE_OPENCL`, else PyPI's.
 pub fn opencl_cpu_runtime() -> PathBuf {
     env_path("ZELITH_BRIDGE_OPENCL").unwrap_or_else(|| {
-        let packages =
-            ["intel-opencl-rt==2026.2.1", "intel-cmplr-lib-rt==2026.2.1", "tbb", "tcmlib"];
+        let packages = [
+            "intel-opencl-rt==2026.2.1",
+            "intel-cmplr-lib-rt==2026.2.1",
+            "tbb==2023.2.0",
+            "tcmlib==1.6.0",
+        ];
         pypi(&packages).join("lib/libintelocl.so")
     })
 }

@@ -31,6 +31,8 @@ pub struct KernelState {
     pub declarations: Vec<(String, String)>,
     pub local_offsets: HashMap<u32, usize>,
     pub local_bytes: usize,
+    /// Whether each function met so far is inlined.
+    pub inlined: HashMap<u32, bool>,
     pub depth: usize,
 }
 
@@ -53,6 +55,7 @@ impl KernelState {
             declarations: Vec::new(),
             local_offsets: HashMap::new(),
             local_bytes: 0,
+            inlined: HashMap::new(),
             depth: 0,
         })
     }

@@ -88,20 +88,24 @@ impl<'a> Body<'a> {
                 },
             );
         }
-        let copies = self.module.call_counts[&id] - 1;
-        match self.standalone_size(function, 0) {
-            Some(size) if size > SMALL_FUNCTION && size * copies > INLINE_BUDGET => {
-                self.real_call(id, &passed)
-            }
-            _ => {
-                function
-                    .parameters
-                    .iter()
-                    .zip(passed)
-                    .try_for_each(|(parameter, value)| self.define(parameter.id, value))?;
-                self.blocks(function)
-            }
+        if !self.is_inlined(id, function) {
+            return self.real_call(id, &passed);
         }
+        for (parameter, scalars) in function.parameters.iter().zip(passed) {
+            self.define(parameter.id, scalars)?;
+        }
+        self.blocks(function)
+    }
+
+    fn is_inlined(&mut self, id: u32, function: &Function<'_>) -> bool {
+        if let Some(&decided) = self.state.inlined.get(&id) {
+            return decided;
+        }
+        let extra_copies = self.module.call_counts.get(&id).map_or(0, |calls| calls - 1);
+        let is_cheap = |size| size <= SMALL_FUNCTION || size * extra_copies <= INLINE_BUDGET;
+        let inlined = self.standalone_size(function, 0).is_none_or(is_cheap);
+        self.state.inlined.insert(id, inlined);
+        inlined
     }
 
     /// Instructions in `function` and its callees, or `None` if it needs the kernel's own parameters.

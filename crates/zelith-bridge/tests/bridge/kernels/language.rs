@@ -37,8 +37,8 @@ fn variables_calls_and_branches_keep_their_values() {
             {}
             *out++ = v.x; *out++ = v.y; *out++ = calls;
         }}",
-        "v = v.yx * 3 + (v >> 2);".repeat(40),
-        "v = mixed(v, &calls);".repeat(12),
+        "v = v.yx * 3 + (v >> 2);".repeat(10),
+        "v = mixed(v, &calls);".repeat(20),
     ));
     on_engine(&spirv, |bench| {
         let input: Vec<u32> = (0..64_u32).map(|i| i.wrapping_mul(0x9E37_79B9)).collect();
@@ -49,7 +49,7 @@ fn variables_calls_and_branches_keep_their_values() {
             let fibonacci = [0, 1, 1, 2, 3, 5, 8, 13, 21][i % 9];
             let step = |own: i32, other: i32| other.wrapping_mul(3).wrapping_add(own >> 2);
             let mixed =
-                (0..40 * 12).fold((x as i32, i as i32), |(x, y), _| (step(x, y), step(y, x)));
+                (0..10 * 20).fold((x as i32, i as i32), |(x, y), _| (step(x, y), step(y, x)));
             let want = [
                 fibonacci,
                 [10, 7, 21, fibonacci + 1][i % 4],
@@ -65,7 +65,7 @@ fn variables_calls_and_branches_keep_their_values() {
                 input[i / 4 * 3 + 2].into(),
                 mixed.0.into(),
                 mixed.1.into(),
-                12,
+                20,
             ];
             assert_eq!(got, want, "work-item {i}");
         }
