@@ -16,7 +16,7 @@ fn variables_calls_and_branches_keep_their_values() {
             local uint own[64];
             uint i = get_local_id(0), x = in[i], a = 0, b = 1;
             out += i * 12;
-            for (uint n = 0; n < i % 9; n++) {{ swap(&a, &b); b += a; }}
+            for (uint n = 0; n < i % 9; n++) {{ swap(&a, &b); a *= 3; b += a; }}
             *out++ = a;
             switch ((uchar)(i % 4)) {{ case 0: a = 10; break; case 2: a = 20; case 3: a++; break; default: a = 7; }}
             *out++ = a;
@@ -37,8 +37,8 @@ fn variables_calls_and_branches_keep_their_values() {
             {}
             *out++ = v.x; *out++ = v.y; *out++ = calls;
         }}",
-        "v = v.yx * 3 + (v >> 2);".repeat(10),
-        "v = mixed(v, &calls);".repeat(20),
+        "v = v.yx * 3 + (v >> 2);".repeat(40),
+        "v = mixed(v, &calls);".repeat(12),
     ));
     on_engine(&spirv, |bench| {
         let input: Vec<u32> = (0..64_u32).map(|i| i.wrapping_mul(0x9E37_79B9)).collect();
@@ -46,13 +46,13 @@ fn variables_calls_and_branches_keep_their_values() {
         let extra = [Arg::value(&record), Arg::local(256), Arg::value(&scale)];
         let results: Vec<[i64; 12]> = bench.run("k", Grid::linear(64, 64), &[&input], 64, &extra);
         for (i, (&x, got)) in input.iter().zip(results).enumerate() {
-            let fibonacci = [0, 1, 1, 2, 3, 5, 8, 13, 21][i % 9];
+            let (series, _) = (0..i % 9).fold((0, 1), |(a, b), _| (b * 3, a + b * 3));
             let step = |own: i32, other: i32| other.wrapping_mul(3).wrapping_add(own >> 2);
             let mixed =
-                (0..10 * 20).fold((x as i32, i as i32), |(x, y), _| (step(x, y), step(y, x)));
+                (0..40 * 12).fold((x as i32, i as i32), |(x, y), _| (step(x, y), step(y, x)));
             let want = [
-                fibonacci,
-                [10, 7, 21, fibonacci + 1][i % 4],
+                series,
+                [10, 7, 21, series + 1][i % 4],
                 [2, 3, 5, 7, 11][i % 5] * if x % 7 == 3 { 2 } else { 1 },
                 i64::from(!x & 0xFFFF_00FF | 0x5A00) << 32 | i64::from(x),
                 x.swap_bytes().into(),
@@ -65,7 +65,7 @@ fn variables_calls_and_branches_keep_their_values() {
                 input[i / 4 * 3 + 2].into(),
                 mixed.0.into(),
                 mixed.1.into(),
-                20,
+                12,
             ];
             assert_eq!(got, want, "work-item {i}");
         }
