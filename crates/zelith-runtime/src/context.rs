@@ -20,7 +20,7 @@ pub struct ContextOptions {
     pub(crate) budget: Option<u64>,
     pub(crate) pool_limit: Option<u64>,
     pub(crate) large_buffers: bool,
-    pub(crate) timeout: Option<Duration>,
+    timeout: Option<Duration>,
     pub(crate) module_cache: Option<Store>,
 }
 
@@ -96,18 +96,21 @@ impl Context {
         let _span = tracing::debug_span!("context", device = device.info().name).entered();
         let driver = device.driver();
         let description = ze_context_desc_t::default();
-        // A plain context spans every device of the driver, and then memory on one card can
-        // cost as much again on the host.
+        // A plain context spans every device of the driver, and then memory on one card can cost as
+        // much again on the host. With one device it is the same, and the only kind that the
+        // loader's leak checker counts.
+        let must_narrow =
+            driver.info.api_version >= (1, 1) && driver.device_handles()? != [device.as_raw()];
         // SAFETY: the device belongs to the driver, and the pointers outlive the call.
         let handle = unsafe {
-            if driver.info.api_version >= (1, 1) {
+            if must_narrow {
                 let devices = &mut device.as_raw();
                 fetch!(driver.api, zeContextCreateEx(driver.handle, &description, 1, devices))
             } else {
                 fetch!(driver.api, zeContextCreate(driver.handle, &description))
             }
         }?;
-        Self::around(RawContext::new(device.clone(), handle, true), options)
+        Self::around(RawContext::new(device.clone(), handle, true, options.timeout), options)
     }
 
     /// Works inside a context that another library owns. It is not destroyed here.
@@ -120,7 +123,7 @@ impl Context {
         handle: ze_context_handle_t,
         options: ContextOptions,
     ) -> Result<Self> {
-        Self::around(RawContext::new(device.clone(), handle, false), options)
+        Self::around(RawContext::new(device.clone(), handle, false, options.timeout), options)
     }
 
     fn around(raw: RawContext, options: ContextOptions) -> Result<Self> {

@@ -114,11 +114,15 @@ impl Driver {
         Ok(Arc::new(Self { api, handle, info }))
     }
 
-    fn devices(self: Arc<Self>) -> Result<Vec<Result<Option<Device>>>> {
+    pub fn device_handles(&self) -> Result<Vec<ze_device_handle_t>> {
         // SAFETY: drivers live as long as the process; `handles` is null or has room for `count`.
-        let handles = enumerate("zeDeviceGet", |count, handles| unsafe {
+        enumerate("zeDeviceGet", |count, handles| unsafe {
             self.api.zeDeviceGet(self.handle, count, handles)
-        })?;
+        })
+    }
+
+    fn devices(self: Arc<Self>) -> Result<Vec<Result<Option<Device>>>> {
+        let handles = self.device_handles()?;
         // SAFETY: this driver has just returned each handle.
         let describe = |handle| unsafe { Device::new(&self, handle) };
         Ok(handles.into_iter().map(describe).collect())

@@ -1,6 +1,9 @@
 //! Calling the driver: results, enumerations, and handles that are destroyed exactly once.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
+};
 
 use zelith_sys::*;
 
@@ -85,14 +88,21 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct RawContext {
     pub handle: ze_context_handle_t,
     pub device: Device,
+    /// The deadline of every wait that is given none.
+    pub timeout: Option<Duration>,
     owned: bool,
     lost: OnceLock<Error>,
     unreported: Mutex<Option<Error>>,
 }
 
 impl RawContext {
-    pub fn new(device: Device, handle: ze_context_handle_t, owned: bool) -> Self {
-        Self { handle, device, owned, lost: OnceLock::new(), unreported: Mutex::new(None) }
+    pub fn new(
+        device: Device,
+        handle: ze_context_handle_t,
+        owned: bool,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self { handle, device, timeout, owned, lost: OnceLock::new(), unreported: Mutex::new(None) }
     }
 
     /// Fails once any call has reported the device lost.

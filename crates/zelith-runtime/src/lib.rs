@@ -40,6 +40,8 @@ mod diagnose;
 mod discover;
 mod error;
 mod ffi;
+#[cfg(doctest)]
+mod guarantees;
 mod info;
 mod memory;
 mod module;

@@ -48,9 +48,11 @@ impl Entry {
         })
     }
 
-    /// Any unfinished step that uses the block.
-    pub fn pending(&self) -> Option<Point> {
-        self.blocker(Access::Write, |_, _| false)
+    /// On each timeline, the last unfinished step that uses the block.
+    pub fn pending(&self) -> impl Iterator<Item = Point> {
+        let unfinished =
+            self.device.iter().filter(|known| !known.timeline.has_finished(known.last));
+        unfinished.map(|known| Point { timeline: Arc::clone(&known.timeline), step: known.last })
     }
 
     /// Fails if a view of the host conflicts with `access` by the device.

@@ -1,6 +1,6 @@
 //! Two-dimensional buffers whose rows are padded.
 
-use std::ops::Range;
+use std::{fmt, ops::Range};
 
 use bytemuck::Pod;
 
@@ -74,5 +74,11 @@ impl Context {
             .and_then(|pitch| Some((pitch, pitch.checked_mul(rows)?)))
             .ok_or_else(|| Error::Invalid(format!("{rows}×{columns} exceeds the address space")))?;
         PitchedBuffer::new(&self.alloc_device(len)?, rows, columns, pitch)
+    }
+}
+
+impl<T: Pod, K: Kind> fmt::Debug for PitchedBuffer<T, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}×{} with pitch {} in {:?}", self.rows, self.columns, self.pitch, self.buffer)
     }
 }

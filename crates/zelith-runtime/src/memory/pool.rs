@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use super::{
@@ -41,7 +40,7 @@ pub(crate) struct Memory {
     budget: u64,
     pool_limit: u64,
     large_buffers: bool,
-    timeout: Option<Duration>,
+
     // No driver call is made, and no other lock taken, while this is held.
     state: Mutex<State>,
 }
@@ -79,7 +78,7 @@ impl State {
 
     fn pending_in_pool(&self) -> Vec<Point> {
         let blocks = self.pool.values().flatten();
-        blocks.filter_map(|block| self.ledger.entries[block.entry].pending()).collect()
+        blocks.flat_map(|block| self.ledger.entries[block.entry].pending()).collect()
     }
 }
 
@@ -108,7 +107,7 @@ impl Memory {
             budget: options.budget.or(total).unwrap_or(u64::MAX),
             pool_limit: options.pool_limit.unwrap_or(total.unwrap_or(1 << 30) / 4),
             large_buffers: options.large_buffers,
-            timeout: options.timeout,
+
             state: Mutex::default(),
         }
     }
@@ -141,7 +140,7 @@ impl Memory {
             return Ok(block);
         }
         let oldest = state.pool.get(&class).and_then(|blocks| blocks.first());
-        let busy = oldest.and_then(|block| state.ledger.entries[block.entry].pending());
+        let busy = oldest.and_then(|block| state.ledger.entries[block.entry].pending().next());
         drop(state);
         if let Some(point) = busy
             && point.poll()?
@@ -212,13 +211,9 @@ impl Memory {
     /// Waits, as a destructor may, for the work on a block that will not be pooled. Returns
     /// whether the device is done with it.
     pub(super) fn settle(&self, block: &Block) -> bool {
-        loop {
-            let pending = lock(&self.state).ledger.entries[block.entry].pending();
-            match pending {
-                None => break,
-                Some(point) if point.settle() => {}
-                Some(_) => return false,
-            }
+        let pending: Vec<_> = lock(&self.state).ledger.entries[block.entry].pending().collect();
+        if !pending.iter().all(Point::settle) {
+            return false;
         }
         lock(&self.state).ledger.close(block.entry);
         true
@@ -247,8 +242,8 @@ impl Memory {
         }
         for blocks in pool.values_mut().rev() {
             freed.extend(blocks.extract_if(.., |block| {
-                let goes =
-                    stats.pooled_bytes > bytes && ledger.entries[block.entry].pending().is_none();
+                let goes = stats.pooled_bytes > bytes
+                    && ledger.entries[block.entry].pending().next().is_none();
                 if goes {
                     stats.pooled_bytes -= block.bytes as u64;
                     *charged -= charge(block.place, block.bytes);
@@ -268,15 +263,9 @@ impl Memory {
 
     /// Waits for the work on pooled blocks, and frees them. Returns the number of bytes freed.
     pub fn trim(&self) -> Result<u64> {
-        let mut freed = self.shrink_to(0);
-        // A block may have work on several queues, and each round waits for one. Other threads
-        // may go on filling the pool, so the rounds are counted.
-        for _ in 0..8 {
-            let pending = lock(&self.state).pending_in_pool();
-            pending.iter().try_for_each(|point| point.wait(self.timeout))?;
-            freed += self.shrink_to(0);
-        }
-        Ok(freed)
+        let pending = lock(&self.state).pending_in_pool();
+        pending.iter().try_for_each(Point::wait)?;
+        Ok(self.shrink_to(0))
     }
 
     /// Writes down that `step` of `timeline` uses some blocks, all or none. Returns instead a
@@ -307,11 +296,16 @@ impl Memory {
     /// Waits for conflicting work, then lends a block to the host until `return_from_host`.
     pub(super) fn lend_to_host(&self, entry: usize, access: Access) -> Result<()> {
         loop {
-            self.context.alive()?;
             let blocker = lock(&self.state).ledger.entries[entry].lend_to_host(access)?;
             match blocker {
-                Some(point) => point.wait(self.timeout)?,
-                None => return Ok(()),
+                Some(point) => point.wait()?,
+                // Checked last, because work that a lost device dropped also counts as finished.
+                None => {
+                    return self
+                        .context
+                        .alive()
+                        .inspect_err(|_| self.return_from_host(entry, access));
+                }
             }
         }
     }

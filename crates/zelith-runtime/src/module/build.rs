@@ -240,10 +240,12 @@ fn create(
     match built {
         // SAFETY: kernels hold their module, and queues hold the kernels that they run.
         Ok(()) => Ok(unsafe { Owned::new(context, module) }),
-        Err(Error::Driver { code, .. }) => {
+        // Intel's driver says "out of memory" for a kernel with too much local memory.
+        Err(error @ (Error::Driver { code, .. } | Error::OutOfMemory { code, .. })) => {
             let log = match log.as_ref().map(read_log) {
                 Some(Ok(text)) if !text.is_empty() => text,
-                Some(Err(error)) => format!("(unreadable: {error})"),
+                _ if matches!(error, Error::OutOfMemory { .. }) => return Err(error),
+                Some(Err(cause)) => format!("(unreadable: {cause})"),
                 _ => "(empty)".into(),
             };
             Err(Error::Build { code, log })

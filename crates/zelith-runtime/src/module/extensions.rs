@@ -1,14 +1,19 @@
 //! Which SPIR-V extensions each device takes. Level Zero has no query for this, and Intel's
-//! compiler ends the process when it meets one that it does not know.
+//! compiler ends the process when it meets one that the device lacks.
+//!
+//! The Intel rows are those that IGC 2.40 accepts, less the matrix extensions on parts that have
+//! no matrix engines.
 
 use crate::IpVersion;
 
 const NVIDIA: u32 = 0x10de;
 
-/// Taken by every device, whatever its IP version.
+/// Taken by every device, even one that reports no IP version.
 const EVERYWHERE: &[&str] = &[
     "SPV_EXT_shader_atomic_float_add",
     "SPV_EXT_shader_atomic_float_min_max",
+    "SPV_INTEL_bfloat16_conversion",
+    "SPV_INTEL_split_barrier",
     "SPV_INTEL_subgroups",
     "SPV_KHR_bit_instructions",
     "SPV_KHR_expect_assume",
@@ -16,66 +21,76 @@ const EVERYWHERE: &[&str] = &[
     "SPV_KHR_no_integer_wrap_decoration",
 ];
 
-/// Taken by every Intel GPU. Most are hints that clang and DPC++ emit unasked.
+/// Taken by every Intel GPU. Many are hints that clang and DPC++ emit unasked.
 const INTEL: &[&str] = &[
+    "SPV_EXT_long_vector",
+    "SPV_EXT_optnone",
     "SPV_EXT_relaxed_printf_string_address_space",
     "SPV_INTEL_arbitrary_precision_integers",
+    "SPV_INTEL_cache_controls",
+    "SPV_INTEL_debug_module",
+    "SPV_INTEL_device_barrier",
     "SPV_INTEL_fp_fast_math_mode",
+    "SPV_INTEL_fp_max_error",
     "SPV_INTEL_function_pointers",
     "SPV_INTEL_global_variable_decorations",
+    "SPV_INTEL_global_variable_host_access",
     "SPV_INTEL_inline_assembly",
     "SPV_INTEL_kernel_attributes",
+    "SPV_INTEL_long_composites",
     "SPV_INTEL_memory_access_aliasing",
     "SPV_INTEL_optnone",
-    "SPV_INTEL_split_barrier",
+    "SPV_INTEL_predicated_io",
+    "SPV_INTEL_sigmoid",
+    "SPV_INTEL_subgroup_buffer_prefetch",
     "SPV_INTEL_unstructured_loop_controls",
     "SPV_INTEL_variable_length_array",
-    "SPV_KHR_float_controls",
+    "SPV_INTEL_vector_compute",
     "SPV_KHR_integer_dot_product",
     "SPV_KHR_non_semantic_info",
+    "SPV_KHR_shader_clock",
+    "SPV_KHR_subgroup_rotate",
+    "SPV_KHR_uniform_group_instructions",
 ];
 
-const BF16_CONVERSION: &str = "SPV_INTEL_bfloat16_conversion";
-const COOPERATIVE_MATRIX: &str = "SPV_KHR_cooperative_matrix";
-const JOINT_MATRIX: &str = "SPV_INTEL_joint_matrix";
-const MATRIX_MULTIPLY: &str = "SPV_INTEL_subgroup_matrix_multiply_accumulate";
-const MEDIA_BLOCKS: &str = "SPV_INTEL_media_block_io";
-
-const XE_HPC_AND_LATER: &[&str] = &[
-    "SPV_INTEL_2d_block_io",
-    "SPV_INTEL_cache_controls",
-    "SPV_INTEL_subgroup_buffer_prefetch",
-    BF16_CONVERSION,
-];
-
+const MEDIA: &[&str] = &["SPV_INTEL_media_block_io"];
+const COOPERATIVE_MATRIX: &[&str] = &["SPV_INTEL_joint_matrix", "SPV_KHR_cooperative_matrix"];
+const MATRIX_MULTIPLY: &[&str] = &["SPV_INTEL_subgroup_matrix_multiply_accumulate"];
+const XE_HPG: &[&str] =
+    &["SPV_INTEL_bfloat16_arithmetic", "SPV_INTEL_rounded_divide_sqrt", "SPV_KHR_bfloat16"];
+const XE_HPC: &[&str] = &["SPV_INTEL_2d_block_io", "SPV_INTEL_tensor_float32_conversion"];
 const XE3P: &[&str] = &[
     "SPV_EXT_float8",
+    "SPV_EXT_ocp_microscaling_types",
     "SPV_EXT_shader_atomic_float16_add",
+    "SPV_INTEL_16bit_atomics",
     "SPV_INTEL_float4",
+    "SPV_INTEL_fp_conversions",
+    "SPV_INTEL_int4",
     "SPV_INTEL_subgroup_matrix_multiply_accumulate_float4",
     "SPV_INTEL_subgroup_matrix_multiply_accumulate_float8",
+    "SPV_INTEL_subgroup_scaled_matrix_multiply_accumulate",
 ];
 
 pub(crate) fn spirv_extensions(vendor_id: u32, ip_version: Option<IpVersion>) -> Vec<&'static str> {
-    const MATRICES: &[&str] = &[COOPERATIVE_MATRIX, JOINT_MATRIX, MATRIX_MULTIPLY];
     let sets: &[&[&str]] = match ip_version.map(|ip| (ip.architecture(), ip.release())) {
         // The bridge's `native` device on an NVIDIA card.
-        None if vendor_id == NVIDIA => &[&[COOPERATIVE_MATRIX]],
+        None if vendor_id == NVIDIA => &[COOPERATIVE_MATRIX],
         None => &[],
         // Alchemist.
-        Some((12, 55..=57)) => {
-            &[INTEL, MATRICES, &[BF16_CONVERSION, MEDIA_BLOCKS, "SPV_INTEL_cache_controls"]]
-        }
-        // Ponte Vecchio's variant without matrix engines.
-        Some((12, 61)) => &[INTEL, XE_HPC_AND_LATER],
+        Some((12, 55..=57)) => &[INTEL, MEDIA, XE_HPG, COOPERATIVE_MATRIX, MATRIX_MULTIPLY],
         // Arrow Lake H.
-        Some((12, 74)) => {
-            &[INTEL, &[BF16_CONVERSION, COOPERATIVE_MATRIX, JOINT_MATRIX, MEDIA_BLOCKS]]
-        }
+        Some((12, 74)) => &[INTEL, MEDIA, XE_HPG, COOPERATIVE_MATRIX],
+        // Ponte Vecchio's variant without matrix engines.
+        Some((12, 61)) => &[INTEL, XE_HPG, XE_HPC],
         // Ponte Vecchio, Xe2 and Xe3.
-        Some((12, 60) | (20..35, _)) => &[INTEL, XE_HPC_AND_LATER, MATRICES],
-        Some((35.., _)) => &[INTEL, XE_HPC_AND_LATER, MATRICES, XE3P],
-        Some(_) => &[INTEL, &[MEDIA_BLOCKS]],
+        Some((12, 60) | (20..35, _)) => {
+            &[INTEL, XE_HPG, XE_HPC, COOPERATIVE_MATRIX, MATRIX_MULTIPLY]
+        }
+        Some((35, _)) => &[INTEL, XE_HPG, XE_HPC, XE3P, COOPERATIVE_MATRIX, MATRIX_MULTIPLY],
+        Some((..=12, _)) => &[INTEL, MEDIA],
+        // A later design may have dropped anything special.
+        Some(_) => &[INTEL],
     };
     let mut extensions = [EVERYWHERE, &sets.concat()].concat();
     extensions.sort_unstable();

@@ -153,7 +153,7 @@ pub trait Commands: Sink {
     ///
     /// # Safety
     /// With this grid and these arguments, and whatever the buffers hold when it runs, the kernel
-    /// touches no global memory outside the buffers in `args`, and writes none that was passed
+    /// touches no global memory outside the buffers in `args`, and writes none that was passed only
     /// with [`Arg::read`].
     unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
         let _span = tracing::trace_span!(

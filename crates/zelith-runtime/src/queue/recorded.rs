@@ -204,7 +204,7 @@ impl CommandList {
                 break (state, step);
             };
             drop(state);
-            blocker.wait(context.options.timeout)?;
+            blocker.wait()?;
         };
         state.submitted = step;
         let started = (!recording.timed.is_empty()).then(SystemTime::now);
@@ -221,7 +221,7 @@ impl CommandList {
         state.marks.push_back((step, signal));
         drop(state);
         self.untraced_start = started;
-        Ok(Event { point: timeline.end(), timeout: context.options.timeout })
+        Ok(Event { point: timeline.end() })
     }
 
     /// Waits for the last replay, and returns the time of each of its launches, in order. The
@@ -251,7 +251,7 @@ impl CommandList {
     fn wait_for_replay(&mut self) -> Result<()> {
         let end = self.timeline.end();
         if !self.timeline.has_finished(end.step) {
-            end.wait(self.context.0.options.timeout)?;
+            end.wait()?;
         }
         self.context.0.raw.alive()?;
         self.trace_replay();

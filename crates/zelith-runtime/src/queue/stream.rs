@@ -34,24 +34,28 @@ const MAX_LEAD_STEPS: u64 = 4 * CHECKPOINT_STEPS;
 #[derive(Clone)]
 pub struct Event {
     pub(super) point: Point,
-    pub(super) timeout: Option<Duration>,
 }
 
 impl Event {
     /// Whether everything before the point has finished. Does not block.
     pub fn is_complete(&self) -> Result<bool> {
-        self.point.poll()
+        let complete = self.point.poll()?;
+        if !complete {
+            // A caller who only polls must still learn of a lost device.
+            self.point.timeline.context.probe()?;
+        }
+        Ok(complete)
     }
 
     /// Blocks until everything before the point has finished, or the context's timeout passes.
     pub fn wait(&self) -> Result<()> {
-        self.point.wait(self.timeout)
+        self.point.wait()
     }
 
     /// Blocks for at most `timeout`, and then fails with [`Timeout`](crate::Error::Timeout). The
     /// work goes on, and may be waited for again.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        self.point.wait(Some(timeout))
+        self.point.wait_timeout(timeout)
     }
 }
 
@@ -66,7 +70,8 @@ impl fmt::Debug for Event {
 /// Where two streams use one buffer and either writes it, the later command waits on the device
 /// for the earlier. Otherwise streams overlap. Threads may share a stream.
 ///
-/// Dropping a stream waits up to five seconds for its work, and leaks what is in use after that.
+/// Dropping a stream waits for its work, but no longer than five seconds or the context's
+/// timeout. What is still in use after that is leaked.
 pub struct Stream {
     context: Context,
     timeline: Arc<Timeline>,
@@ -165,8 +170,7 @@ impl Stream {
     pub fn event(&self) -> Result<Event> {
         let point = self.timeline.end();
         self.timeline.mark(&mut self.timeline.lock(), point.step)?;
-        let timeout = self.context.0.options.timeout;
-        Ok(Event { point, timeout })
+        Ok(Event { point })
     }
 
     /// Makes later commands wait for `event`, which belongs to the same context. The device waits
@@ -179,7 +183,7 @@ impl Stream {
 
     /// Blocks until everything queued so far has finished, or the context's timeout passes.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.end().wait(self.context.0.options.timeout)?;
+        self.timeline.end().wait()?;
         self.context.0.raw.take_unreported()
     }
 
@@ -214,14 +218,12 @@ impl Stream {
             let marked = state.marks.back().map_or(0, |(step, _)| *step);
             let unmarked_since = state.submitted.saturating_sub(CHECKPOINT_STEPS);
             if marked < unmarked_since && !timeline.has_finished(unmarked_since) {
-                let last = state.submitted;
-                timeline.mark(&mut state, last)?;
+                self.mark_end(&mut state)?;
             }
             let overdue = state.submitted.saturating_sub(MAX_LEAD_STEPS);
             if !timeline.has_finished(overdue) {
                 drop(state);
-                Point { timeline: Arc::clone(timeline), step: overdue }
-                    .wait(context.options.timeout)?;
+                Point { timeline: Arc::clone(timeline), step: overdue }.wait()?;
                 continue;
             }
 
@@ -251,7 +253,7 @@ impl Stream {
             return Ok(());
         };
         let Signal::Event(raw) = &*signal else {
-            return point.wait(self.context.0.options.timeout);
+            return point.wait();
         };
         let mut event = raw.event.handle;
         let mut state = self.timeline.lock();

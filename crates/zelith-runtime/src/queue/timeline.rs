@@ -32,7 +32,7 @@ const DROP_PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) struct Timeline {
     pub(super) context: Arc<RawContext>,
     finished: AtomicU64,
-    /// Whether the last wait timed out, in which case destructors do not wait again.
+    /// Whether a destructor has waited in vain, after which the others only look.
     stalled: AtomicBool,
     state: Mutex<State>,
 }
@@ -177,34 +177,33 @@ impl Timeline {
 impl Point {
     /// Whether the step has finished, without blocking.
     pub fn poll(&self) -> Result<bool> {
-        self.wait_within(Some(Duration::ZERO))
+        self.wait_within(Duration::ZERO)
     }
 
-    pub fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+    /// Waits for as long as the context's timeout allows.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_timeout(self.timeline.context.timeout.unwrap_or(Duration::MAX))
+    }
+
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         let _span = tracing::trace_span!("wait").entered();
-        let finished = self.wait_within(timeout)?;
-        self.timeline.stalled.store(!finished, Ordering::Relaxed);
-        match timeout {
-            Some(timeout) if !finished => Err(Error::Timeout(timeout)),
-            _ => Ok(()),
-        }
+        self.wait_within(timeout)?.then_some(()).ok_or(Error::Timeout(timeout))
     }
 
-    fn wait_within(&self, timeout: Option<Duration>) -> Result<bool> {
+    fn wait_within(&self, timeout: Duration) -> Result<bool> {
         let timeline = &self.timeline;
         let Some((marked, signal)) = timeline.mark(&mut timeline.lock(), self.step)? else {
             return Ok(true);
         };
         let start = Instant::now();
         loop {
-            let left =
-                timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(start.elapsed()));
+            let left = timeout.saturating_sub(start.elapsed());
             if signal.wait(left.min(WAIT_SLICE))? {
                 timeline.finish(&mut timeline.lock(), marked);
                 return timeline.context.alive().map(|()| true);
             }
             // Intel's driver looks for a reset only in waits that last half a second.
-            if timeout != Some(Duration::ZERO) {
+            if !timeout.is_zero() {
                 timeline.context.probe()?;
             }
             if left <= WAIT_SLICE {
@@ -217,19 +216,23 @@ impl Point {
     /// device is done with the step, as it also is once lost.
     pub fn settle(&self) -> bool {
         let timeline = &self.timeline;
+        let patience = match timeline.stalled.load(Ordering::Relaxed) {
+            true => Duration::ZERO,
+            false => timeline.context.timeout.map_or(DROP_PATIENCE, |own| own.min(DROP_PATIENCE)),
+        };
         // A wait that fails says nothing about the work, so it is worth one more.
         for _ in 0..2 {
-            let stalled = timeline.stalled.load(Ordering::Relaxed);
-            match self.wait(Some(if stalled { Duration::from_millis(1) } else { DROP_PATIENCE })) {
-                Ok(()) => return true,
+            match self.wait_within(patience) {
+                Ok(true) => return true,
+                Ok(false) => break,
                 Err(Error::DeviceLost { .. }) => {
                     timeline.finish(&mut timeline.lock(), self.step);
                     return true;
                 }
-                Err(Error::Timeout(_)) => return false,
-                failure => timeline.context.report_later(failure),
+                Err(error) => timeline.context.report_later(Err(error)),
             }
         }
+        timeline.stalled.store(true, Ordering::Relaxed);
         false
     }
 }
