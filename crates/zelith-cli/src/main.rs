@@ -1,9 +1,13 @@
 //! The `zelith` command.
 
 mod console;
+mod devices;
+mod doctor;
 mod manual;
 mod telemetry;
+mod trace;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -16,10 +20,15 @@ use tracing_subscriber::layer::SubscriberExt;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Write a timeline of calls and kernels to this JSON file, for ui.perfetto.dev
+    #[arg(long, global = true, value_name = "FILE")]
+    trace: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Devices(devices::Devices),
+    Doctor(doctor::Doctor),
     #[command(flatten)]
     Telemetry(telemetry::Command),
     /// Print the manual page
@@ -33,9 +42,20 @@ enum Command {
 
 impl Cli {
     fn run(self) -> Result<()> {
+        let trace = self.trace.as_deref().map(trace::Trace::create).transpose()?;
         let subscriber = tracing_subscriber::registry().with(console::warnings());
-        tracing::subscriber::set_global_default(subscriber)?;
+        tracing::subscriber::set_global_default(
+            subscriber.with(trace.as_ref().map(trace::Trace::layer)),
+        )?;
+        // The trace of a failed command is the one most worth having.
+        let result = self.dispatch();
+        result.and(trace.map_or(Ok(()), |trace| trace.finish()))
+    }
+
+    fn dispatch(self) -> Result<()> {
         match self.command {
+            Command::Devices(command) => command.run(),
+            Command::Doctor(command) => command.run(),
             Command::Telemetry(command) => command.run(),
             Command::Man => manual::print_page(Self::command()),
             Command::Completions { shell } => manual::print_completions(Self::command(), shell),
