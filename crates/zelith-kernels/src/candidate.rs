@@ -182,9 +182,7 @@ fn plain(
         }
         Op::Scan { combine, exclusive } => rows::scan(g, *combine, *exclusive, &inputs[0], output),
         Op::TopK { largest } => rows::top_k(g, *largest, &inputs[0], [output, &outputs[1]]),
-        Op::Scatter(combine) => {
-            scatter::scatter(g, *combine, [&inputs[0], &inputs[1], &inputs[2]], output)
-        }
+        Op::Scatter(combine) => scatter::scatter(g, *combine, inputs, output),
         Op::Gemm(_) | Op::Conv(_) | Op::Attention(_) => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! Scatter: a copy, then one work-item for each update.
+//! Scatter: a copy unless it works in place, then one work-item for each update.
 
 use zelith_ir::{Element, Error, Value};
 use zelith_ops::Combine;
@@ -13,13 +13,16 @@ use crate::{scalar, storage};
 pub(crate) fn scatter(
     g: &mut Generator,
     combine: Option<Combine>,
-    [data, positions, updates]: [&Tensor; 3],
+    inputs: &[Tensor],
     output: &Tensor,
 ) -> Result<(), Error> {
     if combine.is_some() && output.dtype().size() > 4 {
         return Err(crate::unsupported("scatter", "64-bit atomics", g.target));
     }
-    map(g, &Formula::reading(data), output)?;
+    if let [data, _, _] = inputs {
+        map(g, &Formula::reading(data), output)?;
+    }
+    let (positions, updates) = (&inputs[inputs.len() - 2], &inputs[inputs.len() - 1]);
     let (shape, count) = (positions.shape(), positions.layout.elements());
     if count == 0 {
         return Ok(());

@@ -91,11 +91,12 @@ impl Attending {
         let mut tilings = Vec::new();
         for &(engine, lanes, rows, keys, most_columns) in shapes {
             let columns = covering(self.output.shape()[3], most_columns);
-            let fills = |subgroups: &usize| {
+            let fills = |subgroups: usize| {
                 subgroups * rows <= queries.next_power_of_two()
                     && heads * queries.div_ceil(subgroups * rows) >= target.cores
             };
-            let preferred = [8, 4].into_iter().find(fills).unwrap_or(4);
+            // An NVIDIA core holds several small work-groups at once, which hides their barriers.
+            let preferred = if target.family != Family::Nvidia && fills(8) { 8 } else { 4 };
             for subgroups in [preferred, 12 - preferred, 2] {
                 let tiling = |most| {
                     let depth = covering(depth, most);
@@ -225,7 +226,7 @@ impl AttentionTiling {
             let score = |depth| {
                 stage(1, keys, [key, depth], depth_edge);
                 k.barrier();
-                scores.add_product([queries.from([my_queries, k.fixed(0)]), keys], self.depth);
+                multiply(&*scores, [queries.from([my_queries, k.fixed(0)]), keys], self.depth);
             };
             k.barrier();
             stage(2, values, [first_column, key], edge(key_count, self.keys));
@@ -239,11 +240,16 @@ impl AttentionTiling {
                 });
             }
             rows.weigh(&*scores, &*sums, key, weights);
-            sums.add_product([weights, values], self.keys);
+            multiply(&*sums, [weights, values], self.keys);
             k.subgroup_barrier();
         });
         rows.write(job, &*sums, first_column);
     }
+}
+
+fn multiply<'k>(sums: &dyn Sums<'k>, tiles: [Tile<'k, '_>; 2], depth: usize) {
+    let mine = |side: usize| tiles[side].moved(sums.lane_offset(side, tiles[side].layout));
+    sums.add_product([LEFT, RIGHT].map(mine), depth);
 }
 
 /// A sub-group's queries, of which each lane follows one.

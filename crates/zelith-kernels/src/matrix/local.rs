@@ -53,7 +53,7 @@ impl TileLayout {
         offset
     }
 
-    fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
+    pub fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
         let mut position = at[0].kernel().constant(0);
         for (mut rest, digits) in at.into_iter().zip(&self.digits) {
             for (i, &(values, stride)) in digits.iter().enumerate() {
@@ -85,7 +85,11 @@ pub(super) struct Tile<'k, 'l> {
 
 impl<'k> Tile<'k, '_> {
     pub fn from(self, corner: [Index<'k>; 2]) -> Self {
-        Self { start: self.start.at(self.layout.position(corner)), ..self }
+        self.moved(self.layout.position(corner))
+    }
+
+    pub fn moved(self, elements: Index<'k>) -> Self {
+        Self { start: self.start.at(elements), ..self }
     }
 
     pub fn at(self, at: [usize; 2]) -> Pointer<'k> {

@@ -114,37 +114,37 @@ fn record(
         stagers[RIGHT].store(right, staged(stage, RIGHT));
     };
     let sums = tiling.engine.sums(k, layouts[LEFT].dtype, tiling.sums);
-    let starts = [LEFT, RIGHT].map(|side| {
-        staged(k.fixed(0), side).from([corner[side], slice * slice_depth]).at([0, 0]).cast::<u8>()
+    // Where this lane reads each operand: in the one stage, and summed over both.
+    let reads = [LEFT, RIGHT].map(|side| {
+        let (layout, mine) = (&layouts[side], [corner[side], slice * slice_depth]);
+        let position = layout.position(mine) + sums.lane_offset(side, layout);
+        let offset = position * layout.dtype.size() + side * layouts[LEFT].bytes;
+        (k.variable(offset), offset * 2 + stage_bytes)
     });
-    let multiply = |stage| {
-        let mine = [LEFT, RIGHT].map(|side| layouts[side].place(starts[side], stage));
-        sums.add_product(mine, slice_depth);
+    let multiply = || {
+        sums.add_product(
+            [LEFT, RIGHT].map(|side| layouts[side].place(memory, reads[side].0.get())),
+            slice_depth,
+        );
     };
 
     // Stretches are counted back from the end, so that only a first step can be short.
     let stretch = k.size(stretch);
     let end = k.size(product.depth) - tile.part * stretch;
     let start = end - ((end.min(stretch) + (step - 1)) & -(step as i32));
-    store(fetch(start, Edge::Masked), k.fixed(0));
+    let stage = k.variable(k.fixed(0));
+    store(fetch(start, Edge::Masked), stage.get());
     k.barrier();
-    if product.depth <= step {
-        multiply(k.fixed(0));
+    k.for_range(start + step, end, step, |depth| {
+        let fetched = fetch(depth, Edge::Inside);
+        multiply();
+        reads.iter().for_each(|&(offset, both)| offset.update(|offset| both - offset));
+        stage.update(|stage| stage ^ stage_bytes);
+        store(fetched, stage.get());
         k.barrier();
-    } else {
-        let (stage, next) = (k.variable(k.fixed(0)), k.variable(start + step));
-        let last = k.size(product.depth - step);
-        k.repeat_while(|| {
-            // The last turn fetches a tile that nobody uses, which costs less than a branch.
-            let (fetched, depth) = (fetch(next.get().min(last), Edge::Inside), next.get());
-            multiply(stage.get());
-            stage.update(|stage| stage ^ stage_bytes);
-            store(fetched, stage.get());
-            k.barrier();
-            next.set(depth + step);
-            depth.less(end)
-        });
-    }
+    });
+    multiply();
+    k.barrier();
 
     let share = Share {
         origin: [0, 1].map(|axis| tile.origin[axis] + corner[axis]),

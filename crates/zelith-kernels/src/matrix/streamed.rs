@@ -216,17 +216,18 @@ fn record<'k>(
 
     let sum = storage::computed_as(product.sum());
     let sums = ColumnSums::new(k, sum, tiling.sums, PIECE, 8);
-    // With a surface of its own, a load keeps its message from step to step.
-    let own = |_| {
-        right.surface(
-            k,
-            &tile.batch,
-            if right.axis == DEPTH { DType::U32 } else { right.tensor.dtype() },
-        )
+    // A load with a surface of its own keeps its message from turn to turn. Where messages can
+    // carry an offset, the steps of a turn share one.
+    let counted_in = if right.axis == DEPTH { DType::U32 } else { right.tensor.dtype() };
+    let own_surfaces = |_| {
+        let strips = (0..tiling.sums[1] / STRIP).map(|_| right.surface(k, &tile.batch, counted_in));
+        (left.surface(k, &tile.batch, left.tensor.dtype()), strips.collect::<Vec<_>>())
     };
-    let strips: Vec<_> = (0..tiling.sums[1] / STRIP).map(own).collect();
-    let multiply = |depth: Index<'k>| {
-        let rows = left_fragments(left, surfaces[LEFT], [origin[0], depth], tiling.sums[0]);
+    let distinct = if k.target().block_2d_offsets { 1 } else { tiling.steps };
+    let own: Vec<_> = (0..distinct).map(own_surfaces).collect();
+    let multiply = |now: usize, depth: Index<'k>| {
+        let (surface, strips) = &own[now % distinct];
+        let rows = left_fragments(left, *surface, [origin[0], depth], tiling.sums[0]);
         for (i, &surface) in strips.iter().enumerate() {
             let columns = right_fragments(right, surface, [origin[1] + i * STRIP, depth]);
             for (rows, columns) in rows.iter().zip(columns) {
@@ -242,7 +243,7 @@ fn record<'k>(
                 .iter()
                 .filter(|(due, _)| *due == now)
                 .for_each(|(_, prefetch)| prefetch.issue());
-            multiply(next.get() + now * step);
+            multiply(now, next.get() + now * step);
         }
         k.barrier_wait();
         next.update(|depth| depth + turn);

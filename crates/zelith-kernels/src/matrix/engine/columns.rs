@@ -3,8 +3,8 @@
 use zelith_ir::{Element, MatrixFormat, Pointer, Value, Variable};
 
 use super::{LEFT, RIGHT, Sums, along_depth, format_of};
-use crate::matrix::local::Tile;
-use crate::recorder::Recorder;
+use crate::matrix::local::{Tile, TileLayout};
+use crate::recorder::{Index, Recorder};
 
 pub(in crate::matrix) struct ColumnSums<'k> {
     k: &'k Recorder,
@@ -114,6 +114,10 @@ impl<'k> Sums<'k> for ColumnSums<'k> {
     fn pieces(&self) -> [usize; 2] {
         let [down, across] = self.counts();
         [down * self.height / self.piece[0], across * self.k.subgroup_size() / self.piece[1]]
+    }
+
+    fn lane_offset(&self, _: usize, _: &TileLayout) -> Index<'k> {
+        self.k.fixed(0)
     }
 
     fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {

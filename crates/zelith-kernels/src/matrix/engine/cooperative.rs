@@ -4,9 +4,9 @@ use zelith_ir::{Accumulator, MatrixShape, Order, Pointer};
 use zelith_ops::DType;
 
 use super::{LEFT, RIGHT, Sums, along_depth, format};
-use crate::matrix::local::Tile;
+use crate::matrix::local::{Tile, TileLayout};
 use crate::matrix::source::{DEPTH, OUTER};
-use crate::recorder::Recorder;
+use crate::recorder::{Index, Recorder};
 
 pub(super) struct CooperativeSums<'k> {
     k: &'k Recorder,
@@ -41,6 +41,10 @@ impl<'k> Sums<'k> for CooperativeSums<'k> {
 
     fn pieces(&self) -> [usize; 2] {
         [self.cells.len(), self.cells[0].len() * self.cell[1] / self.piece[1]]
+    }
+
+    fn lane_offset(&self, _: usize, _: &TileLayout) -> Index<'k> {
+        self.k.fixed(0)
     }
 
     fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {

@@ -42,7 +42,10 @@ pub(super) trait Sums<'k> {
     /// The pieces down and across.
     fn pieces(&self) -> [usize; 2];
 
-    /// Adds the product of the tiles' first `depth` steps.
+    /// How many elements into one side's tile this lane starts to read.
+    fn lane_offset(&self, side: usize, layout: &TileLayout) -> Index<'k>;
+
+    /// Adds the product of the first `depth` steps of tiles that are moved by the lane's offsets.
     fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize);
 
     /// Writes a piece row by row.

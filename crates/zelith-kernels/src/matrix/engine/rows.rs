@@ -6,8 +6,8 @@
 use zelith_ir::{Element, Pointer, Value, Variable};
 
 use super::{LEFT, RIGHT, Sums, along_depth, format};
-use crate::matrix::local::Tile;
-use crate::recorder::Recorder;
+use crate::matrix::local::{Tile, TileLayout};
+use crate::recorder::{Index, Recorder};
 
 /// The lanes, and the rows and columns of a cell.
 pub(super) const SIDE: usize = 8;
@@ -49,6 +49,10 @@ impl<'k> Sums<'k> for RowSums<'k> {
         [self.cells.len(), self.cells[0].len() * SIDE / self.piece[1]]
     }
 
+    fn lane_offset(&self, _: usize, layout: &TileLayout) -> Index<'k> {
+        self.k.lane() * (32 / layout.dtype.size())
+    }
+
     fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
         let (k, counts) = (self.k, [self.cells.len(), self.cells[0].len()]);
         let formats = [RIGHT, LEFT].map(|side| format(tiles[side].layout.dtype));
@@ -59,9 +63,7 @@ impl<'k> Sums<'k> for RowSums<'k> {
             |tiles, at| {
                 let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<Value> {
                     let words = |i: usize| tiles[side].at([SIDE * i, at]).cast_to(Element::U32);
-                    (0..counts[side])
-                        .map(|i| words(i).at(k.lane() * SIDE).load_vector(SIDE))
-                        .collect()
+                    (0..counts[side]).map(|i| words(i).load_vector(SIDE)).collect()
                 });
                 for (cells, &rows) in self.cells.iter().zip(&left) {
                     for (cell, &columns) in cells.iter().zip(&right) {

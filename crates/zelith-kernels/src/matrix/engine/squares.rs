@@ -3,7 +3,7 @@
 use zelith_ir::{Element, Pointer, Value, Variable};
 
 use super::{Sums, along_depth};
-use crate::matrix::local::Tile;
+use crate::matrix::local::{Tile, TileLayout};
 use crate::recorder::{Index, Recorder, div_rem};
 
 const SIDE: usize = 4;
@@ -55,10 +55,13 @@ impl<'k> Sums<'k> for SquareSums<'k> {
         [self.sums.len() / SIDE, self.sums[0].len() / SIDE]
     }
 
+    fn lane_offset(&self, side: usize, _: &TileLayout) -> Index<'k> {
+        self.corner[side]
+    }
+
     fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
         let (piece, pieces) = (self.piece(), self.pieces());
-        let mine = [0, 1].map(|side| tiles[side].from([self.corner[side], self.k.fixed(0)]));
-        along_depth(self.k, mine, [depth, 1, SIDE * SIDE * pieces[0] * pieces[1]], |tiles, at| {
+        along_depth(self.k, tiles, [depth, 1, SIDE * SIDE * pieces[0] * pieces[1]], |tiles, at| {
             let [left, right] = [0, 1].map(|side| -> Vec<Value> {
                 let read = |i: usize| tiles[side].at([i * piece[side], at]).load_vector(SIDE);
                 (0..pieces[side]).map(read).flat_map(Value::components).collect()

@@ -1,0 +1,84 @@
+//! Fused attention against the CPU executor.
+
+use fastrand::Rng;
+use zelith_kernels::candidates;
+use zelith_ops::DType::{self, BF16, F16, F32};
+use zelith_ops::{Attention, Call, Layout, Op};
+
+use crate::data::{buffer, random_inputs};
+use crate::gpu::Gpu;
+use crate::on_profiles;
+
+/// Four query heads on two key heads, with the heads of a token side by side as models have them.
+pub fn call(
+    dtype: DType,
+    [queries, keys, depth, columns]: [usize; 4],
+    causal: Option<isize>,
+) -> Call {
+    let layout = |dtype, tokens, heads, size| {
+        Layout::contiguous(dtype, &[2, tokens, heads, size]).permuted(&[0, 2, 1, 3])
+    };
+    Call {
+        op: Op::Attention(Attention { scale: 0.5, causal, zero_if_all_masked: false }),
+        inputs: vec![
+            layout(dtype, queries, 4, depth),
+            layout(dtype, keys, 2, depth),
+            layout(dtype, keys, 2, columns),
+        ],
+        outputs: vec![layout(F32, queries, 4, columns)],
+    }
+}
+
+fn tolerance(dtype: DType) -> f64 {
+    match dtype {
+        F32 => 1e-5,
+        F16 => 1e-3,
+        _ => 8e-3,
+    }
+}
+
+on_profiles!(shapes: tgllp, acm_g10, bmg, nvidia);
+fn shapes(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(1);
+    for (dtype, size, causal) in [
+        (F16, [128, 128, 64, 64], Some(0)),
+        (F32, [37, 75, 32, 32], None),
+        (BF16, [5, 70, 24, 13], Some(65)),
+        (F16, [19, 33, 136, 136], Some(-2)),
+        (F32, [1, 1, 3, 5], None),
+    ] {
+        let call = call(dtype, size, causal);
+        gpu.check(&call, &random_inputs(rng, &call.inputs), tolerance(dtype));
+    }
+}
+
+on_profiles!(masks: tgllp, acm_g10, bmg, nvidia);
+fn masks(gpu: &Gpu) {
+    let (rng, [queries, keys]) = (&mut Rng::with_seed(2), [12, 140]);
+    let mask = |i: usize| match (i / keys % 6, i % keys) {
+        (0, _) => f64::NEG_INFINITY,
+        (1, _) => f64::from(f32::MIN),
+        (2, ..100) | (3, 7..) => f64::NEG_INFINITY,
+        // Scores that keep rising make the sums be rescaled.
+        (4, key) => key as f64 / 4.0,
+        _ => 0.0,
+    };
+    for (dtype, zero_if_all_masked) in [(F32, false), (F16, true)] {
+        let mut call = call(dtype, [queries, keys, 32, 32], None);
+        call.op = Op::Attention(Attention { scale: 0.2, causal: None, zero_if_all_masked });
+        let (mut inputs, layout) =
+            (random_inputs(rng, &call.inputs), Layout::contiguous(F32, &[queries, keys]));
+        inputs.push(buffer(&layout, &(0..queries * keys).map(mask).collect::<Vec<_>>()));
+        call.inputs.push(layout.broadcast(&[2, 4, queries, keys]).unwrap());
+        gpu.check(&call, &inputs, tolerance(dtype));
+    }
+}
+
+on_profiles!(every_tiling_passes_its_probe: bmg, nvidia);
+fn every_tiling_passes_its_probe(gpu: &Gpu) {
+    let (rng, call) = (&mut Rng::with_seed(3), call(F16, [4096, 4096, 64, 64], Some(0)));
+    for candidate in candidates(&call, &gpu.target) {
+        let (_, probe) = candidate.probe(&call).unwrap();
+        assert!(gpu.agrees(&probe, &candidate, &random_inputs(rng, &probe.inputs), 1e-3));
+    }
+}

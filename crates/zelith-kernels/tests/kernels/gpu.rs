@@ -1,0 +1,153 @@
+//! Runs a candidate on the bridge, with guard bytes around every buffer.
+
+use zelith_ir::{Error, Target};
+use zelith_kernels::{Argument, Buffer, Candidate, candidates};
+use zelith_ops::{Call, DType};
+use zelith_rigs::Rig;
+use zelith_runtime::{Arg, Commands, Context, Device, Grid};
+
+use crate::data::{POISON, positions, relative_error, values};
+
+const GUARD: usize = 256;
+pub const STEP: i32 = 7;
+
+/// Makes a test of `check` for each bridge profile. `nvidia` is that target's code on any engine.
+#[macro_export]
+macro_rules! on_profiles {
+    ($check:ident: $($profile:ident),*) => {
+        mod $check {$(
+            #[test]
+            fn $profile() {
+                $crate::gpu::Gpu::with(stringify!($profile), super::$check);
+            }
+        )*}
+    };
+}
+
+pub struct Gpu {
+    context: Context,
+    pub target: Target,
+}
+
+/// The bytes of each output's buffer, and the status word.
+pub struct Outcome {
+    pub outputs: Vec<Vec<u8>>,
+    pub status: i32,
+}
+
+impl Gpu {
+    pub fn with(profile: &str, check: fn(&Gpu)) {
+        let name = profile.replace('_', "-");
+        let (rig, target) = match profile {
+            "nvidia" => {
+                (Rig::bridge("native").env("ZELITH_BRIDGE_OPTIONS", "vendor=0x10de"), "native-cuda")
+            }
+            "small_groups" => {
+                (Rig::bridge("tgllp").env("ZELITH_BRIDGE_OPTIONS", "max-group-size=128"), "tgllp")
+            }
+            _ => (Rig::bridge(&name), name.as_str()),
+        };
+        rig.run(|| {
+            let (device, mut target) =
+                (Device::preferred().unwrap(), Target::named(target).unwrap());
+            target.max_work_group = device.info().max_group_size as usize;
+            // Few cores, so that small problems take the paths of large ones.
+            target.cores = 6;
+            check(&Gpu { context: Context::new(&device).unwrap(), target });
+        });
+    }
+
+    /// `None` if the target lacks something that the call needs.
+    pub fn run(&self, call: &Call, candidate: &Candidate, inputs: &[Vec<u8>]) -> Option<Outcome> {
+        call.validate().unwrap();
+        let program = match candidate.generate(call, &self.target) {
+            Err(Error::Unsupported { feature, .. }) if feature == "fp64" => return None,
+            other => other.unwrap_or_else(|error| panic!("{error}\n{call:?}")),
+        };
+        let blank = |len: usize| vec![POISON; len];
+        let contents: Vec<Vec<u8>> = (inputs.iter().cloned())
+            .chain(call.outputs.iter().map(|layout| blank(layout.required_bytes().unwrap())))
+            .chain(program.scratch.iter().map(|&len| blank(len)))
+            .chain([vec![0; 4]])
+            .collect();
+        let stream = self.context.stream().unwrap();
+        let guarded = |bytes: &Vec<u8>| [blank(GUARD), bytes.clone(), blank(GUARD)].concat();
+        let whole: Vec<_> =
+            contents.iter().map(|bytes| stream.to_device(&guarded(bytes)).unwrap()).collect();
+        let buffers: Vec<_> = whole.iter().map(|buffer| buffer.slice(GUARD..).unwrap()).collect();
+
+        let (first_output, first_scratch) = (inputs.len(), inputs.len() + call.outputs.len());
+        let argument = |argument: &Argument| match *argument {
+            Argument::Buffer(Buffer::Input(i)) => Arg::read(&buffers[i]),
+            Argument::Buffer(Buffer::Output(i)) => Arg::write(&buffers[first_output + i]),
+            Argument::Buffer(Buffer::Scratch(i)) => Arg::write(&buffers[first_scratch + i]),
+            Argument::Buffer(Buffer::Status) => Arg::write(&buffers[buffers.len() - 1]),
+            Argument::I32(value) => value.into(),
+            Argument::F32(value) => value.into(),
+            Argument::Step => STEP.into(),
+        };
+        for launch in &program.launches {
+            let module = &launch.module;
+            let options = zelith_runtime::ModuleOptions::default().flags(module.build_flags());
+            let built = self.context.module_with(module.spirv(), &options);
+            let kernel = built.and_then(|built| built.kernel(module.name())).unwrap();
+            let grid = Grid::new(launch.groups, module.work_group().map(|len| len as u32));
+            let arguments: Vec<_> = launch.arguments.iter().map(argument).collect();
+            // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
+            unsafe { stream.launch(&kernel, grid, &arguments) }.unwrap();
+        }
+
+        let name = candidate.name();
+        let mut after: Vec<Vec<u8>> = Vec::new();
+        for (i, buffer) in whole.iter().enumerate() {
+            let bytes = stream.to_vec(buffer).unwrap_or_else(|error| panic!("{name}: {error}"));
+            let inner = bytes[GUARD..bytes.len() - GUARD].to_vec();
+            assert!(guarded(&inner) == bytes, "{name} wrote outside buffer {i}\n{call:?}");
+            assert!(i >= first_output || inner == inputs[i], "{name} wrote to input {i}");
+            after.push(inner);
+        }
+        for (layout, bytes) in call.outputs.iter().zip(&after[first_output..]) {
+            let (mut gaps, size) = (bytes.clone(), layout.dtype.size());
+            positions(layout).into_iter().for_each(|at| gaps[at * size..][..size].fill(POISON));
+            assert!(
+                gaps == blank(gaps.len()),
+                "{name} wrote between the output's elements\n{call:?}"
+            );
+        }
+        let status = i32::from_le_bytes(after.pop().unwrap().try_into().unwrap());
+        Some(Outcome { outputs: after[first_output..first_scratch].to_vec(), status })
+    }
+
+    /// Compares a candidate with the CPU executor. Integers, and anything at a tolerance of zero,
+    /// must be equal. Gives whether the target could run it.
+    pub fn agrees(
+        &self,
+        call: &Call,
+        candidate: &Candidate,
+        inputs: &[Vec<u8>],
+        tolerance: f64,
+    ) -> bool {
+        let Some(outcome) = self.run(call, candidate, inputs) else { return false };
+        let bytes: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+        let wanted = zelith_cpu::evaluate(call, &bytes).unwrap();
+        assert_eq!(outcome.status, 0);
+        for ((layout, got), wanted) in call.outputs.iter().zip(&outcome.outputs).zip(wanted) {
+            let (got, name) = (values(layout, got), candidate.name());
+            if layout.dtype.is_float() {
+                let error = relative_error(&got.to_f64_vec(), &wanted.to_f64_vec());
+                assert!(error <= tolerance, "{name} is off by {error}\n{call:?}");
+            } else {
+                assert!(got.bytes() == wanted.bytes(), "{name} differs\n{call:?}");
+            }
+        }
+        true
+    }
+
+    /// As [`Gpu::agrees`] for the default candidate, which only `f64` may keep from running.
+    pub fn check(&self, call: &Call, inputs: &[Vec<u8>], tolerance: f64) {
+        let ran = self.agrees(call, &candidates(call, &self.target)[0], inputs, tolerance);
+        let has_f64 =
+            call.inputs.iter().chain(&call.outputs).any(|layout| layout.dtype == DType::F64);
+        assert_eq!(ran, self.target.fp64 || !has_f64, "{call:?}");
+    }
+}

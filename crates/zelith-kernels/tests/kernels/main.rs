@@ -1,0 +1,10 @@
+//! The generated kernels, executed through Level Zero and compiled by Intel's compiler.
+
+mod attention;
+mod compiled;
+mod conv;
+mod data;
+mod gemm;
+mod gpu;
+mod maps;
+mod rows;
