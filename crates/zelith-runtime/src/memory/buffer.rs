@@ -74,7 +74,7 @@ use kind::Kind;
 pub(crate) struct Allocation {
     block: ManuallyDrop<(Block, Origin)>,
     /// Set once another process may have it mapped, after which it is never reused.
-    pub(super) exported: AtomicBool,
+    exported: AtomicBool,
     pub context: Context,
 }
 
@@ -85,6 +85,14 @@ impl Allocation {
 
     pub fn bytes(&self) -> usize {
         self.block.0.bytes
+    }
+
+    /// Notes that another process may map it. Returns false for borrowed memory, which need not
+    /// begin where an allocation of the driver does.
+    #[cfg(target_os = "linux")]
+    pub(super) fn mark_exported(&self) -> bool {
+        self.exported.store(true, Ordering::Relaxed);
+        matches!(self.block.1, Origin::Pool)
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
         fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd},
         unix::net::UnixStream,
     },
-    sync::{Arc, Mutex, atomic::Ordering},
+    sync::{Arc, Mutex},
 };
 
 use bytemuck::Pod;
@@ -51,7 +51,10 @@ impl<T: Pod> DeviceBuffer<T> {
         let context = &allocation.context.0.raw;
         require_ipc(context)?;
         drop(Loan::new(allocation, Access::Write)?);
-        allocation.exported.store(true, Ordering::Relaxed);
+        require!(
+            allocation.mark_exported(),
+            "only a buffer that this context allocated can be sent"
+        );
 
         let base = self.region.address().wrapping_byte_sub(self.region.offset);
         let _exporting = lock(&EXPORTING);

@@ -105,6 +105,10 @@ impl Context {
                 )));
             };
             require!(
+                bytes <= size_of::<u64>(),
+                "specialization constant {id} is wider than 64 bits"
+            );
+            require!(
                 bytes == value.len(),
                 "specialization constant {id} has {bytes} bytes, not {}",
                 value.len()

@@ -75,7 +75,7 @@ const XE3P: &[&str] = &[
 pub(crate) fn spirv_extensions(vendor_id: u32, ip_version: Option<IpVersion>) -> Vec<&'static str> {
     let sets: &[&[&str]] = match ip_version.map(|ip| (ip.architecture(), ip.release())) {
         // The bridge's `native` device on an NVIDIA card.
-        None if vendor_id == NVIDIA => &[COOPERATIVE_MATRIX],
+        None if vendor_id == NVIDIA => &[COOPERATIVE_MATRIX, &["SPV_KHR_integer_dot_product"]],
         None => &[],
         // Alchemist.
         Some((12, 55..=57)) => &[INTEL, MEDIA, XE_HPG, COOPERATIVE_MATRIX, MATRIX_MULTIPLY],

@@ -3,7 +3,10 @@
 //! Only a few instructions matter, and all others are stepped over by their length. So a module
 //! may use instructions that are newer than this crate.
 
-use std::{collections::HashMap, fmt};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
 
 use crate::{Device, Result, error::require};
 
@@ -24,6 +27,7 @@ const OP_SPEC_CONSTANT_FALSE: u32 = 49;
 const OP_SPEC_CONSTANT: u32 = 50;
 const OP_FUNCTION: u32 = 54;
 const OP_FUNCTION_END: u32 = 56;
+const OP_FUNCTION_CALL: u32 = 57;
 const OP_DECORATE: u32 = 71;
 
 const CAPABILITY_KERNEL: u32 = 6;
@@ -84,6 +88,10 @@ struct Definitions<'a> {
     types: HashMap<u32, Parameter>,
     signatures: HashMap<u32, &'a [u32]>,
     spec_ids: HashMap<u32, u32>,
+    open_function: Option<u32>,
+    whole_functions: HashSet<u32>,
+    /// Entry points and callees.
+    needed_functions: HashSet<u32>,
 }
 
 impl Summary {
@@ -101,15 +109,14 @@ impl Summary {
         let [_, minor, major, _] = words[1].to_le_bytes();
         let mut summary = Self { version: (major.into(), minor.into()), ..Self::default() };
         let mut definitions = Definitions::default();
-        let (mut rest, mut opcode) = (&words[HEADER_WORDS..], 0);
+        let mut rest = &words[HEADER_WORDS..];
         while let Some(first) = rest.first() {
             let (len, at) = ((first >> 16) as usize, words.len() - rest.len());
             require!(
                 (1..=rest.len()).contains(&len),
                 "the SPIR-V module is cut short or damaged at word {at}"
             );
-            opcode = first & 0xffff;
-            summary.note(opcode, &rest[1..len], &mut definitions);
+            summary.note(first & 0xffff, &rest[1..len], &mut definitions);
             rest = &rest[len..];
         }
         require!(
@@ -118,9 +125,11 @@ impl Summary {
             "Level Zero runs SPIR-V with the Kernel capability and 64-bit addresses: compile for \
              spirv64 or OpenCL, not for Vulkan"
         );
+        require!(!summary.entry_points.is_empty(), "the SPIR-V module has no kernel");
         require!(
-            opcode == OP_FUNCTION_END,
-            "the SPIR-V module is cut short: it does not end with a function"
+            definitions.open_function.is_none()
+                && definitions.needed_functions.is_subset(&definitions.whole_functions),
+            "the SPIR-V module is cut short: a function is missing or unfinished"
         );
         Ok(summary)
     }
@@ -132,6 +141,7 @@ impl Summary {
             (OP_EXTENSION, name) => self.extensions.push(string(name)),
             (OP_MEMORY_MODEL, &[addressing, _]) => self.addressing = Some(addressing),
             (OP_ENTRY_POINT, &[_, function, ref name @ ..]) => {
+                known.needed_functions.insert(function);
                 self.entry_points.push(EntryPoint {
                     name: string(name),
                     function,
@@ -169,7 +179,10 @@ impl Summary {
                 };
                 self.constants.extend(known.spec_ids.get(&id).map(|&spec_id| (spec_id, bytes)));
             }
+            (OP_FUNCTION_CALL, &[_, _, callee, ..]) => _ = known.needed_functions.insert(callee),
+            (OP_FUNCTION_END, _) => known.whole_functions.extend(known.open_function.take()),
             (OP_FUNCTION, &[_, function, _, signature]) => {
+                known.open_function = Some(function);
                 let types = known.signatures.get(&signature).copied().unwrap_or_default();
                 for kernel in kernels.filter(|kernel| kernel.function == function) {
                     kernel.parameters =

@@ -168,6 +168,7 @@ impl Stream {
 
     /// Returns an event that completes with everything queued so far.
     pub fn event(&self) -> Result<Event> {
+        let _span = tracing::trace_span!("event").entered();
         let point = self.timeline.end();
         self.timeline.mark(&mut self.timeline.lock(), point.step)?;
         Ok(Event { point })
@@ -183,6 +184,7 @@ impl Stream {
 
     /// Blocks until everything queued so far has finished, or the context's timeout passes.
     pub fn synchronize(&self) -> Result<()> {
+        let _span = tracing::trace_span!("synchronize").entered();
         self.timeline.end().wait()?;
         self.context.0.raw.take_unreported()
     }

@@ -112,6 +112,14 @@ fn damaged_modules_are_refused(gpu: &Gpu) {
             "cut at {len}"
         );
     }
+    // Random damage gives an error or a summary, but never a panic. The flags stop it short of the
+    // driver.
+    let (mut generator, stop) = (fastrand::Rng::with_seed(1), ModuleOptions::default().flags("\0"));
+    for _ in 0..300 {
+        let mut damaged = spirv.clone();
+        damaged[generator.usize(..spirv.len())] = generator.u8(..);
+        assert!(gpu.context.module_with(&damaged, &stop).is_err());
+    }
     let shader = spirv_as("OpCapability Shader\nOpMemoryModel Logical GLSL450");
     assert_says(gpu.context.module(&shader), &["Vulkan"]);
 }
