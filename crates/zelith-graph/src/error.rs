@@ -1,0 +1,46 @@
+//! What can go wrong.
+
+/// Why a graph could not be built, planned or run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Operands or arguments do not fit the operation.
+    #[error("{0}")]
+    Invalid(String),
+    /// An index in the data lies outside its axis.
+    #[error("{0}")]
+    IndexOutOfRange(String),
+    /// A value was needed while building, but depends on this input, whose data is not known.
+    #[error("the values of input '{0}' decide a shape or a branch, so they must be given")]
+    UnknownInput(String),
+    /// An array could not be made or read.
+    #[error(transparent)]
+    Host(#[from] zelith_cpu::Error),
+}
+
+impl From<zelith_ops::InvalidCall> for Error {
+    fn from(error: zelith_ops::InvalidCall) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => {
+        $crate::Error::Invalid(format!($($message)+))
+    };
+}
+
+/// Returns an [`Error::Invalid`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::error::invalid!($($message)+));
+        }
+    };
+}
+
+pub(crate) use {invalid, require};

@@ -1,0 +1,74 @@
+//! Computes values while a graph is still being built, because shapes depend on them.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use zelith_cpu::{Array, evaluate};
+
+use crate::program::{Origin, TensorId};
+use crate::{Error, Graph, Result, Value};
+
+/// Computes values of one graph on the host, from its constants and the inputs that are given.
+#[derive(Debug)]
+pub struct Evaluator<'g> {
+    graph: &'g Graph,
+    given: HashMap<String, Array>,
+    known: HashMap<TensorId, Array>,
+    inputs_read: BTreeSet<String>,
+}
+
+impl<'g> Evaluator<'g> {
+    /// An evaluator that knows the data of these inputs, by name.
+    pub fn new(graph: &'g Graph, given: HashMap<String, Array>) -> Self {
+        Self { graph, given, known: HashMap::new(), inputs_read: BTreeSet::new() }
+    }
+
+    /// The inputs that any result so far was computed from.
+    pub fn inputs_read(&self) -> impl Iterator<Item = &str> {
+        self.inputs_read.iter().map(String::as_str)
+    }
+
+    /// The elements of `value`. It fails with [`Error::UnknownInput`] if they depend on an input
+    /// that was not given.
+    pub fn evaluate(&mut self, value: &Value) -> Result<Array> {
+        let (view, state) = (self.graph.view(value)?, self.graph.state());
+        let program = &state.program;
+        let (mut pending, mut seen, mut nodes) =
+            (vec![view.tensor], HashSet::new(), BTreeSet::new());
+        while let Some(tensor) = pending.pop() {
+            if self.known.contains_key(&tensor) || !seen.insert(tensor) {
+                continue;
+            }
+            let array = match &program.tensors[tensor].origin {
+                Origin::Constant(constant) => constant.load()?,
+                &Origin::Input(input) => {
+                    let port = &state.inputs[input];
+                    let array = self
+                        .given
+                        .get(&port.name)
+                        .ok_or_else(|| Error::UnknownInput(port.name.clone()))?;
+                    port.check(array)?;
+                    self.inputs_read.insert(port.name.clone());
+                    array.clone()
+                }
+                &Origin::Node(index) => {
+                    nodes.insert(index);
+                    pending.extend(program.nodes[index].reads().map(|view| view.tensor));
+                    continue;
+                }
+            };
+            self.known.insert(tensor, array);
+        }
+        for node in nodes.into_iter().map(|index| &program.nodes[index]) {
+            let (call, inputs) = node.call();
+            let inputs: Vec<&[u8]> =
+                inputs.iter().map(|tensor| self.known[tensor].bytes()).collect();
+            let results = evaluate(&call, &inputs)?;
+            self.known.extend(node.outputs.iter().map(|view| view.tensor).zip(results));
+        }
+        let array = &self.known[&view.tensor];
+        Ok(match program.is_whole(&view) {
+            true => array.clone().reshape(&view.layout.shape)?,
+            false => array.gather(&view.layout)?,
+        })
+    }
+}

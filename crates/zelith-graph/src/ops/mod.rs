@@ -1,0 +1,16 @@
+//! The operation library: methods of [`Graph`](crate::Graph), in a file for each family.
+
+mod convolution;
+mod elementwise;
+mod index;
+mod matrix;
+mod normalize;
+mod quantize;
+mod reduce;
+mod shape;
+
+pub use convolution::Window;
+pub use elementwise::broadcast_shape;
+pub use index::PadMode;
+pub use matrix::AttentionOptions;
+pub(crate) use normalize::normalize_op;

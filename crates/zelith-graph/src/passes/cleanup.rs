@@ -1,0 +1,57 @@
+//! Passes that remove nodes: repeated ones, and those that no result needs.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use crate::formula::Formula;
+use crate::program::{Node, Program, TensorId, View};
+
+/// Everything that decides what a node computes.
+fn meaning(node: &Node) -> impl std::hash::Hash + Eq {
+    let outputs: Vec<_> = node.outputs.iter().map(|view| &view.layout).collect();
+    (&node.op, &node.operands, &node.value, &node.epilogue, outputs)
+}
+
+pub(super) fn share_common_nodes(program: &mut Program, results: &mut [View]) {
+    let mut stand_in: Vec<TensorId> = (0..program.tensors.len()).collect();
+    let (hasher, mut seen) = (RandomState::new(), HashMap::new());
+    program.rewrite(|program, mut node| {
+        node.reads_mut().for_each(|view| view.tensor = stand_in[view.tensor]);
+        let first = *seen.entry(hasher.hash_one(meaning(&node))).or_insert(program.nodes.len());
+        match program.nodes.get(first).filter(|first| meaning(first) == meaning(&node)) {
+            Some(first) => {
+                for (repeat, first) in node.outputs.iter().zip(&first.outputs) {
+                    stand_in[repeat.tensor] = first.tensor;
+                }
+            }
+            None => program.push(node),
+        }
+    });
+    results.iter_mut().for_each(|view| view.tensor = stand_in[view.tensor]);
+}
+
+pub(super) fn remove_dead_nodes(program: &mut Program, results: &[View]) {
+    let mut needed = vec![false; program.tensors.len()];
+    results.iter().for_each(|view| needed[view.tensor] = true);
+    let mut alive = Vec::with_capacity(program.nodes.len());
+    for node in program.nodes.iter().rev() {
+        alive.push(node.outputs.iter().any(|view| needed[view.tensor]));
+        if alive.ends_with(&[true]) {
+            node.reads().for_each(|view| needed[view.tensor] = true);
+        }
+    }
+    program.retain(|_| alive.pop() == Some(true));
+}
+
+/// Gives each result a computed tensor of its own, copying where it has none.
+pub(super) fn pin(program: &mut Program, results: &mut [View]) {
+    for view in results {
+        let producer = program.producer_index(view.tensor);
+        if producer.is_none() || program.tensors[view.tensor].pinned || !program.is_whole(view) {
+            let name = producer.map_or("output".into(), |index| program.nodes[index].name.clone());
+            let copy = Formula::of(view.clone());
+            *view = program.push_map(name, copy, view.layout.dtype, &view.layout.shape);
+        }
+        program.tensors[view.tensor].pinned = true;
+    }
+}

@@ -1,0 +1,124 @@
+//! Turns a program into a plan, by giving each tensor its buffer.
+
+use super::arena::{self, Lifetime};
+use super::{Buffer, Plan, Port, Step};
+use crate::error::require;
+use crate::formula::Formula;
+use crate::program::{Node, Origin, Program, TensorId, View};
+use crate::{Graph, PlanOptions, Result, passes};
+use zelith_ops::Op;
+
+impl Graph {
+    /// Compiles the graph. Weights are not read, so this is quick however large they are.
+    pub fn plan(&self, options: &PlanOptions) -> Result<Plan> {
+        let state = self.state().clone();
+        let mut program = state.program;
+        let mut results: Vec<View> = state.outputs.iter().map(|(_, view)| view.clone()).collect();
+        results.extend(state.updates.values().cloned());
+        passes::run(&mut program, &mut results, options);
+
+        let mut places: Vec<Option<Buffer>> = vec![None; program.tensors.len()];
+        let (outputs, updates) = results.split_at(state.outputs.len());
+        for (index, output) in outputs.iter().enumerate() {
+            places[output.tensor] = Some(Buffer::Output(index));
+        }
+        let mut inputs = state.inputs;
+        let last_reads = last_reads(&program);
+        for (&input, update) in state.updates.keys().zip(updates) {
+            inputs[input].updated = true;
+            let written = write_back(&mut program, input, update, &last_reads);
+            places.resize(program.tensors.len(), None);
+            places[written] = Some(Buffer::Input(input));
+        }
+        let outputs = state.outputs.into_iter().map(|(name, View { layout, .. })| Port {
+            name,
+            dtype: layout.dtype,
+            shape: layout.shape,
+            updated: false,
+        });
+        let (constants, arenas, steps) = (Vec::new(), Vec::new(), Vec::new());
+        let plan =
+            Plan { inputs, outputs: outputs.collect(), constants, arenas, live_peak: 0, steps };
+        lower(program, places, plan, options.max_allocation)
+    }
+}
+
+/// For each tensor, the last node that reads or writes it.
+fn last_reads(program: &Program) -> Vec<usize> {
+    let mut last = vec![0; program.tensors.len()];
+    for (index, node) in program.nodes.iter().enumerate() {
+        node.reads().chain(&node.outputs).for_each(|view| last[view.tensor] = index);
+    }
+    last
+}
+
+/// Makes `update` end up in an input, and returns the tensor that is to lie in that input.
+///
+/// A scatter into the input works in place when nothing reads the old contents afterwards.
+/// Anything else is copied at the end.
+fn write_back(
+    program: &mut Program,
+    input: usize,
+    update: &View,
+    last_reads: &[usize],
+) -> TensorId {
+    if let Some(index) = program.producer_index(update.tensor)
+        && let Node { op: Op::Scatter(_), operands, .. } = &program.nodes[index]
+        && let [data, others @ ..] = &operands[..]
+        && matches!(program.tensors[data.tensor].origin, Origin::Input(read) if read == input)
+        && program.is_whole(data)
+        && last_reads[data.tensor] == index
+        && others.iter().all(|other| other.tensor != data.tensor)
+    {
+        program.nodes[index].operands.remove(0);
+        return update.tensor;
+    }
+    let copy = Formula::of(update.clone());
+    program.push_map("update".into(), copy, update.layout.dtype, &update.layout.shape).tensor
+}
+
+fn lower(
+    mut program: Program,
+    mut places: Vec<Option<Buffer>>,
+    mut plan: Plan,
+    limit: usize,
+) -> Result<Plan> {
+    program.retain(|node| node.outputs[0].layout.elements() > 0);
+    let last_reads = last_reads(&program);
+    let (mut temporaries, mut lifetimes) = (Vec::new(), Vec::new());
+    for (index, node) in program.nodes.iter().enumerate() {
+        for view in node.outputs.iter().filter(|view| places[view.tensor].is_none()) {
+            let bytes = view.layout.elements() * view.layout.dtype.size();
+            require!(
+                arena::padded(bytes) <= limit,
+                "node '{}' needs {bytes} bytes in one piece, but one allocation is limited to {limit}: use a smaller batch or a lower precision",
+                node.name
+            );
+            temporaries.push(view.tensor);
+            lifetimes.push(Lifetime { first: index, last: last_reads[view.tensor], bytes });
+        }
+    }
+    let packing = arena::pack(&lifetimes, limit);
+    (plan.arenas, plan.live_peak) = (packing.arenas, packing.live_peak);
+    for (tensor, slot) in temporaries.into_iter().zip(packing.slots) {
+        places[tensor] = Some(slot);
+    }
+    for node in &program.nodes {
+        let (call, inputs) = node.call();
+        call.validate()?;
+        let mut buffer = |tensor: TensorId| {
+            *places[tensor].get_or_insert_with(|| match &program.tensors[tensor].origin {
+                Origin::Input(input) => Buffer::Input(*input),
+                Origin::Constant(constant) => {
+                    plan.constants.push(constant.clone());
+                    Buffer::Constant(plan.constants.len() - 1)
+                }
+                Origin::Node(_) => unreachable!("every computed tensor has been placed"),
+            })
+        };
+        let inputs = inputs.into_iter().map(&mut buffer).collect();
+        let outputs = node.outputs.iter().map(|view| buffer(view.tensor)).collect();
+        plan.steps.push(Step { name: node.name.to_string(), call, inputs, outputs });
+    }
+    Ok(plan)
+}

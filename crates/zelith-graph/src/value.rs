@@ -1,0 +1,96 @@
+//! The handle to a tensor in a graph, and the views that cost nothing.
+
+use zelith_ops::{DType, Layout, MAX_ELEMENTS, MAX_RANK};
+
+use crate::Result;
+use crate::error::{invalid, require};
+use crate::program::View;
+
+/// A tensor in a [`Graph`](crate::Graph).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Value {
+    pub(crate) graph: u64,
+    pub(crate) view: View,
+}
+
+impl Value {
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.view.layout.dtype
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.view.layout.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.view.layout.elements()
+    }
+
+    /// The axis with this number, where -1 is the last.
+    pub fn axis(&self, axis: isize) -> Result<usize> {
+        axis_of(axis, self.rank())
+    }
+
+    /// The distinct axes with these numbers, in ascending order.
+    pub fn axes(&self, axes: &[isize]) -> Result<Vec<usize>> {
+        axes_of(axes, self.rank())
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.view.layout
+    }
+
+    pub(crate) fn with(&self, layout: Layout) -> Self {
+        Self { graph: self.graph, view: self.view.with(layout) }
+    }
+
+    /// The view with `axes` at the end, and the permutation that undoes it.
+    pub(crate) fn with_last(&self, axes: &[usize]) -> (Self, Vec<usize>) {
+        let mut order: Vec<usize> = (0..self.rank()).filter(|axis| !axes.contains(axis)).collect();
+        order.extend(axes);
+        (self.permuted(&order), inverse(&order))
+    }
+
+    pub(crate) fn permuted(&self, order: &[usize]) -> Self {
+        self.with(self.layout().permuted(order))
+    }
+}
+
+pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+    inverse
+}
+
+pub(crate) fn axis_of(axis: isize, rank: usize) -> Result<usize> {
+    let from_start = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
+    from_start
+        .filter(|&axis| axis < rank)
+        .ok_or_else(|| invalid!("a tensor with {rank} axes has no axis {axis}"))
+}
+
+pub(crate) fn axes_of(axes: &[isize], rank: usize) -> Result<Vec<usize>> {
+    let mut found = axes.iter().map(|&axis| axis_of(axis, rank)).collect::<Result<Vec<_>>>()?;
+    found.sort_unstable();
+    require!(found.is_sorted_by(|a, b| a < b), "the axes {axes:?} name one axis twice");
+    Ok(found)
+}
+
+/// Refuses a shape beyond the limits. Every [`Value`] has passed this, so its sizes cannot overflow.
+pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
+    require!(shape.len() <= MAX_RANK, "a tensor has {} axes; the limit is {MAX_RANK}", shape.len());
+    let extent = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1)));
+    require!(
+        extent <= MAX_ELEMENTS,
+        "the shape {shape:?} is too large: a tensor holds at most {MAX_ELEMENTS} elements"
+    );
+    Ok(())
+}
