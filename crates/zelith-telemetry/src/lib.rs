@@ -34,6 +34,8 @@ mod linux;
 mod load;
 #[cfg(feature = "sysman")]
 mod merge;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 mod monitor;
 mod pci;
 #[cfg(any(unix, feature = "sysman"))]

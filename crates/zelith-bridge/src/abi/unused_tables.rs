@@ -11,22 +11,15 @@ empty_tables! {
 }
 
 empty_tables! {
-    zesGetDeviceExpProcAddrTable zesGetDeviceProcAddrTable zesGetDiagnosticsProcAddrTable
-    zesGetDriverExpProcAddrTable zesGetDriverProcAddrTable zesGetEngineProcAddrTable
-    zesGetFabricPortProcAddrTable zesGetFanProcAddrTable zesGetFirmwareExpProcAddrTable
-    zesGetFirmwareProcAddrTable zesGetFrequencyProcAddrTable zesGetGlobalProcAddrTable
-    zesGetLedProcAddrTable zesGetMemoryProcAddrTable zesGetOverclockProcAddrTable
-    zesGetPerformanceFactorProcAddrTable zesGetPowerProcAddrTable zesGetPsuProcAddrTable
-    zesGetRasExpProcAddrTable zesGetRasProcAddrTable zesGetSchedulerProcAddrTable
-    zesGetStandbyProcAddrTable zesGetTemperatureProcAddrTable zesGetVFManagementExpProcAddrTable
+    zesGetDiagnosticsProcAddrTable zesGetDriverExpProcAddrTable zesGetFabricPortProcAddrTable
+    zesGetFirmwareExpProcAddrTable zesGetFirmwareProcAddrTable zesGetLedProcAddrTable
+    zesGetOverclockProcAddrTable zesGetPsuProcAddrTable zesGetRasExpProcAddrTable
+    zesGetSchedulerProcAddrTable zesGetStandbyProcAddrTable zesGetVFManagementExpProcAddrTable
 }
 
 empty_tables! {
-    zetGetCommandListExpProcAddrTable zetGetCommandListProcAddrTable zetGetContextProcAddrTable
-    zetGetDebugProcAddrTable zetGetDeviceExpProcAddrTable zetGetDeviceProcAddrTable
+    zetGetCommandListExpProcAddrTable zetGetDebugProcAddrTable zetGetDeviceProcAddrTable
     zetGetKernelProcAddrTable zetGetMetricDecoderExpProcAddrTable zetGetMetricExpProcAddrTable
-    zetGetMetricGroupExpProcAddrTable zetGetMetricGroupProcAddrTable zetGetMetricProcAddrTable
-    zetGetMetricProgrammableExpProcAddrTable zetGetMetricQueryPoolProcAddrTable
-    zetGetMetricQueryProcAddrTable zetGetMetricStreamerProcAddrTable
+    zetGetMetricProgrammableExpProcAddrTable zetGetMetricStreamerProcAddrTable
     zetGetMetricTracerExpProcAddrTable zetGetModuleProcAddrTable zetGetTracerExpProcAddrTable
 }

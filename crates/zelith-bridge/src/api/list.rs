@@ -1,5 +1,6 @@
 //! Command lists, regular and immediate.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
@@ -18,6 +19,8 @@ pub struct CommandList {
     pub device: Arc<Device>,
     pub ordinal: u32,
     pub group: QueueGroup,
+    /// How many launches have been appended, for metric queries.
+    pub launches: AtomicU64,
     kind: Kind,
 }
 
@@ -47,6 +50,7 @@ impl CommandList {
 
     pub fn append(&self, mut action: Action, Events(signal, count, waits): Events) -> Status {
         if let Action::Work(work) = &mut action {
+            self.launches.fetch_add(work.kernels.len() as u64, SeqCst);
             work.peer_accesses = work
                 .allocations
                 .iter()
@@ -91,6 +95,7 @@ fn publish(
         context,
         device,
         ordinal,
+        launches: AtomicU64::new(0),
         kind,
     });
     Ok(())

@@ -11,4 +11,6 @@ mod memory;
 mod module;
 mod queue;
 
+pub use context::Context;
+pub use list::CommandList;
 pub use memory::Allocation;

@@ -1,6 +1,7 @@
 //! The commands that watch and tune GPUs.
 
 mod control;
+mod metrics;
 mod serve;
 mod smi;
 mod text;
@@ -24,6 +25,8 @@ pub enum Command {
     Serve(serve::Serve),
     /// Show or set power limits, frequency ranges and performance factors
     Control(control::Control),
+    /// List hardware counters, or measure them around a launch
+    Metrics(metrics::Metrics),
 }
 
 impl Command {
@@ -37,6 +40,7 @@ impl Command {
             Self::Top(top) => top.replay.is_none() && top.sources.use_sysman(),
             Self::Serve(serve) => serve.sources.use_sysman(),
             Self::Control(_) => true,
+            Self::Metrics(_) => false,
         };
         if uses_sysman && zelith_telemetry::needs_sysman_variable() {
             // SAFETY: the caller vouches that nothing else reads the environment.
@@ -50,6 +54,7 @@ impl Command {
             Self::Top(top) => top.run(),
             Self::Serve(serve) => serve.run(),
             Self::Control(control) => control.run(),
+            Self::Metrics(metrics) => metrics.run(),
         }
     }
 }

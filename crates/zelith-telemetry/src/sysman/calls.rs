@@ -1,6 +1,7 @@
-//! Sysman's two shapes of call, with failures turned into reasons.
+//! The two usual shapes of a Level Zero call, with failures turned into reasons.
 //!
-//! The macros are sound for handles that the driver gave out: Sysman's live as long as the process.
+//! The macros are sound for handles that the driver gave out and that are still alive. Those of
+//! Sysman and of metric groups live as long as the process.
 
 use zelith_sys::*;
 

@@ -2,8 +2,14 @@
 #![cfg(target_os = "linux")]
 
 mod clients;
+#[cfg(feature = "sysman")]
+mod control;
 mod faults;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod sensors;
+#[cfg(feature = "sysman")]
+mod sysman;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -2,6 +2,7 @@
 
 mod serve;
 mod smi;
+mod sysman;
 mod top;
 
 use std::process::{Child, Command};

@@ -1,0 +1,110 @@
+//! `zelith metrics`: lists hardware counters, and measures them around a launch.
+
+use std::io::{self, Write};
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+use zelith_ir::{Kernel, Target};
+use zelith_runtime::{Arg, Commands, Context, Device, Grid, ModuleOptions};
+use zelith_telemetry::metrics::{Group, Measurement, Profiler};
+
+use super::text;
+use crate::console::printable;
+
+const ELEMENTS: usize = 1 << 22;
+const GROUP_SIZE: usize = 256;
+
+#[derive(Args)]
+pub struct Metrics {
+    /// The group whose counters to list; without it, list the groups
+    group: Option<String>,
+    /// Measure the group around one launch of a kernel that scales 16 MiB of floats
+    #[arg(long, requires = "group")]
+    measure: bool,
+    /// The GPU, by its number in `zelith devices` [default: the preferred one]
+    #[arg(long, value_name = "N")]
+    gpu: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Metrics {
+    pub fn run(self) -> Result<()> {
+        let device = match self.gpu {
+            None => Device::preferred()?,
+            Some(index) => (zelith_runtime::devices()?.into_iter().nth(index))
+                .with_context(|| format!("there is no GPU {index}: `zelith devices` lists them"))?,
+        };
+        let mut profiler = Profiler::new(&device)?;
+        let (json, table) = match &self.group {
+            None => (text::json(&profiler.groups(), true)?, group_table(profiler.groups())),
+            Some(name) if self.measure => {
+                let counters = measure_a_launch(&device, &mut profiler, name)?;
+                (text::json(&counters, true)?, result_table(&counters))
+            }
+            Some(name) => {
+                let group = profiler.group(name)?;
+                let rows = group
+                    .metrics
+                    .iter()
+                    .map(|m| [&m.name, &m.unit, &m.description].map(|text| printable(text)));
+                (
+                    text::json(group, true)?,
+                    text::table(["Counter", "Unit", "Description"], rows, &[0, 1, 2]),
+                )
+            }
+        };
+        Ok(writeln!(io::stdout(), "{}", if self.json { json } else { table.join("\n") })?)
+    }
+}
+
+fn group_table(groups: &[Group]) -> Vec<String> {
+    let rows = groups.iter().map(|group| {
+        let measurable = if group.measurable { "yes" } else { "no" };
+        [&group.name, &group.metrics.len().to_string(), measurable, &group.description]
+            .map(printable)
+    });
+    text::table(["Group", "Counters", "Measurable", "Description"], rows, &[0, 2, 3])
+}
+
+fn result_table(counters: &[Measurement]) -> Vec<String> {
+    let rows = counters.iter().map(|c| {
+        [
+            c.tile.to_string(),
+            printable(&c.metric.name),
+            c.value.to_string(),
+            printable(&c.metric.unit),
+        ]
+    });
+    text::table(["Tile", "Counter", "Value", "Unit"], rows, &[1, 3])
+}
+
+fn measure_a_launch(
+    device: &Device,
+    profiler: &mut Profiler,
+    group: &str,
+) -> Result<Vec<Measurement>> {
+    let target = Target::for_ip_version(device.info().ip_version.map_or(0, |version| version.0));
+    let k = Kernel::new("scale", &target, [GROUP_SIZE, 1, 1], 16);
+    let (x, y, i) = (k.input::<f32>(), k.output::<f32>(), k.global_id(0));
+    y.at(i).store(x.at(i).load() * 2.0);
+    let module = k.finish()?;
+
+    let context = Context::new(device)?;
+    let options = ModuleOptions::default().flags(module.build_flags());
+    let scale = context.module_with(module.spirv(), &options)?.kernel(module.name())?;
+    let stream = context.stream()?;
+    let (x, y) = (stream.alloc::<f32>(ELEMENTS)?, stream.alloc::<f32>(ELEMENTS)?);
+    stream.fill(&x, 1.0)?;
+    // SAFETY: each work-item reads one element of `x` and writes one of `y`, and there are as many of all three.
+    let launch = || unsafe {
+        stream.launch(
+            &scale,
+            Grid::linear(ELEMENTS as u32, GROUP_SIZE as u32),
+            &[Arg::read(&x), Arg::write(&y)],
+        )
+    };
+    let (launched, counters) = profiler.measure(group, &stream, launch)?;
+    Ok(launched.map(|()| counters)?)
+}

@@ -1,0 +1,401 @@
+//! Hardware counters, measured around the work that is queued on a stream.
+//!
+//! ```no_run
+//! use zelith_runtime::{Commands, Context, Device};
+//! use zelith_telemetry::metrics::Profiler;
+//!
+//! let device = Device::preferred()?;
+//! let mut profiler = Profiler::new(&device)?;
+//! let stream = Context::new(&device)?.stream()?;
+//! let buffer = stream.alloc::<f32>(1 << 24)?;
+//!
+//! let (filled, counters) = profiler.measure("ComputeBasic", &stream, || stream.fill(&buffer, 1.0))?;
+//! filled?;
+//! for counter in counters {
+//!     println!("{} = {} {}", counter.metric.name, counter.value, counter.metric.unit);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::fmt;
+use std::ptr::null_mut;
+
+use serde::Serialize;
+use zelith_runtime::{Device, Stream};
+use zelith_sys::*;
+
+use crate::reading::Outcome;
+use crate::sysman::calls::{check, get, list};
+use crate::{Cause, Error, Missing};
+
+/// More than one query's data can be.
+const MAX_RAW_BYTES: usize = 16 << 20;
+const MAX_VALUES: u32 = 1 << 20;
+
+/// One counter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Metric {
+    /// Its name, such as `GpuTime`.
+    pub name: String,
+    /// What it counts.
+    pub description: String,
+    /// Its unit; empty if it has none.
+    pub unit: String,
+}
+
+/// Counters that the hardware can collect together.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its name, such as `ComputeBasic`.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// Whether it can be measured around work. Some groups can only be sampled over time.
+    pub measurable: bool,
+    /// Its counters.
+    pub metrics: Vec<Metric>,
+    #[serde(skip)]
+    handle: zet_metric_group_handle_t,
+}
+
+/// The value of a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Value {
+    /// A count or a time.
+    Integer(u64),
+    /// A ratio or a rate.
+    Float(f64),
+    /// A condition.
+    Flag(bool),
+}
+
+impl Value {
+    fn new(typed: zet_typed_value_t) -> Option<Self> {
+        // SAFETY: the tag says which member the driver wrote, and any bits are a value of each.
+        unsafe {
+            Some(match typed.r#type {
+                ZET_VALUE_TYPE_UINT32 => Self::Integer(typed.value.ui32.into()),
+                ZET_VALUE_TYPE_UINT64 => Self::Integer(typed.value.ui64),
+                ZET_VALUE_TYPE_FLOAT32 => Self::Float(typed.value.fp32.into()),
+                ZET_VALUE_TYPE_FLOAT64 => Self::Float(typed.value.fp64),
+                ZET_VALUE_TYPE_BOOL8 => Self::Flag(typed.value.b8 != 0),
+                _ => return None,
+            })
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(value) => value.fmt(f),
+            Self::Float(value) => write!(f, "{value:.2}"),
+            Self::Flag(value) => value.fmt(f),
+        }
+    }
+}
+
+/// One counter's result on one tile.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The tile within the device; 0 unless the device spans several.
+    pub tile: u32,
+    /// The counter.
+    #[serde(flatten)]
+    pub metric: Metric,
+    /// What it counted.
+    pub value: Value,
+}
+
+/// The hardware counters of one device.
+pub struct Profiler {
+    api: &'static Api,
+    device: Device,
+    groups: Vec<Group>,
+}
+
+impl Profiler {
+    /// Enables the device's counters, which stay enabled, and lists them. Do this before creating
+    /// the stream that is to be measured.
+    ///
+    /// # Errors
+    /// If they cannot be enabled; the error says how to.
+    pub fn new(device: &Device) -> Result<Self, Error> {
+        let open = || {
+            let api = Api::get().map_err(|error| Missing::unsupported(error.to_string()))?;
+            Ok(Self { api, device: device.clone(), groups: groups(api, device.as_raw())? })
+        };
+        open().map_err(|why| Error::Driver {
+            action: format!("use the hardware counters of {}", device.info().name),
+            why,
+        })
+    }
+
+    /// The groups, by name.
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    /// The group called `name`.
+    ///
+    /// # Errors
+    /// If there is none; the error lists those that there are.
+    pub fn group(&self, name: &str) -> Result<&Group, Error> {
+        self.groups.iter().find(|group| group.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let names: Vec<_> = self.groups.iter().map(|group| group.name.as_str()).collect();
+            let why = Missing::unsupported(format!("the device has {}", names.join(", ")));
+            Error::Driver { action: format!("find the counter group {name:?}"), why }
+        })
+    }
+
+    /// Counts `group` over what `work` queues on `stream`, and waits for it to finish.
+    ///
+    /// # Errors
+    /// If the group is unknown or not measurable, the stream is another device's, or the driver fails.
+    pub fn measure<R>(
+        &mut self,
+        group: &str,
+        stream: &Stream,
+        work: impl FnOnce() -> R,
+    ) -> Result<(R, Vec<Measurement>), Error> {
+        let group = self.group(group)?;
+        let measure = || {
+            if !group.measurable {
+                return Err(Missing::unsupported("it can only be sampled over time"));
+            }
+            if stream.context().device().as_raw() != self.device.as_raw() {
+                return Err(Missing::invalid("the stream is on another device"));
+            }
+            let mut query = Query::begin(self.api, stream, group.handle)?;
+            let result = work();
+            Ok((result, measurements(self.api, group, &query.finish()?)?))
+        };
+        measure().map_err(|why| Error::Driver { action: format!("measure {}", group.name), why })
+    }
+}
+
+fn groups(api: &Api, device: ze_device_handle_t) -> Outcome<Vec<Group>> {
+    // SAFETY: the device is the driver's own.
+    let enabled =
+        check("zetDeviceEnableMetricsExp", unsafe { api.zetDeviceEnableMetricsExp(device) });
+    // The variable may have enabled them although the call is missing.
+    let handles = list!(api, zetMetricGroupGet(device)).and_then(|handles| match handles.len() {
+        0 => Err(Missing::unsupported("the driver lists no counter groups")),
+        _ => Ok(handles),
+    });
+    let handles = handles.map_err(|unlisted| {
+        let why = enabled.err().unwrap_or(unlisted);
+        let has_variable = std::env::var_os("ZET_ENABLE_METRICS").is_some_and(|value| value == "1");
+        let start = if has_variable { "" } else { "start the program with ZET_ENABLE_METRICS=1; " };
+        why.with_fix(format!(
+            "{start}the driver needs Intel's metrics-discovery and metrics-library, and on Linux root or the \
+             sysctl dev.i915.perf_stream_paranoid=0 (dev.xe.observation_paranoid=0)"
+        ))
+    })?;
+    let mut groups: Vec<_> =
+        handles.into_iter().map(|handle| group(api, handle)).collect::<Outcome<_>>()?;
+    // The driver lists a group once for each way of sampling it.
+    groups.sort_by(|a, b| (&a.name, b.measurable).cmp(&(&b.name, a.measurable)));
+    groups.dedup_by(|later, earlier| later.name == earlier.name);
+    Ok(groups)
+}
+
+fn group(api: &Api, handle: zet_metric_group_handle_t) -> Outcome<Group> {
+    let metric = |metric| {
+        let about: zet_metric_properties_t = get!(api, zetMetricGetProperties(metric))?;
+        let unit =
+            Some(text(&about.resultUnits)).filter(|unit| unit != "(null)").unwrap_or_default();
+        Ok(Metric { name: text(&about.name), description: text(&about.description), unit })
+    };
+    let about: zet_metric_group_properties_t = get!(api, zetMetricGroupGetProperties(handle))?;
+    Ok(Group {
+        name: text(&about.name),
+        description: text(&about.description),
+        measurable: about.samplingType & ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED != 0,
+        metrics: list!(api, zetMetricGet(handle))?
+            .into_iter()
+            .map(metric)
+            .collect::<Outcome<_>>()?,
+        handle,
+    })
+}
+
+fn runtime_failure(error: zelith_runtime::Error) -> Missing {
+    Missing::new(Cause::Failed, error.to_string())
+}
+
+/// An active group and a query of it, which are released on every path.
+struct Query<'a> {
+    api: &'static Api,
+    stream: &'a Stream,
+    pool: zet_metric_query_pool_handle_t,
+    handle: zet_metric_query_handle_t,
+    is_running: bool,
+}
+
+impl<'a> Query<'a> {
+    fn begin(
+        api: &'static Api,
+        stream: &'a Stream,
+        mut group: zet_metric_group_handle_t,
+    ) -> Outcome<Self> {
+        let (context, device) = (stream.context().as_raw(), stream.context().device().as_raw());
+        // SAFETY: the stream keeps its context alive, and the group is of its device.
+        check("zetContextActivateMetricGroups", unsafe {
+            api.zetContextActivateMetricGroups(context, device, 1, &mut group)
+        })?;
+        let mut query = Self {
+            api,
+            stream,
+            pool: Default::default(),
+            handle: Default::default(),
+            is_running: false,
+        };
+        let description = zet_metric_query_pool_desc_t {
+            r#type: ZET_METRIC_QUERY_POOL_TYPE_PERFORMANCE,
+            count: 1,
+            ..Default::default()
+        };
+        query.pool = get!(api, zetMetricQueryPoolCreate(context, device, group, &description))?;
+        query.handle = get!(api, zetMetricQueryCreate(query.pool, 0))?;
+        // SAFETY: the command touches no buffer, and the query is destroyed only once the stream is idle.
+        let begun = unsafe {
+            stream
+                .with_raw(&[], |list| api.zetCommandListAppendMetricQueryBegin(list, query.handle))
+        };
+        check("zetCommandListAppendMetricQueryBegin", begun.map_err(runtime_failure)?)?;
+        query.is_running = true;
+        Ok(query)
+    }
+
+    fn end(&mut self) -> Outcome<()> {
+        self.is_running = false;
+        let no_event = ze_event_handle_t::NULL;
+        // SAFETY: as for the command that began the query.
+        let ended = unsafe {
+            self.stream.with_raw(&[], |list| {
+                self.api.zetCommandListAppendMetricQueryEnd(
+                    list,
+                    self.handle,
+                    no_event,
+                    0,
+                    null_mut(),
+                )
+            })
+        };
+        check("zetCommandListAppendMetricQueryEnd", ended.map_err(runtime_failure)?)
+    }
+
+    /// Ends the query, waits for the device, and gives the raw data.
+    fn finish(&mut self) -> Outcome<Vec<u8>> {
+        self.end()?;
+        self.stream.synchronize().map_err(runtime_failure)?;
+        let fetch = |size: &mut usize, bytes| {
+            // SAFETY: `bytes` is null or holds `size` bytes.
+            check("zetMetricQueryGetData", unsafe {
+                self.api.zetMetricQueryGetData(self.handle, size, bytes)
+            })
+        };
+        let mut size = 0;
+        fetch(&mut size, null_mut())?;
+        if !(1..=MAX_RAW_BYTES).contains(&size) {
+            return Err(Missing::invalid(format!("the driver has {size} bytes of counter data")));
+        }
+        let mut raw = vec![0; size];
+        fetch(&mut size, raw.as_mut_ptr())?;
+        raw.truncate(size);
+        Ok(raw)
+    }
+}
+
+impl Drop for Query<'_> {
+    fn drop(&mut self) {
+        let ended = if self.is_running { self.end() } else { Ok(()) };
+        if let Err(why) = ended.and_then(|()| self.stream.synchronize().map_err(runtime_failure)) {
+            return tracing::warn!(
+                "a counter query is left in place, as the device may still write to it: {why}"
+            );
+        }
+        let context = self.stream.context();
+        // SAFETY: the stream is idle, and each handle that is not null was created here.
+        unsafe {
+            if !self.handle.0.is_null() {
+                self.api.zetMetricQueryDestroy(self.handle);
+            }
+            if !self.pool.0.is_null() {
+                self.api.zetMetricQueryPoolDestroy(self.pool);
+            }
+            self.api.zetContextActivateMetricGroups(
+                context.as_raw(),
+                context.device().as_raw(),
+                0,
+                null_mut(),
+            );
+        }
+    }
+}
+
+/// Each tile's values. Drivers before API 1.2 can work out only one tile's.
+fn values_by_tile(
+    api: &Api,
+    group: zet_metric_group_handle_t,
+    raw: &[u8],
+) -> Outcome<Vec<Vec<zet_typed_value_t>>> {
+    let kind = ZET_METRIC_GROUP_CALCULATION_TYPE_METRIC_VALUES;
+    let calculate = |[sets, total]: &mut [u32; 2], sizes, values| {
+        // SAFETY: `sizes` and `values` are null, or hold `sets` and `total` items.
+        let result = unsafe {
+            api.zetMetricGroupCalculateMultipleMetricValuesExp(
+                group,
+                kind,
+                raw.len(),
+                raw.as_ptr(),
+                sets,
+                total,
+                sizes,
+                values,
+            )
+        };
+        check("zetMetricGroupCalculateMultipleMetricValuesExp", result)
+    };
+    let mut counts = [0; 2];
+    if let Err(why) = calculate(&mut counts, null_mut(), null_mut()) {
+        return match why.cause() {
+            Cause::Unsupported | Cause::Failed => Ok(vec![list!(
+                api,
+                zetMetricGroupCalculateMetricValues(group, kind, raw.len(), raw.as_ptr())
+            )?]),
+            _ => Err(why),
+        };
+    }
+    if counts.iter().any(|&count| count > MAX_VALUES) {
+        return Err(Missing::invalid("the driver has an impossible number of counter values"));
+    }
+    let mut sizes = vec![0; counts[0] as usize];
+    let mut values = vec![zet_typed_value_t::default(); counts[1] as usize];
+    calculate(&mut counts, sizes.as_mut_ptr(), values.as_mut_ptr())?;
+    let mut values = values.into_iter();
+    Ok(sizes.into_iter().map(|size| values.by_ref().take(size as usize).collect()).collect())
+}
+
+fn measurements(api: &Api, group: &Group, raw: &[u8]) -> Outcome<Vec<Measurement>> {
+    let mut all = Vec::new();
+    for (tile, values) in (0..).zip(values_by_tile(api, group.handle, raw)?) {
+        let known = group
+            .metrics
+            .iter()
+            .zip(values)
+            .filter_map(|(metric, value)| Some((metric.clone(), Value::new(value)?)));
+        all.extend(known.map(|(metric, value)| Measurement { tile, metric, value }));
+    }
+    if all.is_empty() {
+        Err(Missing::invalid("the driver gave no counter values"))
+    } else {
+        Ok(all)
+    }
+}
