@@ -20,9 +20,14 @@ pub(super) fn head(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn text(path: &Path) -> Outcome<String> {
+/// The file without its final newline.
+pub(super) fn line(path: &Path) -> Outcome<String> {
     let bytes = head(path, ATTRIBUTE_LIMIT).map_err(|error| explain(path, &error))?;
-    Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+    Ok(String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into_owned())
+}
+
+pub(super) fn text(path: &Path) -> Outcome<String> {
+    Ok(line(path)?.trim().to_owned())
 }
 
 pub(super) fn number<T: FromStr>(path: &Path) -> Outcome<T> {

@@ -50,7 +50,7 @@ impl Clients {
         if client.pids.last() != Some(&pid) {
             client.pids.push(pid);
         }
-        self.names.entry(pid).or_insert_with(|| files::text(&process.join("comm")));
+        self.names.entry(pid).or_insert_with(|| files::line(&process.join("comm")));
     }
 }
 

@@ -178,11 +178,12 @@ fn the_link_is_the_slots_not_the_one_inside_the_card() {
 fn a_snapshot_survives_json_with_its_sources_and_reasons() {
     let tree = FakeLinux::default();
     let card = tree.b580(0, PCI);
-    tree.process(9, "a \"name\"\u{1b}");
+    tree.process(9, " a \"name\"\u{1b}");
     tree.client(9, 3, &card, 1, "drm-resident-vram0:\t1 MiB");
     let snapshot = Watch::new(&tree).after(1);
     let json = serde_json::to_value(&snapshot).unwrap();
     let device = json["devices"][0].as_object().unwrap();
+    assert_eq!(device["processes"][0]["name"], " a \"name\"\u{1b}");
     for (field, value) in device.iter().filter(|(_, value)| value.is_null() || value.is_number()) {
         let told_in = if value.is_null() { "missing" } else { "sources" };
         assert!(device[told_in][field].is_string(), "{field} is not in {told_in}");
