@@ -33,7 +33,7 @@ pub enum Error {
     /// The GPU was reset or removed. Everything in the context fails with this from now on.
     #[error(
         "the GPU was lost ({call} returned {code:?}) and its results are void: the kernel driver \
-         resets work that runs too long or faults; see dmesg, and create a new context"
+         resets work that runs too long or faults; see dmesg, and restart the program"
     )]
     DeviceLost {
         /// The Level Zero function that first reported it.

@@ -111,11 +111,12 @@ impl RawContext {
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// Asks the driver whether the device is still there.
+    /// Asks the driver whether the device is still there. Intel's `zeContextGetStatus` would not
+    /// notice a reset.
     pub fn probe(&self) -> Result<()> {
         self.alive()?;
-        // SAFETY: the context is alive.
-        match unsafe { call!(self, zeContextGetStatus(self.handle)) } {
+        // SAFETY: devices live as long as the process.
+        match unsafe { call!(self, zeDeviceGetStatus(self.device.as_raw())) } {
             Err(error) if error.is_absent_function() => Ok(()),
             status => status,
         }

@@ -24,8 +24,9 @@ use crate::{
     ffi::{RawContext, lock},
 };
 
-/// After a reset, an endless wait never returns, while a finite one reports the loss.
-const WAIT_SLICE: Duration = Duration::from_millis(250);
+/// After a reset, an endless wait never returns, while a finite one reports the loss. Intel's driver
+/// looks for it only after half a second of one wait, so a slice is longer than that.
+const WAIT_SLICE: Duration = Duration::from_secs(1);
 /// How long a destructor waits for the device before it leaks what is still in use.
 const DROP_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -202,7 +203,7 @@ impl Point {
                 timeline.finish(&mut timeline.lock(), marked);
                 return timeline.context.alive().map(|()| true);
             }
-            // Intel's driver looks for a reset only in waits that last half a second.
+            // A short deadline leaves the wait itself no time to notice a reset.
             if !timeout.is_zero() {
                 timeline.context.probe()?;
             }

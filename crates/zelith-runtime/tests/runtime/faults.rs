@@ -134,6 +134,18 @@ fn a_hang_times_out_and_its_memory_stays_reserved() {
 }
 
 #[test]
+fn a_reset_that_short_waits_miss_is_found_by_asking_the_device() {
+    // On Intel's driver, a wait under half a second only ever says "not ready".
+    Rig::bridge("bmg").run(|| {
+        let gpu = Gpu::open();
+        gpu.stream.fill(&gpu.stream.alloc::<u8>(1).unwrap(), 0).unwrap();
+        set_faults("zeEventHostSynchronize=fail:0x1,zeDeviceGetStatus=lose");
+        let waited = gpu.stream.event().unwrap().wait_timeout(Duration::from_millis(10));
+        assert!(matches!(waited, Err(Error::DeviceLost { call: "zeDeviceGetStatus", .. })));
+    });
+}
+
+#[test]
 fn absurd_counts_are_refused() {
     for call in [
         "zeInitDrivers",

@@ -128,7 +128,7 @@ fn a_replay_is_three_driver_calls() {
         (0..50).for_each(|_| affine(&recorder, &gpu.affine, (&buffer, &buffer), 1).unwrap());
         let mut list = recorder.finish().unwrap();
         list.run().unwrap();
-        let waits = || counter("zeFenceHostSynchronize") + counter("zeContextGetStatus");
+        let waits = || counter("zeFenceHostSynchronize") + counter("zeDeviceGetStatus");
         let before = counter("*") - waits();
         list.run().unwrap();
         assert_eq!(
