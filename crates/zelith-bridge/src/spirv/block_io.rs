@@ -153,8 +153,7 @@ fn cast_pointer(code: &mut Code, pointer: Id, storage: StorageClass, bits: u32) 
         return Err(format!("expected a pointer to {storage:?} storage"));
     }
     let pointee = code.module.int(bits);
-    let ty = code.module.pointer_to(storage, pointee);
-    Ok(code.convert(Op::Bitcast, ty, pointer))
+    Ok(code.cast(pointer, storage, pointee))
 }
 
 /// Takes a surface and the status pointer. Reports the broken [`RULES`], and gives their bits.
@@ -243,7 +242,7 @@ impl Block {
             ((rows * columns).div_ceil(LANES), u64::from(columns.div_ceil(LANES)));
         let lane = code.builtin(BuiltIn::SubgroupLocalInvocationId);
         let lane_start = code.with(Op::IMul, lane, adjacent);
-        code.repeat(values * self.count, |code, index| {
+        code.repeat(values * self.count, &mut [], |code, index, _| {
             let (block, value) = (
                 code.with(Op::UDiv, index, values.into()),
                 code.with(Op::UMod, index, values.into()),
@@ -322,7 +321,6 @@ impl Block {
         let offset = code.select(inside, offset, zero);
         let (byte, element) =
             (code.offset(surface.base, offset), code.module.int(self.element_size * 8));
-        let ty = code.module.pointer_to(StorageClass::CrossWorkgroup, element);
-        (inside, code.convert(Op::Bitcast, ty, byte))
+        (inside, code.cast(byte, StorageClass::CrossWorkgroup, element))
     }
 }

@@ -10,7 +10,7 @@ use rspirv::spirv::{BuiltIn, Capability, Op, Scope};
 
 use super::emit::Code;
 use super::module::{Id, Inst, Module};
-use super::multiply::{Accumulator, Format, multiply, unpack};
+use super::multiply::{Accumulator, Format, Operand, multiply, unpack};
 use super::{MatrixUnit, Result};
 
 const A_SIGNED: u32 = 0x1;
@@ -125,13 +125,16 @@ impl Lowering<'_> {
     fn replace(&self, code: &mut Code, inst: &mut Inst) -> Result<bool> {
         use Op::*;
         let result = match inst.op {
-            CooperativeMatrixLoadKHR => self.transfer(code, inst, inst.ty, None)?,
+            CooperativeMatrixLoadKHR => {
+                return self.transfer(code, inst, inst.ty, None).map(|()| true);
+            }
             CooperativeMatrixStoreKHR => {
                 let object = inst.args.remove(1);
-                self.transfer(code, inst, code.module.type_of(object), Some(object))?;
-                return Ok(true);
+                return self
+                    .transfer(code, inst, code.module.type_of(object), Some(object))
+                    .map(|()| true);
             }
-            CooperativeMatrixMulAddKHR => self.product(code, inst)?,
+            CooperativeMatrixMulAddKHR => return self.product(code, inst).map(|()| true),
             CooperativeMatrixLengthKHR => {
                 code.module.literal(inst.ty, self.length(self.matrix(inst.args[0])?).into())
             }
@@ -171,7 +174,7 @@ impl Lowering<'_> {
     }
 
     /// Stores `object`, or loads where there is none. The operands are pointer, layout and stride.
-    fn transfer(&self, code: &mut Code, inst: &Inst, ty: Id, object: Option<Id>) -> Result<Id> {
+    fn transfer(&self, code: &mut Code, inst: &Inst, ty: Id, object: Option<Id>) -> Result<()> {
         let &[pointer, layout, stride, ..] = &inst.args[..] else {
             return Err("the stride is missing".into());
         };
@@ -183,64 +186,42 @@ impl Lowering<'_> {
             code.module.pointer(code.module.type_of(pointer)).ok_or("expected a pointer")?;
         let (pointee_size, component_size) =
             (code.module.size_of(pointee)?, code.module.size_of(matrix.component)?);
-        let arguments: Vec<Id> = [pointer, stride].into_iter().chain(object).collect();
-        let returns = object.is_none().then_some(ty);
-        code.call(&[inst.op as u32, layout], returns, &arguments, |code, parameters| {
-            let element_pointer = code.module.pointer_to(storage, matrix.component);
-            let base = code.convert(Op::Bitcast, element_pointer, parameters[0]);
-            // The stride counts what the pointer points to, which need not be the component type.
-            let stride = code.resize(64, parameters[1]);
-            let stride = code.with(Op::IMul, stride, pointee_size);
-            let stride = code.with(Op::UDiv, stride, component_size);
-            let addresses =
-                self.addresses(code, matrix, layout, base, stride, 4 / component_size.min(4));
-            let Some(&object) = parameters.get(2) else {
-                let loaded: Vec<Id> = addresses
-                    .iter()
-                    .map(|&at| code.op(Op::Load, matrix.component, &[at]))
-                    .collect();
-                return Ok(Some(code.join(ty, &loaded)));
-            };
-            for (address, element) in addresses.into_iter().zip(code.split(object)?) {
-                code.statement(Op::Store, &[address, element]);
-            }
-            Ok(None)
-        })
-    }
-
-    /// Where this lane's elements lie. The packed layout puts `packed` rows side by side in a word.
-    fn addresses(
-        &self,
-        code: &mut Code,
-        matrix: Matrix,
-        layout: u32,
-        base: Id,
-        stride: Id,
-        packed: u64,
-    ) -> Vec<Id> {
-        let lane = code.builtin(BuiltIn::SubgroupLocalInvocationId);
-        let lane = code.resize(64, lane);
-        let lane = code.with(Op::UMod, lane, self.lanes.into());
-        let lane_row = code.with(Op::UDiv, lane, matrix.columns.into());
-        let lane_column = code.with(Op::UMod, lane, matrix.columns.into());
-        let address = |element: u32| {
-            let first = element * self.lanes;
-            let row = code.with(Op::IAdd, lane_row, (first / matrix.columns).into());
-            let column = code.with(Op::IAdd, lane_column, (first % matrix.columns).into());
-            let (major, minor) = match layout {
-                ROW_MAJOR => (row, column),
-                COLUMN_MAJOR => (column, row),
-                _ => {
-                    let (word, within) =
-                        (code.with(Op::IMul, column, packed), code.with(Op::UMod, row, packed));
-                    (code.with(Op::UDiv, row, packed), code.binary(Op::IAdd, word, within))
-                }
-            };
-            let line = code.binary(Op::IMul, major, stride);
-            let index = code.binary(Op::IAdd, line, minor);
-            code.offset(base, index)
-        };
-        (0..self.length(matrix)).map(address).collect()
+        code.call_by_reference(
+            inst,
+            &[layout],
+            &[pointer, stride],
+            object.as_slice(),
+            |code, parameters| {
+                let (memory, private) =
+                    (code.cast(parameters[0], storage, matrix.component), parameters[2]);
+                // The stride counts what the pointer points to, which need not be the component type.
+                let stride = code.resize(64, parameters[1]);
+                let stride = code.with(Op::IMul, stride, pointee_size);
+                let stride = code.with(Op::UDiv, stride, component_size);
+                let lane = code.builtin(BuiltIn::SubgroupLocalInvocationId);
+                let lane = code.with(Op::UMod, lane, self.lanes.into());
+                code.repeat(self.length(matrix), &mut [], |code, element, _| {
+                    let first = code.with(Op::IMul, element, self.lanes.into());
+                    let position = code.binary(Op::IAdd, first, lane);
+                    let index = locate(
+                        code,
+                        position,
+                        matrix.columns,
+                        layout,
+                        stride,
+                        4 / component_size.clamp(1, 4),
+                    );
+                    let (from, to) = if object.is_some() {
+                        ((private, element), (memory, index))
+                    } else {
+                        ((memory, index), (private, element))
+                    };
+                    let value = code.read(from.0, from.1);
+                    code.write(to.0, to.1, value);
+                });
+                Ok(())
+            },
+        )
     }
 
     /// Gives the operands' format and K.
@@ -282,7 +263,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn product(&self, code: &mut Code, inst: &Inst) -> Result<Id> {
+    fn product(&self, code: &mut Code, inst: &Inst) -> Result<()> {
         let (format, depth) = self.check_product(code.module, inst)?;
         let (flags, lanes) = (inst.args.get(3).copied().unwrap_or(0), self.lanes);
         let input = Accumulator::of(
@@ -293,19 +274,46 @@ impl Lowering<'_> {
             lanes,
         )?;
         let output = Accumulator::of(code, inst.ty, flags & RESULT_BF16 != 0, format, lanes)?;
-        code.call(&[inst.op as u32, flags], Some(inst.ty), &inst.args[..3], |code, operands| {
-            let a = unpack(code, operands[0], format, flags & A_SIGNED != 0)?;
-            let b = unpack(code, operands[1], format, flags & B_SIGNED != 0)?;
-            let mut sums = input.read(code, operands[2])?;
-            multiply(
-                code,
-                depth,
-                &a,
-                |row, k| ((row * depth + k) % lanes, (row * depth + k) / lanes),
-                &b,
-                &mut sums,
-            );
-            output.write(code, inst.ty, &sums).map(Some)
+        let result = self.matrix(inst.ty)?;
+        let columns = result.columns / lanes;
+        code.call_by_reference(inst, &[flags], &[], &inst.args[..3], |code, pointers| {
+            let a = code.read_all(pointers[0], result.rows * depth / lanes);
+            let a = unpack(code, &a, Operand(format, flags & A_SIGNED != 0));
+            let mut sums = input.read(code, pointers[2], self.length(result));
+            multiply(code, depth, lanes, &a, &mut sums, |code, turn| {
+                // Lane `turn` holds every column of A that is `turn` plus a multiple of `lanes`.
+                let start = code.with(Op::IMul, turn, columns.into());
+                let mut b = Vec::new();
+                for row in (0..depth).step_by(lanes as usize) {
+                    let index = code.with(Op::IAdd, start, (row * columns).into());
+                    let row = code.offset(pointers[1], index);
+                    b.extend(code.read_all(row, columns));
+                }
+                unpack(code, &b, Operand(format, flags & B_SIGNED != 0))
+            });
+            output.write(code, pointers[3], &sums);
+            Ok(())
         })
     }
+}
+
+/// The index in memory of the element at `position` in row-major order. The packed layout puts
+/// `packed` rows side by side in a word.
+fn locate(code: &mut Code, position: Id, columns: u32, layout: u32, stride: Id, packed: u64) -> Id {
+    let (row, column) = (
+        code.with(Op::UDiv, position, columns.into()),
+        code.with(Op::UMod, position, columns.into()),
+    );
+    let (major, minor) = match layout {
+        ROW_MAJOR => (row, column),
+        COLUMN_MAJOR => (column, row),
+        _ => {
+            let (word, within) =
+                (code.with(Op::IMul, column, packed), code.with(Op::UMod, row, packed));
+            (code.with(Op::UDiv, row, packed), code.binary(Op::IAdd, word, within))
+        }
+    };
+    let (major, minor) = (code.resize(64, major), code.resize(64, minor));
+    let line = code.binary(Op::IMul, major, stride);
+    code.binary(Op::IAdd, line, minor)
 }

@@ -1,6 +1,10 @@
 //! Writes instructions into a module: in place of others, or as shared helper functions.
 
-use rspirv::spirv::{BuiltIn, Capability, Decoration, FunctionControl, Op, StorageClass};
+use std::collections::BTreeMap;
+
+use rspirv::spirv::{
+    BuiltIn, Capability, Decoration, FunctionControl, LoopControl, Op, StorageClass,
+};
 
 use super::Result;
 use super::module::{Function, Id, Inst, Module, string};
@@ -8,7 +12,11 @@ use super::module::{Function, Id, Inst, Module, string};
 /// Straight-line code under construction.
 pub struct Code<'m> {
     pub module: &'m mut Module,
-    instructions: Vec<Inst>,
+    pub instructions: Vec<Inst>,
+    /// Variables that the function gains, by type and by use.
+    pub temporaries: BTreeMap<(Id, usize), Inst>,
+    /// The pointer and value of the `OpStore` that follows the instruction being replaced.
+    pub next_store: Option<(Id, Id)>,
     block: Id,
 }
 
@@ -25,10 +33,13 @@ impl Module {
             if !chosen(function) {
                 continue;
             }
-            let body = std::mem::take(&mut self.functions[index].body);
-            let mut code =
-                Code { module: self, instructions: Vec::with_capacity(body.len()), block: 0 };
-            for mut inst in body {
+            let mut body = std::mem::take(&mut self.functions[index].body).into_iter().peekable();
+            let mut code = Code::new(self);
+            while let Some(mut inst) = body.next() {
+                code.next_store = body
+                    .peek()
+                    .filter(|next| next.op == Op::Store)
+                    .map(|store| (store.args[0], store.args[1]));
                 let op = inst.op;
                 if !replace(&mut code, function, &mut inst)
                     .map_err(|why| format!("Op{op:?}: {why}"))?
@@ -36,7 +47,7 @@ impl Module {
                     code.instructions.push(inst);
                 }
             }
-            self.functions[index].body = code.instructions;
+            self.functions[index].body = code.finish();
         }
         Ok(())
     }
@@ -117,7 +128,22 @@ impl Module {
     }
 }
 
-impl Code<'_> {
+impl<'m> Code<'m> {
+    fn new(module: &'m mut Module) -> Self {
+        Self {
+            module,
+            instructions: Vec::new(),
+            temporaries: BTreeMap::new(),
+            next_store: None,
+            block: 0,
+        }
+    }
+
+    fn finish(mut self) -> Vec<Inst> {
+        self.instructions.splice(1..1, self.temporaries.into_values());
+        self.instructions
+    }
+
     /// An instruction with a result.
     pub fn op(&mut self, op: Op, ty: Id, args: &[u32]) -> Id {
         let id = self.module.fresh(ty);
@@ -177,6 +203,35 @@ impl Code<'_> {
         self.binary(Op::PtrAccessChain, pointer, index)
     }
 
+    /// The same address as a pointer to `pointee`.
+    pub fn cast(&mut self, pointer: Id, storage: StorageClass, pointee: Id) -> Id {
+        let ty = self.module.pointer_to(storage, pointee);
+        self.convert(Op::Bitcast, ty, pointer)
+    }
+
+    /// `pointer[index]`.
+    pub fn read(&mut self, pointer: Id, index: Id) -> Id {
+        let pointee =
+            self.module.pointer(self.module.type_of(pointer)).map_or(0, |(_, pointee)| pointee);
+        let address = self.offset(pointer, index);
+        self.op(Op::Load, pointee, &[address])
+    }
+
+    /// `pointer[0..count]`.
+    pub fn read_all(&mut self, pointer: Id, count: u32) -> Vec<Id> {
+        let read = |index| {
+            let index = self.module.word(index);
+            self.read(pointer, index)
+        };
+        (0..count).map(read).collect()
+    }
+
+    /// `pointer[index] = value`.
+    pub fn write(&mut self, pointer: Id, index: Id, value: Id) {
+        let address = self.offset(pointer, index);
+        self.statement(Op::Store, &[address, value]);
+    }
+
     pub fn builtin(&mut self, builtin: BuiltIn) -> Id {
         let (variable, word) = (self.module.builtin_variable(builtin), self.module.int(32));
         self.op(Op::Load, word, &[variable])
@@ -229,17 +284,34 @@ impl Code<'_> {
         self.begin_block(after);
     }
 
-    /// A loop over `0..count`, which is not empty. Only in a helper.
-    pub fn repeat(&mut self, count: u32, step: impl FnOnce(&mut Self, Id)) {
-        let (before, head, after) = (self.block, self.module.fresh(0), self.module.fresh(0));
-        let (word, zero) = (self.module.int(32), self.module.word(0));
+    /// A loop over `0..count`, which is not empty. `step` gets the index and may replace the
+    /// `carried` values. It is not to be unrolled, for a short build. Only in a helper.
+    pub fn repeat(
+        &mut self,
+        count: u32,
+        carried: &mut [Id],
+        step: impl FnOnce(&mut Self, Id, &mut [Id]),
+    ) {
+        let before = self.block;
+        let [head, body, latch, after] = [(); 4].map(|()| self.module.fresh(0));
         self.statement(Op::Branch, &[head]);
         self.begin_block(head);
-        let phi = self.instructions.len();
-        let index = self.op(Op::Phi, word, &[zero, before]);
-        step(self, index);
+        let (first_phi, mut index) = (self.instructions.len(), self.module.word(0));
+        for value in carried.iter_mut().chain([&mut index]) {
+            *value = self.op(Op::Phi, self.module.type_of(*value), &[*value, before]);
+        }
+        self.statement(Op::LoopMerge, &[after, latch, LoopControl::DONT_UNROLL.bits()]);
+        self.statement(Op::Branch, &[body]);
+        self.begin_block(body);
+        step(self, index, carried);
+        self.statement(Op::Branch, &[latch]);
+        self.begin_block(latch);
         let next = self.with(Op::IAdd, index, 1);
-        self.instructions[phi].args.extend([next, self.block]);
+        for (phi, &value) in
+            self.instructions[first_phi..].iter_mut().zip(carried.iter().chain([&next]))
+        {
+            phi.args.extend([value, latch]);
+        }
         let more = self.test(Op::ULessThan, next, count.into());
         self.statement(Op::BranchConditional, &[more, head, after]);
         self.begin_block(after);
@@ -288,14 +360,14 @@ fn define_helper(
         .iter()
         .map(|&ty| Inst::new(Op::FunctionParameter, ty, module.fresh(ty), &[]))
         .collect();
-    let mut code = Code { module, instructions: Vec::new(), block: 0 };
+    let mut code = Code::new(module);
     code.begin_block(entry);
     match define(&mut code, &parameters.iter().map(|parameter| parameter.id).collect::<Vec<_>>())? {
         Some(result) => code.statement(Op::ReturnValue, &[result]),
         None => code.statement(Op::Return, &[]),
     }
     code.statement(Op::FunctionEnd, &[]);
-    let body = code.instructions;
+    let body = code.finish();
     module.functions.push(Function { header, parameters, body });
     Ok(id)
 }

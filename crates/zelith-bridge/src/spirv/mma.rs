@@ -1,10 +1,10 @@
 //! Lowers `SPV_INTEL_subgroup_matrix_multiply_accumulate`.
 
-use rspirv::spirv::Op;
+use rspirv::spirv::{Op, StorageClass};
 
 use super::emit::Code;
 use super::module::{Id, Inst, Module};
-use super::multiply::{Accumulator, Format, multiply, unpack};
+use super::multiply::{Accumulator, Format, Operand, multiply, unpack};
 use super::{MatrixUnit, Result};
 
 const A_SIGNED: u32 = 0x1;
@@ -31,8 +31,7 @@ pub fn lower(module: &mut Module, unit: &MatrixUnit) -> Result<()> {
         |code, _, inst| {
             let is_ours = inst.op == Op::SubgroupMatrixMultiplyAccumulateINTEL;
             if is_ours {
-                let result = call_helper(code, inst, unit)?;
-                code.stand_in(inst, result);
+                call_helper(code, inst, unit)?;
             }
             Ok(is_ours)
         },
@@ -67,7 +66,7 @@ fn expect_type(
     Err(format!("each lane must pass {name} as {count} {}-bit {kind}", scalar.1))
 }
 
-fn call_helper(code: &mut Code, inst: &Inst, unit: &MatrixUnit) -> Result<Id> {
+fn call_helper(code: &mut Code, inst: &Inst, unit: &MatrixUnit) -> Result<()> {
     let (depth, flags) =
         (code.module.constant(inst.args[0])?, inst.args.get(4).copied().unwrap_or(0));
     let (a, b, c, lanes) = (inst.args[1], inst.args[2], inst.args[3], unit.lanes);
@@ -92,20 +91,18 @@ fn call_helper(code: &mut Code, inst: &Inst, unit: &MatrixUnit) -> Result<Id> {
     let input = Accumulator::of(code, c_type, flags & C_BF16 != 0, a_format, lanes)?;
     let output = Accumulator::of(code, inst.ty, flags & RESULT_BF16 != 0, a_format, lanes)?;
 
-    let holder = |row: u32, k: u32| {
-        if depth >= lanes {
-            let packed = depth / lanes;
-            (k / packed, row * packed + k % packed)
-        } else {
-            let interleaved = lanes / depth;
-            (row % interleaved * depth + k, row / interleaved)
-        }
-    };
-    code.call(&[inst.op as u32, flags], Some(inst.ty), &[a, b, c], |code, operands| {
-        let a = unpack(code, operands[0], a_format, flags & A_SIGNED != 0)?;
-        let b = unpack(code, operands[1], b_format, flags & B_SIGNED != 0)?;
-        let mut sums = input.read(code, operands[2])?;
-        multiply(code, depth, &a, holder, &b, &mut sums);
-        output.write(code, inst.ty, &sums).map(Some)
+    let (a_unit, a_length) = code.module.components(code.module.type_of(a))?;
+    code.call_by_reference(inst, &[flags], &[], &[a, b, c], |code, pointers| {
+        let a = code.read_all(pointers[0], a_length);
+        let a = unpack(code, &a, Operand(a_format, flags & A_SIGNED != 0));
+        let mut sums = input.read(code, pointers[2], rows);
+        // A component of A spans as many columns as the same bits of a column of B span rows.
+        let b = code.cast(pointers[1], StorageClass::Function, a_unit);
+        multiply(code, depth, lanes, &a, &mut sums, |code, turn| {
+            let packed = code.read(b, turn);
+            unpack(code, &[packed], Operand(b_format, flags & B_SIGNED != 0))
+        });
+        output.write(code, pointers[3], &sums);
+        Ok(())
     })
 }

@@ -6,11 +6,13 @@
 mod block_io;
 mod check;
 mod cooperative;
+pub mod cpu_runtime;
 mod emit;
 mod mma;
 mod module;
 mod multiply;
 mod plain;
+mod reference;
 mod reflect;
 mod sabotage;
 

@@ -43,20 +43,24 @@ impl Format {
 const HALF_256: u64 = 0x5C00;
 const HALF_16384: u64 = 0x7400;
 
-/// Reads the numbers packed in `value`, lowest bits first, as f32 or as 32-bit integers.
-pub fn unpack(code: &mut Code, value: Id, format: Format, signed: bool) -> Result<Vec<Id>> {
+/// An operand's format, and whether its integers are signed.
+#[derive(Clone, Copy)]
+pub struct Operand(pub Format, pub bool);
+
+/// Reads the numbers packed in scalars, lowest bits first, as f32 or as 32-bit integers.
+pub fn unpack(code: &mut Code, scalars: &[Id], Operand(format, signed): Operand) -> Vec<Id> {
     let mut numbers = Vec::new();
-    for component in code.split(value)? {
-        let (_, width) = code.module.scalar(code.module.type_of(component))?;
+    for &scalar in scalars {
+        let width = code.module.scalar(code.module.type_of(scalar)).map_or(32, |(_, width)| width);
         let integer = code.module.int(width);
-        let raw = code.convert(Op::Bitcast, integer, component);
+        let raw = code.convert(Op::Bitcast, integer, scalar);
         let word = code.resize(32, raw);
         for low_bit in (0..width).step_by(format.bits() as usize) {
             let top = code.with(Op::ShiftLeftLogical, word, (32 - format.bits() - low_bit).into());
             numbers.push(widen(code, top, format, signed));
         }
     }
-    Ok(numbers)
+    numbers
 }
 
 /// Widens the number in the top bits of a word; the bits below it are arbitrary.
@@ -144,62 +148,77 @@ impl Accumulator {
         }
     }
 
-    pub fn read(self, code: &mut Code, value: Id) -> Result<Vec<Id>> {
+    /// Reads `count` sums.
+    pub fn read(self, code: &mut Code, pointer: Id, count: u32) -> Vec<Id> {
+        let stored = code.read_all(pointer, count);
         match self {
-            Self::Wide => code.split(value),
-            Self::Narrow(format) => unpack(code, value, format, false),
+            Self::Wide => stored,
+            Self::Narrow(format) => unpack(code, &stored, Operand(format, false)),
         }
     }
 
-    pub fn write(self, code: &mut Code, ty: Id, sums: &[Id]) -> Result<Id> {
-        let (component, _) = code.module.components(ty)?;
-        let mut narrow = |sum| match self {
-            Self::Wide => sum,
-            Self::Narrow(Format::F16) => code.op(Op::FConvert, component, &[sum]),
-            Self::Narrow(_) => {
-                let rounded = round_off(code, sum, 16);
-                let top = code.with(Op::ShiftRightLogical, rounded, 16);
-                code.resize(16, top)
-            }
-        };
-        let components: Vec<Id> = sums.iter().map(|&sum| narrow(sum)).collect();
-        Ok(code.join(ty, &components))
+    pub fn write(self, code: &mut Code, pointer: Id, sums: &[Id]) {
+        for (index, &sum) in (0..).zip(sums) {
+            let stored = match self {
+                Self::Wide => sum,
+                Self::Narrow(Format::F16) => {
+                    let half = code.module.float(16);
+                    code.op(Op::FConvert, half, &[sum])
+                }
+                Self::Narrow(_) => {
+                    let rounded = round_off(code, sum, 16);
+                    let top = code.with(Op::ShiftRightLogical, rounded, 16);
+                    code.resize(16, top)
+                }
+            };
+            let index = code.module.word(index);
+            code.write(pointer, index, stored);
+        }
     }
 }
 
-/// Adds A·B to `sums`. A lane owns the same columns of B and of the sums, which it holds row after
-/// row. `holder(row, k)` gives the lane that has that element of A, and its index in `a` there.
+/// Adds A·B to `sums`, which are this lane's columns of the result, row after row.
+///
+/// A row of A lies in `min(depth, lanes)` neighbouring lanes, each with the same number of its
+/// elements, and the next row follows in the next lanes or at the next indices of `a`. The loop
+/// visits those lanes in turn. `rows_of_b(code, turn)` gives this lane's columns of the rows of B
+/// that go with the elements of that turn, row after row.
 pub fn multiply(
     code: &mut Code,
     depth: u32,
+    lanes: u32,
     a: &[Id],
-    holder: impl Fn(u32, u32) -> (u32, u32),
-    b: &[Id],
     sums: &mut [Id],
+    rows_of_b: impl FnOnce(&mut Code, Id) -> Vec<Id>,
 ) {
     code.module.require(Capability::Groups);
     let ty = code.module.type_of(sums[0]);
     let is_float = ty == code.module.float(32);
     let (library, scope) =
         (code.module.standard_library(), code.module.word(Scope::Subgroup as u32));
-    let columns = b.len() / depth as usize;
-    for (k, b_row) in (0..).zip(b.chunks(columns)) {
+    let turns = depth.min(lanes);
+    code.repeat(turns, sums, |code, turn, sums| {
+        let b = rows_of_b(code, turn);
+        let columns = b.len() / (depth / turns) as usize;
         for (row, sums) in (0..).zip(sums.chunks_mut(columns)) {
-            let (lane, index) = holder(row, k);
-            let lane = code.module.word(lane);
-            let left = code.op(Op::GroupBroadcast, ty, &[scope, a[index as usize], lane]);
-            for (sum, &right) in sums.iter_mut().zip(b_row) {
-                *sum = if is_float {
-                    code.op(
-                        Op::ExtInst,
-                        ty,
-                        &[library, OpenclStd100Op::fma as u32, left, right, *sum],
-                    )
-                } else {
-                    let product = code.binary(Op::IMul, left, right);
-                    code.binary(Op::IAdd, *sum, product)
-                };
+            let lane = code.with(Op::IAdd, turn, (row * depth % lanes).into());
+            for (&element, b_row) in
+                a[(row * depth / lanes) as usize..].iter().zip(b.chunks(columns))
+            {
+                let left = code.op(Op::GroupBroadcast, ty, &[scope, element, lane]);
+                for (sum, &right) in sums.iter_mut().zip(b_row) {
+                    *sum = if is_float {
+                        code.op(
+                            Op::ExtInst,
+                            ty,
+                            &[library, OpenclStd100Op::fma as u32, left, right, *sum],
+                        )
+                    } else {
+                        let product = code.binary(Op::IMul, left, right);
+                        code.binary(Op::IAdd, *sum, product)
+                    };
+                }
             }
         }
-    }
+    });
 }

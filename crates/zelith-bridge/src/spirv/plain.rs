@@ -55,8 +55,7 @@ fn is_local(module: &Module, pointer_type: Id) -> bool {
 
 /// Where a lane's components of a block read or write lie: one sub-group apart.
 fn strided_addresses(code: &mut Code, pointer: Id, component: Id, count: u32) -> Vec<Id> {
-    let ty = code.module.pointer_to(StorageClass::Workgroup, component);
-    let base = code.convert(Op::Bitcast, ty, pointer);
+    let base = code.cast(pointer, StorageClass::Workgroup, component);
     let (lane, lanes) =
         (code.builtin(BuiltIn::SubgroupLocalInvocationId), code.builtin(BuiltIn::SubgroupMaxSize));
     let own = code.offset(base, lane);

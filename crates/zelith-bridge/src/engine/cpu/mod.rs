@@ -79,7 +79,7 @@ impl Engine for Cpu {
     }
 
     fn build(&self, spirv: &[u32]) -> Result<Box<dyn Program>> {
-        Ok(Box::new(cache::build(spirv)?))
+        Ok(Box::new(cache::build(&crate::spirv::cpu_runtime::adapt(spirv).map_err(Error::Build)?)?))
     }
 
     fn load(&self, _: &[u32], binary: &[u8]) -> Result<Box<dyn Program>> {
