@@ -1,0 +1,86 @@
+//! A loaded model.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use zelith_cpu::{Array, Bytes};
+use zelith_graph::Graph;
+use zelith_ops::DType;
+
+use crate::file::{self, Contents};
+use crate::import::Importer;
+use crate::{Error, Port, port};
+
+/// An ONNX model whose operators are all supported. Clones share it.
+#[derive(Clone)]
+pub struct Model(Arc<Contents>);
+
+/// A [`Model`] as a graph for inputs of certain shapes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Specialized {
+    /// It has the model's inputs and outputs, in their order and under their names.
+    pub graph: Graph,
+    /// The inputs whose values decided a shape, an attribute or a branch, as ascending indices into
+    /// [`Model::inputs`]. The graph is right only for those same values.
+    pub inputs_read: Vec<usize>,
+    /// The nodes for which more than shape arithmetic on the inputs was done on the host.
+    pub host_ops: Vec<String>,
+}
+
+impl Model {
+    /// Reads a model, and any files of weights that it names inside its own folder.
+    ///
+    /// The files are mapped, so they must not be changed in place while the model, or anything
+    /// made from it, is in use.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let bytes = file::map(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
+        Ok(Self(Arc::new(file::read(bytes, Some(path))?)))
+    }
+
+    /// Reads a model that holds all of its weights itself.
+    pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self, Error> {
+        Ok(Self(Arc::new(file::read(bytes.into(), None)?)))
+    }
+
+    /// What a run must be given. Inputs for which the model stores a value are not among them.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// What a run gives.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// Builds the graph for inputs of these names, types and shapes, given in any order.
+    ///
+    /// `values` is asked, by index into [`inputs`](Self::inputs), only for those whose values
+    /// decide the graph: the shape for a `Reshape`, say.
+    pub fn graph(
+        &self,
+        given: &[(&str, DType, &[usize])],
+        mut values: impl FnMut(usize) -> Option<Array>,
+    ) -> Result<Specialized, Error> {
+        let shapes = port::bind(self.inputs(), given)?;
+        let graph = Graph::new();
+        let (inputs_read, host_ops) =
+            Importer::new(&graph, &self.0, &mut values).import(&shapes).map_err(|error| {
+                match port::disagreement(self.inputs(), &shapes) {
+                    Some(cause) => Error::Input(format!("the inputs disagree: {cause} ({error})")),
+                    None => error,
+                }
+            })?;
+        Ok(Specialized { graph, inputs_read, host_ops })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut model = f.debug_struct("Model");
+        model.field("inputs", &self.inputs()).field("outputs", &self.outputs());
+        model.finish_non_exhaustive()
+    }
+}

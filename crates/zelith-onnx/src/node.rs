@@ -1,0 +1,236 @@
+//! What an operator sees of its node: operands and attributes.
+
+use std::cell::{Cell, OnceCell};
+
+use zelith_cpu::Array;
+use zelith_graph::{DType, Graph, Value};
+
+use crate::error::{Result, invalid, refuse, require};
+use crate::file::{self, Attribute, Body};
+use crate::import::{Importer, Scope, Source, Traced};
+use crate::operators::{Lowering, Operator};
+
+pub struct Node<'a, 'i> {
+    importer: &'a Importer<'i>,
+    scope: &'a Scope<'a>,
+    stored: &'a file::Node,
+    inputs: Vec<Option<&'a Traced>>,
+    /// The most that any operand taken so far demands.
+    source: Cell<Source>,
+    /// The first attribute that was not of the kind asked for.
+    mistyped: OnceCell<String>,
+}
+
+/// Defines a getter for each kind of attribute.
+macro_rules! attributes {
+    ($($getter:ident -> $type:ty { $kind:ident($value:ident) => $result:expr })*) => {$(
+        pub fn $getter(&self, name: &str) -> Option<$type> {
+            match self.attribute(name)? {
+                Attribute::$kind($value) => Some($result),
+                _ => {
+                    self.mistyped.get_or_init(|| name.into());
+                    None
+                }
+            }
+        }
+    )*};
+}
+
+impl<'a, 'i> Node<'a, 'i> {
+    pub fn new(
+        importer: &'a Importer<'i>,
+        scope: &'a Scope<'a>,
+        stored: &'a file::Node,
+        inputs: Vec<Option<&'a Traced>>,
+    ) -> Self {
+        let source = Cell::new(Source::Constant);
+        Self { importer, scope, stored, inputs, source, mistyped: OnceCell::new() }
+    }
+
+    pub fn lower(self, graph: &Graph, operator: &Operator) -> Result<Vec<Traced>> {
+        let trace = |value| Traced::new(value, self.source.get());
+        let results = match operator.lowering {
+            Lowering::One(lower) => lower(graph, &self).map(|value| vec![trace(value)]),
+            Lowering::Many(lower) => {
+                lower(graph, &self).map(|values| values.into_iter().map(trace).collect())
+            }
+            Lowering::Flow(lower) => lower(graph, &self),
+        };
+        match self.mistyped.get() {
+            Some(name) => refuse!("its attribute {name} is of the wrong kind"),
+            None => results,
+        }
+    }
+
+    pub fn opset(&self) -> i64 {
+        self.stored.opset
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.stored.outputs.len()
+    }
+
+    /// Whether this optional output has a name.
+    pub fn wants(&self, output: usize) -> bool {
+        self.stored.outputs.get(output).is_some_and(|name| !name.is_empty())
+    }
+
+    /// An operand, without making the results depend on its values.
+    pub fn peek(&self, index: usize) -> Result<&'a Traced> {
+        let input = self.inputs.get(index).copied().flatten();
+        input.ok_or_else(|| invalid!("its operand {} is missing", index + 1))
+    }
+
+    pub fn input(&self, index: usize) -> Result<&'a Value> {
+        let input = self.peek(index)?;
+        self.source.set(self.source.get().max(input.source));
+        Ok(&input.value)
+    }
+
+    pub fn optional(&self, index: usize) -> Option<&'a Value> {
+        self.input(index).ok()
+    }
+
+    /// The first `N` operands.
+    pub fn inputs<const N: usize>(&self) -> Result<[&'a Value; N]> {
+        let mut inputs = [self.input(0)?; N];
+        for (index, input) in inputs.iter_mut().enumerate() {
+            *input = self.input(index)?;
+        }
+        Ok(inputs)
+    }
+
+    /// All operands, of which there is at least one.
+    pub fn all_inputs(&self) -> Result<Vec<&'a Value>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    /// The elements of a value that decides the graph.
+    pub fn evaluate(&self, traced: &Traced) -> Result<Array> {
+        if traced.source == Source::Computed {
+            self.importer.note_host_work(&self.stored.name);
+        }
+        self.importer.evaluate(&traced.value)
+    }
+
+    /// The elements of an operand that the operator itself works on, on the host.
+    pub fn on_host(&self, index: usize) -> Result<Array> {
+        let input = self.peek(index)?;
+        if input.source != Source::Constant {
+            self.importer.note_host_work(&self.stored.name);
+        }
+        self.importer.evaluate(&input.value)
+    }
+
+    /// The elements of an operand, if they follow from the model alone.
+    pub fn constant(&self, index: usize) -> Result<Option<Array>> {
+        let input = self.peek(index).ok().filter(|input| input.source == Source::Constant);
+        input.map(|input| self.evaluate(input)).transpose()
+    }
+
+    /// The elements of an optional operand that decides the graph.
+    pub fn setting(&self, index: usize) -> Result<Option<Array>> {
+        const MOST: usize = 1 << 20;
+        let Ok(input) = self.peek(index) else { return Ok(None) };
+        require!(input.value.elements() <= MOST, "its operand {} is absurdly long", index + 1);
+        self.evaluate(input).map(Some)
+    }
+
+    pub fn optional_integers(&self, index: usize) -> Result<Option<Vec<i64>>> {
+        Ok(self.setting(index)?.map(|array| array.to_i64_vec()))
+    }
+
+    pub fn integers(&self, index: usize) -> Result<Vec<i64>> {
+        self.peek(index)?;
+        Ok(self.optional_integers(index)?.unwrap_or_default())
+    }
+
+    /// An optional operand of one element that decides the graph.
+    pub fn optional_scalar(&self, index: usize) -> Result<Option<Array>> {
+        let array = self.setting(index)?;
+        let single = array.as_ref().is_none_or(|array| array.len() == 1);
+        require!(single, "its operand {} must be a single value", index + 1);
+        Ok(array)
+    }
+
+    pub fn integer(&self, index: usize) -> Result<i64> {
+        self.peek(index)?;
+        Ok(self.optional_scalar(index)?.map_or(0, |array| array.to_i64_vec()[0]))
+    }
+
+    pub fn optional_number(&self, index: usize) -> Result<Option<f64>> {
+        Ok(self.optional_scalar(index)?.map(|array| array.to_f64_vec()[0]))
+    }
+
+    /// A list that older opsets give as an attribute, and newer ones as an operand.
+    pub fn list(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        self.ints(name).map_or_else(|| self.optional_integers(index), |list| Ok(Some(list.into())))
+    }
+
+    fn attribute(&self, wanted: &str) -> Option<&'a Attribute> {
+        let (_, attribute) = self.stored.attributes.iter().find(|(name, _)| name == wanted)?;
+        self.scope.resolve(attribute)
+    }
+
+    attributes! {
+        int -> i64 { Int(value) => *value }
+        float -> f64 { Float(value) => f64::from(*value) }
+        text -> &'a str { Text(value) => value }
+        ints -> &'a [i64] { Ints(values) => values }
+        floats -> &'a [f32] { Floats(values) => values }
+        texts -> &'a [String] { Texts(values) => values }
+        tensor -> &'a Array { Tensor(array) => array }
+        subgraph -> &'a Body { Graph(body) => body }
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> bool {
+        self.int(name).map_or(default, |value| value != 0)
+    }
+
+    pub fn axis(&self, default: isize) -> isize {
+        self.int("axis").map_or(default, |axis| axis as isize)
+    }
+
+    /// A positive attribute that is small enough to be the length of an axis.
+    pub fn size(&self, name: &str, default: Option<usize>) -> Result<usize> {
+        match self.int(name) {
+            Some(size @ 1..=0x7fff_ffff) => Ok(size as usize),
+            Some(size) => refuse!("its {name} cannot be {size}"),
+            None => default.ok_or_else(|| missing(name)),
+        }
+    }
+
+    /// What goes with the text of this attribute. The first choice is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.text(name).unwrap_or(choices[0].0);
+        let found = choices.iter().find(|(choice, _)| *choice == text);
+        found
+            .map(|&(_, value)| value)
+            .ok_or_else(|| invalid!("its {name} {text:?} is not supported"))
+    }
+
+    pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
+        let dtype = self.int(name).filter(|&code| code != 0).map(file::dtype).transpose();
+        dtype.map_err(|name| invalid!("{name} is not supported"))
+    }
+
+    /// Adds a subgraph, which sees the values around this node.
+    pub fn run(&self, body: &Body, inputs: Vec<Traced>) -> Result<Vec<Traced>> {
+        let (takes, given) = (body.inputs.len(), inputs.len());
+        require!(takes == given, "its subgraph takes {takes} inputs, not {given}");
+        self.importer.call(body, self.scope.inner(), inputs.into_iter().map(Some))
+    }
+
+    /// Counts one step of a recurrence against the limit on nodes.
+    pub fn count_step(&self) -> Result {
+        self.importer.count_node()
+    }
+}
+
+pub fn missing(attribute: &str) -> zelith_graph::Error {
+    invalid!("its attribute {attribute} is missing")
+}

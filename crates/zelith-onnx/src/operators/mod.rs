@@ -1,0 +1,89 @@
+//! The standard operators, in a file for each family. Each file starts with its rows of the table.
+
+mod elementwise;
+mod generate;
+mod index;
+mod matrix;
+mod reduce;
+mod shape;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use zelith_graph::{Graph, Value};
+
+use crate::error::{Result, invalid};
+use crate::import::Traced;
+use crate::node::Node;
+
+const FAMILIES: &[&[Operator]] = &[
+    elementwise::OPERATORS,
+    generate::OPERATORS,
+    index::OPERATORS,
+    matrix::OPERATORS,
+    reduce::OPERATORS,
+    shape::OPERATORS,
+];
+
+pub struct Operator {
+    pub name: &'static str,
+    /// The oldest opset whose meaning of it is implemented.
+    pub since: i64,
+    pub lowering: Lowering,
+}
+
+type Lower<T> = fn(&Graph, &Node) -> Result<T>;
+
+pub enum Lowering {
+    One(Lower<Value>),
+    Many(Lower<Vec<Value>>),
+    /// It runs subgraphs, which say themselves what each result depends on.
+    Flow(Lower<Vec<Traced>>),
+}
+
+pub fn find(name: &str) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {
+        FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator)).collect()
+    });
+    BY_NAME.get(name).copied()
+}
+
+const fn one(name: &'static str, since: i64, lower: Lower<Value>) -> Operator {
+    Operator { name, since, lowering: Lowering::One(lower) }
+}
+
+const fn many(name: &'static str, since: i64, lower: Lower<Vec<Value>>) -> Operator {
+    Operator { name, since, lowering: Lowering::Many(lower) }
+}
+
+/// The lengths of a tensor that must have `N` axes.
+fn dims<const N: usize>(x: &Value) -> Result<[usize; N]> {
+    x.shape().try_into().map_err(|_| invalid!("it takes {N} axes here, not {:?}", x.shape()))
+}
+
+fn signed(axes: &[i64]) -> Vec<isize> {
+    axes.iter().map(|&axis| axis as isize).collect()
+}
+
+fn axes_from(first: usize, x: &Value) -> Vec<isize> {
+    (first as isize..x.rank() as isize).collect()
+}
+
+/// `x` in the type that it is computed in, so that the steps that follow round only once.
+fn widened(g: &Graph, x: &Value) -> Result<Value> {
+    g.cast(x, x.dtype().computed_as())
+}
+
+/// Views a scalar, or a vector along `axis` of `x`, so that it broadcasts to `x`.
+fn along(g: &Graph, vector: &Value, x: &Value, axis: isize) -> Result<Value> {
+    if vector.elements() == 1 {
+        return g.reshape(vector, &[]);
+    }
+    let axis = x.axis(axis)?;
+    g.reshape(vector, &[&[x.shape()[axis]][..], &vec![1; x.rank() - axis - 1]].concat())
+}
+
+/// One position of an axis, without that axis.
+fn pick(g: &Graph, x: &Value, axis: isize, position: usize) -> Result<Value> {
+    g.squeeze(&g.slice_by(x, axis, position, 1, 1)?, &[axis])
+}
