@@ -32,18 +32,9 @@ mod storage;
 pub use candidate::{Candidate, candidates, tuning_key};
 pub use program::{Argument, Buffer, Launch, Program};
 
-use zelith_ir::{Error, Family, Target};
+use zelith_ir::{Error, Target};
 
 fn unsupported(kernel: &str, feature: &str, target: &Target) -> Error {
     let [kernel, feature, target] = [kernel, feature, target.name].map(str::to_owned);
     Error::Unsupported { kernel, feature, target }
-}
-
-/// The bytes of registers that a sub-group has without asking for more.
-fn small_register_file(target: &Target) -> usize {
-    match target.family {
-        Family::Nvidia => 128 * 128,
-        Family::Xe2 => 128 * 64,
-        _ => 128 * 32,
-    }
 }

@@ -83,7 +83,7 @@ impl Attending {
                 &[(Cooperative, 32, 16, 64, 128), (Fma, 32, 16, 64, 128), (Fma, 32, 16, 32, 64)]
             }
             Family::Xe2 => &[(matrix, 16, 16, 32, 128), (Shuffle, 16, 16, 32, 64)],
-            Family::XeHpg => &[(matrix, 8, 8, 32, 128), (Shuffle, 8, 8, 16, 64)],
+            Family::XeHpg => &[(matrix, 8, 8, 16, 64), (Shuffle, 8, 8, 16, 32)],
             _ => &[(Shuffle, 8, 8, 16, 32)],
         };
         let [heads, queries, _, depth] = self.extent();
@@ -91,13 +91,12 @@ impl Attending {
         let mut tilings = Vec::new();
         for &(engine, lanes, rows, keys, most_columns) in shapes {
             let columns = covering(self.output.shape()[3], most_columns);
-            let fills = |subgroups: usize| {
-                subgroups * rows <= queries.next_power_of_two()
-                    && heads * queries.div_ceil(subgroups * rows) >= target.cores
-            };
+            let large = if lanes == 8 { 16 } else { 8 };
+            let fills = large * rows <= queries.next_power_of_two()
+                && heads * queries.div_ceil(large * rows) >= target.cores;
             // An NVIDIA core holds several small work-groups at once, which hides their barriers.
-            let preferred = if target.family != Family::Nvidia && fills(8) { 8 } else { 4 };
-            for subgroups in [preferred, 12 - preferred, 2] {
+            let first = if fills && target.family != Family::Nvidia { large } else { large / 2 };
+            for subgroups in [first, large + large / 2 - first, large / 4] {
                 let tiling = |most| {
                     let depth = covering(depth, most);
                     AttentionTiling {
@@ -226,7 +225,7 @@ impl AttentionTiling {
             let score = |depth| {
                 stage(1, keys, [key, depth], depth_edge);
                 k.barrier();
-                multiply(&*scores, [queries.from([my_queries, k.fixed(0)]), keys], self.depth);
+                scores.multiplier([queries.from([my_queries, k.fixed(0)]), keys], self.depth)();
             };
             k.barrier();
             stage(2, values, [first_column, key], edge(key_count, self.keys));
@@ -240,16 +239,11 @@ impl AttentionTiling {
                 });
             }
             rows.weigh(&*scores, &*sums, key, weights);
-            multiply(&*sums, [weights, values], self.keys);
+            sums.multiplier([weights, values], self.keys)();
             k.subgroup_barrier();
         });
         rows.write(job, &*sums, first_column);
     }
-}
-
-fn multiply<'k>(sums: &dyn Sums<'k>, tiles: [Tile<'k, '_>; 2], depth: usize) {
-    let mine = |side: usize| tiles[side].moved(sums.lane_offset(side, tiles[side].layout));
-    sums.add_product([LEFT, RIGHT].map(mine), depth);
 }
 
 /// A sub-group's queries, of which each lane follows one.

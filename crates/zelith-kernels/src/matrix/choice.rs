@@ -66,19 +66,17 @@ fn nvidia() -> Vec<Rated> {
     ]
 }
 
-/// A work-item's sums fill half of its registers in the largest tiles.
-fn intel_fma(target: &Target, sum_bytes: usize) -> Vec<Rated> {
-    let wide_registers = target.family == Family::Xe2;
-    let [rows, columns] = match (wide_registers, sum_bytes) {
-        (true, ..=4) => [32, 32],
-        (true, _) | (false, ..=4) => [32, 16],
-        (false, _) => [16, 16],
-    };
+/// Those whose sums and staging overflow a target's registers are left out later.
+fn intel_fma() -> Vec<Rated> {
     vec![
-        (tiled(Shuffle, 16, [rows, columns], [4, 4], 1, 16), 0.80),
-        (tiled(Shuffle, 16, [rows, columns], [2, 4], 1, 16), 0.70),
-        (tiled(Shuffle, 16, [16, 16], [2, 2], 2, 32), 0.45),
-        (tiled(Fma, 16, [16, 16], [2, 2], 1, 16), 0.25),
+        (tiled(Shuffle, 16, [32, 32], [4, 4], 1, 16), 0.85),
+        (tiled(Shuffle, 16, [32, 16], [4, 4], 1, 16), 0.75),
+        (tiled(Shuffle, 16, [32, 16], [2, 8], 1, 8), 0.65),
+        (tiled(Shuffle, 16, [16, 16], [4, 4], 1, 16), 0.55),
+        (tiled(Shuffle, 16, [16, 16], [4, 4], 1, 8), 0.50),
+        (tiled(Shuffle, 16, [16, 16], [2, 2], 2, 16), 0.40),
+        (tiled(Fma, 16, [16, 16], [2, 2], 1, 8), 0.25),
+        (tiled(Shuffle, 8, [8, 8], [2, 2], 2, 16), 0.20),
     ]
 }
 
@@ -90,6 +88,7 @@ fn intel_matrix(target: &Target) -> Vec<Rated> {
             (tiled(engine, 8, [32, 32], [8, 8], 1, 32), 6.5),
             (tiled(engine, 8, [32, 32], [8, 4], 1, 32), 6.0),
             (tiled(engine, 8, [32, 32], [4, 4], 1, 32), 5.0),
+            (tiled(engine, 8, [32, 16], [4, 8], 1, 32), 4.0),
             (tiled(engine, 8, [16, 16], [4, 4], 1, 32), 3.0),
             (tiled(engine, 8, [16, 16], [2, 2], 2, 64), 1.5),
             (tiled(Cooperative, 8, [16, 16], [4, 4], 1, 32), 1.4),
@@ -124,7 +123,7 @@ fn sweeps(product: &Product) -> Vec<Rated> {
 pub(crate) fn methods(product: &Product, target: &Target) -> Vec<Method> {
     let tiles = match target.family {
         Family::Nvidia => nvidia(),
-        _ => [intel_matrix(target), intel_fma(target, product.sum().size())].concat(),
+        _ => [intel_matrix(target), intel_fma()].concat(),
     };
     let mut rated: Vec<(Method, f64)> = Vec::new();
     for (main_loop, speed) in sweeps(product).into_iter().chain(tiles) {
@@ -153,9 +152,7 @@ impl Loop {
                 let size = tiling.engine.staged_types(product.dtypes(), target)?[0].size();
                 tiling.depth =
                     (tiling.depth * if tiling.engine.is_matrix() { 2 } else { 4 } / size).max(4);
-                let sum_bytes = tiling.sums[0] * tiling.sums[1] * product.sum().size();
-                let fits = sum_bytes <= crate::small_register_file(target);
-                (fits && tiling.plan(product, target).is_some()).then_some(Self::Staged(tiling))
+                tiling.plan(product, target).map(|_| Self::Staged(tiling))
             }
             Self::Streamed(tiling) => tiling.suits(product, target).then_some(self),
             Self::Gemv(_) => Some(self),

@@ -53,7 +53,7 @@ impl TileLayout {
         offset
     }
 
-    pub fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
+    fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
         let mut position = at[0].kernel().constant(0);
         for (mut rest, digits) in at.into_iter().zip(&self.digits) {
             for (i, &(values, stride)) in digits.iter().enumerate() {
@@ -70,9 +70,27 @@ impl TileLayout {
         if self.offset([0, 1]) == 1 { (4 / self.dtype.size()).max(1) } else { 1 }
     }
 
+    /// The patch in which each of `items` work-items copies `source` here.
+    fn patch(&self, source: &Source, items: usize) -> [usize; 2] {
+        let (Grain { axis, width, least_depth }, size) = (source.grain(), self.size);
+        let least = [1, least_depth.max(if axis == OUTER { self.packed_depth() } else { 1 })];
+        let share = size[OUTER] * size[DEPTH] / (items * least[1 - axis]);
+        let mut patch = least;
+        patch[axis] = width.min(share).min(size[axis]).max(least[axis]);
+        patch
+    }
+
+    /// Roughly how many words each of `items` work-items holds while it copies `source` here.
+    pub fn staging_words(&self, source: &Source, items: usize) -> usize {
+        let patch = self.patch(source, items);
+        let patches =
+            (self.size[OUTER] * self.size[DEPTH]).div_ceil(items * patch[OUTER] * patch[DEPTH]);
+        patches * source.words(patch)
+    }
+
     /// The tile that starts `offset` bytes into `memory`.
     pub fn place<'k, 'l>(&'l self, memory: Pointer<'k, u8>, offset: Index<'k>) -> Tile<'k, 'l> {
-        Tile { layout: self, start: memory.at(offset).cast_to(storage::stored_as(self.dtype)) }
+        Tile { layout: self, memory, offset, pinned: false }
     }
 }
 
@@ -80,20 +98,44 @@ impl TileLayout {
 #[derive(Clone, Copy)]
 pub(super) struct Tile<'k, 'l> {
     pub layout: &'l TileLayout,
-    start: Pointer<'k>,
+    memory: Pointer<'k, u8>,
+    /// Of the corner, in bytes.
+    offset: Index<'k>,
+    pinned: bool,
 }
 
 impl<'k> Tile<'k, '_> {
     pub fn from(self, corner: [Index<'k>; 2]) -> Self {
-        self.moved(self.layout.position(corner))
-    }
-
-    pub fn moved(self, elements: Index<'k>) -> Self {
-        Self { start: self.start.at(elements), ..self }
+        Self {
+            offset: self.offset + self.layout.position(corner) * self.layout.dtype.size(),
+            ..self
+        }
     }
 
     pub fn at(self, at: [usize; 2]) -> Pointer<'k> {
-        self.start.at(self.layout.offset(at))
+        self.corner().at(self.layout.offset(at))
+    }
+
+    /// The same tile, whose [`Tile::share`]s are values that Intel's compiler cannot see into and so
+    /// keeps in registers. It would otherwise work each address out again before every use.
+    pub fn pinned(self) -> Self {
+        Self { pinned: true, ..self }
+    }
+
+    /// This lane's `bytes` bytes of what lies from `at` on.
+    pub fn share(self, at: [usize; 2], bytes: usize) -> Pointer<'k, u8> {
+        let (k, within) = (self.offset.kernel(), self.layout.offset(at) * self.layout.dtype.size());
+        let offset = |lane: Index<'k>| self.offset + lane * bytes + within;
+        let opposite = k.lane() ^ (k.subgroup_size() - 1);
+        self.memory.at(if self.pinned {
+            k.shuffle(offset(opposite), opposite)
+        } else {
+            offset(k.lane())
+        })
+    }
+
+    fn corner(self) -> Pointer<'k> {
+        self.memory.at(self.offset).cast_to(storage::stored_as(self.layout.dtype))
     }
 
     /// Stores a patch that stands at a multiple of its size, in as few vectors as can be.
@@ -113,7 +155,7 @@ impl<'k> Tile<'k, '_> {
             let values =
                 if patch[OUTER] > 1 && patch[DEPTH] > 1 { interleaved(&values) } else { values };
             let vector = values[0].kernel().vector(&values);
-            self.start.at(run[0].0).cast_to(vector.element()).store(vector);
+            self.corner().at(run[0].0).cast_to(vector.element()).store(vector);
         }
     }
 }
@@ -138,13 +180,8 @@ pub(super) struct Strip<'k> {
 
 impl<'k> Stager<'k> {
     pub fn new(k: &'k Recorder, source: &Source, batch: &[Index<'k>], layout: &TileLayout) -> Self {
-        let (Grain { axis, width, least_depth }, size, items) =
-            (source.grain(), layout.size, k.group_size());
-        let least = [1, least_depth.max(if axis == OUTER { layout.packed_depth() } else { 1 })];
-        let mut patch = least;
-        let share = size[OUTER] * size[DEPTH] / (items * least[1 - axis]);
-        patch[axis] = width.min(share).min(size[axis]).max(least[axis]);
-
+        let (axis, size, items) = (source.grain().axis, layout.size, k.group_size());
+        let patch = layout.patch(source, items);
         let count = [OUTER, DEPTH].map(|i| size[i] / patch[i]);
         let (patches, me) = (count[OUTER] * count[DEPTH], k.local_id(0));
         // Neighbouring work-items take neighbouring memory.
@@ -201,8 +238,15 @@ fn interleaved<'k>(values: &[Value<'k>]) -> Vec<Value<'k>> {
         return values.to_vec();
     }
     let word = |parts: &[Value<'k>]| {
-        let parts: Vec<_> = parts.iter().map(|x| x.bitcast_to(element.unsigned())).collect();
-        k.vector(&parts).bitcast_to(Element::U32)
+        let placed = |(i, x): (usize, &Value<'k>)| {
+            x.bitcast_to(element.unsigned()).cast_to(Element::U32)
+                << (8 * element.size() * i) as i32
+        };
+        parts
+            .iter()
+            .enumerate()
+            .map(placed)
+            .fold(k.integer(Element::U32, 0), |word, part| word | part)
     };
     values.chunks(4 / element.size()).map(word).collect()
 }

@@ -1,15 +1,18 @@
 //! The main loop that takes both operands through local memory, double-buffered.
 
-use zelith_ir::{Error, Target};
+use zelith_ir::{Error, Family, Target};
 
 use super::engine::{Engine, LEFT, RIGHT};
-use super::local::{Stager, TileLayout};
+use super::local::{Stager, Tile, TileLayout};
 use super::product::Product;
 use super::sink::{Share, Writer, scratch_len};
 use super::source::Edge;
 use crate::program::Generator;
-use crate::recorder::{Recorder, div_rem};
+use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
+
+/// The words that a work-item holds for loop counters, the epilogue and the like.
+const OTHER_WORDS: usize = 14;
 
 /// All lengths are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,12 +43,8 @@ impl Tiling {
         format!("{}_{rows}x{columns}x{depth}_{}x{}", engine.name(), self.subgroups(), self.lanes)
     }
 
-    /// The operands' tiles and the bytes of local memory in all, if the target can run it.
-    pub(super) fn plan(
-        &self,
-        product: &Product,
-        target: &Target,
-    ) -> Option<([TileLayout; 2], usize)> {
+    /// How it would run `product`, if `target` has the room.
+    pub(super) fn plan(&self, product: &Product, target: &Target) -> Option<Plan> {
         let dtypes = self.engine.staged_types(product.dtypes(), target)?;
         let layouts = [LEFT, RIGHT].map(|side| {
             let (size, axis) =
@@ -55,12 +54,46 @@ impl Tiling {
         let scratch = scratch_len(self.engine.piece(self.sums, self.lanes)) * product.sum().size();
         let bytes =
             (2 * (layouts[LEFT].bytes + layouts[RIGHT].bytes)).max(scratch * self.subgroups());
+
+        let items = self.subgroups() * self.lanes;
+        let staging =
+            [LEFT, RIGHT].map(|side| layouts[side].staging_words(&product.sources[side], items));
+        let words = self.engine.words(self.sums, product.sum(), self.lanes)
+            + staging[LEFT]
+            + staging[RIGHT]
+            + OTHER_WORDS;
+        let small_file = match target.family {
+            Family::Nvidia => 256,
+            Family::Xe2 => 2048 / self.lanes,
+            _ => 1024 / self.lanes,
+        };
+        let large_registers = words > small_file && target.large_registers;
+        let (file, most_items) = if large_registers {
+            (2 * small_file, target.max_work_group / 2)
+        } else {
+            (small_file, target.max_work_group)
+        };
+        let spare = file.checked_sub(words)?;
+
+        let addresses = 2 * (self.sums[0] + self.sums[1]) * self.depth / self.slices
+            * dtypes[LEFT].size()
+            / 256;
+        let pins = self.engine == Engine::Dpas && self.lanes == 8 && addresses <= spare;
         let fits = bytes <= target.local_memory
-            && self.subgroups() * self.lanes <= target.max_work_group
+            && items <= most_items
             && target.subgroup_sizes.contains(&self.lanes)
             && (!self.engine.is_matrix() || self.depth / self.slices * dtypes[LEFT].size() >= 32);
-        fits.then_some((layouts, bytes))
+        fits.then_some(Plan { layouts, bytes, large_registers, pins })
     }
+}
+
+pub(super) struct Plan {
+    layouts: [TileLayout; 2],
+    /// Of local memory.
+    bytes: usize,
+    large_registers: bool,
+    /// Whether the addresses of the fragments, in both stages, stay in registers.
+    pins: bool,
 }
 
 /// Multiplies in `parts` stretches of the depth, or as few less as leave none empty.
@@ -74,28 +107,20 @@ pub(super) fn multiply(
     let stretch = product.depth.div_ceil(parts).next_multiple_of(tiling.depth);
     let parts = product.depth.div_ceil(stretch);
     product.in_parts(g, parts, |g, product| {
-        let Some((layouts, bytes)) = tiling.plan(product, g.target) else {
+        let Some(plan) = tiling.plan(product, g.target) else {
             return Err(crate::unsupported(name, "room for its tiles", g.target));
         };
         let k = Recorder::new(name, g.target, tiling.subgroups() * tiling.lanes, tiling.lanes);
-        if tiling.sums[0] * tiling.sums[1] * product.sum().size()
-            > crate::small_register_file(g.target) / 2
-        {
+        if plan.large_registers {
             k.prefer_large_registers();
         }
-        record(&k, product, tiling, &layouts, bytes, stretch);
+        record(&k, product, tiling, &plan, stretch);
         g.launch(&k, parts * product.tiles(tiling.tile()))
     })
 }
 
-fn record(
-    k: &Recorder,
-    product: &Product,
-    tiling: &Tiling,
-    layouts: &[TileLayout; 2],
-    bytes: usize,
-    stretch: usize,
-) {
+fn record<'k>(k: &'k Recorder, product: &Product, tiling: &Tiling, plan: &Plan, stretch: usize) {
+    let &Plan { ref layouts, bytes, pins, .. } = plan;
     let (step, slice_depth) = (tiling.depth, tiling.depth / tiling.slices);
     let tile = product.assign(k, tiling.tile());
     let (team, slice) = div_rem(k.subgroup_id(), tiling.slices);
@@ -114,37 +139,45 @@ fn record(
         stagers[RIGHT].store(right, staged(stage, RIGHT));
     };
     let sums = tiling.engine.sums(k, layouts[LEFT].dtype, tiling.sums);
-    // Where this lane reads each operand: in the one stage, and summed over both.
-    let reads = [LEFT, RIGHT].map(|side| {
-        let (layout, mine) = (&layouts[side], [corner[side], slice * slice_depth]);
-        let position = layout.position(mine) + sums.lane_offset(side, layout);
-        let offset = position * layout.dtype.size() + side * layouts[LEFT].bytes;
-        (k.variable(offset), offset * 2 + stage_bytes)
-    });
-    let multiply = || {
-        sums.add_product(
-            [LEFT, RIGHT].map(|side| layouts[side].place(memory, reads[side].0.get())),
-            slice_depth,
-        );
+    let multiplier = |stage| {
+        let tiles =
+            [LEFT, RIGHT].map(|side| staged(stage, side).from([corner[side], slice * slice_depth]));
+        sums.multiplier(if pins { tiles.map(Tile::pinned) } else { tiles }, slice_depth)
     };
 
     // Stretches are counted back from the end, so that only a first step can be short.
     let stretch = k.size(stretch);
     let end = k.size(product.depth) - tile.part * stretch;
     let start = end - ((end.min(stretch) + (step - 1)) & -(step as i32));
-    let stage = k.variable(k.fixed(0));
-    store(fetch(start, Edge::Masked), stage.get());
+    let stages = [0, stage_bytes].map(|offset| k.fixed(offset));
+    store(fetch(start, Edge::Masked), stages[0]);
     k.barrier();
-    k.for_range(start + step, end, step, |depth| {
-        let fetched = fetch(depth, Edge::Inside);
+
+    let (next, last) = (k.variable(start + step), k.size(product.depth.saturating_sub(step)));
+    let stage_of = |depth: Index<'k>| div_rem((depth ^ start) & step, step).0 * stage_bytes;
+    let take_step = |multiply: &dyn Fn()| {
+        // The last step fetches a tile that nobody uses, which costs less than a branch.
+        let depth = next.get();
+        let fetched = fetch(depth.min(last), Edge::Inside);
         multiply();
-        reads.iter().for_each(|&(offset, both)| offset.update(|offset| both - offset));
-        stage.update(|stage| stage ^ stage_bytes);
-        store(fetched, stage.get());
+        store(fetched, stage_of(depth));
         k.barrier();
-    });
-    multiply();
-    k.barrier();
+        next.set(depth + step);
+        depth.less(end)
+    };
+    if product.depth <= step {
+        multiplier(stages[0])();
+        k.barrier();
+    } else if pins {
+        let [first, second] = stages.map(multiplier);
+        k.repeat_while(|| {
+            let more = k.variable(take_step(&first));
+            k.when(more.get(), || more.set(take_step(&second)));
+            more.get()
+        });
+    } else {
+        k.repeat_while(|| take_step(&multiplier(stage_of(next.get()) ^ stage_bytes)));
+    }
 
     let share = Share {
         origin: [0, 1].map(|axis| tile.origin[axis] + corner[axis]),

@@ -1,1 +1,133 @@
-//! x
+//! What Intel's compiler makes of the default kernels, for every target.
+
+use fastrand::Rng;
+use zelith_ir::Target;
+use zelith_kernels::candidates;
+use zelith_ops::DType::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8};
+use zelith_ops::{Call, Weights};
+use zelith_rigs::{Compiled, InnerLoop, ocloc, spirv_val};
+
+use crate::gemm::Case;
+use crate::{attention, conv};
+
+const LARGE: [usize; 3] = [4096; 3];
+
+/// Compiles the default program, which must not spill, and gives its main kernel.
+fn compile(call: &Call, target: &Target) -> Compiled {
+    let candidate = &candidates(call, target)[0];
+    let name = format!("{} on {}", candidate.name(), target.name);
+    let program = candidate.generate(call, target).unwrap();
+    let compile = |launch: &zelith_kernels::Launch| {
+        spirv_val(launch.module.spirv());
+        let compiled = ocloc(launch.module.spirv(), target.name, launch.module.build_flags());
+        assert_eq!((compiled.spill_size, compiled.private_size), (0, 0), "{name} spills\n{call:?}");
+        compiled
+    };
+    let main = program.launches.iter().map(compile).collect::<Vec<_>>().swap_remove(0);
+    assert_eq!(main.assembly.contains("dpas"), candidate.uses_matrix_engines(), "{name}");
+    main
+}
+
+fn product(case: Case) -> Call {
+    case.call(&mut Rng::with_seed(0))
+}
+
+/// Calls that between them reach each default loop, and whether matrix engines should run them.
+fn defaults(target: &Target) -> Vec<(Call, bool)> {
+    let transposed = |dtype, size, left, right| Case { transposed: [left, right, false], ..Case::new(dtype, size) };
+    let quantized = |rows| Case { weights: Weights::Quantized { bits: 4, group: 128 }, ..transposed(F16, [rows, 4096, 4096], false, true) };
+    let mut cases = vec![
+        (Case::new(F32, [128, 384, 1536]), false),
+        (Case::new(F32, [8, 64, 65_536]), false),
+        (Case::new(F16, [128, 384, 384]), true),
+        (Case::new(F16, [1024, 1024, 1024]), true),
+        (transposed(F16, LARGE, false, true), true),
+        (transposed(BF16, LARGE, true, false), true),
+        (Case { unit: 1, ..Case::new(F16, [1001, 1003, 1007]) }, true),
+        (Case { unit: 1, ..Case::new(F32, [1001, 1003, 1007]) }, false),
+        (Case { weights: Weights::Sparse, ..Case::new(F16, LARGE) }, true),
+        (Case { tf32: true, ..Case::new(F32, LARGE) }, target.block_2d),
+        (Case::new(F16, [1, 16_384, 16_384]), false),
+        (transposed(F16, [4, 4096, 4096], false, true), false),
+        (quantized(1), false),
+        (quantized(512), true),
+    ];
+    cases.extend([F16, BF16, I8, F8E4M3, F8E5M2].map(|dtype| (Case::new(dtype, LARGE), true)));
+    let wide = [F32, F64].into_iter().filter(|&dtype| dtype == F32 || target.fp64);
+    cases.extend(wide.map(|dtype| (Case::new(dtype, LARGE), false)));
+
+    let mut calls: Vec<_> = cases.into_iter().map(|(case, matrix)| (product(case), matrix)).collect();
+    for dtype in [F32, F16] {
+        let conv = |images: [usize; 4], filters| conv::call(dtype, conv::same_size(1), images, filters, [images[2], images[3]]);
+        let fused = [
+            conv([32, 128, 56, 56], [128, 128, 3, 3]),
+            conv([1, 512, 7, 7], [512, 512, 3, 3]),
+            attention::call(dtype, [4096, 4096, 64, 64], Some(0)),
+            attention::call(dtype, [1000, 1000, 128, 128], None),
+            attention::call(dtype, [19, 19, 32, 32], None),
+        ];
+        calls.extend(fused.map(|call| (call, dtype == F16)));
+    }
+    calls
+}
+
+macro_rules! for_targets {
+    ($($target:ident),*) => {
+        mod defaults_compile_without_spills {$(
+            #[test]
+            fn $target() {
+                super::check_defaults(&stringify!($target).replace('_', "-"));
+            }
+        )*}
+    };
+}
+
+for_targets!(tgllp, mtl, acm_g10, arl_h, pvc, bmg, lnl_m, ptl, cri);
+
+fn check_defaults(name: &str) {
+    let target = Target::named(name).unwrap();
+    for (call, matrix) in defaults(&target) {
+        let has_engines = target.cooperative_matrix.is_some();
+        assert_eq!(compile(&call, &target).has_dpas, matrix && has_engines, "on {name}: {call:?}");
+    }
+}
+
+fn main_loop(dtype: DType, target: &str) -> (Compiled, InnerLoop) {
+    let compiled = compile(&product(Case::new(dtype, LARGE)), &Target::named(target).unwrap());
+    let inner = compiled.matrix_loops().into_iter().max_by_key(|inner| inner.dpas).unwrap();
+    (compiled, inner)
+}
+
+/// Bytes that the loop's 2D loads bring into registers, and whether it prefetches and waits at a
+/// barrier. A reply of 32 registers is encoded as 31.
+fn traffic(assembly: &str) -> (usize, bool) {
+    let lines: Vec<&str> = assembly.lines().collect();
+    let first = lines.iter().position(|line| line.contains("dpas")).unwrap();
+    let start = lines[..first].iter().rposition(|line| line.starts_with('L')).unwrap();
+    let body = || lines[start..].iter().take_while(|line| !line.contains("sync.bar"));
+    let reply = |line: &&str| -> Option<usize> { line.split_once("rd:")?.1.split(';').next()?.parse().ok() };
+    let replies: Vec<usize> = body().filter(|line| line.contains("send.ugm")).filter_map(reply).collect();
+    let bytes = replies.iter().map(|&registers| 64 * if registers == 31 { 32 } else { registers }).sum();
+    (bytes, replies.contains(&0) && body().any(|line| line.contains("signal barrier")))
+}
+
+/// oneDNN 3.13's main loops for 4096³: instructions, matrix instructions and bytes loaded.
+#[test]
+fn main_loops_are_as_tight_as_onednn_s() {
+    for (target, dtype, [instructions, dpas, bytes]) in [
+        ("bmg", F16, [51, 32, 6144]),
+        ("bmg", BF16, [61, 40, 6656]),
+        ("pvc", F16, [58, 32, 6144]),
+        ("pvc", BF16, [72, 40, 6656]),
+    ] {
+        let (compiled, ours) = main_loop(dtype, target);
+        let (loaded, complete) = traffic(&compiled.assembly);
+        println!("{target} {dtype}: {} instructions, {} dpas, {loaded} bytes", ours.instructions, ours.dpas);
+        assert!(complete && loaded > 0, "{target} {dtype} lacks its prefetch, barrier or loads");
+        assert!(ours.instructions * dpas <= instructions * ours.dpas, "{target} {dtype}: {ours:?}");
+        assert!(loaded * dpas <= bytes * ours.dpas, "{target} {dtype} loads {loaded} bytes");
+    }
+    let (_, ours) = main_loop(F16, "acm-g10");
+    println!("acm-g10 f16: {} instructions, {} dpas", ours.instructions, ours.dpas);
+    assert!(2 * ours.instructions * 96 <= 3 * 228 * ours.dpas, "{ours:?}");
+}

@@ -3,8 +3,8 @@
 use zelith_ir::{Element, MatrixFormat, Pointer, Value, Variable};
 
 use super::{LEFT, RIGHT, Sums, along_depth, format_of};
-use crate::matrix::local::{Tile, TileLayout};
-use crate::recorder::{Index, Recorder};
+use crate::matrix::local::Tile;
+use crate::recorder::Recorder;
 
 pub(in crate::matrix) struct ColumnSums<'k> {
     k: &'k Recorder,
@@ -116,15 +116,11 @@ impl<'k> Sums<'k> for ColumnSums<'k> {
         [down * self.height / self.piece[0], across * self.k.subgroup_size() / self.piece[1]]
     }
 
-    fn lane_offset(&self, _: usize, _: &TileLayout) -> Index<'k> {
-        self.k.fixed(0)
-    }
-
-    fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
-        match tiles.map(|tile| format_of(tile.layout.dtype)) {
+    fn multiplier<'a>(&'a self, tiles: [Tile<'k, 'a>; 2], depth: usize) -> Box<dyn Fn() + 'a> {
+        Box::new(move || match tiles.map(|tile| format_of(tile.layout.dtype)) {
             [Some(left), Some(right)] => self.multiply_matrices(tiles, [left, right], depth),
             _ => self.multiply_by_shuffles(tiles, depth),
-        }
+        })
     }
 
     fn spill(&self, piece: [usize; 2], to: Pointer<'k>, pitch: usize) {

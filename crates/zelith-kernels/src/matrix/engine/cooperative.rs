@@ -4,9 +4,9 @@ use zelith_ir::{Accumulator, MatrixShape, Order, Pointer};
 use zelith_ops::DType;
 
 use super::{LEFT, RIGHT, Sums, along_depth, format};
-use crate::matrix::local::{Tile, TileLayout};
+use crate::matrix::local::Tile;
 use crate::matrix::source::{DEPTH, OUTER};
-use crate::recorder::{Index, Recorder};
+use crate::recorder::Recorder;
 
 pub(super) struct CooperativeSums<'k> {
     k: &'k Recorder,
@@ -43,36 +43,34 @@ impl<'k> Sums<'k> for CooperativeSums<'k> {
         [self.cells.len(), self.cells[0].len() * self.cell[1] / self.piece[1]]
     }
 
-    fn lane_offset(&self, _: usize, _: &TileLayout) -> Index<'k> {
-        self.k.fixed(0)
-    }
-
-    fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
-        let counts = [self.cells.len(), self.cells[0].len()];
-        let stride = self.k.cooperative_depth(format(tiles[LEFT].layout.dtype));
-        along_depth(self.k, tiles, [depth, stride, 16 * counts[0] * counts[1]], |tiles, at| {
-            let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<_> {
-                let (layout, row_axis) = (tiles[side].layout, [DEPTH, OUTER][side]);
-                let (axis, pitch) = layout.lines.unwrap_or_default();
-                let order = if axis == row_axis { Order::RowMajor } else { Order::ColumnMajor };
-                let load = if side == LEFT { Pointer::load_left } else { Pointer::load_right };
-                let fragment = |i: usize| {
-                    load(
-                        tiles[side].at([i * self.cell[side], at]),
-                        format(layout.dtype),
-                        order,
-                        pitch,
-                    )
-                };
-                (0..counts[side]).map(fragment).collect()
+    fn multiplier<'a>(&'a self, tiles: [Tile<'k, 'a>; 2], depth: usize) -> Box<dyn Fn() + 'a> {
+        Box::new(move || {
+            let counts = [self.cells.len(), self.cells[0].len()];
+            let stride = self.k.cooperative_depth(format(tiles[LEFT].layout.dtype));
+            along_depth(self.k, tiles, [depth, stride, 16 * counts[0] * counts[1]], |tiles, at| {
+                let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<_> {
+                    let (layout, row_axis) = (tiles[side].layout, [DEPTH, OUTER][side]);
+                    let (axis, pitch) = layout.lines.unwrap_or_default();
+                    let order = if axis == row_axis { Order::RowMajor } else { Order::ColumnMajor };
+                    let load = if side == LEFT { Pointer::load_left } else { Pointer::load_right };
+                    let fragment = |i: usize| {
+                        load(
+                            tiles[side].at([i * self.cell[side], at]),
+                            format(layout.dtype),
+                            order,
+                            pitch,
+                        )
+                    };
+                    (0..counts[side]).map(fragment).collect()
+                });
+                for (column, &b) in right.iter().enumerate() {
+                    self.cells
+                        .iter()
+                        .zip(&left)
+                        .for_each(|(cells, &a)| cells[column].add_product(a, b));
+                }
             });
-            for (column, &b) in right.iter().enumerate() {
-                self.cells
-                    .iter()
-                    .zip(&left)
-                    .for_each(|(cells, &a)| cells[column].add_product(a, b));
-            }
-        });
+        })
     }
 
     fn spill(&self, piece: [usize; 2], to: Pointer<'k>, pitch: usize) {

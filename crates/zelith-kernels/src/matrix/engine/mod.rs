@@ -42,11 +42,8 @@ pub(super) trait Sums<'k> {
     /// The pieces down and across.
     fn pieces(&self) -> [usize; 2];
 
-    /// How many elements into one side's tile this lane starts to read.
-    fn lane_offset(&self, side: usize, layout: &TileLayout) -> Index<'k>;
-
-    /// Adds the product of the first `depth` steps of tiles that are moved by the lane's offsets.
-    fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize);
+    /// Gives a function that adds the product of the tiles' first `depth` steps.
+    fn multiplier<'a>(&'a self, tiles: [Tile<'k, 'a>; 2], depth: usize) -> Box<dyn Fn() + 'a>;
 
     /// Writes a piece row by row.
     fn spill(&self, piece: [usize; 2], to: Pointer<'k>, pitch: usize);
@@ -139,6 +136,16 @@ impl Engine {
             Self::Fma => squares::piece(lanes),
             Self::Cooperative if lanes == 32 => [16, size[1].min(32)],
             _ => [8, size[1].min(2 * lanes)],
+        }
+    }
+
+    /// Roughly how many words a lane holds for sums of this size and one step's operands.
+    pub(super) fn words(self, size: [usize; 2], sum: DType, lanes: usize) -> usize {
+        let (sums, edges, words) = (size[0] * size[1] / lanes, size[0] + size[1], sum.size() / 4);
+        match self {
+            Self::Shuffle => (sums + 2 * edges / lanes) * words,
+            Self::Fma => (sums + edges / 3) * words,
+            Self::Cooperative | Self::Dpas => sums + 8 * edges / lanes,
         }
     }
 

@@ -3,11 +3,11 @@
 //! There a block read of a fragment takes two messages and a vector read only one. Multiplying the
 //! transposes makes each lane's share of both operands contiguous, as they are usually staged.
 
-use zelith_ir::{Element, Pointer, Value, Variable};
+use zelith_ir::{Element, Pointer, Variable};
 
-use super::{LEFT, RIGHT, Sums, along_depth, format};
-use crate::matrix::local::{Tile, TileLayout};
-use crate::recorder::{Index, Recorder};
+use super::{LEFT, RIGHT, Sums, format};
+use crate::matrix::local::Tile;
+use crate::recorder::Recorder;
 
 /// The lanes, and the rows and columns of a cell.
 pub(super) const SIDE: usize = 8;
@@ -49,29 +49,29 @@ impl<'k> Sums<'k> for RowSums<'k> {
         [self.cells.len(), self.cells[0].len() * SIDE / self.piece[1]]
     }
 
-    fn lane_offset(&self, _: usize, layout: &TileLayout) -> Index<'k> {
-        self.k.lane() * (32 / layout.dtype.size())
-    }
-
-    fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
+    fn multiplier<'a>(&'a self, tiles: [Tile<'k, 'a>; 2], depth: usize) -> Box<dyn Fn() + 'a> {
         let (k, counts) = (self.k, [self.cells.len(), self.cells[0].len()]);
         let formats = [RIGHT, LEFT].map(|side| format(tiles[side].layout.dtype));
-        along_depth(
-            k,
-            tiles,
-            [depth, formats[0].depth(), 16 * counts[0] * counts[1]],
-            |tiles, at| {
-                let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<Value> {
-                    let words = |i: usize| tiles[side].at([SIDE * i, at]).cast_to(Element::U32);
-                    (0..counts[side]).map(|i| words(i).load_vector(SIDE)).collect()
+        let addresses = |at| {
+            [LEFT, RIGHT].map(|side| -> Vec<Pointer<u32>> {
+                (0..counts[side])
+                    .map(|i| tiles[side].share([SIDE * i, at], 4 * SIDE).cast())
+                    .collect()
+            })
+        };
+        let steps: Vec<_> = (0..depth).step_by(formats[0].depth()).map(addresses).collect();
+        Box::new(move || {
+            for addresses in &steps {
+                let [left, right] = addresses.each_ref().map(|addresses| -> Vec<_> {
+                    addresses.iter().map(|words| words.load_vector(SIDE)).collect()
                 });
                 for (cells, &rows) in self.cells.iter().zip(&left) {
                     for (cell, &columns) in cells.iter().zip(&right) {
                         cell.update(|sums| k.multiply_accumulate(formats, columns, rows, sums));
                     }
                 }
-            },
-        );
+            }
+        })
     }
 
     fn spill(&self, piece: [usize; 2], to: Pointer<'k>, pitch: usize) {

@@ -3,7 +3,7 @@
 use zelith_ir::{Element, Pointer, Value, Variable};
 
 use super::{Sums, along_depth};
-use crate::matrix::local::{Tile, TileLayout};
+use crate::matrix::local::Tile;
 use crate::recorder::{Index, Recorder, div_rem};
 
 const SIDE: usize = 4;
@@ -55,21 +55,28 @@ impl<'k> Sums<'k> for SquareSums<'k> {
         [self.sums.len() / SIDE, self.sums[0].len() / SIDE]
     }
 
-    fn lane_offset(&self, side: usize, _: &TileLayout) -> Index<'k> {
-        self.corner[side]
-    }
-
-    fn add_product(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
-        let (piece, pieces) = (self.piece(), self.pieces());
-        along_depth(self.k, tiles, [depth, 1, SIDE * SIDE * pieces[0] * pieces[1]], |tiles, at| {
-            let [left, right] = [0, 1].map(|side| -> Vec<Value> {
-                let read = |i: usize| tiles[side].at([i * piece[side], at]).load_vector(SIDE);
-                (0..pieces[side]).map(read).flat_map(Value::components).collect()
-            });
-            for (sums, &a) in self.sums.iter().zip(&left) {
-                sums.iter().zip(&right).for_each(|(sum, &b)| sum.update(|sum| a.mul_add(b, sum)));
-            }
-        });
+    fn multiplier<'a>(&'a self, tiles: [Tile<'k, 'a>; 2], depth: usize) -> Box<dyn Fn() + 'a> {
+        Box::new(move || {
+            let (piece, pieces) = (self.piece(), self.pieces());
+            let mine = [0, 1].map(|side| tiles[side].from([self.corner[side], self.k.fixed(0)]));
+            along_depth(
+                self.k,
+                mine,
+                [depth, 1, SIDE * SIDE * pieces[0] * pieces[1]],
+                |tiles, at| {
+                    let [left, right] = [0, 1].map(|side| -> Vec<Value> {
+                        let read =
+                            |i: usize| tiles[side].at([i * piece[side], at]).load_vector(SIDE);
+                        (0..pieces[side]).map(read).flat_map(Value::components).collect()
+                    });
+                    for (sums, &a) in self.sums.iter().zip(&left) {
+                        sums.iter()
+                            .zip(&right)
+                            .for_each(|(sum, &b)| sum.update(|sum| a.mul_add(b, sum)));
+                    }
+                },
+            );
+        })
     }
 
     fn spill(&self, piece: [usize; 2], to: Pointer<'k>, pitch: usize) {

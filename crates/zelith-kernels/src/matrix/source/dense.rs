@@ -49,8 +49,13 @@ pub(super) fn reader<'k>(k: &'k Recorder, tensor: &Tensor, batch: &[Index<'k>]) 
             };
             let loads: Vec<_> = loads.iter().map(load).collect();
             Box::new(move || {
-                let loads: Vec<_> =
-                    loads.iter().map(|&(inside, x)| masked(inside, x).components()).collect();
+                let loads: Vec<_> = loads
+                    .iter()
+                    .map(|&(inside, x)| {
+                        let x = masked(inside, x);
+                        if axis == OUTER && patch[DEPTH] > 1 { unpacked(x) } else { x.components() }
+                    })
+                    .collect();
                 let element = |outer: usize, depth: usize| {
                     let load = &loads[depth / run[DEPTH] * lines + outer / run[OUTER]];
                     load[[outer, depth][axis] % run[axis]]
@@ -68,4 +73,18 @@ fn masked<'k>(inside: Option<Value<'k, bool>>, x: Value<'k>) -> Value<'k> {
     let whole_words = x.element().size() < 4 && x.element().size() * x.width() >= 4;
     let words = if whole_words { x.bitcast_to(Element::U32) } else { x };
     inside.select(words, 0).bitcast_to(x.element())
+}
+
+/// The components by way of shifts. Intel's compiler takes a vector apart as soon as it is loaded,
+/// and so would wait for it there.
+fn unpacked<'k>(x: Value<'k>) -> Vec<Value<'k>> {
+    let (element, bits) = (x.element(), 8 * x.element().size());
+    if bits >= 32 || bits * x.width() < 32 {
+        return x.components();
+    }
+    let part = move |word: Value<'k>, shift: usize| {
+        (word >> shift as i32).cast_to(element.unsigned()).bitcast_to(element)
+    };
+    let words = x.bitcast_to(Element::U32).components().into_iter();
+    words.flat_map(|word| (0..32).step_by(bits).map(move |shift| part(word, shift))).collect()
 }

@@ -72,6 +72,17 @@ impl Source {
         }
     }
 
+    /// Roughly how many words a work-item holds for a patch: its addresses, and its data in flight.
+    pub fn words(&self, patch: [usize; 2]) -> usize {
+        let (Grain { axis, width, .. }, elements) = (self.grain(), patch[OUTER] * patch[DEPTH]);
+        let run = width.min(patch[axis]);
+        match self {
+            Self::Dense(_) => elements / run * (2 + (run * self.dtype().size()).div_ceil(4)),
+            Self::Sparse { .. } | Self::Quantized { .. } => 4 + 2 * elements,
+            Self::Patches(_) => 4 * patch[OUTER] + 3 * elements,
+        }
+    }
+
     pub fn describe(&self) -> String {
         let Grain { axis, width, .. } = self.grain();
         let form = match self {
