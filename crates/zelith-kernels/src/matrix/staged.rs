@@ -78,7 +78,8 @@ impl Tiling {
         let addresses = 2 * (self.sums[0] + self.sums[1]) * self.depth / self.slices
             * dtypes[LEFT].size()
             / 256;
-        let pins = self.engine == Engine::Dpas && self.lanes == 8 && addresses <= spare;
+        let pins =
+            self.engine == Engine::Dpas && self.lanes == 8 && addresses <= spare + OTHER_WORDS / 2;
         let fits = bytes <= target.local_memory
             && items <= most_items
             && target.subgroup_sizes.contains(&self.lanes)

@@ -34,8 +34,14 @@ fn product(case: Case) -> Call {
 
 /// Calls that between them reach each default loop, and whether matrix engines should run them.
 fn defaults(target: &Target) -> Vec<(Call, bool)> {
-    let transposed = |dtype, size, left, right| Case { transposed: [left, right, false], ..Case::new(dtype, size) };
-    let quantized = |rows| Case { weights: Weights::Quantized { bits: 4, group: 128 }, ..transposed(F16, [rows, 4096, 4096], false, true) };
+    let transposed = |dtype, size, left, right| Case {
+        transposed: [left, right, false],
+        ..Case::new(dtype, size)
+    };
+    let quantized = |rows| Case {
+        weights: Weights::Quantized { bits: 4, group: 128 },
+        ..transposed(F16, [rows, 4096, 4096], false, true)
+    };
     let mut cases = vec![
         (Case::new(F32, [128, 384, 1536]), false),
         (Case::new(F32, [8, 64, 65_536]), false),
@@ -56,9 +62,12 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
     let wide = [F32, F64].into_iter().filter(|&dtype| dtype == F32 || target.fp64);
     cases.extend(wide.map(|dtype| (Case::new(dtype, LARGE), false)));
 
-    let mut calls: Vec<_> = cases.into_iter().map(|(case, matrix)| (product(case), matrix)).collect();
+    let mut calls: Vec<_> =
+        cases.into_iter().map(|(case, matrix)| (product(case), matrix)).collect();
     for dtype in [F32, F16] {
-        let conv = |images: [usize; 4], filters| conv::call(dtype, conv::same_size(1), images, filters, [images[2], images[3]]);
+        let conv = |images: [usize; 4], filters| {
+            conv::call(dtype, conv::same_size(1), images, filters, [images[2], images[3]])
+        };
         let fused = [
             conv([32, 128, 56, 56], [128, 128, 3, 3]),
             conv([1, 512, 7, 7], [512, 512, 3, 3]),
@@ -105,9 +114,13 @@ fn traffic(assembly: &str) -> (usize, bool) {
     let first = lines.iter().position(|line| line.contains("dpas")).unwrap();
     let start = lines[..first].iter().rposition(|line| line.starts_with('L')).unwrap();
     let body = || lines[start..].iter().take_while(|line| !line.contains("sync.bar"));
-    let reply = |line: &&str| -> Option<usize> { line.split_once("rd:")?.1.split(';').next()?.parse().ok() };
-    let replies: Vec<usize> = body().filter(|line| line.contains("send.ugm")).filter_map(reply).collect();
-    let bytes = replies.iter().map(|&registers| 64 * if registers == 31 { 32 } else { registers }).sum();
+    let reply = |line: &&str| -> Option<usize> {
+        line.split_once("rd:")?.1.split(';').next()?.parse().ok()
+    };
+    let replies: Vec<usize> =
+        body().filter(|line| line.contains("send.ugm")).filter_map(reply).collect();
+    let bytes =
+        replies.iter().map(|&registers| 64 * if registers == 31 { 32 } else { registers }).sum();
     (bytes, replies.contains(&0) && body().any(|line| line.contains("signal barrier")))
 }
 
@@ -122,7 +135,10 @@ fn main_loops_are_as_tight_as_onednn_s() {
     ] {
         let (compiled, ours) = main_loop(dtype, target);
         let (loaded, complete) = traffic(&compiled.assembly);
-        println!("{target} {dtype}: {} instructions, {} dpas, {loaded} bytes", ours.instructions, ours.dpas);
+        println!(
+            "{target} {dtype}: {} instructions, {} dpas, {loaded} bytes",
+            ours.instructions, ours.dpas
+        );
         assert!(complete && loaded > 0, "{target} {dtype} lacks its prefetch, barrier or loads");
         assert!(ours.instructions * dpas <= instructions * ours.dpas, "{target} {dtype}: {ours:?}");
         assert!(loaded * dpas <= bytes * ours.dpas, "{target} {dtype} loads {loaded} bytes");
