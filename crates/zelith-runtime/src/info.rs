@@ -113,6 +113,8 @@ pub struct DeviceInfo {
     pub sub_device_id: Option<u32>,
     /// Execution units (vector engines).
     pub eu_count: u32,
+    /// Execution units in each Xe-core (sub-slice).
+    pub eus_per_core: u32,
     /// Hardware threads in each execution unit.
     pub threads_per_eu: u32,
     /// Lanes of each execution unit.
@@ -220,6 +222,7 @@ impl DeviceInfo {
                     .saturating_mul(basic.numEUsPerSubslice),
                 exact => exact,
             },
+            eus_per_core: basic.numEUsPerSubslice,
             threads_per_eu: basic.numThreadsPerEU,
             eu_simd_width: basic.physicalEUSimdWidth,
             clock_mhz: basic.coreClockRate,

@@ -1,0 +1,218 @@
+//! Chooses where work runs.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use zelith_ir::Target;
+use zelith_runtime::{Context, Stream};
+
+use crate::cache::lock;
+use crate::gpu::Gpu;
+use crate::stopwatch::time_per_repeat;
+use crate::tensor::Operations;
+use crate::{Error, Result};
+
+/// Which device to use, in the words of the command line.
+///
+/// ```
+/// use zelith::DeviceChoice;
+///
+/// assert_eq!("gpu:1".parse::<DeviceChoice>()?, DeviceChoice::GpuIndex(1));
+/// # Ok::<(), zelith::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// `auto`: a GPU if one can be used, else the CPU.
+    #[default]
+    Auto,
+    /// `cpu`.
+    Cpu,
+    /// `gpu`: the first GPU, which is a discrete one if there is any.
+    Gpu,
+    /// `gpu:N`: the GPU at this place in [`runtime::devices`](zelith_runtime::devices).
+    GpuIndex(usize),
+    /// `gpu:all`: every GPU.
+    AllGpus,
+}
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self> {
+        match word {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu),
+            "gpu:all" => Ok(Self::AllGpus),
+            _ => (word.strip_prefix("gpu:").and_then(|index| index.parse().ok()))
+                .map(Self::GpuIndex)
+                .ok_or_else(|| Error::UnknownDevice(word.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Gpu => f.write_str("gpu"),
+            Self::GpuIndex(index) => write!(f, "gpu:{index}"),
+            Self::AllGpus => f.write_str("gpu:all"),
+        }
+    }
+}
+
+/// A GPU or the CPU, with the kernels and memory in use on it.
+///
+/// Clones are the same device. Opening a GPU twice gives two, whose tensors do not mix.
+///
+/// ```
+/// let device = zelith::Device::auto();
+/// println!("running on {}: {}", device.name(), device.reason());
+/// ```
+#[derive(Clone)]
+pub struct Device(Arc<Opened>);
+
+struct Opened {
+    gpu: Option<Gpu>,
+    reason: String,
+    operations: Operations,
+}
+
+impl Device {
+    /// Opens the chosen device. Asking for a GPU that is not there is an error.
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        match choice {
+            DeviceChoice::Auto => Ok(Self::auto()),
+            DeviceChoice::Cpu => Ok(Self::cpu()),
+            DeviceChoice::Gpu => Self::preferred_gpu(),
+            DeviceChoice::GpuIndex(index) => Self::gpu(index),
+            DeviceChoice::AllGpus => match zelith_runtime::devices()?.len() {
+                1 => Self::preferred_gpu(),
+                count => Err(Error::Invalid(format!(
+                    "one model runs on one GPU, and there are {count}: choose with gpu:N"
+                ))),
+            },
+        }
+    }
+
+    /// The first GPU if it can be used, else the CPU. [`reason`](Self::reason) says why.
+    pub fn auto() -> Self {
+        Self::preferred_gpu().unwrap_or_else(|error| Self::new(None, error.to_string()))
+    }
+
+    /// The CPU, with all its cores.
+    pub fn cpu() -> Self {
+        Self::new(None, "the CPU was asked for".to_owned())
+    }
+
+    /// The GPU at this place in [`runtime::devices`](zelith_runtime::devices).
+    pub fn gpu(index: usize) -> Result<Self> {
+        let devices = zelith_runtime::devices()?;
+        let names = || devices.iter().map(|device| device.info().name.clone()).collect();
+        let device =
+            devices.get(index).ok_or_else(|| Error::NoSuchGpu { index, found: names() })?;
+        Self::on_gpu(&Context::new(device)?, format!("gpu:{index} was asked for"))
+    }
+
+    /// The GPU of a context that you made: one with a memory budget, a timeout or large buffers,
+    /// on one tile, or shared with another library.
+    pub fn from_context(context: &Context) -> Result<Self> {
+        Self::on_gpu(context, "its context was given".to_owned())
+    }
+
+    fn preferred_gpu() -> Result<Self> {
+        let devices = zelith_runtime::devices()?;
+        let reason = match devices.len() {
+            1 => "it is the only GPU".to_owned(),
+            count if devices[0].info().integrated => format!("it is the first of {count} GPUs"),
+            count => format!("it is the first discrete one of {count} GPUs"),
+        };
+        Self::on_gpu(&Context::new(&devices[0])?, reason)
+    }
+
+    fn on_gpu(context: &Context, reason: String) -> Result<Self> {
+        Ok(Self::new(Some(Gpu::new(context)?), reason))
+    }
+
+    fn new(gpu: Option<Gpu>, reason: String) -> Self {
+        Self(Arc::new(Opened { gpu, reason, operations: Operations::default() }))
+    }
+
+    /// The GPU's name as its driver gives it, or `cpu`.
+    pub fn name(&self) -> &str {
+        self.as_gpu().map_or("cpu", |gpu| &gpu.info().name)
+    }
+
+    /// Why this device was chosen. Where [`auto`](Self::auto) took the CPU, this says what is
+    /// wrong with the GPU.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    /// Whether it is a GPU.
+    pub fn is_gpu(&self) -> bool {
+        self.0.gpu.is_some()
+    }
+
+    /// What kernels are generated for, on a GPU.
+    pub fn target(&self) -> Option<&Target> {
+        self.as_gpu().map(|gpu| &gpu.target)
+    }
+
+    /// The stream that operations on tensors are queued on, on a GPU. Your own kernels can join
+    /// them there.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.as_gpu().map(|gpu| &gpu.stream)
+    }
+
+    /// Waits for every operation queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        Ok(self.stream().map_or(Ok(()), Stream::synchronize)?)
+    }
+
+    /// The operations on tensors that had no kernel, and so ran on the host. An
+    /// [`Executable`](crate::Executable) names its own in its report.
+    pub fn host_ops(&self) -> Vec<String> {
+        self.as_gpu().map_or(Vec::new(), |gpu| lock(&gpu.host_ops).iter().cloned().collect())
+    }
+
+    /// The median time that `work` takes on this device, when it is repeated without waiting.
+    pub fn time(&self, work: impl FnMut() -> Result<()>) -> Result<Duration> {
+        let work = &RefCell::new(work);
+        time_per_repeat(|repeats| {
+            Ok(move || {
+                (0..repeats).try_for_each(|_| work.borrow_mut()())?;
+                self.synchronize()
+            })
+        })
+    }
+
+    pub(crate) fn operations(&self) -> &Operations {
+        &self.0.operations
+    }
+
+    pub(crate) fn as_gpu(&self) -> Option<&Gpu> {
+        self.0.gpu.as_ref()
+    }
+}
+
+/// Devices are equal when their tensors mix.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || !(self.is_gpu() || other.is_gpu())
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,191 @@
+//! What gets compiled: a model or a graph.
+
+use std::collections::HashSet;
+
+use zelith_cpu::Array;
+use zelith_graph::{Graph, Plan, PlanOptions, Precision};
+use zelith_ir::{Module, Target};
+use zelith_onnx::Model;
+use zelith_ops::DType;
+
+use crate::gpu::first_program;
+use crate::{Error, Result};
+
+/// The name, type and shape of an input.
+pub(super) type Signature<'a> = (&'a str, DType, &'a [usize]);
+
+/// What a device can compile. A [`Model`] and a [`Graph`] convert by themselves.
+#[derive(Debug)]
+pub struct Computation(Kind);
+
+#[derive(Debug)]
+enum Kind {
+    Model(Model),
+    Graph(Box<Graph>),
+}
+
+impl From<Model> for Computation {
+    fn from(model: Model) -> Self {
+        Self(Kind::Model(model))
+    }
+}
+
+impl From<Graph> for Computation {
+    fn from(graph: Graph) -> Self {
+        Self(Kind::Graph(Box::new(graph)))
+    }
+}
+
+/// How a computation is compiled.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    precision: Option<Precision>,
+    pub(super) plans: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { precision: None, plans: 64 }
+    }
+}
+
+impl Options {
+    /// The type of weights and matrix operands. The default, `None`, keeps the computation's own.
+    /// Sums, masks and statistics stay `f32`, and inputs and outputs keep their types.
+    pub fn precision(mut self, precision: impl Into<Option<Precision>>) -> Self {
+        self.precision = precision.into();
+        self
+    }
+
+    /// For how many input shapes a model keeps its plans: 64 by default, and at least 1. Plans
+    /// share weights, kernels and the arena, so each is small.
+    pub fn cached_plans(mut self, count: usize) -> Self {
+        self.plans = count.max(1);
+        self
+    }
+
+    pub(super) fn over(&self, mut options: PlanOptions) -> PlanOptions {
+        options.precision = self.precision;
+        options
+    }
+}
+
+/// A computation's plan for some inputs.
+pub(super) struct Planned {
+    pub plan: Plan,
+    /// The inputs whose values shaped it, by their place, and those values.
+    pub values_read: Vec<(usize, Array)>,
+    /// The nodes that the host computed while planning.
+    pub host_ops: Vec<String>,
+}
+
+impl Computation {
+    /// The name and type of each input, and its shape unless a caller chooses that.
+    pub(super) fn inputs(&self) -> Vec<(String, DType, Option<Vec<usize>>)> {
+        match &self.0 {
+            Kind::Model(model) => model
+                .inputs()
+                .iter()
+                .map(|port| (port.name.clone(), port.dtype, port.fixed_shape()))
+                .collect(),
+            Kind::Graph(graph) => graph
+                .inputs()
+                .into_iter()
+                .map(|port| (port.name, port.dtype, Some(port.shape)))
+                .collect(),
+        }
+    }
+
+    /// Refuses inputs that it does not take. `values` gives an input by its place in
+    /// [`Computation::inputs`].
+    pub(super) fn plan(
+        &self,
+        given: &[Signature<'_>],
+        mut values: impl FnMut(usize) -> Result<Option<Array>>,
+        options: &PlanOptions,
+    ) -> Result<Planned> {
+        let _span = tracing::debug_span!("plan").entered();
+        let (mut values_read, mut failure) = (Vec::new(), None);
+        let (plan, host_ops) = match &self.0 {
+            Kind::Model(model) => {
+                let specialized = model.graph(given, |index| {
+                    let array = values(index).map_err(|error| failure = Some(error)).ok()??;
+                    values_read.push((index, array.clone()));
+                    Some(array)
+                });
+                let specialized = failure.map_or(Ok(specialized), Err)??;
+                (specialized.graph.plan(options)?, specialized.host_ops)
+            }
+            Kind::Graph(graph) => {
+                check_inputs(graph, given)?;
+                (graph.plan(options)?, Vec::new())
+            }
+        };
+        Ok(Planned { plan, values_read, host_ops })
+    }
+
+    /// The plan for inputs of these shapes. Those that are left out must have fixed ones.
+    pub(super) fn plan_for_shapes(
+        &self,
+        shapes: &[(&str, &[usize])],
+        options: &PlanOptions,
+    ) -> Result<Plan> {
+        let ports = self.inputs();
+        let dtype =
+            |name| ports.iter().find(|port| port.0 == name).map_or(DType::F32, |port| port.1);
+        let mut given: Vec<Signature<'_>> =
+            shapes.iter().map(|&(name, shape)| (name, dtype(name), shape)).collect();
+        for (name, dtype, fixed) in &ports {
+            if shapes.iter().all(|(given, _)| given != name) {
+                given.extend(fixed.as_deref().map(|shape| (name.as_str(), *dtype, shape)));
+            }
+        }
+        Ok(self.plan(&given, |_| Ok(None), options)?.plan)
+    }
+}
+
+fn check_inputs(graph: &Graph, given: &[Signature<'_>]) -> Result<()> {
+    let ports = graph.inputs();
+    let wanted: Vec<Signature<'_>> =
+        ports.iter().map(|port| (&*port.name, port.dtype, &*port.shape)).collect();
+    let show = |(name, dtype, shape): &Signature<'_>| format!("{name}: {dtype}{shape:?}");
+    let (mut names, takes) = (HashSet::new(), wanted.iter().collect::<HashSet<_>>());
+    let problem = if let Some(stray) = given.iter().find(|input| !takes.contains(input)) {
+        let like = wanted
+            .iter()
+            .filter(|input| input.0 == stray.0 || wanted.iter().all(|it| it.0 != stray.0));
+        format!(
+            "the graph has no input {}; it takes {}",
+            show(stray),
+            like.map(show).collect::<Vec<_>>().join(", ")
+        )
+    } else if let Some((name, ..)) = given.iter().find(|input| !names.insert(input.0)) {
+        format!("the input {name:?} is given twice")
+    } else if let Some(missing) = wanted.iter().find(|input| !names.contains(input.0)) {
+        format!("missing input: {}", show(missing))
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(problem))
+}
+
+/// The distinct modules that a run on `target` would launch, in order. Needs no driver.
+///
+/// `shapes` are those of the inputs; one that the computation fixes may be left out. The kernels
+/// are the defaults, which a device keeps unless it is tuned or fails its first-use check.
+pub fn kernels_for(
+    computation: impl Into<Computation>,
+    shapes: &[(&str, &[usize])],
+    options: &Options,
+    target: &Target,
+) -> Result<Vec<Module>> {
+    let options = options.over(PlanOptions::for_gpu(usize::MAX));
+    let plan = computation.into().plan_for_shapes(shapes, &options)?;
+    let (mut calls, mut seen, mut modules) = (HashSet::new(), HashSet::new(), Vec::new());
+    for step in plan.steps.iter().filter(|step| calls.insert(&step.call)) {
+        let launches = first_program(&step.call, target)?.into_iter().flat_map(|it| it.launches);
+        modules.extend(launches.map(|it| it.module).filter(|module| seen.insert(module.clone())));
+    }
+    Ok(modules)
+}

@@ -1,0 +1,236 @@
+//! A model or a graph, compiled for a device.
+
+mod computation;
+mod outputs;
+mod plans;
+mod report;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use zelith_cpu::Array;
+use zelith_graph::CpuExecutor;
+use zelith_kernels::tuning_key;
+
+pub use computation::{Computation, Options, kernels_for};
+pub use outputs::Outputs;
+use plans::Variant;
+pub use report::{NodeTime, Report, Share};
+use report::{Tally, node_times};
+
+use crate::cache::lock;
+use crate::execution::{Input, Prepared, Workspace};
+use crate::stopwatch::timed;
+use crate::{Device, Error, Result, Tensor, Tuning};
+
+/// A model or a graph, compiled for one device.
+///
+/// The first run with inputs of new shapes makes a plan for them, with the weights and kernels that
+/// the device has already. Later runs replay it. Threads may share an executable: runs that
+/// overlap each take an arena.
+///
+/// ```
+/// use zelith::{Array, DType, Device, Graph, Options};
+///
+/// let g = Graph::new();
+/// let x = g.input("x", DType::F32, &[3])?;
+/// g.output("y", &g.relu(&x)?)?;
+///
+/// let executable = Device::auto().compile(g, &Options::default())?;
+/// let outputs = executable.run(&[("x", Array::from_slice(&[3], &[-1.0f32, 0.5, 2.0])?)])?;
+/// assert_eq!(outputs["y"].to_vec::<f32>()?, [0.0, 0.5, 2.0]);
+/// # Ok::<(), zelith::Error>(())
+/// ```
+pub struct Executable {
+    device: Device,
+    computation: Computation,
+    options: Options,
+    /// The inputs in their order, and the place of each.
+    names: Vec<String>,
+    places: HashMap<String, usize>,
+    /// The most recently used first.
+    variants: Mutex<VecDeque<Arc<Variant>>>,
+    /// Those that no run is using.
+    workspaces: Mutex<Vec<Workspace>>,
+    cpu: CpuExecutor,
+    tally: Mutex<Tally>,
+}
+
+impl Device {
+    /// Compiles a [`Model`](crate::Model) or a [`Graph`](crate::Graph). Kernels are built and
+    /// weights uploaded by the first run.
+    pub fn compile(
+        &self,
+        computation: impl Into<Computation>,
+        options: &Options,
+    ) -> Result<Executable> {
+        if let Some(stream) = self.stream() {
+            stream.context().status()?;
+        }
+        let computation: Computation = computation.into();
+        let names: Vec<String> = computation.inputs().into_iter().map(|(name, ..)| name).collect();
+        Ok(Executable {
+            device: self.clone(),
+            computation,
+            options: options.clone(),
+            places: names.iter().cloned().zip(0..).collect(),
+            names,
+            variants: Mutex::default(),
+            workspaces: Mutex::default(),
+            cpu: CpuExecutor::new(),
+            tally: Mutex::default(),
+        })
+    }
+}
+
+fn arrays<'a>(inputs: &'a [(&str, Array)]) -> Vec<(&'a str, Input<'a>)> {
+    inputs.iter().map(|(name, array)| (*name, Input::Array(array))).collect()
+}
+
+impl Executable {
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Runs on arrays, matched by name, and waits for the outputs.
+    pub fn run(&self, inputs: &[(&str, Array)]) -> Result<Outputs> {
+        self.run_with_state::<&str>(inputs, &mut [])
+    }
+
+    /// As [`run`](Self::run), with further inputs that stay on the device, such as a key-value
+    /// cache. Those that the graph [updates](crate::Graph::update) are changed in place.
+    ///
+    /// While it is given the same tensors, a run records and allocates nothing on the device. After
+    /// an error, the state may have been updated in part.
+    pub fn run_with_state<N: AsRef<str>>(
+        &self,
+        inputs: &[(&str, Array)],
+        state: &mut [(N, Tensor)],
+    ) -> Result<Outputs> {
+        let mut given = arrays(inputs);
+        given
+            .extend(state.iter_mut().map(|(name, tensor)| (N::as_ref(name), Input::State(tensor))));
+        let (prepared, mut inputs) = self.prepare(given)?;
+        claim_state(&prepared, &mut inputs)?;
+        let (outputs, time) = match self.device.as_gpu() {
+            Some(gpu) => self.in_workspace(|workspace| workspace.run(gpu, &prepared, &inputs))?,
+            None => timed(|| {
+                let (outputs, _) = prepared.run_on_cpu(&self.device, &self.cpu, inputs)?;
+                outputs.iter().map(Tensor::to_array).collect()
+            })?,
+        };
+        lock(&self.tally).count(&prepared, Some(time));
+        Ok(Outputs::new(&prepared.plan, outputs))
+    }
+
+    /// Runs on tensors, with outputs that stay on the device. Like an operation on tensors, this
+    /// queues the launches one by one and does not wait for them.
+    pub fn run_on_device(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs<Tensor>> {
+        let given = inputs.iter().map(|&(name, tensor)| (name, Input::Tensor(tensor)));
+        let (prepared, inputs) = self.prepare(given.collect())?;
+        refuse_stray_updates(&prepared, &inputs)?;
+        let tensors: Vec<&Tensor> = inputs.iter().filter_map(Input::tensor).collect();
+        let outputs = prepared.start(&self.device, &self.cpu, &tensors)?;
+        lock(&self.tally).count(&prepared, None);
+        Ok(Outputs::new(&prepared.plan, outputs))
+    }
+
+    /// What the runs so far did.
+    pub fn report(&self) -> Report {
+        lock(&self.tally).report(&self.device)
+    }
+
+    /// Runs a few times, and returns the time of each node in the order in which they ran.
+    /// State is given as arrays here, and is not changed.
+    pub fn profile(&self, inputs: &[(&str, Array)]) -> Result<Vec<NodeTime>> {
+        let (prepared, inputs) = self.prepare(arrays(inputs))?;
+        let on_cpu = || {
+            let copies = inputs.iter().map(|it| Tensor::from_array(&self.device, &it.to_array()?));
+            let mut copies = copies.collect::<Result<Vec<_>>>()?;
+            prepared.run_on_cpu(
+                &self.device,
+                &self.cpu,
+                copies.iter_mut().map(Input::State).collect(),
+            )
+        };
+        let times = match self.device.as_gpu() {
+            Some(gpu) => {
+                self.in_workspace(|workspace| workspace.profile(gpu, &prepared, &inputs))?
+            }
+            // The first run converts weights and touches fresh memory.
+            None => on_cpu().and_then(|_| on_cpu())?.1,
+        };
+        Ok(node_times(&prepared, times))
+    }
+
+    /// Times every kernel that gives right answers for each product, convolution and attention in
+    /// a run on `inputs`, and stores the fastest for this device and driver. Later runs use them,
+    /// in any process.
+    ///
+    /// With no `inputs`, the shapes that the computation fixes are taken. `progress` is told how
+    /// many operations are done, and how many there are. The CPU has nothing to tune.
+    pub fn tune(
+        &self,
+        inputs: &[(&str, Array)],
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<Vec<Tuning>> {
+        let plan = match inputs {
+            [] => self.computation.plan_for_shapes(&[], &self.plan_options())?,
+            _ => self.plan(&self.in_order(arrays(inputs))?)?.plan,
+        };
+        let Some(gpu) = self.device.as_gpu() else { return Ok(Vec::new()) };
+        let mut keys = HashSet::new();
+        let mut steps = plan.steps;
+        steps.retain(|step| tuning_key(&step.call).is_some_and(|key| keys.insert(key)));
+        let mut results = Vec::new();
+        for (done, step) in steps.iter().enumerate() {
+            progress(done, steps.len());
+            results.extend(gpu.tune(&step.name, &step.call)?);
+        }
+        progress(steps.len(), steps.len());
+        Ok(results)
+    }
+
+    fn in_workspace<T>(&self, work: impl FnOnce(&mut Workspace) -> Result<T>) -> Result<T> {
+        let mut workspace = lock(&self.workspaces).pop().unwrap_or_default();
+        let result = work(&mut workspace)?;
+        lock(&self.workspaces).push(workspace);
+        Ok(result)
+    }
+}
+
+/// Refuses to update an input whose caller would never see the change.
+fn refuse_stray_updates(prepared: &Prepared, inputs: &[Input<'_>]) -> Result<()> {
+    let mut ports = prepared.plan.inputs.iter().zip(inputs);
+    match ports.find(|(port, input)| port.updated && !matches!(input, Input::State(_))) {
+        Some((port, _)) => Err(Error::Invalid(format!(
+            "the graph updates its input {:?}: pass it as state to `Executable::run_with_state`",
+            port.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Makes sure that the state is sound, and that updating it changes no other tensor.
+fn claim_state(prepared: &Prepared, inputs: &mut [Input<'_>]) -> Result<()> {
+    refuse_stray_updates(prepared, inputs)?;
+    for (port, input) in prepared.plan.inputs.iter().zip(inputs) {
+        if let Input::State(tensor) = input {
+            tensor.checks.wait()?;
+            tensor.checks = Default::default();
+            if port.updated {
+                tensor.make_writable()?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Executable");
+        fields.field("device", &self.device).field("inputs", &self.names).finish_non_exhaustive()
+    }
+}

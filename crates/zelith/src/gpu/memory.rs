@@ -1,0 +1,156 @@
+//! Bytes that kernels work on: the device's own on a discrete GPU, shared on an integrated one.
+
+use zelith_cpu::HostBuffer;
+use zelith_runtime::{Arg, Commands, DeviceBuffer, HostBuffer as Pinned, SharedBuffer, Stream};
+
+use super::Gpu;
+use crate::Result;
+
+/// Kernels count on every buffer starting at a multiple of this.
+pub(super) const ALIGNMENT: usize = 256;
+
+/// A handle to some bytes: a whole number of words, since kernels may touch bytes by the word.
+#[derive(Clone)]
+pub(crate) enum Memory {
+    Device(DeviceBuffer<u8>),
+    Shared(SharedBuffer<u8>),
+}
+
+macro_rules! either {
+    ($memory:expr, $buffer:ident => $body:expr) => {
+        match $memory {
+            Memory::Device($buffer) => $body,
+            Memory::Shared($buffer) => $body,
+        }
+    };
+}
+
+fn in_words(bytes: usize) -> usize {
+    bytes.checked_next_multiple_of(4).unwrap_or(bytes)
+}
+
+impl Gpu {
+    /// Memory that the host and the device both use.
+    pub fn allocate(&self, bytes: usize) -> Result<Memory> {
+        match self.target.integrated {
+            true => Ok(Memory::Shared(self.context().alloc_shared(in_words(bytes))?)),
+            false => self.allocate_queued(bytes),
+        }
+    }
+
+    /// Memory for the stream's next commands, which may be what its last ones still use.
+    pub fn allocate_queued(&self, bytes: usize) -> Result<Memory> {
+        Ok(Memory::Device(self.stream.alloc(in_words(bytes))?))
+    }
+
+    pub fn allocate_all_queued(&self, sizes: &[usize]) -> Result<Vec<Memory>> {
+        sizes.iter().map(|&bytes| self.allocate_queued(bytes)).collect()
+    }
+
+    /// New memory that holds `data`.
+    pub fn upload(&self, data: &[u8]) -> Result<Memory> {
+        let memory = self.allocate(data.len())?;
+        memory.write(&self.stream, data)?;
+        Ok(memory)
+    }
+}
+
+impl Memory {
+    pub fn len(&self) -> usize {
+        either!(self, buffer => buffer.len())
+    }
+
+    pub fn address(&self) -> usize {
+        either!(self, buffer => buffer.as_ptr().addr())
+    }
+
+    pub fn part(&self, offset: usize, bytes: usize) -> Result<Self> {
+        let range = offset..offset + in_words(bytes);
+        Ok(match self {
+            Self::Device(buffer) => Self::Device(buffer.slice(range)?),
+            Self::Shared(buffer) => Self::Shared(buffer.slice(range)?),
+        })
+    }
+
+    pub fn to_read(&self) -> Arg<'_> {
+        either!(self, buffer => Arg::read(buffer))
+    }
+
+    pub fn to_write(&self) -> Arg<'_> {
+        either!(self, buffer => Arg::write(buffer))
+    }
+
+    pub fn fill(&self, commands: &impl Commands, byte: u8) -> Result<()> {
+        Ok(either!(self, buffer => commands.fill(buffer, byte))?)
+    }
+
+    pub fn copy_from(&self, commands: &impl Commands, source: &Self) -> Result<()> {
+        Ok(either!(self, to => either!(source, from => commands.copy(to, from)))?)
+    }
+
+    pub fn copy_from_pinned(&self, commands: &impl Commands, from: &Pinned<u8>) -> Result<()> {
+        Ok(either!(self, to => commands.copy(to, from))?)
+    }
+
+    pub fn copy_to_pinned(&self, commands: &impl Commands, to: &Pinned<u8>) -> Result<()> {
+        Ok(either!(self, from => commands.copy(to, from))?)
+    }
+
+    /// Puts `data` at the start, after the work that is queued on this memory.
+    pub fn write(&self, stream: &Stream, data: &[u8]) -> Result<()> {
+        match self {
+            Self::Device(buffer) => stream.upload(&buffer.slice(..data.len())?, data)?,
+            Self::Shared(buffer) => buffer.slice(..data.len())?.write()?.copy_from_slice(data),
+        }
+        Ok(())
+    }
+
+    /// The first `bytes`, once the work that is queued on this memory is done.
+    pub fn read(&self, stream: &Stream, bytes: usize) -> Result<HostBuffer> {
+        let mut data = HostBuffer::zeroed(bytes)?;
+        // A view of shared memory would keep other threads from queueing work that reads it.
+        either!(self, buffer => stream.download(&mut data, &buffer.slice(..bytes)?))?;
+        Ok(data)
+    }
+}
+
+/// Places pieces one after another in blocks. A piece past the limit gets a block to itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Packing {
+    limit: usize,
+    /// The size of each block.
+    pub blocks: Vec<usize>,
+    /// The block and the offset of each piece.
+    pub places: Vec<(usize, usize)>,
+}
+
+impl Packing {
+    pub fn new(limit: usize, pieces: impl IntoIterator<Item = usize>) -> Self {
+        let mut packing = Self { limit, blocks: Vec::new(), places: Vec::new() };
+        pieces.into_iter().for_each(|bytes| packing.place(in_words(bytes)));
+        packing
+    }
+
+    fn place(&mut self, bytes: usize) {
+        let offset = self.blocks.last().map(|used| used.next_multiple_of(ALIGNMENT));
+        let offset = offset.filter(|offset| offset.saturating_add(bytes) <= self.limit);
+        if offset.is_none() {
+            self.blocks.push(0);
+        }
+        let (block, offset) = (self.blocks.len() - 1, offset.unwrap_or(0));
+        self.blocks[block] = offset + bytes;
+        self.places.push((block, offset));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Packing;
+
+    #[test]
+    fn pieces_are_aligned_and_blocks_stay_under_the_limit() {
+        let packing = Packing::new(1024, [3, 700, 10, 5000, 1]);
+        assert_eq!(packing.places, [(0, 0), (0, 256), (1, 0), (2, 0), (3, 0)]);
+        assert_eq!(packing.blocks, [956, 12, 5000, 4]);
+    }
+}

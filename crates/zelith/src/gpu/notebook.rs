@@ -1,0 +1,47 @@
+//! What has been learned about one model of GPU under one driver, kept between processes.
+
+use zelith_runtime::{Device, Store};
+
+/// Raise this when the meaning of a key or a value changes. Older entries are then never read.
+const FORMAT: u32 = 1;
+const STORE_BYTES: u64 = 4 << 20;
+
+pub(crate) struct Notebook {
+    /// Whether kernels passed their known-answer checks.
+    pub verdicts: Section,
+    /// The name of the fastest candidate, by tuning key.
+    pub winners: Section,
+}
+
+impl Notebook {
+    pub fn new(device: &Device) -> Self {
+        let (info, driver) = (device.info(), device.driver_info());
+        let hardware = (&info.name, info.vendor_id, info.device_id, info.eu_count);
+        let versions = (info.ip_version.map(|ip| ip.0), driver.version, driver.api_version);
+        let section = |name| Section {
+            store: Store::in_cache(name, STORE_BYTES),
+            owner: format!("{FORMAT} {hardware:?} {versions:?}\n"),
+        };
+        Self { verdicts: section("verdicts"), winners: section("tuning") }
+    }
+}
+
+pub(crate) struct Section {
+    store: Option<Store>,
+    owner: String,
+}
+
+impl Section {
+    pub fn read(&self, key: &[u8]) -> Option<String> {
+        String::from_utf8(self.store.as_ref()?.get(&self.full_key(key))?).ok()
+    }
+
+    pub fn write(&self, key: &[u8], text: &str) -> std::io::Result<()> {
+        let store = self.store.as_ref().ok_or_else(|| std::io::Error::other("there is no home"))?;
+        store.put(&self.full_key(key), text.as_bytes())
+    }
+
+    fn full_key(&self, key: &[u8]) -> Vec<u8> {
+        [self.owner.as_bytes(), key].concat()
+    }
+}

@@ -1,0 +1,102 @@
+//! A call's launches, with their kernels built.
+
+use zelith_ir::Module;
+use zelith_kernels::{Argument, Buffer, Program};
+use zelith_ops::Call;
+use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
+
+use super::{Gpu, Memory};
+use crate::cache::Once;
+use crate::{Error, Result};
+
+pub(crate) struct Routine {
+    /// The least sizes in bytes of the inputs, the outputs and the scratch buffers.
+    sizes: [Vec<usize>; 3],
+    launches: Vec<(Kernel, Grid, Vec<Argument>)>,
+}
+
+/// The memory that one use of a routine works on.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands<'a> {
+    pub inputs: &'a [Memory],
+    pub outputs: &'a [Memory],
+    /// At least as many, and as large, as [`Routine::scratch`] asks for.
+    pub scratch: &'a [Memory],
+    /// Where a bad index is reported, and the number that it leaves there.
+    pub status: Option<(&'a Memory, i32)>,
+}
+
+impl Gpu {
+    /// Builds the kernels of `program`, which was generated for `call`.
+    pub fn load(&self, call: &Call, program: Program) -> Result<Routine> {
+        call.validate()?;
+        let mut launches = Vec::new();
+        for launch in program.launches {
+            let grid = Grid::new(launch.groups, launch.module.work_group().map(|len| len as u32));
+            launches.push((self.kernel(launch.module)?, grid, launch.arguments));
+        }
+        let [inputs, outputs] = [&call.inputs, &call.outputs].map(|layouts| {
+            layouts.iter().map(|layout| layout.required_bytes().unwrap_or(usize::MAX)).collect()
+        });
+        Ok(Routine { sizes: [inputs, outputs, program.scratch], launches })
+    }
+
+    fn kernel(&self, module: Module) -> Result<Kernel> {
+        Once::of(&self.kernels, module.clone()).get_or_make(|| {
+            let options = ModuleOptions::default().flags(module.build_flags());
+            let kernel =
+                self.context().module_with(module.spirv(), &options)?.kernel(module.name())?;
+            let items: usize = module.work_group().iter().product();
+            if items > kernel.info().max_group_size as usize {
+                let device = self.info().name.clone();
+                let feature = format!("work-groups of {items} for `{}`", module.name());
+                return Err(zelith_runtime::Error::Unsupported { device, feature }.into());
+            }
+            Ok(kernel)
+        })
+    }
+}
+
+impl Routine {
+    pub fn launches(&self) -> usize {
+        self.launches.len()
+    }
+
+    /// The size of each temporary buffer.
+    pub fn scratch(&self) -> &[usize] {
+        &self.sizes[2]
+    }
+
+    /// Whether it needs [`Operands::status`].
+    pub fn checks_indices(&self) -> bool {
+        let status = Argument::Buffer(Buffer::Status);
+        self.launches.iter().any(|(.., arguments)| arguments.contains(&status))
+    }
+
+    pub fn queue(&self, commands: &impl Commands, operands: Operands<'_>) -> Result<()> {
+        let Operands { inputs, outputs, scratch, status } = operands;
+        let holds = |(buffers, sizes): (&[Memory], &Vec<usize>)| {
+            buffers.len() >= sizes.len()
+                && buffers.iter().zip(sizes).all(|(buffer, &size)| buffer.len() >= size)
+        };
+        if ![inputs, outputs, scratch].into_iter().zip(&self.sizes).all(holds) {
+            return Err(Error::Invalid("an operand does not fit its buffer".to_owned()));
+        }
+        for (kernel, grid, arguments) in &self.launches {
+            let argument = |argument: &Argument| match *argument {
+                Argument::Buffer(Buffer::Input(index)) => inputs[index].to_read(),
+                Argument::Buffer(Buffer::Output(index)) => outputs[index].to_write(),
+                Argument::Buffer(Buffer::Scratch(index)) => scratch[index].to_write(),
+                Argument::Buffer(Buffer::Status) => status.expect("a status word").0.to_write(),
+                Argument::Step => status.expect("a status word").1.into(),
+                Argument::I32(value) => value.into(),
+                Argument::F32(value) => value.into(),
+            };
+            let arguments: Vec<Arg<'_>> = arguments.iter().map(argument).collect();
+            // SAFETY: the kernel was generated for a valid call, so it stays within the layouts of
+            // the operands whatever they hold, and writes no input. The buffers hold those layouts.
+            unsafe { commands.launch(kernel, *grid, &arguments) }?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Picks the kernels for a call: the tuned or the default ones, if they give right answers here.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use zelith_ir::Target;
+use zelith_kernels::{Candidate, Program, candidates, tuning_key};
+use zelith_ops::Call;
+use zelith_runtime::sys::ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
+
+use super::{Gpu, Routine, Trial};
+use crate::cache::Once;
+use crate::{Error, Result};
+
+/// How a kernel fared: the error says what was wrong with it.
+pub(crate) type Verdict<T = ()> = std::result::Result<T, String>;
+
+const PASSED: &str = "passed";
+
+/// `None` where the target cannot run the call this way.
+pub(crate) fn generate(
+    candidate: &Candidate,
+    call: &Call,
+    target: &Target,
+) -> Result<Option<Program>> {
+    match candidate.generate(call, target) {
+        Err(zelith_ir::Error::Unsupported { .. }) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+/// What an untuned, healthy device would launch for `call`. `None` if the host runs it.
+pub(crate) fn first_program(call: &Call, target: &Target) -> Result<Option<Program>> {
+    let program = |candidate| generate(&candidate, call, target).transpose();
+    candidates(call, target).into_iter().find_map(program).transpose()
+}
+
+impl Gpu {
+    /// The launches for a valid call. `None` if the host must run it.
+    pub fn routine(&self, call: &Call) -> Result<Option<Arc<Routine>>> {
+        match self.routines.get(call) {
+            Some(known) => Ok(known),
+            None => Ok(self.routines.insert(call.clone(), self.select(call)?.map(Arc::new))),
+        }
+    }
+
+    /// Makes later calls look up their tuning results again.
+    pub fn forget_choices(&self) {
+        self.routines.clear();
+        self.generation.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Rises whenever the kernels that were chosen so far may no longer be the best.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    fn select(&self, call: &Call) -> Result<Option<Routine>> {
+        let mut ranked = candidates(call, &self.target);
+        if let Some(winner) = self.winner(call) {
+            ranked.sort_by_key(|candidate| candidate.name() != winner);
+        }
+        let mut failures = Vec::new();
+        for candidate in &ranked {
+            let Some(program) = generate(candidate, call, &self.target)? else { continue };
+            let verdict = if self.self_check { self.verdict(candidate, call)? } else { Ok(()) };
+            let loaded = match verdict {
+                Ok(()) if ranked.len() == 1 => Ok(self.load(call, program)?),
+                Ok(()) => {
+                    self.try_load(call, program)?.inspect_err(|why| self.warn(candidate, why))
+                }
+                Err(why) => Err(why),
+            };
+            match loaded {
+                Ok(routine) => return Ok(Some(routine)),
+                Err(why) => failures.push((candidate.name(), why)),
+            }
+        }
+        if failures.is_empty() { Ok(None) } else { Err(self.no_working_kernel(call, failures)) }
+    }
+
+    pub fn no_working_kernel(&self, call: &Call, failures: Vec<(String, String)>) -> Error {
+        let (device, operation) = (self.info().name.clone(), call.op.name());
+        Error::NoWorkingKernel { device, operation, failures }
+    }
+
+    /// The name of the candidate that tuning found fastest for calls like this.
+    fn winner(&self, call: &Call) -> Option<String> {
+        self.notebook.winners.read(tuning_key(call)?.as_bytes())
+    }
+
+    /// As [`Gpu::load`], but a kernel that the driver's compiler refuses is a verdict, not an error.
+    pub fn try_load(&self, call: &Call, program: Program) -> Result<Verdict<Routine>> {
+        use zelith_runtime::Error::{Build, Unsupported};
+        match self.load(call, program) {
+            Err(Error::Runtime(
+                refusal @ (Unsupported { .. }
+                | Build { code: ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, .. }),
+            )) => Ok(Err(refusal.to_string())),
+            other => other.map(Ok),
+        }
+    }
+
+    /// Whether `candidate` gets its probe right. The device is asked once, and the answer stored.
+    pub fn verdict(&self, candidate: &Candidate, call: &Call) -> Result<Verdict> {
+        let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
+        let known = Once::of(&self.verdicts, probe.clone());
+        if let Some(verdict) = known.get() {
+            return Ok(verdict);
+        }
+        let probe = Probe::new(candidate, probe, &self.target)?;
+        let verdict = match self.notebook.verdicts.read(&probe.key) {
+            Some(text) if text == PASSED => Ok(()),
+            Some(why) => Err(why),
+            None => self.examine(probe)?,
+        };
+        known.get_or_make(|| Ok(verdict.inspect_err(|why| self.warn(candidate, why))))
+    }
+
+    /// As [`Gpu::verdict`], but asks the device again and replaces what was stored.
+    pub fn fresh_verdict(&self, candidate: &Candidate, call: &Call) -> Result<Verdict> {
+        let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
+        let verdict = self.examine(Probe::new(candidate, probe.clone(), &self.target)?)?;
+        Once::of(&self.verdicts, probe).set(verdict.clone());
+        Ok(verdict)
+    }
+
+    fn examine(&self, Probe { key, call, program }: Probe) -> Result<Verdict> {
+        let _span = tracing::debug_span!("self_check", operation = call.op.name()).entered();
+        let verdict = match self.try_load(&call, program)? {
+            Ok(routine) => Trial::new(self, &call)?.check(&routine)?,
+            Err(why) => Err(why),
+        };
+        let text = verdict.as_ref().err().map_or(PASSED, String::as_str);
+        if let Err(error) = self.notebook.verdicts.write(&key, text) {
+            tracing::debug!("cannot store a verdict: {error}");
+        }
+        Ok(verdict)
+    }
+
+    fn warn(&self, candidate: &Candidate, why: &str) {
+        let (kernel, device) = (candidate.name(), &self.info().name);
+        tracing::warn!("kernel {kernel} is not used, because it fails on {device}: {why}");
+    }
+}
+
+/// A known-answer test of one candidate.
+struct Probe {
+    /// Holds the kernels themselves, so that no verdict outlives a change to them.
+    key: Vec<u8>,
+    call: Call,
+    program: Program,
+}
+
+impl Probe {
+    fn new(candidate: &Candidate, (name, call): (String, Call), target: &Target) -> Result<Self> {
+        let program = candidate.generate(&call, target)?;
+        let mut key = name.into_bytes();
+        for launch in &program.launches {
+            key.extend(launch.module.build_flags().as_bytes());
+            key.extend(launch.module.spirv());
+        }
+        Ok(Self { key, call, program })
+    }
+}

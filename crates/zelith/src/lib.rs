@@ -1,0 +1,53 @@
+//! Tensor programs and ONNX models on Intel GPUs, with nothing installed but the driver.
+//!
+//! ```no_run
+//! use zelith::{Array, Device, Model, Options};
+//!
+//! let model = Device::auto().compile(Model::load("model.onnx")?, &Options::default())?;
+//! let pixels = Array::from_vec(&[1, 3, 224, 224], vec![0.5f32; 3 * 224 * 224])?;
+//! let scores = model.run(&[("pixel_values", pixels)])?[0].to_vec::<f32>()?;
+//! # Ok::<(), zelith::Error>(())
+//! ```
+//!
+//! | To | Use | Like |
+//! |---|---|---|
+//! | choose where work runs | [`Device`] | `torch.device` |
+//! | hold data on the host | [`Array`] | `numpy.ndarray` |
+//! | compute on the device, step by step | [`Tensor`] | `torch.Tensor` |
+//! | multiply matrices in the manner of BLAS | [`Gemm`] | `cublasLtMatmul` |
+//! | run an ONNX model | [`Model`], [`Executable`] | `onnxruntime.InferenceSession` |
+//! | build a model in Rust, and have it fused | [`Graph`], [`Executable`] | `torch.compile` |
+//! | check and tune the kernels on your GPU | [`Device::self_test`], [`Executable::tune`] | |
+//! | write and launch a kernel of your own | [`ir`], [`runtime`] | Triton, the CUDA driver |
+//!
+//! Without a GPU, [`Device::auto`] takes the CPU, on which all of this but your own kernels works
+//! too. Warnings, such as a kernel that was dropped for a wrong answer, are [`tracing`] events.
+
+mod cache;
+mod device;
+mod error;
+mod executable;
+mod execution;
+mod gemm;
+mod gpu;
+mod sample;
+mod self_test;
+mod stopwatch;
+mod tensor;
+mod tuning;
+
+pub use device::{Device, DeviceChoice};
+pub use error::{Error, Result};
+pub use executable::{
+    Computation, Executable, NodeTime, Options, Outputs, Report, Share, kernels_for,
+};
+pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
+pub use self_test::Check;
+pub use tensor::Tensor;
+pub use tuning::{KernelTiming, Tuning};
+pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
+pub use zelith_graph::{self as graph, Graph, Precision, Value};
+pub use zelith_ir::{self as ir, Target};
+pub use zelith_onnx::{self as onnx, Model};
+pub use zelith_ops::DType;
+pub use zelith_runtime as runtime;

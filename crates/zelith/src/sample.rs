@@ -1,0 +1,110 @@
+//! Made-up inputs for a call, and how close two results on them must be.
+
+use zelith_cpu::{Array, HostBuffer};
+use zelith_ops::{Call, DType, Layout, Op, Weights};
+
+use crate::Result;
+use crate::gpu::Verdict;
+
+/// Random values repeat after this many. It is prime, so that no two rows of a matrix are alike.
+const PERIOD: usize = 65_521;
+
+/// A buffer for each input of `call`, the same on every run.
+///
+/// Floats are sixteenths between -1 and 1. Their products sum exactly in any order, so a right
+/// kernel is not failed because a rounding in its epilogue went the other way. Integers wider
+/// than a byte may be indices, and are in range for any axis.
+pub(crate) fn inputs(call: &Call) -> Result<Vec<Array>> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let is_sparse = matches!(&call.op, Op::Gemm(gemm) if gemm.weights == Weights::Sparse);
+    let input = |(index, layout): (usize, &Layout)| {
+        let (dtype, bytes) = (layout.dtype, layout.required_bytes().unwrap_or(0));
+        let len = bytes / dtype.size();
+        let value = |_| match dtype {
+            _ if is_sparse && index == 2 => (places(&mut random) << 4 | places(&mut random)).into(),
+            _ if dtype.is_float() => f32::from(random.i8(-16..=16)) / 16.0,
+            DType::I8 => random.i8(..).into(),
+            DType::U8 => random.u8(..).into(),
+            DType::Bool => random.u8(0..2).into(),
+            _ if dtype.is_signed_integer() => random.i8(-1..=0).into(),
+            _ => 0.0,
+        };
+        let values: Vec<f32> = (0..len.clamp(1, PERIOD)).map(value).collect();
+        let period = Array::from_vec(&[values.len()], values)?.cast(dtype)?;
+        let mut buffer = HostBuffer::zeroed(bytes)?;
+        for part in buffer.chunks_mut(period.bytes().len()) {
+            part.copy_from_slice(&period.bytes()[..part.len()]);
+        }
+        Ok(Array::from_bytes(dtype, &[len], buffer)?)
+    };
+    call.inputs.iter().enumerate().map(input).collect()
+}
+
+/// Two different places in a four, two bits each.
+fn places(random: &mut fastrand::Rng) -> u8 {
+    let first = random.u8(0..3);
+    random.u8(first + 1..4) << 2 | first
+}
+
+/// Whether every element of `got` is within rounding of the one in `want`.
+pub(crate) fn compare(call: &Call, got: &[Array], want: &[Array]) -> Verdict {
+    for (got, want) in got.iter().zip(want).filter(|(got, want)| got != want) {
+        let mut tolerance = tolerance(want.dtype());
+        if matches!(call.op, Op::Attention(_)) {
+            // The probabilities are rounded to the type of the values that they weigh.
+            tolerance = tolerance.max(self::tolerance(call.inputs[0].dtype));
+        }
+        let (got, want) = (got.to_f64_vec(), want.to_f64_vec());
+        let finite = want.iter().filter(|value| value.is_finite());
+        let typical = finite.clone().map(|value| value.abs()).sum::<f64>() / finite.count() as f64;
+        let is_wrong = |&index: &usize| {
+            let (got, want) = (got[index], want[index]);
+            let close =
+                want.is_finite() && (got - want).abs() <= tolerance * (want.abs() + typical);
+            !(close || got == want || (got.is_nan() && want.is_nan()))
+        };
+        let mut wrong = (0..want.len()).filter(is_wrong);
+        if let Some(first) = wrong.next() {
+            let (count, got, want) = (1 + wrong.count(), got[first], want[first]);
+            return Err(format!(
+                "{count} values differ from the CPU's, such as {} for {}",
+                got as f32, want as f32
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A few units in the last place of the narrow types, and what functions may lose in the wide ones.
+fn tolerance(dtype: DType) -> f64 {
+    match dtype {
+        DType::F64 => 1e-10,
+        DType::F32 => 2e-4,
+        DType::F16 => 4e-3,
+        DType::BF16 => 3e-2,
+        _ if dtype.is_float() => 0.25,
+        _ => 0.0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zelith_ops::Expr;
+
+    use super::*;
+
+    #[test]
+    fn one_wrong_or_unwritten_element_fails_a_comparison() {
+        let layout = vec![Layout::contiguous(DType::F32, &[3])];
+        let call = Call { op: Op::Map(Expr::input(0)), inputs: layout.clone(), outputs: layout };
+        let judge = |got: [f32; 3], want: [f32; 3]| {
+            let [got, want] = [got, want].map(|values| [Array::from_slice(&[3], &values).unwrap()]);
+            compare(&call, &got, &want).is_ok()
+        };
+        assert!(judge([1.00001, f32::NAN, f32::INFINITY], [1.0, f32::NAN, f32::INFINITY]));
+        assert!(!judge([1.0, 2.01, 3.0], [1.0, 2.0, 3.0]));
+        assert!(!judge([1.0, f32::NAN, 3.0], [1.0, 2.0, 3.0]));
+        assert!(!judge([1.0, 2.0, 3.0], [1.0, 2.0, f32::NAN]));
+        assert!(!judge([1.0, 2.0, 3.0], [1.0, 2.0, f32::INFINITY]));
+    }
+}

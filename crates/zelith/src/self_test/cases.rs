@@ -1,0 +1,231 @@
+//! The calls of the self-test. Their sizes are odd, so that the edges of tiles are reached.
+
+use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8};
+use zelith_cpu::Array;
+use zelith_ops::{
+    Attention, BinaryOp, Call, Combine, Conv, DType, Expr, Gemm, Layout, Normalization, Normalize,
+    Op, Reduce, Reduction, Term, TermId, UnaryOp, Weights,
+};
+
+use crate::{Result, sample};
+
+pub(super) struct Case {
+    pub name: String,
+    pub call: Call,
+    /// How many of the call's candidates are checked, from the default on.
+    pub kernels: usize,
+    /// An input that holds indices, and the length of the axis that they select from.
+    indices: Option<(usize, usize)>,
+}
+
+impl Case {
+    fn new(name: impl Into<String>, op: Op, inputs: Vec<Layout>, outputs: Vec<Layout>) -> Self {
+        Self { name: name.into(), call: Call { op, inputs, outputs }, kernels: 1, indices: None }
+    }
+
+    fn with_every_kernel(self) -> Self {
+        Self { kernels: usize::MAX, ..self }
+    }
+
+    pub fn inputs(&self) -> Result<Vec<Array>> {
+        let mut inputs = sample::inputs(&self.call)?;
+        if let Some((input, axis_len)) = self.indices {
+            let (dtype, len) = (inputs[input].dtype(), inputs[input].len());
+            let indices = (0..len).map(|i| (i * 7919 % axis_len) as i64).collect();
+            inputs[input] = Array::from_vec(&[len], indices)?.cast(dtype)?;
+        }
+        Ok(inputs)
+    }
+}
+
+pub(super) fn all() -> Vec<Case> {
+    [products(), special_products(), convolutions(), attention(), maps(), rows()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn dense(dtype: DType, shape: &[usize]) -> Layout {
+    Layout::contiguous(dtype, shape)
+}
+
+fn broadcast(layout: Layout, shape: &[usize]) -> Layout {
+    layout.broadcast(shape).expect("the shapes are compatible")
+}
+
+/// The epilogue that adds input `input`.
+fn plus(input: usize) -> Expr {
+    let sum = Term::Binary(BinaryOp::Add, TermId(0), TermId(1));
+    Expr { terms: vec![Term::Computed, Term::Input(input), sum] }
+}
+
+fn products() -> Vec<Case> {
+    let product = |dtype: DType, [m, n, k]: [usize; 3], [flip_a, flip_b]: [bool; 2]| {
+        let matrix = |rows, columns, flipped| match flipped {
+            true => dense(dtype, &[columns, rows]).permuted(&[1, 0]),
+            false => dense(dtype, &[rows, columns]),
+        };
+        let bias = broadcast(dense(dtype.accumulated_as(), &[n]), &[m, n]);
+        let output = dense(if dtype.size() == 1 { dtype.accumulated_as() } else { dtype }, &[m, n]);
+        let [op_a, op_b] = [flip_a, flip_b].map(|flipped| if flipped { 'T' } else { 'N' });
+        let inputs = vec![matrix(m, k, flip_a), matrix(k, n, flip_b), bias];
+        let name = format!("{dtype} {m}×{n}×{k} {op_a}{op_b}");
+        Case::new(name, Op::Gemm(Gemm::new(plus(2))), inputs, vec![output])
+    };
+    let (aligned, plain) = ([150, 320, 192], [false; 2]);
+    let mut cases = Vec::new();
+    for dtype in [F32, F16] {
+        cases.push(product(dtype, aligned, plain).with_every_kernel());
+        cases.push(product(dtype, aligned, [false, true]));
+        cases.push(product(dtype, [67, 131, 61], [true, false]));
+        cases.push(product(dtype, [1, 320, 1024], plain));
+        cases.push(product(dtype, [1, 333, 1024], [false, true]));
+        cases.push(product(dtype, [24, 64, 4096], plain));
+    }
+    cases.extend([F64, BF16, I8, U8, F8E4M3, F8E5M2].map(|dtype| product(dtype, aligned, plain)));
+    cases
+}
+
+fn special_products() -> Vec<Case> {
+    let (k, n) = (256, 192);
+    let product = |name: &str, m: usize, weights, right: &[Layout]| {
+        let mut gemm = Gemm::new(Expr::computed());
+        (gemm.weights, gemm.tf32) = (weights, right[0].dtype == F32);
+        let dtype = if gemm.tf32 { F32 } else { F16 };
+        let inputs = [&[dense(dtype, &[m, k])], right].concat();
+        Case::new(format!("{name} {m}×{n}×{k}"), Op::Gemm(gemm), inputs, vec![dense(F32, &[m, n])])
+    };
+    let sparse = [dense(F16, &[k / 2, n]), dense(U8, &[k / 8, n])];
+    let int4 = [dense(U8, &[k / 2, n]), dense(F16, &[k / 64, n])];
+    let mut cases = vec![product("tf32", 150, Weights::Dense, &[dense(F32, &[k, n])])];
+    for m in [1, 150] {
+        cases.push(product("f16 by 2:4 sparse", m, Weights::Sparse, &sparse));
+        cases.push(product("f16 by int4", m, Weights::Quantized { bits: 4, group: 64 }, &int4));
+    }
+    cases
+}
+
+fn convolutions() -> Vec<Case> {
+    let convolution = |name: &str, dtype: DType, groups: usize, stride: usize| {
+        let conv = Conv {
+            stride: [stride; 2],
+            dilation: [1; 2],
+            input_dilation: [1; 2],
+            padding: [1; 2],
+            groups,
+            epilogue: plus(2),
+        };
+        let output = [2, 32, 15usize.div_ceil(stride), 17usize.div_ceil(stride)];
+        let (images, filters) =
+            (dense(dtype, &[2, 32, 15, 17]), dense(dtype, &[32, 32 / groups, 3, 3]));
+        let inputs = vec![images, filters, broadcast(dense(F32, &[32, 1, 1]), &output)];
+        Case::new(format!("{dtype} {name}"), Op::Conv(conv), inputs, vec![dense(dtype, &output)])
+    };
+    vec![
+        convolution("3×3", F32, 1, 1),
+        convolution("3×3, stride 2", F16, 1, 2),
+        convolution("depthwise", F32, 32, 1),
+    ]
+}
+
+fn attention() -> Vec<Case> {
+    let attend = |name: &str, dtype: DType, queries: usize, causal: Option<isize>| {
+        let (heads, keys) = (dense(dtype, &[1, 4, queries, 64]), dense(dtype, &[1, 2, 150, 64]));
+        let mut inputs = vec![heads.clone(), keys.clone(), keys];
+        if causal.is_none() {
+            inputs.push(broadcast(dense(F32, &[150]), &[1, 4, queries, 150]));
+        }
+        let op = Op::Attention(Attention { scale: 0.5, causal, zero_if_all_masked: false });
+        Case::new(format!("{dtype} {name}"), op, inputs, vec![heads])
+    };
+    vec![
+        attend("masked", F32, 77, None),
+        attend("causal", F16, 150, Some(0)).with_every_kernel(),
+        attend("one query", F16, 1, None),
+    ]
+}
+
+fn maps() -> Vec<Case> {
+    let shape = [37, 1000];
+    let mut cases = Vec::new();
+    let mut functions = Expr::input(0);
+    let mut value = TermId(0);
+    for function in [UnaryOp::Exp, UnaryOp::Tanh, UnaryOp::Erf, UnaryOp::Sin, UnaryOp::Sigmoid] {
+        let term = functions.push(Term::Unary(function, TermId(0)));
+        value = functions.push(Term::Binary(BinaryOp::Add, value, term));
+    }
+    for dtype in [F32, F16, BF16, F64] {
+        let layout = vec![dense(dtype, &shape)];
+        let op = Op::Map(functions.clone());
+        cases.push(Case::new(format!("{dtype} functions"), op, layout.clone(), layout));
+    }
+
+    let mut product = Expr { terms: vec![Term::Input(0), Term::Input(1)] };
+    product.push(Term::Binary(BinaryOp::Mul, TermId(0), TermId(1)));
+    let factors = vec![dense(I8, &shape), broadcast(dense(I8, &[37, 1]), &shape)];
+    cases.push(Case::new(
+        "i8 broadcast product",
+        Op::Map(product),
+        factors,
+        vec![dense(I64, &shape)],
+    ));
+
+    let transposed = vec![dense(F32, &[1000, 37]).permuted(&[1, 0])];
+    let copy = Op::Map(Expr::input(0));
+    cases.push(Case::new("transpose to f8e4m3", copy, transposed, vec![dense(F8E4M3, &shape)]));
+
+    let mut lookup = Expr::input(1);
+    let row = lookup.push(Term::CheckedIndex { index: TermId(0), len: 101 });
+    let column = lookup.push(Term::Position(1));
+    lookup.push(Term::Lookup { input: 0, indices: vec![row, column] });
+    let inputs = vec![dense(F32, &[101, 1000]), broadcast(dense(I64, &[37, 1]), &shape)];
+    let gather = Case::new("gather", Op::Map(lookup), inputs, vec![dense(F32, &shape)]);
+    cases.push(Case { indices: Some((1, 101)), ..gather });
+
+    let inputs = vec![dense(F32, &[101]), dense(I32, &[3000]), dense(F32, &[3000])];
+    let add = Op::Scatter(Some(Combine::Sum));
+    let scatter = Case::new("f32 sums", add, inputs, vec![dense(F32, &[101])]);
+    cases.push(Case { indices: Some((1, 101)), ..scatter });
+    cases
+}
+
+fn rows() -> Vec<Case> {
+    let reduce = |name: &str, reduction, input: Layout, dtype| {
+        let (space, output) = (input.shape.clone(), dense(dtype, &input.shape[..1]));
+        let reduce = Reduce { reduction, space, value: Expr::input(0), epilogue: Expr::computed() };
+        Case::new(name, Op::Reduce(reduce), vec![input], vec![output])
+    };
+    let normalize = |name: &str, normalization, layout: Layout| {
+        let (value, epilogue) = (Expr::input(0), Expr::computed());
+        let op = Op::Normalize(Normalize { normalization, axes: 1, value, epilogue });
+        Case::new(name, op, vec![layout.clone()], vec![layout])
+    };
+    let scan = |name: &str, exclusive, layout: Layout| {
+        let op = Op::Scan { combine: Combine::Sum, exclusive };
+        Case::new(name, op, vec![layout.clone()], vec![layout])
+    };
+    let (sum, max) = (Reduction::Fold(Combine::Sum), Reduction::Fold(Combine::Max));
+    let top = vec![dense(F32, &[5, 20]), dense(I64, &[5, 20])];
+    vec![
+        reduce("f32 sum of one long row", sum, dense(F32, &[1, 300_007]), F32),
+        reduce("f32 sums of columns", sum, dense(F32, &[333, 129]).permuted(&[1, 0]), F32),
+        reduce("i8 maxima of short rows", max, dense(I8, &[1001, 7]), I8),
+        reduce(
+            "f16 argmax",
+            Reduction::Arg { largest: true, last: false },
+            dense(F16, &[33, 1001]),
+            I64,
+        ),
+        normalize("f32 softmax", Normalization::Softmax, dense(F32, &[33, 1001])),
+        normalize(
+            "f32 log-softmax of long rows",
+            Normalization::LogSoftmax,
+            dense(F32, &[2, 50_257]),
+        ),
+        normalize("f16 layer norm", Normalization::Layer { epsilon: 1e-5 }, dense(F16, &[77, 384])),
+        normalize("bf16 RMS norm", Normalization::Rms { epsilon: 1e-6 }, dense(BF16, &[9, 4096])),
+        scan("f32 sums of one long row", false, dense(F32, &[100_003])),
+        scan("i32 exclusive sums", true, dense(I32, &[33, 129])),
+        Case::new("f32 top 20", Op::TopK { largest: true }, vec![dense(F32, &[5, 3001])], top),
+    ]
+}

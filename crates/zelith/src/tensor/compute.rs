@@ -1,0 +1,130 @@
+//! Runs a few graph operations on tensors, at once.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use zelith_graph::{CpuExecutor, Graph, Value};
+use zelith_ops::DType;
+
+use super::Tensor;
+use crate::cache::Cache;
+use crate::execution::Prepared;
+use crate::gpu::Gpu;
+use crate::{Device, Error, Result};
+
+/// How many pairs of an operation and its operands' shapes a device keeps ready.
+const REMEMBERED: usize = 4096;
+
+type Built<T> = zelith_graph::Result<T>;
+
+/// What a device keeps for operations on its tensors.
+pub(crate) struct Operations {
+    prepared: Cache<Key, Arc<Prepared>>,
+    cpu: CpuExecutor,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    /// The operation's name, and those of its arguments that are not tensors.
+    operation: String,
+    operands: Vec<(DType, Vec<usize>)>,
+    generation: u64,
+}
+
+impl Default for Operations {
+    fn default() -> Self {
+        Self { prepared: Cache::new(REMEMBERED), cpu: CpuExecutor::new() }
+    }
+}
+
+impl Tensor {
+    /// Applies any operations of a [`Graph`] to tensors of one device, fused as far as they can be.
+    ///
+    /// Kernels are kept between calls, but the graph is built and planned each time. To spare a
+    /// hot loop that, [compile](Device::compile) the graph.
+    ///
+    /// ```
+    /// use zelith::{Device, Tensor};
+    ///
+    /// let x = Tensor::from_slice(&Device::auto(), &[3], &[-1.0f32, 0.0, 3.0])?;
+    /// let softsign = Tensor::compute([&x], |g, [x]| g.apply(x, |x| x / (x.abs() + 1.0)))?;
+    /// assert_eq!(softsign.to_vec::<f32>()?, [-0.5, 0.0, 0.75]);
+    /// # Ok::<(), zelith::Error>(())
+    /// ```
+    pub fn compute<const N: usize>(
+        operands: [&Self; N],
+        build: impl FnOnce(&Graph, [&Value; N]) -> Built<Value>,
+    ) -> Result<Self> {
+        let device = common_device(&operands)?;
+        let prepared = prepare(device, "compute", &operands, one_result(build))?;
+        Ok(prepared.start(device, &device.operations().cpu, &operands)?.remove(0))
+    }
+
+    /// As [`Tensor::compute`], and planned once: `name` and `arguments` say what `build` builds.
+    pub(super) fn operate<const N: usize>(
+        name: &str,
+        arguments: impl Debug,
+        operands: [&Self; N],
+        build: impl FnOnce(&Graph, [&Value; N]) -> Built<Value>,
+    ) -> Result<Self> {
+        Ok(Self::operate_on_many(name, arguments, &operands, one_result(build))?.remove(0))
+    }
+
+    /// As [`Tensor::operate`], with any number of operands and results.
+    pub(super) fn operate_on_many(
+        name: &str,
+        arguments: impl Debug,
+        operands: &[&Self],
+        build: impl FnOnce(&Graph, &[Value]) -> Built<Vec<Value>>,
+    ) -> Result<Vec<Self>> {
+        let device = common_device(operands)?;
+        let key = Key {
+            operation: format!("{name}{arguments:?}"),
+            operands: operands.iter().map(|tensor| (tensor.dtype, tensor.shape.clone())).collect(),
+            generation: device.as_gpu().map_or(0, Gpu::generation),
+        };
+        let Operations { prepared, cpu } = device.operations();
+        let prepared = prepared.get_or_make(key, || prepare(device, name, operands, build))?;
+        prepared.start(device, cpu, operands)
+    }
+}
+
+fn one_result<const N: usize>(
+    build: impl FnOnce(&Graph, [&Value; N]) -> Built<Value>,
+) -> impl FnOnce(&Graph, &[Value]) -> Built<Vec<Value>> {
+    |graph, values| Ok(vec![build(graph, std::array::from_fn(|index| &values[index]))?])
+}
+
+fn common_device<'a>(operands: &[&'a Tensor]) -> Result<&'a Device> {
+    let none = || Error::Invalid("an operation on tensors needs at least one".to_owned());
+    let device = operands.first().ok_or_else(none)?.device();
+    operands.iter().try_for_each(|tensor| tensor.require_on(device))?;
+    Ok(device)
+}
+
+fn prepare(
+    device: &Device,
+    name: &str,
+    operands: &[&Tensor],
+    build: impl FnOnce(&Graph, &[Value]) -> Built<Vec<Value>>,
+) -> Result<Arc<Prepared>> {
+    let graph = Graph::new();
+    graph.label(name);
+    let input = |(index, tensor): (usize, &&Tensor)| {
+        graph.input(&format!("operand {index} of {name}"), tensor.dtype, &tensor.shape)
+    };
+    let inputs = operands.iter().enumerate().map(input).collect::<Built<Vec<_>>>()?;
+    for (index, result) in build(&graph, &inputs)?.iter().enumerate() {
+        graph.output(&format!("result {index} of {name}"), result)?;
+    }
+    let plan = graph.plan(&device.plan_options())?;
+    if plan.inputs.len() != operands.len() || plan.inputs.iter().any(|port| port.updated) {
+        let advice = "a computation on tensors cannot add or update inputs: compile the graph";
+        return Err(Error::Invalid(advice.to_owned()));
+    }
+    let prepared = Prepared::new(device, plan)?;
+    if let Some(gpu) = device.as_gpu() {
+        prepared.host_ops().for_each(|name| gpu.note_host_op(&name));
+    }
+    Ok(prepared)
+}

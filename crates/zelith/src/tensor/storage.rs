@@ -1,0 +1,75 @@
+//! The bytes behind a tensor.
+
+use std::sync::Arc;
+
+use zelith_cpu::{Array, Bytes, HostBuffer};
+
+use crate::gpu::Memory;
+use crate::{Device, Result};
+
+pub(crate) enum Storage {
+    /// On the CPU, shared with the array that it came from.
+    Array(Array),
+    Host(HostBuffer),
+    Gpu(Memory),
+}
+
+impl Storage {
+    pub fn new(device: &Device, bytes: usize) -> Result<Self> {
+        Ok(match device.as_gpu() {
+            Some(gpu) => Self::Gpu(gpu.allocate_queued(bytes)?),
+            None => Self::Host(HostBuffer::zeroed(bytes)?),
+        })
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !matches!(self, Self::Array(_))
+    }
+
+    pub fn duplicate(&self, device: &Device) -> Result<Self> {
+        let Some(gpu) = device.as_gpu() else {
+            let mut copy = HostBuffer::zeroed(self.host().len())?;
+            copy.copy_from_slice(self.host());
+            return Ok(Self::Host(copy));
+        };
+        let copy = gpu.allocate_queued(self.memory().len())?;
+        copy.copy_from(&gpu.stream, self.memory())?;
+        Ok(Self::Gpu(copy))
+    }
+
+    /// The first `len` bytes. On the CPU they are shared, which makes the next write copy them.
+    pub fn to_host(self: &Arc<Self>, device: &Device, len: usize) -> Result<Bytes> {
+        struct Shared(Arc<Storage>);
+        impl AsRef<[u8]> for Shared {
+            fn as_ref(&self) -> &[u8] {
+                self.0.host()
+            }
+        }
+        Ok(match device.stream() {
+            Some(stream) => self.memory().read(stream, len)?.into(),
+            None => Bytes::from_owner(Shared(Arc::clone(self))),
+        })
+    }
+
+    pub fn memory(&self) -> &Memory {
+        match self {
+            Self::Gpu(memory) => memory,
+            _ => unreachable!("the tensor was checked to be on a GPU"),
+        }
+    }
+
+    pub fn host(&self) -> &[u8] {
+        match self {
+            Self::Array(array) => array.bytes(),
+            Self::Host(buffer) => buffer,
+            Self::Gpu(_) => unreachable!("the tensor was checked to be on the CPU"),
+        }
+    }
+
+    pub fn host_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Host(buffer) => buffer,
+            _ => unreachable!("the tensor was checked to be on the CPU, and made writable"),
+        }
+    }
+}

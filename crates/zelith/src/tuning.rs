@@ -1,0 +1,115 @@
+//! Times the kernels that could serve a call, and remembers the fastest.
+
+use rayon::prelude::*;
+use serde::Serialize;
+use zelith_cpu::Array;
+use zelith_kernels::{Candidate, candidates, tuning_key};
+use zelith_ops::Call;
+
+use crate::gpu::{Gpu, Routine, Trial, Verdict, generate};
+use crate::sample::compare;
+use crate::stopwatch::milliseconds;
+use crate::{Error, Result};
+
+/// What tuning found for one operation.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// The node that was timed.
+    pub name: String,
+    /// Names the operations that share this result: one kind, types, layout and rough size.
+    pub key: String,
+    /// The kernel that serves them from now on.
+    pub winner: String,
+    /// Every kernel that could serve them, the default first.
+    pub candidates: Vec<KernelTiming>,
+}
+
+/// How one kernel did in tuning.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct KernelTiming {
+    /// The kernel.
+    pub name: String,
+    /// Its median time. A kernel that failed is not timed.
+    pub milliseconds: Option<f64>,
+    /// What was wrong with it.
+    pub failure: Option<String>,
+}
+
+impl Gpu {
+    /// `None` where there is nothing to choose.
+    pub(crate) fn tune(&self, name: &str, call: &Call) -> Result<Option<Tuning>> {
+        let _span = tracing::debug_span!("tune", name).entered();
+        let Some(key) = tuning_key(call) else { return Ok(None) };
+        let entrants = candidates(call, &self.target).into_par_iter();
+        let entrants = entrants.filter_map(|candidate| self.enter(&candidate, call).transpose());
+        let entrants = entrants.collect::<Result<Vec<_>>>()?;
+        if entrants.is_empty() {
+            return Ok(None);
+        }
+
+        let trial = Trial::new(self, call)?;
+        let (names, mut routines): (Vec<_>, Vec<_>) = entrants.into_iter().unzip();
+        drop_those_wrong_at_full_size(&trial, call, &mut routines)?;
+        let mut timings = Vec::new();
+        for (name, routine) in names.into_iter().zip(routines) {
+            let time = routine.as_ref().ok().map(|routine| trial.time(routine)).transpose()?;
+            let (milliseconds, failure) = (time.map(milliseconds), routine.err());
+            timings.push(KernelTiming { name, milliseconds, failure });
+        }
+
+        let timed = timings.iter().filter_map(|timing| Some((timing.milliseconds?, &timing.name)));
+        let Some((_, winner)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+            let failures = timings.into_iter().filter_map(|it| Some((it.name, it.failure?)));
+            return Err(self.no_working_kernel(call, failures.collect()));
+        };
+        self.notebook.winners.write(key.as_bytes(), winner).map_err(Error::StoreTuning)?;
+        self.forget_choices();
+        Ok(Some(Tuning { name: name.to_owned(), key, winner: winner.clone(), candidates: timings }))
+    }
+
+    /// Builds a candidate if it passes its probe, which tuning asks for even with checks off.
+    fn enter(
+        &self,
+        candidate: &Candidate,
+        call: &Call,
+    ) -> Result<Option<(String, Verdict<Routine>)>> {
+        let Some(program) = generate(candidate, call, &self.target)? else { return Ok(None) };
+        let routine = match self.verdict(candidate, call)? {
+            Ok(()) => self.try_load(call, program)?,
+            Err(why) => Err(why),
+        };
+        Ok(Some((candidate.name(), routine)))
+    }
+}
+
+/// A probe is small, and the CPU is slow at full size. So the kernels are compared with each
+/// other there, and the CPU decides only if they disagree.
+fn drop_those_wrong_at_full_size(
+    trial: &Trial<'_>,
+    call: &Call,
+    routines: &mut [Verdict<Routine>],
+) -> Result<()> {
+    let mut first: Option<Vec<Array>> = None;
+    let mut agree = true;
+    for routine in routines.iter().flatten() {
+        let results = trial.run(routine)?;
+        match &first {
+            Some(first) => agree &= compare(call, &results, first).is_ok(),
+            None => first = Some(results),
+        }
+    }
+    if agree {
+        return Ok(());
+    }
+    let expected = trial.expected()?;
+    for entry in routines {
+        if let Ok(routine) = entry
+            && let Err(why) = compare(call, &trial.run(routine)?, &expected)
+        {
+            *entry = Err(why);
+        }
+    }
+    Ok(())
+}
