@@ -31,8 +31,8 @@ pub struct Constant {
     id: ConstantId,
     dtype: DType,
     len: usize,
-    /// How many recipes lie between this and plain arrays.
-    depth: usize,
+    /// How many calls it takes to compute, those of its inputs included.
+    cost: usize,
     contents: Arc<Contents>,
 }
 
@@ -50,15 +50,15 @@ impl Constant {
             _ => ConstantId::of((1u8, array.data_id())),
         };
         let (dtype, len) = (array.dtype(), array.len());
-        Self { id, dtype, len, depth: 0, contents: Arc::new(Contents::Array(array)) }
+        Self { id, dtype, len, cost: 0, contents: Arc::new(Contents::Array(array)) }
     }
 
     pub(crate) fn derived(dtype: DType, len: usize, parts: Vec<(Call, Vec<Self>)>) -> Self {
         let inputs = || parts.iter().flat_map(|(_, inputs)| inputs);
         let calls: Vec<&Call> = parts.iter().map(|(call, _)| call).collect();
         let id = ConstantId::of((2u8, calls, inputs().map(Self::id).collect::<Vec<_>>()));
-        let depth = 1 + inputs().map(Self::depth).max().unwrap_or(0);
-        Self { id, dtype, len, depth, contents: Arc::new(Contents::Recipe(parts)) }
+        let cost = parts.len() + inputs().map(Self::cost).sum::<usize>();
+        Self { id, dtype, len, cost, contents: Arc::new(Contents::Recipe(parts)) }
     }
 
     /// Its identity, under which an uploaded copy can be shared among plans.
@@ -94,7 +94,7 @@ impl Constant {
         }
     }
 
-    pub(crate) fn depth(&self) -> usize {
-        self.depth
+    pub(crate) fn cost(&self) -> usize {
+        self.cost
     }
 }

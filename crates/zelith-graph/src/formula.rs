@@ -122,6 +122,38 @@ impl Formula {
         Some(moved.finished(value))
     }
 
+    /// The formula over `space` cut to length 1 along the axes that it does not depend on.
+    pub fn without_repeats(self, space: &[usize]) -> (Self, Vec<usize>) {
+        let varies = |axis: usize| {
+            self.terms.iter().any(|term| match *term {
+                Term::Input(input) => self.views[input].layout.strides[axis] != 0,
+                Term::Position(other) => other == axis,
+                _ => false,
+            })
+        };
+        let length = |axis| if varies(axis) { space[axis] } else { space[axis].min(1) };
+        let distinct: Vec<usize> = (0..space.len()).map(length).collect();
+        let cut = |layout: &Layout| Some(Layout { shape: distinct.clone(), ..layout.clone() });
+        // A position beyond the space is left for validation to refuse.
+        let sound = self
+            .terms
+            .iter()
+            .all(|term| !matches!(*term, Term::Position(axis) if axis >= space.len()));
+        match (sound && distinct != space).then(|| self.moved(space, cut)).flatten() {
+            Some(formula) => (formula, distinct),
+            None => (self, space.to_vec()),
+        }
+    }
+
+    pub fn root(&self) -> TermId {
+        TermId(self.terms.len() as u32 - 1)
+    }
+
+    /// Whether the view of this number is read by a [`Term::Lookup`].
+    pub fn looks_up(&self, view: usize) -> bool {
+        self.terms.iter().any(|term| matches!(*term, Term::Lookup { input, .. } if input == view))
+    }
+
     fn offset_in(&mut self, layout: &Layout) -> TermId {
         let constant = |value: isize| Term::Constant(Scalar::integer(DType::I32, value as i64));
         let mut sum = (layout.offset != 0).then(|| self.push(constant(layout.offset as isize)));

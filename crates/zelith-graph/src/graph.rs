@@ -140,7 +140,14 @@ impl Graph {
             let value = formula(at);
             if value.dtype() == dtype.computed_as() { value } else { value.cast(dtype) }
         })?;
-        self.add_one(Node::map(self.name("map"), value), dtype, shape)
+        // Along an axis that the formula does not depend on, one position stands for all.
+        let (value, distinct) = value.without_repeats(shape);
+        self.broadcast(&self.add_one(Node::map(self.name("map"), value), dtype, &distinct)?, shape)
+    }
+
+    /// A row-major copy.
+    pub(crate) fn copy(&self, x: &Value) -> Result<Value> {
+        self.add_one(Node::map(self.name("copy"), Formula::of(self.view(x)?)), x.dtype(), x.shape())
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

@@ -65,6 +65,11 @@ impl Node {
         Self::new(name, Op::Map(Expr::default()), Vec::new(), Some(value))
     }
 
+    /// The formula, if this is a map. A map's output is always row-major.
+    pub fn formula(&self) -> Option<&Formula> {
+        self.value.as_ref().filter(|_| matches!(self.op, Op::Map(_)))
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = &View> {
         let formulas = self.value.iter().chain(&self.epilogue);
         self.operands.iter().chain(formulas.flat_map(|formula| &formula.views))
@@ -166,6 +171,17 @@ impl Program {
             Origin::Node(index) => Some(index),
             _ => None,
         }
+    }
+
+    pub fn producer(&self, tensor: TensorId) -> Option<&Node> {
+        self.producer_index(tensor).map(|index| &self.nodes[index])
+    }
+
+    /// How many views of each tensor are read. Being a result counts as one more.
+    pub fn uses(&self) -> Vec<usize> {
+        let mut uses: Vec<usize> = self.tensors.iter().map(|tensor| tensor.pinned.into()).collect();
+        self.nodes.iter().flat_map(Node::reads).for_each(|view| uses[view.tensor] += 1);
+        uses
     }
 
     pub fn constant_of(&self, tensor: TensorId) -> Option<&Constant> {

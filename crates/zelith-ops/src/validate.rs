@@ -2,7 +2,7 @@
 
 use crate::{
     BinaryOp, Call, Combine, Conv, DType, Expr, Layout, MAX_ELEMENTS, MAX_RANK, Normalize, Op,
-    Reduce, Reduction, Term, UnaryOp,
+    Reduce, Reduction, Term, UnaryOp, Weights,
 };
 
 /// Why a [`Call`] cannot run.
@@ -52,7 +52,13 @@ impl Call {
             (Op::Scatter(combine), [data @ .., positions, updates]) if data.len() <= 1 => {
                 return check_scatter(*combine, data.first(), positions, updates, output);
             }
-            (Op::Gemm(gemm), [a, b, ..]) => (&gemm.epilogue, check_gemm(a, b, output)?),
+            (Op::Gemm(gemm), [a, b, ..]) if gemm.weights == Weights::Dense => {
+                (&gemm.epilogue, check_gemm(a, b, output)?)
+            }
+            (Op::Gemm(gemm), [a, first, second, ..]) => {
+                let b = expanded(gemm.weights, a, first, second)?;
+                (&gemm.epilogue, check_gemm(a, &b, output)?)
+            }
             (Op::Conv(conv), [images, filters, ..]) => {
                 (&conv.epilogue, check_conv(conv, images, filters, output)?)
             }
@@ -308,6 +314,38 @@ fn check_gemm(a: &Layout, b: &Layout, output: &Layout) -> Result<DType> {
     };
     require!(fits, "cannot multiply {:?} by {:?} into {:?}", a.shape, b.shape, output.shape);
     product_type(a, b)
+}
+
+/// The dense operand that two compressed ones stand for, beside the left operand `a`.
+fn expanded(weights: Weights, a: &Layout, first: &Layout, second: &Layout) -> Result<Layout> {
+    require!(a.dtype.is_float(), "compressed weights need float activations, not {}", a.dtype);
+    let ([.., _, k], [batch @ .., _, n]) = (&a.shape[..], &first.shape[..]) else {
+        return Err(InvalidCall(format!("{:?} or {:?} is not a matrix", a.shape, first.shape)));
+    };
+    let matrix = |rows: usize| [batch, &[rows, *n]].concat();
+    let wanted = match weights {
+        Weights::Quantized { bits, group } => {
+            require!(matches!(bits, 4 | 8), "weights are quantized to 4 or 8 bits, not {bits}");
+            require!(
+                group > 0 && group.is_multiple_of(32) && k.is_multiple_of(group),
+                "a group must be a multiple of 32 that divides k = {k}, not {group}"
+            );
+            let scales =
+                if second.dtype.computed_as() == DType::F32 { second.dtype } else { DType::F32 };
+            [(DType::U8, matrix(k * bits / 8)), (scales, matrix(k / group))]
+        }
+        _ => {
+            require!(k.is_multiple_of(4), "sparse weights need a multiple of 4 for k, not {k}");
+            [(a.dtype, matrix(k / 2)), (DType::U8, matrix(k.div_ceil(8)))]
+        }
+    };
+    for (Layout { dtype, shape, .. }, (wanted, size)) in [first, second].into_iter().zip(wanted) {
+        require!(
+            (*dtype, shape) == (wanted, &size),
+            "{weights:?} weights for k = {k} need {wanted} {size:?}, not {dtype} {shape:?}"
+        );
+    }
+    Ok(Layout::contiguous(a.dtype, &matrix(*k)))
 }
 
 fn check_conv(conv: &Conv, images: &Layout, filters: &Layout, output: &Layout) -> Result<DType> {

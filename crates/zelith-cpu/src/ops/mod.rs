@@ -1,6 +1,7 @@
 //! Runs one call.
 
 mod attention;
+mod compressed;
 mod fold;
 mod normalize;
 mod product;

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use zelith_ops::{Conv, DType, Expr, Gemm, Layout};
+use zelith_ops::{Conv, DType, Expr, Gemm, Layout, Weights};
 
 use super::Target;
+use super::compressed::{EXPANDED_ROWS, expand};
 use crate::formula::{Formula, Operands};
 use crate::lanes::Real;
 use crate::matrix::{Matrix, pieces, submatrix};
@@ -91,19 +92,33 @@ fn tiled<T: Real>(
 pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) {
     let (a, b, outer) = (&operands.layouts[0], &operands.layouts[1], target.shape.len() - 2);
     let shape = [target.shape[..outer].iter().product(), a.shape[outer], b.shape[outer + 1]];
-    let depth = 0..a.shape[outer + 1];
-    tiled(
-        (shape, depth.end),
-        &gemm.epilogue,
-        operands,
-        target,
-        &|tile, scratch, sums: &mut [T]| {
+    let k = a.shape[outer + 1];
+    let step = if gemm.weights == Weights::Dense { k.max(1) } else { EXPANDED_ROWS };
+    tiled((shape, k), &gemm.epilogue, operands, target, &|tile, scratch, sums: &mut [T]| {
+        if k == 0 {
+            sums.fill(T::zero());
+        }
+        for depth in pieces(k, step) {
+            let right = &mut scratch.right;
+            let b = match gemm.weights {
+                Weights::Dense => Matrix::of(
+                    &submatrix(b, tile.batch, &depth, &tile.columns),
+                    operands.buffers[1],
+                    right,
+                ),
+                weights => {
+                    expand(weights, operands, tile.batch, (&depth, &tile.columns), right);
+                    Matrix::row_major(right, depth.len(), tile.columns.len())
+                }
+            };
             let a = submatrix(a, tile.batch, &tile.rows, &depth);
-            let b = submatrix(b, tile.batch, &depth, &tile.columns);
-            let a = Matrix::of(&a, operands.buffers[0], &mut scratch.left);
-            a.multiply(Matrix::of(&b, operands.buffers[1], &mut scratch.right), sums, false);
-        },
-    );
+            Matrix::of(&a, operands.buffers[0], &mut scratch.left).multiply(
+                b,
+                sums,
+                depth.start > 0,
+            );
+        }
+    });
 }
 
 /// The elements of an operand in row-major order, borrowed if they already lie so.

@@ -119,7 +119,7 @@ impl Graph {
         for axis in 3..turned.rank() {
             turned = self.flip(&turned, axis as isize)?;
         }
-        let turned = self.apply(&self.transpose(&turned, 1, 2)?, |x| x)?;
+        let turned = self.copy(&self.transpose(&turned, 1, 2)?)?;
         let turned =
             self.reshape(&turned, &[&[groups * outputs, channels / groups], taps].concat())?;
         self.convolve(images, &turned, &axes, groups)

@@ -7,6 +7,7 @@ mod matrix;
 mod normalize;
 mod quantize;
 mod reduce;
+mod resize;
 mod shape;
 
 pub use convolution::Window;
@@ -14,3 +15,5 @@ pub use elementwise::broadcast_shape;
 pub use index::PadMode;
 pub use matrix::AttentionOptions;
 pub(crate) use normalize::normalize_op;
+pub use quantize::QuantizedWeights;
+pub use resize::Interpolation;

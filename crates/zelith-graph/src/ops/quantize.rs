@@ -1,11 +1,86 @@
 //! Conversion to and from narrow integers and 8-bit floats.
 
-use zelith_ops::DType;
+use zelith_ops::{BinaryOp, DType, Weights};
 
-use crate::error::require;
+use crate::error::{invalid, require};
 use crate::{Graph, Result, Value};
 
+/// A matrix `[k, n]` whose elements are `(code - 2^(bits - 1)) · scale`.
+#[derive(Clone, Debug)]
+pub struct QuantizedWeights {
+    /// `[k · bits / 8, n]` as `u8`. With 4 bits, the low half of a byte is the earlier row.
+    pub codes: Value,
+    /// `[k / group, n]`, as floats. The group is a multiple of 32.
+    pub scales: Value,
+    /// 4 or 8.
+    pub bits: usize,
+}
+
 impl Graph {
+    /// Quantizes `[k, n]` to 4 or 8 bits, with an `f16` scale for each `group` rows of a column.
+    ///
+    /// For a constant this happens once, when a plan's weights are loaded.
+    pub fn quantize_weights(
+        &self,
+        weights: &Value,
+        bits: usize,
+        group: usize,
+    ) -> Result<QuantizedWeights> {
+        let &[k, n] = weights.shape() else {
+            return Err(invalid!("only a matrix can be quantized, not {:?}", weights.shape()));
+        };
+        require!(matches!(bits, 4 | 8), "weights are quantized to 4 or 8 bits, not {bits}");
+        require!(
+            group > 0 && group.is_multiple_of(32) && k.is_multiple_of(group),
+            "a group must be a multiple of 32 that divides the {k} rows, not {group}"
+        );
+        let (half, per_byte) = (f64::from(1 << (bits - 1)), 8 / bits);
+        let groups = self.reshape(weights, &[k / group, group, n])?;
+        // Codes reach one step further below zero than above, so the extreme value is put there.
+        let ends = [&self.min(&groups, &[1])?, &self.max(&groups, &[1])?];
+        let scales = self.zip(DType::F16, ends, |[least, greatest]| {
+            ((-least).greater(greatest).select(least, greatest) / -half).cast(DType::F16)
+        })?;
+        let parts = (0..per_byte)
+            .map(|part| self.slice_by(&groups, 1, part, group / per_byte, per_byte as isize));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let codes = self.map(DType::U8, parts[0].shape(), |at| {
+            let scale = at.read(&scales);
+            parts.iter().rev().fold(at.integer(DType::I32, 0), |byte, part| {
+                let steps = (!scale.equal(0)).select((at.read(part) / scale).round(), 0);
+                let code = (steps.max(-half).min(half - 1.0) + half).cast(DType::I32);
+                byte.binary(BinaryOp::ShiftLeft, bits) | code
+            })
+        })?;
+        let codes = self.reshape(&codes, &[k / per_byte, n])?;
+        Ok(QuantizedWeights { codes, scales: self.squeeze(&scales, &[1])?, bits })
+    }
+
+    /// `[.., k]` times quantized weights, which are never stored at full size.
+    pub fn quantized_matmul(&self, x: &Value, weights: &QuantizedWeights) -> Result<Value> {
+        let QuantizedWeights { codes, scales, bits } = weights;
+        let (Some(&k), &[groups, n]) = (x.shape().last(), scales.shape()) else {
+            return Err(invalid!(
+                "cannot multiply {:?} by weights with the scales {:?}",
+                x.shape(),
+                scales.shape()
+            ));
+        };
+        let format = Weights::Quantized { bits: *bits, group: k / groups.max(1) };
+        self.product_by_matrix(format, x, &[codes, scales], n)
+    }
+
+    /// `[.., k]` times a matrix in which two of every four along `k` are zero, given in the form
+    /// of [`Weights::Sparse`].
+    pub fn sparse_matmul(&self, x: &Value, values: &Value, places: &Value) -> Result<Value> {
+        self.product_by_matrix(
+            Weights::Sparse,
+            x,
+            &[values, places],
+            values.shape()[values.axis(1)?],
+        )
+    }
+
     /// `round(x / scale) + zero_point`, saturated to the zero point's type: an integer type of at
     /// most 16 bits, or an 8-bit float. Both parameters broadcast.
     pub fn quantize(&self, x: &Value, scale: &Value, zero_point: &Value) -> Result<Value> {

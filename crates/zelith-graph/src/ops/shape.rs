@@ -18,7 +18,7 @@ impl Graph {
         match x.layout().reshaped(shape) {
             Some(layout) => Ok(x.with(layout)),
             None => {
-                let copy = self.apply(x, |x| x)?;
+                let copy = self.copy(x)?;
                 Ok(copy.with(zelith_ops::Layout::contiguous(x.dtype(), shape)))
             }
         }

@@ -1,13 +1,49 @@
 //! The compiler's passes. Each visits every node once, with bounded work and no recursion.
 
+mod attention;
 mod cleanup;
+mod compose;
+mod cursor;
+mod fuse;
+mod merge;
+mod norms;
+mod precision;
+mod weights;
+
+use zelith_ops::Op;
 
 use crate::PlanOptions;
 use crate::program::{Program, View};
 
 /// Optimises `program`, and makes each of `results` the whole of a tensor of its own.
-pub(crate) fn run(program: &mut Program, results: &mut [View], _options: &PlanOptions) {
+pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOptions) {
     cleanup::share_common_nodes(program, results);
-    cleanup::pin(program, results);
     cleanup::remove_dead_nodes(program, results);
+    if options.fuse {
+        norms::recognize(program);
+        attention::recognize(program, results);
+        // The layers of a model make equal masks.
+        cleanup::share_common_nodes(program, results);
+    }
+    cleanup::pin(program, results);
+    if options.fuse {
+        cleanup::remove_dead_nodes(program, results);
+        fuse::fuse(program);
+        cleanup::remove_dead_nodes(program, results);
+    }
+    weights::derive(program);
+    if options.merge_products {
+        merge::merge_products(program, options.max_allocation);
+    }
+    if let Some(precision) = options.precision {
+        precision::convert(program, precision.dtype());
+    }
+    if options.row_major_weights {
+        weights::make_row_major(program);
+    }
+    for node in &mut program.nodes {
+        if let Op::Gemm(gemm) = &mut node.op {
+            gemm.tf32 = options.tf32;
+        }
+    }
 }

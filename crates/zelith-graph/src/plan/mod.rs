@@ -61,6 +61,8 @@ impl FromStr for Precision {
 pub struct PlanOptions {
     /// The type of weights and matrix operands; `None` keeps the graph's own types.
     pub precision: Option<Precision>,
+    /// Whether products of `f32` matrices may cut their operands to 10 bits of mantissa.
+    pub tf32: bool,
     /// Whether patterns are recognised and operations fused.
     pub fuse: bool,
     /// Whether products of one left operand with constant weights become one product.
@@ -75,6 +77,7 @@ impl Default for PlanOptions {
     fn default() -> Self {
         Self {
             precision: None,
+            tf32: false,
             fuse: true,
             merge_products: false,
             row_major_weights: false,

@@ -1,0 +1,99 @@
+//! Gives the operands of products, convolutions and attention the type that the user asked for.
+//!
+//! Formulas compute every narrow float as `f32`, so a tensor can change its stored type without any
+//! change to the formulas that write and read it.
+
+use std::collections::HashMap;
+
+use zelith_ops::{DType, Layout, Op, Weights};
+
+use super::weights::side_by_side;
+use crate::formula::Formula;
+use crate::program::{Node, Program, View};
+
+fn is_convertible(view: &View) -> bool {
+    matches!(view.layout.dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
+/// How many of a node's first operands are matrices of a type that can change.
+fn matrices(node: &Node) -> usize {
+    let count = match &node.op {
+        Op::Gemm(gemm) if matches!(gemm.weights, Weights::Quantized { .. }) => 1,
+        Op::Gemm(_) | Op::Conv(_) => 2,
+        Op::Attention(_) => 3,
+        _ => return 0,
+    };
+    if is_convertible(&node.operands[0]) { count } else { 0 }
+}
+
+pub(super) fn convert(program: &mut Program, dtype: DType) {
+    let stored_so = stored_in(program, dtype);
+    let mut copies = HashMap::new();
+    program.rewrite(|program, mut node| {
+        let retype = |view: &mut View| {
+            if stored_so[view.tensor] {
+                view.layout.dtype = dtype;
+            }
+        };
+        node.reads_mut().for_each(retype);
+        node.outputs.iter_mut().for_each(retype);
+        for place in 0..matrices(&node) {
+            let view = &mut node.operands[place];
+            if view.layout.dtype != dtype {
+                view.tensor = *copies.entry(view.tensor).or_insert_with(|| {
+                    let len = [program.tensors[view.tensor].len];
+                    let whole = view.with(Layout::contiguous(view.layout.dtype, &len));
+                    let copy = side_by_side(program, &[&whole], dtype);
+                    copy.unwrap_or_else(|| {
+                        program.push_map(node.name.clone(), Formula::of(whole), dtype, &len)
+                    })
+                    .tensor
+                });
+                view.layout.dtype = dtype;
+            }
+        }
+        program.push(node);
+    });
+}
+
+/// For each tensor, whether its producer is to store it as `dtype`.
+///
+/// A tensor is narrowed only as far as it is a matrix operand anyway, which keeps masks and
+/// residual streams in `f32`. Widening is always safe.
+fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
+    #[derive(Clone, Default)]
+    struct Reads {
+        matrix_elements: usize,
+        by_formula: bool,
+        needs_its_type: bool,
+    }
+    let mut reads = vec![Reads::default(); program.tensors.len()];
+    for node in &program.nodes {
+        for (place, view) in node.reads().enumerate() {
+            let reads = &mut reads[view.tensor];
+            if place < matrices(node) {
+                let axes = view.layout.shape.iter().zip(&view.layout.strides);
+                reads.matrix_elements +=
+                    axes.filter(|(_, stride)| **stride != 0).map(|(len, _)| len).product::<usize>();
+            } else if place < node.operands.len() {
+                reads.needs_its_type = true;
+            } else {
+                reads.by_formula = true;
+            }
+        }
+    }
+    let mut stored_so = vec![false; program.tensors.len()];
+    for node in program
+        .nodes
+        .iter()
+        .filter(|node| !matches!(node.op, Op::Scan { .. } | Op::TopK { .. } | Op::Scatter(_)))
+    {
+        let output = &node.outputs[0];
+        let (tensor, reads) = (&program.tensors[output.tensor], &reads[output.tensor]);
+        let loses_nothing =
+            dtype == DType::F32 || !reads.by_formula || reads.matrix_elements >= tensor.len;
+        stored_so[output.tensor] =
+            is_convertible(output) && !tensor.pinned && !reads.needs_its_type && loses_nothing;
+    }
+    stored_so
+}
