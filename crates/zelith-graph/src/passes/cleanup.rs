@@ -17,6 +17,10 @@ pub(super) fn share_common_nodes(program: &mut Program, results: &mut [View]) {
     let (hasher, mut seen) = (RandomState::new(), HashMap::new());
     program.rewrite(|program, mut node| {
         node.reads_mut().for_each(|view| view.tensor = stand_in[view.tensor]);
+        // Two views of a formula may have become one.
+        if let Some(value) = node.value.as_mut().filter(|value| value.views.len() > 1) {
+            *value = value.finished(value.root());
+        }
         let first = *seen.entry(hasher.hash_one(meaning(&node))).or_insert(program.nodes.len());
         match program.nodes.get(first).filter(|first| meaning(first) == meaning(&node)) {
             Some(first) => {
