@@ -80,7 +80,7 @@ fn properties(driver: Arc<Driver>, properties: &mut ze_driver_properties_t) -> S
 
 fn ipc_properties(driver: Arc<Driver>, properties: &mut ze_driver_ipc_properties_t) -> Status {
     properties.flags =
-        if driver.first_card.engine_name == "cpu" { ZE_IPC_PROPERTY_FLAG_MEMORY } else { 0 };
+        if driver.first_card.engine_name != "cuda" { ZE_IPC_PROPERTY_FLAG_MEMORY } else { 0 };
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 
 mod cpu;
 pub mod cuda;
+mod interpreter;
 
 use std::any::Any;
 use std::os::fd::{BorrowedFd, RawFd};
@@ -35,10 +36,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// Starts the engine that `ZELITH_BRIDGE` calls `name`.
 pub fn open(name: &str) -> Result<Arc<dyn Engine>> {
     match name {
-        "cpu" => cpu::open(),
+        "cpu" => cpu::open(false),
+        "interpreter" => cpu::open(true),
         "cuda" => cuda::open(),
         _ => Err(Error::Unavailable(format!(
-            "there is no engine `{name}`; the engines are cpu and cuda"
+            "there is no engine `{name}`; the engines are cpu, interpreter and cuda"
         ))),
     }
 }

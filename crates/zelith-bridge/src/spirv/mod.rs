@@ -9,7 +9,7 @@ mod cooperative;
 pub mod cpu_runtime;
 mod emit;
 mod mma;
-mod module;
+pub mod module;
 mod multiply;
 mod plain;
 mod reference;
@@ -21,10 +21,10 @@ use std::collections::HashSet;
 pub use block_io::broken_rules;
 use module::{Id, Module};
 pub use multiply::Format;
-pub use reflect::{Parameter, Signature};
+pub use reflect::{Parameter, Signature, signatures};
 
 /// An error is the line for the build log.
-type Result<T> = std::result::Result<T, String>;
+pub type Result<T> = std::result::Result<T, String>;
 
 /// What a device's matrix hardware multiplies.
 #[derive(Clone, Copy, Debug)]

@@ -281,7 +281,26 @@ impl Module {
         Ok(self.layout(ty, 0)?.0)
     }
 
-    fn layout(&self, ty: Id, depth: u32) -> Result<(u64, u64)> {
+    /// The type and offset of each member of a vector, array or structure.
+    pub fn members(&self, ty: Id) -> Result<Vec<(Id, u64)>> {
+        let inst = self.global(ty)?;
+        let (component, count) = self.components(ty)?;
+        let types = if inst.op == Op::TypeStruct {
+            inst.args.clone()
+        } else {
+            vec![component; count.min(MAX_ID_BOUND) as usize]
+        };
+        let mut end = 0u64;
+        let place = |member| {
+            let (size, alignment) = self.layout(member, 0)?;
+            end = end.next_multiple_of(alignment) + size;
+            Ok((member, end - size))
+        };
+        types.into_iter().map(place).collect()
+    }
+
+    /// The size and alignment of a type that is nested `depth` deep.
+    pub fn layout(&self, ty: Id, depth: u32) -> Result<(u64, u64)> {
         if depth > 255 {
             return Err("types nest more than 255 deep".into());
         }

@@ -6,18 +6,22 @@ mod cache;
 mod opencl;
 
 use std::alloc::Layout;
+use std::any::Any;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use arena::Arena;
+use zelith_lanes::Machine;
 
 use super::{
     Command, Description, Engine, Error, Marker, Memory, MemoryKind, Program, Result, Stream,
-    Transfer,
+    Transfer, interpreter,
 };
 
 struct Cpu {
+    /// Kernels go to the interpreter, not to the OpenCL runtime.
+    interprets: bool,
     description: Description,
     arena: Arc<Arena>,
 }
@@ -30,7 +34,7 @@ fn processor(field: &str) -> &'static str {
     fields.find(|(name, _)| name.trim() == field).map_or("", |(_, value)| value.trim())
 }
 
-pub fn open() -> Result<Arc<dyn Engine>> {
+pub fn open(interprets: bool) -> Result<Arc<dyn Engine>> {
     // SAFETY: `sysconf` only reads the system's settings.
     let setting = |name| unsafe { libc::sysconf(name) }.max(0) as u64;
     let description = Description {
@@ -46,7 +50,7 @@ pub fn open() -> Result<Arc<dyn Engine>> {
         subgroup_sizes: vec![8, 16, 32],
         cooperative_matrices: false,
     };
-    Ok(Arc::new(Cpu { description, arena: Arena::new()? }))
+    Ok(Arc::new(Cpu { interprets, description, arena: Arena::new()? }))
 }
 
 impl Engine for Cpu {
@@ -79,15 +83,25 @@ impl Engine for Cpu {
     }
 
     fn build(&self, spirv: &[u32]) -> Result<Box<dyn Program>> {
+        if self.interprets {
+            return Ok(Box::new(interpreter::Program::new(spirv)?));
+        }
         Ok(Box::new(cache::build(&crate::spirv::cpu_runtime::adapt(spirv).map_err(Error::Build)?)?))
     }
 
-    fn load(&self, _: &[u32], binary: &[u8]) -> Result<Box<dyn Program>> {
+    fn load(&self, spirv: &[u32], binary: &[u8]) -> Result<Box<dyn Program>> {
+        if self.interprets {
+            return self.build(spirv);
+        }
         Ok(Box::new(opencl::Program::from_binary(binary)?))
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(CpuStream { arena: self.arena.clone(), queue: None }))
+        Ok(Box::new(CpuStream {
+            arena: self.arena.clone(),
+            queue: None,
+            machine: Machine::default(),
+        }))
     }
 }
 
@@ -116,6 +130,7 @@ struct CpuStream {
     arena: Arc<Arena>,
     /// Made by the first launch.
     queue: Option<opencl::Queue>,
+    machine: Machine,
 }
 
 impl Stream for CpuStream {
@@ -123,11 +138,13 @@ impl Stream for CpuStream {
         let reach = |address| self.arena.reach(address);
         match command {
             Command::Launch(launch) => {
-                let queue = match &mut self.queue {
-                    Some(queue) => queue,
-                    absent => absent.insert(opencl::Queue::new()?),
-                };
-                let run = || queue.run(launch, reach);
+                let kernel: &dyn Any = &*launch.kernel;
+                let mut run =
+                    || match (kernel.downcast_ref::<interpreter::Kernel>(), &mut self.queue) {
+                        (Some(kernel), _) => kernel.run(&mut self.machine, launch, reach),
+                        (None, Some(queue)) => queue.run(launch, reach),
+                        (None, absent) => absent.insert(opencl::Queue::new()?).run(launch, reach),
+                    };
                 return if launch.indirect_access { self.arena.unguarded(run) } else { run() };
             }
             &Command::Copy(Transfer {
