@@ -121,16 +121,16 @@ impl<'a> Importer<'a> {
         inputs: impl IntoIterator<Item = Option<Traced>>,
     ) -> Result<Vec<Traced>> {
         require!(scope.depth <= MAX_NESTING, "{}", file::too_deep());
-        self.count_node()?;
+        self.count_nodes(1)?;
         let named = body.inputs.iter().zip(inputs);
         scope.values.extend(named.filter_map(|(name, input)| Some((name.as_str(), input?))));
         self.add_body(body, &mut scope).map_err(|error| invalid!("{error}"))?;
         body.outputs.iter().map(|name| scope.get(name).cloned()).collect()
     }
 
-    /// Counts a node, or one step of a recurrence, against the limit.
-    pub fn count_node(&self) -> Result {
-        self.nodes_done.set(self.nodes_done.get() + 1);
+    /// Counts nodes, or the steps of a recurrence, against the limit.
+    pub fn count_nodes(&self, count: usize) -> Result {
+        self.nodes_done.set(self.nodes_done.get() + count);
         require!(
             self.nodes_done.get() <= MAX_NODES,
             "the model passes the limit of {MAX_NODES} nodes, with its functions and loops expanded"
@@ -163,7 +163,7 @@ impl<'a> Importer<'a> {
     }
 
     fn add_node(&self, stored: &file::Node, scope: &Scope) -> Result<Vec<Traced>> {
-        self.count_node()?;
+        self.count_nodes(1)?;
         self.graph.label(&stored.name);
         // Loading found every name, so one that is absent now is an operand left out.
         let inputs: Vec<_> = stored.inputs.iter().map(|name| scope.get(name).ok()).collect();

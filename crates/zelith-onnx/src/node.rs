@@ -225,9 +225,9 @@ impl<'a, 'i> Node<'a, 'i> {
         self.importer.call(body, self.scope.inner(), inputs.into_iter().map(Some))
     }
 
-    /// Counts one step of a recurrence against the limit on nodes.
-    pub fn count_step(&self) -> Result {
-        self.importer.count_node()
+    /// Counts the steps of a recurrence against the limit on nodes.
+    pub fn count_steps(&self, steps: usize) -> Result {
+        self.importer.count_nodes(steps)
     }
 }
 

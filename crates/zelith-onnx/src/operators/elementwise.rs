@@ -3,7 +3,7 @@
 use zelith_graph::{BinaryOp, DType, Graph, UnaryOp, Value, Var};
 
 use super::{Operator, many, one, widened};
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 use crate::node::{Node, missing};
 
 macro_rules! unary {
@@ -135,7 +135,7 @@ impl Activation {
             "Swish" => (|x, [a, _]| x * (x * a).sigmoid(), &[("alpha", 1.0)]),
             "Tanh" => (|x, _| x.tanh(), &[]),
             "ThresholdedRelu" => (|x, [a, _]| x.greater(a).select(x, 0), &[("alpha", 1.0)]),
-            _ => crate::error::refuse!("the activation {name:?} is not supported"),
+            _ => refuse!("the activation {name:?} is not supported"),
         };
         let mut parameters = [0.0; 2];
         for (value, &(name, default)) in parameters.iter_mut().zip(defaults) {

@@ -1,28 +1,55 @@
 //! The standard operators, in a file for each family. Each file starts with its rows of the table.
 
+mod attention;
+mod control;
+mod convolution;
+mod einsum;
 mod elementwise;
 mod generate;
+mod host;
 mod index;
+mod loss;
 mod matrix;
+mod normalize;
+mod pool;
+mod quantize;
+mod recurrent;
 mod reduce;
+mod resize;
+mod sample;
 mod shape;
+mod signal;
+mod window;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use zelith_graph::{Graph, Value};
+use zelith_graph::{DType, Graph, Value};
 
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, require};
 use crate::import::Traced;
 use crate::node::Node;
 
 const FAMILIES: &[&[Operator]] = &[
+    attention::OPERATORS,
+    control::OPERATORS,
+    convolution::OPERATORS,
+    einsum::OPERATORS,
     elementwise::OPERATORS,
     generate::OPERATORS,
+    host::OPERATORS,
     index::OPERATORS,
+    loss::OPERATORS,
     matrix::OPERATORS,
+    normalize::OPERATORS,
+    pool::OPERATORS,
+    quantize::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
+    resize::OPERATORS,
+    sample::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
 ];
 
 pub struct Operator {
@@ -86,4 +113,20 @@ fn along(g: &Graph, vector: &Value, x: &Value, axis: isize) -> Result<Value> {
 /// One position of an axis, without that axis.
 fn pick(g: &Graph, x: &Value, axis: isize, position: usize) -> Result<Value> {
     g.squeeze(&g.slice_by(x, axis, position, 1, 1)?, &[axis])
+}
+
+/// Joins `parts` along a new axis. If there are none, `like` tells what one would look like.
+fn stack(g: &Graph, parts: &[Value], like: &Value, axis: isize) -> Result<Value> {
+    if parts.is_empty() {
+        return g.slice(&g.unsqueeze(like, &[axis])?, axis, 0..0);
+    }
+    let parts = parts.iter().map(|part| g.unsqueeze(part, &[axis])).collect::<Result<Vec<_>>>()?;
+    g.concat(&parts.iter().collect::<Vec<_>>(), axis)
+}
+
+/// An optional operand of this shape, which is zeros if it is left out.
+fn or_zeros(g: &Graph, given: Option<&Value>, dtype: DType, shape: &[usize]) -> Result<Value> {
+    let Some(given) = given else { return g.full(dtype, shape, 0.0) };
+    require!(given.shape() == shape, "it takes {shape:?} here, not {:?}", given.shape());
+    Ok(given.clone())
 }

@@ -30,11 +30,9 @@ pub const OPERATORS: &[Operator] = &[
     many("TopK", 1, top_k),
 ];
 
-fn reduce(
-    g: &Graph,
-    n: &Node,
-    reduction: fn(&Graph, &Value, &[isize]) -> Result<Value>,
-) -> Result<Value> {
+pub type Reduction = fn(&Graph, &Value, &[isize]) -> Result<Value>;
+
+fn reduce(g: &Graph, n: &Node, reduction: Reduction) -> Result<Value> {
     let x = n.input(0)?;
     let mut axes = signed(&n.list("axes", 1)?.unwrap_or_default());
     if axes.is_empty() && !n.flag("noop_with_empty_axes", false) {

@@ -1,0 +1,114 @@
+//! Window functions, and Fourier transforms as products with a matrix.
+
+use std::f64::consts::TAU;
+
+use zelith_graph::{Array, DType, Graph, PadMode, Value};
+
+use super::{Operator, dims, one};
+use crate::error::{Result, require};
+use crate::file;
+use crate::node::Node;
+
+pub const OPERATORS: &[Operator] = &[
+    one("BlackmanWindow", 17, |g, n| window(g, n, &[0.42, -0.5, 0.08])),
+    one("DFT", 17, dft),
+    one("HammingWindow", 17, hamming),
+    one("HannWindow", 17, |g, n| window(g, n, &[0.5, -0.5])),
+    one("STFT", 17, stft),
+];
+
+const MAX_WINDOW: usize = 1 << 24;
+
+/// The longest transform: its matrix grows with the square.
+const MAX_TRANSFORM: usize = 4096;
+
+fn length(len: i64, limit: usize) -> Result<usize> {
+    require!((1..=limit as i64).contains(&len), "its length {len} is outside 1..={limit}");
+    Ok(len as usize)
+}
+
+/// A sum of cosines with these weights.
+fn window(g: &Graph, n: &Node, weights: &[f64]) -> Result<Value> {
+    let len = length(n.integer(0)?, MAX_WINDOW)?;
+    let period = (len - usize::from(!n.flag("periodic", true))) as f64;
+    let value = |at: usize| -> f64 {
+        let wave = |(harmonic, weight): (usize, &f64)| {
+            weight * (TAU * (harmonic * at) as f64 / period).cos()
+        };
+        weights.iter().enumerate().map(wave).sum()
+    };
+    let dtype = n.dtype("output_datatype")?.unwrap_or(DType::F32);
+    g.constant(Array::from_vec(&[len], (0..len).map(value).collect())?.cast(dtype)?)
+}
+
+fn hamming(g: &Graph, n: &Node) -> Result<Value> {
+    let level = if n.opset() < 29 { 25.0 / 46.0 } else { 0.54 };
+    window(g, n, &[n.float("alpha").unwrap_or(level), -n.float("beta").unwrap_or(1.0 - level)])
+}
+
+/// Transforms `[.., samples, parts]`, where a real signal has one part and a complex one two.
+fn transform(g: &Graph, x: &Value, len: usize, inverse: bool, one_sided: bool) -> Result<Value> {
+    let (axis, half) = (x.axis(-2)?, len / 2 + 1);
+    let (leading, parts) = (&x.shape()[..axis], x.shape()[axis + 1]);
+    require!(matches!(parts, 1 | 2), "{:?} is neither real nor complex", x.shape());
+    let (samples, results) = match (one_sided, inverse) {
+        (false, _) => (len, [len, 2]),
+        (true, false) => (len, [half, 2]),
+        (true, true) => (half, [len, 1]),
+    };
+    let mut amounts = vec![(0, 0); x.rank()];
+    amounts[axis].1 = samples as isize - x.shape()[axis] as isize;
+    let signal =
+        g.reshape(&g.pad(x, &amounts, PadMode::Zero)?, &[leading, &[samples * parts]].concat())?;
+
+    // Cosines at quarter steps, so that a sine is the same table a quarter turn away.
+    let cosine = |step: usize| match step % (2 * len) == len {
+        true => 0.0,
+        false => {
+            (TAU * step as f64 / (4 * len) as f64).cos() / if inverse { len as f64 } else { 1.0 }
+        }
+    };
+    let cosines = Array::from_vec(&[4 * len], (0..4 * len).map(cosine).collect())?;
+    let cosines = g.constant(cosines.cast(x.dtype().computed_as())?)?;
+    let matrix = g.map(cosines.dtype(), &[samples, parts, results[0], results[1]], |at| {
+        let (sample, turns) = (at.position(0), at.position(0) * at.position(2) % len * 4);
+        let angle = if inverse { turns } else { -turns } + (at.position(1) - at.position(3)) * len;
+        let entry = at.lookup(&cosines, &[(angle + 8 * len) % (4 * len)]);
+        // Each frequency but the first and the middle one stands for its mirror image too.
+        if one_sided && inverse {
+            (sample * 2 % len).equal(0).select(entry, entry * 2)
+        } else {
+            entry
+        }
+    })?;
+    let matrix = g.reshape(&matrix, &[samples * parts, results[0] * results[1]])?;
+    let spectrum = g.matmul(&g.cast(&signal, matrix.dtype())?, &matrix)?;
+    g.cast(&g.reshape(&spectrum, &[leading, &results].concat())?, x.dtype())
+}
+
+fn dft(g: &Graph, n: &Node) -> Result<Value> {
+    let (x, inverse, one_sided) =
+        (n.input(0)?, n.flag("inverse", false), n.flag("onesided", false));
+    let axis =
+        if n.opset() < 20 { n.axis(1) } else { n.optional_number(2)?.unwrap_or(-2.0) as isize };
+    require!(x.axis(axis)? + 1 < x.rank(), "the last axis holds the parts of each number");
+    let samples = x.shape()[x.axis(axis)?] as i64;
+    let natural = if inverse && one_sided { 2 * (samples - 1) } else { samples };
+    let len = length(n.optional_number(1)?.map_or(natural, |len| len as i64), MAX_TRANSFORM)?;
+    g.transpose(&transform(g, &g.transpose(x, axis, -2)?, len, inverse, one_sided)?, axis, -2)
+}
+
+fn stft(g: &Graph, n: &Node) -> Result<Value> {
+    let (x, weights, hop) = (n.input(0)?, n.optional(2), file::shape(&[n.integer(1)?])?[0]);
+    let [batch, samples, parts] = dims(x)?;
+    let natural = weights.map_or(samples, Value::elements) as i64;
+    let len = length(n.optional_number(3)?.map_or(natural, |len| len as i64), MAX_TRANSFORM)?;
+    require!(hop > 0 && len <= samples, "cannot take frames of {len}, {hop} apart, from {samples}");
+    let weights = weights.map(|weights| g.reshape(weights, &[len, 1])).transpose()?;
+    let frames = g.map(x.dtype(), &[batch, (samples - len) / hop + 1, len, parts], |at| {
+        let index = [at.position(0), at.position(1) * hop + at.position(2), at.position(3)];
+        let sample = at.lookup(x, &index);
+        weights.as_ref().map_or(sample, |weights| sample * at.read(weights))
+    })?;
+    transform(g, &frames, len, false, n.flag("onesided", true))
+}
