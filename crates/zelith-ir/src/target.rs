@@ -54,8 +54,8 @@ pub struct Target {
     pub large_registers: bool,
     /// Whether it has 2D block loads and stores.
     pub block_2d: bool,
-    /// Whether one message can serve 2D blocks at several offsets.
-    pub block_2d_offsets: bool,
+    /// Whether a memory message carries an offset, so that nearby addresses share a register.
+    pub message_offsets: bool,
     /// The operands of [`Kernel::multiply_accumulate`](crate::Kernel::multiply_accumulate).
     pub matrix_formats: &'static [MatrixFormat],
     /// The shape of its cooperative matrices, which take `f16`, `bf16` and 8-bit integers.
@@ -148,7 +148,7 @@ impl Target {
             fp64: false,
             large_registers: false,
             block_2d: false,
-            block_2d_offsets: false,
+            message_offsets: false,
             matrix_formats: &[],
             cooperative_matrix: None,
         }
@@ -168,7 +168,7 @@ impl Target {
             subgroup_sizes: vec![16, 32],
             local_memory: 128 << 10,
             block_2d: true,
-            block_2d_offsets: name != "pvc",
+            message_offsets: name != "pvc",
             matrix_formats: &[F16, BF16, I8, U8, TF32],
             cooperative_matrix: Some(MatrixShape { m: 8, n: 16 }),
             ..xe_lpg.clone()

@@ -82,6 +82,9 @@ impl Attending {
             Family::Nvidia => {
                 &[(Cooperative, 32, 16, 64, 128), (Fma, 32, 16, 64, 128), (Fma, 32, 16, 32, 64)]
             }
+            Family::Xe2 if !target.message_offsets && self.output.shape()[3] > 64 => {
+                &[(matrix, 16, 8, 32, 128), (Shuffle, 16, 16, 32, 64)]
+            }
             Family::Xe2 => &[(matrix, 16, 16, 32, 128), (Shuffle, 16, 16, 32, 64)],
             Family::XeHpg => &[(matrix, 8, 8, 16, 64), (Shuffle, 8, 8, 16, 32)],
             _ => &[(Shuffle, 8, 8, 16, 32)],
@@ -91,7 +94,7 @@ impl Attending {
         let mut tilings = Vec::new();
         for &(engine, lanes, rows, keys, most_columns) in shapes {
             let columns = covering(self.output.shape()[3], most_columns);
-            let large = if lanes == 8 { 16 } else { 8 };
+            let large = if rows == 8 && engine.is_matrix() { 16 } else { 8 };
             let fills = large * rows <= queries.next_power_of_two()
                 && heads * queries.div_ceil(large * rows) >= target.cores;
             // An NVIDIA core holds several small work-groups at once, which hides their barriers.

@@ -95,8 +95,8 @@ fn intel_matrix(target: &Target) -> Vec<Rated> {
         ],
         Family::Xe2 => vec![
             (streamed([40, 64], [8, 4], 4), 7.5),
-            (streamed([40, 64], [4, 4], 4), 7.4),
-            (streamed([32, 64], [8, 4], 2), 6.7),
+            (streamed([40, 64], [4, 4], 4), 7.1),
+            (streamed([32, 64], [8, 4], 2), 6.45),
             (streamed([32, 32], [4, 4], 2), 5.5),
             (streamed([16, 32], [2, 2], 1), 2.5),
             (tiled(engine, 16, [32, 32], [4, 4], 1, 32), 3.5),

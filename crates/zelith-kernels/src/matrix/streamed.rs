@@ -167,7 +167,10 @@ impl Streaming {
     }
 
     pub(super) fn suits(&self, product: &Product, target: &Target) -> bool {
+        // Intel's compiler copies tf32 operands, and so has less room for sums.
+        let most_sums = if product.dtypes()[LEFT] == DType::F32 { 32 * 32 } else { 40 * 64 };
         target.block_2d
+            && self.sums[0] * self.sums[1] <= most_sums
             && self.subgroups() * LANES <= target.max_work_group
             && [LEFT, RIGHT].iter().all(|&side| Operand::of(product, side, target).is_some())
     }
@@ -223,7 +226,7 @@ fn record<'k>(
         let strips = (0..tiling.sums[1] / STRIP).map(|_| right.surface(k, &tile.batch, counted_in));
         (left.surface(k, &tile.batch, left.tensor.dtype()), strips.collect::<Vec<_>>())
     };
-    let distinct = if k.target().block_2d_offsets { 1 } else { tiling.steps };
+    let distinct = if k.target().message_offsets { 1 } else { tiling.steps };
     let own: Vec<_> = (0..distinct).map(own_surfaces).collect();
     let multiply = |now: usize, depth: Index<'k>| {
         let (surface, strips) = &own[now % distinct];

@@ -12,13 +12,37 @@ use crate::{attention, conv};
 
 const LARGE: [usize; 3] = [4096; 3];
 
+/// The module less two things that Intel's compiler takes and the validator has no words for: the
+/// mark of bfloat16 on cooperative matrices, and that of 8-bit floats on a multiply-accumulate.
+fn within_khronos_grammar(spirv: &[u8]) -> Vec<u8> {
+    const CAPABILITY: u32 = 17;
+    const COOPERATIVE_MUL_ADD: u32 = 4459;
+    const MULTIPLY_ACCUMULATE: u32 = 6237;
+    let mut words: Vec<u32> =
+        spirv.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+    let mut at = 5;
+    while at < words.len() {
+        let (opcode, len) = (words[at] & 0xffff, words[at] as usize >> 16);
+        let last = &mut words[at + len - 1];
+        match (opcode, len, *last) {
+            (CAPABILITY, _, 6437) => *last = 6,
+            (COOPERATIVE_MUL_ADD, 7, 0x40) | (MULTIPLY_ACCUMULATE, 8, 0xc000 | 0x30000) => {
+                *last = 0
+            }
+            _ => {}
+        }
+        at += len;
+    }
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
 /// Compiles the default program, which must not spill, and gives its main kernel.
 fn compile(call: &Call, target: &Target) -> Compiled {
     let candidate = &candidates(call, target)[0];
     let name = format!("{} on {}", candidate.name(), target.name);
     let program = candidate.generate(call, target).unwrap();
     let compile = |launch: &zelith_kernels::Launch| {
-        spirv_val(launch.module.spirv());
+        spirv_val(&within_khronos_grammar(launch.module.spirv()));
         let compiled = ocloc(launch.module.spirv(), target.name, launch.module.build_flags());
         assert_eq!((compiled.spill_size, compiled.private_size), (0, 0), "{name} spills\n{call:?}");
         compiled

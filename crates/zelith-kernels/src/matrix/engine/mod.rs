@@ -117,8 +117,8 @@ impl Engine {
         match (self, side) {
             (Self::Shuffle | Self::Fma, _) => TileLayout::padded(dtype, size, OUTER),
             (Self::Cooperative, _) if lanes == 32 => TileLayout::padded(dtype, size, axis),
-            // Intel's compiler loads only row-major matrices well.
-            (Self::Cooperative, _) => TileLayout::padded(dtype, size, [DEPTH, OUTER][side]),
+            // Intel's matrix engines take both operands packed along the depth.
+(Self::Cooperative, _) => TileLayout::padded(dtype, size, DEPTH),
             (Self::Dpas, LEFT) => {
                 TileLayout::blocked(dtype, size, &[(DEPTH, step), (OUTER, size[OUTER]), steps])
             }
@@ -143,7 +143,9 @@ impl Engine {
     pub(super) fn words(self, size: [usize; 2], sum: DType, lanes: usize) -> usize {
         let (sums, edges, words) = (size[0] * size[1] / lanes, size[0] + size[1], sum.size() / 4);
         match self {
-            Self::Shuffle => (sums + 2 * edges / lanes) * words,
+            // Only f32 multiplications take a shuffle in, so each row needs a register.
+            Self::Shuffle if sum != DType::F32 => (sums + size[0] + 2 * edges / lanes) * words,
+            Self::Shuffle => sums + 2 * edges / lanes,
             Self::Fma => (sums + edges / 3) * words,
             Self::Cooperative | Self::Dpas => sums + 8 * edges / lanes,
         }
