@@ -11,6 +11,9 @@ use crate::{Element, Kernel, Kind, MatrixShape, Operand, Pointer, Value};
 /// `JointMatrixBF16ComponentTypeINTEL`, which the Khronos grammar does not list.
 const JOINT_MATRIX_BF16: u32 = 6437;
 
+/// `PackedINTEL`. Intel's compiler takes it without its capability, which no validator knows.
+const PACKED_LAYOUT: usize = 2;
+
 /// The number format of a matrix operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -78,6 +81,9 @@ pub enum Order {
     RowMajor,
     /// Each column is contiguous.
     ColumnMajor,
+    /// For a right operand on an Intel GPU, and much the fastest there: row-major, with as many rows
+    /// interleaved as fill 32 bits. The pitch is between such sets of rows.
+    Packed,
 }
 
 /// A left or right cooperative-matrix operand, spread over the sub-group in an unknown way.
@@ -227,6 +233,10 @@ impl<'k, T: Kind> Pointer<'k, T> {
         let k = self.k;
         let known = matches!(format, F16 | BF16 | I8 | U8);
         k.require(known, format_args!("cooperative matrices of {format:?}"));
+        if order == Order::Packed {
+            k.check(role == CooperativeMatrixUse::MatrixBKHR, "only a right operand can be packed");
+            k.require(k.target().family != crate::Family::Nvidia, "packed cooperative matrices");
+        }
         let ty = k.matrix_type(format.element(), rows, columns, role);
         let operands = self.matrix_operands(format.element(), order, pitch);
         let handle = k.instruction(Op::CooperativeMatrixLoadKHR, ty, &operands);
@@ -242,10 +252,11 @@ impl<'k, T: Kind> Pointer<'k, T> {
         let k = self.k;
         k.check(self.element() == element, format_args!("a matrix here is made of {element:?}"));
         let layout = match order {
-            Order::RowMajor => CooperativeMatrixLayout::RowMajorKHR,
-            Order::ColumnMajor => CooperativeMatrixLayout::ColumnMajorKHR,
+            Order::RowMajor => CooperativeMatrixLayout::RowMajorKHR as usize,
+            Order::ColumnMajor => CooperativeMatrixLayout::ColumnMajorKHR as usize,
+            Order::Packed => PACKED_LAYOUT,
         };
-        [self.id(), k.word(layout as usize), index(k, pitch).id()]
+        [self.id(), k.word(layout), index(k, pitch).id()]
     }
 }
 

@@ -22,6 +22,8 @@ enum Way {
     /// A convolution as a sum over each window.
     Windowed,
     Attention(AttentionTiling),
+    /// Attention for a few queries, split along the keys.
+    Decode,
 }
 
 /// A call's operands as the tensors of a program.
@@ -81,7 +83,14 @@ pub fn candidates(call: &Call, target: &Target) -> Vec<Candidate> {
             ways
         }
         op => match operands.attending(op) {
-            Some(job) => job.tilings(target).into_iter().map(Way::Attention).collect(),
+            Some(job) => {
+                let tiled = job.tilings(target).into_iter().map(Way::Attention);
+                matrix::decode::suits(&job)
+                    .then_some(Way::Decode)
+                    .into_iter()
+                    .chain(tiled)
+                    .collect()
+            }
             None => vec![Way::Plain],
         },
     };
@@ -105,6 +114,7 @@ impl Candidate {
             Way::Gemm(method) => format!("gemm_{}", method.name()),
             Way::Conv(method) => format!("conv_{}", method.name()),
             Way::Windowed => "conv_windowed".to_owned(),
+            Way::Decode => "attention_decode".to_owned(),
             Way::Attention(tiling) => format!("attention_{}", tiling.name()),
         }
     }
@@ -114,7 +124,7 @@ impl Candidate {
         match &self.0 {
             Way::Gemm(method) | Way::Conv(method) => method.uses_matrix_engines(),
             Way::Attention(tiling) => tiling.uses_matrix_engines(),
-            Way::Plain | Way::Windowed => false,
+            Way::Plain | Way::Windowed | Way::Decode => false,
         }
     }
 
@@ -130,8 +140,9 @@ impl Candidate {
             }
             (Way::Windowed, Op::Conv(conv)) => probe::conv(call, conv, 3, 0),
             (Way::Attention(tiling), Op::Attention(op)) => {
-                probe::attention(call, op, tiling.rows())
+                probe::attention(call, op, Some(tiling.rows()))
             }
+            (Way::Decode, Op::Attention(op)) => probe::attention(call, op, None),
             _ => return None,
         };
         let (form, _) = Operands::of(&small).describe(&small.op)?;
@@ -153,6 +164,9 @@ impl Candidate {
             }
             (Way::Attention(tiling), _) => {
                 tiling.generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?;
+            }
+            (Way::Decode, _) => {
+                matrix::decode::generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?
             }
             (Way::Windowed, Op::Conv(conv)) => {
                 matrix::windowed(g, conv, &operands.inputs, &operands.outputs[0])?

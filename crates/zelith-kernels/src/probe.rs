@@ -98,16 +98,21 @@ pub(crate) fn conv(call: &Call, conv: &Conv, filters: usize, depth: usize) -> Ca
     with_bias(inputs, output, 1, |epilogue| Op::Conv(Conv { groups: 1, epilogue, ..conv.clone() }))
 }
 
-pub(crate) fn attention(call: &Call, op: &Attention, rows: usize) -> Call {
-    let [queries, keys] =
-        [(0, rows), (1, 128)].map(|(i, least)| shortened(call.inputs[i].shape[2], least, 1));
+/// `rows` is `None` where the queries must stay as few as they are.
+pub(crate) fn attention(call: &Call, op: &Attention, rows: Option<usize>) -> Call {
+    let [queries, keys] = [0, 1].map(|i| call.inputs[i].shape[2]);
+    let (queries, keys) =
+        (rows.map_or(queries, |rows| shortened(queries, rows, 1)), shortened(keys, 128, 1));
     let [depth, columns] = [0, 2].map(|i| call.inputs[i].shape[3].min(256));
     let shapes =
         [[1, 2, queries, depth], [1, 1, keys, depth], [1, 1, keys, columns], [1, 2, queries, keys]];
     let inputs =
         call.inputs.iter().zip(shapes).map(|(layout, shape)| resized(layout, &shape)).collect();
-    let op =
-        Attention { scale: (depth as f32).sqrt().recip(), causal: op.causal.map(|_| 1), ..*op };
+    let op = Attention {
+        scale: (depth as f32).sqrt().recip(),
+        causal: op.causal.map(|_| (keys / 2) as isize),
+        ..*op
+    };
     let output = Layout::contiguous(DType::F32, &[1, 2, queries, columns]);
     Call { op: Op::Attention(op), inputs, outputs: vec![output] }
 }

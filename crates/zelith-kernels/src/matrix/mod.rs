@@ -16,7 +16,7 @@ mod source;
 mod staged;
 mod streamed;
 
-pub(crate) use attention::{Attending, AttentionTiling};
+pub(crate) use attention::{Attending, AttentionTiling, decode};
 pub(crate) use choice::{Method, methods};
 pub(crate) use conv::{convolution, is_thin, windowed};
 pub(crate) use product::Product;

@@ -5,7 +5,7 @@ use zelith_kernels::candidates;
 use zelith_ops::DType::{self, BF16, F16, F32};
 use zelith_ops::{Attention, Call, Layout, Op};
 
-use crate::data::{buffer, random_inputs};
+use crate::data::{POISON, buffer, random_inputs, relative_error, values};
 use crate::gpu::Gpu;
 use crate::on_profiles;
 
@@ -46,6 +46,8 @@ fn shapes(gpu: &Gpu) {
         (BF16, [5, 70, 24, 13], Some(65)),
         (F16, [19, 33, 136, 136], Some(-2)),
         (F32, [1, 1, 3, 5], None),
+        (F16, [1, 700, 64, 64], None),
+        (BF16, [3, 150, 80, 200], Some(100)),
     ] {
         let call = call(dtype, size, causal);
         gpu.check(&call, &random_inputs(rng, &call.inputs), tolerance(dtype));
@@ -54,7 +56,7 @@ fn shapes(gpu: &Gpu) {
 
 on_profiles!(masks: tgllp, acm_g10, bmg, nvidia);
 fn masks(gpu: &Gpu) {
-    let (rng, [queries, keys]) = (&mut Rng::with_seed(2), [12, 140]);
+    let (rng, keys) = (&mut Rng::with_seed(2), 140);
     let mask = |i: usize| match (i / keys % 6, i % keys) {
         (0, _) => f64::NEG_INFINITY,
         (1, _) => f64::from(f32::MIN),
@@ -63,12 +65,14 @@ fn masks(gpu: &Gpu) {
         (4, key) => key as f64 / 4.0,
         _ => 0.0,
     };
-    for (dtype, zero_if_all_masked) in [(F32, false), (F16, true)] {
+    for (dtype, queries, zero_if_all_masked) in
+        [(F32, 12, false), (F16, 12, true), (F32, 3, true), (F16, 3, false)]
+    {
         let mut call = call(dtype, [queries, keys, 32, 32], None);
         call.op = Op::Attention(Attention { scale: 0.2, causal: None, zero_if_all_masked });
         let (mut inputs, layout) =
-            (random_inputs(rng, &call.inputs), Layout::contiguous(F32, &[queries, keys]));
-        inputs.push(buffer(&layout, &(0..queries * keys).map(mask).collect::<Vec<_>>()));
+            (random_inputs(rng, &call.inputs), Layout::contiguous(F32, &[2, 1, queries, keys]));
+        inputs.push(buffer(&layout, &(0..2 * queries * keys).map(mask).collect::<Vec<_>>()));
         call.inputs.push(layout.broadcast(&[2, 4, queries, keys]).unwrap());
         gpu.check(&call, &inputs, tolerance(dtype));
     }
@@ -81,4 +85,30 @@ fn every_tiling_passes_its_probe(gpu: &Gpu) {
         let (_, probe) = candidate.probe(&call).unwrap();
         assert!(gpu.agrees(&probe, &candidate, &random_inputs(rng, &probe.inputs), 1e-3));
     }
+}
+
+on_profiles!(decoding_splits_the_cache_and_ignores_what_is_unused: acm_g10, bmg, nvidia);
+fn decoding_splits_the_cache_and_ignores_what_is_unused(gpu: &Gpu) {
+    let (rng, [used, capacity]) = (&mut Rng::with_seed(4), [131, 1024]);
+    let mut short = call(F16, [1, used, 128, 128], None);
+    for layout in short.inputs.iter_mut().chain(&mut short.outputs) {
+        *layout = layout.sliced(0, 0, 1, 1);
+    }
+    let mut inputs = random_inputs(rng, &short.inputs);
+    let wanted = zelith_cpu::evaluate(&short, &[&inputs[0], &inputs[1], &inputs[2]]).unwrap();
+
+    let mut cached = short.clone();
+    for (layout, bytes) in cached.inputs.iter_mut().zip(&mut inputs).skip(1) {
+        layout.shape[2] = capacity;
+        bytes.resize(layout.required_bytes().unwrap(), POISON);
+    }
+    let mask = Layout::contiguous(F32, &[capacity]);
+    let bias = |key: usize| if key < used { 0.0 } else { f64::NEG_INFINITY };
+    inputs.push(buffer(&mask, &(0..capacity).map(bias).collect::<Vec<_>>()));
+    cached.inputs.push(mask.broadcast(&[1, 4, 1, capacity]).unwrap());
+
+    let candidate = &candidates(&cached, &gpu.target)[0];
+    assert_eq!(candidate.generate(&cached, &gpu.target).unwrap().launches.len(), 2);
+    let got = values(&cached.outputs[0], &gpu.run(&cached, candidate, &inputs).unwrap().outputs[0]);
+    assert!(relative_error(&got.to_f64_vec(), &wanted[0].to_f64_vec()) < 1e-5);
 }

@@ -100,6 +100,7 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
             attention::call(dtype, [19, 19, 32, 32], None),
         ];
         calls.extend(fused.map(|call| (call, dtype == F16)));
+        calls.push((attention::call(dtype, [1, 4096, 128, 128], None), false));
     }
     calls
 }

@@ -62,8 +62,8 @@ impl<'k> ColumnSums<'k> {
     fn multiply_by_shuffles(&self, tiles: [Tile<'k, '_>; 2], depth: usize) {
         let (k, lanes, [down, across]) = (self.k, self.k.subgroup_size(), self.counts());
         // Unrolled integer sums get reordered until all of their products are held at once.
-let cost = if tiles[LEFT].layout.dtype.is_float() { 4 * down * across } else { usize::MAX };
-along_depth(k, tiles, [depth, 1, cost], |tiles, at| {
+        let cost = if tiles[LEFT].layout.dtype.is_float() { 4 * down * across } else { usize::MAX };
+        along_depth(k, tiles, [depth, 1, cost], |tiles, at| {
             let left = self.spread_over_lanes(tiles[LEFT].at([0, at]), down / lanes);
             let right = self.spread_over_lanes(tiles[RIGHT].at([0, at]), across);
             for (row, cells) in self.cells.iter().enumerate() {

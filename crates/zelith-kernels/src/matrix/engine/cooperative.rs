@@ -50,8 +50,12 @@ impl<'k> Sums<'k> for CooperativeSums<'k> {
             along_depth(self.k, tiles, [depth, stride, 16 * counts[0] * counts[1]], |tiles, at| {
                 let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<_> {
                     let (layout, row_axis) = (tiles[side].layout, [DEPTH, OUTER][side]);
-                    let (axis, pitch) = layout.lines.unwrap_or_default();
-                    let order = if axis == row_axis { Order::RowMajor } else { Order::ColumnMajor };
+                    let (order, pitch) = match layout.lines {
+                        Some((axis, pitch)) if axis == row_axis => (Order::RowMajor, pitch),
+                        Some((_, pitch)) => (Order::ColumnMajor, pitch),
+                        None if side == LEFT => (Order::RowMajor, stride),
+                        None => (Order::Packed, self.cell[RIGHT] * 4 / layout.dtype.size()),
+                    };
                     let load = if side == LEFT { Pointer::load_left } else { Pointer::load_right };
                     let fragment = |i: usize| {
                         load(

@@ -117,12 +117,10 @@ impl Engine {
         match (self, side) {
             (Self::Shuffle | Self::Fma, _) => TileLayout::padded(dtype, size, OUTER),
             (Self::Cooperative, _) if lanes == 32 => TileLayout::padded(dtype, size, axis),
-            // Intel's matrix engines take both operands packed along the depth.
-(Self::Cooperative, _) => TileLayout::padded(dtype, size, DEPTH),
-            (Self::Dpas, LEFT) => {
+            (_, LEFT) => {
                 TileLayout::blocked(dtype, size, &[(DEPTH, step), (OUTER, size[OUTER]), steps])
             }
-            (Self::Dpas, _) => {
+            _ => {
                 let block = [(DEPTH, packed), (OUTER, lanes), (DEPTH, step / packed)];
                 let blocks = [(OUTER, size[OUTER] / lanes), steps];
                 TileLayout::blocked(dtype, size, &[block.as_slice(), &blocks].concat())
@@ -144,7 +142,7 @@ impl Engine {
         let (sums, edges, words) = (size[0] * size[1] / lanes, size[0] + size[1], sum.size() / 4);
         match self {
             // Only f32 multiplications take a shuffle in, so each row needs a register.
-            Self::Shuffle if sum != DType::F32 => (sums + size[0] + 2 * edges / lanes) * words,
+            Self::Shuffle if sum != DType::F32 => (sums + 2 * size[0] + 2 * edges / lanes) * words,
             Self::Shuffle => sums + 2 * edges / lanes,
             Self::Fma => (sums + edges / 3) * words,
             Self::Cooperative | Self::Dpas => sums + 8 * edges / lanes,

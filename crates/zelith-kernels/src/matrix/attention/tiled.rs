@@ -6,29 +6,20 @@
 use std::f32::consts::LOG2_E;
 
 use zelith_ir::{Element, Error, Family, Pointer, Target, Value, Variable};
-use zelith_ops::{Attention, DType};
+use zelith_ops::DType;
 
-use super::engine::Engine::{self, Cooperative, Dpas, Fma, Shuffle};
-use super::engine::{LEFT, RIGHT, Sums};
-use super::local::{Stager, Tile, TileLayout};
-use super::sink::{scratch_len, scratch_pitch};
-use super::source::{DEPTH, Edge, Source};
-use crate::axes::Axes;
-use crate::program::{Generator, Tensor};
+use super::Attending;
+use crate::matrix::engine::Engine::{self, Cooperative, Dpas, Fma, Shuffle};
+use crate::matrix::engine::{LEFT, RIGHT, Sums};
+use crate::matrix::local::{Stager, Tile, TileLayout};
+use crate::matrix::sink::{scratch_len, scratch_pitch};
+use crate::matrix::source::{DEPTH, Edge};
+use crate::program::Generator;
 use crate::recorder::{Index, Recorder, View, div_rem};
 
 /// How far a row's scores may rise above the reference before its sums are rescaled. Weights then
 /// stay below e⁵, which half precision holds, and rescaling is rare.
 const HEADROOM: f32 = 5.0;
-
-/// One attention call. Values are held transposed, as the right operand of a product is.
-pub(crate) struct Attending {
-    op: Attention,
-    /// Queries, keys and values.
-    operands: [Tensor; 3],
-    mask: Option<Tensor>,
-    output: Tensor,
-}
 
 /// All lengths are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,30 +41,6 @@ pub(crate) struct AttentionTiling {
 struct Layouts([TileLayout; 4]);
 
 impl Attending {
-    pub fn new(op: &Attention, inputs: &[Tensor], output: &Tensor) -> Self {
-        let values = Axes::keeping([0, 1, 3, 2]).tensor(&inputs[2]);
-        let operands = [inputs[0].clone(), inputs[1].clone(), values];
-        Self { op: op.clone(), operands, mask: inputs.get(3).cloned(), output: output.clone() }
-    }
-
-    /// Its types and layouts, as far as they change the generated code.
-    pub fn describe(&self) -> String {
-        let [q, k, v] = self.sources().map(|source| source.describe());
-        let mask = if self.mask.is_some() { " masked" } else { "" };
-        let causal = if self.op.causal.is_some() { " causal" } else { "" };
-        format!("{q} {k} {v}{mask}{causal}")
-    }
-
-    /// Heads in all, queries, keys, and the size of a query.
-    pub fn extent(&self) -> [usize; 4] {
-        let shape = self.operands[0].shape();
-        [shape[0] * shape[1], shape[2], self.operands[1].shape()[2], shape[3]]
-    }
-
-    fn sources(&self) -> [Source; 3] {
-        self.operands.clone().map(Source::Dense)
-    }
-
     /// The tilings that `target` can run, the one expected to be fastest first.
     pub fn tilings(&self, target: &Target) -> Vec<AttentionTiling> {
         let matrix = if target.matrix_formats.is_empty() { Cooperative } else { Dpas };
@@ -190,8 +157,7 @@ impl AttentionTiling {
         // Under a causal mask the last queries have the most work, so they start first.
         let first_query = (k.size(grid[0] - 1) - at[0]) * self.rows();
         let (head, first_column) = ([at[1], at[2]], at[3] * self.columns);
-        let heads_per_key = job.operands[0].shape()[1] / job.operands[1].shape()[1];
-        let key_head = [at[1], k.divisor(heads_per_key).div_rem(at[2]).0];
+        let key_head = [at[1], k.divisor(job.heads_per_key()).div_rem(at[2]).0];
 
         let start = |tile: usize| k.fixed(layouts[..tile].iter().map(|layout| layout.bytes).sum());
         let [queries, keys, values] = [0, 1, 2].map(|i| layouts[i].place(memory, start(i)));
@@ -222,7 +188,7 @@ impl AttentionTiling {
             stage(0, queries, [first_query, first_depth], depth_edge);
         }
 
-        let end = rows.visible_keys(first_query + (self.rows() - 1));
+        let end = (rows.visible_keys)(first_query + (self.rows() - 1));
         k.for_range(k.signed(shortfall(key_count, self.keys)), end, self.keys, |key| {
             let scores = self.engine.sums(k, layouts[0].dtype, [self.queries, self.keys]);
             let score = |depth| {
@@ -260,9 +226,8 @@ struct Rows<'k> {
     stretch: Index<'k>,
     scratch: Pointer<'k>,
     queries: Index<'k>,
-    keys: Index<'k>,
     scale: Value<'k, f32>,
-    causal_shift: Option<Index<'k>>,
+    visible_keys: Box<dyn Fn(Index<'k>) -> Index<'k> + 'k>,
     /// Whether any score of a tile can lie outside what a query sees.
     ragged: bool,
     mask: Option<View<'k>>,
@@ -282,7 +247,6 @@ impl<'k> Rows<'k> {
     ) -> Self {
         let ([_, queries, keys, _], (stretch, row)) =
             (job.extent(), div_rem(k.lane(), tiling.queries));
-        let shift = |shift: isize| k.signed(shift.clamp(-(queries as isize), keys as isize));
         Self {
             k,
             tiling: *tiling,
@@ -292,18 +256,14 @@ impl<'k> Rows<'k> {
             stretch,
             scratch,
             queries: k.size(queries),
-            keys: k.size(keys),
+
             scale: k.factor(job.op.scale),
-            causal_shift: job.op.causal.map(shift),
+            visible_keys: Box::new(job.visibility(k)),
             ragged: job.op.causal.is_some() || !keys.is_multiple_of(tiling.keys),
             mask: job.mask.as_ref().map(|mask| k.reading(mask)),
             reference: k.variable(k.constant(f32::NEG_INFINITY)),
             total: k.variable(k.constant(0.0)),
         }
-    }
-
-    fn visible_keys(&self, query: Index<'k>) -> Index<'k> {
-        self.causal_shift.map_or(self.keys, |shift| (query + shift + 1).max(0).min(self.keys))
     }
 
     fn stretches(&self) -> usize {
@@ -365,7 +325,7 @@ impl<'k> Rows<'k> {
             }
         }
         if self.ragged {
-            let visible = self.visible_keys(query).cast::<u32>();
+            let visible = (self.visible_keys)(query).cast::<u32>();
             for (i, x) in scores.iter_mut().enumerate() {
                 *x = (first_key + i).cast::<u32>().less(visible).select(*x, f32::NEG_INFINITY);
             }
@@ -425,8 +385,7 @@ impl<'k> Rows<'k> {
         let (k, AttentionTiling { lanes, queries, columns, .. }) = (self.k, self.tiling);
         let pitch = self.each_piece(sums, |piece, to, pitch| sums.spill(piece, to, pitch));
         let total = self.across_row(self.total.get(), |a, b| a + b);
-        let none = if job.op.zero_if_all_masked { 0.0 } else { f32::NAN };
-        let factor = total.not_equal(0.0).select(k.constant(1.0f32) / total, none);
+        let factor = job.reciprocal(total);
         let (output, width) = (k.writing(&job.output), job.output.widest_vector(3, 4));
         let len = k.size(job.output.shape()[3]);
         k.for_range(0, queries * columns, lanes * width, |first| {

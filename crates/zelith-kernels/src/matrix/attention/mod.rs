@@ -1,0 +1,74 @@
+//! Fused attention, which never stores its scores.
+
+pub(crate) mod decode;
+mod tiled;
+
+pub(crate) use tiled::AttentionTiling;
+
+use zelith_ir::Value;
+use zelith_ops::Attention;
+
+use super::source::Source;
+use crate::axes::Axes;
+use crate::program::Tensor;
+use crate::recorder::{Index, Recorder};
+
+/// One attention call. Values are held transposed, as the right operand of a product is.
+pub(crate) struct Attending {
+    op: Attention,
+    /// Queries, keys and values.
+    operands: [Tensor; 3],
+    mask: Option<Tensor>,
+    output: Tensor,
+}
+
+impl Attending {
+    pub fn new(op: &Attention, inputs: &[Tensor], output: &Tensor) -> Self {
+        let values = Axes::keeping([0, 1, 3, 2]).tensor(&inputs[2]);
+        let operands = [inputs[0].clone(), inputs[1].clone(), values];
+        Self { op: op.clone(), operands, mask: inputs.get(3).cloned(), output: output.clone() }
+    }
+
+    /// Its types and layouts, as far as they change the generated code.
+    pub fn describe(&self) -> String {
+        let [q, k, v] = self.sources().map(|source| source.describe());
+        let mask = if self.mask.is_some() { " masked" } else { "" };
+        let causal = if self.op.causal.is_some() { " causal" } else { "" };
+        format!("{q} {k} {v}{mask}{causal}")
+    }
+
+    /// Heads in all, queries, keys, and the size of a query.
+    pub fn extent(&self) -> [usize; 4] {
+        let shape = self.operands[0].shape();
+        [shape[0] * shape[1], shape[2], self.operands[1].shape()[2], shape[3]]
+    }
+
+    fn sources(&self) -> [Source; 3] {
+        self.operands.clone().map(Source::Dense)
+    }
+
+    /// Queries, keys and values, each with a row for each token.
+    fn in_token_order(&self) -> [Tensor; 3] {
+        let [queries, keys, values] = self.operands.clone();
+        [queries, keys, Axes::keeping([0, 1, 3, 2]).tensor(&values)]
+    }
+
+    fn heads_per_key(&self) -> usize {
+        self.operands[0].shape()[1] / self.operands[1].shape()[1]
+    }
+
+    /// Gives a function from a query to how many keys it sees.
+    fn visibility<'k>(&self, k: &'k Recorder) -> impl Fn(Index<'k>) -> Index<'k> + use<'k> {
+        let [_, queries, keys, _] = self.extent();
+        let shift =
+            self.op.causal.map(|shift| k.signed(shift.clamp(-(queries as isize), keys as isize)));
+        let keys = k.size(keys);
+        move |query| shift.map_or(keys, |shift| (query + shift + 1).max(0).min(keys))
+    }
+
+    /// What a row's weighted values are multiplied by, given the sum of its weights.
+    fn reciprocal<'k>(&self, total: Value<'k, f32>) -> Value<'k, f32> {
+        let none = if self.op.zero_if_all_masked { 0.0 } else { f32::NAN };
+        total.not_equal(0.0).select(total.kernel().constant(1.0f32) / total, none)
+    }
+}
