@@ -37,7 +37,7 @@ fn tolerance(dtype: DType) -> f64 {
     }
 }
 
-on_profiles!(shapes: tgllp, acm_g10, bmg, nvidia);
+on_profiles!(shapes: tgllp, acm_g10, bmg, nvidia, pvc);
 fn shapes(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(1);
     for (dtype, size, causal) in [
@@ -54,7 +54,7 @@ fn shapes(gpu: &Gpu) {
     }
 }
 
-on_profiles!(masks: tgllp, acm_g10, bmg, nvidia);
+on_profiles!(masks: tgllp, acm_g10, bmg, nvidia, bmg_compiled);
 fn masks(gpu: &Gpu) {
     let (rng, keys) = (&mut Rng::with_seed(2), 140);
     let mask = |i: usize| match (i / keys % 6, i % keys) {

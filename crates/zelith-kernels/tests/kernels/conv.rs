@@ -39,7 +39,7 @@ pub fn call(
 on_profiles!(random_geometry: tgllp, acm_g10, bmg, nvidia);
 fn random_geometry(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(gpu.target.name.len() as u64);
-    for dtype in [F32, F16, F32, BF16, U8, F16] {
+    for dtype in [F32, F16, F32, BF16, U8, F16].repeat(2) {
         let mut pair = |choices: &[usize]| [pick(rng, choices), pick(rng, choices)];
         let conv = Conv {
             stride: pair(&[1, 1, 2, 3]),
@@ -60,7 +60,7 @@ fn random_geometry(gpu: &Gpu) {
     }
 }
 
-on_profiles!(depthwise_and_scattered_filters: bmg);
+on_profiles!(depthwise_and_scattered_filters: bmg, bmg_compiled);
 fn depthwise_and_scattered_filters(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(1);
     let depthwise = call(F32, same_size(6), [2, 6, 10, 11], [12, 1, 3, 3], [10, 11]);
@@ -71,7 +71,7 @@ fn depthwise_and_scattered_filters(gpu: &Gpu) {
     }
 }
 
-on_profiles!(probes_run: acm_g10, bmg);
+on_profiles!(probes_run: acm_g10, bmg, tgllp_compiled);
 fn probes_run(gpu: &Gpu) {
     let call = call(F16, same_size(1), [32, 128, 56, 56], [128, 128, 3, 3], [56, 56]);
     let candidate = &candidates(&call, &gpu.target)[0];

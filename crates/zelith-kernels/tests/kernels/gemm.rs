@@ -152,7 +152,7 @@ fn one_of_each_kind(_: &mut Rng, all: Vec<Candidate>) -> Vec<Candidate> {
     all.into_iter().filter(|candidate| seen.insert(kind(candidate))).collect()
 }
 
-on_profiles!(every_tiling: tgllp, acm_g10, bmg, nvidia, small_groups);
+on_profiles!(every_tiling: tgllp, acm_g10, bmg, nvidia, small_groups, pvc, cri);
 fn every_tiling(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(1);
     let unsplit = |_: &mut Rng, all: Vec<Candidate>| {
@@ -170,7 +170,7 @@ fn every_tiling(gpu: &Gpu) {
     }
 }
 
-on_profiles!(every_type: tgllp, acm_g10, bmg, pvc, cri, nvidia);
+on_profiles!(every_type: tgllp, acm_g10, bmg, pvc, cri, nvidia, native);
 fn every_type(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(2);
     let pairs = [[F32; 2], [BF16; 2], [I8; 2], [U8, I8], [F8E4M3; 2], [F8E5M2; 2], [F64; 2]];
@@ -204,10 +204,10 @@ fn every_type(gpu: &Gpu) {
     }
 }
 
-on_profiles!(random_shapes_and_layouts: tgllp, acm_g10, bmg, pvc, cri, nvidia);
+on_profiles!(random_shapes_and_layouts: tgllp, acm_g10, bmg, pvc, cri, nvidia, native);
 fn random_shapes_and_layouts(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(gpu.target.name.bytes().map(u64::from).sum());
-    for _ in 0..14 {
+    for _ in 0..40 {
         let size = [(); 3].map(|()| pick(rng, &[1, 2, 3, 7, 8, 16, 31, 32, 48, 64, 67, 96, 131]));
         Case::new(pick(rng, &[F32, F16, F16, BF16, I8, F8E4M3]), size)
             .shuffled(rng)
@@ -235,7 +235,7 @@ fn skinny_and_split(gpu: &Gpu) {
     assert!(!Case::new(F16, [9, 24, 1101]).check(gpu, rng, named("split")).is_empty());
 }
 
-on_profiles!(compressed_weights: tgllp, acm_g10, bmg, nvidia);
+on_profiles!(compressed_weights: tgllp, acm_g10, bmg, nvidia, pvc, cri);
 fn compressed_weights(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(5);
     let (int4, int8) =
@@ -253,7 +253,7 @@ fn compressed_weights(gpu: &Gpu) {
     }
 }
 
-on_profiles!(probes_take_their_calls_path: acm_g10, bmg);
+on_profiles!(probes_take_their_calls_path: acm_g10, bmg, acm_g10_compiled, bmg_compiled);
 fn probes_take_their_calls_path(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(6);
     for size in [[4096, 4096, 4096], [128, 1536, 384], [1, 4096, 4096], [1001, 77, 13]] {

@@ -3,7 +3,7 @@
 use zelith_ir::{Error, Target};
 use zelith_kernels::{Argument, Buffer, Candidate, candidates};
 use zelith_ops::{Call, DType};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, test_engine};
 use zelith_runtime::{Arg, Commands, Context, Device, Grid};
 
 use crate::data::{POISON, positions, relative_error, values};
@@ -12,6 +12,9 @@ const GUARD: usize = 256;
 pub const STEP: i32 = 7;
 
 /// Makes a test of `check` for each bridge profile. `nvidia` is that target's code on any engine.
+///
+/// Intel's CPU runtime takes seconds to build a matrix kernel, so only the profiles that end in
+/// `_compiled` use it. The others use the interpreter, or the engine that the tests are given.
 #[macro_export]
 macro_rules! on_profiles {
     ($check:ident: $($profile:ident),*) => {
@@ -37,16 +40,16 @@ pub struct Outcome {
 
 impl Gpu {
     pub fn with(profile: &str, check: fn(&Gpu)) {
-        let name = profile.replace('_', "-");
-        let (rig, target) = match profile {
-            "nvidia" => {
-                (Rig::bridge("native").env("ZELITH_BRIDGE_OPTIONS", "vendor=0x10de"), "native-cuda")
-            }
-            "small_groups" => {
-                (Rig::bridge("tgllp").env("ZELITH_BRIDGE_OPTIONS", "max-group-size=128"), "tgllp")
-            }
-            _ => (Rig::bridge(&name), name.as_str()),
+        let interpreted = !profile.ends_with("_compiled") && test_engine() == "cpu";
+        let name = profile.trim_end_matches("_compiled").replace('_', "-");
+        let (device, options, target) = match name.as_str() {
+            "nvidia" => ("native", "vendor=0x10de", "native-cuda"),
+            "small-groups" => ("tgllp", "max-group-size=128", "tgllp"),
+            "native" => ("native", "", "native-cpu"),
+            name => (name, "", name),
         };
+        let engine = if interpreted { "@interpreter" } else { "" };
+        let rig = Rig::bridge(&format!("{device}{engine}")).env("ZELITH_BRIDGE_OPTIONS", options);
         rig.run(|| {
             let (device, mut target) =
                 (Device::preferred().unwrap(), Target::named(target).unwrap());

@@ -71,7 +71,7 @@ fn all_pairs(values: &[f64]) -> [Vec<f64>; 2] {
     [(0..n * n).map(|i| values[i / n]).collect(), (0..n * n).map(|i| values[i % n]).collect()]
 }
 
-on_profiles!(float_functions: bmg, nvidia);
+on_profiles!(float_functions: bmg, nvidia, bmg_compiled);
 fn float_functions(gpu: &Gpu) {
     use UnaryOp::*;
     let [x, y] = [0, 1].map(zelith_ops::TermId);
@@ -91,7 +91,7 @@ fn float_functions(gpu: &Gpu) {
     check_each(gpu, &call, &all_pairs(&FLOATS).map(|values| buffer(&layout, &values)), 4e-6);
 }
 
-on_profiles!(integer_functions: acm_g10, nvidia);
+on_profiles!(integer_functions: acm_g10, nvidia, bmg_compiled);
 fn integer_functions(gpu: &Gpu) {
     use BinaryOp::*;
     let [x, y] = [0, 1].map(zelith_ops::TermId);
@@ -129,7 +129,7 @@ fn integer_functions(gpu: &Gpu) {
     }
 }
 
-on_profiles!(narrow_floats: acm_g10, nvidia);
+on_profiles!(narrow_floats: acm_g10, nvidia, bmg_compiled);
 fn narrow_floats(gpu: &Gpu) {
     let copy = |from: DType, to, len| Call {
         op: Op::Map(Expr::input(0)),
@@ -193,7 +193,7 @@ fn indices_out_of_range(gpu: &Gpu) {
     }
 }
 
-on_profiles!(scatter: bmg, nvidia);
+on_profiles!(scatter: bmg, nvidia, bmg_compiled);
 fn scatter(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(1);
     for (dtype, combine) in [

@@ -44,7 +44,7 @@ fn with_ties(rng: &mut Rng, layout: &Layout) -> Vec<u8> {
     buffer(layout, &(0..layout.elements()).map(draw).collect::<Vec<_>>())
 }
 
-on_profiles!(reductions: tgllp, bmg, nvidia);
+on_profiles!(reductions: tgllp, bmg, nvidia, tgllp_compiled);
 fn reductions(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(1);
     for (how, dtype, shape, transposed) in [
@@ -75,7 +75,7 @@ fn reductions(gpu: &Gpu) {
     assert_eq!(program.launches.len(), 2);
 }
 
-on_profiles!(norms: tgllp, bmg, nvidia);
+on_profiles!(norms: tgllp, bmg, nvidia, tgllp_compiled);
 fn norms(gpu: &Gpu) {
     use Normalization::{Layer, LogSoftmax, Rms, Softmax};
     let rng = &mut Rng::with_seed(2);
@@ -106,7 +106,7 @@ fn norms(gpu: &Gpu) {
     }
 }
 
-on_profiles!(scans: tgllp, nvidia);
+on_profiles!(scans: tgllp, nvidia, tgllp_compiled);
 fn scans(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(3);
     for (combine, exclusive, dtype, shape, transposed) in [
@@ -129,7 +129,7 @@ fn scans(gpu: &Gpu) {
     }
 }
 
-on_profiles!(top_k: tgllp, nvidia);
+on_profiles!(top_k: tgllp, nvidia, tgllp_compiled);
 fn top_k(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(4);
     for (largest, dtype, [rows, len], k) in [

@@ -70,15 +70,16 @@ pub(crate) fn generate(g: &mut Generator, name: &str, job: &Attending) -> Result
             ([at[0], key_head, key], seen.select(bias, f32::NEG_INFINITY))
         };
         let keys: [_; IN_FLIGHT] = std::array::from_fn(biased);
-        let counts = |bias: Float<'_>| bias.not_equal(f32::NEG_INFINITY).cast::<u32>();
-        let any = keys.iter().fold(k.constant(0), |any, &(_, bias)| any | counts(bias));
-        k.when(k.subgroup_any(any.equal(1)), || {
+        let any = keys
+            .iter()
+            .fold(k.constant(false), |any, &(_, bias)| any | bias.not_equal(f32::NEG_INFINITY));
+        k.when(k.subgroup_any(any), || {
             let read = keys.map(|(key, bias)| {
                 (share.read(&key_view, key), share.read(&value_view, key), bias)
             });
             for (key, values, bias) in read {
                 let score = share.dot(&query, &key) + bias;
-                k.when(counts(bias).equal(1), || running.add(score, &values));
+                k.when(bias.not_equal(f32::NEG_INFINITY), || running.add(score, &values));
             }
         });
     });
