@@ -1,3 +1,13 @@
-//! The bridge, as a client sees it through the loader.
+//! The bridge as a client sees it, through Intel's loader.
+#![cfg(target_os = "linux")]
 
+#[macro_use]
+mod client;
+mod block_io;
+mod devices;
+mod faults;
 mod kernels;
+mod matrices;
+mod memory;
+mod modules;
+mod queues;

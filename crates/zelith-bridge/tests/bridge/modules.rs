@@ -1,0 +1,178 @@
+//! Building modules, and the limits of kernels.
+
+use std::ptr::{from_ref, null, null_mut};
+
+use zelith_rigs::{Rig, opencl_c};
+use zelith_sys::*;
+
+use crate::client::{Gpu, assemble, counter, on_each_engine, pointer, samples};
+
+const WORDS: &str = "%words = OpTypePointer CrossWorkgroup %i32";
+
+fn refusal(gpu: &Gpu, spirv: &[u8]) -> String {
+    gpu.try_module(spirv, Default::default()).unwrap_err()
+}
+
+#[test]
+fn a_gpu_refuses_what_it_lacks() {
+    Rig::bridge("tgllp").run(|| {
+        let gpu = Gpu::open(0);
+        let kernel = |attributes: &str, body: &str| opencl_c(&format!("{attributes} kernel void k(global float *x) {{ {body} }}"), "pvc");
+        let local = "local float y[20000]; y[get_local_id(0)] = *x; barrier(CLK_LOCAL_MEM_FENCE); x[0] = y[(int)x[1]];";
+        for (spirv, reason) in [
+            (kernel("", "*x = sqrt(*x + 0.1);"), "Float64"),
+            (kernel("", local), "80000 bytes of local memory"),
+            (kernel("__attribute__((reqd_work_group_size(1024, 1, 1)))", "*x = 1;"), "limit of 512"),
+            (assemble("", 4, "", &[], "", ""), "sub-group size 4"),
+            (assemble("OpExtension \"SPV_KHR_bfloat16\"", 16, "", &[], "", ""), "SPV_KHR_bfloat16"),
+            (b"not SPIR-V at all".to_vec(), "32-bit words"),
+        ] {
+            assert!(refusal(&gpu, &spirv).contains(reason), "{}", refusal(&gpu, &spirv));
+        }
+        let whole = samples();
+        for length in (4..whole.len() / 2).step_by(28) {
+            assert!(refusal(&gpu, &whole[..length]).starts_with("ZE_RESULT_ERROR_MODULE_BUILD_FAILURE"));
+        }
+    });
+}
+
+#[test]
+fn the_large_register_file_halves_a_work_group() {
+    Rig::bridge("bmg").run(|| {
+        let (gpu, spirv) = (Gpu::open(0), assemble("", 16, "", &[], "", ""));
+        for (flags, limit) in [(c"", 1024), (c"-ze-opt-large-register-file", 512)] {
+            let module = gpu
+                .try_module(
+                    &spirv,
+                    ze_module_desc_t { pBuildFlags: flags.as_ptr(), ..Default::default() },
+                )
+                .unwrap();
+            let kernel = gpu.kernel_of(module, "k");
+            ok!(zeKernelSetGroupSize(kernel, limit, 1, 1));
+            assert_eq!(
+                ze!(zeKernelSetGroupSize(kernel, limit, 2, 1)),
+                ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION
+            );
+        }
+    });
+}
+
+#[test]
+fn arguments_are_checked_and_may_be_local_memory() {
+    on_each_engine("bmg", || {
+        let gpu = Gpu::open(0);
+        let (kernel, values) =
+            (gpu.kernel(&samples(), "reverse"), [pointer(gpu.upload(&Vec::from_iter(0..40)))]);
+        assert_eq!(gpu.run(kernel, 40, &values), ZE_RESULT_ERROR_INVALID_ARGUMENT);
+        assert_eq!(
+            ze!(zeKernelSetArgumentValue(kernel, 0, 4, values[0].as_ptr().cast())),
+            ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE
+        );
+        assert_eq!(
+            ze!(zeKernelSetArgumentValue(kernel, 2, 4, null())),
+            ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX
+        );
+        ok!(zeKernelSetArgumentValue(kernel, 1, 160, null()));
+        assert_eq!(gpu.results::<i32>(kernel, 40, &values, 40), Vec::from_iter((0..40).rev()));
+    });
+}
+
+#[test]
+fn specialization_survives_in_a_native_binary_and_damage_does_not() {
+    let declarations =
+        format!("OpDecorate %answer SpecId 5\n---\n{WORDS}\n%answer = OpSpecConstant %i32 1");
+    on_each_engine("bmg", || {
+        let (gpu, spirv) =
+            (Gpu::open(0), assemble("", 16, &declarations, &["%words"], "", "OpStore %p0 %answer"));
+        let answer = |module| {
+            gpu.results::<u32>(gpu.kernel_of(module, "k"), 1, &[pointer(gpu.allocate(4))], 1)[0]
+        };
+        assert_eq!(answer(gpu.try_module(&spirv, Default::default()).unwrap()), 1);
+        let mut values = [from_ref(&42u32).cast()];
+        let constants = ze_module_constants_t {
+            numConstants: 1,
+            pConstantIds: &5,
+            pConstantValues: values.as_mut_ptr(),
+        };
+        let module = gpu
+            .try_module(&spirv, ze_module_desc_t { pConstants: &constants, ..Default::default() })
+            .unwrap();
+
+        let mut size = 0;
+        ok!(zeModuleGetNativeBinary(module, &mut size, null_mut()));
+        let mut binary = vec![0; size];
+        ok!(zeModuleGetNativeBinary(module, &mut size, binary.as_mut_ptr()));
+        let native = ze_module_desc_t { format: ZE_MODULE_FORMAT_NATIVE, ..Default::default() };
+        assert_eq!([module, gpu.try_module(&binary, native).unwrap()].map(answer), [42; 2]);
+        binary[size / 2] ^= 1;
+        assert!(gpu.try_module(&binary, native).unwrap_err().contains("INVALID_NATIVE_BINARY"));
+        assert_eq!((counter("compiles"), counter("bad_binaries")), (2, 1));
+    });
+}
+
+#[test]
+fn the_build_cache_is_reused_and_mended() {
+    let folder = tempfile::tempdir().unwrap();
+    Rig::bridge("bmg@cpu").env("ZELITH_BRIDGE_CACHE", folder.path()).run(|| {
+        let gpu = Gpu::open(0);
+        let build = || {
+            assert_eq!(
+                gpu.results::<i32>(
+                    gpu.kernel(&samples(), "triple"),
+                    1,
+                    &[pointer(gpu.upload(&[2]))],
+                    1
+                ),
+                [6]
+            );
+            let entries: Vec<_> =
+                std::fs::read_dir(std::env::var_os("ZELITH_BRIDGE_CACHE").unwrap())
+                    .unwrap()
+                    .flatten()
+                    .collect();
+            assert_eq!(entries.len(), 1);
+            (entries[0].path(), std::os::unix::fs::DirEntryExt::ino(&entries[0]))
+        };
+        let first = build();
+        assert_eq!(build(), first);
+        std::fs::write(&first.0, "damaged").unwrap();
+        assert_ne!(build(), first);
+    });
+}
+
+/// The second sub-group skips a barrier of `scope`; both then write their lanes' numbers.
+fn divergent_barrier(scope: u32) -> Vec<u8> {
+    let body = format!(
+        "%item = OpUConvert %i32 %lane
+        %is_first = OpULessThan %bool %item %c16
+        OpBranchConditional %is_first %waits %after
+        %waits = OpLabel
+        OpControlBarrier %c{scope} %c{scope} %c0
+        OpBranch %after
+        %after = OpLabel
+        %at = OpPtrAccessChain %words %p0 %lane
+        OpStore %at %item"
+    );
+    assemble("", 16, WORDS, &["%words"], "", &body)
+}
+
+#[test]
+fn sub_groups_may_branch_around_their_own_barriers_but_not_the_work_groups() {
+    on_each_engine("bmg", || {
+        let gpu = Gpu::open(0);
+        let got: Vec<u32> = gpu.results(
+            gpu.kernel(&divergent_barrier(3), "k"),
+            32,
+            &[pointer(gpu.allocate(128))],
+            32,
+        );
+        assert_eq!(got, Vec::from_iter(0..32));
+    });
+    Rig::bridge("bmg@interpreter").run(|| {
+        let gpu = Gpu::open(0);
+        assert_eq!(
+            gpu.run(gpu.kernel(&divergent_barrier(2), "k"), 32, &[pointer(gpu.allocate(128))]),
+            ZE_RESULT_ERROR_DEVICE_LOST
+        );
+    });
+}
