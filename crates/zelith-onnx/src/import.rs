@@ -9,6 +9,7 @@ use zelith_graph::{Evaluator, Graph, Value};
 use crate::error::{Error, Result, invalid, require};
 use crate::file::{self, Attribute, Body, Callee, Contents};
 use crate::node::Node;
+use crate::operators::Exponential;
 use crate::{MAX_NESTING, MAX_NODES};
 
 /// The most elements in a tensor that can still pass for a shape or a list of settings.
@@ -72,6 +73,7 @@ pub struct Importer<'a> {
     model: &'a Contents,
     host: RefCell<Host<'a>>,
     nodes_done: Cell<usize>,
+    pub exponentials: RefCell<HashMap<Value, Exponential>>,
 }
 
 /// The work done on the host to learn values that decide the graph.
@@ -90,7 +92,8 @@ impl<'a> Importer<'a> {
     ) -> Self {
         let evaluator = Evaluator::new(graph, HashMap::new());
         let host = Host { evaluator, fetch, fetched: HashMap::new(), operations: BTreeSet::new() };
-        Self { graph, model, host: RefCell::new(host), nodes_done: Cell::new(0) }
+        let (nodes_done, exponentials) = Default::default();
+        Self { graph, model, host: RefCell::new(host), nodes_done, exponentials }
     }
 
     /// Fills the graph. Returns the inputs that were read, and the nodes that worked on the host.

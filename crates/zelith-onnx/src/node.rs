@@ -1,6 +1,7 @@
 //! What an operator sees of its node: operands and attributes.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefMut};
+use std::collections::HashMap;
 
 use zelith_cpu::Array;
 use zelith_graph::{DType, Graph, Value};
@@ -8,7 +9,7 @@ use zelith_graph::{DType, Graph, Value};
 use crate::error::{Result, invalid, refuse, require};
 use crate::file::{self, Attribute, Body};
 use crate::import::{Importer, Scope, Source, Traced};
-use crate::operators::{Lowering, Operator};
+use crate::operators::{Exponential, Lowering, Operator};
 
 pub struct Node<'a, 'i> {
     importer: &'a Importer<'i>,
@@ -223,6 +224,11 @@ impl<'a, 'i> Node<'a, 'i> {
         let (takes, given) = (body.inputs.len(), inputs.len());
         require!(takes == given, "its subgraph takes {takes} inputs, not {given}");
         self.importer.call(body, self.scope.inner(), inputs.into_iter().map(Some))
+    }
+
+    /// The values so far that are known to be exponentials.
+    pub fn exponentials(&self) -> RefMut<'a, HashMap<Value, Exponential>> {
+        self.importer.exponentials.borrow_mut()
     }
 
     /// Counts the steps of a recurrence against the limit on nodes.

@@ -83,28 +83,46 @@ fn gather_nd(g: &Graph, n: &Node) -> Result<Value> {
     g.map(x.dtype(), &slices.shape, |at| at.lookup(x, &slices.index(at)))
 }
 
-fn reduction(n: &Node) -> Result<Option<Combine>> {
-    let reductions = [
-        ("none", None),
-        ("add", Some(Combine::Sum)),
-        ("mul", Some(Combine::Product)),
-        ("max", Some(Combine::Max)),
-        ("min", Some(Combine::Min)),
-    ];
-    n.choice("reduction", &reductions)
+/// Scatters the updates into the data with `place`, reduced as the node says.
+fn scatter(
+    g: &Graph,
+    n: &Node,
+    place: impl Fn(&Value, &Value, Option<Combine>) -> Result<Value>,
+) -> Result<Value> {
+    let [x, _, updates] = n.inputs()?;
+    if n.text("reduction") != Some("mean") {
+        let reductions = [
+            ("none", None),
+            ("add", Some(Combine::Sum)),
+            ("mul", Some(Combine::Product)),
+            ("max", Some(Combine::Max)),
+            ("min", Some(Combine::Min)),
+        ];
+        return place(x, updates, n.choice("reduction", &reductions)?);
+    }
+    let dtype = x.dtype();
+    let wide = if dtype.is_float() || dtype.size() == 8 { dtype.computed_as() } else { DType::I64 };
+    let sums = place(&g.cast(x, wide)?, &g.cast(updates, wide)?, Some(Combine::Sum))?;
+    let ones = |like: &Value| g.full(DType::I32, like.shape(), 1.0);
+    let counts = place(&ones(x)?, &ones(updates)?, Some(Combine::Sum))?;
+    g.zip(dtype, [&sums, &counts], |[sum, count]| {
+        let count = count.cast(wide);
+        // Integers round down.
+        if wide.is_float() { sum / count } else { sum / count - (sum % count).less(0).cast(wide) }
+    })
 }
 
 fn scatter_elements(g: &Graph, n: &Node) -> Result<Value> {
-    let [x, indices, updates] = n.inputs()?;
-    g.scatter_elements(x, indices, updates, n.axis(0), reduction(n)?)
+    let indices = n.input(1)?;
+    scatter(g, n, |x, updates, combine| g.scatter_elements(x, indices, updates, n.axis(0), combine))
 }
 
 fn scatter_nd(g: &Graph, n: &Node) -> Result<Value> {
-    let [x, indices, updates] = n.inputs()?;
+    let [x, indices] = n.inputs()?;
     let slices = Slices::new(g, x, indices, 0)?;
     let positions =
         g.map(DType::I32, &slices.shape, |at| flat_position(at, &slices.index(at), x.shape()))?;
-    g.scatter_flat(x, &positions, updates, reduction(n)?)
+    scatter(g, n, |x, updates, combine| g.scatter_flat(x, &positions, updates, combine))
 }
 
 fn tensor_scatter(g: &Graph, n: &Node) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use zelith_graph::{DType, Graph, Value};
 
+use super::exponential::log_softmax;
 use super::{Operator, axes_from, many, one, widened};
 use crate::error::{Result, require};
 use crate::node::Node;
@@ -13,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
 
 fn cross_entropy(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     let scores = n.input(0)?;
-    let logarithms = g.log_softmax(&widened(g, scores)?, 1)?;
+    let logarithms = log_softmax(g, &widened(g, scores)?, 1)?;
     Ok(vec![likelihood(g, n, &logarithms)?, g.cast(&logarithms, scores.dtype())?])
 }
 

@@ -5,6 +5,7 @@ mod control;
 mod convolution;
 mod einsum;
 mod elementwise;
+mod exponential;
 mod generate;
 mod host;
 mod index;
@@ -26,6 +27,7 @@ use std::sync::LazyLock;
 
 use zelith_graph::{DType, Graph, Value};
 
+pub use self::exponential::Exponential;
 use crate::error::{Result, invalid, require};
 use crate::import::Traced;
 use crate::node::Node;
@@ -36,6 +38,7 @@ const FAMILIES: &[&[Operator]] = &[
     convolution::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
+    exponential::OPERATORS,
     generate::OPERATORS,
     host::OPERATORS,
     index::OPERATORS,

@@ -2,7 +2,7 @@
 
 use zelith_graph::{Combine, DType, Graph, Value};
 
-use super::reduce::{finite_or, squares};
+use super::reduce::squares;
 use super::{Operator, axes_from, many, one, signed, widened};
 use crate::error::{Result, require};
 use crate::node::Node;
@@ -113,7 +113,7 @@ fn lp(g: &Graph, n: &Node) -> Result<Value> {
     // Dividing by the largest first keeps the squares from overflowing or vanishing.
     let largest = g.max(&g.abs(x)?, &axes)?;
     let scaled = g.zip(x.dtype().computed_as(), [x, &largest], |[x, largest]| {
-        largest.equal(0).select(x, x / finite_or(largest, 1.0))
+        (largest.greater(0) & largest.less(f64::INFINITY)).select(x / largest, x)
     })?;
     let norm = match p {
         1 => g.sum(&g.abs(&scaled)?, &axes)?,

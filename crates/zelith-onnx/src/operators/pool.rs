@@ -53,7 +53,11 @@ impl Pool {
     }
 }
 
-fn global(g: &Graph, x: &Value, pool: super::reduce::Reduction) -> Result<Value> {
+fn global(
+    g: &Graph,
+    x: &Value,
+    pool: fn(&Graph, &Value, &[isize]) -> Result<Value>,
+) -> Result<Value> {
     pool(g, x, &axes_from(2, x))
 }
 
@@ -61,7 +65,12 @@ fn average(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let (pool, counts_padding) = (Pool::new(n, x)?, n.flag("count_include_pad", false));
     if counts_padding && pool.overhang.iter().any(|&overhang| overhang > 0) {
-        // The overhang never counts.
+        // PyTorch and onnxruntime leave the overhang out, and ONNX's reference counts it. The
+        // former is what exported models mean, but nothing exports a dilated average.
+        require!(
+            pool.windows.iter().all(|window| window.dilation == 1),
+            "dilations with ceil_mode and count_include_pad are not supported: runtimes disagree on them"
+        );
         let padded = g.pad(x, &amounts(&pool.windows), PadMode::Zero)?;
         return g.average_pool(&padded, &pool.size, &pool.reaching(false), false);
     }

@@ -170,7 +170,15 @@ fn pad(g: &Graph, n: &Node) -> Result<Value> {
         ("reflect", PadMode::Reflect),
         ("wrap", PadMode::Wrap),
     ];
-    g.pad(x, &amounts, n.choice("mode", &modes)?)
+    let mode = n.choice("mode", &modes)?;
+    if !matches!(mode, PadMode::Constant(_)) {
+        return g.pad(x, &amounts, mode);
+    }
+    // A constant is added first, because what is cut off may reach into it.
+    let part = |of: fn(isize, isize) -> isize| {
+        Vec::from_iter(amounts.iter().map(|&(before, after)| (of(before, 0), of(after, 0))))
+    };
+    g.pad(&g.pad(x, &part(isize::max), mode)?, &part(isize::min), mode)
 }
 
 fn center_crop_pad(g: &Graph, n: &Node) -> Result<Value> {
