@@ -4,7 +4,7 @@ use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term, TermId};
 
 use crate::program::View;
 
-/// An [`Expr`] whose inputs are numbered within `views`.
+/// An [`Expr`] whose inputs are numbered within `views`. Once finished, its value needs every term.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Formula {
     pub terms: Vec<Term>,
@@ -112,14 +112,14 @@ impl Formula {
         });
         let mut layouts: Vec<Option<Layout>> = layouts.collect::<Option<_>>()?;
         let mut moved = Self::default();
-        let value = moved.include(self, |moved, place| {
+        moved.include(self, |moved, place| {
             let layout = layouts[place].take()?;
             Some(match self.terms[place] {
                 Term::Input(input) => moved.read(self.views[input].with(layout)),
                 _ => moved.offset_in(&layout),
             })
         });
-        Some(moved.finished(value))
+        Some(moved)
     }
 
     /// The formula over `space` cut to length 1 along the axes that it does not depend on.

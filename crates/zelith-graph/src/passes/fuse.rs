@@ -59,11 +59,11 @@ fn is_cheap(formula: &Formula) -> bool {
 /// `formula` with `replacement` wherever it reads the view of number `input`.
 fn substituted(formula: &Formula, input: usize, replacement: &Formula) -> Formula {
     let mut joined = Formula::default();
-    let value = joined.include(formula, |joined, place| {
+    joined.include(formula, |joined, place| {
         (formula.terms[place] == Term::Input(input))
             .then(|| joined.include(replacement, |_, _| None))
     });
-    joined.finished(value)
+    joined
 }
 
 /// `node` with one map that it reads computed in place, and that map.
@@ -77,7 +77,10 @@ fn inline<'p>(program: &'p Program, node: &Node, uses: &[usize]) -> Option<(Node
         if value.looks_up(input) || !fits || !(computed_once || is_cheap(definition)) {
             return None;
         }
-        let definition = definition.moved(&output.shape, |inner| compose(layout, inner))?;
+        let definition = match layout == output {
+            true => definition.clone(),
+            false => definition.moved(&output.shape, |inner| compose(layout, inner))?,
+        };
         let fused = Node { value: Some(substituted(value, input, &definition)), ..node.clone() };
         is_bounded(&fused).then_some((fused, producer))
     })

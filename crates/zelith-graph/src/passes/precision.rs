@@ -19,6 +19,8 @@ fn is_convertible(view: &View) -> bool {
 fn matrices(node: &Node) -> usize {
     let count = match &node.op {
         Op::Gemm(gemm) if matches!(gemm.weights, Weights::Quantized { .. }) => 1,
+        // An outer product gains nothing, and is how exported models turn positions into angles.
+        Op::Gemm(_) if node.operands[0].layout.shape.ends_with(&[1]) => return 0,
         Op::Gemm(_) | Op::Conv(_) => 2,
         Op::Attention(_) => 3,
         _ => return 0,

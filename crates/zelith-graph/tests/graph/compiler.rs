@@ -163,6 +163,31 @@ fn an_encoder_layer_takes_seven_steps_in_every_precision() {
 }
 
 #[test]
+fn lower_precision_leaves_positions_exact() {
+    let inputs = [floats(&[1, 1], &[0.5]), floats(&[1, 2], &[4097., 70001.])];
+    let g = graph_of(&inputs, |g, [frequency, positions]| g.matmul(frequency, positions)).unwrap();
+    let plan = g.plan(&for_gpu(Some(Precision::F16))).unwrap();
+    assert_eq!(run(&plan, &inputs)[0].to_f64_vec(), [2048.5, 35000.5]);
+}
+
+#[test]
+fn random_graphs_plan_and_run_in_every_precision() {
+    for seed in (0..400).step_by(2) {
+        let case = random::case(seed);
+        let inputs: Vec<Array> = case.inputs.into_iter().map(|(_, array)| array).collect();
+        let results = |precision| run(&case.graph.plan(&for_gpu(precision)).unwrap(), &inputs);
+        let want = results(None);
+        for (precision, tolerance) in
+            [(Precision::F32, 0.0), (Precision::F16, 2e-2), (Precision::BF16, 0.2)]
+        {
+            for (got, want) in results(Some(precision)).iter().zip(&want) {
+                assert_agree(got, want, tolerance, &format!("seed {seed} in {precision}"));
+            }
+        }
+    }
+}
+
+#[test]
 fn plans_for_other_sizes_share_their_weights() {
     let weights = encoder_weights();
     let identities = |tokens, precision| {
