@@ -25,6 +25,7 @@ mod assembly;
 mod cache;
 mod compilers;
 mod conda;
+mod controls;
 mod debian;
 #[cfg(unix)]
 mod fake_linux;
@@ -38,6 +39,7 @@ pub use compilers::{
     Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_ocloc, try_spirv_val,
 };
 pub use conda::{conda, host_loader, macos_toolchain, windows_sysroot};
+pub use controls::{counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};

@@ -38,24 +38,23 @@ fn each_call_may_fail_in_turn() {
             let before = counter("*");
             workload().unwrap();
             let calls = counter("*") - before;
-            let mut unnoticed = 0;
+            assert!(calls > 100);
             for call in 1..=calls {
-                let live = counter("live_objects");
+                let (live, made) = (counter("live_objects"), counter("*"));
                 set_faults(&format!("*#{call}=fail"));
                 let result = workload();
                 set_faults("");
                 let failed = result.as_ref().err().map(|error| error.call().expect("a named call"));
-                unnoticed += u32::from(failed.is_none());
+                // The last call destroys the context, and the number of waits varies from run to run.
+                assert!(
+                    failed.is_some() || counter("*") - made <= call,
+                    "call {call} failed unnoticed"
+                );
                 // What the driver refused to destroy stays, and so may its parents.
                 let is_release =
                     failed.is_none_or(|call| call.ends_with("Destroy") || call == "zeMemFree");
                 assert!(is_release || counter("live_objects") == live, "a leak after {result:?}");
             }
-            // The last call destroys the context, and the number of waits varies from run to run.
-            assert!(
-                calls > 100 && unnoticed <= 8,
-                "{unnoticed} of {calls} failures went unnoticed"
-            );
         });
     }
 }

@@ -1,14 +1,11 @@
-//! A GPU to test on, a few kernels, and the bridge's controls.
+//! A GPU to test on, and a kernel to test with.
 
-use std::{
-    env,
-    ffi::{CString, c_char},
-    fmt::Debug,
-};
+use std::{env, fmt::Debug};
 
 use bytemuck::Pod;
 use zelith_ir::Target;
 use zelith_rigs::Rig;
+pub use zelith_rigs::{counter, set_faults};
 use zelith_runtime::{kind::Kind, *};
 
 pub const GIB: usize = 1 << 30;
@@ -20,26 +17,6 @@ pub fn bridge(devices: &str, options: &str) -> Rig {
 /// For a test that leaks on purpose.
 pub fn leaky(rig: Rig) -> Rig {
     rig.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
-}
-
-fn bridge_function<F: Copy>(name: &str) -> F {
-    // SAFETY: this is the bridge, and both callers name its function with the right type. The
-    // library is never unloaded.
-    unsafe {
-        let library = libloading::Library::new(zelith_rigs::bridge_library()).unwrap();
-        *Box::leak(Box::new(library)).get::<F>(name).unwrap()
-    }
-}
-
-/// One of the bridge's counters, such as the number of calls of a function.
-pub fn counter(name: &str) -> u64 {
-    let read: extern "C" fn(*const c_char) -> u64 = bridge_function("zelithBridgeCounter");
-    read(CString::new(name).unwrap().as_ptr())
-}
-
-pub fn set_faults(faults: &str) {
-    let set: extern "C" fn(*const c_char) -> i32 = bridge_function("zelithBridgeSetFaults");
-    assert_eq!(set(CString::new(faults).unwrap().as_ptr()), 0, "bad faults: {faults}");
 }
 
 #[track_caller]
