@@ -61,14 +61,7 @@ const XE_HPC_MATRICES: MatrixUnit = MatrixUnit {
     lanes: 16,
     formats: &[F16, Bf16, Tf32, Int8, Int4],
     is_intel: true,
-    larger_shapes: &[
-        (16, 16, 16),
-        (32, 32, 16),
-        (1, 64, 16),
-        (32, 64, 16),
-        (1, 64, 32),
-        (32, 64, 32),
-    ],
+    larger_shapes: &[(16, 16, 16), (1, 64, 16), (32, 64, 16), (1, 64, 32), (32, 64, 32)],
 };
 
 fn tgllp() -> Profile {

@@ -76,6 +76,8 @@ pub enum Initial {
     Local(usize),
     /// The address at this offset in the lane's private memory.
     Private(usize),
+    /// The address at this offset in [`Code::tables`].
+    Table(usize),
     /// One axis of a built-in variable.
     BuiltIn(BuiltIn, usize),
 }
@@ -89,6 +91,8 @@ pub struct Code {
     pub registers: u32,
     /// Registers that no instruction writes.
     pub initial: Vec<(Register, Initial)>,
+    /// The module's constant data.
+    pub tables: Vec<u8>,
     /// The sub-group size: 8, 16 or 32.
     pub lanes: usize,
     /// Private memory of one lane.

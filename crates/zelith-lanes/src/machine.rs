@@ -211,6 +211,9 @@ impl SubGroup {
                 Initial::Private(offset) => {
                     self.fill(register, |lane| (private + lane * stride + offset) as u64)
                 }
+                Initial::Table(offset) => {
+                    self.fill(register, |_| code.tables[offset..].as_ptr() as u64)
+                }
                 Initial::BuiltIn(..) => {}
             }
         }

@@ -3,8 +3,11 @@
 //! Floats are computed as f64 and rounded once more to their own type. That is exact for the basic
 //! operations, and within a hair of it for a fused multiply-add.
 
+use std::cmp::Ordering;
+use std::f64::consts::PI;
+
 use half::{bf16, f16};
-use rspirv::spirv::{Op, OpenclStd100Op};
+use rspirv::spirv::{FPRoundingMode, Op, OpenclStd100Op};
 
 use crate::Compute;
 use crate::machine::SubGroup;
@@ -108,6 +111,12 @@ macro_rules! test {
 }
 
 unsafe extern "C" {
+    safe fn acosh(x: f64) -> f64;
+    safe fn asinh(x: f64) -> f64;
+    safe fn atanh(x: f64) -> f64;
+    safe fn fdim(x: f64, y: f64) -> f64;
+    safe fn ldexp(x: f64, exponent: i32) -> f64;
+    safe fn remainder(x: f64, y: f64) -> f64;
     safe fn erf(x: f64) -> f64;
     safe fn erfc(x: f64) -> f64;
 }
@@ -213,6 +222,11 @@ impl Operation {
             IsNan => test!(|x| x.is_nan()),
             IsInf => test!(|x| x.is_infinite()),
             IsFinite => test!(|x| x.is_finite()),
+            IsNormal => plain(|w, a, _, _| match w.operand {
+                16 => f16::from_bits(a as u16).is_normal().into(),
+                32 => single(a).is_normal().into(),
+                _ => f64::from_bits(a).is_normal().into(),
+            }),
             SignBitSet => test!(|x| x.is_sign_negative()),
             AtomicExchange => plain(|_, _, new, _| new),
             AtomicCompareExchange => {
@@ -230,6 +244,24 @@ impl Operation {
         }
     }
 
+    /// Takes a float that was rounded to nearest, the f64 that it was rounded from, and an
+    /// `FPRoundingMode`; gives the float that this mode would have made.
+    pub fn redirecting() -> Self {
+        plain(|w, nearest, exact, mode| {
+            let (got, exact) = (w.float(nearest), f64::from_bits(exact));
+            let is_outward = match FPRoundingMode::from_u32(mode as u32) {
+                Some(FPRoundingMode::RTP) => exact > 0.0,
+                Some(FPRoundingMode::RTN) => exact < 0.0,
+                _ => false,
+            };
+            match got.abs().partial_cmp(&exact.abs()) {
+                Some(Ordering::Less) if is_outward => nearest + 1,
+                Some(Ordering::Greater) if !is_outward => nearest - 1,
+                _ => nearest,
+            }
+        })
+    }
+
     /// The operation of an `OpenCL.std` function whose operands are `width` bits wide.
     pub fn of_library(function: OpenclStd100Op, width: u32) -> Option<Self> {
         use OpenclStd100Op as F;
@@ -240,12 +272,20 @@ impl Operation {
             }),
             F::fma | F::mad => real!(|x, y, z| x.mul_add(y, z)),
             F::acos => real!(|x| x.acos()),
-            F::acosh => real!(|x| x.acosh()),
+            F::acosh => real!(|x| acosh(x)),
             F::asin => real!(|x| x.asin()),
-            F::asinh => real!(|x| x.asinh()),
+            F::asinh => real!(|x| asinh(x)),
             F::atan => real!(|x| x.atan()),
             F::atan2 => real!(|y, x| y.atan2(x)),
-            F::atanh => real!(|x| (0.5 * (2.0 * x.abs() / (1.0 - x.abs())).ln_1p()).copysign(x)),
+            F::atanh => real!(|x| atanh(x)),
+            F::atanpi => real!(|x| x.atan() / PI),
+            F::fdim => real!(|x, y| fdim(x, y)),
+            F::ldexp => plain(|w, a, b, _| w.round(ldexp(w.float(a), b as i32))),
+            F::modf => real!(|x| (if x.is_infinite() { 0.0 } else { x.fract() }).copysign(x)),
+            F::pown => plain(|w, a, b, _| w.round(w.float(a).powf((b as i32).into()))),
+            F::remainder => real!(|x, y| remainder(x, y)),
+            F::sinpi => real!(|x| (PI * remainder(x, 1.0)).sin()
+                * if remainder(x, 2.0).abs() > 0.5 { -1.0 } else { 1.0 }),
             F::cbrt => real!(|x| x.cbrt()),
             F::ceil => real!(|x| x.ceil()),
             F::copysign => real!(|x, y| x.copysign(y)),
@@ -281,7 +321,7 @@ impl Operation {
             } else {
                 x.signum()
             }),
-            F::sin | F::native_sin | F::half_sin => real!(|x| x.sin()),
+            F::sin | F::sincos | F::native_sin | F::half_sin => real!(|x| x.sin()),
             F::sinh => real!(|x| x.sinh()),
             F::sqrt | F::native_sqrt | F::half_sqrt => real!(|x| x.sqrt()),
             F::tan | F::native_tan | F::half_tan => real!(|x| x.tan()),
@@ -296,6 +336,16 @@ impl Operation {
                 (shifted | shifted >> w.operand) as u64
             }),
             F::s_abs => plain(|w, a, _, _| w.signed(a).unsigned_abs()),
+            F::s_abs_diff => plain(|w, a, b, _| w.signed(a).abs_diff(w.signed(b))),
+            F::u_abs_diff => plain(|_, a, b, _| a.abs_diff(b)),
+            F::s_hadd => {
+                plain(|w, a, b, _| ((w.signed(a) & w.signed(b)) + (w.signed(a ^ b) >> 1)) as u64)
+            }
+            F::s_rhadd => {
+                plain(|w, a, b, _| ((w.signed(a) | w.signed(b)) - (w.signed(a ^ b) >> 1)) as u64)
+            }
+            F::u_hadd => plain(|_, a, b, _| a.midpoint(b)),
+            F::u_rhadd => plain(|_, a, b, _| (a | b) - ((a ^ b) >> 1)),
             F::u_abs => return Self::of(Op::CopyObject, width),
             F::s_max => fast!(|w, a, b, _| w.signed(a).max(w.signed(b)) as u64),
             F::s_min => fast!(|w, a, b, _| w.signed(a).min(w.signed(b)) as u64),

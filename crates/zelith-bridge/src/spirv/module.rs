@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use rspirv::grammar::{INSTRUCTION_TABLE, OperandKind, OperandQuantifier};
-use rspirv::spirv::{Capability, MAGIC_NUMBER, Op, StorageClass};
+use rspirv::spirv::{Capability, Decoration, MAGIC_NUMBER, Op, StorageClass};
 
 use super::Result;
 
@@ -290,13 +290,22 @@ impl Module {
         } else {
             vec![component; count.min(MAX_ID_BOUND) as usize]
         };
-        let mut end = 0u64;
-        let place = |member| {
-            let (size, alignment) = self.layout(member, 0)?;
-            end = end.next_multiple_of(alignment) + size;
-            Ok((member, end - size))
-        };
-        types.into_iter().map(place).collect()
+        let (offsets, _) = self.place_members(ty, &types, 0)?;
+        Ok(types.into_iter().zip(offsets).collect())
+    }
+
+    /// The offsets of the members of `ty`, and its own size and alignment.
+    fn place_members(&self, ty: Id, members: &[Id], depth: u32) -> Result<(Vec<u64>, (u64, u64))> {
+        let is_packed =
+            self.declared(Op::Decorate).any(|inst| inst.args == [ty, Decoration::CPacked as u32]);
+        let (mut offsets, mut end, mut strictest) = (Vec::new(), 0u64, 1);
+        for &member in members {
+            let (size, alignment) = self.layout(member, depth)?;
+            let alignment = if is_packed { 1 } else { alignment };
+            offsets.push(end.next_multiple_of(alignment));
+            (end, strictest) = (end.next_multiple_of(alignment) + size, strictest.max(alignment));
+        }
+        Ok((offsets, (end.next_multiple_of(strictest), strictest)))
     }
 
     /// The size and alignment of a type that is nested `depth` deep.
@@ -317,15 +326,7 @@ impl Module {
                 let (size, alignment) = self.layout(inst.args[0], depth + 1)?;
                 (size.saturating_mul(self.constant(inst.args[1])?.into()), alignment)
             }
-            Op::TypeStruct => {
-                let (mut size, mut alignment) = (0u64, 1);
-                for &member in &inst.args {
-                    let (member_size, member_alignment) = self.layout(member, depth + 1)?;
-                    size = size.next_multiple_of(member_alignment) + member_size;
-                    alignment = alignment.max(member_alignment);
-                }
-                (size.next_multiple_of(alignment), alignment)
-            }
+            Op::TypeStruct => self.place_members(ty, &inst.args, depth + 1)?.1,
             _ => (1, 1),
         })
     }

@@ -147,7 +147,20 @@ impl Translator<'_> {
                 (Some(FPRoundingMode::RTP), true) => Some(OpenclStd100Op::ceil),
                 (Some(FPRoundingMode::RTN), true) => Some(OpenclStd100Op::floor),
                 (Some(FPRoundingMode::RTZ), true) | (Some(FPRoundingMode::RTE), false) => None,
-                _ => return Err("a float can only be rounded to nearest".into()),
+                (_, false) if widths.operand < 64 || inst.op == Op::FConvert => {
+                    let exact = self.each(operation, Widths { result: 64, ..widths }, &operands);
+                    let both = [
+                        self.each(operation, widths, &operands),
+                        exact,
+                        vec![self.constant(mode.into())],
+                    ];
+                    return Ok(self.each(
+                        Operation::redirecting(),
+                        Widths { operand: widths.result, ..widths },
+                        &both,
+                    ));
+                }
+                _ => return Err("a 64-bit integer can only be rounded to nearest".into()),
             };
             if let Some(function) = whole {
                 operands = vec![self.each(
@@ -222,6 +235,15 @@ impl Translator<'_> {
             Op::ExtInst => match F::from_u32(args[1]).ok_or("only OpenCL.std is supported")? {
                 F::vloadn | F::vload_half | F::vload_halfn => self.vector_access(inst, false),
                 F::vstoren | F::vstore_half | F::vstore_halfn => self.vector_access(inst, true),
+                function @ (F::sincos | F::modf) if args.len() == 4 => {
+                    let other = if function == F::sincos { F::cos } else { F::trunc };
+                    let (second, pointer) = (
+                        self.componentwise(inst, &args[2..3], |bits| library(other, bits))?,
+                        self.scalar(args[3])?,
+                    );
+                    self.store(pointer, &self.parts(inst.ty)?, &second);
+                    self.componentwise(inst, &args[2..3], |bits| library(function, bits))
+                }
                 F::prefetch => Ok(Vec::new()),
                 function => self.componentwise(inst, &args[2..], |bits| library(function, bits)),
             },

@@ -1,5 +1,7 @@
 //! Variables, addresses, loads, stores and atomics. A pointer of any storage class is a host address.
 
+use std::collections::HashMap;
+
 use rspirv::spirv::{BuiltIn, Decoration, Op, OpenclStd100Op, StorageClass};
 use zelith_lanes::{Access, Initial, Instruction, Operation, Register, Widths};
 
@@ -44,6 +46,22 @@ impl Translator<'_> {
                     ALIGNMENT,
                 );
                 Ok(self.initial(Initial::Local(offset)))
+            }
+            Some((StorageClass::UniformConstant, pointee)) if variable.args.len() > 1 => {
+                let registers = self.value(variable.args[1])?;
+                let bits: HashMap<Register, u64> =
+                    self.constants.iter().map(|(&bits, &register)| (register, bits)).collect();
+                let start = self.code.tables.len();
+                self.code.tables.resize(start + self.module.size_of(pointee)? as usize, 0);
+                for (part, register) in self.parts(pointee)?.into_iter().zip(registers) {
+                    let (bytes, size) = (
+                        bits.get(&register).ok_or("a table holds an address")?.to_le_bytes(),
+                        part.bytes() as usize,
+                    );
+                    self.code.tables[start + part.offset as usize..][..size]
+                        .copy_from_slice(&bytes[..size]);
+                }
+                Ok(self.initial(Initial::Table(start)))
             }
             other => Err(format!(
                 "the address of a variable in {:?} storage is not supported",

@@ -39,7 +39,7 @@ pub struct Translator<'m> {
     mailboxes: HashMap<Id, Vec<Register>>,
     /// Where each block and function starts. Until the end, jumps and calls hold ids.
     pub starts: HashMap<Id, usize>,
-    constants: HashMap<u64, Register>,
+    pub constants: HashMap<u64, Register>,
 }
 
 impl<'m> Translator<'m> {

@@ -1,4 +1,4 @@
-//! What kernels compute. The same expectations hold on either engine, and every module is also translated to PTX
+//! What kernels compute. The same expectations hold on every engine, and every module is also translated to PTX
 //! and assembled, so a machine with no NVIDIA card still checks that much.
 
 mod commands;
@@ -59,11 +59,11 @@ struct Bench {
 }
 
 /// Runs `check` on the `native` device, which has NVIDIA's matrix shape on either engine.
-fn on_engine(spirv: &[u8], check: impl FnOnce(&Bench)) {
+fn on_engine(spirv: &[u8], check: impl Fn(&Bench)) {
     if test_engine() == "cpu" {
         ptxas(&translate(spirv).unwrap());
     }
-    Rig::bridge("native").env("ZELITH_BRIDGE_OPTIONS", "vendor=0x10de").run(|| {
+    let body = || {
         let context = Context::new(&Device::preferred().unwrap()).unwrap();
         let extensions = ["SPV_INTEL_bfloat16_conversion", "SPV_INTEL_joint_matrix"];
         let options =
@@ -71,7 +71,10 @@ fn on_engine(spirv: &[u8], check: impl FnOnce(&Bench)) {
         let (stream, module) =
             (context.stream().unwrap(), context.module_with(spirv, &options).unwrap());
         check(&Bench { context, stream, module });
-    });
+    };
+    for device in ["native", "native@interpreter"] {
+        Rig::bridge(device).env("ZELITH_BRIDGE_OPTIONS", "vendor=0x10de").run(body);
+    }
 }
 
 impl Bench {
