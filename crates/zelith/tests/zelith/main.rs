@@ -1,0 +1,10 @@
+//! The library as its users meet it, on the CPU, on the bridge and on Intel's driver in simulation.
+
+mod devices;
+mod executables;
+mod gemm;
+mod minilm;
+mod support;
+mod tensors;
+mod tuning;
+mod verification;

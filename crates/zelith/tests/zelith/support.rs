@@ -1,0 +1,114 @@
+//! What the tests share.
+
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
+
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use zelith::{Array, DType, Device, Gemm, Result, Tensor};
+use zelith_rigs::Rig;
+
+pub fn gpu() -> Device {
+    Device::gpu(0).unwrap()
+}
+
+/// A bridge profile on the interpreter, which builds kernels at once, unless an engine was chosen.
+pub fn bridge(profile: &str) -> Rig {
+    let engine = std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "interpreter".to_owned());
+    Rig::bridge(&format!("{profile}@{engine}"))
+}
+
+/// Runs `test` on the CPU, then on each of these bridge profiles.
+#[track_caller]
+pub fn on_cpu_and(profiles: &[&str], test: impl Fn(&Device)) {
+    for profile in profiles {
+        bridge(profile).run(|| test(&gpu()));
+    }
+    // A rig's child runs the code before its own call, so this comes last.
+    test(&Device::cpu());
+}
+
+/// Runs `test` on a bridge profile, with a count of the driver calls whose names hold some text.
+#[track_caller]
+pub fn counting_calls(profile: &str, test: impl FnOnce(&dyn Fn(&str) -> usize)) {
+    const LOG: &str = "ZELITH_BRIDGE_LOG";
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let read = || std::fs::read_to_string(std::env::var_os(LOG).unwrap()).unwrap();
+    bridge(profile).env(LOG, log.path()).run(|| test(&|name| read().matches(name).count()));
+}
+
+/// Seeded values of `dtype`: from -1 to 1 for floats, and from -100 to 100 for integers.
+pub fn random(seed: u64, dtype: DType, shape: &[usize]) -> Array {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let value = |_| match dtype {
+        DType::U8 => random.u8(..).into(),
+        _ if dtype.is_float() => 2.0 * random.f64() - 1.0,
+        _ => random.i8(-100..=100).into(),
+    };
+    let values: Vec<f64> = (0..shape.iter().product()).map(value).collect();
+    Array::from_vec(shape, values).unwrap().cast(dtype).unwrap()
+}
+
+pub fn tensor(device: &Device, array: &Array) -> Tensor {
+    Tensor::from_array(device, array).unwrap()
+}
+
+pub fn values(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_array().unwrap().to_f64_vec()
+}
+
+/// ‖got − want‖₂ / ‖want‖₂, and zero where the two are equal.
+pub fn relative_error(got: &[f64], want: &[f64]) -> f64 {
+    assert_eq!(got.len(), want.len());
+    let distance: f64 = got.iter().zip(want).map(|(got, want)| (got - want).powi(2)).sum();
+    let length: f64 = want.iter().map(|want| want * want).sum();
+    if distance == 0.0 { 0.0 } else { (distance / length).sqrt() }
+}
+
+/// The error of a plain `size`³ product on `device`, against sums in `f64`.
+pub fn product_error(device: &Device, dtype: DType, size: usize) -> Result<f64> {
+    let [a, b] = [1, 2].map(|seed| random(seed, dtype, &[size, size]));
+    let mut c = Tensor::zeros(device, DType::F32, &[size, size])?;
+    Gemm::new(size, size, size).run(&tensor(device, &a), &tensor(device, &b), &mut c)?;
+    let (a, b) = (a.to_f64_vec(), b.to_f64_vec());
+    let sum =
+        |at: usize| (0..size).map(|i| a[at / size * size + i] * b[i * size + at % size]).sum();
+    Ok(relative_error(&values(&c), &(0..size * size).map(sum).collect::<Vec<_>>()))
+}
+
+/// Asserts that `result` is an error whose message holds each of `words`.
+#[track_caller]
+pub fn assert_refused<T: Debug>(result: Result<T>, words: &[&str]) {
+    let message = result.unwrap_err().to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{words:?} in: {message}");
+}
+
+/// The warnings of a whole process: for use inside [`Rig::run`].
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<Vec<String>>>);
+
+impl Warnings {
+    pub fn collect() -> Self {
+        let warnings = Self::default();
+        let subscriber = tracing_subscriber::registry().with(warnings.clone());
+        tracing::subscriber::set_global_default(subscriber).unwrap();
+        warnings
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Warnings {
+    fn enabled(&self, metadata: &tracing::Metadata<'_>, _: Context<'_, S>) -> bool {
+        *metadata.level() <= Level::WARN
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        event.record(&mut |_: &Field, value: &dyn Debug| {
+            self.0.lock().unwrap().push(format!("{value:?}"));
+        });
+    }
+}

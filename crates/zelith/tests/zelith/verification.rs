@@ -1,0 +1,84 @@
+//! The first-use check and the self-test, on devices that get things wrong.
+
+use zelith::DType::{F16, F32};
+use zelith::{Device, Error};
+use zelith_rigs::Rig;
+
+use crate::support::{Warnings, assert_refused, bridge, gpu, product_error};
+
+const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
+
+/// The warnings of an `f16` product, which must come out right.
+fn warnings_of_a_right_product() -> Vec<String> {
+    let (warnings, device) = (Warnings::collect(), gpu());
+    for _ in 0..2 {
+        assert!(product_error(&device, F16, 128).unwrap() < 1e-6);
+    }
+    warnings.take()
+}
+
+#[test]
+fn wrong_matrix_kernels_are_dropped_with_a_warning_and_the_verdict_is_stored() {
+    let healthy = bridge("bmg");
+    let assert_warned = || {
+        let warnings = warnings_of_a_right_product();
+        assert!(!warnings.is_empty());
+        for (index, warning) in warnings.iter().enumerate() {
+            assert!(warning.starts_with("kernel gemm_") && warning.contains("differ from the CPU"));
+            assert!(!warnings[..index].contains(warning), "{warning} came twice");
+        }
+    };
+    healthy.clone().env(FAULTS, "corrupt-matrix").run(assert_warned);
+    // The fault is gone, so only a stored verdict can warn now. A new driver is asked afresh.
+    healthy.run(assert_warned);
+    let updated = healthy.env("ZELITH_BRIDGE_OPTIONS", "driver-version=99");
+    updated.run(|| assert_eq!(warnings_of_a_right_product(), [""; 0]));
+}
+
+#[test]
+fn a_stored_pass_is_not_checked_again() {
+    let rig = bridge("bmg");
+    rig.run(|| assert_eq!(warnings_of_a_right_product(), [""; 0]));
+    // Each of the two products is one launch, and a check would be a third.
+    let counted = rig.env(FAULTS, "zeCommandListAppendLaunchKernel#3=lose");
+    counted.run(|| assert_eq!(warnings_of_a_right_product(), [""; 0]));
+}
+
+#[test]
+fn with_the_check_off_the_fault_reaches_the_result() {
+    bridge("bmg").env(FAULTS, "corrupt-matrix").env("ZELITH_SELF_CHECK", "off").run(|| {
+        assert!(product_error(&gpu(), F16, 128).unwrap() > 1e-3);
+    });
+}
+
+#[test]
+fn a_driver_that_computes_nothing_is_caught() {
+    Rig::simulated("tgllp").env("ZELITH_SELF_CHECK", "on").run(|| {
+        let error = product_error(&gpu(), F32, 16).unwrap_err();
+        assert!(matches!(&error, Error::NoWorkingKernel { operation: "gemm", .. }), "{error}");
+    });
+}
+
+#[test]
+fn a_kernel_that_the_compiler_refuses_is_dropped() {
+    bridge("tgllp").env(FAULTS, "zeModuleCreate#1=fail:0x70000004").run(|| {
+        let warnings = warnings_of_a_right_product();
+        assert!(warnings[0].contains("MODULE_BUILD_FAILURE"), "{warnings:?}");
+    });
+}
+
+#[test]
+fn the_self_test_passes_on_every_profile() {
+    for profile in ["tgllp", "acm-g10", "bmg", "pvc", "cri", "native"] {
+        bridge(profile).run(|| {
+            let checks = gpu().self_test(|_, _| ()).unwrap();
+            let failed: Vec<_> = checks.iter().filter(|check| check.failure.is_some()).collect();
+            assert!(failed.is_empty(), "{failed:#?}");
+            let families = "map reduce normalize scan top_k scatter gemm conv attention";
+            for family in families.split(' ') {
+                assert!(checks.iter().any(|check| check.family == family), "no {family}");
+            }
+        });
+    }
+    assert_refused(Device::cpu().self_test(|_, _| ()), &["choose a GPU"]);
+}
