@@ -336,13 +336,18 @@ impl Control {
     /// If there is none.
     pub fn performance_factors(&self) -> Result<Vec<Setting<f64>>, Error> {
         let api = self.card.api;
-        let parts = parts!(self.card, zesDeviceEnumPerformanceFactorDomains, zesPerformanceFactorGetProperties: zes_perf_properties_t, |p| {
-            match p.engines {
-                flags if flags & ZES_ENGINE_TYPE_FLAG_COMPUTE != 0 => "compute",
-                flags if flags & ZES_ENGINE_TYPE_FLAG_MEDIA != 0 => "media",
-                _ => "system",
+        let parts = parts!(
+            self.card,
+            zesDeviceEnumPerformanceFactorDomains,
+            zesPerformanceFactorGetProperties: zes_perf_properties_t,
+            |p| {
+                match p.engines {
+                    flags if flags & ZES_ENGINE_TYPE_FLAG_COMPUTE != 0 => "compute",
+                    flags if flags & ZES_ENGINE_TYPE_FLAG_MEDIA != 0 => "media",
+                    _ => "system",
+                }
             }
-        });
+        );
         let settings = parts.map(|parts| {
             let settings = parts.into_iter().map(|part| {
                 let handle = part.handle;

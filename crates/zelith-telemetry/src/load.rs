@@ -56,6 +56,7 @@ impl Load {
     }
 
     /// Adds one more user of a class that has `capacity` engines.
+    #[cfg(unix)]
     pub(crate) fn add_user(&mut self, class: EngineClass, capacity: u32, engines_busy: f64) {
         let (count, busy) = self.0.entry(class).or_default();
         *count = capacity.max(*count);

@@ -73,6 +73,7 @@ impl Missing {
         Self::new(Cause::Unsupported, reason)
     }
 
+    #[cfg(any(unix, feature = "sysman"))]
     pub(crate) fn invalid(reason: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Cause::Invalid, reason)
     }
@@ -85,6 +86,14 @@ impl Missing {
         Self::unsupported("an integrated GPU shares the system's memory")
     }
 
+    /// The driver's own buffers are always there, so "all free" is its answer to the unprivileged.
+    #[cfg(any(unix, feature = "sysman"))]
+    pub(crate) fn hidden_memory_use() -> Self {
+        Self::new(Cause::Denied, "the driver shows used memory only with CAP_PERFMON")
+            .with_fix("run as root, or give this program CAP_PERFMON")
+    }
+
+    #[cfg(any(unix, feature = "sysman"))]
     pub(crate) fn with_fix(self, fix: impl Into<Cow<'static, str>>) -> Self {
         Self { fix: Some(fix.into()), ..self }
     }
@@ -134,7 +143,9 @@ impl From<String> for Missing {
             })
             .unwrap_or((Cause::Failed, &text));
         match rest.split_once(FIX_SEPARATOR) {
-            Some((reason, fix)) => Self::new(cause, reason.to_owned()).with_fix(fix.to_owned()),
+            Some((reason, fix)) => {
+                Self { cause, reason: reason.to_owned().into(), fix: Some(fix.to_owned().into()) }
+            }
             None => Self::new(cause, rest.to_owned()),
         }
     }
@@ -200,6 +211,7 @@ impl<T> Reading<T> {
     }
 
     /// Takes `other` if this is missing and `other` is known, or has a more telling reason.
+    #[cfg(any(unix, feature = "sysman"))]
     pub(crate) fn fill(&mut self, other: Self) {
         if let Self::Missing(mine) = self
             && other.missing().is_none_or(|theirs| theirs.cause > mine.cause)

@@ -65,7 +65,9 @@ macro_rules! record {
             }
         }
 
+        #[cfg(any(unix, feature = "sysman"))]
         impl $crate::record::Record for $name {
+            #[cfg(unix)]
             fn unknown(why: &Missing) -> Self {
                 Self {
                     $($plain: Default::default(),)*
@@ -118,8 +120,10 @@ macro_rules! record {
 pub(crate) use {record, words};
 
 /// What every struct declared with [`record!`] can do.
+#[cfg(any(unix, feature = "sysman"))]
 pub(crate) trait Record {
     /// A value whose readings are all missing for the same reason.
+    #[cfg(unix)]
     fn unknown(why: &crate::Missing) -> Self;
 
     /// Fills each missing reading from `other`. Plain fields stay.

@@ -97,14 +97,10 @@ fn measure_a_launch(
     let stream = context.stream()?;
     let (x, y) = (stream.alloc::<f32>(ELEMENTS)?, stream.alloc::<f32>(ELEMENTS)?);
     stream.fill(&x, 1.0)?;
-    // SAFETY: each work-item reads one element of `x` and writes one of `y`, and there are as many of all three.
-    let launch = || unsafe {
-        stream.launch(
-            &scale,
-            Grid::linear(ELEMENTS as u32, GROUP_SIZE as u32),
-            &[Arg::read(&x), Arg::write(&y)],
-        )
-    };
+    let grid = Grid::linear(ELEMENTS as u32, GROUP_SIZE as u32);
+    // SAFETY: each work-item reads one element of `x` and writes one of `y`, and the grid has as
+    // many work-items as they have elements.
+    let launch = || unsafe { stream.launch(&scale, grid, &[Arg::read(&x), Arg::write(&y)]) };
     let (launched, counters) = profiler.measure(group, &stream, launch)?;
     Ok(launched.map(|()| counters)?)
 }

@@ -15,7 +15,10 @@ pub fn whole(reading: &Reading<f64>, unit: &str) -> String {
 }
 
 pub fn mebibytes(reading: &Reading<u64>, unit: &str) -> String {
-    whole(&reading.map(|&bytes| bytes as f64 / MIB), unit)
+    match reading.map(|&bytes| bytes as f64 / MIB) {
+        Reading::Known { value, .. } if 0.0 < value && value < 1.0 => format!("<1{unit}"),
+        size => whole(&size, unit),
+    }
 }
 
 /// A load, marked if it is only a lower bound.

@@ -1,4 +1,4 @@
-//! The cost of a sample on a made-up tree: `cargo bench -p zelith-telemetry`.
+//! The cost of a sample on a made-up tree: `cargo bench -p zelith-telemetry --bench sampling`.
 
 #[cfg(target_os = "linux")]
 mod linux;

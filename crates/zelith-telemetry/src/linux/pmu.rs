@@ -76,7 +76,7 @@ impl Pmu {
 fn explain(error: &io::Error) -> Missing {
     if error.kind() == io::ErrorKind::PermissionDenied {
         Missing::new(Cause::Denied, "the card's own load counters need CAP_PERFMON")
-            .with_fix("run as root, or `setcap cap_perfmon=ep` on this program")
+            .with_fix("run as root, or give this program CAP_PERFMON")
     } else {
         Missing::new(Cause::Failed, format!("cannot read the card's load counters: {error}"))
     }

@@ -1,11 +1,13 @@
 //! Finds who has a card open, without walking every descriptor of every process each time.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
+
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, readlinkat, statat};
 
 use super::cards::Cards;
 use super::fdinfo::{self, Fdinfo};
@@ -14,8 +16,10 @@ use crate::PciAddress;
 use crate::monitor::Now;
 use crate::reading::Outcome;
 
-/// A process that swaps one descriptor for another looks unchanged, so each is walked this often.
-const REWALK_SECONDS: u64 = 10;
+/// A process that swaps one descriptor for another looks unchanged, so each is walked this often,
+const REWALK_SECONDS: u64 = 15;
+/// or less often if that would be more walks than this.
+const MAX_REWALKS_PER_SECOND: u64 = 70;
 
 /// The inode that the kernel gives the first PID namespace.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -57,10 +61,11 @@ impl Clients {
 /// What the last walk of a process's descriptors found.
 #[derive(Default)]
 struct Walk {
-    /// The `fd` folder's inode, size and change time. Since Linux 6.2 the size is the number of
+    /// The `fd` folder's size and change time. Since Linux 6.2 the size is the number of
     /// open descriptors; before, it is 0.
-    stamp: (u64, u64, i64, i64),
-    period: u64,
+    stamp: [u64; 3],
+    /// The second at which it is walked again even if it looks unchanged.
+    due: u64,
     drm_fds: Vec<u32>,
     denied: bool,
 }
@@ -78,23 +83,31 @@ impl Processes {
         if cards.intel.iter().all(|card| card.asleep) {
             return clients;
         }
-        let entries = match fs::read_dir(proc) {
-            Ok(entries) => entries.map_while(Result::ok),
-            Err(error) => {
-                return Clients { all_visible: Err(files::explain(proc, &error)), ..clients };
-            }
-        };
+        let (entries, folder) =
+            match fs::read_dir(proc).and_then(|entries| Ok((entries, File::open(proc)?))) {
+                Ok((entries, folder)) => (entries.map_while(Result::ok), folder),
+                Err(error) => {
+                    return Clients { all_visible: Err(files::explain(proc, &error)), ..clients };
+                }
+            };
         self.walks.reserve(previous.len());
         let mut all_visible = sees_whole_machine(proc);
         let second = now().as_secs();
-        for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()) {
-            let process = proc.join(pid.to_string());
-            // Offset by the id, so that each sample walks a tenth of the processes.
-            let period = second.saturating_add(pid.into()) / REWALK_SECONDS;
-            let walk = Walk::refresh(previous.remove(&pid), &process.join("fd"), period);
+        let pids: Vec<u32> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        let interval = REWALK_SECONDS.max(pids.len() as u64 / MAX_REWALKS_PER_SECOND);
+        for pid in pids {
+            // Offset by the id, so that each sample walks only some of the processes.
+            let wait = interval - second.wrapping_add(pid.into()) % interval;
+            let due = second.saturating_add(wait);
+            let walk = Walk::refresh(previous.remove(&pid), &folder, pid, second, due);
             all_visible &= !walk.denied;
             for fd in &walk.drm_fds {
-                match read_fdinfo(&process, *fd, cards) {
+                // The number may since have been reused, perhaps for a card that is asleep.
+                let node = drm_node(&folder, &format!("{pid}/fd/{fd}"));
+                let readable = node.map(|node| node.is_some_and(|node| cards.may_read(&node)));
+                let process = proc.join(pid.to_string());
+                match readable.and_then(|yes| yes.then(|| read_fdinfo(&process, *fd)).transpose()) {
                     Ok(Some(info)) => clients.add(pid, &process, info, now()),
                     Ok(None) => {}
                     Err(error) => all_visible &= has_vanished(&error),
@@ -112,25 +125,27 @@ impl Processes {
 }
 
 impl Walk {
-    fn refresh(last: Option<Self>, folder: &Path, period: u64) -> Self {
-        let walk = || {
-            let about = fs::metadata(folder)?;
-            let stamp = (about.ino(), about.size(), about.ctime(), about.ctime_nsec());
+    /// Paths are taken from an open folder: resolving each from the root is most of the cost.
+    fn refresh(last: Option<Self>, proc: &File, pid: u32, second: u64, due: u64) -> Self {
+        let folder = format!("{pid}/fd");
+        let walk = || -> io::Result<Self> {
+            let about = statat(proc, &folder, AtFlags::empty())?;
+            let stamp = [about.st_size as u64, about.st_ctime as u64, about.st_ctime_nsec as u64];
             if let Some(last) = last
-                && (last.stamp, last.period) == (stamp, period)
-                && about.size() > 0
+                && last.stamp == stamp
+                && second < last.due
+                && about.st_size > 0
             {
                 return Ok(last);
             }
-            let mut walk = Self { stamp, period, ..Self::default() };
-            for entry in fs::read_dir(folder)? {
-                let entry = entry?;
-                match drm_node(&entry.path()) {
-                    Ok(Some(_)) => {
-                        walk.drm_fds.extend(
-                            entry.file_name().to_str().and_then(|fd| fd.parse::<u32>().ok()),
-                        );
-                    }
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let mut links = Dir::new(openat(proc, &folder, flags, Mode::empty())?)?;
+            let mut walk = Self { stamp, due, ..Self::default() };
+            while let Some(link) = links.read().transpose()? {
+                let name = link.file_name().to_string_lossy();
+                let Ok(fd) = name.parse() else { continue };
+                match drm_node(links.fd()?, &name) {
+                    Ok(Some(_)) => walk.drm_fds.push(fd),
                     Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error),
                     _ => {}
                 }
@@ -152,22 +167,18 @@ fn sees_whole_machine(proc: &Path) -> bool {
 }
 
 /// The name of the node in `/dev/dri` that a descriptor's link points to.
-fn drm_node(link: &Path) -> io::Result<Option<String>> {
-    let target = fs::read_link(link)?;
-    let node = target.to_str().and_then(|target| target.rsplit_once("/dev/dri/"));
+fn drm_node(folder: impl AsFd, link: &str) -> io::Result<Option<String>> {
+    let target = readlinkat(folder, link, Vec::new())?;
+    let node = target.to_str().ok().and_then(|target| target.rsplit_once("/dev/dri/"));
     Ok(node.map(|(_, node)| node.trim_end_matches(" (deleted)").to_owned()))
 }
 
-fn read_fdinfo(process: &Path, fd: u32, cards: &Cards) -> io::Result<Option<Fdinfo>> {
-    // The number may since have been reused, perhaps for a card that is asleep.
-    if !drm_node(&process.join(format!("fd/{fd}")))?.is_some_and(|node| cards.may_read(&node)) {
-        return Ok(None);
-    }
+fn read_fdinfo(process: &Path, fd: u32) -> io::Result<Fdinfo> {
     let mut bytes = files::head(&process.join(format!("fdinfo/{fd}")), fdinfo::LIMIT)?;
     if bytes.len() == fdinfo::LIMIT {
         // Half a number would pass for a smaller one.
         bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').unwrap_or(0));
     }
     // A client that cannot be identified is as good as hidden.
-    Fdinfo::parse(&String::from_utf8_lossy(&bytes)).map(Some).ok_or(ErrorKind::InvalidData.into())
+    Fdinfo::parse(&String::from_utf8_lossy(&bytes)).ok_or(ErrorKind::InvalidData.into())
 }

@@ -121,12 +121,7 @@ impl Region {
             Driver::Xe => Some(u64_at(entry, 16)).filter(|&used| used <= total),
         };
         let used = match used {
-            // The driver's own buffers are always there, so this is the answer for the unprivileged.
-            Some(0) => Err(Missing::new(
-                Cause::Denied,
-                "the driver shows used memory only with CAP_PERFMON",
-            )
-            .with_fix("run as root, or `setcap cap_perfmon=ep` on this program")),
+            Some(0) => Err(Missing::hidden_memory_use()),
             used => {
                 used.ok_or_else(|| Missing::invalid("the driver's used memory exceeds its total"))
             }

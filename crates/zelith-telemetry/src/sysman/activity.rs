@@ -7,7 +7,7 @@ use super::card::{Card, parts};
 use super::{History, reading};
 use crate::load::set_from_engines;
 use crate::reading::Outcome;
-use crate::{Cause, Device, EngineClass, Kind, Missing, Process, Reading, Source};
+use crate::{Device, EngineClass, Kind, Missing, Process, Reading, Source};
 
 pub(super) fn read(card: &Card, history: &mut History, device: &mut Device) {
     match engine_shares(card, history) {
@@ -55,9 +55,12 @@ fn engine_shares(
     card: &Card,
     history: &mut History,
 ) -> Outcome<Vec<(u32, EngineClass, Outcome<f64>)>> {
-    let groups = parts!(card, zesDeviceEnumEngineGroups, zesEngineGetProperties: zes_engine_properties_t, |p| {
-        classify(p.r#type)
-    })?;
+    let groups = parts!(
+        card,
+        zesDeviceEnumEngineGroups,
+        zesEngineGetProperties: zes_engine_properties_t,
+        |p| classify(p.r#type)
+    )?;
     let mut shares = Vec::new();
     for group in &groups {
         let Some((class, single)) = group.about else { continue };
@@ -107,11 +110,7 @@ impl Module {
             _ => Ok(state),
         });
         let used = sized.clone().and_then(|state| match state.size.checked_sub(state.free) {
-            Some(0) => Err(Missing::new(
-                Cause::Denied,
-                "the driver shows used memory only with CAP_PERFMON",
-            )
-            .with_fix("run as root")),
+            Some(0) => Err(Missing::hidden_memory_use()),
             used => used
                 .ok_or_else(|| Missing::invalid("Sysman reports more free memory than there is")),
         });
@@ -137,7 +136,12 @@ impl Module {
 }
 
 fn modules(card: &Card, history: &mut History) -> Outcome<Vec<Module>> {
-    let all = parts!(card, zesDeviceEnumMemoryModules, zesMemoryGetProperties: zes_mem_properties_t, |p| p.location)?;
+    let all = parts!(
+        card,
+        zesDeviceEnumMemoryModules,
+        zesMemoryGetProperties: zes_mem_properties_t,
+        |p| p.location
+    )?;
     let own = all.iter().filter(|part| part.about == ZES_MEM_LOC_DEVICE);
     let modules: Vec<_> =
         own.map(|part| Module::read(card, history, part.handle, part.tile.unwrap_or(0))).collect();

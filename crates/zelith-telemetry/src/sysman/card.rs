@@ -152,15 +152,20 @@ impl Card {
     pub(crate) fn frequency_parts(
         &self,
     ) -> Outcome<Vec<Part<zes_freq_handle_t, (&'static str, f64)>>> {
-        parts!(self, zesDeviceEnumFrequencyDomains, zesFrequencyGetProperties: zes_freq_properties_t, |p| {
-            let name = match p.r#type {
-                ZES_FREQ_DOMAIN_GPU => "render",
-                ZES_FREQ_DOMAIN_MEMORY => "memory",
-                ZES_FREQ_DOMAIN_MEDIA => "media",
-                _ => "other",
-            };
-            (name, p.max)
-        })
+        parts!(
+            self,
+            zesDeviceEnumFrequencyDomains,
+            zesFrequencyGetProperties: zes_freq_properties_t,
+            |p| {
+                let name = match p.r#type {
+                    ZES_FREQ_DOMAIN_GPU => "render",
+                    ZES_FREQ_DOMAIN_MEMORY => "memory",
+                    ZES_FREQ_DOMAIN_MEDIA => "media",
+                    _ => "other",
+                };
+                (name, p.max)
+            }
+        )
     }
 }
 

@@ -63,9 +63,12 @@ fn ecc_enabled(card: &Card) -> Outcome<bool> {
 }
 
 fn errors(card: &Card) -> Outcome<Vec<ErrorCount>> {
-    let sets = parts!(card, zesDeviceEnumRasErrorSets, zesRasGetProperties: zes_ras_properties_t, |p| {
-        p.r#type == ZES_RAS_ERROR_TYPE_CORRECTABLE
-    })?;
+    let sets = parts!(
+        card,
+        zesDeviceEnumRasErrorSets,
+        zesRasGetProperties: zes_ras_properties_t,
+        |p| p.r#type == ZES_RAS_ERROR_TYPE_CORRECTABLE
+    )?;
     if sets.is_empty() {
         return Err(Missing::unsupported("Sysman lists no error counters"));
     }

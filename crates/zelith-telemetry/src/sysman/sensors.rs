@@ -114,7 +114,12 @@ fn read_clocks(card: &Card, device: &mut Device) -> Outcome<()> {
 }
 
 fn read_temperatures(card: &Card, device: &mut Device) -> Outcome<()> {
-    let sensors = parts!(card, zesDeviceEnumTemperatureSensors, zesTemperatureGetProperties: zes_temp_properties_t, |p| p.r#type)?;
+    let sensors = parts!(
+        card,
+        zesDeviceEnumTemperatureSensors,
+        zesTemperatureGetProperties: zes_temp_properties_t,
+        |p| p.r#type
+    )?;
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for sensor in sensors {
         let name = match sensor.about {

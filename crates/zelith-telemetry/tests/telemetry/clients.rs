@@ -153,7 +153,7 @@ fn a_new_client_is_a_baseline_and_marks_the_sum_as_a_lower_bound() {
     watch.next();
     tree.client(40, 3, &card, 1, &compute(25, 200));
     tree.client(41, 3, &card, 2, &compute(9_000_000, 200));
-    let device = watch.after(10).devices.remove(0);
+    let device = watch.after(15).devices.remove(0);
     assert_eq!(
         (device.utilization_percent.get(), device.utilization_percent.source()),
         (Some(25.0), Some(Source::PartialFdinfo))
@@ -183,4 +183,24 @@ fn a_card_with_no_client_is_idle_only_if_every_process_is_visible() {
         (cause(&contained.utilization_percent), contained.all_processes_visible.get()),
         (Cause::Denied, Some(false))
     );
+}
+
+#[test]
+fn a_descriptor_that_is_reused_is_dropped_and_found_again() {
+    let (tree, card, mut watch) = b580_with_processes(&[40]);
+    tree.client(40, 3, &card, 1, &compute(0, 100));
+    watch.next();
+    tree.open(40, 3, "/dev/null");
+    assert_eq!(watch.next().processes.value().unwrap().len(), 0);
+    tree.open(40, 3, &card.node);
+    assert_eq!(process(&watch.after(15).devices[0], 40).vram_bytes.get(), Some(1 << 20));
+}
+
+#[test]
+fn this_machines_own_processes_can_be_walked() {
+    let (tree, _, mut watch) = b580_with_processes(&[]);
+    let proc = tree.root().join("proc");
+    std::fs::remove_dir(&proc).and_then(|()| std::os::unix::fs::symlink("/proc", &proc)).unwrap();
+    watch.next();
+    assert_eq!(watch.next().processes.source(), Some(Source::Fdinfo));
 }

@@ -38,7 +38,7 @@ impl Machine {
     fn work(&self, step: u64) {
         for (pid, class, quarters, vram) in [(4100, "ccs", 3, 2048), (52, "rcs", 1, 4096)] {
             let lines = format!(
-                "drm-cycles-{class}:\t{}\ndrm-total-cycles-{class}:\t{}\ndrm-resident-vram0:\t{vram} MiB\ndrm-resident-gtt:\t3 MiB",
+                "drm-cycles-{class}:\t{}\ndrm-total-cycles-{class}:\t{}\ndrm-resident-vram0:\t{vram} MiB\ndrm-resident-gtt:\t300 KiB",
                 step * quarters,
                 step * 4
             );

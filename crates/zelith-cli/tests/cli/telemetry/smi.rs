@@ -36,7 +36,7 @@ fn the_table_fits_80_columns_and_says_why_cells_are_empty() {
         lines[2..4],
         ["1 Arc A770 08:00.0 0% - -/190 W 54°C 2100 MHz", "2 Arc B580 0c:00.0 asleep - - - -"]
     );
-    assert_eq!(lines[7], "0 4100 75% 2048 MiB 3 MiB trainer");
+    assert_eq!(lines[7], "0 4100 75% 2048 MiB <1 MiB trainer");
     assert!(table.contains("GPU 1 power: the energy counter does not move"), "{table}");
 }
 
@@ -58,7 +58,7 @@ fn json_has_the_promised_fields_and_keeps_a_name_exactly() {
     assert!(devices[0]["missing"]["memory_total_bytes"].as_str().unwrap().contains("ioctl"));
     let process = &devices[0]["processes"][0];
     let fields = ["pid", "name", "vram_bytes", "host_bytes"].map(|field| &process[field]);
-    assert_eq!(json!(fields), json!([52, HOSTILE_NAME, 4_u64 << 30, 3 << 20]));
+    assert_eq!(json!(fields), json!([52, HOSTILE_NAME, 4_u64 << 30, 300 << 10]));
     assert_eq!((&devices[2]["state"], &devices[2]["power_w"]), (&json!("suspended"), &Value::Null));
 }
 
