@@ -180,7 +180,7 @@ pub fn signal(list: List, event: Arc<Event>) -> Status {
     list.push(Entry {
         waits: Vec::new(),
         action: Action::Barrier,
-        signal: Some(event.flag_in(&list.context)?),
+        signal: Some(event.signalled_by(&list)?),
     })
 }
 

@@ -1,12 +1,13 @@
 //! Events and their pools.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
 
 use super::context::Context;
+use super::list::CommandList;
 use crate::abi::{Items, Status, demand, ensure, handles};
-use crate::device::wait_for;
+use crate::device::{Card, wait_for};
 use crate::queue::Flag;
 use crate::sync::lock;
 
@@ -19,6 +20,8 @@ struct EventPool {
 pub struct Event {
     context: Arc<Context>,
     flag: Arc<Flag>,
+    /// The card that was last told to signal it. Losing another card does not concern it.
+    signaller: Mutex<Option<Arc<Card>>>,
 }
 
 handle!(ze_event_pool_handle_t => EventPool);
@@ -29,6 +32,13 @@ impl Event {
     pub fn flag_in(&self, context: &Context) -> Status<Arc<Flag>> {
         context.expect(&self.context, "event")?;
         Ok(self.flag.clone())
+    }
+
+    /// The event's state, for `list` to signal.
+    pub fn signalled_by(&self, list: &CommandList) -> Status<Arc<Flag>> {
+        let flag = self.flag_in(&list.context)?;
+        *lock(&self.signaller) = Some(list.device.card.clone());
+        Ok(flag)
     }
 }
 
@@ -53,8 +63,11 @@ fn create_pool(
 
 fn create(pool: Arc<EventPool>, desc: &ze_event_desc_t, event: &mut ze_event_handle_t) -> Status {
     demand(desc.index < pool.capacity, "the index is outside the event pool")?;
-    event.0 =
-        handles::create(Event { context: pool.context.clone(), flag: Flag::new(pool.is_timed) });
+    event.0 = handles::create(Event {
+        context: pool.context.clone(),
+        flag: Flag::new(pool.is_timed),
+        signaller: Mutex::default(),
+    });
     Ok(())
 }
 
@@ -64,7 +77,9 @@ fn set(event: &Event, is_set: bool) -> Status {
 }
 
 fn synchronize(event: Arc<Event>, nanoseconds: u64) -> Status {
-    wait_for(&event.context.cards, nanoseconds, || event.flag.is_set())
+    let signaller = lock(&event.signaller).clone();
+    let cards = signaller.as_ref().map_or(&event.context.cards[..], std::slice::from_ref);
+    wait_for(cards, nanoseconds, || event.flag.is_set())
 }
 
 fn kernel_timestamp(event: Arc<Event>, result: &mut ze_kernel_timestamp_result_t) -> Status {

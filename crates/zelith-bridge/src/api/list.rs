@@ -57,7 +57,7 @@ impl CommandList {
                 .filter(|allocation| allocation.is_peer_of(&self.device))
                 .count() as u64;
         }
-        let signal = signal.map(|event| event.flag_in(&self.context)).transpose()?;
+        let signal = signal.map(|event| event.signalled_by(self)).transpose()?;
         self.push(Entry { waits: self.flags(count, &waits)?, action, signal })
     }
 

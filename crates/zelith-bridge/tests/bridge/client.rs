@@ -1,12 +1,13 @@
 //! A bare Level Zero client, which can make the mistakes that the safe runtime rules out.
 
 use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_void};
 use std::os::fd::AsRawFd;
 use std::ptr::{null, null_mut};
 
 use bytemuck::Pod;
 use zelith_rigs::Rig;
+pub use zelith_rigs::{counter, set_faults};
 use zelith_sys::*;
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -64,23 +65,6 @@ pub fn devices() -> Vec<(ze_driver_handle_t, ze_device_handle_t)> {
             list!(zeDeviceGet(driver)).into_iter().map(move |device| (driver, device))
         })
         .collect()
-}
-
-fn control<T>(symbol: &str, text: &str) -> T {
-    let text = CString::new(text).unwrap();
-    // SAFETY: both of the bridge's controls take a C string, and the callers name the result type.
-    unsafe {
-        let bridge = libloading::Library::new(zelith_rigs::bridge_library()).unwrap();
-        bridge.get::<unsafe extern "C" fn(*const c_char) -> T>(symbol).unwrap()(text.as_ptr())
-    }
-}
-
-pub fn counter(name: &str) -> u64 {
-    control("zelithBridgeCounter", name)
-}
-
-pub fn set_faults(list: &str) {
-    assert_eq!(control::<i32>("zelithBridgeSetFaults", list), 0);
 }
 
 /// What the process prints to standard error during `body`.
