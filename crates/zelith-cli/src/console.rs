@@ -16,6 +16,11 @@ pub fn line(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+/// Tells the user something that is no error.
+pub fn note(message: impl Display) {
+    labelled("note", message);
+}
+
 /// `text` with its control characters escaped, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

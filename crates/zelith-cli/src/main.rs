@@ -3,7 +3,13 @@
 mod console;
 mod devices;
 mod doctor;
+mod embed;
+mod hub;
+mod kernels;
 mod manual;
+mod options;
+mod output;
+mod run;
 mod telemetry;
 mod trace;
 
@@ -27,6 +33,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Embed texts with a sentence model, and print their similarities
+    Embed(embed::Args),
+    /// Run an ONNX model on arrays from NumPy files
+    Run(run::Args),
+    /// Write the SPIR-V that a model would launch on a kind of GPU
+    Kernels(kernels::Args),
     Devices(devices::Devices),
     Doctor(doctor::Doctor),
     #[command(flatten)]
@@ -54,6 +66,9 @@ impl Cli {
 
     fn dispatch(self) -> Result<()> {
         match self.command {
+            Command::Embed(command) => command.run(),
+            Command::Run(command) => command.run(),
+            Command::Kernels(command) => command.run(),
             Command::Devices(command) => command.run(),
             Command::Doctor(command) => command.run(),
             Command::Telemetry(command) => command.run(),

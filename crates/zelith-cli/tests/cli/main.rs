@@ -2,6 +2,10 @@
 
 mod devices;
 mod doctor;
+mod embed;
+mod hub;
+mod kernels;
 mod manual;
+mod run;
 mod support;
 mod telemetry;

@@ -1,4 +1,4 @@
-use crate::support::{exits_with, succeeds, zelith};
+use crate::support::{closed_pipe, exits_with, succeeds, zelith};
 
 #[test]
 fn the_manual_has_a_section_for_every_command_in_the_help() {
@@ -29,8 +29,6 @@ fn a_malformed_command_line_has_status_2() {
 #[test]
 fn a_closed_pipe_ends_the_program_quietly() {
     for line in ["man", "completions zsh"] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        assert_eq!(succeeds(zelith(line).stdout(writer)).stderr, "");
+        assert_eq!(succeeds(zelith(line).stdout(closed_pipe())).stderr, "");
     }
 }

@@ -1,8 +1,13 @@
 //! Starting the program, and judging how it ended.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use zelith_rigs::Rig;
+use tempfile::TempDir;
+use zelith_rigs::{Rig, python};
 
 /// The path of the program, for `Rig::command`.
 pub const ZELITH: &str = env!("CARGO_BIN_EXE_zelith");
@@ -36,4 +41,94 @@ pub fn exits_with(status: i32, command: &mut Command) -> Printed {
 #[track_caller]
 pub fn succeeds(command: &mut Command) -> Printed {
     exits_with(0, command)
+}
+
+/// A temporary folder that programs run in, and that NumPy and ONNX fill and inspect.
+pub struct Folder(TempDir);
+
+/// What the scripts of [`Folder::python`] can use.
+const PRELUDE: &str = "import json, os, numpy as np, onnx, onnx.parser
+same = np.testing.assert_array_equal
+def model(name, graph):
+    onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: [\"\": 17]>' + graph), name)
+def error(got, want):
+    assert got.shape == want.shape and got.dtype == want.dtype, (got.shape, got.dtype)
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+";
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// A folder in which `script` has run.
+    #[track_caller]
+    pub fn made_by(script: &str) -> Self {
+        let folder = Self::new();
+        folder.python(script);
+        folder
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    #[track_caller]
+    pub fn python(&self, script: &str) {
+        succeeds(python().args(["-c", &format!("{PRELUDE}{script}")]).current_dir(&self.0));
+    }
+
+    /// The program in this folder, with no GPU, its own caches, and no hub.
+    pub fn zelith(&self, line: &str) -> Command {
+        let mut command = self.prepared(zelith(line));
+        command.env("ZE_ENABLE_ALT_DRIVERS", self.join("no-driver.so"));
+        command.env("ZELITH_CACHE_DIR", self.join(".cache"));
+        command
+    }
+
+    /// The program in this folder, on `rig`.
+    pub fn zelith_on(&self, rig: &Rig, line: &str) -> Command {
+        let mut command = self.prepared(rig.command(ZELITH));
+        command.args(line.split_whitespace());
+        command
+    }
+
+    fn prepared(&self, mut command: Command) -> Command {
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().starts_with("HF_") {
+                command.env_remove(name);
+            }
+        }
+        command.current_dir(&self.0).env("HF_HOME", self.join(".cache/hub"));
+        command.env("HF_HUB_OFFLINE", "1").env("NO_PROXY", "127.0.0.1");
+        command
+    }
+
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.join(name)).unwrap()).unwrap()
+    }
+
+    /// Runs `command`, which must fail with one message that holds all of `words`, and must
+    /// leave no file behind.
+    #[track_caller]
+    pub fn assert_refuses(&self, command: &mut Command, words: &[&str]) {
+        let before = self.listing();
+        let Printed { stderr, .. } = exits_with(1, command);
+        assert_eq!(stderr.matches("error: ").count(), 1, "{stderr}");
+        let (_, message) = stderr.split_once("error: ").unwrap();
+        assert!(words.iter().all(|word| message.contains(word)), "{words:?} in: {message}");
+        assert_eq!(self.listing(), before);
+    }
+
+    /// The names and sizes of the files, apart from the caches.
+    fn listing(&self) -> BTreeMap<OsString, u64> {
+        let entries = fs::read_dir(&self.0).unwrap().map(Result::unwrap);
+        let files = entries.filter(|entry| entry.file_name() != ".cache");
+        files.map(|entry| (entry.file_name(), entry.metadata().unwrap().len())).collect()
+    }
+}
+
+/// The writing end of a pipe that nobody reads.
+pub fn closed_pipe() -> std::io::PipeWriter {
+    std::io::pipe().unwrap().1
 }

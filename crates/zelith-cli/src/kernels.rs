@@ -1,0 +1,93 @@
+//! `zelith kernels`: a model's SPIR-V, for any target, with no driver.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use zelith::{Model, Target};
+
+use crate::console;
+use crate::options::CompileOptions;
+use crate::output::{Destination, Staged};
+
+const MANIFEST: &str = "manifest.json";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The model
+    #[arg(value_name = "MODEL.onnx")]
+    model: PathBuf,
+    /// The kind of GPU, as ocloc names it: bmg, acm-g10, pvc, lnl-m and so on
+    #[arg(long)]
+    target: String,
+    /// The folder for the .spv files and manifest.json
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The shape of an input that the model leaves open, as in input_ids=1x128; may be repeated
+    #[arg(long, value_name = "NAME=SHAPE", value_parser = named_shape)]
+    shape: Vec<(String, Vec<usize>)>,
+    #[command(flatten)]
+    compile: CompileOptions,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    file: String,
+    build_flags: String,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let target = Target::named(&self.target)?;
+        let shapes: Vec<(&str, &[usize])> =
+            self.shape.iter().map(|(name, shape)| (name.as_str(), shape.as_slice())).collect();
+        let model = Model::load(&self.model)?;
+        let modules = zelith::kernels_for(model, &shapes, &self.compile.options(), &target)
+            .with_context(|| format!("cannot make the kernels of {}", self.model.display()))?;
+
+        let mut manifest = Vec::new();
+        let mut files = Vec::new();
+        for (index, module) in modules.iter().enumerate() {
+            let file = format!("{index:03}-{}.spv", module.name());
+            manifest.push(Entry { file, build_flags: module.build_flags().to_owned() });
+            files.push(module.spirv());
+        }
+        write_folder(&self.out, &manifest, &files)?;
+        console::note(format_args!("wrote {} kernels to {}", files.len(), self.out.display()));
+        Ok(())
+    }
+}
+
+/// The manifest goes last, so that it never lists a file that is not there.
+fn write_folder(folder: &Path, manifest: &[Entry], files: &[&[u8]]) -> Result<()> {
+    fs::create_dir_all(folder)
+        .with_context(|| format!("cannot create the folder {}", folder.display()))?;
+    let earlier = fs::read(folder.join(MANIFEST)).unwrap_or_default();
+    let earlier: Vec<Entry> = serde_json::from_slice(&earlier).unwrap_or_default();
+
+    let destination = |name: &str| Destination::new(&folder.join(name), &[]);
+    for (entry, bytes) in manifest.iter().zip(files) {
+        destination(&entry.file)?.stage(|file| Ok(file.write_all(bytes)?))?.commit()?;
+    }
+    destination(MANIFEST)?.stage_json(&manifest).and_then(Staged::commit)?;
+
+    // Kernels of an earlier call would pass for this model's.
+    for file in fs::read_dir(folder)? {
+        let (path, name) = file.map(|file| (file.path(), file.file_name()))?;
+        let listed = |entries: &[Entry]| entries.iter().any(|entry| name == *entry.file);
+        if listed(&earlier) && !listed(manifest) && path.extension() == Some("spv".as_ref()) {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn named_shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    const ADVICE: &str = "write it as in input_ids=1x128";
+    let (name, lengths) = text.rsplit_once('=').ok_or(ADVICE)?;
+    let lengths = lengths.split_terminator(['x', 'X', '×', ',']);
+    let shape: Result<_, _> = lengths.map(|length| length.trim().parse()).collect();
+    Ok((name.to_owned(), shape.map_err(|_| ADVICE)?))
+}

@@ -1,0 +1,100 @@
+//! Options that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use zelith::{Array, Device, DeviceChoice, Executable, Options, Precision};
+
+use crate::console;
+use crate::output::{Destination, Staged};
+
+/// `--precision`.
+#[derive(clap::Args)]
+pub struct CompileOptions {
+    /// Narrow the weights and matrix operands; sums stay f32 [default: the model's own types]
+    #[arg(long, value_parser = precision())]
+    precision: Option<Precision>,
+}
+
+impl CompileOptions {
+    pub fn options(&self) -> Options {
+        Options::default().precision(self.precision)
+    }
+}
+
+fn precision() -> impl TypedValueParser<Value = Precision> {
+    PossibleValuesParser::new(["f32", "f16", "bf16"]).map(|name| match name.as_str() {
+        "f16" => Precision::F16,
+        "bf16" => Precision::BF16,
+        _ => Precision::F32,
+    })
+}
+
+/// `--device`, `--precision`, `--report` and `--profile`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+pub struct RunOptions {
+    /// Where to run: auto, cpu, gpu, gpu:N or gpu:all
+    #[arg(long, default_value_t)]
+    device: DeviceChoice,
+    #[command(flatten)]
+    pub compile: CompileOptions,
+    /// Write the device, launches, host operations, memory and time as JSON
+    #[arg(long, value_name = "FILE.json")]
+    report: Option<PathBuf>,
+    /// Print the time that each node takes, on standard error
+    #[arg(long)]
+    profile: bool,
+}
+
+impl RunOptions {
+    /// Opens the device, and says which it is unless the user chose it.
+    pub fn device(&self) -> Result<Device> {
+        let device = Device::open(self.device)?;
+        if self.device == DeviceChoice::Auto {
+            console::note(format_args!("running on {}: {}", device.name(), device.reason()));
+        }
+        Ok(device)
+    }
+
+    /// Where the report goes, checked against the command's other files.
+    pub fn report_destination(&self, in_use: &[&Path]) -> Result<Option<Destination>> {
+        self.report.as_deref().map(|path| Destination::new(path, in_use)).transpose()
+    }
+
+    /// After the last run: names host operations, stages the report and profiles `inputs`.
+    pub fn review<'a>(
+        &self,
+        executable: &Executable,
+        inputs: &[(&str, Array)],
+        destination: Option<&'a Destination>,
+    ) -> Result<Option<Staged<'a>>> {
+        let report = executable.report();
+        if !report.host_ops.is_empty() {
+            console::note(format_args!("these ran on the host: {}", report.host_ops.join(", ")));
+        }
+        if self.profile {
+            print_profile(executable, inputs)?;
+        }
+        destination.map(|destination| destination.stage_json(&report)).transpose()
+    }
+}
+
+fn print_profile(executable: &Executable, inputs: &[(&str, Array)]) -> Result<()> {
+    let nodes = executable.profile(inputs)?;
+    let total: f64 = nodes.iter().map(|node| node.milliseconds).sum();
+    console::line("        ms   share  launches  operation     node");
+    for node in &nodes {
+        let share = 100.0 * node.milliseconds / total.max(f64::MIN_POSITIVE);
+        let launches = if node.on_host { "host".to_owned() } else { node.launches.to_string() };
+        console::line(format_args!(
+            "{:10.4}  {share:5.1}%  {launches:>8}  {:12}  {}",
+            node.milliseconds,
+            console::printable(&node.operation),
+            console::printable(&node.name),
+        ));
+    }
+    console::line(format_args!("{total:10.4}  in all"));
+    Ok(())
+}

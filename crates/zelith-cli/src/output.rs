@@ -1,0 +1,106 @@
+//! Files that appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+/// A place that a file will be written to.
+pub struct Destination {
+    path: PathBuf,
+    /// The file that `path` leads to, or `None` for a pipe or device, which must not be replaced.
+    file: Option<PathBuf>,
+}
+
+/// A file that is written, but not yet in its place. Dropping it deletes it.
+#[must_use]
+pub struct Staged<'a> {
+    destination: &'a Destination,
+    contents: NamedTempFile,
+}
+
+impl Destination {
+    /// Checks, before any work is spent, that `path` can be written and is none of `in_use`.
+    pub fn new(path: &Path, in_use: &[&Path]) -> Result<Self> {
+        let check = || {
+            let file = match fs::metadata(path) {
+                Ok(found) if found.is_dir() => bail!("it is a folder; name a file"),
+                Ok(found) if !found.is_file() => return Ok(None),
+                _ => resolve(path)?,
+            };
+            let clash = in_use.iter().any(|other| resolve(other).is_ok_and(|other| other == file));
+            ensure!(!clash, "this command already uses that file; choose another name");
+            tempfile::tempfile_in(folder_of(&file))?;
+            Ok(Some(file))
+        };
+        Ok(Self { path: path.to_owned(), file: check().with_context(|| cannot_write(path))? })
+    }
+
+    /// Writes the contents to a temporary file.
+    pub fn stage(
+        &self,
+        write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
+    ) -> Result<Staged<'_>> {
+        let stage = || {
+            let contents = match &self.file {
+                Some(file) => temporary_beside(file)?,
+                None => NamedTempFile::new()?,
+            };
+            let mut writer = BufWriter::new(contents.as_file());
+            write(&mut writer)?;
+            writer.into_inner().map_err(io::IntoInnerError::into_error)?.sync_data()?;
+            anyhow::Ok(Staged { destination: self, contents })
+        };
+        stage().with_context(|| cannot_write(&self.path))
+    }
+
+    /// Stages `value` as indented JSON.
+    pub fn stage_json(&self, value: &impl Serialize) -> Result<Staged<'_>> {
+        self.stage(|file| Ok(writeln!(file, "{}", serde_json::to_string_pretty(value)?)?))
+    }
+}
+
+impl Staged<'_> {
+    /// Puts the file in its place.
+    pub fn commit(self) -> Result<()> {
+        let Destination { path, file } = self.destination;
+        let commit = || match file {
+            Some(file) => self.contents.persist(file).map(drop).map_err(io::Error::from),
+            None => io::copy(&mut self.contents.reopen()?, &mut File::create(path)?).map(drop),
+        };
+        commit().with_context(|| cannot_write(path))
+    }
+}
+
+/// A temporary file that can be renamed to `file`, with the permissions that `file` has or would get.
+pub fn temporary_beside(file: &Path) -> io::Result<NamedTempFile> {
+    let create = |path: &Path| File::create_new(path);
+    let temporary = tempfile::Builder::new().prefix(".zelith-").make_in(folder_of(file), create)?;
+    if let Ok(existing) = fs::metadata(file) {
+        temporary.as_file().set_permissions(existing.permissions())?;
+    }
+    Ok(temporary)
+}
+
+/// The absolute path, free of links, of a file that need not exist yet.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().or_else(|_| {
+        let folder = folder_of(path);
+        let name = path.file_name().context("it names no file")?;
+        let found = folder.canonicalize();
+        Ok(found
+            .with_context(|| format!("cannot open the folder {}", folder.display()))?
+            .join(name))
+    })
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

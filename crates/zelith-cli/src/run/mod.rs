@@ -1,0 +1,106 @@
+//! `zelith run`: any ONNX model, on arrays from NumPy files.
+
+mod convert;
+mod inputs;
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use zelith::{Array, DType, Model, Outputs};
+
+use crate::console;
+use crate::options::RunOptions;
+use crate::output::{Destination, Staged};
+use inputs::Source;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The model
+    #[arg(value_name = "MODEL.onnx")]
+    model: PathBuf,
+    /// An .npz file whose arrays are named as the model's inputs, or NAME=FILE.npy; may be repeated
+    #[arg(long, short, value_name = "IN.npz")]
+    input: Vec<PathBuf>,
+    /// Where to write the outputs; a single output can go to an .npy file [default: print the first values]
+    #[arg(long, short, value_name = "OUT.npz")]
+    output: Option<PathBuf>,
+    /// Run this many times, and print the median time
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroUsize,
+    #[command(flatten)]
+    running: RunOptions,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
+        let mut in_use: Vec<&Path> = sources.iter().map(|source| source.path).collect();
+        in_use.push(&self.model);
+        let output = self.output.as_deref().map(|path| Destination::new(path, &in_use));
+        let output = output.transpose()?;
+        in_use.extend(self.output.as_deref());
+        let report = self.running.report_destination(&in_use)?;
+
+        let model = Model::load(&self.model)?;
+        let single_array = in_use.last().is_some_and(|path| output.is_some() && is_npy(path));
+        let count = model.outputs().len();
+        ensure!(
+            !single_array || count == 1,
+            "{} has {count} outputs, but an .npy file holds one: give --output an .npz file",
+            self.model.display(),
+        );
+        let arrays = inputs::read(&sources, &model)?;
+        let inputs: Vec<(&str, Array)> =
+            arrays.iter().map(|(name, array)| (name.as_str(), array.clone())).collect();
+
+        let device = self.running.device()?;
+        let cannot_run = || format!("cannot run {}", self.model.display());
+        let options = self.running.compile.options();
+        let executable = device.compile(model, &options).with_context(cannot_run)?;
+        for _ in 1..self.repeat.get() {
+            executable.run(&inputs).with_context(cannot_run)?;
+        }
+        let outputs = executable.run(&inputs).with_context(cannot_run)?;
+        if self.repeat.get() > 1 {
+            let median = executable.report().median_ms;
+            console::note(format_args!("the median of {} runs is {median:.3} ms", self.repeat));
+        }
+
+        let report = self.running.review(&executable, &inputs, report.as_ref())?;
+        let saved = output.as_ref().map(|output| stage(output, &outputs, single_array));
+        saved.transpose()?.into_iter().chain(report).try_for_each(Staged::commit)?;
+        if output.is_none() { print_first_values(&outputs) } else { Ok(()) }
+    }
+}
+
+fn is_npy(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
+}
+
+fn stage<'a>(output: &'a Destination, outputs: &Outputs, single: bool) -> Result<Staged<'a>> {
+    let mut arrays: Vec<(&str, Array)> = Vec::new();
+    for (name, array) in outputs.iter() {
+        let mut dtype = array.dtype();
+        if !zelith_npy::can_store(dtype) {
+            console::note(format_args!("output `{name}` is saved as f32: NumPy has no {dtype}"));
+            dtype = DType::F32;
+        }
+        // A model may list one value twice.
+        if arrays.iter().all(|(earlier, _)| *earlier != name) {
+            arrays.push((name, array.cast(dtype)?));
+        }
+    }
+    output.stage(|file| match arrays.as_slice() {
+        [(_, array)] if single => Ok(zelith_npy::write(file, array)?),
+        all => Ok(zelith_npy::write_archive(file, all.iter().map(|(name, array)| (*name, array)))?),
+    })
+}
+
+fn print_first_values(outputs: &Outputs) -> Result<()> {
+    for (name, array) in outputs.iter() {
+        writeln!(io::stdout(), "{}: {array:?}", console::printable(name))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use zelith_rigs::{Rig, minilm};
+
+use crate::support::{Folder, closed_pipe, exits_with, succeeds};
+
+/// The shortest comes first, so that sorting by length must be undone.
+const TEXTS: [&str; 3] = ["tax law", "a cat sat", "A kitten résted, purring 猫"];
+
+/// Embeds `texts` one at a time, with no padding, by onnxruntime and Hugging Face's tokenizers.
+const REFERENCE: &str = "import onnxruntime, tokenizers
+session = onnxruntime.InferenceSession('model/onnx/model.onnx')
+settings = json.load(open('model/tokenizer.json')) | {'padding': None, 'truncation': None}
+json.dump(settings, open('plain.json', 'w'))
+tokenizer = tokenizers.Tokenizer.from_file('plain.json')
+def embed(text):
+    ids = list(tokenizer.encode(text).ids)
+    ids = np.array([ids[:-1][:length - 1] + ids[-1:]], 'i8')
+    states = session.run(None, {'input_ids': ids, 'attention_mask': ids * 0 + 1, 'token_type_ids': ids * 0})
+    mean = states[0][0].mean(0)
+    return mean / np.linalg.norm(mean)
+want = np.stack([embed(text) for text in texts])
+";
+
+/// A folder with MiniLM in `model`, where tests can add files of their own.
+pub fn with_minilm() -> Folder {
+    let folder = Folder::new();
+    fs::create_dir(folder.join("model")).unwrap();
+    for file in ["onnx", "tokenizer.json", "config.json", "tokenizer_config.json"] {
+        symlink(minilm().join(file), folder.join("model").join(file)).unwrap();
+    }
+    folder
+}
+
+#[track_caller]
+fn check(folder: &Folder, texts: &[&str], length: usize, assertions: &str) {
+    let texts = serde_json::json!(texts);
+    folder.python(&format!("texts, length = {texts}, {length}\n{REFERENCE}{assertions}"));
+}
+
+#[test]
+fn embeddings_and_their_table_match_onnxruntime() {
+    let folder = with_minilm();
+    succeeds(folder.zelith("embed --model model --output cpu.npy").args(TEXTS));
+    let printed = succeeds(folder.zelith("embed --model model").args(TEXTS));
+    assert!(printed.stderr.contains("running on"), "{}", printed.stderr);
+    fs::write(folder.join("table.txt"), printed.stdout).unwrap();
+    check(
+        &folder,
+        &TEXTS,
+        512,
+        "assert error(np.load('cpu.npy'), want) < 1e-4
+rows = [line.split(None, 4) for line in open('table.txt').read().splitlines()[1:]]
+assert [row[4] for row in rows] == texts
+assert abs(np.float32([row[1:4] for row in rows]) - want @ want.T).max() < 6e-4",
+    );
+}
+
+#[test]
+fn embeddings_match_onnxruntime_on_a_gpu() {
+    let (folder, rig) = (with_minilm(), Rig::bridge("bmg"));
+    let line = "embed --model model --output f16.npy --precision f16 --report r.json";
+    succeeds(folder.zelith_on(&rig, line).args(TEXTS));
+    let report = folder.json("r.json");
+    assert!(report["launches"].as_u64().unwrap() > 0, "{report}");
+    assert_eq!(report["host_ops"], serde_json::json!([]));
+    check(&folder, &TEXTS, 512, "assert 1e-5 < error(np.load('f16.npy'), want) < 1e-2");
+}
+
+#[test]
+fn a_file_from_notepad_is_read_and_a_long_line_is_cut_with_a_note() {
+    let folder = with_minilm();
+    fs::write(folder.join("model/sentence_bert_config.json"), r#"{"max_seq_length": 9}"#).unwrap();
+    let long = "one two three four five six seven eight";
+    let contents = format!("\u{feff}café\r\n\r\n{long}\r\n1 2 3 4 5 6 7\r\n");
+    let utf16: Vec<u8> = contents.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(folder.join("texts.txt"), utf16).unwrap();
+    let line = "embed first --file texts.txt --model model --output out.npy --device cpu";
+    let notes = succeeds(&mut folder.zelith(line)).stderr;
+    assert_eq!(notes, "note: line 3 of texts.txt has 10 tokens, and was cut to the model's 9\n");
+    let texts = ["first", "café", long, "1 2 3 4 5 6 7"];
+    check(&folder, &texts, 9, "assert error(np.load('out.npy'), want) < 1e-4");
+}
+
+/// A model whose vector for a token is a row of a random table.
+pub const TINY_ENCODER: &str = "os.remove('model/onnx')
+model('model/model.onnx', '''g (int32[b, s] input_ids, int32[b, s] attention_mask) => (float[b, s, 2] states)
+    { states = Gather(table, input_ids) }''')
+tiny, table = onnx.load('model/model.onnx'), np.random.default_rng(0).standard_normal((30522, 2), 'f4')
+tiny.graph.initializer.append(onnx.numpy_helper.from_array(table, 'table'))
+onnx.save(tiny, 'model/model.onnx'); np.save('table', table)
+";
+
+#[test]
+fn many_texts_keep_their_order_across_batches() {
+    let folder = with_minilm();
+    folder.python(&format!(
+        "{TINY_ENCODER}open('texts.txt', 'w').writelines('cat ' * (i * 37 % 600 + 1) + '\\n' for i in range(60))"
+    ));
+    let line = "embed --file texts.txt --model model";
+    let notes = succeeds(&mut folder.zelith(&format!("{line} --output out.npy"))).stderr;
+    assert!(notes.contains("cut to the model's 512") && notes.contains("texts in all"), "{notes}");
+    folder.python(
+        "table, vocabulary = np.load('table.npy'), json.load(open('model/tokenizer.json'))['model']['vocab']
+start, cat, end = (table[vocabulary[token]] for token in ['[CLS]', 'cat', '[SEP]'])
+want = np.stack([start + min(i * 37 % 600 + 1, 510) * cat + end for i in range(60)])
+assert error(np.load('out.npy'), want / np.linalg.norm(want, axis=1, keepdims=True)) < 1e-6",
+    );
+    let piped = succeeds(folder.zelith(line).stdout(closed_pipe())).stderr;
+    assert!(!piped.contains("error"), "{piped}");
+}
+
+#[test]
+fn bad_texts_and_models_are_refused() {
+    let folder = with_minilm();
+    folder.python(
+        "open('blank.txt', 'w').write('\\n \\n'); open('latin.txt', 'wb').write(b'tea\\ncaf\\xe9')
+for name in ['empty', 'broken', 'other']: os.mkdir(name)
+os.symlink('../model/onnx', 'broken/onnx'); open('broken/tokenizer.json', 'w').write('{')
+os.symlink('../model/tokenizer.json', 'other/tokenizer.json')
+model('other/model.onnx', 'g (float[n] x) => (float[n] y) { y = Add(x, x) }')",
+    );
+    for (options, words) in [
+        ("--file blank.txt", &["blank.txt", "no text"][..]),
+        ("--file latin.txt", &["latin.txt", "line 2", "--encoding"]),
+        ("--file absent.txt", &["absent.txt", "No such file"]),
+        ("cat --model empty", &["empty", "model.onnx"]),
+        ("cat --model ./absent", &["no folder ./absent"]),
+        ("cat --model broken", &["broken/tokenizer.json"]),
+        ("cat --model other", &["other/model.onnx", "not a text encoder"]),
+        ("cat --model model --device gpu", &["GPU"]),
+    ] {
+        folder.assert_refuses(
+            &mut folder.zelith(&format!("embed --output out.npy {options}")),
+            words,
+        );
+    }
+    exits_with(2, &mut folder.zelith("embed"));
+}
