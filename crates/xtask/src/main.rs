@@ -1,6 +1,7 @@
 //! The project's own commands, run as `cargo xtask COMMAND`.
 
 mod lint;
+mod peers;
 
 use std::process::{Command, ExitCode};
 
@@ -9,7 +10,12 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   install          install the test rigs
   test [ARGS...]   install the test rigs and run every test; ARGS go to `cargo test`
   lint [CHECK...]  run every check, or those named: fmt, clippy, windows, macos, doc, python, shell
-  bindings         regenerate the Level Zero bindings from Intel's headers";
+  bindings         regenerate the Level Zero bindings from Intel's headers
+
+  models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
+  gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
+                             then --no-command leaves the zelith command as it is, --debug is quick
+  gpu-dry-run DIR [ARGS...]  try that script and bundle with tiny shapes and no card";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -23,6 +29,9 @@ fn main() -> ExitCode {
         Some(("bindings", [])) => {
             run(cargo("run --package zelith-bindgen --").arg(zelith_rigs::level_zero_headers()))
         }
+        Some(("models", rest)) => peers::models(rest),
+        Some(("gpu-bundle", [folder, rest @ ..])) => peers::bundle(folder.as_ref(), rest),
+        Some(("gpu-dry-run", [folder, rest @ ..])) => peers::dry_run(folder.as_ref(), rest),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

@@ -1,0 +1,91 @@
+"""Whether results are right on the card, and whether kernels stay inside their memory and free of races."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from bundle import Bundle, relative_error
+from minilm import TOLERANCES, MiniLM
+from results import Row
+
+PROFILES = ["native", "bmg", "acm-g10"]
+CLEAN_SUMMARIES = {"memcheck": "ERROR SUMMARY: 0 errors", "racecheck": r"RACECHECK SUMMARY: 0 hazards"}
+
+
+def cases(bundle: Bundle, minilm: MiniLM) -> Iterator[tuple[str, str, Callable[[], list[Row]]]]:
+    """Each check's section, name and function, the slowest first."""
+    for tool in ["racecheck", "memcheck", None]:
+        for profile in PROFILES:
+            suffix = f"{profile} {tool or ''}".strip()
+            section = "sanitize-selftest" if tool else "selftest"
+            yield section, f"selftest {suffix}", partial(selftest, bundle, profile, tool)
+    for tool in ["racecheck", "memcheck", None]:
+        for profile in PROFILES:
+            for precision in TOLERANCES:
+                check = partial(matches_pytorch, bundle, minilm, profile, precision, tool)
+                yield "sanitize" if tool else "match", f"MiniLM {precision} {profile} {tool or ''}".strip(), check
+    for profile in PROFILES:
+        yield "sanitize", f"bad token {profile} memcheck", partial(refuses_bad_token, bundle, minilm, profile)
+
+
+def zelith(bundle: Bundle, profile: str, tool: str | None, words: str, folder: Path, status: int = 0) -> str:
+    """Runs the command, under a tool of compute-sanitizer if one is named."""
+    command: list[str | Path] = [bundle.program("zelith"), *words.split()]
+    if tool is None or bundle.dry_run:
+        return bundle.run(profile, command, folder, [status])
+    sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+    options = f"--tool {tool} --print-limit 4 --show-backtrace device --report-api-errors no".split()
+    printed = bundle.run(profile, [sanitizer, *options, *command], folder, [status])
+    if not re.search(CLEAN_SUMMARIES[tool], printed):
+        raise RuntimeError(printed[-8000:])
+    return printed
+
+
+def selftest(bundle: Bundle, profile: str, tool: str | None) -> list[Row]:
+    printed = zelith(bundle, profile, tool, "selftest --device gpu", bundle.new_folder())
+    return [Row(details={"printed": printed})]
+
+
+def beside_model(bundle: Bundle, minilm: MiniLM) -> Path:
+    folder = bundle.new_folder()
+    (folder / "model").symlink_to(minilm.exported())
+    return folder
+
+
+def matches_pytorch(bundle: Bundle, minilm: MiniLM, profile: str, precision: str, tool: str | None) -> list[Row]:
+    folder = beside_model(bundle, minilm)
+    files = "model/model.onnx --input model/padded.npz --output out.npy --report report.json"
+    printed = zelith(bundle, profile, tool, f"run {files} --device gpu --precision {precision}", folder)
+    report = json.loads((folder / "report.json").read_text())
+    error = relative_error(np.load(folder / "out.npy"), np.load(folder / "model/padded-expected.npy"))
+    row = Row(error=error, tolerance=TOLERANCES[precision], remark=f"{report['launches']} launches", details=report)
+    if report["host_ops"] or "warning: " in printed:
+        row.failure = f" but: {printed}"
+    return [row]
+
+
+def refuses_bad_token(bundle: Bundle, minilm: MiniLM, profile: str) -> list[Row]:
+    folder = beside_model(bundle, minilm)
+    inputs = dict(np.load(folder / "model/padded.npz"))
+    inputs["input_ids"][0, 1:4] = [30522, 10**8, -(10**8)]
+    np.savez(folder / "bad.npz", **inputs)
+    words = "run model/model.onnx --input bad.npz --output out.npy --device gpu"
+    printed = zelith(bundle, profile, "memcheck", words, folder, status=1)
+    refused = "out of range" in printed and not (folder / "out.npy").exists()
+    return [Row(failure="" if refused else printed, details={"printed": printed})]
+
+
+def overlap(bundle: Bundle) -> list[Row]:
+    """The example ends with status 1 where it misses its target, and prints no figures where it fails."""
+    command: list[str | Path] = [bundle.program("overlap"), *["1"] * bundle.dry_run]
+    printed = bundle.run("native", command, bundle.new_folder(), [0, 1], validate=False)
+    if "{" not in printed:
+        raise RuntimeError(printed)
+    figures, _ = json.JSONDecoder().raw_decode(printed[printed.index("{") :])
+    row = Row(zelith_ms=figures["three_streams_ms"], peer="serial", peer_ms=figures["one_stream_ms"], details=figures)
+    row.ratio, row.target = figures["speedup"], 1.2
+    return [row]

@@ -1,0 +1,91 @@
+"""A model of MiniLM's architecture with random weights: exporting it, and timing it on both sides."""
+
+import argparse
+import os
+import sys
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from bundle import Bundle, Message, Worker, print_tuning, relative_error
+from results import Results, Row
+
+TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
+# For each batch size, the least ratio to each peer that is wanted.
+TARGETS: dict[int, dict[str, float | None]] = {1: {"eager": 2.0, "compile": 1.0}, 64: {"eager": None, "compile": 0.85}}
+TOKENS = 128
+
+
+class MiniLM:
+    def __init__(self, bundle: Bundle, options: argparse.Namespace) -> None:
+        self.bundle, self.options = bundle, options
+        self.folder = bundle.new_folder()
+        self.pool = ThreadPoolExecutor(len(TARGETS) + 1)
+        self.exporting: list[Future[Message]] = []
+        self.peers: dict[int, tuple[Worker, Future[Message]]] = {}
+        self.rule = {"burst": 1, "samples": 2 if options.dry_run else 101}
+
+    def start(self, **request: object) -> tuple[Worker, Future[Message]]:
+        command = [sys.executable, str(Path(__file__).with_name("minilm_pytorch.py"))]
+        worker = self.bundle.worker(command, os.environ | {"OMP_NUM_THREADS": "4"})
+        return worker, self.pool.submit(worker.ask, request | {"folder": self.folder, "dry_run": self.options.dry_run})
+
+    def start_export(self) -> None:
+        self.exporting.append(self.start(task="export")[1])
+
+    def start_peers(self, results: Results) -> None:
+        """Has PyTorch load and compile the model, in one process for each batch size."""
+        for batch in TARGETS:
+            if results.wants(case_name(batch)):
+                shape = [min(batch, 2), 8] if self.options.dry_run else [batch, TOKENS]
+                self.peers[batch] = self.start(task="prepare", shape=shape, compile=not self.options.no_compile)
+
+    def exported(self) -> Path:
+        """The folder of `model.onnx`, `padded.npz` and `padded-expected.npy`."""
+        self.exporting[0].result()
+        return self.folder
+
+    def wait_until_idle(self) -> None:
+        wait([*self.exporting, *(prepared for _, prepared in self.peers.values())])
+
+    def measure(self, results: Results) -> None:
+        for batch in self.peers:
+            results.attempt("minilm", case_name(batch), partial(self.compare, batch))
+
+    def compare(self, batch: int) -> list[Row]:
+        worker, preparing = self.peers[batch]
+        prepared = preparing.result()
+        peers = worker.ask({"task": "time", **self.rule})
+        rows = [Row(f" {peer}", failure=failure) for peer, failure in prepared["failures"].items()]
+        for tune in [False, True] if self.options.tune else [False]:
+            model, settings = self.exported() / "model.onnx", {"stride": 1, "from_host": True, "profile": True}
+            reply, got = self.bundle.measure(model, prepared["inputs"], tune=tune, **settings, **self.rule)
+            print_tuning(case_name(batch), reply["tuning"])
+            if self.options.profile:
+                print_profile(case_name(batch) + " tuned" * tune, reply["profile"])
+            # A replay pays for its transfers, but saves queueing launches one by one. A user takes the faster.
+            queued, replayed = reply["milliseconds"], reply["from_host_ms"]
+            time, error = min(queued, replayed), relative_error(got, np.load(prepared["expected"]).ravel())
+            for peer, peer_ms in peers.items():
+                row = Row(" tuned" * tune, error, TOLERANCES["f32"], time, "", peer, peer_ms, peer_ms / time)
+                row.target, row.details = TARGETS[batch][peer], reply
+                row.remark = f"{reply['report']['launches']} launches; queued {queued:.3f}, replayed {replayed:.3f}"
+                rows.append(row)
+        return rows
+
+
+def case_name(batch: int) -> str:
+    return f"MiniLM {batch}x{TOKENS} f32"
+
+
+def print_profile(title: str, nodes: list[Message]) -> None:
+    """Prints the time of each node, with the same node of all layers summed."""
+    groups: dict[str, list[float]] = defaultdict(list)
+    for node in nodes:
+        name = "".join(character for character in node["name"] if not character.isdigit())
+        groups[f"{node['operation']:10} {name[-60:]}"].append(node["milliseconds"])
+    print(f"{title}: {sum(map(sum, groups.values())):.4f} ms in kernels")
+    for name, times in groups.items():
+        print(f"  {sum(times):9.4f} {len(times):2}x {name}", flush=True)

@@ -1,0 +1,34 @@
+"""PyTorch's side of a timing. The `measure` example times zelith by the same rule."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+WARM_UP_RUNS = 3
+PATIENCE_SECONDS = 2
+
+torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+torch.set_grad_enabled(False)
+
+
+def median_ms(run: Callable[[], object], device: str, burst: int, samples: int) -> float:
+    """The median time of a run by the host's clock, where each sample queues `burst` runs and waits once."""
+
+    def sample(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            run()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) * 1000 / runs
+
+    sample(WARM_UP_RUNS)
+    deadline = time.perf_counter() + PATIENCE_SECONDS
+    times = [sample(burst)]
+    while len(times) < samples and time.perf_counter() < deadline:
+        times.append(sample(burst))
+    return statistics.median(times)

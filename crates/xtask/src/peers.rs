@@ -1,0 +1,107 @@
+//! Checks and timings beside PyTorch and onnxruntime: the scripts in `benchmarks`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use zelith_rigs::{
+    Rig, cache_dir, conda, host_loader, installed, opencl_cpu_runtime, workspace_root,
+};
+
+use crate::{cargo, run};
+
+/// Every build names the same packages and some example, so that dependencies keep their features
+/// and are compiled once.
+const BUILD: &str = "build -p zelith -p zelith-bridge -p zelith-cli -p zelith-runtime --example measure --example overlap --lib";
+/// What changes from one measurement to the next while kernels are being tuned.
+const INCREMENTAL: [&str; 3] = ["zelith", "zelith-bridge", "zelith-kernels"];
+const LOADER: [&str; 2] = ["libze_loader.so.1", "libze_validation_layer.so.1"];
+
+/// `gpu-bundle DIR [--no-command] [--debug]`: all that `benchmarks/gpu.py` needs on another machine.
+pub fn bundle(folder: &Path, options: &[String]) -> Result<(), String> {
+    let (mut with_command, mut release) = (true, true);
+    for option in options {
+        match option.as_str() {
+            "--no-command" => with_command = false,
+            "--debug" => release = false,
+            _ => return Err(format!("there is no option `{option}`")),
+        }
+    }
+    let built = build(with_command, release)?;
+    let loader = host_loader().ok_or("the loader comes from conda-forge: install micromamba")?;
+    let programs = ["libzelith_bridge.so", "examples/measure", "examples/overlap"];
+    for program in programs.into_iter().chain(with_command.then_some("zelith")) {
+        copy_into(&built.join(program), folder)?;
+    }
+    for library in LOADER {
+        copy_into(&loader.join(library), &folder.join("lib"))?;
+    }
+    let mut describe = Command::new("git");
+    describe.args(["describe", "--always", "--dirty"]).current_dir(workspace_root());
+    let revision = describe.output().map(|output| output.stdout).unwrap_or_default();
+    fs::write(folder.join("revision.txt"), revision).map_err(|error| error.to_string())?;
+    eprintln!("Next: python3 benchmarks/gpu.py --bundle {}", folder.display());
+    Ok(())
+}
+
+/// `gpu-dry-run DIR [ARGS...]`: tries `benchmarks/gpu.py` and a bundle with no card.
+pub fn dry_run(folder: &Path, arguments: &[String]) -> Result<(), String> {
+    let folder = std::path::absolute(folder).map_err(|error| error.to_string())?;
+    let mut script = Command::new(python_with_pytorch());
+    script.args([
+        "benchmarks/gpu.py",
+        "--dry-run",
+        "--json",
+        "target/gpu-dry-run.json",
+        "--bundle",
+    ]);
+    run(script.arg(folder).args(arguments).env("ZELITH_BRIDGE_OPENCL", opencl_cpu_runtime()))
+}
+
+/// `models [ARGS...]`: real models against onnxruntime, on the CPU and on the bridge.
+pub fn models(arguments: &[String]) -> Result<(), String> {
+    let zelith = build(true, true)?.join("zelith");
+    let rig = Rig::bridge(&std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned()));
+    let mut script = rig.command(python_with_pytorch());
+    script.args(["benchmarks/models.py", "--zelith"]).arg(zelith);
+    run(script.arg("--exports").arg(cache_dir().join("exports")).args(arguments))
+}
+
+/// Returns the folder of what was built.
+fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    let target = workspace_root().join(target);
+    let mut build = cargo(BUILD);
+    build.arg("--target-dir").arg(&target);
+    build.args(with_command.then_some("--bins")).args(release.then_some("--release"));
+    for package in INCREMENTAL {
+        build.arg(format!("--config=profile.release.package.{package}.incremental=true"));
+    }
+    run(&mut build)?;
+    Ok(target.join(if release { "release" } else { "debug" }))
+}
+
+fn copy_into(file: &Path, folder: &Path) -> Result<(), String> {
+    let copy = folder.join(file.file_name().unwrap_or_default());
+    let copied = fs::create_dir_all(folder).and_then(|()| fs::copy(file, &copy));
+    copied.map(drop).map_err(|error| format!("cannot copy {}: {error}", file.display()))
+}
+
+/// PyTorch comes from conda-forge, because PyPI's build brings gigabytes of CUDA libraries.
+fn python_with_pytorch() -> PathBuf {
+    let base = conda(&["pytorch=2.10.0=cpu_mkl*", "torchvision", "python=3.12"]);
+    let packages = [
+        "onnx==1.23.1",
+        "onnxruntime==1.30.0",
+        "onnxscript==0.7.2",
+        "timm",
+        "transformers==5.17.0",
+    ];
+    let environment = installed("pytorch", (&base, packages), |folder| {
+        let create = ["-m", "venv", "--system-site-packages"];
+        run(Command::new(base.join("bin/python")).args(create).arg(folder))?;
+        let install = ["-m", "pip", "install", "--quiet", "--no-compile"];
+        Ok(run(Command::new(folder.join("bin/python")).args(install).args(packages))?)
+    });
+    environment.join("bin/python")
+}
