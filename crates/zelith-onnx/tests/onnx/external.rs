@@ -1,0 +1,66 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use zelith_onnx::{Error, Model};
+
+use crate::write::*;
+
+fn pointing_at(location: &str, offset: &str) -> Message {
+    let entries = [("location", location), ("offset", offset)];
+    let entries = entries.map(|(key, value)| new().with(1, key).with(2, value));
+    let weights = tensor("w", FLOAT, &[2]).each(13, entries).int(14, 1);
+    model(graph(&["y = Add x w"]).with(5, weights))
+}
+
+fn write_weights(path: &Path) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, [vec![0], float_bytes(&[10.0, 20.0])].concat()).unwrap();
+}
+
+fn load_in(folder: &Path, location: &str, offset: &str) -> Result<Model, Error> {
+    fs::write(folder.join("model.onnx"), pointing_at(location, offset)).unwrap();
+    Model::load(folder.join("model.onnx"))
+}
+
+fn assert_adds_the_weights(model: Result<Model, Error>) {
+    assert_eq!(run(&model.unwrap(), &[floats(&[1.0, 2.0])]), floats(&[11.0, 22.0]));
+}
+
+#[test]
+fn weights_come_from_files_inside_the_folder() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path();
+    write_weights(&folder.join("data/w.bin"));
+    assert_adds_the_weights(load_in(folder, "./data/w.bin", "1"));
+    assert_refused(load_in(folder, "data/w.bin", "2"), "is that file truncated?");
+    assert_refused(load_in(folder, "data/w.bin", &usize::MAX.to_string()), "has only 9");
+    assert_refused(load_in(folder, "data/w.bin", "-1"), "is not a size");
+    assert_refused(load_in(folder, "gone.bin", "0"), "gone.bin");
+    assert_refused(load(pointing_at("data/w.bin", "1")), "load the model from its path");
+}
+
+#[test]
+fn nothing_outside_the_folder_is_read() {
+    let root = tempfile::tempdir().unwrap();
+    let (folder, outside) = (root.path().join("model"), root.path().join("other/w.bin"));
+    write_weights(&outside);
+    fs::create_dir(&folder).unwrap();
+    symlink(&outside, folder.join("file")).unwrap();
+    symlink("../other", folder.join("folder")).unwrap();
+    for location in ["../other/w.bin", outside.to_str().unwrap(), "file", "folder/w.bin", "."] {
+        assert_refused(load_in(&folder, location, "1"), "not a file inside the model's folder");
+    }
+}
+
+#[test]
+fn the_links_of_a_hub_cache_are_followed() {
+    let root = tempfile::tempdir().unwrap();
+    let snapshot = root.path().join("snapshots/commit/onnx");
+    write_weights(&root.path().join("blobs/aa"));
+    fs::write(root.path().join("blobs/bb"), pointing_at("model.onnx_data", "1")).unwrap();
+    fs::create_dir_all(&snapshot).unwrap();
+    symlink("../../../blobs/aa", snapshot.join("model.onnx_data")).unwrap();
+    symlink("../../../blobs/bb", snapshot.join("model.onnx")).unwrap();
+    assert_adds_the_weights(Model::load(snapshot.join("model.onnx")));
+}

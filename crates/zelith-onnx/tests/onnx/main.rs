@@ -1,0 +1,7 @@
+//! Loading and specialising models. ONNX's node tests check the operators, in the crate `zelith`.
+
+#[cfg(unix)]
+mod external;
+mod loading;
+mod specializing;
+mod write;
