@@ -20,7 +20,7 @@ const SETTING_ELEMENTS: usize = 64;
 pub enum Source {
     /// Nothing but the model and the inputs' shapes.
     Constant,
-    /// A little arithmetic on small inputs.
+    /// A small input, or a little integer arithmetic on such.
     Setting,
     /// Some of the model's real work.
     Computed,

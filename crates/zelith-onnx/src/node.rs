@@ -88,7 +88,13 @@ impl<'a, 'i> Node<'a, 'i> {
 
     pub fn input(&self, index: usize) -> Result<&'a Value> {
         let input = self.peek(index)?;
-        self.source.set(self.source.get().max(input.source));
+        // Arithmetic on floats is real work, however few they are.
+        let is_data = input.source == Source::Setting && input.value.dtype().is_float();
+        self.source.set(self.source.get().max(if is_data {
+            Source::Computed
+        } else {
+            input.source
+        }));
         Ok(&input.value)
     }
 

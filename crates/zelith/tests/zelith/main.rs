@@ -4,6 +4,7 @@ mod devices;
 mod executables;
 mod gemm;
 mod minilm;
+mod onnx;
 mod support;
 mod tensors;
 mod tuning;

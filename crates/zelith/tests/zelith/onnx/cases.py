@@ -1,0 +1,103 @@
+"""Writes test cases into a folder: cases.json describes them, and cases.bin holds their bytes.
+
+They are ONNX's own node tests, and the models of models.onnxtxt with onnxruntime's results.
+"""
+
+import json
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx.backend.test.case.node import collect_testcases
+
+NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
+blob = bytearray()
+
+
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes(attribute.g)
+
+
+def is_plain(graph: onnx.GraphProto) -> bool:
+    """Whether it uses only standard operators, on tensors of NumPy's types."""
+    types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
+    return types <= NUMPY_TYPES and all(node.domain in ("", "ai.onnx") for node in nodes(graph))
+
+
+def store(data: bytes) -> tuple[int, int]:
+    blob.extend(data)
+    return len(blob) - len(data), len(blob)
+
+
+def tensor(declared: onnx.ValueInfoProto, value: Any) -> dict[str, Any]:
+    array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    dtype = "bool" if array.dtype == np.bool_ else f"{array.dtype.kind}{8 * array.itemsize}"
+    return {"name": declared.name, "dtype": dtype, "shape": array.shape, "bytes": store(array.tobytes())}
+
+
+def case(name: str, model: onnx.ModelProto, data: Any, relative: float, absolute: float) -> dict[str, Any]:
+    inputs, outputs = data
+    return {
+        "name": name,
+        "operators": [node.op_type for node in model.graph.node],
+        "model": store(model.SerializeToString()),
+        "inputs": list(map(tensor, model.graph.input, inputs)),
+        "outputs": list(map(tensor, model.graph.output, outputs)),
+        "relative": relative,
+        "absolute": absolute,
+    }
+
+
+def node_tests() -> Iterator[dict[str, Any]]:
+    for test in collect_testcases(None):
+        assert test.model is not None and test.data_sets is not None
+        if is_plain(test.model.graph):
+            [data] = test.data_sets
+            yield case(test.name, test.model, data, test.rtol, test.atol)
+
+
+def random_input(declared: onnx.ValueInfoProto) -> Any:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+    shape = [dim.dim_value for dim in declared.type.tensor_type.shape.dim]
+    values = np.random.uniform(-1, 1, shape) if dtype.kind == "f" else np.random.randint(-128, 128, shape)
+    return values.astype(dtype)
+
+
+def own_models(text: str) -> Iterator[dict[str, Any]]:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    for opset, source in re.findall(r"^# opset (\d+)\n(.*?)(?:\n\n|\Z)", text, re.MULTILINE | re.DOTALL):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {source}')
+        inputs = {declared.name: random_input(declared) for declared in model.graph.input}
+        outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+        yield case(model.graph.name, model, (inputs.values(), outputs), 1e-4, 1e-5)
+
+
+def stub(operator: str) -> tuple[int, int]:
+    """A model that does no more than name the operator."""
+    result = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    graph = onnx.helper.make_graph([onnx.helper.make_node(operator, [], ["y"])], operator, [], [result])
+    return store(onnx.helper.make_model(graph).SerializeToString())
+
+
+def main(folder: Path, models: str) -> None:
+    warnings.simplefilter("ignore")
+    np.random.seed(0)
+    operators = {schema.name: stub(schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    suite = {"operators": operators, "node_tests": list(node_tests()), "models": list(own_models(models))}
+    (folder / "cases.json").write_text(json.dumps(suite))
+    (folder / "cases.bin").write_bytes(blob)
+
+
+main(Path(sys.argv[1]), sys.argv[2])

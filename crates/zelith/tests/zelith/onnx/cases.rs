@@ -1,0 +1,140 @@
+//! The test cases, and the judgement of a result against one.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use zelith::onnx::Specialized;
+use zelith::{Array, Bytes, DType, Device, Model, Options};
+
+const GENERATOR: &str = include_str!("cases.py");
+const MODELS: &str = include_str!("models.onnxtxt");
+
+/// Cases whose expected values carry more rounding than their own tolerances allow, and the
+/// absolute error that is allowed in addition.
+const ALLOWANCES: [(&str, f64); 3] = [
+    // The exact 0.46919 lies between the expected 0.46948 and 0.46899, which `f16` steps give.
+    ("test_attention_4d_causal_fp16_expanded", 1e-4),
+    // These expect 1.9e-7 where the exact result is zero.
+    ("test_dft_inverse", 1e-6),
+    ("test_dft_inverse_opset19", 1e-6),
+];
+
+#[derive(Deserialize)]
+pub struct Suite {
+    /// Every standard operator, with a model that only names it.
+    pub operators: BTreeMap<String, Span>,
+    pub node_tests: Vec<Case>,
+    pub models: Vec<Case>,
+    #[serde(skip)]
+    bytes: Bytes,
+}
+
+#[derive(Deserialize)]
+pub struct Case {
+    pub name: String,
+    /// The operators of its nodes, those of subgraphs left out.
+    pub operators: Vec<String>,
+    pub model: Span,
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+    relative: f64,
+    absolute: f64,
+}
+
+#[derive(Deserialize)]
+pub struct Span(Range<usize>);
+
+impl Span {
+    pub fn bytes(&self) -> Bytes {
+        SUITE.bytes.slice(self.0.clone())
+    }
+}
+
+#[derive(Deserialize)]
+struct Tensor {
+    name: String,
+    dtype: String,
+    shape: Vec<usize>,
+    bytes: Span,
+}
+
+pub static SUITE: LazyLock<Suite> = LazyLock::new(|| {
+    let interpreter = zelith_rigs::python().get_program().to_owned();
+    let folder =
+        zelith_rigs::installed("onnx-node-tests", (GENERATOR, MODELS, interpreter), |folder| {
+            let status =
+                zelith_rigs::python().args(["-c", GENERATOR]).arg(folder).arg(MODELS).status()?;
+            if status.success() {
+                Ok(())
+            } else {
+                Err(format!("Python ended with {status}").into())
+            }
+        });
+    let suite = serde_json::from_slice(&fs::read(folder.join("cases.json")).unwrap()).unwrap();
+    Suite { bytes: fs::read(folder.join("cases.bin")).unwrap().into(), ..suite }
+});
+
+impl Tensor {
+    fn array(&self) -> Array {
+        use DType::*;
+        let types = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64];
+        let dtype = types.into_iter().find(|dtype| dtype.name() == self.dtype).unwrap();
+        Array::from_bytes(dtype, &self.shape, self.bytes.bytes()).unwrap()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Passed { on_host: bool },
+    Refused(String),
+    Wrong(String),
+}
+
+impl Case {
+    pub fn run(&self, device: &Device) -> Outcome {
+        let run = || -> zelith::Result<Outcome> {
+            let executable =
+                device.compile(Model::from_bytes(self.model.bytes())?, &Options::default())?;
+            let outputs = executable.run(&self.inputs())?;
+            let on_host = !executable.report().host_ops.is_empty();
+            Ok(self.fault(&outputs).map_or(Outcome::Passed { on_host }, Outcome::Wrong))
+        };
+        run().unwrap_or_else(|error| Outcome::Refused(error.to_string()))
+    }
+
+    /// The graph of `model` for this case's inputs.
+    pub fn specialize(&self, model: &Model) -> Result<Specialized, zelith::onnx::Error> {
+        let inputs = self.inputs();
+        let given: Vec<_> = inputs.iter().map(|(name, x)| (*name, x.dtype(), x.shape())).collect();
+        model.graph(&given, |input| Some(inputs[input].1.clone()))
+    }
+
+    pub fn inputs(&self) -> Vec<(&str, Array)> {
+        self.inputs.iter().map(|input| (input.name.as_str(), input.array())).collect()
+    }
+
+    /// What is wrong with these outputs, by the case's own tolerances.
+    fn fault(&self, outputs: &zelith::Outputs) -> Option<String> {
+        assert_eq!(outputs.len(), self.outputs.len(), "{}", self.name);
+        let allowance = ALLOWANCES.iter().find(|(name, _)| *name == self.name);
+        let absolute = self.absolute + allowance.map_or(0.0, |&(_, more)| more);
+        outputs.iter().zip(&self.outputs).find_map(|((_, got), expected)| {
+            let (want, name) = (expected.array(), &expected.name);
+            if (got.dtype(), got.shape()) != (want.dtype(), want.shape())
+                || !want.dtype().is_float()
+            {
+                return (*got != want).then(|| format!("{name} is {got:?}, not {want:?}"));
+            }
+            let close = |got: f64, want: f64| match want.is_finite() {
+                true => (got - want).abs() <= absolute + self.relative * want.abs(),
+                false => got == want || got.is_nan() && want.is_nan(),
+            };
+            let mut pairs = got.to_f64_vec().into_iter().zip(want.to_f64_vec()).enumerate();
+            let (place, (got, want)) = pairs.find(|&(_, (got, want))| !close(got, want))?;
+            Some(format!("{name}[{place}] ({}) is {got}, not {want}", expected.dtype))
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! ONNX's own node tests, and models for what they leave out, on the CPU and through the bridge.
+//!
+//! `ZELITH_ALL_NODE_TESTS=1` runs every case on the bridge, in place of a sample.
+
+mod cases;
+mod damage;
+mod table;
+
+use std::sync::LazyLock;
+
+use zelith::graph::PlanOptions;
+use zelith::{Device, Model, Target};
+use zelith_rigs::Rig;
+
+use self::cases::{Case, Outcome, SUITE};
+
+const PROFILE: &str = "bmg";
+
+/// What the GPU must make of a case: the CPU's outcome, on the host if a step has no kernel.
+fn expected(case: &Case) -> Outcome {
+    static CPU: LazyLock<Device> = LazyLock::new(Device::cpu);
+    match case.run(&CPU) {
+        Outcome::Passed { .. } => Outcome::Passed { on_host: needs_host(case) },
+        other => other,
+    }
+}
+
+fn needs_host(case: &Case) -> bool {
+    let specialized = case.specialize(&Model::from_bytes(case.model.bytes()).unwrap()).unwrap();
+    let plan = specialized.graph.plan(&PlanOptions::for_gpu(usize::MAX)).unwrap();
+    let target = Target::named(PROFILE).unwrap();
+    let has_kernel = |call| {
+        zelith_kernels::candidates(call, &target)
+            .iter()
+            .any(|it| it.generate(call, &target).is_ok())
+    };
+    !specialized.host_ops.is_empty() || !plan.steps.iter().all(|step| has_kernel(&step.call))
+}
+
+static OUTCOMES: LazyLock<Vec<Outcome>> =
+    LazyLock::new(|| SUITE.node_tests.iter().map(expected).collect());
+
+fn count(wanted: Outcome) -> usize {
+    OUTCOMES.iter().filter(|&outcome| *outcome == wanted).count()
+}
+
+#[test]
+fn node_tests_pass_on_the_cpu_or_are_refused_by_name() {
+    let mut faults = Vec::new();
+    for (case, outcome) in SUITE.node_tests.iter().zip(&*OUTCOMES) {
+        match outcome {
+            Outcome::Passed { .. } => {}
+            Outcome::Refused(why)
+                if case.operators.iter().any(|name| why.contains(name))
+                    && why.contains("support") => {}
+            _ => faults.push(format!("{}: {outcome:?}", case.name)),
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    let passed = [false, true].map(|on_host| count(Outcome::Passed { on_host }));
+    assert_eq!((OUTCOMES.len(), passed), (1948, [1864, 36]));
+}
+
+/// Runs the cases on the rig's GPU, where each must end as [`expected`] says.
+fn compare<'a>(cases: impl IntoIterator<Item = &'a Case>) {
+    let gpu = Device::gpu(0).unwrap();
+    let fault = |case: &Case| {
+        let (got, want) = (case.run(&gpu), expected(case));
+        (got != want).then(|| format!("{}: {got:?}, not {want:?}", case.name))
+    };
+    let faults: Vec<String> = cases.into_iter().filter_map(fault).collect();
+    assert!(faults.is_empty(), "{} cases differ:\n{}", faults.len(), faults.join("\n"));
+}
+
+#[test]
+fn node_tests_end_alike_on_the_bridge() {
+    let all = std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some();
+    // Intel's compiler is the independent witness, but slow; the interpreter can take many more.
+    let samples = [(PROFILE.to_owned(), 24), (format!("{PROFILE}@interpreter"), 300)];
+    for (seed, (devices, count)) in (0..).zip(samples).take(if all { 1 } else { 2 }) {
+        Rig::bridge(&devices).run(|| {
+            let count = if all { SUITE.node_tests.len() } else { count };
+            compare(fastrand::Rng::with_seed(seed).choose_multiple(&SUITE.node_tests, count));
+        });
+    }
+}
+
+#[test]
+fn models_match_onnxruntime() {
+    Rig::bridge(&format!("{PROFILE}@interpreter")).run(|| {
+        let fault = |case: &Case| {
+            let (got, on_host) = (expected(case), case.name.ends_with("_on_host"));
+            (got != Outcome::Passed { on_host }).then(|| format!("{}: {got:?}", case.name))
+        };
+        assert_eq!(SUITE.models.iter().filter_map(fault).collect::<Vec<_>>(), [""; 0]);
+        assert_eq!(SUITE.models.len(), include_str!("models.onnxtxt").matches("# opset").count());
+        compare(&SUITE.models);
+    });
+}
