@@ -51,7 +51,7 @@ def relative_error(got: Path, want: Path) -> float:
 
 
 def compare(model: Path, folder: Path) -> None:
-    sides = [[build("zelith-onnx", "time_encoder")], [sys.executable, HERE / "cpu_onnxruntime.py"]]
+    sides: list[list[Any]] = [[build("zelith-onnx", "time_encoder")], [sys.executable, HERE / "cpu_onnxruntime.py"]]
     outputs = [folder / "zelith", folder / "onnxruntime"]
     print("Each pair is zelith / onnxruntime. Wanted: ratios of at most 2, and a peak under the limit.")
     print(f"{'shape':7} threads {'median ms':>23} {'least ms':>23} {'CPU ms per run':>23} {'peak MiB':>11} limit error")

@@ -3,6 +3,7 @@
 mod devices;
 mod executables;
 mod gemm;
+mod graphs;
 mod minilm;
 mod onnx;
 mod support;

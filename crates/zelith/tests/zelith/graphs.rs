@@ -1,0 +1,58 @@
+//! The graph compiler's results, on GPUs and on a real model.
+
+#[path = "../../../zelith-graph/tests/graph/random.rs"]
+mod random;
+
+use zelith::graph::{CpuExecutor, PlanOptions};
+use zelith::{Array, DType, Model, Options, Precision};
+
+use crate::support::{bridge, gpu};
+
+#[test]
+fn random_graphs_agree_between_the_gpu_and_the_unfused_cpu() {
+    const SEEDS_PER_PROFILE: u64 = 60;
+    let mut unfused = PlanOptions::default();
+    unfused.fuse = false;
+    for (place, profile) in (0..).zip(["tgllp", "acm-g10", "bmg"]) {
+        bridge(profile).run(|| {
+            let device = gpu();
+            for seed in place * SEEDS_PER_PROFILE..(place + 1) * SEEDS_PER_PROFILE {
+                let random::Case { graph, inputs } = random::case(seed);
+                let (names, arrays): (Vec<String>, Vec<Array>) = inputs.into_iter().unzip();
+                let want = CpuExecutor::new().run(&graph.plan(&unfused).unwrap(), &arrays).unwrap();
+                let context = format!(
+                    "seed {seed}\n{}",
+                    graph.plan(&PlanOptions::for_gpu(usize::MAX)).unwrap()
+                );
+                let inputs: Vec<_> = names.iter().map(String::as_str).zip(arrays).collect();
+                let executable = device.compile(graph, &Options::default()).unwrap();
+                let got =
+                    executable.run(&inputs).unwrap_or_else(|error| panic!("{error}: {context}"));
+                for (output, want) in want.iter().enumerate() {
+                    random::assert_agree(&got[output], want, 1e-4, &context);
+                }
+                assert_eq!(executable.report().host_ops, [""; 0], "{context}");
+            }
+        });
+    }
+}
+
+#[test]
+fn minilm_takes_few_steps_and_little_memory() {
+    let model = Model::load(zelith_rigs::minilm().join("onnx/model.onnx")).unwrap();
+    for shape in [[1, 128], [3, 7], [64, 128]] {
+        let given: Vec<_> =
+            model.inputs().iter().map(|port| (&*port.name, DType::I64, &shape[..])).collect();
+        let graph = model.graph(&given, |_| None).unwrap().graph;
+        for precision in [None, Some(Precision::F16), Some(Precision::BF16)] {
+            let mut options = PlanOptions::for_gpu(1 << 32);
+            options.precision = precision;
+            let plan = graph.plan(&options).unwrap();
+            let (steps, arena, peak) = (plan.steps.len(), plan.arenas[0], plan.live_peak);
+            println!(
+                "{shape:?} in {precision:?}: {steps} steps, an arena of {arena} for {peak} live"
+            );
+            assert!(steps <= 50 && 4 * arena <= 5 * peak, "{plan}");
+        }
+    }
+}
