@@ -2,6 +2,7 @@
 
 mod devices;
 mod executables;
+mod faults;
 mod gemm;
 mod graphs;
 mod minilm;
