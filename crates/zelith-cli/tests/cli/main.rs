@@ -9,3 +9,4 @@ mod manual;
 mod run;
 mod support;
 mod telemetry;
+mod trace;
