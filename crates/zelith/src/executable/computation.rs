@@ -41,12 +41,13 @@ impl From<Graph> for Computation {
 #[must_use]
 pub struct Options {
     precision: Option<Precision>,
+    tf32: bool,
     pub(super) plans: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { precision: None, plans: 64 }
+        Self { precision: None, tf32: false, plans: 64 }
     }
 }
 
@@ -58,6 +59,13 @@ impl Options {
         self
     }
 
+    /// Whether the `f32` operands of products may be cut to 10 bits of mantissa, where matrix
+    /// engines take those. The default is no.
+    pub fn tf32(mut self, allowed: bool) -> Self {
+        self.tf32 = allowed;
+        self
+    }
+
     /// For how many input shapes a model keeps its plans: 64 by default, and at least 1. Plans
     /// share weights, kernels and the arena, so each is small.
     pub fn cached_plans(mut self, count: usize) -> Self {
@@ -66,7 +74,7 @@ impl Options {
     }
 
     pub(super) fn over(&self, mut options: PlanOptions) -> PlanOptions {
-        options.precision = self.precision;
+        (options.precision, options.tf32) = (self.precision, self.tf32);
         options
     }
 }

@@ -165,11 +165,10 @@ impl Gemm {
         let (call, inputs) = self.call(a, b.into(), c)?;
         let inputs: Vec<Tensor> = inputs.into_iter().cloned().collect();
         let replaces_all = call.outputs[0].elements() == c.len();
-        let reads_c = self.epilogue.beta != 0.0;
         let checks = IndexChecks::merged(inputs.iter().chain((!replaces_all).then_some(&*c)))?;
         let device = c.device().clone();
-        if reads_c && replaces_all {
-            // An output cannot be an input too, and a new one saves copying the old.
+        if replaces_all && !c.is_writable() {
+            // A clone needs the old values, perhaps the one among the inputs: spare copying them.
             let mut new = Tensor::unwritten(&device, c.dtype(), c.shape())?;
             multiply(&device, &call, &inputs, new.make_writable()?)?;
             *c = new;

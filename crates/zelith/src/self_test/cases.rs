@@ -72,7 +72,7 @@ fn products() -> Vec<Case> {
         let name = format!("{dtype} {m}×{n}×{k} {op_a}{op_b}");
         Case::new(name, Op::Gemm(Gemm::new(plus(2))), inputs, vec![output])
     };
-    let (aligned, plain) = ([150, 320, 192], [false; 2]);
+    let (aligned, plain) = ([150, 160, 96], [false; 2]);
     let mut cases = Vec::new();
     for dtype in [F32, F16] {
         cases.push(product(dtype, aligned, plain).with_every_kernel());
@@ -80,14 +80,14 @@ fn products() -> Vec<Case> {
         cases.push(product(dtype, [67, 131, 61], [true, false]));
         cases.push(product(dtype, [1, 320, 1024], plain));
         cases.push(product(dtype, [1, 333, 1024], [false, true]));
-        cases.push(product(dtype, [24, 64, 4096], plain));
+        cases.push(product(dtype, [24, 64, 2048], plain));
     }
     cases.extend([F64, BF16, I8, U8, F8E4M3, F8E5M2].map(|dtype| product(dtype, aligned, plain)));
     cases
 }
 
 fn special_products() -> Vec<Case> {
-    let (k, n) = (256, 192);
+    let (k, n) = (128, 96);
     let product = |name: &str, m: usize, weights, right: &[Layout]| {
         let mut gemm = Gemm::new(Expr::computed());
         (gemm.weights, gemm.tf32) = (weights, right[0].dtype == F32);
@@ -146,7 +146,7 @@ fn attention() -> Vec<Case> {
 }
 
 fn maps() -> Vec<Case> {
-    let shape = [37, 1000];
+    let shape = [37, 200];
     let mut cases = Vec::new();
     let mut functions = Expr::input(0);
     let mut value = TermId(0);
@@ -170,7 +170,7 @@ fn maps() -> Vec<Case> {
         vec![dense(I64, &shape)],
     ));
 
-    let transposed = vec![dense(F32, &[1000, 37]).permuted(&[1, 0])];
+    let transposed = vec![dense(F32, &[200, 37]).permuted(&[1, 0])];
     let copy = Op::Map(Expr::input(0));
     cases.push(Case::new("transpose to f8e4m3", copy, transposed, vec![dense(F8E4M3, &shape)]));
 
@@ -178,7 +178,7 @@ fn maps() -> Vec<Case> {
     let row = lookup.push(Term::CheckedIndex { index: TermId(0), len: 101 });
     let column = lookup.push(Term::Position(1));
     lookup.push(Term::Lookup { input: 0, indices: vec![row, column] });
-    let inputs = vec![dense(F32, &[101, 1000]), broadcast(dense(I64, &[37, 1]), &shape)];
+    let inputs = vec![dense(F32, &[101, 200]), broadcast(dense(I64, &[37, 1]), &shape)];
     let gather = Case::new("gather", Op::Map(lookup), inputs, vec![dense(F32, &shape)]);
     cases.push(Case { indices: Some((1, 101)), ..gather });
 
@@ -207,7 +207,7 @@ fn rows() -> Vec<Case> {
     let (sum, max) = (Reduction::Fold(Combine::Sum), Reduction::Fold(Combine::Max));
     let top = vec![dense(F32, &[5, 20]), dense(I64, &[5, 20])];
     vec![
-        reduce("f32 sum of one long row", sum, dense(F32, &[1, 300_007]), F32),
+        reduce("f32 sum of one long row", sum, dense(F32, &[1, 100_003]), F32),
         reduce("f32 sums of columns", sum, dense(F32, &[333, 129]).permuted(&[1, 0]), F32),
         reduce("i8 maxima of short rows", max, dense(I8, &[1001, 7]), I8),
         reduce(

@@ -162,9 +162,14 @@ impl Tensor {
         self.storage.memory()
     }
 
+    /// Whether nothing else shares its data.
+    pub(crate) fn is_writable(&mut self) -> bool {
+        Arc::get_mut(&mut self.storage).is_some_and(|storage| !matches!(storage, Storage::Array(_)))
+    }
+
     /// Gives it data that nothing else shares, by copying if need be.
     pub(crate) fn make_writable(&mut self) -> Result<&mut Storage> {
-        if !Arc::get_mut(&mut self.storage).is_some_and(|storage| storage.is_writable()) {
+        if !self.is_writable() {
             self.storage = Arc::new(self.storage.duplicate(&self.device)?);
         }
         Ok(Arc::get_mut(&mut self.storage).expect("nothing else holds it"))

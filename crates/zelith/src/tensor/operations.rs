@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use zelith_graph::{AttentionOptions, Graph, PadMode, Window};
+use zelith_graph::{AttentionOptions, Graph, Interpolation, PadMode, Window};
 use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 
 use super::{Tensor, byte_size};
@@ -53,6 +53,7 @@ impl Tensor {
         conv_transpose(filters; windows: &[Window], extra: &[usize], groups: usize)
         max_pool(; size: &[usize], windows: &[Window])
         average_pool(; size: &[usize], windows: &[Window], count_padding: bool)
+        resize(; shape: &[usize], interpolation: Interpolation)
 
         permute(; order: &[isize])
         transpose(; first: isize, second: isize)

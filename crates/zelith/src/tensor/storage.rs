@@ -22,10 +22,6 @@ impl Storage {
         })
     }
 
-    pub fn is_writable(&self) -> bool {
-        !matches!(self, Self::Array(_))
-    }
-
     pub fn duplicate(&self, device: &Device) -> Result<Self> {
         let Some(gpu) = device.as_gpu() else {
             let mut copy = HostBuffer::zeroed(self.host().len())?;

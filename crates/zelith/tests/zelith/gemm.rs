@@ -1,7 +1,7 @@
 //! The GEMM API against sums in `f64`.
 
 use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, U8};
-use zelith::{Activation, Array, DType, Device, Gemm, SparseWeights, Tensor};
+use zelith::{Activation, Array, DType, Device, Gemm, Graph, Options, SparseWeights, Tensor};
 
 use crate::support::{
     Warnings, assert_refused, bridge, gpu, on_cpu_and, product_error, random, relative_error,
@@ -191,6 +191,14 @@ fn tf32_is_used_only_when_allowed() {
             Gemm::new(128, 128, 128).tf32(tf32).run(&a, &a, &mut c).unwrap();
             values(&c)
         });
+        let through_a_graph = |options| {
+            let g = Graph::new();
+            let x = g.input("x", F32, a.shape()).unwrap();
+            g.output("y", &g.matmul(&x, &x).unwrap()).unwrap();
+            values(&device.compile(g, &options).unwrap().run_on_device(&[("x", &a)]).unwrap()[0])
+        };
+        assert!(relative_error(&through_a_graph(Options::default()), &exact) < 1e-6);
+        assert!(relative_error(&through_a_graph(Options::default().tf32(true)), &cut) < 1e-6);
         let error = relative_error(&cut, &exact);
         assert!((1e-5..2e-3).contains(&error), "{error}");
         assert!(product_error(&device, F32, 128).unwrap() < 1e-6);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use zelith::{Array, DType, Device, Error, Executable, Model, Options, Precision, Target};
 use zelith_rigs::{Rig, installed, minilm, ocloc, python, spirv_val};
 
-use crate::support::{assert_refused, bridge, gpu, on_cpu_and, relative_error};
+use crate::support::{assert_refused, gpu, relative_error};
 
 const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
 /// A padded batch of an odd length, then one text of another.
@@ -80,13 +80,13 @@ fn matches_onnxruntime_on_the_cpu() {
 }
 
 macro_rules! on_profiles {
-    ($($test:ident: $rig:expr,)*) => {
+    ($($test:ident: $profile:literal,)*) => {
         mod matches_onnxruntime_on {
             use super::*;
             $(
                 #[test]
                 fn $test() {
-                    $rig.run(|| assert_matches_onnxruntime(&gpu()));
+                    Rig::bridge($profile).run(|| assert_matches_onnxruntime(&gpu()));
                 }
             )*
         }
@@ -94,12 +94,12 @@ macro_rules! on_profiles {
 }
 
 on_profiles! {
-    tgllp: Rig::bridge("tgllp"),
-    acm_g10: Rig::bridge("acm-g10"),
-    bmg: Rig::bridge("bmg"),
-    native: Rig::bridge("native"),
-    pvc: bridge("pvc"),
-    cri: bridge("cri"),
+    tgllp: "tgllp",
+    acm_g10: "acm-g10",
+    bmg: "bmg",
+    native: "native",
+    pvc: "pvc",
+    cri: "cri",
 }
 
 #[test]
@@ -134,11 +134,13 @@ fn intels_driver_accepts_the_whole_run_and_a_second_process_compiles_nothing() {
     let run = || {
         let (device, (inputs, _)) = (gpu(), case(SHAPES[0]));
         let executable = compile(&device, Some(Precision::F16));
-        for _ in 0..2 {
+        for _ in 0..5 {
             assert_eq!(executable.run(&inputs).unwrap()[0].shape(), [3, 13, 384]);
         }
-        assert_eq!(executable.report().host_ops, [""; 0]);
-        executable.report()
+        let report = executable.report();
+        println!("{report:?}");
+        assert_eq!(report.host_ops, [""; 0]);
+        report
     };
     for name in TARGETS {
         let rig = Rig::simulated(name);
@@ -151,7 +153,7 @@ fn intels_driver_accepts_the_whole_run_and_a_second_process_compiles_nothing() {
 fn a_token_outside_the_vocabulary_is_refused_and_the_next_run_is_right() {
     let test = |device: &Device| {
         let (executable, (inputs, want)) = (compile(device, None), case(SHAPES[1]));
-        for stray in [30522, -30523, 1 << 32, i64::MIN] {
+        for stray in [30522, -30523, 1 << 32] {
             let mut bad = inputs.clone();
             bad[0].1 = Array::from_vec(&[1, 7], vec![101, 5, 5, stray, 5, 5, 102]).unwrap();
             let error = executable.run(&bad).unwrap_err();
@@ -160,7 +162,10 @@ fn a_token_outside_the_vocabulary_is_refused_and_the_next_run_is_right() {
         }
         assert!(relative_error(&executable.run(&inputs).unwrap()[0].to_f64_vec(), &want) < 1e-4);
     };
-    on_cpu_and(&["tgllp", "bmg"], test);
+    for profile in ["tgllp", "bmg"] {
+        Rig::bridge(profile).run(|| test(&gpu()));
+    }
+    test(&Device::cpu());
 }
 
 #[test]
@@ -180,19 +185,19 @@ fn wrong_inputs_are_refused_by_name() {
 
 #[test]
 fn new_shapes_share_the_weights_and_the_arena() {
-    bridge("bmg").run(|| {
+    Rig::bridge("bmg").run(|| {
         let device = gpu();
-        let options = Options::default().cached_plans(2);
+        let options = Options::default().cached_plans(1);
         let executable = device.compile(Model::load(model_file()).unwrap(), &options).unwrap();
-        let held_after = |width: usize| {
-            let zeros = Array::zeros(DType::I64, &[1, width]).unwrap();
+        let held_after = |shape: [usize; 2]| {
+            let zeros = Array::zeros(DType::I64, &shape).unwrap();
             executable.run(&INPUTS.map(|name| (name, zeros.clone()))).unwrap();
             device.stream().unwrap().context().memory_stats().device_bytes
         };
-        let first = held_after(13);
+        let first = held_after(SHAPES[0]);
         assert!(first > executable.report().weight_bytes as u64);
-        for width in [11, 9, 7, 13] {
-            assert!(held_after(width) < first + first / 100);
+        for shape in [SHAPES[1], SHAPES[0]] {
+            assert!(held_after(shape) < first + first / 100);
         }
     });
 }

@@ -1,7 +1,7 @@
 //! Operations on tensors: values worked out by hand, on the CPU and on a GPU.
 
 use zelith::DType::{F16, F32, I8, I32};
-use zelith::graph::{Combine, PadMode, UnaryOp, Window};
+use zelith::graph::{Combine, Interpolation, PadMode, UnaryOp, Window};
 use zelith::ir::{Access, Kernel};
 use zelith::runtime::{Commands, Grid};
 use zelith::{Device, Result, Tensor};
@@ -45,6 +45,7 @@ fn each_family_gives_the_same_values_on_both_devices() {
         assert_is(x.slice(1, 1..2), &[2, 1], &[-2.0, 0.0]);
         assert_is(x.gather(&picks, 1), &[2, 2], &[3.0, 1.0, -6.0, 4.0]);
         assert_is(row.pad(&[(1, 1)], PadMode::Reflect), &[5], &[2.0, 1.0, 2.0, 4.0, 2.0]);
+        assert_is(row.resize(&[6], Interpolation::Nearest), &[6], &[1.0, 1.0, 2.0, 2.0, 4.0, 4.0]);
         let parts = row.split(0, &[2, 1]).unwrap();
         assert_is(Tensor::concat(&[&parts[1], &parts[0]], 0), &[3], &[4.0, 1.0, 2.0]);
         assert_is(row.scatter(&picks, &parts[0], 0, Some(Combine::Sum)), &[3], &[3.0, 2.0, 5.0]);

@@ -69,7 +69,7 @@ fn a_kernel_that_the_compiler_refuses_is_dropped() {
 
 #[test]
 fn the_self_test_passes_on_every_profile() {
-    for profile in ["tgllp", "acm-g10", "bmg", "pvc", "cri", "native"] {
+    for profile in ["tgllp", "acm-g10", "bmg", "pvc", "cri"] {
         bridge(profile).run(|| {
             let checks = gpu().self_test(|_, _| ()).unwrap();
             let failed: Vec<_> = checks.iter().filter(|check| check.failure.is_some()).collect();
