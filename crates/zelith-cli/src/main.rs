@@ -1,15 +1,18 @@
 //! The `zelith` command.
 
+mod bench;
 mod console;
 mod devices;
 mod doctor;
 mod embed;
+mod evidence;
 mod hub;
 mod kernels;
 mod manual;
 mod options;
 mod output;
 mod run;
+mod selftest;
 mod telemetry;
 mod trace;
 
@@ -41,6 +44,10 @@ enum Command {
     Kernels(kernels::Args),
     Devices(devices::Devices),
     Doctor(doctor::Doctor),
+    /// Check every family of kernels on a GPU against the CPU
+    Selftest(selftest::Args),
+    /// Measure TFLOP/s and GB/s against the device's peak, and tune its kernels
+    Bench(bench::Args),
     #[command(flatten)]
     Telemetry(telemetry::Command),
     /// Print the manual page
@@ -71,6 +78,8 @@ impl Cli {
             Command::Kernels(command) => command.run(),
             Command::Devices(command) => command.run(),
             Command::Doctor(command) => command.run(),
+            Command::Selftest(command) => command.run(),
+            Command::Bench(command) => command.run(),
             Command::Telemetry(command) => command.run(),
             Command::Man => manual::print_page(Self::command()),
             Command::Completions { shell } => manual::print_completions(Self::command(), shell),

@@ -3,6 +3,7 @@
 mod devices;
 mod doctor;
 mod embed;
+mod evidence;
 mod hub;
 mod kernels;
 mod manual;

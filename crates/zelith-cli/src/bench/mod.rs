@@ -1,0 +1,129 @@
+//! `zelith bench`: speed against the device's peak, and tuning.
+
+mod peak;
+mod workloads;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use zelith::{Device, DeviceChoice, Tuning};
+
+use crate::console::{self, printable};
+use crate::evidence::{Evidence, Progress};
+use workloads::Workload;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure: auto, cpu, gpu or gpu:N
+    #[arg(long, default_value_t)]
+    device: DeviceChoice,
+    /// First time every kernel that gives right answers, and store the fastest for this GPU
+    #[arg(long)]
+    tune: bool,
+    /// The side of the matrices; all else scales with it [default: 4096, or 1024 on the CPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(16..=16384))]
+    size: Option<u16>,
+    /// Run only the benchmarks whose names hold this text
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+    /// Where to write the report
+    #[arg(long, value_name = "FILE.json", default_value = "zelith-bench.json")]
+    report: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Measurement {
+    name: &'static str,
+    shape: String,
+    median_ms: f64,
+    rate: f64,
+    peak: Option<f64>,
+    unit: &'static str,
+    tuning: Vec<Tuning>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let evidence = Evidence::begin(&self.report)?;
+        let device = Device::open(self.device)?;
+        console::note(format_args!("measuring {}: {}", device.name(), device.reason()));
+        ensure!(device.is_gpu() || !self.tune, "only a GPU has kernels to tune: leave out --tune");
+        let workloads = self.workloads(&device)?;
+
+        let progress = Progress::new(if self.tune { "tuning" } else { "measuring" }.to_owned())?;
+        let (mut measurements, mut failure) = (Vec::new(), None);
+        for workload in &workloads {
+            progress.show(measurements.len(), workloads.len());
+            match self.measure(&device, workload) {
+                Ok(measurement) => {
+                    progress.above(|| measurement.print())?;
+                    measurements.push(measurement);
+                }
+                Err(error) => {
+                    failure = Some((workload, error));
+                    break;
+                }
+            }
+        }
+        drop(progress);
+        evidence.write(&device, &measurements, failure.as_ref().map(|(_, error)| error))?;
+        failure.map_or(Ok(()), |(Workload { name, shape, .. }, error)| {
+            Err(anyhow::Error::new(error).context(format!("cannot measure {name} at {shape}")))
+        })
+    }
+
+    fn workloads(&self, device: &Device) -> Result<Vec<Workload>> {
+        let size = self.size.map_or(if device.is_gpu() { 4096 } else { 1024 }, usize::from);
+        let mut workloads = workloads::all(size);
+        if let Some(text) = &self.only {
+            let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
+            workloads.retain(|workload| workload.name.contains(text));
+            ensure!(
+                !workloads.is_empty(),
+                "no benchmark is named {text:?}: choose from {}",
+                names.join(", ")
+            );
+        }
+        Ok(workloads)
+    }
+
+    fn measure(&self, device: &Device, workload: &Workload) -> zelith::Result<Measurement> {
+        let (time, tuning) = workload.measure(device, self.tune)?;
+        Ok(Measurement {
+            name: workload.name,
+            shape: workload.shape.clone(),
+            median_ms: time.as_secs_f64() * 1e3,
+            rate: workload.bound.in_units(workload.amount / time.as_secs_f64()),
+            peak: workload.bound.peak(device),
+            unit: workload.bound.unit(),
+            tuning,
+        })
+    }
+}
+
+impl Measurement {
+    fn print(&self) -> io::Result<()> {
+        let Self { name, shape, median_ms, rate, peak, unit, .. } = self;
+        let share = match peak {
+            Some(peak) => format!("{:.0}% of the peak of {peak:.1}", 100.0 * rate / peak),
+            None => "peak unknown".to_owned(),
+        };
+        let mut out = io::stdout().lock();
+        writeln!(out, "{name:14} {shape:18} {median_ms:10.3} ms {rate:9.3} {unit:8} {share}")?;
+        for tuning in &self.tuning {
+            for kernel in &tuning.candidates {
+                let mark = if kernel.name == tuning.winner { '*' } else { ' ' };
+                let result = match kernel.milliseconds {
+                    Some(time) => format!("{time:10.3} ms"),
+                    None => {
+                        format!("FAILED: {}", printable(kernel.failure.as_deref().unwrap_or("")))
+                    }
+                };
+                writeln!(out, "  {mark} {:44} {result}", kernel.name)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! What is measured.
+
+use std::time::Duration;
+
+use zelith::DType::{BF16, F16, F32, I8};
+use zelith::graph::{self, AttentionOptions, Combine, Window};
+use zelith::{Array, DType, Device, Graph, Options, Result, Tensor, Tuning, Value};
+
+use super::peak::Bound;
+
+type Build = fn(&Graph, &[Value]) -> graph::Result<Value>;
+
+/// One operation at one size.
+pub struct Workload {
+    pub name: &'static str,
+    pub shape: String,
+    pub bound: Bound,
+    /// The operations or the bytes of one run.
+    pub amount: f64,
+    dtype: DType,
+    operands: Vec<Vec<usize>>,
+    build: Build,
+}
+
+/// Every workload, scaled to matrices of `size` by `size`.
+pub fn all(size: usize) -> Vec<Workload> {
+    let matmul: Build = |g, x| g.matmul(&x[0], &x[1]);
+    let linear: Build = |g, x| g.linear(&x[0], &x[1], None);
+    let square = [size, size];
+    let product = |name, dtype, build| {
+        let multiplications = size.pow(3);
+        Workload::arithmetic(name, dtype, &[&square, &square], multiplications, build)
+    };
+    let images = [size.div_ceil(128), 128, 56.min(size / 8), 56.min(size / 8)];
+    let convolve: Build = |g, x| g.conv(&x[0], &x[1], &[Window::new(1, 1); 2], 1);
+    let taps = images.iter().product::<usize>() * 128 * 9;
+    let heads = [size.div_ceil(1024), 16, size, 64];
+    let attend: Build = |g, x| {
+        let mut options = AttentionOptions::default();
+        options.causal = Some(0);
+        g.attention(&x[0], &x[1], &x[2], &options)
+    };
+    // Two products, of which the causal mask spares half.
+    let scores = heads.iter().product::<usize>() * size;
+
+    // At the default size these are far larger than any cache.
+    let (rows, flat) = ([4 * size, size], [4 * size * size]);
+    let weights = [4 * size, 2 * size];
+    vec![
+        product("gemm f32", F32, matmul),
+        product("gemm f16", F16, matmul),
+        product("gemm f16 A·Bᵀ", F16, linear),
+        product("gemm bf16", BF16, matmul),
+        product("gemm i8", I8, matmul),
+        Workload::arithmetic("conv 3×3 f32", F32, &[&images, &[128, 128, 3, 3]], taps, convolve),
+        Workload::arithmetic("attention f16", F16, &[&heads[..]; 3], scores, attend),
+        Workload::memory("gemv f16", F16, &[&weights, &[2 * size]], 1, matmul),
+        Workload::memory("copy", F32, &[&flat], 2, |_, x| Ok(x[0].clone())),
+        Workload::memory("add", F32, &[&flat, &flat], 3, |g, x| g.add(&x[0], &x[1])),
+        Workload::memory("sum", F32, &[&flat], 1, |g, x| g.sum(&x[0], &[0])),
+        Workload::memory("scan", F32, &[&flat], 2, |g, x| g.scan(Combine::Sum, &x[0], 0, false)),
+        Workload::memory("softmax", F32, &[&rows], 2, |g, x| g.softmax(&x[0], -1)),
+        Workload::memory("layer norm", F32, &[&rows], 2, |g, x| g.layer_norm(&x[0], &[-1], 1e-5)),
+    ]
+}
+
+impl Workload {
+    fn arithmetic(
+        name: &'static str,
+        dtype: DType,
+        operands: &[&[usize]],
+        multiplications: usize,
+        build: Build,
+    ) -> Self {
+        let lengths: Vec<_> = operands[0].iter().map(usize::to_string).collect();
+        Self {
+            name,
+            shape: lengths.join("×"),
+            bound: Bound::Arithmetic(dtype),
+            amount: 2.0 * multiplications as f64,
+            dtype,
+            operands: operands.iter().map(|shape| shape.to_vec()).collect(),
+            build,
+        }
+    }
+
+    /// The least that it can move is the size of its first operand, `passes` times.
+    fn memory(
+        name: &'static str,
+        dtype: DType,
+        operands: &[&[usize]],
+        passes: usize,
+        build: Build,
+    ) -> Self {
+        let amount = (passes * operands[0].iter().product::<usize>() * dtype.size()) as f64;
+        Self { bound: Bound::Memory, amount, ..Self::arithmetic(name, dtype, operands, 0, build) }
+    }
+
+    /// The median time of a run whose operands are on the device, and what tuning found first.
+    pub fn measure(&self, device: &Device, tune: bool) -> Result<(Duration, Vec<Tuning>)> {
+        let (graph, names) = (Graph::new(), ["a", "b", "c"]);
+        graph.label(self.name);
+        let inputs = names
+            .iter()
+            .zip(&self.operands)
+            .map(|(name, shape)| graph.input(name, self.dtype, shape));
+        let result = (self.build)(&graph, &inputs.collect::<graph::Result<Vec<_>>>()?)?;
+        graph.output("result", &result)?;
+        let executable = device.compile(graph, &Options::default())?;
+        let tuning = if tune { executable.tune(&[], |_, _| ())? } else { Vec::new() };
+
+        let tensors = self
+            .operands
+            .iter()
+            .map(|shape| Tensor::from_array(device, &random(self.dtype, shape)?));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let inputs: Vec<_> = names.into_iter().zip(&tensors).collect();
+        Ok((device.time(|| executable.run_on_device(&inputs).map(drop))?, tuning))
+    }
+}
+
+/// Zeros would flatter a GPU, which compresses them and spends less power on them.
+fn random(dtype: DType, shape: &[usize]) -> Result<Array> {
+    let mut bytes = vec![0; shape.iter().product()];
+    fastrand::fill(&mut bytes);
+    Ok(Array::from_bytes(I8, shape, bytes)?.cast(dtype)?)
+}

@@ -1,0 +1,96 @@
+//! What `selftest` and `bench` share: progress, and a report that can be attached to a bug.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use serde_json::{Value, json};
+use zelith::Device;
+
+use crate::console;
+use crate::output::Destination;
+
+/// Raise this when a field of the report changes its meaning or goes.
+const FORMAT: u32 = 1;
+
+/// A report that is yet to be written.
+pub struct Evidence<'a> {
+    path: &'a Path,
+    destination: Destination,
+    start: Instant,
+}
+
+impl<'a> Evidence<'a> {
+    /// Checks that the report can be written, before any time is spent.
+    pub fn begin(path: &'a Path) -> Result<Self> {
+        Ok(Self { path, destination: Destination::new(path, &[])?, start: Instant::now() })
+    }
+
+    /// Writes `results`, or the error that ended them, with what is known of the device.
+    pub fn write(
+        self,
+        device: &Device,
+        results: &impl Serialize,
+        error: Option<&zelith::Error>,
+    ) -> Result<()> {
+        let report = json!({
+            "format": FORMAT,
+            "zelith": env!("CARGO_PKG_VERSION"),
+            "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+            "device": describe(device),
+            "seconds": self.start.elapsed().as_secs_f64(),
+            "results": results,
+            "error": error.map(ToString::to_string),
+        });
+        self.destination.stage_json(&report)?.commit()?;
+        console::note(format_args!("the report is in {}", self.path.display()));
+        Ok(())
+    }
+}
+
+/// The model and the driver, and nothing that tells one owner's card from another's.
+fn describe(device: &Device) -> Value {
+    let (Some(stream), Some(target)) = (device.stream(), device.target()) else {
+        return json!({ "name": device.name() });
+    };
+    let (info, driver) =
+        (stream.context().device().info(), stream.context().device().driver_info());
+    json!({
+        "name": info.name,
+        "pci_id": format!("{:04x}:{:04x}", info.vendor_id, info.device_id),
+        "ip_version": info.ip_version.map(|version| version.to_string()),
+        "target": target.name,
+        "integrated": info.integrated,
+        "eu_count": info.eu_count,
+        "clock_mhz": info.clock_mhz,
+        "memory_bytes": info.memory_bytes,
+        "driver_version": driver.version,
+        "api_version": format!("{}.{}", driver.api_version.0, driver.api_version.1),
+    })
+}
+
+/// A bar on a terminal, and a line for each tenth of the work anywhere else.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new(label: String) -> Result<Self> {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos} of {len}, {elapsed}")?;
+        let bar = ProgressBar::no_length().with_style(style).with_message(label);
+        Ok(Self(bar.with_finish(ProgressFinish::AndClear)))
+    }
+
+    pub fn show(&self, done: usize, total: usize) {
+        self.0.set_length(total as u64);
+        self.0.set_position(done as u64);
+        if self.0.is_hidden() && done.is_multiple_of(total.div_ceil(10).max(1)) {
+            console::line(format_args!("{}: {done} of {total}", self.0.message()));
+        }
+    }
+
+    /// Clears the bar while `print` writes.
+    pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.0.suspend(print)
+    }
+}

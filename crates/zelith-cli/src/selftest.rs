@@ -1,0 +1,63 @@
+//! `zelith selftest`: every family of kernels against the CPU.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use zelith::{Check, Device, DeviceChoice};
+
+use crate::console::printable;
+use crate::evidence::{Evidence, Progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which GPU to check: gpu or gpu:N
+    #[arg(long, default_value_t = DeviceChoice::Gpu)]
+    device: DeviceChoice,
+    /// Where to write the report
+    #[arg(long, value_name = "FILE.json", default_value = "zelith-selftest.json")]
+    report: PathBuf,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let evidence = Evidence::begin(&self.report)?;
+        let device = Device::open(match self.device {
+            DeviceChoice::Auto => DeviceChoice::Gpu,
+            choice => choice,
+        })?;
+        ensure!(device.is_gpu(), "the self-test compares a GPU with the CPU: choose a GPU");
+        let progress = Progress::new(format!("checking {}", printable(device.name())))?;
+        let outcome = device.self_test(|done, total| progress.show(done, total));
+        drop(progress);
+        evidence.write(&device, &outcome.as_deref().unwrap_or_default(), outcome.as_ref().err())?;
+
+        let checks = outcome?;
+        // A reader that has gone must not turn a failed test into a success.
+        let printed = print(&checks);
+        let failed = checks.iter().filter(|check| check.failure.is_some()).count();
+        ensure!(
+            failed == 0,
+            "{failed} of {} checks failed on {}: update the driver, and if they still fail, attach \
+             {} to a bug report",
+            checks.len(),
+            device.name(),
+            self.report.display()
+        );
+        Ok(printed?)
+    }
+}
+
+fn print(checks: &[Check]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    for family in checks.chunk_by(|a, b| a.family == b.family) {
+        let passed = family.iter().filter(|check| check.failure.is_none()).count();
+        writeln!(out, "{:10} {passed:3} of {:3} passed", family[0].family, family.len())?;
+        for Check { case, kernel, failure, .. } in family {
+            if let Some(why) = failure {
+                writeln!(out, "  FAILED {case} with {kernel}: {}", printable(why))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! `selftest` and `bench`, and their reports.
+
+use serde_json::Value;
+use zelith_rigs::Rig;
+
+use crate::support::{Folder, exits_with, succeeds};
+
+const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
+
+fn results(report: &Value) -> &[Value] {
+    assert_eq!(report["format"], 1);
+    report["results"].as_array().unwrap()
+}
+
+#[test]
+fn selftest_passes_with_progress_and_a_report() {
+    let (folder, rig) = (Folder::new(), Rig::bridge("native@interpreter"));
+    let printed = succeeds(&mut folder.zelith_on(&rig, "selftest"));
+    let report = folder.json("zelith-selftest.json");
+    let checks = results(&report);
+    assert!(checks.len() > 40 && checks.iter().all(|check| check["failure"].is_null()));
+    assert!(printed.stderr.contains(&format!("0 of {}", checks.len())), "{}", printed.stderr);
+    assert!(printed.stdout.contains("attention") && !printed.stdout.contains("FAILED"));
+    assert_eq!(report["device"]["target"], "native-cpu");
+}
+
+#[test]
+fn selftest_fails_under_a_fault_and_names_the_kernels() {
+    let rig = Rig::bridge("bmg@interpreter").env(FAULTS, "corrupt-matrix,corrupt-kernel=scan");
+    let folder = Folder::new();
+    let printed = exits_with(1, &mut folder.zelith_on(&rig, "selftest --report card.json"));
+    assert!(
+        printed.stderr.contains("checks failed") && printed.stderr.contains("attach card.json")
+    );
+    assert!(printed.stdout.contains("FAILED f16 "), "{}", printed.stdout);
+    let report = folder.json("card.json");
+    let fails = |family: &str| {
+        results(&report)
+            .iter()
+            .any(|check| check["family"] == family && check["failure"].is_string())
+    };
+    assert_eq!(["gemm", "attention", "scan", "reduce"].map(fails), [true, true, true, false]);
+}
+
+#[test]
+fn a_lost_device_still_leaves_a_report() {
+    let (folder, rig) =
+        (Folder::new(), Rig::bridge("bmg@interpreter").env(FAULTS, "lose-kernel=gemm"));
+    for (line, report) in
+        [("selftest", "zelith-selftest.json"), ("bench --size 16", "zelith-bench.json")]
+    {
+        exits_with(1, &mut folder.zelith_on(&rig, line));
+        assert!(folder.json(report)["error"].as_str().unwrap().contains("was lost"));
+    }
+}
+
+#[test]
+fn bench_gives_rates_against_the_peak_where_it_is_known() {
+    let (folder, rig) = (Folder::new(), Rig::bridge("bmg@interpreter"));
+    let printed = succeeds(&mut folder.zelith_on(&rig, "bench --size 16"));
+    let report = folder.json("zelith-bench.json");
+    let row = |name: &str| results(&report).iter().find(|row| row["name"] == name).unwrap();
+    let number = |name, field: &str| row(name)[field].as_f64().unwrap();
+    // Intel publishes 117 TFLOP/s and 456 GB/s for the Arc B580.
+    assert!((number("gemm f16", "peak") / 117.0 - 1.0).abs() < 0.02);
+    assert_eq!(number("copy", "peak"), 456.0);
+    let amount = |name, per_unit: f64| {
+        (number(name, "rate") * per_unit * number(name, "median_ms") / 1e3).round()
+    };
+    assert_eq!((amount("gemm f32", 1e12), amount("add", 1e9)), (8192.0, 12288.0));
+    assert!(
+        printed.stdout.contains("TFLOP/s") && printed.stdout.contains("% of the peak of 456.0")
+    );
+
+    let printed = succeeds(&mut folder.zelith("bench --size 16 --only softmax"));
+    assert!(printed.stdout.contains("GB/s") && printed.stdout.trim_end().ends_with("peak unknown"));
+    assert!(results(&folder.json("zelith-bench.json"))[0]["peak"].is_null());
+}
+
+#[test]
+fn bench_tunes_and_a_second_process_uses_the_winner() {
+    let (folder, rig) = (Folder::new(), Rig::bridge("tgllp@interpreter"));
+    let line = "bench --size 64 --only bf16";
+    let tune = |rig: &Rig| {
+        succeeds(&mut folder.zelith_on(rig, &format!("{line} --tune")));
+        results(&folder.json("zelith-bench.json"))[0]["tuning"][0].clone()
+    };
+    let default = tune(&rig)["candidates"][0]["name"].as_str().unwrap().to_owned();
+    let tuning = tune(&rig.clone().env(FAULTS, format!("slow-kernel={default}")));
+    assert_ne!(tuning["winner"], default.as_str());
+    succeeds(&mut folder.zelith_on(&rig.env(FAULTS, format!("lose-kernel={default}")), line));
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_before_any_work() {
+    let folder = Folder::new();
+    for (line, words) in [
+        ("selftest", &["no usable GPU"][..]),
+        ("selftest --device cpu", &["choose a GPU"]),
+        ("bench --tune", &["leave out --tune"]),
+        ("bench --only fft", &["no benchmark", "gemm f32"]),
+        ("bench --report absent/report.json", &["cannot write", "absent"]),
+    ] {
+        folder.assert_refuses(&mut folder.zelith(line), words);
+    }
+    exits_with(2, &mut folder.zelith("bench --size 0"));
+}
