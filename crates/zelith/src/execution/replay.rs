@@ -43,8 +43,14 @@ struct Recording {
 }
 
 enum Segment {
-    List(CommandList),
+    List(Box<CommandList>),
     Host(usize),
+}
+
+impl Segment {
+    fn closing(recorder: Recorder) -> Result<Self> {
+        Ok(Self::List(Box::new(recorder.finish()?)))
+    }
 }
 
 fn address(input: &Input<'_>) -> Option<usize> {
@@ -156,8 +162,7 @@ impl Workspace {
                     recorder.insert(open(unfinished)?),
                 )?,
                 None => {
-                    segments
-                        .extend(unfinished.map(Recorder::finish).transpose()?.map(Segment::List));
+                    segments.extend(unfinished.map(Segment::closing).transpose()?);
                     segments.push(Segment::Host(index));
                 }
             }
@@ -165,7 +170,7 @@ impl Workspace {
         let recorder = open(recorder)?;
         let mut docks = self.outbound.iter().zip(&outbound.blocks);
         docks.try_for_each(|(dock, &bytes)| dock.fetch(&recorder, bytes))?;
-        segments.push(Segment::List(recorder.finish()?));
+        segments.push(Segment::closing(recorder)?);
         Ok(Recording {
             prepared: Arc::downgrade(prepared),
             addresses: inputs.iter().map(address).collect(),

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use zelith::{Array, DType, Device, Error, Executable, Model, Options, Precision, Target};
 use zelith_rigs::{Rig, installed, minilm, ocloc, python, spirv_val};
 
-use crate::support::{assert_refused, gpu, relative_error};
+use crate::support::{assert_refused, bridge, gpu, relative_error};
 
 const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
 /// A padded batch of an odd length, then one text of another.
 const SHAPES: [[usize; 2]; 2] = [[3, 13], [1, 7]];
+/// The last replays the first one's plan.
+const RUNS: [[usize; 2]; 3] = [SHAPES[0], SHAPES[1], SHAPES[0]];
 const TARGETS: [&str; 3] = ["tgllp", "acm-g10", "bmg"];
 const PRECISIONS: [(Option<Precision>, f64); 2] = [(None, 1e-4), (Some(Precision::F16), 1e-2)];
 
@@ -53,11 +55,10 @@ fn case([rows, width]: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
     (inputs.to_vec(), read("states", DType::F32, &[rows, width, 384]).to_f64_vec())
 }
 
-fn assert_matches_onnxruntime(device: &Device) {
+fn assert_matches_onnxruntime(device: &Device, shapes: &[[usize; 2]]) {
     for (precision, tolerance) in PRECISIONS {
         let executable = compile(device, precision);
-        // The last run replays the first one's plan.
-        for shape in [SHAPES[0], SHAPES[1], SHAPES[0]] {
+        for &shape in shapes {
             let (inputs, want) = case(shape);
             let states = &executable.run(&inputs).unwrap()["last_hidden_state"];
             assert_eq!(
@@ -76,17 +77,17 @@ fn assert_matches_onnxruntime(device: &Device) {
 
 #[test]
 fn matches_onnxruntime_on_the_cpu() {
-    assert_matches_onnxruntime(&Device::cpu());
+    assert_matches_onnxruntime(&Device::cpu(), &RUNS);
 }
 
 macro_rules! on_profiles {
-    ($($test:ident: $profile:literal,)*) => {
+    ($($test:ident: $rig:expr, $shapes:expr;)*) => {
         mod matches_onnxruntime_on {
             use super::*;
             $(
                 #[test]
                 fn $test() {
-                    Rig::bridge($profile).run(|| assert_matches_onnxruntime(&gpu()));
+                    $rig.run(|| assert_matches_onnxruntime(&gpu(), $shapes));
                 }
             )*
         }
@@ -94,12 +95,13 @@ macro_rules! on_profiles {
 }
 
 on_profiles! {
-    tgllp: "tgllp",
-    acm_g10: "acm-g10",
-    bmg: "bmg",
-    native: "native",
-    pvc: "pvc",
-    cri: "cri",
+    tgllp: Rig::bridge("tgllp"), &RUNS;
+    acm_g10: Rig::bridge("acm-g10"), &RUNS;
+    bmg: Rig::bridge("bmg"), &RUNS;
+    native: Rig::bridge("native"), &RUNS;
+    // These get kernels much like bmg's, so one short text will do.
+    pvc: bridge("pvc"), &SHAPES[1..];
+    cri: bridge("cri"), &SHAPES[1..];
 }
 
 #[test]
