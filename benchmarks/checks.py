@@ -83,7 +83,7 @@ def overlap(bundle: Bundle) -> list[Row]:
     """The example ends with status 1 where it misses its target, and prints no figures where it fails."""
     command: list[str | Path] = [bundle.program("overlap"), *["1"] * bundle.dry_run]
     printed = bundle.run("native", command, bundle.new_folder(), [0, 1], validate=False)
-    if "{" not in printed:
+    if "speedup" not in printed:
         raise RuntimeError(printed)
     figures, _ = json.JSONDecoder().raw_decode(printed[printed.index("{") :])
     row = Row(zelith_ms=figures["three_streams_ms"], peer="serial", peer_ms=figures["one_stream_ms"], details=figures)

@@ -15,7 +15,9 @@ use crate::{cargo, run};
 const BUILD: &str = "build -p zelith -p zelith-bridge -p zelith-cli -p zelith-runtime --example measure --example overlap --lib";
 /// What changes from one measurement to the next while kernels are being tuned.
 const INCREMENTAL: [&str; 3] = ["zelith", "zelith-bridge", "zelith-kernels"];
-const LOADER: [&str; 2] = ["libze_loader.so.1", "libze_validation_layer.so.1"];
+/// The loader needs a newer C++ library than many systems have.
+const LOADER: [&str; 4] =
+    ["libze_loader.so.1", "libze_validation_layer.so.1", "libstdc++.so.6", "libgcc_s.so.1"];
 
 /// `gpu-bundle DIR [--no-command] [--debug]`: all that `benchmarks/gpu.py` needs on another machine.
 pub fn bundle(folder: &Path, options: &[String]) -> Result<(), String> {
@@ -31,10 +33,10 @@ pub fn bundle(folder: &Path, options: &[String]) -> Result<(), String> {
     let loader = host_loader().ok_or("the loader comes from conda-forge: install micromamba")?;
     let programs = ["libzelith_bridge.so", "examples/measure", "examples/overlap"];
     for program in programs.into_iter().chain(with_command.then_some("zelith")) {
-        copy_into(&built.join(program), folder)?;
+        strip_into(&built.join(program), folder)?;
     }
     for library in LOADER {
-        copy_into(&loader.join(library), &folder.join("lib"))?;
+        strip_into(&loader.join(library), &folder.join("lib"))?;
     }
     let mut describe = Command::new("git");
     describe.args(["describe", "--always", "--dirty"]).current_dir(workspace_root());
@@ -81,10 +83,11 @@ fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
     Ok(target.join(if release { "release" } else { "debug" }))
 }
 
-fn copy_into(file: &Path, folder: &Path) -> Result<(), String> {
+fn strip_into(file: &Path, folder: &Path) -> Result<(), String> {
     let copy = folder.join(file.file_name().unwrap_or_default());
-    let copied = fs::create_dir_all(folder).and_then(|()| fs::copy(file, &copy));
-    copied.map(drop).map_err(|error| format!("cannot copy {}: {error}", file.display()))
+    fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
+    let copy = std::path::absolute(copy).map_err(|error| error.to_string())?;
+    run(Command::new("strip").arg("-o").arg(copy).arg(file))
 }
 
 /// PyTorch comes from conda-forge, because PyPI's build brings gigabytes of CUDA libraries.

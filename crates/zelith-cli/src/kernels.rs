@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use zelith::{Model, Target};
 
@@ -44,6 +44,11 @@ impl Args {
         let shapes: Vec<(&str, &[usize])> =
             self.shape.iter().map(|(name, shape)| (name.as_str(), shape.as_slice())).collect();
         let model = Model::load(&self.model)?;
+        let given = |name: &str| shapes.iter().any(|(given, _)| *given == name);
+        let open =
+            model.inputs().iter().filter(|it| it.fixed_shape().is_none() && !given(&it.name));
+        let open: Vec<String> = open.map(ToString::to_string).collect();
+        ensure!(open.is_empty(), "give a --shape, as in NAME=1x128, for {}", open.join(" and "));
         let modules = zelith::kernels_for(model, &shapes, &self.compile.options(), &target)
             .with_context(|| format!("cannot make the kernels of {}", self.model.display()))?;
 

@@ -6,7 +6,7 @@ mod download;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use cache::Repository;
@@ -50,8 +50,16 @@ impl ModelFiles {
 
     /// The path of the first of `files` that the model has.
     pub fn require(&self, files: &[&str]) -> Result<PathBuf> {
-        let found = files.iter().find_map(|file| self.find(file).transpose());
-        found.with_context(|| format!("the model {} has no {}", self.name, files.join(" or ")))?
+        // With no network, a later one may be cached although an earlier one cannot be asked for.
+        let mut failure = None;
+        for file in files {
+            match self.find(file) {
+                Ok(Some(path)) => return Ok(path),
+                other => failure = failure.or(other.err()),
+            }
+        }
+        let absent = || anyhow!("the model {} has no {}", self.name, files.join(" or "));
+        Err(failure.unwrap_or_else(absent))
     }
 
     /// A JSON file that the model can do without: `Null` if it is absent or cannot be fetched.

@@ -11,9 +11,9 @@ const TEXTS: [&str; 3] = ["tax law", "a cat sat", "A kitten résted, purring 猫
 /// Embeds `texts` one at a time, with no padding, by onnxruntime and Hugging Face's tokenizers.
 const REFERENCE: &str = "import onnxruntime, tokenizers
 session = onnxruntime.InferenceSession('model/onnx/model.onnx')
-settings = json.load(open('model/tokenizer.json')) | {'padding': None, 'truncation': None}
-json.dump(settings, open('plain.json', 'w'))
-tokenizer = tokenizers.Tokenizer.from_file('plain.json')
+settings = tokenizers.Tokenizer.from_file('model/tokenizer.json')
+settings.padding = settings.truncation = None
+tokenizer = settings.compile()
 def embed(text):
     ids = list(tokenizer.encode(text).ids)
     ids = np.array([ids[:-1][:length - 1] + ids[-1:]], 'i8')
@@ -59,7 +59,7 @@ assert abs(np.float32([row[1:4] for row in rows]) - want @ want.T).max() < 6e-4"
 
 #[test]
 fn embeddings_match_onnxruntime_on_a_gpu() {
-    let (folder, rig) = (with_minilm(), Rig::bridge("bmg"));
+    let (folder, rig) = (with_minilm(), Rig::bridge("bmg@interpreter"));
     let line = "embed --model model --output f16.npy --precision f16 --report r.json";
     succeeds(folder.zelith_on(&rig, line).args(TEXTS));
     let report = folder.json("r.json");

@@ -41,8 +41,9 @@ fn unknown_targets_and_shapes_are_refused() {
     let folder = Folder::made_by(MODEL);
     let kernels = |options| folder.zelith(&format!("kernels m.onnx --out k {options}"));
     folder.assert_refuses(&mut kernels("--target rtx --shape x=1x64"), &["rtx", "bmg"]);
-    folder.assert_refuses(&mut kernels("--target bmg"), &["`x`", "shape"]);
-    folder.assert_refuses(&mut kernels("--target bmg --shape x=1x64 --shape z=1"), &["`z`"]);
-    folder.assert_refuses(&mut kernels("--target bmg --shape x=1x65"), &["`x`", "65"]);
+    folder.assert_refuses(&mut kernels("--target bmg"), &["x: f32[n, 64]", "--shape"]);
+    folder.assert_refuses(&mut kernels("--target bmg --shape x=1x64 --shape z=1"), &["\"z\""]);
+    folder
+        .assert_refuses(&mut kernels("--target bmg --shape x=1x65"), &["[1, 65]", "x: f32[n, 64]"]);
     exits_with(2, &mut kernels("--target bmg --shape x=big"));
 }

@@ -91,7 +91,7 @@ model('odd.onnx', 'g (float[n, 2] x) => (float[n, 2] y) { a = Whisk(x) b = Add(a
     for (model, words) in [
         ("cut.onnx", &["cut.onnx"][..]),
         ("page.onnx", &["page.onnx", "ONNX"]),
-        ("empty.onnx", &["empty.onnx", "ONNX"]),
+        ("empty.onnx", &["empty.onnx", "is empty"]),
         ("absent.onnx", &["absent.onnx", "No such file"]),
         ("odd.onnx", &["odd.onnx", "Whisk", "Knead"]),
     ] {
@@ -113,8 +113,8 @@ open('out.npz', 'w').write('earlier')",
     for (inputs, words) in [
         ("", &["missing input `ids`, `x`"][..]),
         ("--input misnamed.npz", &["missing input `x`", "`X`"]),
-        ("--input rank.npz", &["`x`", "[2]"]),
-        ("--input size.npz", &["`x`", "[3, 5]"]),
+        ("--input rank.npz", &["wrong rank", "f32[2]", "x: f32[n, 2]"]),
+        ("--input size.npz", &["[3, 5]", "x: f32[n, 2]"]),
         ("--input type.npz", &["`ids`", "f64", "i64"]),
         ("--input text.npz", &["text.npz", "`ids`", "holds text"]),
         ("--input huge.npz", &["`x`", "f32", "1.25e299"]),
