@@ -51,17 +51,17 @@ fn decode(bytes: &[u8], chosen: Option<&'static Encoding>) -> Result<String> {
     }
 }
 
-/// UTF-16 with no mark shows in the zero halves of its spaces, line ends and Latin letters.
+/// UTF-16 with no mark shows in the upper halves of its characters, which for most alphabets
+/// are control codes. A few zeros are no sign of it: fixed-width exports pad with them.
 fn guess(bytes: &[u8]) -> &'static Encoding {
-    let zeros = |start| bytes.iter().skip(start).step_by(2).filter(|&&byte| byte == 0).count();
-    let (even, odd) = (zeros(0), zeros(1));
-    let plain = || !bytes.split(|&byte| byte == 0).skip(1).any(|part| !part.is_empty());
-    if even.abs_diff(odd) * 200 <= bytes.len() || plain() && str::from_utf8(bytes).is_ok() {
-        UTF_8
-    } else if odd > even {
-        UTF_16LE
-    } else {
-        UTF_16BE
+    let mostly_controls = |start| {
+        let controls = bytes.iter().skip(start).step_by(2).filter(|&&byte| byte < b'\t').count();
+        controls * 3 > bytes.len()
+    };
+    match (mostly_controls(0), mostly_controls(1)) {
+        (true, false) => UTF_16BE,
+        (false, true) => UTF_16LE,
+        _ => UTF_8,
     }
 }
 
@@ -80,11 +80,12 @@ fn texts(contents: &str) -> Result<Vec<(usize, String)>> {
     let is_padding = |c: char| c.is_whitespace() || c == BYTE_ORDER_MARK;
     let mut texts = Vec::new();
     for (number, line) in (1..).zip(lines(contents.trim_end_matches(['\0', DOS_END_OF_FILE]))) {
-        if line.contains('\0') {
-            bail!("line {number} holds a zero byte, so this is not plain text: save it as UTF-8");
-        }
-        match line.trim_matches(is_padding) {
+        match line.trim_start_matches(is_padding).trim_end_matches(|c| is_padding(c) || c == '\0') {
             "" => {}
+            text if text.contains('\0') => bail!(
+                "line {number} holds a zero byte: save the file as UTF-8 text, or name its \
+                 encoding, as in --encoding utf-16le"
+            ),
             text => texts.push((number, text.to_owned())),
         }
     }
@@ -110,13 +111,15 @@ mod tests {
         let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
             text.encode_utf16().flat_map(unit).collect()
         };
-        let files: [Vec<u8>; 12] = [
+        let files: [Vec<u8>; 14] = [
             TEXT.into(),
             marked.clone().into(),
             TEXT.replace('\r', "").into(),
             TEXT.replace('\n', "").into(),
             TEXT.replace("  ", "\u{feff}").trim_end().into(),
             format!("{TEXT}\x1a\0\0\0").into(),
+            TEXT.replace("sat", "sat\0").into(),
+            TEXT.replace("sat", &format!("sat{}", "\0".repeat(200))).into(),
             utf16(&marked, u16::to_le_bytes),
             utf16(&marked, u16::to_be_bytes),
             utf16(TEXT, u16::to_le_bytes),
