@@ -155,7 +155,7 @@ fn intels_driver_accepts_the_whole_run_and_a_second_process_compiles_nothing() {
 fn a_token_outside_the_vocabulary_is_refused_and_the_next_run_is_right() {
     let test = |device: &Device| {
         let (executable, (inputs, want)) = (compile(device, None), case(SHAPES[1]));
-        for stray in [30522, -30523, 1 << 32] {
+        for stray in [30522, -30523, 1i64 << 32] {
             let mut bad = inputs.clone();
             bad[0].1 = Array::from_vec(&[1, 7], vec![101, 5, 5, stray, 5, 5, 102]).unwrap();
             let error = executable.run(&bad).unwrap_err();
