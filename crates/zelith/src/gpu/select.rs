@@ -108,7 +108,7 @@ impl Gpu {
         if let Some(verdict) = known.get() {
             return Ok(verdict);
         }
-        let probe = Probe::new(candidate, probe, &self.target)?;
+        let probe = Probe::new(candidate, probe, call, &self.target)?;
         let verdict = match self.notebook.verdicts.read(&probe.key) {
             Some(text) if text == PASSED => Ok(()),
             Some(why) => Err(why),
@@ -120,7 +120,7 @@ impl Gpu {
     /// As [`Gpu::verdict`], but asks the device again and replaces what was stored.
     pub fn fresh_verdict(&self, candidate: &Candidate, call: &Call) -> Result<Verdict> {
         let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
-        let verdict = self.examine(Probe::new(candidate, probe.clone(), &self.target)?)?;
+        let verdict = self.examine(Probe::new(candidate, probe.clone(), call, &self.target)?)?;
         Once::of(&self.verdicts, probe).set(verdict.clone());
         Ok(verdict)
     }
@@ -153,8 +153,17 @@ struct Probe {
 }
 
 impl Probe {
-    fn new(candidate: &Candidate, (name, call): (String, Call), target: &Target) -> Result<Self> {
-        let program = candidate.generate(&call, target)?;
+    fn new(
+        candidate: &Candidate,
+        (name, small): (String, Call),
+        real: &Call,
+        target: &Target,
+    ) -> Result<Self> {
+        // A small call can be aligned otherwise, and then not fit the tiles. The real one serves.
+        let (call, program) = match generate(candidate, &small, target)? {
+            Some(program) => (small, program),
+            None => (real.clone(), candidate.generate(real, target)?),
+        };
         let mut key = name.into_bytes();
         for launch in &program.launches {
             key.extend(launch.module.build_flags().as_bytes());
