@@ -1,49 +1,29 @@
 //! Formatters, linters and cross-platform checks.
 
-use crate::{cargo, run};
+use crate::{api, cargo, output, release, run, run_steps, target_dir};
 use std::process::Command;
 use zelith_rigs::{macos_toolchain, python_tool, windows_sysroot, workspace_root};
-
-type Check = fn() -> Result<(), String>;
-
-const CHECKS: [(&str, Check); 7] = [
-    ("fmt", || run(&mut cargo("fmt --all --check"))),
-    ("python", python),
-    ("shell", shell),
-    ("clippy", || run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))),
-    ("doc", || run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))),
-    ("windows", windows),
-    ("macos", macos),
-];
 
 /// The test rigs and the tools around them run on Linux alone.
 const PORTABLE_CRATES: &str = "--workspace --exclude xtask --exclude zelith-bindgen --exclude zelith-bridge --exclude zelith-rigs";
 
-/// Runs the `wanted` checks, or all of them, and goes on past a failure so that one run shows everything.
+/// `lint [CHECK...]`: every check, or those named.
 pub fn lint(wanted: &[String]) -> Result<(), String> {
-    if let Some(unknown) =
-        wanted.iter().find(|&name| !CHECKS.iter().any(|(known, _)| known == name))
-    {
-        return Err(format!(
-            "there is no check `{unknown}`: choose from {}",
-            CHECKS.map(|(name, _)| name).join(", ")
-        ));
-    }
-    let mut failed = Vec::new();
-    for (name, check) in CHECKS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            eprintln!("lint: {name}");
-            if let Err(message) = check() {
-                eprintln!("{message}");
-                failed.push(name);
-            }
-        }
-    }
-    if failed.is_empty() {
-        Ok(())
-    } else {
-        Err(format!("these checks failed: {}", failed.join(", ")))
-    }
+    run_steps(
+        &[
+            ("fmt", &|| run(&mut cargo("fmt --all --check"))),
+            ("python", &python),
+            ("shell", &shell),
+            ("chart", &|| run(python_tool("python").args(["benchmarks/chart.py", "--check"]))),
+            ("dependencies", &release::library_is_light),
+            ("clippy", &|| run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))),
+            ("doc", &|| run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))),
+            ("api", &api::check),
+            ("windows", &windows),
+            ("macos", &macos),
+        ],
+        wanted,
+    )
 }
 
 fn windows() -> Result<(), String> {
@@ -57,7 +37,8 @@ fn macos() -> Result<(), String> {
     let check =
         format!("check {PORTABLE_CRATES} --exclude zelith-cli --target aarch64-apple-darwin");
     run(cargo(&check)
-        .args(["--target-dir", "target/macos"])
+        .arg("--target-dir")
+        .arg(target_dir().join("macos"))
         .env("RUSTC", macos_toolchain().join("bin/rustc")))
 }
 
@@ -83,22 +64,13 @@ fn shell() -> Result<(), String> {
 
 /// The project's files that end in `extension`, or whose `#!` line names `interpreter`.
 fn scripts(extension: &str, interpreter: &str) -> Result<Vec<String>, String> {
-    let listing = Command::new("git")
-        .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
-        .current_dir(workspace_root())
-        .output()
-        .ok()
-        .filter(|output| output.status.success())
-        .ok_or("listing the project's scripts needs git and a git checkout")?;
+    let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+    let listing = output(Command::new("git").args(list))?;
     let is_script = |path: &&str| {
         let Ok(text) = std::fs::read_to_string(workspace_root().join(path)) else { return false };
         let first_line = text.lines().next().unwrap_or_default();
         path.ends_with(extension)
             || (first_line.starts_with("#!/") && first_line.contains(interpreter))
     };
-    Ok(String::from_utf8_lossy(&listing.stdout)
-        .split('\0')
-        .filter(is_script)
-        .map(str::to_owned)
-        .collect())
+    Ok(listing.split('\0').filter(is_script).map(str::to_owned).collect())
 }

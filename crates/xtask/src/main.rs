@@ -1,17 +1,25 @@
 //! The project's own commands, run as `cargo xtask COMMAND`.
 
+mod api;
+mod bridge;
 mod lint;
 mod peers;
+mod release;
 
-use std::process::{Command, ExitCode};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
 
   install          install the test rigs
   test [ARGS...]   install the test rigs and run every test; ARGS go to `cargo test`
-  lint [CHECK...]  run every check, or those named: fmt, clippy, windows, macos, doc, python, shell
+  lint [CHECK...]  run every check, or those named: fmt, python, shell, chart, dependencies,
+                   clippy, doc, api, windows, macos
+  api              add new public items to the listings in api/
   bindings         regenerate the Level Zero bindings from Intel's headers
 
+  install-bridge PREFIX      install the bridge and its launcher, for any Level Zero program
+  release [STEP...]          try what users get: packages, git, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick
@@ -26,6 +34,9 @@ fn main() -> ExitCode {
         }
         Some(("test", rest)) => test(rest),
         Some(("lint", checks)) => lint::lint(checks),
+        Some(("api", [])) => api::update(),
+        Some(("install-bridge", [prefix])) => bridge::install(prefix.as_ref()),
+        Some(("release", steps)) => release::check(steps),
         Some(("bindings", [])) => {
             run(cargo("run --package zelith-bindgen --").arg(zelith_rigs::level_zero_headers()))
         }
@@ -66,6 +77,32 @@ fn test(arguments: &[String]) -> Result<(), String> {
     run(cargo("test --workspace --no-fail-fast").args(arguments).env("ZELITH_TEST_BRIDGE", bridge))
 }
 
+type Step<'a> = (&'a str, &'a dyn Fn() -> Result<(), String>);
+
+/// Runs the `wanted` steps, or all of them, and goes on past a failure so that one run shows everything.
+fn run_steps(steps: &[Step<'_>], wanted: &[String]) -> Result<(), String> {
+    let names: Vec<&str> = steps.iter().map(|step| step.0).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        return Err(format!("there is no step `{unknown}`: choose from {}", names.join(", ")));
+    }
+    let mut failed = Vec::new();
+    for &(name, step) in steps {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            eprintln!("step: {name}");
+            if let Err(message) = step() {
+                eprintln!("{message}");
+                failed.push(name);
+            }
+        }
+    }
+    if failed.is_empty() { Ok(()) } else { Err(format!("these failed: {}", failed.join(", "))) }
+}
+
+fn target_dir() -> PathBuf {
+    let folder = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    zelith_rigs::workspace_root().join(folder)
+}
+
 fn cargo(words: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(words.split(' '));
@@ -76,6 +113,16 @@ fn run(command: &mut Command) -> Result<(), String> {
     match command.current_dir(zelith_rigs::workspace_root()).status() {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(format!("{command:?} ended with {status}")),
+        Err(error) => Err(format!("{command:?} did not start: {error}")),
+    }
+}
+
+/// What `command` prints.
+fn output(command: &mut Command) -> Result<String, String> {
+    command.current_dir(zelith_rigs::workspace_root()).stderr(Stdio::inherit());
+    match command.output() {
+        Ok(done) if done.status.success() => Ok(String::from_utf8_lossy(&done.stdout).into_owned()),
+        Ok(done) => Err(format!("{command:?} ended with {}", done.status)),
         Err(error) => Err(format!("{command:?} did not start: {error}")),
     }
 }

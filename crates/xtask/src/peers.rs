@@ -8,7 +8,7 @@ use zelith_rigs::{
     Rig, cache_dir, conda, host_loader, installed, opencl_cpu_runtime, workspace_root,
 };
 
-use crate::{cargo, run};
+use crate::{cargo, run, target_dir};
 
 /// Every build names the same packages and some example, so that dependencies keep their features
 /// and are compiled once.
@@ -71,16 +71,13 @@ pub fn models(arguments: &[String]) -> Result<(), String> {
 
 /// Returns the folder of what was built.
 fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
-    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    let target = workspace_root().join(target);
     let mut build = cargo(BUILD);
-    build.arg("--target-dir").arg(&target);
     build.args(with_command.then_some("--bins")).args(release.then_some("--release"));
     for package in INCREMENTAL {
         build.arg(format!("--config=profile.release.package.{package}.incremental=true"));
     }
     run(&mut build)?;
-    Ok(target.join(if release { "release" } else { "debug" }))
+    Ok(target_dir().join(if release { "release" } else { "debug" }))
 }
 
 fn strip_into(file: &Path, folder: &Path) -> Result<(), String> {
