@@ -88,7 +88,7 @@ fn real_unary<T: Real>(op: UnaryOp, x: &[u8], out: &mut [u8]) {
         UnaryOp::Atanh => libm::atanh,
         UnaryOp::Erf => libm::erf,
         UnaryOp::Sigmoid => |x| 1.0 / (1.0 + (-x).exp()),
-        UnaryOp::Not => unreachable!("floats have no bitwise operations"),
+        _ => unreachable!("{op:?} takes integers"),
     };
     map(x, out, |x: T| T::of(function(x.as_())));
 }

@@ -160,11 +160,13 @@ impl Array {
     }
 
     /// Where the elements lie in [`bytes`](Self::bytes).
+    #[doc(hidden)]
     pub fn layout(&self) -> Layout {
         Layout::contiguous(self.dtype, &self.shape)
     }
 
     /// A number that this array shares only with its clones and reshapes, within this process.
+    #[doc(hidden)]
     pub fn data_id(&self) -> u64 {
         self.data_id
     }
@@ -208,6 +210,7 @@ impl Array {
     }
 
     /// Copies out the elements that `layout` selects from [`bytes`](Self::bytes).
+    #[doc(hidden)]
     pub fn gather(&self, layout: &Layout) -> Result<Self> {
         let outputs = vec![Layout::contiguous(layout.dtype, &layout.shape)];
         let call = Call { op: Op::Map(Expr::input(0)), inputs: vec![layout.clone()], outputs };

@@ -1,19 +1,14 @@
 //! Host arrays, and zelith's primitive operations on the CPU.
 //!
 //! This is the executor where there is no GPU, and the reference for the GPU kernels.
+//! Use it through `zelith`. Its hidden items may change in any release.
 //!
 //! ```
-//! use zelith_cpu::{Array, evaluate};
-//! use zelith_ops::{Call, DType, Expr, Layout, Op};
+//! use zelith_cpu::Array;
+//! use zelith_ops::DType;
 //!
-//! let matrix = Array::from_vec(&[2, 3], vec![1f32, 2., 3., 4., 5., 6.])?;
-//! let transpose = Call {
-//!     op: Op::Map(Expr::input(0)),
-//!     inputs: vec![matrix.layout().permuted(&[1, 0])],
-//!     outputs: vec![Layout::contiguous(DType::I32, &[3, 2])],
-//! };
-//! let results = evaluate(&transpose, &[matrix.bytes()])?;
-//! assert_eq!(results[0].to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+//! let matrix = Array::from_vec(&[2, 2], vec![1.5f32, 2.0, 3.0, 4.0])?;
+//! assert_eq!(matrix.cast(DType::I32)?.to_vec::<i32>()?, [1, 2, 3, 4]);
 //! # Ok::<(), zelith_cpu::Error>(())
 //! ```
 
@@ -27,11 +22,15 @@ mod matrix;
 mod ops;
 mod storage;
 
-pub use array::{Array, Element, HostBuffer};
+pub use array::{Array, Element};
 pub use bytes::Bytes;
 pub use half::{bf16, f16};
-pub use ops::{evaluate, run_call};
 use zelith_ops::{DType, InvalidCall};
+#[doc(hidden)]
+pub use {
+    array::HostBuffer,
+    ops::{evaluate, run_call},
+};
 
 /// Why an array could not be made or read, or a call could not run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -35,11 +35,13 @@ impl Value {
     }
 
     /// The axis with this number, where -1 is the last.
+    #[doc(hidden)]
     pub fn axis(&self, axis: isize) -> Result<usize> {
         axis_of(axis, self.rank())
     }
 
     /// The distinct axes with these numbers, in ascending order.
+    #[doc(hidden)]
     pub fn axes(&self, axes: &[isize]) -> Result<Vec<usize>> {
         axes_of(axes, self.rank())
     }

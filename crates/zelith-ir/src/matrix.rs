@@ -76,6 +76,7 @@ impl MatrixFormat {
 
 /// How a matrix lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Order {
     /// Each row is contiguous.
     RowMajor,

@@ -78,9 +78,9 @@ macro_rules! orderings {
 
 orderings! {
     less "<" [FOrdLessThan, SLessThan, ULessThan];
-    at_most "<=" [FOrdLessThanEqual, SLessThanEqual, ULessThanEqual];
+    less_or_equal "<=" [FOrdLessThanEqual, SLessThanEqual, ULessThanEqual];
     greater ">" [FOrdGreaterThan, SGreaterThan, UGreaterThan];
-    at_least ">=" [FOrdGreaterThanEqual, SGreaterThanEqual, UGreaterThanEqual];
+    greater_or_equal ">=" [FOrdGreaterThanEqual, SGreaterThanEqual, UGreaterThanEqual];
 }
 
 impl<'k> Value<'k, bool> {

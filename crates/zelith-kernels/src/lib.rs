@@ -1,6 +1,6 @@
 //! Turns a primitive operation, its operands' layouts and a target into kernel launches.
 //!
-//! Nothing here touches a driver.
+//! Nothing here touches a driver. This crate is a part of `zelith`, and any release may change it.
 //!
 //! ```
 //! use zelith_ir::Target;

@@ -34,6 +34,7 @@ pub(crate) fn unary(op: UnaryOp, x: Value<'_>) -> Value<'_> {
         UnaryOp::Atanh => x.atanh(),
         UnaryOp::Erf => x.erf(),
         UnaryOp::Sigmoid => number(1) / ((-x).exp() + 1),
+        _ => unreachable!("{op:?} has no kernel"),
     }
 }
 
@@ -66,7 +67,8 @@ pub(crate) fn binary<'k>(op: BinaryOp, x: Value<'k>, y: Value<'k>) -> Value<'k> 
         BinaryOp::ShiftRight => (!shifts_all_out()).select(x >> (y & last_bit), 0),
         BinaryOp::Equal => x.equal(y).dynamic(),
         BinaryOp::Less => orderable(x).less(orderable(y)).dynamic(),
-        BinaryOp::LessOrEqual => orderable(x).at_most(orderable(y)).dynamic(),
+        BinaryOp::LessOrEqual => orderable(x).less_or_equal(orderable(y)).dynamic(),
+        _ => unreachable!("{op:?} has no kernel"),
     }
 }
 
@@ -80,6 +82,7 @@ pub(crate) fn combine<'k>(how: Combine, x: Value<'k>, y: Value<'k>) -> Value<'k>
         (Combine::Min, element) if element.is_float() => (x.less(y) | x.is_nan()).select(x, y),
         (Combine::Max, _) => x.max(y),
         (Combine::Min, _) => x.min(y),
+        _ => unreachable!("{how:?} has no kernel"),
     }
 }
 
@@ -93,6 +96,7 @@ pub(crate) fn identity(k: &Kernel, how: Combine, element: Element) -> Value<'_> 
         Combine::Min if element.is_float() => k.float(element, f64::INFINITY),
         Combine::Max => k.integer(element, !largest),
         Combine::Min => k.integer(element, largest),
+        _ => unreachable!("{how:?} has no kernel"),
     }
 }
 
@@ -136,5 +140,5 @@ fn integer_power<'k>(x: Value<'k>, y: Value<'k>) -> Value<'k> {
         bits.get().not_equal(0)
     });
     // Only 1 and -1 have whole reciprocals, and their powers repeat with the exponent's low bit.
-    (y.at_least(0) | x.abs().equal(1)).select(power.get(), 0)
+    (y.greater_or_equal(0) | x.abs().equal(1)).select(power.get(), 0)
 }

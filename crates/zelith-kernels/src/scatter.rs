@@ -38,7 +38,7 @@ pub(crate) fn scatter(
     k.when(item.less(k.size(count)), || {
         let at = grid.coordinates(item);
         let (position, update) = (positions.load(&at, 1)[0].typed(), updates.load(&at, 1)[0]);
-        k.when(position.at_least(0) & position.less(len), || match combine {
+        k.when(position.greater_or_equal(0) & position.less(len), || match combine {
             None => output.store(&[position], &[update]),
             Some(how) => {
                 change_atomically(&k, &output, position, |old| scalar::combine(how, old, update));

@@ -1,19 +1,14 @@
 //! Reads ONNX models into zelith's tensor graph.
 //!
-//! [`Model::load`] maps a file and checks it. [`Model::graph`] then specialises the model to the
-//! shapes of its inputs, as often as they change; the weights are never copied.
+//! [`Model::load`] maps a file and checks it. `zelith::Device::compile` then specialises the model
+//! to the shapes of its inputs, as often as they change; the weights are never copied.
 //!
 //! ```no_run
-//! use zelith_graph::{Array, CpuExecutor, DType, PlanOptions};
-//! use zelith_onnx::Model;
-//!
-//! let model = Model::load("classifier.onnx")?;
-//! let inputs = [Array::zeros(DType::F32, &[1, 3, 224, 224])?];
-//! let given = [("pixel_values", DType::F32, inputs[0].shape())];
-//! let specialized = model.graph(&given, |input| Some(inputs[input].clone()))?;
-//! let plan = specialized.graph.plan(&PlanOptions::default())?;
-//! let logits = CpuExecutor::new().run(&plan, &inputs)?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! let model = zelith_onnx::Model::load("classifier.onnx")?;
+//! for input in model.inputs() {
+//!     println!("{}: {} {:?}", input.name, input.dtype, input.shape);
+//! }
+//! # Ok::<(), zelith_onnx::Error>(())
 //! ```
 
 mod error;
@@ -25,7 +20,9 @@ mod operators;
 mod port;
 
 pub use error::Error;
-pub use model::{Model, Specialized};
+pub use model::Model;
+#[doc(hidden)]
+pub use model::Specialized;
 pub use port::{Dim, Port};
 
 /// The newest version of the standard operators that a model may ask for.

@@ -59,6 +59,7 @@ impl Model {
     ///
     /// `values` is asked, by index into [`inputs`](Self::inputs), only for those whose values
     /// decide the graph: the shape for a `Reshape`, say.
+    #[doc(hidden)]
     pub fn graph(
         &self,
         given: &[(&str, DType, &[usize])],

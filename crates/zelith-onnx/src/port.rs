@@ -21,6 +21,7 @@ pub struct Port {
 
 /// The declared length of an axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Dim {
     /// Exactly this.
     Fixed(usize),

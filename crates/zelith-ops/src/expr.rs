@@ -81,6 +81,7 @@ impl Term {
 /// A function of one value. Unless noted, it takes floats and keeps the type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum UnaryOp {
     /// Any number; integers wrap.
     Neg,
@@ -122,6 +123,7 @@ pub enum UnaryOp {
 /// A function of two values of one type. Integer arithmetic wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum BinaryOp {
     Add,
     Sub,

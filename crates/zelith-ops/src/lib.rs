@@ -1,7 +1,9 @@
 //! The primitive operations that every zelith graph comes down to.
 //!
-//! The graph compiler produces [`Call`]s. The CPU executor and the GPU kernel generators both
+//! The graph compiler produces `Call`s. The CPU executor and the GPU kernel generators both
 //! consume them, so the documentation here is the contract between the two.
+//!
+//! Use this crate through `zelith`. Its hidden items may change in any release.
 
 mod dtype;
 mod expr;
@@ -9,10 +11,15 @@ mod layout;
 mod op;
 mod validate;
 
-pub use dtype::{DType, Scalar};
-pub use expr::{BinaryOp, Expr, Term, TermId, UnaryOp};
-pub use layout::{Layout, MAX_ELEMENTS, MAX_RANK};
-pub use op::{
-    Attention, Call, Combine, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Weights,
-};
+pub use dtype::DType;
+pub use expr::{BinaryOp, UnaryOp};
+pub use layout::{MAX_ELEMENTS, MAX_RANK};
+pub use op::Combine;
 pub use validate::InvalidCall;
+#[doc(hidden)]
+pub use {
+    dtype::Scalar,
+    expr::{Expr, Term, TermId},
+    layout::Layout,
+    op::{Attention, Call, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Weights},
+};

@@ -88,6 +88,7 @@ impl Op {
 /// An associative way to combine two values. `Max` and `Min` propagate NaN, and take `bool` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Combine {
     Sum,
     Product,

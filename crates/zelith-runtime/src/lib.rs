@@ -51,7 +51,9 @@ mod store;
 pub use context::{Context, ContextOptions};
 pub use diagnose::{Finding, Problem, diagnose};
 pub use discover::{Device, devices, is_available};
-pub use error::{Bytes, Error, Result};
+#[doc(hidden)]
+pub use error::Bytes;
+pub use error::{Error, Result};
 pub use info::{DeviceInfo, DriverInfo, IpVersion, QueueGroup};
 pub use memory::{
     Buffer, DeviceBuffer, HostBuffer, HostView, HostViewMut, MemoryStats, PitchedBuffer,

@@ -152,6 +152,14 @@ impl From<String> for Missing {
 }
 
 /// One measured value.
+///
+/// ```
+/// use zelith_telemetry::{Missing, Reading, Source};
+///
+/// let power = Reading::Known { value: 150.26, source: Source::Hwmon };
+/// assert_eq!(format!("{power:8.1}"), "   150.3");
+/// assert_eq!(format!("{:8.1}", Reading::<f64>::Missing(Missing::default())), " unknown");
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reading<T> {
     /// The value was read.
@@ -163,6 +171,19 @@ pub enum Reading<T> {
     },
     /// The value is unknown.
     Missing(Missing),
+}
+
+/// The value as the format asks for it, or else `unknown`.
+impl<T: fmt::Display> fmt::Display for Reading<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A precision that is meant for a number would cut the word short.
+        let width = f.width().unwrap_or(0);
+        match (self, f.align()) {
+            (Self::Known { value, .. }, _) => value.fmt(f),
+            (_, Some(fmt::Alignment::Left)) => write!(f, "{:<width$}", "unknown"),
+            _ => write!(f, "{:>width$}", "unknown"),
+        }
+    }
 }
 
 impl<T> Reading<T> {

@@ -18,12 +18,14 @@
 //! | run an ONNX model | [`Model`], [`Executable`] | `onnxruntime.InferenceSession` |
 //! | build a model in Rust, and have it fused | [`Graph`], [`Executable`] | `torch.compile` |
 //! | check and tune the kernels on your GPU | [`Device::self_test`], [`Executable::tune`] | |
-//! | write and launch a kernel of your own | [`ir`], [`runtime`] | Triton, the CUDA driver |
+//! | write and launch a kernel of your own | [`ir`], [`Device::build`] | Triton |
+//! | manage memory, queues and modules yourself | [`runtime`] | the CUDA driver |
 //!
 //! Without a GPU, [`Device::auto`] takes the CPU, on which all of this but your own kernels works
 //! too. Warnings, such as a kernel that was dropped for a wrong answer, are [`tracing`] events.
 
 mod cache;
+mod custom_kernel;
 mod device;
 mod error;
 mod executable;
@@ -36,6 +38,7 @@ mod stopwatch;
 mod tensor;
 mod tuning;
 
+pub use custom_kernel::CustomKernel;
 pub use device::{Device, DeviceChoice};
 pub use error::{Error, Result};
 pub use executable::{

@@ -24,6 +24,7 @@ pub(super) trait Wide: Lane {
             Combine::Product => Self::one(),
             Combine::Max => Self::limits(dtype).0,
             Combine::Min => Self::limits(dtype).1,
+            _ => unreachable!("{combine:?} has no CPU code"),
         }
     }
 
@@ -33,6 +34,7 @@ pub(super) trait Wide: Lane {
             Combine::Product => self.times(fold(values, identity, |x| x, Self::times)),
             Combine::Max => fold(values, self, |x| x, maximum),
             Combine::Min => fold(values, self, |x| x, minimum),
+            _ => unreachable!("{combine:?} has no CPU code"),
         }
     }
 }

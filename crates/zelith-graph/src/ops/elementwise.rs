@@ -8,6 +8,7 @@ use crate::error::require;
 use crate::{Graph, Result, Value, Var};
 
 /// The shape that all of `shapes` broadcast to, by NumPy's rules.
+#[doc(hidden)]
 pub fn broadcast_shape(shapes: &[&[usize]]) -> Result<Vec<usize>> {
     let mut joint = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
     for shape in shapes {

@@ -75,6 +75,7 @@ impl Graph {
     }
 
     /// Views `[c]` so that it broadcasts along the channels of `images`, `[n, c, ..]`.
+    #[doc(hidden)]
     pub fn per_channel(&self, vector: &Value, images: &Value) -> Result<Value> {
         require!(
             images.shape().get(1..2) == Some(vector.shape()),

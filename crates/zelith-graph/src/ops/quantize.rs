@@ -7,6 +7,7 @@ use crate::{Graph, Result, Value};
 
 /// A matrix `[k, n]` whose elements are `(code - 2^(bits - 1)) · scale`.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct QuantizedWeights {
     /// `[k · bits / 8, n]` as `u8`. With 4 bits, the low half of a byte is the earlier row.
     pub codes: Value,
@@ -14,6 +15,13 @@ pub struct QuantizedWeights {
     pub scales: Value,
     /// 4 or 8.
     pub bits: usize,
+}
+
+impl QuantizedWeights {
+    /// Weights that are quantized already. The product that takes them checks their shapes.
+    pub fn new(codes: Value, scales: Value, bits: usize) -> Self {
+        Self { codes, scales, bits }
+    }
 }
 
 impl Graph {

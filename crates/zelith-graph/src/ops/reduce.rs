@@ -73,6 +73,7 @@ impl Graph {
     }
 
     /// As [`arg_max`](Self::arg_max) or [`arg_min`](Self::arg_min); ties go to the `last` if so asked.
+    #[doc(hidden)]
     pub fn arg_extreme(&self, x: &Value, axis: isize, largest: bool, last: bool) -> Result<Value> {
         self.reduction(Reduction::Arg { largest, last }, x, &[axis], Formula::computed())
     }

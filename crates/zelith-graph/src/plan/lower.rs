@@ -10,6 +10,7 @@ use zelith_ops::Op;
 
 impl Graph {
     /// Compiles the graph. Weights are not read, so this is quick however large they are.
+    #[doc(hidden)]
     pub fn plan(&self, options: &PlanOptions) -> Result<Plan> {
         let state = self.state().clone();
         let mut program = state.program;

@@ -114,6 +114,7 @@ impl Port {
     }
 
     /// Refuses an array of another type or shape.
+    #[doc(hidden)]
     pub fn check(&self, array: &Array) -> Result<()> {
         let Self { name, dtype, shape, .. } = self;
         require!(

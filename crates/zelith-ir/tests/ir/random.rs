@@ -54,8 +54,16 @@ impl<'k> Program<'k> {
             }
             1 => {
                 let [a, b] = self.operands(|element| element.is_integer());
-                [a & b, a | b, a ^ b, !a, a << b, a >> 2, a.mul_high(b), a.at_most(b).dynamic()]
-                    [choice]
+                [
+                    a & b,
+                    a | b,
+                    a ^ b,
+                    !a,
+                    a << b,
+                    a >> 2,
+                    a.mul_high(b),
+                    a.less_or_equal(b).dynamic(),
+                ][choice]
             }
             2 => {
                 let [a, b] = self.operands(|element| element.is_float());

@@ -174,7 +174,7 @@ impl Tiles<'_> {
         let (lane, lanes) = (k.lane(), k.subgroup_size());
         let below = |x: Value<'k>, distance: usize| {
             let other = k.shuffle(x, (lane - distance) & (lanes - 1));
-            lane.at_least(distance).select(other, self.identity(k))
+            lane.greater_or_equal(distance).select(other, self.identity(k))
         };
         let through = (0..lanes.ilog2())
             .fold(x, |total, bit| scalar::combine(self.how, below(total, 1 << bit), total));

@@ -93,7 +93,7 @@ impl<'k> Team<'k> {
         let (lane, last) = (k.lane(), subgroups - 1);
         let read = slots.iter().zip(padding).map(|(slots, &padding)| {
             let value = slots.at(lane.min(last)).load().cast_to(padding.element());
-            lane.at_most(last).select(value, padding)
+            lane.less_or_equal(last).select(value, padding)
         });
         read.collect()
     }

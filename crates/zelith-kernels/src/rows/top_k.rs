@@ -153,7 +153,7 @@ impl Sort {
             // An odd run out is paired with one of padding alone.
             let get = |run, place| {
                 let at = [row, &[last_run.min(run), place]].concat();
-                let real = last_run.at_least(run);
+                let real = last_run.greater_or_equal(run);
                 entries.each_ref().map(|view| real.select(view.load(&at, 1)[0], -1))
             };
             let (mine, (pair, side)) = (get(run, place), div_rem(run, 2));

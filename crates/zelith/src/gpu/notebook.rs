@@ -2,7 +2,7 @@
 
 use zelith_runtime::{Device, Store};
 
-/// Raise this when the meaning of a key or a value changes. Older entries are then never read.
+/// Users keep their tuning results: raising this takes a migration. See docs/formats.md.
 const FORMAT: u32 = 1;
 const STORE_BYTES: u64 = 4 << 20;
 

@@ -41,7 +41,7 @@ impl Gpu {
         Ok(Routine { sizes: [inputs, outputs, program.scratch], launches })
     }
 
-    fn kernel(&self, module: Module) -> Result<Kernel> {
+    pub fn kernel(&self, module: Module) -> Result<Kernel> {
         Once::of(&self.kernels, module.clone()).get_or_make(|| {
             let options = ModuleOptions::default().flags(module.build_flags());
             let kernel =

@@ -3,6 +3,7 @@
 use zelith::DType::F32;
 use zelith::{Device, Gemm, Target, Tensor, Tuning};
 use zelith_ops::{Call, Expr, Layout, Op};
+use zelith_rigs::Rig;
 
 use crate::support::{bridge, gpu, product_error};
 
@@ -57,6 +58,30 @@ fn a_kernel_that_goes_wrong_after_its_check_does_not_win() {
         assert!(tuning.candidates[0].failure.is_some(), "{tuning:?}");
         assert_ne!(tuning.winner, names[0]);
     });
+}
+
+/// Users keep these files, so this entry must work in every release. It is written as
+/// docs/formats.md describes it, with none of our code.
+#[test]
+fn a_result_stored_in_format_1_is_used() {
+    const WINNER: &str = "gemm_fma_32x32x8_4x16";
+    const KEY: &str = "1 (\"Intel(R) Iris(R) Xe Graphics (bridge, interpreter)\", 32902, 39497, 96) \
+        (Some(50331648), 17012946, (1, 15))\nf32-depth4 f32-outer4 1x128x128x128";
+    const WRITE: &str = "import hashlib, pathlib, sys
+folder, digest, value = pathlib.Path(sys.argv[1]), hashlib.sha256(sys.argv[2].encode()), sys.argv[3].encode()
+folder.mkdir()
+checksum = hashlib.sha256(digest.digest() + value).digest()
+(folder / f'{digest.hexdigest()}.zelith').write_bytes(b'zelith\\0\\1' + checksum + value)";
+    let cache = tempfile::tempdir().unwrap();
+    let mut write = zelith_rigs::python();
+    write.args(["-c", WRITE]).arg(cache.path().join("tuning")).args([KEY, WINNER]);
+    assert!(write.status().unwrap().success());
+    let mut others = kernel_names();
+    others.retain(|name| name != WINNER);
+    assert_eq!(others[0], kernel_names()[0], "the default would pass this test unaided");
+    let rig = Rig::bridge("tgllp@interpreter").env("ZELITH_CACHE_DIR", cache.path());
+    rig.env("ZELITH_BRIDGE_FAULTS", faults("lose", &others))
+        .run(|| assert!(product_error(&gpu(), F32, SIZE).unwrap() < 1e-6));
 }
 
 #[test]

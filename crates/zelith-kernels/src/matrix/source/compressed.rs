@@ -66,7 +66,7 @@ pub(super) fn quantized<'k>(
             let codes = codes(depth >> (per_byte - 1), edge);
             let row = match edge {
                 Edge::Inside => group.div_rem(depth).0,
-                Edge::Masked => depth.at_least(0).select(group.div_rem(depth.max(0)).0, -1),
+                Edge::Masked => depth.greater_or_equal(0).select(group.div_rem(depth.max(0)).0, -1),
             };
             let scales = scales(row, edge);
             Box::new(move || {

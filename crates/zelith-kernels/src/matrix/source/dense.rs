@@ -42,7 +42,7 @@ pub(super) fn reader<'k>(k: &'k Recorder, tensor: &Tensor, batch: &[Index<'k>]) 
                 let (inside, offset) = match edge {
                     Edge::Inside => (None, offset),
                     Edge::Masked => {
-                        (Some(deeper.at_least(-depth)), deeper.max(-depth) * strides[DEPTH])
+                        (Some(deeper.greater_or_equal(-depth)), deeper.max(-depth) * strides[DEPTH])
                     }
                 };
                 (inside, address.at(position + offset).load_vector(run[axis]))

@@ -35,7 +35,7 @@ impl Patches {
             let (place, gap) = div_rem(position, input_dilation[axis]);
             let place = match input_dilation[axis] {
                 1 => place,
-                _ => (position.at_least(0) & gap.equal(0)).select(place, -1),
+                _ => (position.greater_or_equal(0) & gap.equal(0)).select(place, -1),
             };
             (place, place.cast::<u32>().less(size[axis]))
         };
@@ -64,7 +64,9 @@ impl Patches {
                             [0, 1].map(|i| undilated(i, corner[i] + tap[i]));
                         let inside = match edge {
                             super::Edge::Inside => down & across,
-                            super::Edge::Masked => down & across & (depth + step).at_least(0),
+                            super::Edge::Masked => {
+                                down & across & (depth + step).greater_or_equal(0)
+                            }
                         };
                         let position = image + channel + y * strides[2] + x * strides[3];
                         loads.push((inside, base.at(inside.select(position, first)).load()));

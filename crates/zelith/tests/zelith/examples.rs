@@ -1,0 +1,46 @@
+//! The examples compute what they say.
+#![allow(dead_code, reason = "their `main` only prints")]
+
+#[path = "../../examples/thread_pool.rs"]
+mod thread_pool;
+#[path = "../../examples/xmx_kernel.rs"]
+mod xmx_kernel;
+
+use zelith::{Device, Model, Options, Target, ir};
+use zelith_rigs::{Rig, minilm};
+
+use crate::support::{assert_refused, bridge, gpu};
+
+fn matrix() -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..64 * 64).map(|_| f32::from(random.i8(-8..8))).collect()
+}
+
+#[test]
+fn the_xmx_kernel_multiplies_and_intels_driver_takes_it() {
+    let x = matrix();
+    let sum = |at: usize| (0..64).map(|i| x[at / 64 * 64 + i] * x[i * 64 + at % 64]).sum::<f32>();
+    let want: Vec<f32> = (0..64 * 64).map(|at| sum(at).max(0.0)).collect();
+    for profile in ["acm-g10", "bmg"] {
+        bridge(profile).run(|| assert_eq!(xmx_kernel::rectified_square(&gpu(), &x).unwrap(), want));
+        Rig::simulated(profile).run(|| drop(xmx_kernel::rectified_square(&gpu(), &x).unwrap()));
+    }
+}
+
+#[test]
+fn a_custom_kernel_needs_a_gpu() {
+    let k = ir::Kernel::new("idle", &Target::named("bmg").unwrap(), [16, 1, 1], 16);
+    assert_refused(Device::cpu().build(&k.finish().unwrap()), &["needs a GPU"]);
+}
+
+#[test]
+fn a_pool_of_threads_gets_what_one_thread_gets() {
+    let model = Model::load(minilm().join("onnx/model.onnx")).unwrap();
+    let model = Device::cpu().compile(model, &Options::default()).unwrap();
+    let requests = thread_pool::REQUESTS.repeat(3);
+    let together = thread_pool::serve(&model, &requests).unwrap();
+    for (request, states) in requests.iter().zip(together) {
+        assert_eq!(states.len(), request.len() * 384);
+        assert_eq!(thread_pool::serve(&model, &[request]).unwrap(), [states]);
+    }
+}
