@@ -171,6 +171,20 @@ impl Device {
         self.as_gpu().map(|gpu| &gpu.stream)
     }
 
+    /// How many more bytes its tensors can take. On a GPU that is what is left of the context's
+    /// budget. On the CPU it is the system's available memory and swap, which only Linux tells.
+    pub fn memory_available(&self) -> Option<u64> {
+        if let Some(gpu) = self.as_gpu() {
+            return Some(gpu.context().memory_available());
+        }
+        let table = std::fs::read_to_string("/proc/meminfo").ok()?;
+        let kibibytes = |key: &str| {
+            let line = table.lines().find_map(|line| line.strip_prefix(key))?;
+            line.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?) * 1024)
+    }
+
     /// Waits for every operation queued so far.
     pub fn synchronize(&self) -> Result<()> {
         Ok(self.stream().map_or(Ok(()), Stream::synchronize)?)

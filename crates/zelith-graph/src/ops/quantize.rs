@@ -43,14 +43,23 @@ impl Graph {
             "a group must be a multiple of 32 that divides the {k} rows, not {group}"
         );
         let (half, per_byte) = (f64::from(1 << (bits - 1)), 8 / bits);
-        let groups = self.reshape(weights, &[k / group, group, n])?;
+        // Working in the order of memory leaves the results in the weights' own orientation.
+        let is_transposed = weights.layout().strides[0] == 1 && n > 1;
+        let (groups, axis) = match is_transposed {
+            true => (self.reshape(&self.transpose(weights, 0, 1)?, &[n, k / group, group])?, 2),
+            false => (self.reshape(weights, &[k / group, group, n])?, 1),
+        };
+        let as_matrix = |x: &Value, rows: usize| match is_transposed {
+            true => self.transpose(&self.reshape(x, &[n, rows])?, 0, 1),
+            false => self.reshape(x, &[rows, n]),
+        };
         // Codes reach one step further below zero than above, so the extreme value is put there.
-        let ends = [&self.min(&groups, &[1])?, &self.max(&groups, &[1])?];
+        let ends = [&self.min(&groups, &[axis])?, &self.max(&groups, &[axis])?];
         let scales = self.zip(DType::F16, ends, |[least, greatest]| {
             ((-least).greater(greatest).select(least, greatest) / -half).cast(DType::F16)
         })?;
         let parts = (0..per_byte)
-            .map(|part| self.slice_by(&groups, 1, part, group / per_byte, per_byte as isize));
+            .map(|part| self.slice_by(&groups, axis, part, group / per_byte, per_byte as isize));
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let codes = self.map(DType::U8, parts[0].shape(), |at| {
             let scale = at.read(&scales);
@@ -60,8 +69,8 @@ impl Graph {
                 byte.binary(BinaryOp::ShiftLeft, bits) | code
             })
         })?;
-        let codes = self.reshape(&codes, &[k / per_byte, n])?;
-        Ok(QuantizedWeights { codes, scales: self.squeeze(&scales, &[1])?, bits })
+        let (codes, scales) = (as_matrix(&codes, k / per_byte)?, as_matrix(&scales, k / group)?);
+        Ok(QuantizedWeights { codes, scales, bits })
     }
 
     /// `[.., k]` times quantized weights, which are never stored at full size.

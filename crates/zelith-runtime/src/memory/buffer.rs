@@ -298,6 +298,12 @@ impl Context {
         self.0.memory.stats()
     }
 
+    /// How many more bytes of device and shared memory its budget allows. Other contexts and
+    /// processes are not counted.
+    pub fn memory_available(&self) -> u64 {
+        self.0.memory.available()
+    }
+
     /// Gives pooled memory back to the driver, after waiting for any work that still uses it.
     /// Returns the number of bytes.
     pub fn trim(&self) -> Result<u64> {

@@ -116,6 +116,10 @@ impl Memory {
         lock(&self.state).stats
     }
 
+    pub fn available(&self) -> u64 {
+        self.budget.saturating_sub(self.stats().device_bytes)
+    }
+
     pub(super) fn acquire(
         &self,
         place: Place,

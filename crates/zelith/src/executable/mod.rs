@@ -113,6 +113,7 @@ impl Executable {
         given
             .extend(state.iter_mut().map(|(name, tensor)| (N::as_ref(name), Input::State(tensor))));
         let (prepared, mut inputs) = self.prepare(given)?;
+        refuse_stray_updates(&prepared, &inputs)?;
         claim_state(&prepared, &mut inputs)?;
         let (outputs, time) = match self.device.as_gpu() {
             Some(gpu) => self.in_workspace(|workspace| workspace.run(gpu, &prepared, &inputs))?,
@@ -145,7 +146,22 @@ impl Executable {
     /// Runs a few times, and returns the time of each node in the order in which they ran.
     /// State is given as arrays here, and is not changed.
     pub fn profile(&self, inputs: &[(&str, Array)]) -> Result<Vec<NodeTime>> {
-        let (prepared, inputs) = self.prepare(arrays(inputs))?;
+        self.profile_with_state::<&str>(inputs, &[])
+    }
+
+    /// As [`profile`](Self::profile), with further inputs that are on the device. Those that the
+    /// graph updates are copied first.
+    pub fn profile_with_state<N: AsRef<str>>(
+        &self,
+        inputs: &[(&str, Array)],
+        state: &[(N, Tensor)],
+    ) -> Result<Vec<NodeTime>> {
+        let mut copies: Vec<Tensor> = state.iter().map(|(_, tensor)| tensor.clone()).collect();
+        let mut given = arrays(inputs);
+        let names = state.iter().map(|(name, _)| name.as_ref());
+        given.extend(names.zip(copies.iter_mut().map(Input::State)));
+        let (prepared, mut inputs) = self.prepare(given)?;
+        claim_state(&prepared, &mut inputs)?;
         let on_cpu = || {
             let copies = inputs.iter().map(|it| Tensor::from_array(&self.device, &it.to_array()?));
             let mut copies = copies.collect::<Result<Vec<_>>>()?;
@@ -215,7 +231,6 @@ fn refuse_stray_updates(prepared: &Prepared, inputs: &[Input<'_>]) -> Result<()>
 
 /// Makes sure that the state is sound, and that updating it changes no other tensor.
 fn claim_state(prepared: &Prepared, inputs: &mut [Input<'_>]) -> Result<()> {
-    refuse_stray_updates(prepared, inputs)?;
     for (port, input) in prepared.plan.inputs.iter().zip(inputs) {
         if let Input::State(tensor) = input {
             tensor.checks.wait()?;

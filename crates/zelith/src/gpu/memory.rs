@@ -98,9 +98,14 @@ impl Memory {
 
     /// Puts `data` at the start, after the work that is queued on this memory.
     pub fn write(&self, stream: &Stream, data: &[u8]) -> Result<()> {
+        self.write_at(stream, 0, data)
+    }
+
+    pub fn write_at(&self, stream: &Stream, offset: usize, data: &[u8]) -> Result<()> {
+        let range = offset..offset + data.len();
         match self {
-            Self::Device(buffer) => stream.upload(&buffer.slice(..data.len())?, data)?,
-            Self::Shared(buffer) => buffer.slice(..data.len())?.write()?.copy_from_slice(data),
+            Self::Device(buffer) => stream.upload(&buffer.slice(range)?, data)?,
+            Self::Shared(buffer) => buffer.slice(range)?.write()?.copy_from_slice(data),
         }
         Ok(())
     }

@@ -116,6 +116,40 @@ impl Tensor {
         Ok(self.to_array()?.to_vec()?)
     }
 
+    /// Overwrites the rows from `first` on, along the first axis. A tensor that is larger than the
+    /// host should hold at once can be filled this way. Its clones keep their values.
+    ///
+    /// ```
+    /// use zelith::{Array, DType, Device, Tensor};
+    ///
+    /// let mut x = Tensor::zeros(&Device::auto(), DType::I32, &[3, 2])?;
+    /// x.write_rows(1, &Array::from_slice(&[1, 2], &[7, 8])?)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [0, 0, 7, 8, 0, 0]);
+    /// # Ok::<(), zelith::Error>(())
+    /// ```
+    pub fn write_rows(&mut self, first: usize, rows: &Array) -> Result<()> {
+        let offset = match (self.shape.split_first(), rows.shape().split_first()) {
+            (Some((&len, row)), Some((&count, given)))
+                if (self.dtype, row) == (rows.dtype(), given)
+                    && first.saturating_add(count) <= len =>
+            {
+                first * (self.bytes() / len.max(1))
+            }
+            _ => {
+                let (dtype, shape) = (rows.dtype(), rows.shape());
+                let message = format!("{dtype}{shape:?} does not fit {self:?} from row {first}");
+                return Err(Error::Invalid(message));
+            }
+        };
+        let (device, data) = (self.device.clone(), rows.bytes());
+        let storage = self.make_writable()?;
+        match device.stream() {
+            Some(stream) => storage.memory().write_at(stream, offset, data)?,
+            None => storage.host_mut()[offset..][..data.len()].copy_from_slice(data),
+        }
+        Ok(())
+    }
+
     /// The same values on another device, by way of the host.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         if self.device == *device {
