@@ -1,0 +1,34 @@
+//! Llama-family language models on Intel GPUs: Llama 3, SmolLM2, Qwen2, Qwen3 and Mistral, from a
+//! folder of Hugging Face safetensors.
+//!
+//! ```no_run
+//! use zelith::Device;
+//! use zelith_llm::{LanguageModel, LoadOptions, Sampling};
+//!
+//! let mut model = LanguageModel::load("SmolLM2-135M", &Device::auto(), &LoadOptions::default())?;
+//! for token in model.generate(&[504, 6376, 314], &Sampling::default())?.take(20) {
+//!     println!("{}", token?);
+//! }
+//! # Ok::<(), zelith_llm::Error>(())
+//! ```
+
+mod checkpoint;
+mod config;
+mod error;
+mod files;
+mod layers;
+mod model;
+mod options;
+mod rotary;
+mod sampling;
+mod stream;
+mod upload;
+mod weights;
+
+pub use checkpoint::weight_files;
+pub use config::Config;
+pub use error::{Error, Result};
+pub use model::LanguageModel;
+pub use options::{LoadOptions, Quantization};
+pub use sampling::{Sampler, Sampling};
+pub use stream::{Finish, Tokens};

@@ -1,0 +1,81 @@
+//! How a model is to be stored on its device.
+
+use std::fmt;
+use std::str::FromStr;
+
+use zelith::Precision;
+
+use crate::{Error, Result};
+
+/// Small integers in place of a matrix's floats, with an `f16` scale for each 32 along a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// `int8`: 8.5 bits a weight.
+    Int8,
+    /// `int4`: 4.5 bits a weight in the layers. The embeddings and the output head, which suffer
+    /// most, have 8.5.
+    Int4,
+}
+
+impl fmt::Display for Quantization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Int8 => "int8",
+            Self::Int4 => "int4",
+        })
+    }
+}
+
+impl FromStr for Quantization {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = [Self::Int8, Self::Int4].into_iter().find(|it| it.to_string() == name);
+        found
+            .ok_or_else(|| Error::Invalid(format!("{name:?} is no quantization: use int8 or int4")))
+    }
+}
+
+/// How a model is loaded.
+///
+/// ```
+/// use zelith_llm::{LoadOptions, Quantization};
+///
+/// let options = LoadOptions::default().quantize(Quantization::Int4).context(16_384);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoadOptions {
+    pub(crate) precision: Option<Precision>,
+    pub(crate) quantization: Option<Quantization>,
+    pub(crate) context: usize,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self { precision: None, quantization: None, context: 4096 }
+    }
+}
+
+impl LoadOptions {
+    /// The type of the weights, the cache and matrix operands. The default, `None`, is the model's
+    /// own. Sums, norms, the residual stream and the logits are always `f32`.
+    pub fn precision(mut self, precision: impl Into<Option<Precision>>) -> Self {
+        self.precision = precision.into();
+        self
+    }
+
+    /// Quantizes the matrices as they are loaded. The default, `None`, keeps them as floats.
+    pub fn quantize(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
+        self.quantization = quantization.into();
+        self
+    }
+
+    /// How many tokens the cache holds, prompt and answer together: 4,096 by default, at least 1,
+    /// and never more than the model was made for.
+    pub fn context(mut self, tokens: usize) -> Self {
+        self.context = tokens.max(1);
+        self
+    }
+}

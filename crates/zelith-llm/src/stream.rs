@@ -1,0 +1,87 @@
+//! Generation as an iterator.
+
+use std::iter::FusedIterator;
+
+use crate::{LanguageModel, Result, Sampler};
+
+/// Why a stream ended by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model chose a stop token.
+    StopToken,
+    /// The cache has no room for another token.
+    ContextFull,
+}
+
+/// The tokens that a model generates, each computed when it is asked for.
+///
+/// A stop token ends the stream and is no part of it. An error ends it too.
+#[derive(Debug)]
+#[must_use = "no token is generated until it is asked for"]
+pub struct Tokens<'a> {
+    model: &'a mut LanguageModel,
+    sampler: Sampler,
+    stop_tokens: Vec<u32>,
+    next: Next,
+}
+
+#[derive(Debug)]
+enum Next {
+    Sample(Vec<f32>),
+    /// The latest token, which the model reads only if another is wanted.
+    Feed(u32),
+    Ended(Option<Finish>),
+}
+
+impl<'a> Tokens<'a> {
+    pub(crate) fn new(model: &'a mut LanguageModel, sampler: Sampler, logits: Vec<f32>) -> Self {
+        let stop_tokens = model.config().stop_tokens().to_vec();
+        Self { model, sampler, stop_tokens, next: Next::Sample(logits) }
+    }
+
+    /// The tokens that end the stream. They start as [the model's](crate::Config::stop_tokens).
+    pub fn stop_tokens_mut(&mut self) -> &mut Vec<u32> {
+        &mut self.stop_tokens
+    }
+
+    /// Why the stream ended. `None` while it goes on, and after an error.
+    pub fn finish(&self) -> Option<Finish> {
+        match self.next {
+            Next::Ended(finish) => finish,
+            _ => None,
+        }
+    }
+
+    fn step(&mut self) -> Result<Option<u32>> {
+        let logits = match std::mem::replace(&mut self.next, Next::Ended(None)) {
+            Next::Sample(logits) => logits,
+            Next::Feed(_) if self.model.history().len() == self.model.context() => {
+                return Ok(self.end(Some(Finish::ContextFull)));
+            }
+            Next::Feed(token) => self.model.feed(&[token])?,
+            Next::Ended(finish) => return Ok(self.end(finish)),
+        };
+        let token = self.sampler.sample(&logits)?;
+        if self.stop_tokens.contains(&token) {
+            return Ok(self.end(Some(Finish::StopToken)));
+        }
+        self.next = Next::Feed(token);
+        Ok(Some(token))
+    }
+
+    fn end(&mut self, finish: Option<Finish>) -> Option<u32> {
+        self.next = Next::Ended(finish);
+        None
+    }
+}
+
+impl Iterator for Tokens<'_> {
+    type Item = Result<u32>;
+
+    fn next(&mut self) -> Option<Result<u32>> {
+        self.step().transpose()
+    }
+}
+
+impl FusedIterator for Tokens<'_> {}

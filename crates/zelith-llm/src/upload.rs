@@ -1,0 +1,85 @@
+//! Moves weights from their files to the device, a piece at a time.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use zelith::{Array, DType, Device, Executable, Graph, Options, Tensor};
+
+use crate::Result;
+use crate::checkpoint::{Checkpoint, Saved};
+use crate::weights::{GROUP, Layout, Resident, Weight};
+
+/// About how much of a file is mapped at once.
+const PIECE_BYTES: usize = 8 << 20;
+
+/// A tensor, under its name as an input of the graphs.
+pub(crate) type Named = (String, Tensor);
+
+/// The state as zeros, then the weights. Nothing is allocated until all of them have been found.
+pub(crate) fn upload(
+    layout: &Layout,
+    checkpoint: &Checkpoint,
+    device: &Device,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Vec<Named>> {
+    let find = |weight: &Weight| -> Result<Vec<Saved<'_>>> {
+        weight.parts.iter().map(|(name, shape)| checkpoint.find(name, shape)).collect()
+    };
+    let sources = layout.weights().map(find).collect::<Result<Vec<_>>>()?;
+    layout.check_fits(device)?;
+    let zeros = |Resident { name, dtype, shape }: &Resident| -> Result<Named> {
+        Ok((name.clone(), Tensor::zeros(device, *dtype, shape)?))
+    };
+    let residents = layout.state().chain(layout.weights().flat_map(Weight::residents));
+    let mut tensors = residents.map(zeros).collect::<Result<Vec<_>>>()?;
+
+    let total = sources.iter().flatten().map(|it| (it.rows() * it.row_bytes()) as u64).sum();
+    let (mut done, mut converter) = (0, Converter::default());
+    progress(done, total);
+    let mut unfilled = tensors.iter_mut().skip(layout.state().count());
+    for (weight, parts) in layout.weights().zip(sources) {
+        let mut targets: Vec<_> = unfilled.by_ref().take(weight.residents().count()).collect();
+        let mut row = 0;
+        for part in parts {
+            let step = (PIECE_BYTES / part.row_bytes()).max(1);
+            for start in (0..part.rows()).step_by(step) {
+                let piece = part.read(start..part.rows().min(start + step))?;
+                done += piece.bytes().len() as u64;
+                for ((_, target), rows) in targets.iter_mut().zip(converter.convert(weight, piece)?)
+                {
+                    target.write_rows(row + start, &rows)?;
+                }
+                progress(done, total);
+            }
+            row += part.rows();
+        }
+    }
+    Ok(tensors)
+}
+
+/// Keeps a quantizer for each number of bits, and type and shape of a piece.
+#[derive(Default)]
+struct Converter(HashMap<(usize, DType, Vec<usize>), Executable>);
+
+impl Converter {
+    /// The rows of each of the weight's residents.
+    fn convert(&mut self, weight: &Weight, piece: Array) -> Result<Vec<Array>> {
+        let Some((bits, _)) = weight.scales else {
+            return Ok(vec![piece.cast(weight.values.dtype).map_err(zelith::Error::from)?]);
+        };
+        let quantizer = match self.0.entry((bits, piece.dtype(), piece.shape().to_vec())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(quantizer(bits, &piece)?),
+        };
+        Ok(quantizer.run(&[("rows", piece)])?.into_iter().map(|(_, rows)| rows).collect())
+    }
+}
+
+fn quantizer(bits: usize, piece: &Array) -> Result<Executable> {
+    let g = Graph::new();
+    let rows = g.input("rows", piece.dtype(), piece.shape())?;
+    let quantized = g.quantize_weights(&g.transpose(&rows, 0, 1)?, bits, GROUP)?;
+    g.output("codes", &g.transpose(&quantized.codes, 0, 1)?)?;
+    g.output("scales", &g.transpose(&quantized.scales, 0, 1)?)?;
+    Ok(Device::cpu().compile(g, &Options::default())?)
+}

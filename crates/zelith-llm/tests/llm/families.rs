@@ -1,0 +1,63 @@
+//! Each architecture, small and with seeded weights.
+
+use zelith::{DType, Device, Precision};
+use zelith_llm::Config;
+
+use crate::reference::{bridge, gpu};
+use crate::tiny::Tiny;
+
+const FAMILIES: [&str; 9] = [
+    "llama",
+    "llama3",
+    "llama_odd_sizes",
+    "qwen2",
+    "qwen2_sliding",
+    "qwen3",
+    "mistral",
+    "llama_int8",
+    "qwen3_int4",
+];
+const LIMITS: [(Precision, f64); 3] =
+    [(Precision::F32, 1e-4), (Precision::F16, 1e-2), (Precision::BF16, 8e-2)];
+
+fn check_logits(tiny: &Tiny, device: &Device, (precision, limit): (Precision, f64), steps: usize) {
+    let mut model = tiny.load(device, precision);
+    let error = tiny.run.error(&mut model, steps);
+    assert!(error <= limit, "{error} in {precision} for {}", tiny.description.config);
+    assert_eq!(model.report().host_ops, [""; 0]);
+}
+
+#[test]
+fn every_family_agrees_with_transformers_on_the_cpu() {
+    for tiny in FAMILIES.map(Tiny::new) {
+        LIMITS.into_iter().for_each(|limit| check_logits(&tiny, &Device::cpu(), limit, 64));
+        tiny.run.assert_same_tokens(&mut tiny.load(&Device::cpu(), Precision::F32), 64);
+    }
+}
+
+#[test]
+fn every_family_agrees_with_transformers_on_the_bridge() {
+    bridge("bmg").run(|| {
+        let device = gpu();
+        for name in FAMILIES {
+            let tiny = Tiny::new(name);
+            LIMITS[..2].iter().for_each(|&limit| check_logits(&tiny, &device, limit, 2));
+        }
+    });
+}
+
+#[test]
+fn the_way_a_model_is_stored_changes_nothing() {
+    for (name, dtype, shards) in [("llama3", DType::F32, 3), ("qwen3_int4", DType::F16, 2)] {
+        check_logits(&Tiny::stored_as(name, dtype, shards), &Device::cpu(), LIMITS[0], 64);
+    }
+}
+
+#[test]
+fn both_forms_of_a_configuration_mean_the_same() {
+    for tiny in FAMILIES.map(Tiny::new) {
+        let terse = Config::read(tiny.path()).unwrap();
+        tiny.write("config.json", &tiny.description.saved_config);
+        assert_eq!(Config::read(tiny.path()).unwrap(), terse);
+    }
+}

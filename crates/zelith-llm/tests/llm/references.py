@@ -1,0 +1,158 @@
+"""Writes what Hugging Face transformers computes into the folder `references`.
+
+Run it with `cargo xtask llm-references`. The small models' weights are not stored: `weight` derives
+them from their names, and so does `tiny.rs`.
+"""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+FOLDER = Path(__file__).with_name("references")
+NEW_TOKENS = 64
+STEPS_KEPT = [0, 1, 20, NEW_TOKENS - 1]
+# Of the real model's logits, one in so many is kept.
+STRIDE = 193
+QUESTION = "Why is the sky blue?"
+
+SMALL = {
+    "vocab_size": 80,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "eos_token_id": None,
+}
+LLAMA = SMALL | {"model_type": "llama", "tie_word_embeddings": True, "rms_norm_eps": 0.01}
+LLAMA3 = SMALL | {
+    "model_type": "llama",
+    "rope_theta": 500.0,
+    "rope_scaling": {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 64,
+    },
+}
+ODD = LLAMA | {
+    "vocab_size": 77,
+    "hidden_size": 30,
+    "intermediate_size": 51,
+    "num_attention_heads": 3,
+    "num_key_value_heads": 3,
+    "attention_bias": True,
+    "mlp_bias": True,
+    "rope_scaling": {"type": "linear", "factor": 2.5},
+}
+QWEN2 = SMALL | {"model_type": "qwen2", "rope_theta": 1e6, "sliding_window": 6}
+QWEN2_SLIDING = QWEN2 | {"use_sliding_window": True, "max_window_layers": 1}
+QWEN3 = SMALL | {"model_type": "qwen3", "head_dim": 32, "num_key_value_heads": 1}
+MISTRAL = SMALL | {"model_type": "mistral", "sliding_window": 9}
+
+
+@dataclass
+class Case:
+    config: dict[str, Any]
+    prompt_length: int = 13
+    bits: int | None = None
+
+
+CASES = {
+    "llama": Case(LLAMA),
+    "llama3": Case(LLAMA3, prompt_length=275),
+    "llama_odd_sizes": Case(ODD),
+    "qwen2": Case(QWEN2, prompt_length=1),
+    "qwen2_sliding": Case(QWEN2_SLIDING),
+    "qwen3": Case(QWEN3),
+    "mistral": Case(MISTRAL, prompt_length=21),
+    "llama_int8": Case(LLAMA, bits=8),
+    "qwen3_int4": Case(QWEN3, bits=4),
+}
+
+
+def weight(name: str, shape: torch.Size) -> torch.Tensor:
+    """Values that f16 and bf16 hold exactly, from a generator that the name seeds."""
+    state, codes = sum((i + 1) * byte for i, byte in enumerate(name.encode())), []
+    for _ in range(shape.numel()):
+        state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
+        codes.append((state >> 56) - 128)
+    values = np.array(codes).reshape(shape)
+    return torch.tensor(1 + (values >> 2) / 128 if "norm" in name else values / 512).float()
+
+
+def rounded_to(bits: int, matrix: torch.Tensor) -> torch.Tensor:
+    """The matrix after quantization, as docs/generate.md defines it."""
+    groups, half = matrix.reshape(-1, 32), 2 ** (bits - 1)
+    least, greatest = groups.aminmax(dim=1, keepdim=True)
+    scales = (torch.where(-least > greatest, least, greatest) / -half).half().float()
+    return ((groups / scales).round().clamp(-half, half - 1) * scales).reshape(matrix.shape)
+
+
+def generated(model: Any, prompt: list[int], stride: int = 1) -> dict[str, Any]:
+    run = model.generate(
+        torch.tensor([prompt]),
+        attention_mask=torch.ones(1, len(prompt), dtype=torch.long),
+        do_sample=False,
+        max_new_tokens=NEW_TOKENS,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    logits = torch.cat(run.logits)
+    best = logits.topk(2).values
+    # A closer race could be decided by the order of sums.
+    assert len(logits) == NEW_TOKENS and (best[:, 0] - best[:, 1]).min() > 1e-4
+    return {
+        "prompt": prompt,
+        "tokens": run.sequences[0, len(prompt) :].tolist(),
+        "stride": stride,
+        "logits": {step: [float(f"{x:.6g}") for x in logits[step, ::stride]] for step in STEPS_KEPT},
+    }
+
+
+def small(case: Case) -> dict[str, Any]:
+    config = transformers.AutoConfig.for_model(**json.loads(json.dumps(case.config)))
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    for name, parameter in model.named_parameters():
+        parameter.data = weight(name, parameter.shape)
+        if case.bits and parameter.dim() == 2:
+            parameter.data = rounded_to(case.bits if ".layers." in name else 8, parameter.data)
+    prompt = [(7 * i * i + 3 * i + 5) % config.vocab_size for i in range(case.prompt_length)]
+    return {
+        "config": case.config,
+        "saved_config": json.loads(config.to_json_string()),
+        "shapes": {name: list(parameter.shape) for name, parameter in model.named_parameters()},
+        "bits": case.bits,
+    } | generated(model.eval(), prompt)
+
+
+def smollm2(folder: str) -> dict[str, Any]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    chat = [{"role": "user", "content": QUESTION}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    run = generated(model, prompt, STRIDE)
+    return {"question": QUESTION, "text": tokenizer.decode(run["tokens"])} | run
+
+
+def write(name: str, fields: dict[str, Any]) -> None:
+    lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in fields.items())
+    (FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def main() -> None:
+    for name, case in CASES.items():
+        write(name, small(case))
+    write("smollm2", smollm2(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()
