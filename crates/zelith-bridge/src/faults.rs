@@ -45,6 +45,7 @@ pub enum KernelFault {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PeerFault {
     FirstAllocation,
+    PooledAllocations,
     LargeCopies,
     DeviceLost,
 }
@@ -101,6 +102,7 @@ impl Faults {
             ("lose-kernel", text) => self.kernels.push((text.into(), KernelFault::Lose)),
             ("multi-device-context", "") => self.multi_device_context = true,
             ("peer", "first") => self.peer = Some(PeerFault::FirstAllocation),
+            ("peer", "pooled") => self.peer = Some(PeerFault::PooledAllocations),
             ("peer", "large") => self.peer = Some(PeerFault::LargeCopies),
             ("peer", "lost") => self.peer = Some(PeerFault::DeviceLost),
             (call, action) => self.calls.push(CallFault::parse(call, action)?),

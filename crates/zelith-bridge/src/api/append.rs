@@ -58,6 +58,7 @@ fn add_transfer(list: &CommandList, work: &mut Work, transfer: Transfer) -> Stat
         written.iter().chain(&read).filter(|allocation| allocation.is_peer_of(&list.device)).any(
             |peer| match faults::current().peer {
                 Some(PeerFault::FirstAllocation) => peer.is_compressed,
+                Some(PeerFault::PooledAllocations) => peer.is_pooled,
                 Some(PeerFault::LargeCopies) => width * rows >= LARGE_COPY,
                 _ => false,
             },

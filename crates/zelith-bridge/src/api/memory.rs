@@ -17,6 +17,8 @@ use crate::settings::SETTINGS;
 use crate::sync::lock;
 
 const PAGE: usize = 4096;
+/// The largest allocation that the `peer=pooled` fault garbles.
+const POOLED: usize = 1 << 20;
 
 /// Queued work keeps the engine's memory alive, so an early free is reported instead of crashing.
 pub struct Allocation {
@@ -29,6 +31,8 @@ pub struct Allocation {
     charged: u64,
     /// A context's first device allocation, made without the hint against compression.
     pub is_compressed: bool,
+    /// Intel's driver would cut it from a pool, whose compression no hint changes.
+    pub is_pooled: bool,
     is_freed: AtomicBool,
 }
 
@@ -43,6 +47,7 @@ impl Allocation {
             memory,
             charged: 0,
             is_compressed: false,
+            is_pooled: false,
             is_freed: AtomicBool::new(false),
         }
     }
@@ -87,6 +92,7 @@ impl Allocation {
 struct Wishes {
     relaxed_limit: bool,
     uncompressed: bool,
+    exportable: bool,
     own_pages: Option<ze_external_memmap_sysmem_ext_desc_t>,
 }
 
@@ -95,11 +101,12 @@ impl Wishes {
         let mut wishes = Self::default();
         for &chain in chains {
             // SAFETY: each is the chain of one of the client's descriptors.
-            let (relaxed, relaxed_ext, hints, own_pages) = unsafe {
+            let (relaxed, relaxed_ext, hints, export, own_pages) = unsafe {
                 (
                     read_extension::<ze_relaxed_allocation_limits_exp_desc_t>(chain),
                     read_extension::<ze_relaxed_allocation_limits_ext_desc_t>(chain),
                     read_extension::<ze_memory_compression_hints_ext_desc_t>(chain),
+                    read_extension::<ze_external_memory_export_desc_t>(chain),
                     read_extension(chain),
                 )
             };
@@ -108,6 +115,7 @@ impl Wishes {
             wishes.uncompressed |= hints.is_some_and(|desc| {
                 desc.flags & ZE_MEMORY_COMPRESSION_HINTS_EXT_FLAG_UNCOMPRESSED != 0
             });
+            wishes.exportable |= export.is_some();
             wishes.own_pages = wishes.own_pages.or(own_pages);
         }
         wishes.relaxed_limit &= has_extension(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME);
@@ -165,6 +173,10 @@ fn allocate_device(
     let wishes = Wishes::read(&[desc.pNext]);
     let mut allocation = allocate(&context, MemoryKind::Device, &wishes, size, alignment, device)?;
     allocation.is_compressed = !context.has_allocated.swap(true, SeqCst) && !wishes.uncompressed;
+    allocation.is_pooled = size <= POOLED && !wishes.exportable;
+    if wishes.uncompressed {
+        faults::count("uncompressed_allocations", 1, "");
+    }
     // Intel's driver makes the allocation resident on every card of the context, at a cost in host memory.
     if let peers @ 1.. = context.cards.len() - 1 {
         faults::count("peer_resident_bytes", (size * peers) as u64, "zeMemAllocDevice");
