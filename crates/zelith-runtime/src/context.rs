@@ -6,7 +6,7 @@ use zelith_sys::*;
 
 use crate::{
     Device, Result, Store,
-    ffi::{Caller, RawContext, fetch},
+    ffi::{Caller, RawContext, Tenure, fetch},
     memory::Memory,
 };
 
@@ -110,7 +110,7 @@ impl Context {
                 fetch!(driver.api, zeContextCreate(driver.handle, &description))
             }
         }?;
-        Self::around(RawContext::new(device.clone(), handle, true, options.timeout), options)
+        Self::around(device, handle, Tenure::Alone, options)
     }
 
     /// Works inside a context that another library owns. It is not destroyed here.
@@ -123,10 +123,17 @@ impl Context {
         handle: ze_context_handle_t,
         options: ContextOptions,
     ) -> Result<Self> {
-        Self::around(RawContext::new(device.clone(), handle, false, options.timeout), options)
+        let driver_has_several = device.driver().device_handles()?.len() > 1;
+        Self::around(device, handle, Tenure::Borrowed { driver_has_several }, options)
     }
 
-    fn around(raw: RawContext, options: ContextOptions) -> Result<Self> {
+    pub(crate) fn around(
+        device: &Device,
+        handle: ze_context_handle_t,
+        tenure: Tenure,
+        options: ContextOptions,
+    ) -> Result<Self> {
+        let raw = RawContext::new(device.clone(), handle, tenure, options.timeout);
         let driver = raw.device.driver_info();
         let relaxed =
             [ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME];

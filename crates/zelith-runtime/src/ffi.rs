@@ -1,13 +1,13 @@
 //! Calling the driver: results, enumerations, and handles that are destroyed exactly once.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicBool},
     time::Duration,
 };
 
 use zelith_sys::*;
 
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, peers::Peers};
 
 /// The most drivers, devices, extensions or queue groups that one enumeration may hold.
 const MAX_ITEMS: u32 = 256;
@@ -84,25 +84,55 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Who destroys a Level Zero context, and which devices it covers.
+pub(crate) enum Tenure {
+    /// Ours, for one device.
+    Alone,
+    /// Ours, for several devices. The last of them to go destroys it.
+    Shared(Arc<Peers>),
+    /// Another library's, which may cover every device of the driver.
+    Borrowed { driver_has_several: bool },
+}
+
 /// A Level Zero context. Every object made in it holds it, so it is destroyed last.
 pub(crate) struct RawContext {
     pub handle: ze_context_handle_t,
     pub device: Device,
     /// The deadline of every wait that is given none.
     pub timeout: Option<Duration>,
-    owned: bool,
+    pub tenure: Tenure,
     lost: OnceLock<Error>,
     unreported: Mutex<Option<Error>>,
+    /// Set once host pages could not be mapped here, after which it is not tried again.
+    pub refuses_pages: AtomicBool,
 }
 
 impl RawContext {
     pub fn new(
         device: Device,
         handle: ze_context_handle_t,
-        owned: bool,
+        tenure: Tenure,
         timeout: Option<Duration>,
     ) -> Self {
-        Self { handle, device, timeout, owned, lost: OnceLock::new(), unreported: Mutex::new(None) }
+        Self {
+            handle,
+            device,
+            timeout,
+            tenure,
+            lost: OnceLock::new(),
+            unreported: Mutex::new(None),
+            refuses_pages: AtomicBool::new(false),
+        }
+    }
+
+    pub fn is_alone(&self) -> bool {
+        matches!(self.tenure, Tenure::Alone)
+    }
+
+    /// Whether other devices may be in the context. This never asks the driver about peer access,
+    /// whose answer can change after the first allocation.
+    pub fn spans_devices(&self) -> bool {
+        matches!(self.tenure, Tenure::Shared(_) | Tenure::Borrowed { driver_has_several: true })
     }
 
     /// Fails once any call has reported the device lost.
@@ -165,7 +195,7 @@ impl Caller for RawContext {
 
 impl Drop for RawContext {
     fn drop(&mut self) {
-        if self.owned {
+        if self.is_alone() {
             // SAFETY: everything made in the context held it, so is gone.
             self.report_later(unsafe { call!(self, zeContextDestroy(self.handle)) });
         }

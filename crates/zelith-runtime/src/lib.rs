@@ -45,6 +45,7 @@ mod guarantees;
 mod info;
 mod memory;
 mod module;
+mod peers;
 mod queue;
 mod store;
 
@@ -61,7 +62,8 @@ pub use memory::{
 };
 pub use module::{Kernel, KernelInfo, Module, ModuleOptions, modules_compiled};
 pub use queue::{
-    Advice, Arg, BufferTable, CommandList, Commands, Event, Grid, KernelTime, Recorder, Stream,
+    Advice, Arg, BufferTable, CommandList, Commands, Event, Grid, KernelTime, Recorder, Route,
+    Stream,
 };
 pub use store::{Store, cache_dir};
 /// The raw bindings, for the handles of `as_raw` and `from_raw`.

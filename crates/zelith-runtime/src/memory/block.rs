@@ -13,6 +13,12 @@ use crate::{
 /// Every block starts at a multiple of this, which suits block loads of every width.
 pub(super) const ALIGNMENT: usize = 256;
 
+/// How this platform's drivers pass memory from one device to another.
+const EXPORT: ze_external_memory_type_flags_t = match cfg!(windows) {
+    true => ZE_EXTERNAL_MEMORY_TYPE_FLAG_OPAQUE_WIN32,
+    false => ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
+};
+
 /// An address in the context's unified address space.
 #[derive(Clone, Copy)]
 pub(super) struct Address(pub *mut c_void);
@@ -44,13 +50,32 @@ pub(super) fn allocate(context: &RawContext, place: Place, bytes: usize) -> Resu
         flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
         ..Default::default()
     };
+    let mut uncompressed = ze_memory_compression_hints_ext_desc_t {
+        flags: ZE_MEMORY_COMPRESSION_HINTS_EXT_FLAG_UNCOMPRESSED,
+        ..Default::default()
+    };
+    let mut exportable = ze_external_memory_export_desc_t { flags: EXPORT, ..Default::default() };
+    let mut chain = ptr::null();
+    if bytes as u64 > context.device.info().max_allocation_bytes {
+        chain = ptr::from_ref(&relaxed).cast();
+    }
+    // A peer reads compressed memory as garbage.
+    let driver = context.device.driver_info();
+    if context.spans_devices() && driver.has_extension(ZE_MEMORY_COMPRESSION_HINTS_EXT_NAME) {
+        uncompressed.pNext = chain;
+        chain = ptr::from_ref(&uncompressed).cast();
+        // Intel's driver ignores the hint where it serves a small request from its own pool, which
+        // it does not do for memory that can be exported.
+        if place == Place::Device {
+            exportable.pNext = chain;
+            chain = ptr::from_ref(&exportable).cast();
+        }
+    }
     let mut on_device = ze_device_mem_alloc_desc_t::default();
     let mut on_host = ze_host_mem_alloc_desc_t::default();
-    if bytes as u64 > context.device.info().max_allocation_bytes {
-        match place {
-            Place::Host => on_host.pNext = ptr::from_ref(&relaxed).cast(),
-            _ => on_device.pNext = ptr::from_ref(&relaxed).cast(),
-        }
+    match place {
+        Place::Host => on_host.pNext = chain,
+        _ => on_device.pNext = chain,
     }
     let (handle, device) = (context.handle, context.device.as_raw());
     // SAFETY: the context covers the device, and the descriptors outlive the call.

@@ -5,6 +5,7 @@ mod buffer;
 #[cfg(target_os = "linux")]
 mod ipc;
 mod ledger;
+mod pages;
 mod pitched;
 mod pool;
 mod view;
@@ -12,6 +13,7 @@ mod view;
 pub(crate) use buffer::{Allocation, Region};
 pub use buffer::{Buffer, DeviceBuffer, HostBuffer, SharedBuffer, kind};
 pub(crate) use ledger::Access;
+pub(crate) use pages::{MappedPages, Pages};
 pub use pitched::PitchedBuffer;
 pub(crate) use pool::Memory;
 pub use pool::MemoryStats;

@@ -1,15 +1,18 @@
 //! Queues: streams that run commands at once, and lists that are recorded and replayed.
 
+mod across;
 mod commands;
 mod launch;
 mod list;
 mod recorded;
+mod relay;
 mod signal;
 mod stream;
 mod timeline;
 mod timing;
 mod transfer;
 
+pub use across::Route;
 pub use commands::{Advice, Commands};
 pub use launch::{Arg, BufferTable, Grid};
 pub use recorded::{CommandList, Recorder};

@@ -13,6 +13,7 @@ use super::{
     Arg, Commands, Point, Timeline,
     commands::{Command, Sink},
     list::List,
+    relay::Relay,
     signal::Signal,
     timeline::State,
     transfer::Staging,
@@ -77,6 +78,7 @@ pub struct Stream {
     timeline: Arc<Timeline>,
     group: QueueGroup,
     pub(super) staging: Mutex<Staging>,
+    pub(super) relay: Mutex<Option<Relay>>,
 }
 
 impl Context {
@@ -129,6 +131,7 @@ impl Stream {
             group: list.group,
             timeline: Timeline::new(&context.0.raw, Some(list)),
             staging: Mutex::default(),
+            relay: Mutex::default(),
         }
     }
 

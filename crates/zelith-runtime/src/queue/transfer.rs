@@ -60,22 +60,13 @@ impl Stream {
         Ok(data)
     }
 
-    /// Copies from a buffer of another context or device, which `source` reads, into one of this
-    /// stream's context. The data passes through the host, so it works between any two drivers
-    /// and trusts no peer access. Blocks until the last part is queued here.
-    pub fn copy_across<T: Pod>(
+    /// Copies between two contexts through pinned memory of each, with the host between the two.
+    pub(super) fn copy_by_host(
         &self,
-        to: &Buffer<T, impl Kind>,
+        to: &Buffer<u8, impl Kind>,
         source: &Stream,
-        from: &Buffer<T, impl Kind>,
+        from: &Buffer<u8, impl Kind>,
     ) -> Result<()> {
-        let _span = tracing::trace_span!("copy_across", bytes = from.region.bytes).entered();
-        let (room, len) = (to.len(), from.len());
-        require!(room == len, "cannot copy {len} elements into a buffer of {room}");
-        require!(
-            !to.region.overlaps(&from.region),
-            "cannot copy between overlapping parts of a buffer"
-        );
         let mut parts = chunks_of(to);
         source.download_chunks(from, |chunk| {
             parts.next().map_or(Ok(()), |part| self.upload_chunk(&part?, chunk))

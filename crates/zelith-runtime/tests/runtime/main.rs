@@ -2,6 +2,7 @@
 //! driver in simulation for everything that needs no numbers.
 
 mod cache;
+mod copies;
 mod discovery;
 mod examples;
 mod faults;
