@@ -17,6 +17,7 @@
 //! | multiply matrices in the manner of BLAS | [`Gemm`] | `cublasLtMatmul` |
 //! | run an ONNX model | [`Model`], [`Executable`] | `onnxruntime.InferenceSession` |
 //! | build a model in Rust, and have it fused | [`Graph`], [`Executable`] | `torch.compile` |
+//! | combine tensors of several devices | [`collectives`] | `torch.cuda.comm` |
 //! | check and tune the kernels on your GPU | [`Device::self_test`], [`Executable::tune`] | |
 //! | write and launch a kernel of your own | [`ir`], [`Device::build`] | Triton |
 //! | manage memory, queues and modules yourself | [`runtime`] | the CUDA driver |
@@ -25,6 +26,7 @@
 //! too. Warnings, such as a kernel that was dropped for a wrong answer, are [`tracing`] events.
 
 mod cache;
+pub mod collectives;
 mod custom_kernel;
 mod device;
 mod error;

@@ -1,5 +1,7 @@
 //! Bytes that kernels work on: the device's own on a discrete GPU, shared on an integrated one.
 
+use std::ops::Range;
+
 use zelith_cpu::HostBuffer;
 use zelith_runtime::{Arg, Commands, DeviceBuffer, HostBuffer as Pinned, SharedBuffer, Stream};
 
@@ -96,6 +98,26 @@ impl Memory {
         Ok(either!(self, from => commands.copy(to, from))?)
     }
 
+    /// Copies a range of `source`, which `reader` reads on any GPU, to here from `offset` on.
+    pub fn copy_across(
+        &self,
+        stream: &Stream,
+        offset: usize,
+        (reader, source): (&Stream, &Self),
+        range: Range<usize>,
+    ) -> Result<()> {
+        let place = offset..offset + range.len();
+        Ok(either!(self, to => either!(source, from => {
+            stream.copy_across(&to.slice(place)?, reader, &from.slice(range)?)
+        }))?)
+    }
+
+    /// Fills `data` with the bytes from `offset` on.
+    pub fn read_at(&self, stream: &Stream, offset: usize, data: &mut [u8]) -> Result<()> {
+        let range = offset..offset + data.len();
+        Ok(either!(self, from => stream.download(data, &from.slice(range)?))?)
+    }
+
     /// Puts `data` at the start, after the work that is queued on this memory.
     pub fn write(&self, stream: &Stream, data: &[u8]) -> Result<()> {
         self.write_at(stream, 0, data)
@@ -114,7 +136,7 @@ impl Memory {
     pub fn read(&self, stream: &Stream, bytes: usize) -> Result<HostBuffer> {
         let mut data = HostBuffer::zeroed(bytes)?;
         // A view of shared memory would keep other threads from queueing work that reads it.
-        either!(self, buffer => stream.download(&mut data, &buffer.slice(..bytes)?))?;
+        self.read_at(stream, 0, &mut data)?;
         Ok(data)
     }
 }

@@ -4,6 +4,7 @@ mod compute;
 mod index_check;
 mod operations;
 mod storage;
+mod transfer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -148,15 +149,6 @@ impl Tensor {
             None => storage.host_mut()[offset..][..data.len()].copy_from_slice(data),
         }
         Ok(())
-    }
-
-    /// The same values on another device, by way of the host.
-    pub fn to_device(&self, device: &Device) -> Result<Self> {
-        if self.device == *device {
-            Ok(self.clone())
-        } else {
-            Self::from_array(device, &self.to_array()?)
-        }
     }
 
     /// The tensor as an argument that your own kernel reads, on [`Device::stream`].

@@ -89,6 +89,11 @@ impl Tensor {
         Self::operate("binary", op, [self, other], |g, [x, y]| g.binary(op, x, y))
     }
 
+    /// [`Graph::reduce`]: any way of combining the elements along `axes`.
+    pub fn reduce(&self, combine: Combine, axes: &[isize]) -> Result<Self> {
+        Self::operate("reduce", (combine, axes), [self], |g, [x]| g.reduce(combine, x, axes))
+    }
+
     /// [`Graph::scan`]: running totals along `axis`.
     pub fn scan(&self, combine: Combine, axis: isize, exclusive: bool) -> Result<Self> {
         let arguments = (combine, axis, exclusive);

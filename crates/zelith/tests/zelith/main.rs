@@ -1,5 +1,6 @@
 //! The library as its users meet it, on the CPU, on the bridge and on Intel's driver in simulation.
 
+mod collectives;
 mod devices;
 mod examples;
 mod executables;
