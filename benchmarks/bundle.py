@@ -85,7 +85,7 @@ class Bundle:
         return os.environ | {
             "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
             "ZE_ENABLE_ALT_DRIVERS": str(self.folder / "libzelith_bridge.so"),
-            "ZELITH_BRIDGE": f"{profile}@{self.engine}",
+            "ZELITH_BRIDGE": ",".join(f"{card}@{self.engine}" for card in profile.split(",")),
             "ZELITH_CACHE_DIR": str(self.new_folder()),
         }
 
@@ -98,10 +98,18 @@ class Bundle:
         return worker
 
     def run(
-        self, profile: str, command: Sequence[str | Path], folder: Path, statuses: list[int], validate: bool = True
+        self,
+        profile: str,
+        command: Sequence[str | Path],
+        folder: Path,
+        statuses: list[int],
+        validate: bool = True,
+        options: str = "",
     ) -> str:
         """Runs `command` in `folder` with empty caches, and returns all that it printed."""
         environment = self.environment(profile) | dict.fromkeys(VALIDATION if validate else [], "1")
+        if options:
+            environment["ZELITH_BRIDGE_OPTIONS"] = options
         log = folder / "log.txt"
         with log.open("w") as file:
             process = subprocess.Popen(

@@ -12,13 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import checks
+import copies
 from bundle import Bundle
 from minilm import MiniLM
 from results import Results
 
 CHECKS = ["match", "selftest", "sanitize", "sanitize-selftest"]
 OPERATIONS = ["memory", "gemm", "sweep", "conv", "attention"]
-SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "overlap"]
+SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "overlap", "staged"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -63,6 +64,8 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
         minilm.measure(results)
     if "overlap" in sections:
         results.attempt("overlap", "copy and compute overlap", lambda: checks.overlap(bundle))
+    if "staged" in sections:
+        copies.measure(bundle, results)
 
 
 def main() -> int:
