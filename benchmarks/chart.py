@@ -16,6 +16,7 @@ PIXELS_PER_UNIT = 160
 # Longer bars are cut here, and still labelled with their value.
 LONGEST = 2.25
 MET, MISSED, INK = "#3b7dd8", "#d8693b", "#222"
+FONT = f'font-family="sans-serif" font-size="12" fill="{INK}"'
 
 
 @dataclass
@@ -62,8 +63,7 @@ def draw_bar(bar: Bar, y: int) -> list[str]:
 def draw(bars: list[Bar]) -> str:
     height = TOP + ROW_HEIGHT * len(bars) + 10
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
-        f'font-family="sans-serif" font-size="12" fill="{INK}">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" {FONT}>',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
         text(WIDTH / 2, 20, TITLE, "middle"),
         text(WIDTH / 2, 38, f"The grey line is 1, a tick is the target, and bars are cut at {LONGEST}.", "middle"),
