@@ -39,6 +39,17 @@ pub(crate) struct State {
     label: Option<Arc<str>>,
 }
 
+impl State {
+    pub fn output_ports(&self) -> impl Iterator<Item = Port> {
+        self.outputs.iter().map(|(name, View { layout, .. })| Port {
+            name: name.clone(),
+            dtype: layout.dtype,
+            shape: layout.shape.clone(),
+            updated: false,
+        })
+    }
+}
+
 impl Default for Graph {
     fn default() -> Self {
         Self::new()

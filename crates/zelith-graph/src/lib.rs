@@ -27,6 +27,7 @@ mod passes;
 mod plan;
 mod point;
 mod program;
+mod rows;
 mod value;
 
 pub use error::{Error, Result};
@@ -34,6 +35,7 @@ pub use graph::Graph;
 pub use ops::*;
 pub use plan::{Port, Precision};
 pub use point::{IntoVar, Point, Var};
+pub use rows::Rows;
 pub use value::Value;
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
 pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};

@@ -34,7 +34,7 @@ pub(super) fn share_common_nodes(program: &mut Program, results: &mut [View]) {
     results.iter_mut().for_each(|view| view.tensor = stand_in[view.tensor]);
 }
 
-pub(super) fn remove_dead_nodes(program: &mut Program, results: &[View]) {
+pub(crate) fn remove_dead_nodes(program: &mut Program, results: &[View]) {
     let mut needed = vec![false; program.tensors.len()];
     results.iter().for_each(|view| needed[view.tensor] = true);
     let mut alive = Vec::with_capacity(program.nodes.len());

@@ -12,6 +12,8 @@ mod weights;
 
 use zelith_ops::Op;
 
+pub(crate) use cleanup::remove_dead_nodes;
+
 use crate::PlanOptions;
 use crate::program::{Program, View};
 

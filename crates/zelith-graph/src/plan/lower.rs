@@ -1,7 +1,7 @@
 //! Turns a program into a plan, by giving each tensor its buffer.
 
 use super::arena::{self, Lifetime};
-use super::{Buffer, Plan, Port, Step};
+use super::{Buffer, Plan, Step};
 use crate::error::require;
 use crate::formula::Formula;
 use crate::program::{Node, Origin, Program, TensorId, View};
@@ -13,6 +13,7 @@ impl Graph {
     #[doc(hidden)]
     pub fn plan(&self, options: &PlanOptions) -> Result<Plan> {
         let state = self.state().clone();
+        let ports = state.output_ports().collect();
         let mut program = state.program;
         let mut results: Vec<View> = state.outputs.iter().map(|(_, view)| view.clone()).collect();
         results.extend(state.updates.values().cloned());
@@ -31,15 +32,8 @@ impl Graph {
             places.resize(program.tensors.len(), None);
             places[written] = Some(Buffer::Input(input));
         }
-        let outputs = state.outputs.into_iter().map(|(name, View { layout, .. })| Port {
-            name,
-            dtype: layout.dtype,
-            shape: layout.shape,
-            updated: false,
-        });
         let (constants, arenas, steps) = (Vec::new(), Vec::new(), Vec::new());
-        let plan =
-            Plan { inputs, outputs: outputs.collect(), constants, arenas, live_peak: 0, steps };
+        let plan = Plan { inputs, outputs: ports, constants, arenas, live_peak: 0, steps };
         lower(program, places, plan, options.max_allocation)
     }
 }

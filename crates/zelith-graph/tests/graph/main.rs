@@ -5,6 +5,7 @@ mod memory;
 mod operations;
 mod random;
 mod refusals;
+mod rows;
 
 use zelith_graph::{Array, CpuExecutor, DType, Graph, Plan, PlanOptions, Result, Value};
 
