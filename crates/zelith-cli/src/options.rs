@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use zelith::{Array, Device, DeviceChoice, Executable, Options, Precision};
+use zelith::{Array, Device, DeviceChoice, Executable, Options, Precision, Sharing, Split};
 
 use crate::console;
 use crate::output::{Destination, Staged};
@@ -31,13 +31,19 @@ fn precision() -> impl TypedValueParser<Value = Precision> {
     })
 }
 
-/// `--device`, `--precision`, `--report` and `--profile`.
+/// `--device`, `--split`, `--precision`, `--report` and `--profile`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
     /// Where to run: auto, cpu, gpu, gpu:N or gpu:all
     #[arg(long, default_value_t)]
     device: DeviceChoice,
+    /// How gpu:all divides rows: even, speed, rows:N for each, or auto (by speed if the GPUs differ)
+    #[arg(long, value_name = "HOW", default_value_t)]
+    split: Split,
+    /// Where gpu:all cannot split the batch, it shares operations of this much arithmetic [default: 1000000000]
+    #[arg(long, value_name = "OPERATIONS")]
+    split_threshold: Option<u64>,
     #[command(flatten)]
     pub compile: CompileOptions,
     /// Write the device, launches, host operations, memory and time as JSON
@@ -51,7 +57,15 @@ pub struct RunOptions {
 impl RunOptions {
     /// Opens the device, and says which it is unless the user chose it.
     pub fn device(&self) -> Result<Device> {
-        let device = Device::open(self.device)?;
+        let splits = self.split != Split::Auto || self.split_threshold.is_some();
+        ensure!(
+            !splits || self.device == DeviceChoice::AllGpus,
+            "--split and --split-threshold divide work among GPUs: add --device gpu:all"
+        );
+        let mut device = Device::open(self.device)?.with_split(self.split);
+        if let Some(operations) = self.split_threshold {
+            device = device.with_split_threshold(operations);
+        }
         if self.device == DeviceChoice::Auto {
             console::note(format_args!("running on {}: {}", device.name(), device.reason()));
         }
@@ -73,6 +87,15 @@ impl RunOptions {
         let report = executable.report();
         if !report.host_ops.is_empty() {
             console::note(format_args!("these ran on the host: {}", report.host_ops.join(", ")));
+        }
+        // An earlier batch may have been split although the last was not.
+        if let (Sharing::None, Some(why), [_]) =
+            (report.split, &report.not_by_batch, &report.shares[..])
+        {
+            let why = console::printable(why);
+            console::note(format_args!(
+                "only the first GPU worked, as the batch cannot be split: {why}"
+            ));
         }
         if self.profile {
             print_profile(executable, inputs)?;

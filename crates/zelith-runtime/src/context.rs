@@ -150,6 +150,11 @@ impl Context {
         &self.0.raw.device
     }
 
+    /// The deadline of [`ContextOptions::timeout`], if it was given one.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.0.raw.timeout
+    }
+
     /// Fails if the device was lost, or, once, if releasing a resource failed in a destructor.
     pub fn status(&self) -> Result<()> {
         self.0.raw.probe()?;

@@ -11,6 +11,7 @@ use zelith_runtime::{Context, Stream};
 
 use crate::cache::lock;
 use crate::gpu::Gpu;
+use crate::split::Team;
 use crate::stopwatch::time_per_repeat;
 use crate::tensor::Operations;
 use crate::{Error, Result};
@@ -35,7 +36,7 @@ pub enum DeviceChoice {
     Gpu,
     /// `gpu:N`: the GPU at this place in [`runtime::devices`](zelith_runtime::devices).
     GpuIndex(usize),
-    /// `gpu:all`: every GPU.
+    /// `gpu:all`: every tile of every GPU, as [one device](Device::all_gpus).
     AllGpus,
 }
 
@@ -67,7 +68,8 @@ impl fmt::Display for DeviceChoice {
     }
 }
 
-/// A GPU or the CPU, with the kernels and memory in use on it.
+/// A GPU, [several](Device::all_gpus) that share work, or the CPU, with the kernels and memory in
+/// use there.
 ///
 /// Clones are the same device. Opening a GPU twice gives two, whose tensors do not mix.
 ///
@@ -76,7 +78,11 @@ impl fmt::Display for DeviceChoice {
 /// println!("running on {}: {}", device.name(), device.reason());
 /// ```
 #[derive(Clone)]
-pub struct Device(Arc<Opened>);
+pub struct Device {
+    /// Where its tensors live: a team's first member.
+    opened: Arc<Opened>,
+    team: Option<Arc<Team>>,
+}
 
 struct Opened {
     gpu: Option<Gpu>,
@@ -92,12 +98,7 @@ impl Device {
             DeviceChoice::Cpu => Ok(Self::cpu()),
             DeviceChoice::Gpu => Self::preferred_gpu(),
             DeviceChoice::GpuIndex(index) => Self::gpu(index),
-            DeviceChoice::AllGpus => match zelith_runtime::devices()?.len() {
-                1 => Self::preferred_gpu(),
-                count => Err(Error::Invalid(format!(
-                    "one model runs on one GPU, and there are {count}: choose with gpu:N"
-                ))),
-            },
+            DeviceChoice::AllGpus => Self::all_gpus(),
         }
     }
 
@@ -136,31 +137,39 @@ impl Device {
         Self::on_gpu(&Context::new(&devices[0])?, reason)
     }
 
-    fn on_gpu(context: &Context, reason: String) -> Result<Self> {
+    pub(crate) fn on_gpu(context: &Context, reason: String) -> Result<Self> {
         Ok(Self::new(Some(Gpu::new(context)?), reason))
     }
 
     fn new(gpu: Option<Gpu>, reason: String) -> Self {
-        Self(Arc::new(Opened { gpu, reason, operations: Operations::default() }))
+        let opened = Arc::new(Opened { gpu, reason, operations: Operations::default() });
+        Self { opened, team: None }
     }
 
-    /// The GPU's name as its driver gives it, or `cpu`.
+    pub(crate) fn of_team(team: Team) -> Self {
+        Self { opened: Arc::clone(&team.members[0].opened), team: Some(Arc::new(team)) }
+    }
+
+    /// The GPU's name as its driver gives it, or `cpu`. Several are named as `2 × A + B`.
     pub fn name(&self) -> &str {
-        self.as_gpu().map_or("cpu", |gpu| &gpu.info().name)
+        match self.team() {
+            Some(team) => &team.name,
+            None => self.as_gpu().map_or("cpu", |gpu| &gpu.info().name),
+        }
     }
 
     /// Why this device was chosen. Where [`auto`](Self::auto) took the CPU, this says what is
     /// wrong with the GPU.
     pub fn reason(&self) -> &str {
-        &self.0.reason
+        self.team().map_or(&self.opened.reason, |team| &team.reason)
     }
 
     /// Whether it is a GPU.
     pub fn is_gpu(&self) -> bool {
-        self.0.gpu.is_some()
+        self.opened.gpu.is_some()
     }
 
-    /// What kernels are generated for, on a GPU.
+    /// What kernels are generated for, on a GPU; among several, on the first.
     pub fn target(&self) -> Option<&Target> {
         self.as_gpu().map(|gpu| &gpu.target)
     }
@@ -187,7 +196,7 @@ impl Device {
 
     /// Waits for every operation queued so far.
     pub fn synchronize(&self) -> Result<()> {
-        Ok(self.stream().map_or(Ok(()), Stream::synchronize)?)
+        Ok(self.members().iter().filter_map(Self::stream).try_for_each(Stream::synchronize)?)
     }
 
     /// The operations on tensors that had no kernel, and so ran on the host. An
@@ -208,18 +217,32 @@ impl Device {
     }
 
     pub(crate) fn operations(&self) -> &Operations {
-        &self.0.operations
+        self.team().map_or(&self.opened.operations, |team| &team.operations)
+    }
+
+    pub(crate) fn team(&self) -> Option<&Team> {
+        self.team.as_deref()
+    }
+
+    /// Rises whenever the kernels that were chosen so far may no longer be the best.
+    pub(crate) fn generation(&self) -> u64 {
+        self.members().iter().filter_map(Self::as_gpu).map(Gpu::generation).sum()
+    }
+
+    /// The GPU of a device that is known to have one.
+    pub(crate) fn known_gpu(&self) -> &Gpu {
+        self.as_gpu().expect("the device was checked to be a GPU")
     }
 
     pub(crate) fn as_gpu(&self) -> Option<&Gpu> {
-        self.0.gpu.as_ref()
+        self.opened.gpu.as_ref()
     }
 }
 
 /// Devices are equal when their tensors mix.
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || !(self.is_gpu() || other.is_gpu())
+        Arc::ptr_eq(&self.opened, &other.opened) || !(self.is_gpu() || other.is_gpu())
     }
 }
 

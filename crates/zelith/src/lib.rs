@@ -17,6 +17,7 @@
 //! | multiply matrices in the manner of BLAS | [`Gemm`] | `cublasLtMatmul` |
 //! | run an ONNX model | [`Model`], [`Executable`] | `onnxruntime.InferenceSession` |
 //! | build a model in Rust, and have it fused | [`Graph`], [`Executable`] | `torch.compile` |
+//! | use every tile and card | [`Device::all_gpus`], [`Split`] | `torch.nn.DataParallel` |
 //! | combine tensors of several devices | [`collectives`] | `torch.cuda.comm` |
 //! | check and tune the kernels on your GPU | [`Device::self_test`], [`Executable::tune`] | |
 //! | write and launch a kernel of your own | [`ir`], [`Device::build`] | Triton |
@@ -36,6 +37,7 @@ mod gemm;
 mod gpu;
 mod sample;
 mod self_test;
+mod split;
 mod stopwatch;
 mod tensor;
 mod tuning;
@@ -44,10 +46,11 @@ pub use custom_kernel::CustomKernel;
 pub use device::{Device, DeviceChoice};
 pub use error::{Error, Result};
 pub use executable::{
-    Computation, Executable, NodeTime, Options, Outputs, Report, Share, kernels_for,
+    Computation, Executable, NodeTime, Options, Outputs, Report, Share, Sharing, kernels_for,
 };
 pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
 pub use self_test::Check;
+pub use split::{Split, Tile, tiles};
 pub use tensor::Tensor;
 pub use tuning::{KernelTiming, Tuning};
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};

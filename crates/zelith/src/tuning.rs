@@ -9,7 +9,7 @@ use zelith_ops::Call;
 use crate::gpu::{Gpu, Routine, Trial, Verdict, generate};
 use crate::sample::compare;
 use crate::stopwatch::milliseconds;
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// What tuning found for one operation.
 #[derive(Clone, Debug, Serialize)]
@@ -37,9 +37,23 @@ pub struct KernelTiming {
     pub failure: Option<String>,
 }
 
+impl Device {
+    /// Tunes `call` on the GPU that runs it, or each of its slabs on the one that runs that.
+    pub(crate) fn tune(&self, name: &str, call: &Call) -> Result<Vec<Tuning>> {
+        let mut calls = self.team().map_or(Ok(Vec::new()), |team| team.slab_calls(call))?;
+        if calls.is_empty() {
+            calls.push((0, call.clone()));
+        }
+        let tune = |(member, call): (usize, Call)| {
+            self.members()[member].as_gpu()?.tune(name, &call).transpose()
+        };
+        calls.into_iter().filter_map(tune).collect()
+    }
+}
+
 impl Gpu {
     /// `None` where there is nothing to choose.
-    pub(crate) fn tune(&self, name: &str, call: &Call) -> Result<Option<Tuning>> {
+    fn tune(&self, name: &str, call: &Call) -> Result<Option<Tuning>> {
         let _span = tracing::debug_span!("tune", name).entered();
         let Some(key) = tuning_key(call) else { return Ok(None) };
         let entrants = candidates(call, &self.target).into_par_iter();

@@ -1,9 +1,10 @@
 //! What gets compiled: a model or a graph.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use zelith_cpu::Array;
-use zelith_graph::{Graph, Plan, PlanOptions, Precision};
+use zelith_graph::{Graph, PlanOptions, Precision};
 use zelith_ir::{Module, Target};
 use zelith_onnx::Model;
 use zelith_ops::DType;
@@ -21,7 +22,7 @@ pub struct Computation(Kind);
 #[derive(Debug)]
 enum Kind {
     Model(Model),
-    Graph(Box<Graph>),
+    Graph(Arc<Graph>),
 }
 
 impl From<Model> for Computation {
@@ -32,7 +33,7 @@ impl From<Model> for Computation {
 
 impl From<Graph> for Computation {
     fn from(graph: Graph) -> Self {
-        Self(Kind::Graph(Box::new(graph)))
+        Self(Kind::Graph(Arc::new(graph)))
     }
 }
 
@@ -79,12 +80,12 @@ impl Options {
     }
 }
 
-/// A computation's plan for some inputs.
-pub(super) struct Planned {
-    pub plan: Plan,
+/// A computation's graph for some inputs.
+pub(super) struct Built {
+    pub graph: Arc<Graph>,
     /// The inputs whose values shaped it, by their place, and those values.
     pub values_read: Vec<(usize, Array)>,
-    /// The nodes that the host computed while planning.
+    /// The nodes that the host computed while building it.
     pub host_ops: Vec<String>,
 }
 
@@ -107,15 +108,13 @@ impl Computation {
 
     /// Refuses inputs that it does not take. `values` gives an input by its place in
     /// [`Computation::inputs`].
-    pub(super) fn plan(
+    pub(super) fn build(
         &self,
         given: &[Signature<'_>],
         mut values: impl FnMut(usize) -> Result<Option<Array>>,
-        options: &PlanOptions,
-    ) -> Result<Planned> {
-        let _span = tracing::debug_span!("plan").entered();
+    ) -> Result<Built> {
         let (mut values_read, mut failure) = (Vec::new(), None);
-        let (plan, host_ops) = match &self.0 {
+        let (graph, host_ops) = match &self.0 {
             Kind::Model(model) => {
                 let specialized = model.graph(given, |index| {
                     let array = values(index).map_err(|error| failure = Some(error)).ok()??;
@@ -123,22 +122,18 @@ impl Computation {
                     Some(array)
                 });
                 let specialized = failure.map_or(Ok(specialized), Err)??;
-                (specialized.graph.plan(options)?, specialized.host_ops)
+                (Arc::new(specialized.graph), specialized.host_ops)
             }
             Kind::Graph(graph) => {
                 check_inputs(graph, given)?;
-                (graph.plan(options)?, Vec::new())
+                (Arc::clone(graph), Vec::new())
             }
         };
-        Ok(Planned { plan, values_read, host_ops })
+        Ok(Built { graph, values_read, host_ops })
     }
 
-    /// The plan for inputs of these shapes. Those that are left out must have fixed ones.
-    pub(super) fn plan_for_shapes(
-        &self,
-        shapes: &[(&str, &[usize])],
-        options: &PlanOptions,
-    ) -> Result<Plan> {
+    /// The graph for inputs of these shapes. Those that are left out must have fixed ones.
+    pub(super) fn graph_for_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<Arc<Graph>> {
         let ports = self.inputs();
         let dtype =
             |name| ports.iter().find(|port| port.0 == name).map_or(DType::F32, |port| port.1);
@@ -149,7 +144,7 @@ impl Computation {
                 given.extend(fixed.as_deref().map(|shape| (name.as_str(), *dtype, shape)));
             }
         }
-        Ok(self.plan(&given, |_| Ok(None), options)?.plan)
+        Ok(self.build(&given, |_| Ok(None))?.graph)
     }
 }
 
@@ -189,7 +184,7 @@ pub fn kernels_for(
     target: &Target,
 ) -> Result<Vec<Module>> {
     let options = options.over(PlanOptions::for_gpu(usize::MAX));
-    let plan = computation.into().plan_for_shapes(shapes, &options)?;
+    let plan = computation.into().graph_for_shapes(shapes)?.plan(&options)?;
     let (mut calls, mut seen, mut modules) = (HashSet::new(), HashSet::new(), Vec::new());
     for step in plan.steps.iter().filter(|step| calls.insert(&step.call)) {
         let launches = first_program(&step.call, target)?.into_iter().flat_map(|it| it.launches);

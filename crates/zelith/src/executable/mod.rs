@@ -10,17 +10,17 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use zelith_cpu::Array;
-use zelith_graph::CpuExecutor;
+use zelith_graph::{CpuExecutor, Step};
 use zelith_kernels::tuning_key;
 
 pub use computation::{Computation, Options, kernels_for};
 pub use outputs::Outputs;
-use plans::Variant;
-pub use report::{NodeTime, Report, Share};
+use plans::{Form, Reach, Variant};
+pub use report::{NodeTime, Report, Share, Sharing};
 use report::{Tally, node_times};
 
 use crate::cache::lock;
-use crate::execution::{Input, Prepared, Workspace};
+use crate::execution::{Input, Prepared, Times, Workspace};
 use crate::stopwatch::timed;
 use crate::{Device, Error, Result, Tensor, Tuning};
 
@@ -29,6 +29,9 @@ use crate::{Device, Error, Result, Tensor, Tuning};
 /// The first run with inputs of new shapes makes a plan for them, with the weights and kernels that
 /// the device has already. Later runs replay it. Threads may share an executable: runs that
 /// overlap each take an arena.
+///
+/// On [several GPUs](Device::all_gpus), each takes its own rows of the batch if the graph shows
+/// them to be independent. If not, the first runs it and shares out the large operations.
 ///
 /// ```
 /// use zelith::{Array, DType, Device, Graph, Options};
@@ -51,8 +54,8 @@ pub struct Executable {
     places: HashMap<String, usize>,
     /// The most recently used first.
     variants: Mutex<VecDeque<Arc<Variant>>>,
-    /// Those that no run is using.
-    workspaces: Mutex<Vec<Workspace>>,
+    /// Those that no run is using: one for each member of the device.
+    workspaces: Mutex<Vec<Vec<Workspace>>>,
     cpu: CpuExecutor,
     tally: Mutex<Tally>,
 }
@@ -65,7 +68,7 @@ impl Device {
         computation: impl Into<Computation>,
         options: &Options,
     ) -> Result<Executable> {
-        if let Some(stream) = self.stream() {
+        for stream in self.members().iter().filter_map(Self::stream) {
             stream.context().status()?;
         }
         let computation: Computation = computation.into();
@@ -103,38 +106,56 @@ impl Executable {
     /// cache. Those that the graph [updates](crate::Graph::update) are changed in place.
     ///
     /// While it is given the same tensors, a run records and allocates nothing on the device. After
-    /// an error, the state may have been updated in part.
+    /// an error, the state may have been updated in part. Of several GPUs, the first runs it alone.
     pub fn run_with_state<N: AsRef<str>>(
         &self,
         inputs: &[(&str, Array)],
         state: &mut [(N, Tensor)],
     ) -> Result<Outputs> {
+        let reach = Reach::for_state(state);
         let mut given = arrays(inputs);
         given
             .extend(state.iter_mut().map(|(name, tensor)| (N::as_ref(name), Input::State(tensor))));
-        let (prepared, mut inputs) = self.prepare(given)?;
-        refuse_stray_updates(&prepared, &inputs)?;
-        claim_state(&prepared, &mut inputs)?;
-        let (outputs, time) = match self.device.as_gpu() {
-            Some(gpu) => self.in_workspace(|workspace| workspace.run(gpu, &prepared, &inputs))?,
-            None => timed(|| {
-                let (outputs, _) = prepared.run_on_cpu(&self.device, &self.cpu, inputs)?;
-                outputs.iter().map(Tensor::to_array).collect()
-            })?,
+        let (variant, inputs) = self.prepare(given, reach)?;
+        let (plan, (outputs, times)) = match &variant.form {
+            Form::Whole(prepared, _) => (&prepared.plan, self.run_whole(prepared, inputs)?),
+            Form::Batch(batch) => (
+                &batch.slabs[0].prepared.plan,
+                self.in_workspaces(|workspaces| batch.run(&self.device, workspaces, &inputs))?,
+            ),
         };
-        lock(&self.tally).count(&prepared, Some(time));
-        Ok(Outputs::new(&prepared.plan, outputs))
+        lock(&self.tally).count(&variant, Some(times));
+        Ok(Outputs::new(plan, outputs))
+    }
+
+    fn run_whole(
+        &self,
+        prepared: &Arc<Prepared>,
+        mut inputs: Vec<Input<'_>>,
+    ) -> Result<(Vec<Array>, Times)> {
+        refuse_stray_updates(prepared, &inputs)?;
+        claim_state(prepared, &mut inputs)?;
+        if self.device.is_gpu() {
+            return self.in_workspaces(|it| it[0].run(&self.device, prepared, &inputs));
+        }
+        let (outputs, time) = timed(|| {
+            let (outputs, _) = prepared.run_on_cpu(&self.device, &self.cpu, inputs)?;
+            outputs.iter().map(Tensor::to_array).collect()
+        })?;
+        Ok((outputs, Times::of_one(time)))
     }
 
     /// Runs on tensors, with outputs that stay on the device. Like an operation on tensors, this
-    /// queues the launches one by one and does not wait for them.
+    /// queues the launches one by one and does not wait for them. Several GPUs share its large
+    /// operations, which are waited for, but not its batch.
     pub fn run_on_device(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs<Tensor>> {
         let given = inputs.iter().map(|&(name, tensor)| (name, Input::Tensor(tensor)));
-        let (prepared, inputs) = self.prepare(given.collect())?;
-        refuse_stray_updates(&prepared, &inputs)?;
+        let (variant, inputs) = self.prepare(given.collect(), Reach::Operations)?;
+        let Form::Whole(prepared, _) = &variant.form else { unreachable!("no batch is in reach") };
+        refuse_stray_updates(prepared, &inputs)?;
         let tensors: Vec<&Tensor> = inputs.iter().filter_map(Input::tensor).collect();
         let outputs = prepared.start(&self.device, &self.cpu, &tensors)?;
-        lock(&self.tally).count(&prepared, None);
+        lock(&self.tally).count(&variant, None);
         Ok(Outputs::new(&prepared.plan, outputs))
     }
 
@@ -144,7 +165,8 @@ impl Executable {
     }
 
     /// Runs a few times, and returns the time of each node in the order in which they ran.
-    /// State is given as arrays here, and is not changed.
+    /// State is given as arrays here, and is not changed. Of a batch that is split among several
+    /// GPUs, this times the first slab.
     pub fn profile(&self, inputs: &[(&str, Array)]) -> Result<Vec<NodeTime>> {
         self.profile_with_state::<&str>(inputs, &[])
     }
@@ -160,8 +182,20 @@ impl Executable {
         let mut given = arrays(inputs);
         let names = state.iter().map(|(name, _)| name.as_ref());
         given.extend(names.zip(copies.iter_mut().map(Input::State)));
-        let (prepared, mut inputs) = self.prepare(given)?;
-        claim_state(&prepared, &mut inputs)?;
+        let (variant, mut inputs) = self.prepare(given, Reach::for_state(state))?;
+        let prepared = match &variant.form {
+            Form::Whole(prepared, _) => prepared,
+            Form::Batch(batch) => {
+                let (slab, member) = (&batch.slabs[0], batch.slabs[0].member);
+                let (device, arrays) =
+                    (&self.device.members()[member], batch.inputs_of(slab, &inputs)?);
+                let inputs: Vec<_> = arrays.iter().map(Input::Array).collect();
+                let times =
+                    self.in_workspaces(|it| it[member].profile(device, &slab.prepared, &inputs))?;
+                return Ok(node_times(&slab.prepared, times));
+            }
+        };
+        claim_state(prepared, &mut inputs)?;
         let on_cpu = || {
             let copies = inputs.iter().map(|it| Tensor::from_array(&self.device, &it.to_array()?));
             let mut copies = copies.collect::<Result<Vec<_>>>()?;
@@ -171,14 +205,12 @@ impl Executable {
                 copies.iter_mut().map(Input::State).collect(),
             )
         };
-        let times = match self.device.as_gpu() {
-            Some(gpu) => {
-                self.in_workspace(|workspace| workspace.profile(gpu, &prepared, &inputs))?
-            }
+        let times = match self.device.is_gpu() {
+            true => self.in_workspaces(|it| it[0].profile(&self.device, prepared, &inputs))?,
             // The first run converts weights and touches fresh memory.
-            None => on_cpu().and_then(|_| on_cpu())?.1,
+            false => on_cpu().and_then(|_| on_cpu())?.1,
         };
-        Ok(node_times(&prepared, times))
+        Ok(node_times(prepared, times))
     }
 
     /// Times every kernel that gives right answers for each product, convolution and attention in
@@ -192,27 +224,33 @@ impl Executable {
         inputs: &[(&str, Array)],
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Vec<Tuning>> {
-        let plan = match inputs {
-            [] => self.computation.plan_for_shapes(&[], &self.plan_options())?,
-            _ => self.plan(&self.in_order(arrays(inputs))?)?.plan,
+        let graph = match inputs {
+            [] => self.computation.graph_for_shapes(&[])?,
+            _ => self.build(&self.in_order(arrays(inputs))?)?.graph,
         };
-        let Some(gpu) = self.device.as_gpu() else { return Ok(Vec::new()) };
-        let mut keys = HashSet::new();
-        let mut steps = plan.steps;
-        steps.retain(|step| tuning_key(&step.call).is_some_and(|key| keys.insert(key)));
+        let mut steps = Vec::new();
+        for (device, plan) in self.plans_of(&graph)? {
+            let mut keys = HashSet::new();
+            let is_new = |step: &Step| tuning_key(&step.call).is_some_and(|key| keys.insert(key));
+            steps.extend(plan.steps.into_iter().filter(is_new).map(|step| (device, step)));
+        }
+        if !self.device.is_gpu() {
+            return Ok(Vec::new());
+        }
         let mut results = Vec::new();
-        for (done, step) in steps.iter().enumerate() {
+        for (done, (device, step)) in steps.iter().enumerate() {
             progress(done, steps.len());
-            results.extend(gpu.tune(&step.name, &step.call)?);
+            results.extend(device.tune(&step.name, &step.call)?);
         }
         progress(steps.len(), steps.len());
         Ok(results)
     }
 
-    fn in_workspace<T>(&self, work: impl FnOnce(&mut Workspace) -> Result<T>) -> Result<T> {
-        let mut workspace = lock(&self.workspaces).pop().unwrap_or_default();
-        let result = work(&mut workspace)?;
-        lock(&self.workspaces).push(workspace);
+    fn in_workspaces<T>(&self, work: impl FnOnce(&mut [Workspace]) -> Result<T>) -> Result<T> {
+        let mut workspaces = lock(&self.workspaces).pop().unwrap_or_default();
+        workspaces.resize_with(self.device.members().len(), Workspace::default);
+        let result = work(&mut workspaces)?;
+        lock(&self.workspaces).push(workspaces);
         Ok(result)
     }
 }

@@ -3,23 +3,64 @@
 use std::sync::Arc;
 
 use zelith_cpu::Array;
+use zelith_graph::{Graph, Plan, PlanOptions, Port, Rows};
 
 use super::Executable;
-use super::computation::{Planned, Signature};
+use super::computation::{Built, Signature};
+use super::report::work_of;
 use crate::cache::lock;
-use crate::execution::{Input, Prepared};
-use crate::gpu::Gpu;
-use crate::{Error, Result};
+use crate::execution::{Batch, Input, Prepared, slab_plans};
+use crate::split::Team;
+use crate::{Device, Error, Result};
 
-/// A plan, and the inputs whose values it holds for.
+/// How far a kind of run may spread over a team.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// It has state on the first member, and is one replay that allocates nothing.
+    First,
+    /// Its inputs and outputs lie on the first member, so only large operations repay a move.
+    Operations,
+    /// It goes from the host to the host, so each member can take its own rows.
+    Batch,
+}
+
+impl Reach {
+    pub fn for_state<T>(state: &[T]) -> Self {
+        if state.is_empty() { Self::Batch } else { Self::First }
+    }
+}
+
+/// What runs for inputs of some shapes, and the inputs whose values it holds for.
 pub(super) struct Variant {
-    prepared: Arc<Prepared>,
+    pub form: Form,
+    /// Each member's arithmetic in one run.
+    pub work: Vec<f64>,
+    reach: Reach,
+    inputs: Vec<Port>,
     values_read: Vec<(usize, Array)>,
+    /// The device's [`Device::generation`] when the kernels were chosen.
+    generation: u64,
+}
+
+pub(super) enum Form {
+    /// One plan, and on a team the reason why it is not split by batch.
+    Whole(Arc<Prepared>, Option<String>),
+    Batch(Batch),
+}
+
+impl Form {
+    /// Each plan, with the member that it is for.
+    pub fn plans(&self) -> Vec<(usize, &Arc<Prepared>)> {
+        match self {
+            Self::Whole(prepared, _) => vec![(0, prepared)],
+            Self::Batch(batch) => batch.slabs.iter().map(|it| (it.member, &it.prepared)).collect(),
+        }
+    }
 }
 
 impl Variant {
     fn takes_shapes_of(&self, inputs: &[Input<'_>]) -> bool {
-        let ports = self.prepared.plan.inputs.iter().map(|port| (port.dtype, &*port.shape));
+        let ports = self.inputs.iter().map(|port| (port.dtype, &*port.shape));
         ports.eq(inputs.iter().map(Input::signature))
     }
 
@@ -34,38 +75,45 @@ impl Variant {
 }
 
 impl Executable {
-    /// The plan for these inputs, and the inputs in its order.
+    /// What runs for these inputs, and the inputs in its order.
     pub(super) fn prepare<'a>(
         &self,
         given: Vec<(&str, Input<'a>)>,
-    ) -> Result<(Arc<Prepared>, Vec<Input<'a>>)> {
+        reach: Reach,
+    ) -> Result<(Arc<Variant>, Vec<Input<'a>>)> {
+        let reach = if self.device.team().is_some() { reach } else { Reach::First };
         let inputs = self.in_order(given)?;
         inputs.iter().filter_map(Input::tensor).try_for_each(|it| it.require_on(&self.device))?;
-        let variant = match self.find(&inputs)? {
+        let variant = match self.find(&inputs, reach)? {
             Some(variant) => variant,
-            None => self.specialize(&inputs)?,
+            None => self.specialize(&inputs, reach)?,
         };
         let variant = self.refreshed(variant)?;
         let mut variants = lock(&self.variants);
         variants.retain(|known| !Arc::ptr_eq(known, &variant));
         variants.push_front(Arc::clone(&variant));
         variants.truncate(self.options.plans);
-        Ok((Arc::clone(&variant.prepared), inputs))
+        Ok((variant, inputs))
     }
 
-    /// Plans without building or uploading anything.
-    pub(super) fn plan(&self, inputs: &[Input<'_>]) -> Result<Planned> {
+    /// The graph for these inputs.
+    pub(super) fn build(&self, inputs: &[Input<'_>]) -> Result<Built> {
         let given: Vec<_> =
             self.names.iter().zip(inputs).map(|(name, it)| signature(name, it)).collect();
-        self.computation.plan(
-            &given,
-            |index| inputs[index].to_array().map(Some),
-            &self.plan_options(),
-        )
+        self.computation.build(&given, |index| inputs[index].to_array().map(Some))
     }
 
-    pub(super) fn plan_options(&self) -> zelith_graph::PlanOptions {
-        self.options.over(self.device.plan_options())
+    /// The plans of a run on arrays, each with the device that runs it. Nothing is uploaded.
+    pub(super) fn plans_of(&self, graph: &Graph) -> Result<Vec<(&Device, Plan)>> {
+        let Ok((team, rows)) = self.rows_of(graph, Reach::Batch) else {
+            return Ok(vec![(&self.device, graph.plan(&self.plan_options(&self.device))?)]);
+        };
+        let plans = slab_plans(team, graph, &rows, |member| self.plan_options(member))?;
+        Ok(plans.into_iter().map(|(member, _, plan)| (&team.members[member], plan)).collect())
+    }
+
+    fn plan_options(&self, device: &Device) -> PlanOptions {
+        self.options.over(device.plan_options())
     }
 
     pub(super) fn in_order<'a>(&self, mut given: Vec<(&str, Input<'a>)>) -> Result<Vec<Input<'a>>> {
@@ -75,15 +123,13 @@ impl Executable {
         }
         // The computation words the refusal, since it knows what it takes.
         let given: Vec<_> = given.iter().map(|(name, input)| signature(name, input)).collect();
-        self.computation.plan(&given, |_| Ok(None), &self.plan_options())?;
+        self.computation.build(&given, |_| Ok(None))?;
         Err(Error::Invalid(format!("the inputs must be {:?}", self.names)))
     }
 
-    fn find(&self, inputs: &[Input<'_>]) -> Result<Option<Arc<Variant>>> {
-        let variants = lock(&self.variants);
-        let fitting: Vec<_> =
-            variants.iter().filter(|it| it.takes_shapes_of(inputs)).cloned().collect();
-        drop(variants);
+    fn find(&self, inputs: &[Input<'_>], reach: Reach) -> Result<Option<Arc<Variant>>> {
+        let fits = |it: &&Arc<Variant>| it.reach == reach && it.takes_shapes_of(inputs);
+        let fitting: Vec<_> = lock(&self.variants).iter().filter(fits).cloned().collect();
         for variant in fitting {
             if variant.takes_values_of(inputs)? {
                 return Ok(Some(variant));
@@ -92,25 +138,66 @@ impl Executable {
         Ok(None)
     }
 
-    fn specialize(&self, inputs: &[Input<'_>]) -> Result<Arc<Variant>> {
-        let Planned { plan, values_read, host_ops } = self.plan(inputs)?;
-        let prepared = Prepared::new(&self.device, plan)?;
+    /// The rows to divide, or, on a team, why there are none.
+    fn rows_of(&self, graph: &Graph, reach: Reach) -> Result<(&Team, Rows), Option<String>> {
+        let team = self.device.team().ok_or(None)?;
+        let rows = match reach {
+            Reach::First => Err("it has state".to_owned()),
+            Reach::Operations => Err("its inputs lie on one GPU".to_owned()),
+            Reach::Batch => graph.rows().map_err(|why| why.to_string()),
+        };
+        Ok((team, rows?))
+    }
+
+    fn specialize(&self, inputs: &[Input<'_>], reach: Reach) -> Result<Arc<Variant>> {
+        let span = tracing::debug_span!("plan").entered();
+        let generation = self.device.generation();
+        let Built { graph, values_read, host_ops } = self.build(inputs)?;
+        let form = match self.rows_of(&graph, reach) {
+            Ok((team, rows)) => {
+                let plans = slab_plans(team, &graph, &rows, |member| self.plan_options(member))?;
+                drop(span);
+                Form::Batch(Batch::new(team, &rows, plans)?)
+            }
+            Err(why) => {
+                let plan = graph.plan(&self.plan_options(&self.device))?;
+                drop(span);
+                Form::Whole(Prepared::new(self.within(reach), plan)?, why)
+            }
+        };
         if self.device.is_gpu() {
-            lock(&self.tally).host_ops.extend(host_ops.into_iter().chain(prepared.host_ops()));
+            let plans = form.plans();
+            let of_plans = plans.iter().flat_map(|(_, prepared)| prepared.host_ops());
+            lock(&self.tally).host_ops.extend(host_ops.into_iter().chain(of_plans));
         }
+        let work = work_of(&form, self.device.members().len());
+        let variant =
+            Variant { form, work, reach, inputs: graph.inputs(), values_read, generation };
         // Another thread may have got there first.
-        Ok(self.find(inputs)?.unwrap_or_else(|| Arc::new(Variant { prepared, values_read })))
+        Ok(self.find(inputs, reach)?.unwrap_or_else(|| Arc::new(variant)))
+    }
+
+    fn within(&self, reach: Reach) -> &Device {
+        if reach == Reach::First { &self.device.members()[0] } else { &self.device }
     }
 
     /// Chooses the kernels again if the device was tuned since.
     fn refreshed(&self, variant: Arc<Variant>) -> Result<Arc<Variant>> {
-        let chosen = variant.prepared.schedule.as_ref().map(|schedule| schedule.generation);
-        if chosen == self.device.as_gpu().map(Gpu::generation) {
+        let generation = self.device.generation();
+        if variant.generation == generation {
             return Ok(variant);
         }
-        let prepared = Prepared::new(&self.device, variant.prepared.plan.clone())?;
+        let form = match &variant.form {
+            Form::Whole(prepared, why) => {
+                let prepared = Prepared::new(self.within(variant.reach), prepared.plan.clone())?;
+                Form::Whole(prepared, why.clone())
+            }
+            Form::Batch(batch) => Form::Batch(batch.refreshed(&self.device)?),
+        };
         lock(&self.variants).retain(|known| !Arc::ptr_eq(known, &variant));
-        Ok(Arc::new(Variant { prepared, values_read: variant.values_read.clone() }))
+        let Variant { work, reach, inputs, values_read, .. } = &*variant;
+        let (work, inputs, values_read) = (work.clone(), inputs.clone(), values_read.clone());
+        Ok(Arc::new(Variant { form, work, reach: *reach, inputs, values_read, generation }))
     }
 }
 

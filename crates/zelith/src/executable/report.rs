@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::plans::{Form, Variant};
 use crate::Device;
-use crate::execution::{Prepared, Schedule};
+use crate::execution::{Action, Prepared, Schedule, Times};
+use crate::split::arithmetic;
 use crate::stopwatch::{median, milliseconds};
 
 /// How many of the latest runs the median is taken over.
 const TIMED_RUNS: usize = 4096;
 
 /// An account of an [`Executable`](crate::Executable)'s runs so far. Sizes and counts are those of
-/// the latest.
+/// the latest, summed over the GPUs that each had a plan in it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -39,15 +41,34 @@ pub struct Report {
     pub median_ms: f64,
     /// Each tile or device that did work.
     pub shares: Vec<Share>,
+    /// How the latest run was split among several GPUs.
+    pub split: Sharing,
+    /// Why it was not split by batch, where there are several GPUs.
+    pub not_by_batch: Option<String>,
+}
+
+/// How a run was split among several GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Sharing {
+    /// The first or only one did it all.
+    None,
+    /// Each ran the whole computation on its own rows.
+    Batch,
+    /// The first ran the computation, and shared out its large operations.
+    Operations,
 }
 
 /// The part that one tile or device had in the runs.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Share {
+    /// Its place among the device's [members](Device::members).
+    pub index: usize,
     /// Its name.
     pub device: String,
-    /// Its part of the work, from 0 to 1.
+    /// Its part of the arithmetic of all runs, from 0 to 1.
     pub fraction: f64,
     /// How long it was waited for, over all runs.
     pub busy_ms: f64,
@@ -72,54 +93,108 @@ pub struct NodeTime {
 #[derive(Default)]
 pub(super) struct Tally {
     pub host_ops: BTreeSet<String>,
-    latest: Option<Arc<Prepared>>,
+    latest: Option<Arc<Variant>>,
     runs: u64,
     times: VecDeque<Duration>,
-    busy: Duration,
+    /// Each member's arithmetic, and how long it was waited for.
+    members: Vec<(f64, Duration)>,
 }
 
 impl Tally {
-    pub fn count(&mut self, prepared: &Arc<Prepared>, time: Option<Duration>) {
-        self.latest = Some(Arc::clone(prepared));
+    pub fn count(&mut self, variant: &Arc<Variant>, times: Option<Times>) {
+        self.latest = Some(Arc::clone(variant));
         self.runs += 1;
-        self.busy += time.unwrap_or_default();
-        self.times.extend(time);
+        self.members.resize(variant.work.len(), Default::default());
+        self.members.iter_mut().zip(&variant.work).for_each(|(sums, work)| sums.0 += work);
+        let Some(Times { whole, busy }) = times else { return };
+        self.members.iter_mut().zip(busy).for_each(|(sums, busy)| sums.1 += busy);
+        self.times.push_back(whole);
         if self.times.len() > TIMED_RUNS {
             self.times.pop_front();
         }
     }
 
     pub fn report(&self, device: &Device) -> Report {
-        let plan = self.latest.as_ref().map(|prepared| &prepared.plan);
-        let schedule = self.latest.as_ref().and_then(|prepared| prepared.schedule.as_ref());
-        let device = device.name().to_owned();
-        let share =
-            Share { device: device.clone(), fraction: 1.0, busy_ms: milliseconds(self.busy) };
+        let form = self.latest.as_ref().map(|variant| &variant.form);
+        let prepared = form.map_or(Vec::new(), Form::plans);
+        let plans = || prepared.iter().map(|(_, prepared)| &prepared.plan);
+        let schedules = || prepared.iter().flat_map(|(_, prepared)| &prepared.schedule);
+        let mut actions = schedules().flat_map(|schedule| &schedule.actions);
+        let (split, not_by_batch) = match form {
+            Some(Form::Batch(_)) => (Sharing::Batch, None),
+            Some(Form::Whole(_, why)) if actions.any(|it| matches!(it, Action::Split(_))) => {
+                (Sharing::Operations, why.clone())
+            }
+            Some(Form::Whole(_, why)) => (Sharing::None, why.clone()),
+            None => (Sharing::None, None),
+        };
         Report {
-            device,
-            launches: schedule.map_or(plan.map_or(0, |plan| plan.steps.len()), Schedule::launches),
+            device: device.name().to_owned(),
+            launches: match device.is_gpu() {
+                true => schedules().map(Schedule::launches).sum(),
+                false => plans().map(|plan| plan.steps.len()).sum(),
+            },
             host_ops: self.host_ops.iter().cloned().collect(),
             kernels_compiled: zelith_runtime::modules_compiled(),
-            arena_bytes: plan.iter().flat_map(|plan| &plan.arenas).sum(),
-            scratch_bytes: schedule.iter().flat_map(|schedule| &schedule.scratch).sum(),
-            weight_bytes: plan.iter().flat_map(|plan| &plan.constants).map(|it| it.bytes()).sum(),
+            arena_bytes: plans().flat_map(|plan| &plan.arenas).sum(),
+            scratch_bytes: schedules().flat_map(|schedule| &schedule.scratch).sum(),
+            weight_bytes: plans().flat_map(|plan| &plan.constants).map(|it| it.bytes()).sum(),
             runs: self.runs,
             median_ms: milliseconds(median(self.times.iter().copied().collect())),
-            shares: (self.runs > 0).then_some(share).into_iter().collect(),
+            shares: self.shares(device),
+            split,
+            not_by_batch,
         }
     }
+
+    fn shares(&self, device: &Device) -> Vec<Share> {
+        let total: f64 = self.members.iter().map(|(work, _)| work).sum();
+        let share = |(index, &(work, busy)): (usize, &(f64, Duration))| Share {
+            index,
+            device: device.members()[index].name().to_owned(),
+            fraction: work / total,
+            busy_ms: milliseconds(busy),
+        };
+        self.members.iter().enumerate().map(share).filter(|share| share.fraction > 0.0).collect()
+    }
+}
+
+/// The arithmetic of each of `members` in one run. It is never nothing in all.
+pub(super) fn work_of(form: &Form, members: usize) -> Vec<f64> {
+    let mut work = vec![0.0; members];
+    let plans = form.plans();
+    let steps = plans.iter().flat_map(|(_, prepared)| &prepared.plan.steps);
+    let total = steps.map(|step| arithmetic(&step.call)).sum::<f64>().max(1.0);
+    match form {
+        Form::Batch(batch) => {
+            for slab in &batch.slabs {
+                work[slab.member] = total * slab.rows.len() as f64 / batch.count as f64;
+            }
+        }
+        Form::Whole(prepared, _) => {
+            work[0] = total;
+            let actions = prepared.schedule.iter().flat_map(|schedule| &schedule.actions);
+            for (step, action) in prepared.plan.steps.iter().zip(actions) {
+                let Action::Split(split) = action else { continue };
+                let all = arithmetic(&step.call);
+                work[0] -= all;
+                split.fractions().for_each(|(member, fraction)| work[member] += all * fraction);
+            }
+        }
+    }
+    work
 }
 
 /// Pairs each step of a plan with its time.
 pub(super) fn node_times(prepared: &Prepared, times: Vec<Duration>) -> Vec<NodeTime> {
     let node = |(index, time): (usize, Duration)| {
         let step = &prepared.plan.steps[index];
-        let routine = prepared.schedule.as_ref().map(|schedule| schedule.routines[index].as_ref());
+        let action = prepared.schedule.as_ref().map(|schedule| &schedule.actions[index]);
         NodeTime {
             name: step.name.clone(),
             operation: step.call.op.name().to_owned(),
-            on_host: matches!(routine, Some(None)),
-            launches: routine.map_or(1, |routine| routine.map_or(0, |routine| routine.launches())),
+            on_host: matches!(action, Some(Action::OnHost)),
+            launches: action.map_or(1, Action::launches),
             milliseconds: milliseconds(time),
         }
     };

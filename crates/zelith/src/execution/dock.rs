@@ -45,12 +45,12 @@ impl Dock {
         Ok(())
     }
 
-    pub fn read(&self, offset: usize, bytes: usize) -> Result<Vec<u8>> {
+    pub fn read<T>(&self, offset: usize, bytes: usize, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let view = match self {
             Self::Twins(_, pinned) => pinned.read()?,
             Self::Shared(buffer) => buffer.read()?,
         };
-        Ok(view[offset..][..bytes].to_vec())
+        Ok(take(&view[offset..][..bytes]))
     }
 
     /// Brings the first `bytes` that the host wrote to where kernels see them.

@@ -1,5 +1,6 @@
 //! Runs a plan: on the CPU, queued on a GPU's stream, or as a recorded list.
 
+mod batch;
 mod dock;
 mod queue;
 mod replay;
@@ -12,8 +13,9 @@ use zelith_cpu::Array;
 use zelith_graph::{Binding, CpuExecutor, Plan, PlanOptions};
 use zelith_ops::DType;
 
-pub(crate) use replay::Workspace;
-pub(crate) use schedule::Schedule;
+pub(crate) use batch::{Batch, slab_plans};
+pub(crate) use replay::{Times, Workspace};
+pub(crate) use schedule::{Action, Schedule};
 
 use crate::{Device, Result, Tensor};
 
@@ -68,8 +70,8 @@ impl Device {
 impl Prepared {
     /// Builds the plan's kernels and uploads its weights, where the device does not have them.
     pub fn new(device: &Device, plan: Plan) -> Result<Arc<Self>> {
-        let schedule = device.as_gpu().map(|gpu| Schedule::new(gpu, &plan)).transpose()?;
-        Ok(Arc::new(Self { plan, schedule }))
+        let schedule = device.as_gpu().map(|gpu| Schedule::new(gpu, device.team(), &plan));
+        Ok(Arc::new(Self { plan, schedule: schedule.transpose()? }))
     }
 
     /// The schedule of a plan that is known to be for a GPU.

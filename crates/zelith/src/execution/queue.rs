@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::schedule::Places;
+use super::schedule::{Action, Places};
 use super::{Prepared, STATUS_BYTES};
 use crate::gpu::Gpu;
 use crate::tensor::{IndexCheck, IndexChecks};
@@ -29,10 +29,10 @@ impl Prepared {
                 .transpose()?,
         };
         places.status.iter().try_for_each(|status| status.fill(stream, 0))?;
-        for (index, routine) in schedule.routines.iter().enumerate() {
-            match routine {
-                Some(routine) => self.queue_step(index, routine, &places, stream)?,
-                None => self.run_step_on_host(index, gpu, &places)?,
+        for (index, action) in schedule.actions.iter().enumerate() {
+            match action {
+                Action::Launch(routine) => self.queue_step(index, routine, &places, stream)?,
+                _ => drop(self.run_unlisted_step(index, device, &places, inputs)?),
             }
         }
         if let Some(word) = &places.status {

@@ -4,14 +4,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use zelith_cpu::Array;
-use zelith_runtime::{CommandList, Context, Recorder};
+use zelith_runtime::{CommandList, Context, Event, Recorder};
 
 use super::dock::Dock;
-use super::schedule::Places;
+use super::schedule::{Action, Places};
 use super::{Input, Prepared, STATUS_BYTES};
-use crate::Result;
 use crate::gpu::{Gpu, Memory, Packing};
 use crate::stopwatch::{median, timed};
+use crate::{Device, Result};
 
 /// How many runs a profile takes the median of, after one to warm up.
 const PROFILED_RUNS: usize = 3;
@@ -38,13 +38,13 @@ struct Recording {
     /// The dock and the offset of the status word, then of each output.
     outbound: Vec<(usize, usize)>,
     places: Places,
-    /// One list, or more with steps of the host between them.
+    /// One list, or more with steps that are split or run on the host between them.
     segments: Vec<Segment>,
 }
 
 enum Segment {
     List(Box<CommandList>),
-    Host(usize),
+    Unlisted(usize),
 }
 
 impl Segment {
@@ -53,18 +53,72 @@ impl Segment {
     }
 }
 
+/// How long a run took, from the first input to the last output.
+pub(crate) struct Times {
+    pub whole: Duration,
+    /// How much of that each member of the device was waited for.
+    pub busy: Vec<Duration>,
+}
+
+impl Times {
+    pub fn of_one(whole: Duration) -> Self {
+        Self { whole, busy: vec![whole] }
+    }
+}
+
+/// One run of a recording.
+pub(super) struct Replay<'a> {
+    device: &'a Device,
+    prepared: &'a Prepared,
+    recording: &'a mut Recording,
+    inbound: &'a [Dock],
+    outbound: &'a [Dock],
+    /// How many segments [`Replay::advance`] has started.
+    started: usize,
+}
+
 fn address(input: &Input<'_>) -> Option<usize> {
     input.tensor().map(|tensor| tensor.memory().address())
 }
 
 impl Workspace {
-    /// The outputs, and the time from the first input to the last of them.
     pub fn run(
         &mut self,
-        gpu: &Gpu,
+        device: &Device,
         prepared: &Arc<Prepared>,
         inputs: &[Input<'_>],
-    ) -> Result<(Vec<Array>, Duration)> {
+    ) -> Result<(Vec<Array>, Times)> {
+        let Replay { recording, inbound, outbound, .. } = self.replay(device, prepared, inputs)?;
+        let (mut busy, mut in_split_steps) =
+            (vec![Duration::ZERO; device.members().len()], Duration::ZERO);
+        let (outputs, whole) = timed(|| {
+            recording.put_inputs(inbound, inputs)?;
+            for segment in &mut recording.segments {
+                match segment {
+                    Segment::List(list) => list.run()?,
+                    Segment::Unlisted(step) => {
+                        let run =
+                            || prepared.run_unlisted_step(*step, device, &recording.places, &[]);
+                        let (slabs, time) = timed(run)?;
+                        in_split_steps += if slabs.is_empty() { Duration::ZERO } else { time };
+                        slabs.into_iter().for_each(|(member, time)| busy[member] += time);
+                    }
+                }
+            }
+            recording.take_outputs(outbound, prepared)
+        })?;
+        busy[0] += whole.saturating_sub(in_split_steps);
+        Ok((outputs, Times { whole, busy }))
+    }
+
+    /// Records the plan, unless that has been done for inputs in these places.
+    pub(super) fn replay<'a>(
+        &'a mut self,
+        device: &'a Device,
+        prepared: &'a Arc<Prepared>,
+        inputs: &[Input<'_>],
+    ) -> Result<Replay<'a>> {
+        let gpu = device.known_gpu();
         let is_of_plan = |it: &Recording| it.prepared.as_ptr() == Arc::as_ptr(prepared);
         let is_ready = |it: &Recording| {
             is_of_plan(it) && inputs.iter().map(address).eq(it.addresses.iter().copied())
@@ -78,34 +132,25 @@ impl Workspace {
                 self.recordings.len() - 1
             }
         };
-        let recording = &mut self.recordings[index];
-        timed(|| {
-            recording.put_inputs(&self.inbound, inputs)?;
-            for segment in &mut recording.segments {
-                match segment {
-                    Segment::List(list) => list.run()?,
-                    Segment::Host(step) => {
-                        prepared.run_step_on_host(*step, gpu, &recording.places)?
-                    }
-                }
-            }
-            recording.take_outputs(&self.outbound, prepared)
-        })
+        let Self { recordings, inbound, outbound, .. } = self;
+        let recording = &mut recordings[index];
+        Ok(Replay { device, prepared, recording, inbound, outbound, started: 0 })
     }
 
     /// The median time of each step, by the device's clock for those that run on it.
     pub fn profile(
         &mut self,
-        gpu: &Gpu,
+        device: &Device,
         prepared: &Arc<Prepared>,
         inputs: &[Input<'_>],
     ) -> Result<Vec<Duration>> {
-        let mut recording = self.record(gpu, prepared, inputs, Context::record_timed)?;
-        let routines = &prepared.on_gpu().routines;
-        let mut samples = vec![Vec::new(); routines.len()];
+        let mut recording =
+            self.record(device.known_gpu(), prepared, inputs, Context::record_timed)?;
+        let actions = &prepared.on_gpu().actions;
+        let mut samples = vec![Vec::new(); actions.len()];
         for _ in 0..=PROFILED_RUNS {
             recording.put_inputs(&self.inbound, inputs)?;
-            // One for each launch, and one for each step of the host.
+            // One for each launch, and one for each step outside the lists.
             let mut times = Vec::new();
             for segment in &mut recording.segments {
                 match segment {
@@ -113,17 +158,17 @@ impl Workspace {
                         list.run()?;
                         times.extend(list.kernel_times()?.iter().map(|time| time.duration));
                     }
-                    Segment::Host(step) => {
-                        times.push(
-                            timed(|| prepared.run_step_on_host(*step, gpu, &recording.places))?.1,
-                        );
+                    Segment::Unlisted(step) => {
+                        let run =
+                            || prepared.run_unlisted_step(*step, device, &recording.places, &[]);
+                        times.push(timed(run)?.1);
                     }
                 }
             }
             recording.take_outputs(&self.outbound, prepared)?;
             let mut times = times.into_iter();
-            for (samples, routine) in samples.iter_mut().zip(routines) {
-                let count = routine.as_ref().map_or(1, |routine| routine.launches());
+            for (samples, action) in samples.iter_mut().zip(actions) {
+                let count = if matches!(action, Action::Launch(_)) { action.launches() } else { 1 };
                 samples.push(times.by_ref().take(count).sum());
             }
         }
@@ -152,18 +197,18 @@ impl Workspace {
             let unfinished = open(recorder.take())?;
             dock.send(recorder.insert(unfinished), bytes)?;
         }
-        for (index, routine) in prepared.on_gpu().routines.iter().enumerate() {
+        for (index, action) in prepared.on_gpu().actions.iter().enumerate() {
             let unfinished = recorder.take();
-            match routine {
-                Some(routine) => prepared.queue_step(
+            match action {
+                Action::Launch(routine) => prepared.queue_step(
                     index,
                     routine,
                     &places,
                     recorder.insert(open(unfinished)?),
                 )?,
-                None => {
+                Action::OnHost | Action::Split(_) => {
                     segments.extend(unfinished.map(Segment::closing).transpose()?);
-                    segments.push(Segment::Host(index));
+                    segments.push(Segment::Unlisted(index));
                 }
             }
         }
@@ -252,6 +297,31 @@ fn grow<B>(
     Ok(())
 }
 
+impl Replay<'_> {
+    /// Goes as far as starting the next list, and returns its end. `None` once the run is over.
+    pub fn advance(&mut self, inputs: &[Input<'_>]) -> Result<Option<Event>> {
+        if self.started == 0 {
+            self.recording.put_inputs(self.inbound, inputs)?;
+        }
+        let Recording { segments, places, .. } = &mut *self.recording;
+        for segment in &mut segments[self.started..] {
+            self.started += 1;
+            match segment {
+                Segment::List(list) => return Ok(Some(list.submit()?)),
+                Segment::Unlisted(step) => {
+                    self.prepared.run_unlisted_step(*step, self.device, places, &[])?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Shows `take` each output of a run that is over, with its place.
+    pub fn read_outputs(&self, take: impl FnMut(usize, &[u8])) -> Result<()> {
+        self.recording.read_outputs(self.outbound, self.prepared, take).map(drop)
+    }
+}
+
 impl Recording {
     fn put_inputs(&self, docks: &[Dock], inputs: &[Input<'_>]) -> Result<()> {
         let arrays = inputs.iter().filter_map(|input| match input {
@@ -263,16 +333,25 @@ impl Recording {
             .try_for_each(|(array, &(dock, offset))| docks[dock].write(offset, array.bytes()))
     }
 
+    fn read_outputs<T>(
+        &self,
+        docks: &[Dock],
+        prepared: &Prepared,
+        mut take: impl FnMut(usize, &[u8]) -> T,
+    ) -> Result<Vec<T>> {
+        docks[0].read(0, STATUS_BYTES, |status| prepared.outcome(status))??;
+        let read = |(index, &(dock, offset)): (usize, &(usize, usize))| {
+            docks[dock].read(offset, prepared.plan.outputs[index].bytes(), |it| take(index, it))
+        };
+        self.outbound[1..].iter().enumerate().map(read).collect()
+    }
+
     fn take_outputs(&self, docks: &[Dock], prepared: &Prepared) -> Result<Vec<Array>> {
-        prepared.outcome(&docks[0].read(0, STATUS_BYTES)?)?;
-        let outputs =
-            prepared.plan.outputs.iter().zip(&self.outbound[1..]).map(|(port, &(dock, offset))| {
-                Ok(Array::from_bytes(
-                    port.dtype,
-                    &port.shape,
-                    docks[dock].read(offset, port.bytes())?,
-                )?)
-            });
-        outputs.collect()
+        self.read_outputs(docks, prepared, |index, bytes| {
+            let port = &prepared.plan.outputs[index];
+            Ok(Array::from_bytes(port.dtype, &port.shape, bytes.to_vec())?)
+        })?
+        .into_iter()
+        .collect()
     }
 }

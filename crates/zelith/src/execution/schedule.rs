@@ -1,21 +1,40 @@
-//! A plan's steps as launches on one GPU.
+//! A plan's steps as launches on one GPU, or split between it and its team.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rayon::prelude::*;
 use zelith_cpu::Array;
-use zelith_graph::{Buffer, Plan};
+use zelith_graph::{Buffer, Plan, Step};
 use zelith_ops::Call;
 use zelith_runtime::Commands;
 
 use super::Prepared;
 use crate::gpu::{Gpu, Memory, Operands, Routine, Source, Weight};
-use crate::{Error, Result};
+use crate::split::{Operand, SplitCall, Team};
+use crate::{Device, Error, Result, Tensor};
+
+/// How a step is run.
+pub(crate) enum Action {
+    Launch(Arc<Routine>),
+    OnHost,
+    Split(SplitCall),
+}
+
+impl Action {
+    pub fn launches(&self) -> usize {
+        match self {
+            Self::Launch(routine) => routine.launches(),
+            Self::OnHost => 0,
+            Self::Split(split) => split.launches(),
+        }
+    }
+}
 
 pub(crate) struct Schedule {
-    /// For each step; `None` where the host runs it.
-    pub routines: Vec<Option<Arc<Routine>>>,
+    /// One for each step.
+    pub actions: Vec<Action>,
     /// The constants that kernels read, by their place in the plan.
     weights: HashMap<usize, Arc<Weight>>,
     /// The constants that the host reads.
@@ -23,8 +42,6 @@ pub(crate) struct Schedule {
     /// The size of each temporary buffer, which all steps share.
     pub scratch: Vec<usize>,
     pub checks_indices: bool,
-    /// The device's [`Gpu::generation`] when the kernels were chosen.
-    pub generation: u64,
 }
 
 /// The memory of one run.
@@ -37,19 +54,26 @@ pub(super) struct Places {
 }
 
 impl Schedule {
-    pub fn new(gpu: &Gpu, plan: &Plan) -> Result<Self> {
+    pub fn new(gpu: &Gpu, team: Option<&Team>, plan: &Plan) -> Result<Self> {
         let _span = tracing::debug_span!("schedule", steps = plan.steps.len()).entered();
-        let (generation, mut seen) = (gpu.generation(), HashSet::new());
-        let calls = plan.steps.iter().map(|step| &step.call);
-        let distinct: Vec<&Call> = calls.clone().filter(|&call| seen.insert(call)).collect();
+        let split = |step| team.map_or(Ok(None), |team| split_step(team, plan, step));
+        let splits = plan.steps.iter().map(split).collect::<Result<Vec<_>>>()?;
+        let whole = plan.steps.iter().zip(&splits).filter(|(_, split)| split.is_none());
+        let (calls, mut seen) = (whole.map(|(step, _)| &step.call), HashSet::new());
+        let distinct: Vec<&Call> = calls.filter(|&call| seen.insert(call)).collect();
         let built =
             distinct.into_par_iter().with_max_len(1).map(|call| Ok((call, gpu.routine(call)?)));
         let built: HashMap<_, _> = built.collect::<Result<_>>()?;
-        let routines: Vec<_> = calls.map(|call| built[call].clone()).collect();
+        let action = |(step, split): (&Step, Option<SplitCall>)| match split {
+            Some(split) => Action::Split(split),
+            None => built[&step.call].clone().map_or(Action::OnHost, Action::Launch),
+        };
+        let actions: Vec<_> = plan.steps.iter().zip(splits).map(action).collect();
 
         let (mut for_kernels, mut for_host) = (BTreeSet::new(), BTreeSet::new());
-        for (step, routine) in plan.steps.iter().zip(&routines) {
-            let readers = if routine.is_some() { &mut for_kernels } else { &mut for_host };
+        for (step, action) in plan.steps.iter().zip(&actions) {
+            let on_host = matches!(action, Action::OnHost);
+            let readers = if on_host { &mut for_host } else { &mut for_kernels };
             readers.extend(step.inputs.iter().filter_map(|buffer| match *buffer {
                 Buffer::Constant(index) => Some(index),
                 _ => None,
@@ -66,11 +90,11 @@ impl Schedule {
         }
         let checks_indices = built.values().flatten().any(|routine| routine.checks_indices());
         let arrays = arrays.collect::<Result<_>>()?;
-        Ok(Self { routines, weights, arrays, scratch, checks_indices, generation })
+        Ok(Self { actions, weights, arrays, scratch, checks_indices })
     }
 
     pub fn launches(&self) -> usize {
-        self.routines.iter().flatten().map(|routine| routine.launches()).sum()
+        self.actions.iter().map(Action::launches).sum()
     }
 
     fn memory(&self, places: &Places, buffer: Buffer) -> Result<Memory> {
@@ -87,11 +111,20 @@ impl Schedule {
     }
 }
 
+fn split_step(team: &Team, plan: &Plan, step: &Step) -> Result<Option<SplitCall>> {
+    let constant = |buffer: &Buffer| match *buffer {
+        Buffer::Constant(index) => Some(&plan.constants[index]),
+        _ => None,
+    };
+    team.split_step(&step.call, &step.inputs.iter().map(constant).collect::<Vec<_>>())
+}
+
 impl Prepared {
     /// The names of the steps that have no kernel.
     pub fn host_ops(&self) -> impl Iterator<Item = String> {
-        let routines = self.schedule.iter().flat_map(|schedule| &schedule.routines);
-        let steps = self.plan.steps.iter().zip(routines).filter(|(_, routine)| routine.is_none());
+        let actions = self.schedule.iter().flat_map(|schedule| &schedule.actions);
+        let steps = self.plan.steps.iter().zip(actions);
+        let steps = steps.filter(|(_, action)| matches!(action, Action::OnHost));
         steps.map(|(step, _)| format!("{} ({})", step.name, step.call.op.name()))
     }
 
@@ -112,7 +145,29 @@ impl Prepared {
         routine.queue(commands, operands)
     }
 
-    pub(super) fn run_step_on_host(&self, index: usize, gpu: &Gpu, places: &Places) -> Result<()> {
+    /// Runs a step that no list can hold. If it is split, returns each member that had a slab, and
+    /// how long that took. `tensors` are the plan's inputs, or none.
+    pub(super) fn run_unlisted_step(
+        &self,
+        index: usize,
+        device: &Device,
+        places: &Places,
+        tensors: &[&Tensor],
+    ) -> Result<Vec<(usize, Duration)>> {
+        let (step, schedule) = (&self.plan.steps[index], self.on_gpu());
+        let (Action::Split(split), Some(team)) = (&schedule.actions[index], device.team()) else {
+            return self.run_step_on_host(index, device.known_gpu(), places).map(|()| Vec::new());
+        };
+        let memories = schedule.memories(places, &step.inputs)?;
+        let operand = |(buffer, memory): (&Buffer, _)| match *buffer {
+            Buffer::Input(input) if input < tensors.len() => tensors[input].storage.operand(),
+            _ => Operand { memory, replicas: None },
+        };
+        let operands: Vec<_> = step.inputs.iter().zip(&memories).map(operand).collect();
+        split.run(team, &operands, &schedule.memory(places, step.outputs[0])?)
+    }
+
+    fn run_step_on_host(&self, index: usize, gpu: &Gpu, places: &Places) -> Result<()> {
         let (step, schedule) = (&self.plan.steps[index], self.on_gpu());
         let source = |&buffer: &Buffer| match buffer {
             Buffer::Constant(index) => Ok(Source::Host(&schedule.arrays[&index])),

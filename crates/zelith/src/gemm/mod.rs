@@ -9,7 +9,7 @@ pub use epilogue::Activation;
 use epilogue::Epilogue;
 pub use sparse::SparseWeights;
 
-use crate::gpu::{Operands, Source};
+use crate::gpu::Source;
 use crate::tensor::{IndexChecks, Storage};
 use crate::{Device, Error, Result, Tensor, Tuning};
 
@@ -156,6 +156,9 @@ impl Gemm {
 
     /// Queues the product. Operands that do not fit their tensors or each other are refused
     /// first, and `c` is then unchanged.
+    ///
+    /// Where `c` is on [several GPUs](Device::all_gpus), a large product is split among them and
+    /// waited for. If one of them fails, `c` is unchanged too.
     pub fn run<'b>(
         &self,
         a: &Tensor,
@@ -167,7 +170,17 @@ impl Gemm {
         let replaces_all = call.outputs[0].elements() == c.len();
         let checks = IndexChecks::merged(inputs.iter().chain((!replaces_all).then_some(&*c)))?;
         let device = c.device().clone();
-        if replaces_all && !c.is_writable() {
+        if let Some(team) = device.team()
+            && let Some(split) = team.split_call(&call)?
+        {
+            let mut new = match replaces_all {
+                true => Tensor::unwritten(&device, c.dtype(), c.shape())?,
+                false => c.clone(),
+            };
+            let operands: Vec<_> = inputs.iter().map(|tensor| tensor.storage.operand()).collect();
+            split.run(team, &operands, new.make_writable()?.memory())?;
+            *c = new;
+        } else if replaces_all && !c.is_writable() {
             // A clone needs the old values, perhaps the one among the inputs: spare copying them.
             let mut new = Tensor::unwritten(&device, c.dtype(), c.shape())?;
             multiply(&device, &call, &inputs, new.make_writable()?)?;
@@ -180,7 +193,8 @@ impl Gemm {
     }
 
     /// Times every kernel that gives right answers for this product, on data of its own, and
-    /// stores the fastest for this device and driver. `None` on the CPU, which has one.
+    /// stores the fastest for this device and driver. `None` on the CPU, which has one. Several
+    /// GPUs each tune their own slab, and the first result is returned.
     pub fn tune<'b>(
         &self,
         a: &Tensor,
@@ -188,7 +202,7 @@ impl Gemm {
         c: &Tensor,
     ) -> Result<Option<Tuning>> {
         let (call, _) = self.call(a, b.into(), c)?;
-        c.device().as_gpu().map_or(Ok(None), |gpu| gpu.tune("gemm", &call))
+        Ok(c.device().tune("gemm", &call)?.into_iter().next())
     }
 
     fn call<'a>(
@@ -298,12 +312,10 @@ fn multiply(device: &Device, call: &Call, inputs: &[Tensor], output: &mut Storag
         return Ok(zelith_cpu::run_call(call, &inputs, &mut [output.host_mut()])?);
     };
     let inputs: Vec<_> = inputs.iter().map(|tensor| tensor.memory().clone()).collect();
-    let outputs = std::slice::from_ref(output.memory());
     let Some(routine) = gpu.routine(call)? else {
         gpu.note_host_op(&format!("{} gemm", call.inputs[0].dtype));
         let sources: Vec<_> = inputs.into_iter().map(Source::Device).collect();
-        return gpu.run_on_host(call, &sources, outputs);
+        return gpu.run_on_host(call, &sources, std::slice::from_ref(output.memory()));
     };
-    let scratch = &gpu.allocate_all_queued(routine.scratch())?;
-    routine.queue(&gpu.stream, Operands { inputs: &inputs, outputs, scratch, status: None })
+    gpu.queue(&routine, &inputs, output.memory())
 }

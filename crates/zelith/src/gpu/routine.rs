@@ -41,6 +41,13 @@ impl Gpu {
         Ok(Routine { sizes: [inputs, outputs, program.scratch], launches })
     }
 
+    /// Queues a routine of one output that checks no indices, with scratch from the pool.
+    pub fn queue(&self, routine: &Routine, inputs: &[Memory], output: &Memory) -> Result<()> {
+        let (outputs, scratch) =
+            (std::slice::from_ref(output), &self.allocate_all_queued(routine.scratch())?);
+        routine.queue(&self.stream, Operands { inputs, outputs, scratch, status: None })
+    }
+
     pub fn kernel(&self, module: Module) -> Result<Kernel> {
         Once::of(&self.kernels, module.clone()).get_or_make(|| {
             let options = ModuleOptions::default().flags(module.build_flags());

@@ -36,6 +36,10 @@ impl Device {
         let gpu = self.as_gpu().ok_or_else(|| {
             Error::Invalid("the self-test compares a GPU with the CPU: choose a GPU".to_owned())
         })?;
+        if self.team().is_some() {
+            let advice = "the self-test checks one GPU or tile at a time: choose one with gpu:N";
+            return Err(Error::Invalid(advice.to_owned()));
+        }
         let cases = cases::all();
         let mut work = Vec::new();
         for case in &cases {

@@ -9,7 +9,6 @@ use zelith_ops::DType;
 use super::Tensor;
 use crate::cache::Cache;
 use crate::execution::Prepared;
-use crate::gpu::Gpu;
 use crate::{Device, Error, Result};
 
 /// How many pairs of an operation and its operands' shapes a device keeps ready.
@@ -81,7 +80,7 @@ impl Tensor {
         let key = Key {
             operation: format!("{name}{arguments:?}"),
             operands: operands.iter().map(|tensor| (tensor.dtype, tensor.shape.clone())).collect(),
-            generation: device.as_gpu().map_or(0, Gpu::generation),
+            generation: device.generation(),
         };
         let Operations { prepared, cpu } = device.operations();
         let prepared = prepared.get_or_make(key, || prepare(device, name, operands, build))?;

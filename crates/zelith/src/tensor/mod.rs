@@ -49,7 +49,7 @@ impl Tensor {
     pub fn from_array(device: &Device, array: &Array) -> Result<Self> {
         byte_size(array.dtype(), array.shape())?;
         let storage = match device.as_gpu() {
-            Some(gpu) => Storage::Gpu(gpu.upload(array.bytes())?),
+            Some(gpu) => Storage::on_gpu(gpu.upload(array.bytes())?),
             None => Storage::Array(array.clone()),
         };
         Ok(Self::around(device, array.dtype(), array.shape(), storage))
@@ -198,7 +198,9 @@ impl Tensor {
         if !self.is_writable() {
             self.storage = Arc::new(self.storage.duplicate(&self.device)?);
         }
-        Ok(Arc::get_mut(&mut self.storage).expect("nothing else holds it"))
+        let storage = Arc::get_mut(&mut self.storage).expect("nothing else holds it");
+        storage.forget_replicas();
+        Ok(storage)
     }
 }
 

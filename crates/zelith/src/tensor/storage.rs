@@ -5,21 +5,26 @@ use std::sync::Arc;
 use zelith_cpu::{Array, Bytes, HostBuffer};
 
 use crate::gpu::Memory;
+use crate::split::{Operand, Replicas};
 use crate::{Device, Result};
 
 pub(crate) enum Storage {
     /// On the CPU, shared with the array that it came from.
     Array(Array),
     Host(HostBuffer),
-    Gpu(Memory),
+    Gpu(Memory, Replicas),
 }
 
 impl Storage {
     pub fn new(device: &Device, bytes: usize) -> Result<Self> {
         Ok(match device.as_gpu() {
-            Some(gpu) => Self::Gpu(gpu.allocate_queued(bytes)?),
+            Some(gpu) => Self::on_gpu(gpu.allocate_queued(bytes)?),
             None => Self::Host(HostBuffer::zeroed(bytes)?),
         })
+    }
+
+    pub fn on_gpu(memory: Memory) -> Self {
+        Self::Gpu(memory, Replicas::default())
     }
 
     pub fn duplicate(&self, device: &Device) -> Result<Self> {
@@ -30,7 +35,7 @@ impl Storage {
         };
         let copy = gpu.allocate_queued(self.memory().len())?;
         copy.copy_from(&gpu.stream, self.memory())?;
-        Ok(Self::Gpu(copy))
+        Ok(Self::on_gpu(copy))
     }
 
     /// The first `len` bytes. On the CPU they are shared, which makes the next write copy them.
@@ -48,9 +53,20 @@ impl Storage {
     }
 
     pub fn memory(&self) -> &Memory {
+        self.operand().memory
+    }
+
+    pub fn operand(&self) -> Operand<'_> {
         match self {
-            Self::Gpu(memory) => memory,
+            Self::Gpu(memory, replicas) => Operand { memory, replicas: Some(replicas) },
             _ => unreachable!("the tensor was checked to be on a GPU"),
+        }
+    }
+
+    /// Drops the copies on other GPUs, which a write would leave stale.
+    pub fn forget_replicas(&mut self) {
+        if let Self::Gpu(_, replicas) = self {
+            *replicas = Replicas::default();
         }
     }
 
@@ -58,7 +74,7 @@ impl Storage {
         match self {
             Self::Array(array) => array.bytes(),
             Self::Host(buffer) => buffer,
-            Self::Gpu(_) => unreachable!("the tensor was checked to be on the CPU"),
+            Self::Gpu(..) => unreachable!("the tensor was checked to be on the CPU"),
         }
     }
 

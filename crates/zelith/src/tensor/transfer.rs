@@ -12,7 +12,7 @@ impl Tensor {
     /// the host holds only a few chunks at a time.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         if self.device == *device {
-            return Ok(self.clone());
+            return Ok(Self { device: device.clone(), ..self.clone() });
         }
         if !(self.device.is_gpu() && device.is_gpu()) {
             return Self::from_array(device, &self.to_array()?);

@@ -1,0 +1,114 @@
+//! Cuts a product, a convolution or an attention into calls for some of its rows.
+
+use std::ops::Range;
+
+use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Op, Scalar, Term, TermId, Weights};
+
+/// About how many arithmetic operations a call takes.
+pub(crate) fn arithmetic(call: &Call) -> f64 {
+    let output = call.outputs[0].elements() as f64;
+    let last = |input: usize| call.inputs[input].shape.last().map_or(0.0, |&len| len as f64);
+    let filter = || call.inputs[1].shape[1..].iter().product::<usize>() as f64;
+    match call.op {
+        Op::Gemm(_) => 2.0 * output * last(0),
+        Op::Conv(_) => 2.0 * output * filter(),
+        Op::Attention(_) => {
+            let (queries, keys) = (&call.inputs[0].shape[..3], call.inputs[1].shape[2] as f64);
+            2.0 * queries.iter().product::<usize>() as f64 * keys * (last(0) + last(2))
+        }
+        _ => output,
+    }
+}
+
+/// The axis of the output to divide among `members`: the batch if that has enough for all, else
+/// the longer of it and a product's rows. `None` if the call cannot be divided.
+pub(super) fn axis_to_cut(call: &Call, members: usize) -> Option<usize> {
+    let shape = &call.outputs[0].shape;
+    let axes = match call.op {
+        Op::Gemm(_) => 0..shape.len() - 1,
+        Op::Conv(_) | Op::Attention(_) => 0..1,
+        _ => return None,
+    };
+    // A bad index is reported through a word that only the first member has.
+    let mut terms = call.op.formulas().flat_map(|formula| &formula.terms);
+    let checks_indices = terms.any(|term| matches!(term, Term::CheckedIndex { .. }));
+    let longest = axes.clone().max_by_key(|&axis| shape[axis]);
+    let axis = axes.into_iter().find(|&axis| shape[axis] >= members).or(longest)?;
+    (shape[axis] > 1 && !shape.contains(&0) && !checks_indices).then_some(axis)
+}
+
+/// The call for these positions along `axis`, in the same buffers, and which of the whole call's
+/// inputs each of its own is.
+pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<usize>) {
+    let (operands, with_axis) = match &whole.op {
+        Op::Gemm(gemm) => {
+            let operands = if gemm.weights == Weights::Dense { 2 } else { 3 };
+            (operands, if axis + 2 < whole.outputs[0].rank() { operands } else { 1 })
+        }
+        Op::Conv(_) => (2, 1),
+        _ => (whole.inputs.len(), whole.inputs.len()),
+    };
+    // Each input, and whether it is cut. An epilogue may read cut what the product reads whole.
+    let mut reads: Vec<(usize, bool)> = (0..operands).map(|it| (it, it < with_axis)).collect();
+    let mut op = whole.op.clone();
+    if let Op::Gemm(zelith_ops::Gemm { epilogue, .. })
+    | Op::Conv(zelith_ops::Conv { epilogue, .. }) = &mut op
+    {
+        for term in &mut epilogue.terms {
+            let is_cut = matches!(term, Term::Input(_));
+            if let Term::Input(input) | Term::Lookup { input, .. } = term {
+                let read = (*input, is_cut);
+                *input = reads.iter().position(|known| *known == read).unwrap_or_else(|| {
+                    reads.push(read);
+                    reads.len() - 1
+                });
+            }
+        }
+        *epilogue = counting_from(epilogue, axis, rows.start);
+    }
+    let part = |layout: &Layout| layout.sliced(axis, rows.start, rows.len(), 1);
+    let inputs = reads.iter().map(|&(input, is_cut)| match is_cut {
+        true => part(&whole.inputs[input]),
+        false => whole.inputs[input].clone(),
+    });
+    let call = Call { op, inputs: inputs.collect(), outputs: vec![part(&whole.outputs[0])] };
+    (call, reads.into_iter().map(|(input, _)| input).collect())
+}
+
+/// The formula with `start` added to its positions along `axis`.
+fn counting_from(formula: &Expr, axis: usize, start: usize) -> Expr {
+    let (mut moved, mut ids) = (Expr::default(), Vec::<TermId>::new());
+    for term in &formula.terms {
+        let mut term = term.clone();
+        let renumber = |id: &mut TermId| *id = ids[id.index()];
+        match &mut term {
+            Term::Unary(_, x) | Term::Cast(_, x) | Term::CheckedIndex { index: x, .. } => {
+                renumber(x)
+            }
+            Term::Binary(_, x, y) => [x, y].into_iter().for_each(renumber),
+            Term::Select(x, y, z) => [x, y, z].into_iter().for_each(renumber),
+            Term::Lookup { indices, .. } => indices.iter_mut().for_each(renumber),
+            Term::Input(_) | Term::Computed | Term::Constant(_) | Term::Position(_) => {}
+        }
+        let is_moved = start > 0 && term == Term::Position(axis);
+        let mut id = moved.push(term);
+        if is_moved {
+            let start = moved.push(Term::Constant(Scalar::integer(DType::I32, start as i64)));
+            id = moved.push(Term::Binary(BinaryOp::Add, id, start));
+        }
+        ids.push(id);
+    }
+    moved
+}
+
+/// The bytes from the first element of `layout` to its last, which it then counts from.
+pub(super) fn rebase(layout: &mut Layout) -> Range<usize> {
+    let backwards = layout.shape.iter().zip(&layout.strides).filter(|(_, stride)| **stride < 0);
+    let offset: usize =
+        backwards.map(|(len, stride)| len.saturating_sub(1) * stride.unsigned_abs()).sum();
+    let start = std::mem::replace(&mut layout.offset, offset).saturating_sub(offset);
+    match layout.required_bytes() {
+        Some(bytes @ 1..) => start * layout.dtype.size()..start * layout.dtype.size() + bytes,
+        _ => 0..0,
+    }
+}
