@@ -94,9 +94,9 @@ fn describe(index: usize, device: &Device) -> Result<String> {
             ),
         ),
     ];
-    for tile in device.sub_devices()? {
-        let tile = tile.info();
-        rows.push(("tile", format!("{} EUs, {}", tile.eu_count, Bytes(tile.memory_bytes))));
+    for (number, tile) in device.sub_devices()?.iter().enumerate() {
+        let (eus, memory) = (tile.info().eu_count, Bytes(tile.info().memory_bytes));
+        rows.push(("tile", format!("{number}: {eus} EUs, {memory}")));
     }
     let rows = rows.iter().map(|(label, value)| format!("\n  {label:<12}{value}"));
     Ok(rows.fold(headline(index, device), |text, row| text + &row))

@@ -27,6 +27,7 @@ impl Args {
             choice => choice,
         })?;
         ensure!(device.is_gpu(), "the self-test compares a GPU with the CPU: choose a GPU");
+        ensure!(device.members().len() == 1, "one GPU is checked at a time: choose one with gpu:N");
         let progress = Progress::new(format!("checking {}", printable(device.name())))?;
         let outcome = device.self_test(|done, total| progress.show(done, total));
         drop(progress);

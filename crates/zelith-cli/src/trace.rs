@@ -97,7 +97,15 @@ impl Writer {
         let next = self.tracks.len() + 1;
         let label = match track {
             Track::Thread(_) => thread::current().name().unwrap_or("worker").to_owned(),
-            Track::Context(_) => format!("GPU: {}", text("device").unwrap_or_default()),
+            Track::Context(_) => {
+                // Tiles and like cards share a name.
+                let known = self.tracks.keys().filter(|it| matches!(it, Track::Context(_)));
+                let name = text("device").unwrap_or_default();
+                match known.count() {
+                    0 => format!("GPU: {name}"),
+                    others => format!("GPU: {name} ({})", others + 1),
+                }
+            }
         };
         let id = *self.tracks.entry(track).or_insert(next);
         if id == next {

@@ -35,7 +35,6 @@ pub use graph::Graph;
 pub use ops::*;
 pub use plan::{Port, Precision};
 pub use point::{IntoVar, Point, Var};
-pub use rows::Rows;
 pub use value::Value;
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
 pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
@@ -45,4 +44,5 @@ pub use {
     evaluator::Evaluator,
     executor::{Binding, CpuExecutor},
     plan::{ARENA_ALIGNMENT, Buffer, Plan, PlanOptions, Step},
+    rows::Rows,
 };

@@ -48,6 +48,10 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
         let device = Device::open(self.device)?;
+        ensure!(
+            device.members().len() == 1,
+            "one GPU is measured at a time: choose one with gpu:N"
+        );
         console::note(format_args!("measuring {}: {}", device.name(), device.reason()));
         ensure!(device.is_gpu() || !self.tune, "only a GPU has kernels to tune: leave out --tune");
         let workloads = self.workloads(&device)?;

@@ -6,7 +6,7 @@ use zelith_rigs::{Rig, minilm};
 use crate::support::{Folder, closed_pipe, exits_with, succeeds};
 
 /// The shortest comes first, so that sorting by length must be undone.
-const TEXTS: [&str; 3] = ["tax law", "a cat sat", "A kitten résted, purring 猫"];
+pub const TEXTS: [&str; 3] = ["tax law", "a cat sat", "A kitten résted, purring 猫"];
 
 /// Embeds `texts` one at a time, with no padding, by onnxruntime and Hugging Face's tokenizers.
 const REFERENCE: &str = "import onnxruntime, tokenizers
@@ -34,7 +34,7 @@ pub fn with_minilm() -> Folder {
 }
 
 #[track_caller]
-fn check(folder: &Folder, texts: &[&str], length: usize, assertions: &str) {
+pub fn check(folder: &Folder, texts: &[&str], length: usize, assertions: &str) {
     let texts = serde_json::json!(texts);
     folder.python(&format!("texts, length = {texts}, {length}\n{REFERENCE}{assertions}"));
 }

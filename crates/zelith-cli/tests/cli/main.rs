@@ -8,6 +8,7 @@ mod hub;
 mod kernels;
 mod manual;
 mod run;
+mod split;
 mod support;
 mod telemetry;
 mod trace;

@@ -10,14 +10,14 @@ const MODEL: &str = "model('m.onnx', '''g (float[2, 8] x) => (float[2, 8] y) {
 np.save('x', np.ones((2, 8), 'f4'))";
 
 /// The slices of one category, in order of time.
-fn slices(trace: &Value, category: &str) -> Vec<Value> {
+pub fn slices(trace: &Value, category: &str) -> Vec<Value> {
     let events = trace["traceEvents"].as_array().unwrap().iter();
     let mut slices: Vec<_> = events.filter(|event| event["cat"] == category).cloned().collect();
     slices.sort_by(|a, b| span(a).0.total_cmp(&span(b).0));
     slices
 }
 
-fn span(slice: &Value) -> (f64, f64) {
+pub fn span(slice: &Value) -> (f64, f64) {
     let start = slice["ts"].as_f64().unwrap();
     (start, start + slice["dur"].as_f64().unwrap())
 }

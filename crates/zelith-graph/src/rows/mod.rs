@@ -43,6 +43,7 @@ impl Graph {
     ///
     /// The batch is the first axis of the inputs. One whose first axis has another length is seen
     /// whole by every row.
+    #[doc(hidden)]
     pub fn rows(&self) -> Result<Rows> {
         let mut state = self.state().clone();
         require!(state.updates.is_empty(), "it updates state");

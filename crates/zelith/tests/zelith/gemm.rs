@@ -10,7 +10,7 @@ use crate::support::{
 
 /// A product with every option drawn at random.
 #[derive(Debug)]
-struct Problem {
+pub struct Problem {
     seed: u64,
     dtype: DType,
     sizes: [usize; 3],
@@ -26,7 +26,7 @@ struct Problem {
 }
 
 impl Problem {
-    fn draw(seed: u64, dtype: DType) -> Self {
+    pub fn draw(seed: u64, dtype: DType) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let sizes = [(); 3].map(|()| random.choice([1, 2, 7, 31, 64, 67, 96]).unwrap());
         let [m, n, k] = sizes;
@@ -62,7 +62,7 @@ impl Problem {
         self.offsets[matrix] + batch * self.strides[matrix] + row * self.leading[matrix] + column
     }
 
-    fn error_on(&self, device: &Device) -> f64 {
+    pub fn error_on(&self, device: &Device) -> f64 {
         let ([m, n, k], sums) = (self.sizes, self.dtype.accumulated_as());
         let buffer = |matrix: usize, dtype, corner, spare: usize| {
             let len = self.position(matrix, self.batch - 1, corner) + 1 + spare;

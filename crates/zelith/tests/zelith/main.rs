@@ -9,6 +9,7 @@ mod gemm;
 mod graphs;
 mod minilm;
 mod onnx;
+mod split;
 mod support;
 mod tensors;
 mod tuning;

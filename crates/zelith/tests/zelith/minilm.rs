@@ -9,7 +9,7 @@ use crate::support::{assert_refused, bridge, gpu, relative_error};
 
 const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
 /// A padded batch of an odd length, then one text of another.
-const SHAPES: [[usize; 2]; 2] = [[3, 13], [1, 7]];
+pub const SHAPES: [[usize; 2]; 2] = [[3, 13], [1, 7]];
 /// The last replays the first one's plan.
 const RUNS: [[usize; 2]; 3] = [SHAPES[0], SHAPES[1], SHAPES[0]];
 const TARGETS: [&str; 3] = ["tgllp", "acm-g10", "bmg"];
@@ -35,12 +35,12 @@ fn options(precision: Option<Precision>) -> Options {
     Options::default().precision(precision)
 }
 
-fn compile(device: &Device, precision: Option<Precision>) -> Executable {
+pub fn compile(device: &Device, precision: Option<Precision>) -> Executable {
     device.compile(Model::load(model_file()).unwrap(), &options(precision)).unwrap()
 }
 
 /// Inputs of this shape, and onnxruntime's output for them.
-fn case([rows, width]: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
+pub fn case([rows, width]: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
     let folder = installed("minilm-reference", (REFERENCE, SHAPES), |folder: &Path| {
         let mut script = python();
         script.args(["-c", REFERENCE]).arg(model_file()).arg(folder).arg(format!("{SHAPES:?}"));

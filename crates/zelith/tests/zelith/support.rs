@@ -13,10 +13,11 @@ pub fn gpu() -> Device {
     Device::gpu(0).unwrap()
 }
 
-/// A bridge profile on the interpreter, which builds kernels at once, unless an engine was chosen.
-pub fn bridge(profile: &str) -> Rig {
+/// Bridge profiles on the interpreter, which builds kernels at once, unless an engine was chosen.
+pub fn bridge(profiles: &str) -> Rig {
     let engine = std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "interpreter".to_owned());
-    Rig::bridge(&format!("{profile}@{engine}"))
+    let cards: Vec<_> = profiles.split(',').map(|profile| format!("{profile}@{engine}")).collect();
+    Rig::bridge(&cards.join(","))
 }
 
 /// Runs `test` on the CPU, then on each of these bridge profiles.
