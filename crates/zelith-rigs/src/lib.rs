@@ -9,6 +9,7 @@
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`model_files`] |
+//! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
 //!
 //! ```no_run
@@ -29,6 +30,7 @@ mod controls;
 mod debian;
 #[cfg(unix)]
 mod fake_linux;
+mod oneapi;
 mod python;
 mod reexecute;
 mod rig;
@@ -43,6 +45,7 @@ pub use controls::{counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
+pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool};
 pub use rig::{Rig, bridge_library, test_engine};
 
@@ -55,5 +58,8 @@ pub fn install_all() {
         scope.spawn(opencl_cpu_runtime);
         scope.spawn(compilers::ptxas_program);
         scope.spawn(minilm);
+        scope.spawn(onednn);
+        scope.spawn(onemkl);
+        scope.spawn(sycl_runtime);
     });
 }

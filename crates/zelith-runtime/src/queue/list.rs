@@ -15,7 +15,7 @@ pub(super) struct List {
     pub group: QueueGroup,
     context: Arc<RawContext>,
     /// Whether the driver keeps commands in order. If not, barriers do.
-    in_order: bool,
+    pub in_order: bool,
     /// Whether a command has been appended since the last barrier.
     open_ended: bool,
     owned: Option<Owned<ze_command_list_handle_t>>,

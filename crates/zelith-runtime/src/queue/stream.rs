@@ -162,6 +162,12 @@ impl Stream {
         self.group
     }
 
+    /// Whether the driver itself orders what [`with_raw`](Self::with_raw) appends. It does from
+    /// Level Zero 1.7 on, but is not known to for a stream made by [`from_raw`](Self::from_raw).
+    pub fn is_natively_ordered(&self) -> bool {
+        self.timeline.lock().stream.as_ref().is_some_and(|(list, _)| list.in_order)
+    }
+
     /// As [`Context::alloc_device`], but may also reuse memory that only this stream's queued
     /// work still touches. A loop that allocates, launches and drops therefore needs no waits,
     /// and its memory stays flat.

@@ -1,0 +1,58 @@
+//! What can go wrong, said as advice.
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The libraries are reached only on Linux.
+    #[error("unsupported platform: zelith uses oneDNN and oneMKL only on Linux")]
+    UnsupportedPlatform,
+
+    /// A library or its headers were not found.
+    #[error(
+        "{what} is not installed: `pip install {packages}`, or set ZELITH_ONEAPI to its prefix"
+    )]
+    NotInstalled {
+        /// What was looked for.
+        what: &'static str,
+        /// The PyPI packages that hold it.
+        packages: &'static str,
+    },
+
+    /// There is no shim for these libraries. [`Installation::build_shim`](crate::Installation::build_shim)
+    /// makes one.
+    #[error("the shim for Intel's libraries is not built: run `zelith oneapi --build`")]
+    ShimNotBuilt,
+
+    /// The shim could not be built, for this reason.
+    #[error("cannot build the shim for Intel's libraries: {0}")]
+    Build(String),
+
+    /// A library is there, but the system's linker refuses it or it lacks a function.
+    #[error("cannot load {0}")]
+    Load(String),
+
+    /// The library cannot work with this device, driver or stream, or lacks this operation on it.
+    #[error("{0}")]
+    Unsupported(String),
+
+    /// A library returned an error, or threw an exception.
+    #[error("{call} failed: {reason}")]
+    Failed {
+        /// What was called.
+        call: &'static str,
+        /// The library's own words.
+        reason: String,
+    },
+
+    /// An argument is wrong.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The driver or the device failed.
+    #[error(transparent)]
+    Runtime(#[from] zelith_runtime::Error),
+}

@@ -1,0 +1,212 @@
+//! The sizes of operations, and checking buffers against them.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use zelith_runtime::DeviceBuffer;
+
+use crate::{Error, Result};
+
+/// Both libraries count in 32 bits in places.
+const MAX_ELEMENTS: usize = i32::MAX as usize;
+const MAX_STEP: usize = u16::MAX as usize;
+
+/// A type that the libraries compute with: `f32`, or [`half`]'s `f16` or `bf16`.
+pub trait Element: Pod + sealed::Sealed {}
+
+pub(crate) use sealed::DataType;
+
+mod sealed {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum DataType {
+        F32,
+        F16,
+        BF16,
+    }
+
+    pub trait Sealed {
+        const DATA_TYPE: DataType;
+    }
+}
+
+macro_rules! elements {
+    ($($type:ty => $name:ident),*) => {$(
+        impl Element for $type {}
+        impl sealed::Sealed for $type {
+            const DATA_TYPE: DataType = DataType::$name;
+        }
+    )*};
+}
+
+elements!(f32 => F32, f16 => F16, bf16 => BF16);
+
+/// The sizes of `c = a·b`, for dense row-major matrices: `a` is m × k, `b` is k × n and `c` is
+/// m × n. Each has from 1 to 2³¹ − 1 elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Matmul {
+    pub(crate) m: usize,
+    pub(crate) n: usize,
+    pub(crate) k: usize,
+    pub(crate) transpose_a: bool,
+    pub(crate) transpose_b: bool,
+}
+
+impl Matmul {
+    /// A product with neither operand transposed.
+    pub fn new(m: usize, n: usize, k: usize) -> Self {
+        Self { m, n, k, transpose_a: false, transpose_b: false }
+    }
+
+    /// Whether `a` is stored as k × m.
+    pub fn transpose_a(self, transposed: bool) -> Self {
+        Self { transpose_a: transposed, ..self }
+    }
+
+    /// Whether `b` is stored as n × k, as the weights of a linear layer are.
+    pub fn transpose_b(self, transposed: bool) -> Self {
+        Self { transpose_b: transposed, ..self }
+    }
+
+    pub(crate) fn check<T: Element>(&self, [a, b, c]: [&DeviceBuffer<T>; 3]) -> Result<()> {
+        let Self { m, n, k, .. } = *self;
+        check_buffers(&[("a", a, &[m, k]), ("b", b, &[k, n])], ("c", c, &[m, n]))
+    }
+}
+
+/// The sizes of a 2D convolution, in PyTorch's layouts. Each tensor has from 1 to 2³¹ − 1
+/// elements, and strides, padding and dilations are at most 65,535.
+///
+/// ```
+/// use zelith_oneapi::Convolution;
+///
+/// let stem = Convolution::new([8, 3, 224, 224], [64, 3, 7, 7]).strides([2, 2]).padding([3, 3]);
+/// assert_eq!(stem.relu(true).output_shape()?, [8, 64, 112, 112]);
+/// # Ok::<(), zelith_oneapi::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Convolution {
+    pub(crate) input: [usize; 4],
+    pub(crate) weights: [usize; 4],
+    pub(crate) strides: [usize; 2],
+    pub(crate) padding: [usize; 2],
+    pub(crate) dilations: [usize; 2],
+    pub(crate) groups: usize,
+    pub(crate) relu: bool,
+}
+
+impl Convolution {
+    /// `input` is images × channels × height × width, and `weights` is filters × channels of a
+    /// group × height × width.
+    pub fn new(input: [usize; 4], weights: [usize; 4]) -> Self {
+        let (strides, padding, dilations) = ([1; 2], [0; 2], [1; 2]);
+        Self { input, weights, strides, padding, dilations, groups: 1, relu: false }
+    }
+
+    /// The window's steps down and across. The default is 1.
+    pub fn strides(self, strides: [usize; 2]) -> Self {
+        Self { strides, ..self }
+    }
+
+    /// The zeros above and below, and to the left and right. The default is 0.
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// The distances between the window's taps. The default is 1.
+    pub fn dilations(self, dilations: [usize; 2]) -> Self {
+        Self { dilations, ..self }
+    }
+
+    /// The number of groups that channels and filters are divided into. The default is 1.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Whether negative results become zero, after the bias is added.
+    pub fn relu(self, relu: bool) -> Self {
+        Self { relu, ..self }
+    }
+
+    /// Images × filters × height × width, or what is wrong with the sizes.
+    pub fn output_shape(&self) -> Result<[usize; 4]> {
+        let Self { input, weights, strides, padding, dilations, groups, .. } = *self;
+        elements("the input", &input)?;
+        elements("the weights", &weights)?;
+        let mut steps = strides.iter().chain(&dilations);
+        if steps.any(|step| !(1..=MAX_STEP).contains(step)) || padding.iter().any(|&p| p > MAX_STEP)
+        {
+            return Err(Error::Invalid(format!(
+                "strides {strides:?} and dilations {dilations:?} must be from 1 to {MAX_STEP}, and \
+                 padding {padding:?} at most that"
+            )));
+        }
+        if weights[1].checked_mul(groups) != Some(input[1]) || !weights[0].is_multiple_of(groups) {
+            return Err(Error::Invalid(format!(
+                "weights {weights:?} in {groups} groups do not fit the input {input:?}: the groups \
+                 must divide the filters, and each filter has the channels of one group"
+            )));
+        }
+        let length = |axis: usize| {
+            let window = (weights[axis + 2] - 1).saturating_mul(dilations[axis]).saturating_add(1);
+            let padded = input[axis + 2] + 2 * padding[axis];
+            let room = padded.checked_sub(window).ok_or_else(|| {
+                Error::Invalid(format!("a window of {window} exceeds the padded input of {padded}"))
+            })?;
+            Ok::<_, Error>(room / strides[axis] + 1)
+        };
+        let output = [input[0], weights[0], length(0)?, length(1)?];
+        elements("the output", &output).map(|_| output)
+    }
+
+    pub(crate) fn check<T: Element>(
+        &self,
+        [input, weights, output]: [&DeviceBuffer<T>; 3],
+        bias: Option<&DeviceBuffer<T>>,
+    ) -> Result<()> {
+        let shape = self.output_shape()?;
+        let mut inputs = vec![
+            ("the input", input, &self.input[..]),
+            ("the weights", weights, &self.weights[..]),
+        ];
+        inputs.extend(bias.map(|bias| ("the bias", bias, &self.weights[..1])));
+        check_buffers(&inputs, ("the output", output, &shape))
+    }
+}
+
+/// A buffer with its name and its shape.
+type Operand<'a, T> = (&'a str, &'a DeviceBuffer<T>, &'a [usize]);
+
+fn check_buffers<T: Element>(inputs: &[Operand<T>], output: Operand<T>) -> Result<()> {
+    for (name, buffer, shape) in inputs.iter().chain([&output]) {
+        let (wanted, found) = (elements(name, shape)?, buffer.len());
+        if wanted != found {
+            return Err(Error::Invalid(format!(
+                "{name} must have {wanted} elements for the shape {shape:?}, not {found}"
+            )));
+        }
+    }
+    let span =
+        |buffer: &DeviceBuffer<T>| buffer.as_ptr()..buffer.as_ptr().wrapping_add(buffer.len());
+    let written = span(output.1);
+    for (name, buffer, _) in inputs {
+        let read = span(buffer);
+        if read.start < written.end && written.start < read.end {
+            let output = output.0;
+            return Err(Error::Invalid(format!(
+                "{output} overlaps {name}: give it its own buffer"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn elements(name: &str, shape: &[usize]) -> Result<usize> {
+    let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
+    if !(1..=MAX_ELEMENTS).contains(&count) {
+        return Err(Error::Invalid(format!(
+            "{name} must have from 1 to {MAX_ELEMENTS} elements, which the shape {shape:?} does not"
+        )));
+    }
+    Ok(count)
+}

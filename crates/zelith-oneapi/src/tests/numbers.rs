@@ -1,0 +1,159 @@
+//! The descriptors and the shim that a GPU gets, on the CPU, against sums in `f64`.
+
+use std::ffi::{c_char, c_void};
+
+use half::{bf16, f16};
+use zelith_rigs::{Rig, opencl_cpu_runtime};
+
+use super::{assert_fails, installation, with_libraries};
+use crate::dnnl::engine::{Engine, Loaded};
+use crate::dnnl::primitive::Operation;
+use crate::mkl::Blas;
+use crate::problem::DataType;
+use crate::shim::{self, Sycl, sys::MklApi};
+use crate::{Convolution, Element, Matmul, ffi};
+
+fn on_the_cpu(body: impl FnOnce()) {
+    // Intel's stack is here for its OpenCL loader.
+    with_libraries(Rig::simulated("bmg")).env("OCL_ICD_VENDORS", opencl_cpu_runtime()).run(body);
+}
+
+/// Values that all three types hold exactly.
+fn random(shape: &[usize], seed: u64) -> Vec<f32> {
+    let mut generator = fastrand::Rng::with_seed(seed);
+    (0..shape.iter().product()).map(|_| f32::from(generator.i8(..)) / 128.0).collect()
+}
+
+fn relative_error(got: impl IntoIterator<Item = f32>, want: &[f64]) -> f64 {
+    let squares = got.into_iter().zip(want).map(|(got, want)| (f64::from(got) - want).powi(2));
+    (squares.sum::<f64>() / want.iter().map(|want| want * want).sum::<f64>()).sqrt()
+}
+
+fn products() -> impl Iterator<Item = Matmul> {
+    [(1, 1, 1), (1, 9, 33), (7, 1, 5), (37, 53, 129)].into_iter().flat_map(|(m, n, k)| {
+        (0..4).map(move |i| Matmul::new(m, n, k).transpose_a(i & 1 == 1).transpose_b(i & 2 == 2))
+    })
+}
+
+/// The operands of a product, and its result.
+fn product(sizes: Matmul) -> (Vec<f32>, Vec<f32>, Vec<f64>) {
+    let Matmul { m, n, k, transpose_a, transpose_b } = sizes;
+    let (a, b) = (random(&[m, k], 1), random(&[k, n], 2));
+    let left = |i, p| f64::from(a[if transpose_a { p * m + i } else { i * k + p }]);
+    let right = |p, j| f64::from(b[if transpose_b { j * k + p } else { p * n + j }]);
+    let c = (0..m * n).map(|at| (0..k).map(|p| left(at / n, p) * right(p, at % n)).sum()).collect();
+    (a, b, c)
+}
+
+fn convolve(sizes: Convolution, shape: [usize; 4], [x, w]: [&[f32]; 2], bias: &[f32]) -> Vec<f64> {
+    let Convolution { input, weights, strides, padding, dilations, groups, relu } = sizes;
+    let indices = |shape: [usize; 4], at: usize| -> [usize; 4] {
+        std::array::from_fn(|axis| at / shape[axis + 1..].iter().product::<usize>() % shape[axis])
+    };
+    let taps = weights[1..].iter().product::<usize>();
+    let value = |at| {
+        let [image, filter, row, column] = indices(shape, at);
+        let term = |tap| {
+            let [_, channel, down, across] = indices(weights, tap);
+            let channel = filter / (weights[0] / groups) * weights[1] + channel;
+            let y = (row * strides[0] + down * dilations[0]).checked_sub(padding[0])?;
+            let z = (column * strides[1] + across * dilations[1]).checked_sub(padding[1])?;
+            let pixel = ((image * input[1] + channel) * input[2] + y) * input[3] + z;
+            (y < input[2] && z < input[3]).then(|| f64::from(x[pixel]) * f64::from(w[tap]))
+        };
+        let sum: f64 = (filter * taps..(filter + 1) * taps).filter_map(term).sum();
+        let sum = sum + bias.get(filter).map_or(0.0, |&bias| f64::from(bias));
+        if relu { sum.max(0.0) } else { sum }
+    };
+    (0..shape.iter().product()).map(value).collect()
+}
+
+/// The error of oneDNN's CPU engine on `operation`. `bias` may be empty.
+fn onednn_error(engine: &Engine, operation: Operation, inputs: [&[f32]; 3], want: &[f64]) -> f64 {
+    let primitive = engine.primitive(operation).unwrap();
+    let (mut got, mut scratch) = (vec![f32::NAN; want.len()], vec![0u8; primitive.scratch_bytes]);
+    let [x, w, bias] = inputs.map(|input| input.as_ptr().cast::<c_void>().cast_mut());
+    let scratch = (!scratch.is_empty()).then(|| scratch.as_mut_ptr().cast());
+    // SAFETY: the vectors have the operation's sizes, and outlive the wait.
+    unsafe { engine.execute(&primitive, &[x, w, got.as_mut_ptr().cast(), bias], scratch) }.unwrap();
+    engine.wait().unwrap();
+    relative_error(got, want)
+}
+
+#[test]
+fn onednn_computes_what_the_descriptors_mean() {
+    on_the_cpu(|| {
+        let loaded = Loaded::new(&installation()).unwrap();
+        let engine = Engine::on_sycl(&loaded, Sycl::on_cpu(loaded.shim.unwrap()).unwrap()).unwrap();
+        let data_type = DataType::F32;
+        for sizes in products() {
+            let (a, b, want) = product(sizes);
+            let error =
+                onednn_error(&engine, Operation::Matmul(data_type, sizes), [&a, &b, &[]], &want);
+            assert!(error < 1e-6, "{sizes:?}: {error}");
+        }
+        let plain = Convolution::new([2, 6, 11, 14], [4, 6, 3, 2]);
+        // The shapes are worked out with the formula in PyTorch's manual.
+        for (sizes, shape) in [
+            (plain, [2, 4, 9, 13]),
+            (plain.padding([1, 2]), [2, 4, 11, 17]),
+            (plain.strides([3, 2]).padding([2, 0]), [2, 4, 5, 7]),
+            (plain.dilations([2, 3]).strides([1, 4]), [2, 4, 7, 3]),
+            (Convolution::new([1, 6, 8, 8], [9, 2, 3, 3]).groups(3).padding([1, 1]), [1, 9, 8, 8]),
+            (Convolution::new([3, 5, 4, 4], [5, 1, 4, 4]).groups(5), [3, 5, 1, 1]),
+        ] {
+            assert_eq!(sizes.output_shape().unwrap(), shape);
+            let (x, w) = (random(&sizes.input, 3), random(&sizes.weights, 4));
+            for (bias, relu) in [(false, false), (true, false), (false, true), (true, true)] {
+                let (sizes, b) = (sizes.relu(relu), random(&[shape[1] * usize::from(bias)], 5));
+                let want = convolve(sizes, shape, [&x, &w], &b);
+                let operation = Operation::Convolution { data_type, sizes, bias };
+                let error = onednn_error(&engine, operation, [&x, &w, &b], &want);
+                assert!(error < 1e-6, "{operation:?}: {error}");
+            }
+        }
+    });
+}
+
+fn check_onemkl<T: Element + Into<f32>>(blas: &Blas, narrow: fn(f32) -> T, tolerance: f64) {
+    for sizes in products() {
+        let (a, b, want) = product(sizes);
+        let c = vec![f32::NAN; want.len()];
+        let mut matrices = [a, b, c].map(|x| x.into_iter().map(narrow).collect::<Vec<_>>());
+        // SAFETY: the vectors have the product's sizes, and the CPU can reach them.
+        unsafe { blas.gemm(2, sizes, matrices.each_mut().map(|x| x.as_mut_ptr())) }.unwrap();
+        let error = relative_error(matrices[2].iter().map(|&x| x.into()), &want);
+        assert!(error <= tolerance, "{:?} {sizes:?}: {error}", T::DATA_TYPE);
+    }
+}
+
+#[test]
+fn onemkl_is_right_to_the_rounding_of_each_type() {
+    on_the_cpu(|| {
+        let shim = shim::load(&installation()).unwrap();
+        let blas = Blas { api: MklApi::load(shim).unwrap(), sycl: Sycl::on_cpu(shim).unwrap() };
+        check_onemkl(&blas, |x| x, 1e-6);
+        check_onemkl(&blas, f16::from_f32, 0.5f64.powi(11));
+        check_onemkl(&blas, bf16::from_f32, 0.5f64.powi(8));
+
+        let mut one = 1.0f32;
+        // SAFETY: oneMKL refuses a negative size before it touches anything.
+        let negative = unsafe { blas.gemm(1, Matmul::new(usize::MAX, 1, 1), [&raw mut one; 3]) };
+        assert_fails(negative, "oneMKL's GEMM failed: ");
+    });
+}
+
+#[test]
+fn an_exception_from_a_c_function_becomes_an_error() {
+    on_the_cpu(|| {
+        let sycl = Sycl::on_cpu(shim::load(&installation()).unwrap()).unwrap();
+        // SAFETY: this is `std::__throw_runtime_error`, which does nothing but throw.
+        let thrown = unsafe {
+            let library = ffi::load("libstdc++.so.6".as_ref()).unwrap();
+            let throw: unsafe extern "C-unwind" fn(*const c_char) =
+                ffi::symbol(library, "_ZSt21__throw_runtime_errorPKc").unwrap();
+            sycl.guard("the call", &mut || throw(c"out of luck".as_ptr()))
+        };
+        assert_fails(thrown, "the call failed: out of luck");
+    });
+}
