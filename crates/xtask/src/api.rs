@@ -10,12 +10,13 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 10] = [
+const LISTED: [&str; 11] = [
     "zelith",
     "zelith-cpu",
     "zelith-graph",
     "zelith-ir",
     "zelith-npy",
+    "zelith-oneapi",
     "zelith-onnx",
     "zelith-ops",
     "zelith-runtime",

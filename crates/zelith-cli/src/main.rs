@@ -9,6 +9,7 @@ mod evidence;
 mod hub;
 mod kernels;
 mod manual;
+mod oneapi;
 mod options;
 mod output;
 mod run;
@@ -48,6 +49,8 @@ enum Command {
     Selftest(selftest::Args),
     /// Measure TFLOP/s and GB/s against the device's peak, and tune its kernels
     Bench(bench::Args),
+    /// Show where Intel's oneDNN and oneMKL are, and prepare them for bench and selftest
+    Oneapi(oneapi::Args),
     #[command(flatten)]
     Telemetry(telemetry::Command),
     /// Print the manual page
@@ -80,6 +83,7 @@ impl Cli {
             Command::Doctor(command) => command.run(),
             Command::Selftest(command) => command.run(),
             Command::Bench(command) => command.run(),
+            Command::Oneapi(command) => command.run(),
             Command::Telemetry(command) => command.run(),
             Command::Man => manual::print_page(Self::command()),
             Command::Completions { shell } => manual::print_completions(Self::command(), shell),

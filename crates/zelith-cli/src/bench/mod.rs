@@ -1,10 +1,12 @@
-//! `zelith bench`: speed against the device's peak, and tuning.
+//! `zelith bench`: speed against the device's peak and Intel's libraries, and tuning.
 
 mod peak;
+mod peers;
 mod workloads;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -12,7 +14,8 @@ use zelith::{Device, DeviceChoice, Tuning};
 
 use crate::console::{self, printable};
 use crate::evidence::{Evidence, Progress};
-use workloads::Workload;
+use peers::Peers;
+use workloads::{Measured, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +45,18 @@ struct Measurement {
     peak: Option<f64>,
     unit: &'static str,
     tuning: Vec<Tuning>,
+    peers: Vec<Comparison>,
+}
+
+/// The same work in another library: its figures, or why there are none.
+#[derive(Serialize)]
+struct Comparison {
+    library: &'static str,
+    median_ms: Option<f64>,
+    rate: Option<f64>,
+    /// Our rate over the library's.
+    ratio: Option<f64>,
+    failure: Option<String>,
 }
 
 impl Args {
@@ -55,12 +70,13 @@ impl Args {
         console::note(format_args!("measuring {}: {}", device.name(), device.reason()));
         ensure!(device.is_gpu() || !self.tune, "only a GPU has kernels to tune: leave out --tune");
         let workloads = self.workloads(&device)?;
+        let mut peers = Peers::open(&device);
 
         let progress = Progress::new(if self.tune { "tuning" } else { "measuring" }.to_owned())?;
         let (mut measurements, mut failure) = (Vec::new(), None);
         for workload in &workloads {
             progress.show(measurements.len(), workloads.len());
-            match self.measure(&device, workload) {
+            match self.measure(&device, workload, &mut peers) {
                 Ok(measurement) => {
                     progress.above(|| measurement.print())?;
                     measurements.push(measurement);
@@ -93,16 +109,34 @@ impl Args {
         Ok(workloads)
     }
 
-    fn measure(&self, device: &Device, workload: &Workload) -> zelith::Result<Measurement> {
-        let (time, tuning) = workload.measure(device, self.tune)?;
+    fn measure(
+        &self,
+        device: &Device,
+        workload: &Workload,
+        peers: &mut Peers,
+    ) -> zelith::Result<Measurement> {
+        let Measured { time, tuning, peers } = workload.measure(device, self.tune, peers)?;
+        let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
+        let rate = |time: Duration| workload.bound.in_units(workload.amount / time.as_secs_f64());
+        let compare = |(library, outcome): peers::Timing| {
+            let theirs = outcome.as_ref().ok().copied();
+            Comparison {
+                library,
+                median_ms: theirs.map(milliseconds),
+                rate: theirs.map(rate),
+                ratio: theirs.map(|theirs| theirs.div_duration_f64(time)),
+                failure: outcome.err().map(|error| error.to_string()),
+            }
+        };
         Ok(Measurement {
             name: workload.name,
             shape: workload.shape.clone(),
-            median_ms: time.as_secs_f64() * 1e3,
-            rate: workload.bound.in_units(workload.amount / time.as_secs_f64()),
+            median_ms: milliseconds(time),
+            rate: rate(time),
             peak: workload.bound.peak(device),
             unit: workload.bound.unit(),
             tuning,
+            peers: peers.into_iter().map(compare).collect(),
         })
     }
 }
@@ -116,6 +150,15 @@ impl Measurement {
         };
         let mut out = io::stdout().lock();
         writeln!(out, "{name:14} {shape:18} {median_ms:10.3} ms {rate:9.3} {unit:8} {share}")?;
+        for Comparison { library, median_ms, rate, ratio, failure } in &self.peers {
+            if let (Some(median_ms), Some(rate), Some(ratio)) = (median_ms, rate, ratio) {
+                let figures = format!("{median_ms:10.3} ms {rate:9.3} {unit:8}");
+                writeln!(out, "  {library:31} {figures} zelith is {ratio:.2}× as fast")?;
+            } else {
+                let why = printable(failure.as_deref().unwrap_or(""));
+                writeln!(out, "  {library:31} not measured: {why}")?;
+            }
+        }
         for tuning in &self.tuning {
             for kernel in &tuning.candidates {
                 let mark = if kernel.name == tuning.winner { '*' } else { ' ' };

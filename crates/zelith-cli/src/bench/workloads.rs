@@ -5,8 +5,10 @@ use std::time::Duration;
 use zelith::DType::{BF16, F16, F32, I8};
 use zelith::graph::{self, AttentionOptions, Combine, Window};
 use zelith::{Array, DType, Device, Graph, Options, Result, Tensor, Tuning, Value};
+use zelith_oneapi::{Convolution, Matmul};
 
 use super::peak::Bound;
+use super::peers::{Counterpart, Peers, Timing};
 
 type Build = fn(&Graph, &[Value]) -> graph::Result<Value>;
 
@@ -20,6 +22,16 @@ pub struct Workload {
     dtype: DType,
     operands: Vec<Vec<usize>>,
     build: Build,
+    counterpart: Option<Counterpart>,
+}
+
+/// The median time of a run whose operands are on the device.
+pub struct Measured {
+    pub time: Duration,
+    /// What tuning found first.
+    pub tuning: Vec<Tuning>,
+    /// The times of other libraries, on the same data.
+    pub peers: Vec<Timing>,
 }
 
 /// Every workload, scaled to matrices of `size` by `size`.
@@ -31,9 +43,20 @@ pub fn all(size: usize) -> Vec<Workload> {
         let multiplications = size.pow(3);
         Workload::arithmetic(name, dtype, &[&square, &square], multiplications, build)
     };
+    let plain = Counterpart::Product(Matmul::new(size, size, size));
+    let transposed = Counterpart::Product(Matmul::new(size, size, size).transpose_b(true));
     let images = [size.div_ceil(128), 128, 56.min(size / 8), 56.min(size / 8)];
     let convolve: Build = |g, x| g.conv(&x[0], &x[1], &[Window::new(1, 1); 2], 1);
-    let taps = images.iter().product::<usize>() * 128 * 9;
+    let fused: Build = |g, x| {
+        let sums = g.conv(&x[0], &x[1], &[Window::new(1, 1); 2], 1)?;
+        g.relu(&g.add(&sums, &g.per_channel(&x[2], &sums)?)?)
+    };
+    let (filters, taps) = ([128, 128, 3, 3], images.iter().product::<usize>() * 128 * 9);
+    let convolution = |name, build, relu: bool| {
+        let operands = &[&images[..], &filters, &filters[..1]][..2 + usize::from(relu)];
+        let sizes = Convolution::new(images, filters).padding([1, 1]).relu(relu);
+        Workload::arithmetic(name, F32, operands, taps, build).like(Counterpart::Convolution(sizes))
+    };
     let heads = [size.div_ceil(1024), 16, size, 64];
     let attend: Build = |g, x| {
         let mut options = AttentionOptions::default();
@@ -47,12 +70,13 @@ pub fn all(size: usize) -> Vec<Workload> {
     let (rows, flat) = ([4 * size, size], [4 * size * size]);
     let weights = [4 * size, 2 * size];
     vec![
-        product("gemm f32", F32, matmul),
-        product("gemm f16", F16, matmul),
-        product("gemm f16 A·Bᵀ", F16, linear),
-        product("gemm bf16", BF16, matmul),
+        product("gemm f32", F32, matmul).like(plain),
+        product("gemm f16", F16, matmul).like(plain),
+        product("gemm f16 A·Bᵀ", F16, linear).like(transposed),
+        product("gemm bf16", BF16, matmul).like(plain),
         product("gemm i8", I8, matmul),
-        Workload::arithmetic("conv 3×3 f32", F32, &[&images, &[128, 128, 3, 3]], taps, convolve),
+        convolution("conv 3×3 f32", convolve, false),
+        convolution("conv+bias+relu", fused, true),
         Workload::arithmetic("attention f16", F16, &[&heads[..]; 3], scores, attend),
         Workload::memory("gemv f16", F16, &[&weights, &[2 * size]], 1, matmul),
         Workload::memory("copy", F32, &[&flat], 2, |_, x| Ok(x[0].clone())),
@@ -81,7 +105,12 @@ impl Workload {
             dtype,
             operands: operands.iter().map(|shape| shape.to_vec()).collect(),
             build,
+            counterpart: None,
         }
+    }
+
+    fn like(self, counterpart: Counterpart) -> Self {
+        Self { counterpart: Some(counterpart), ..self }
     }
 
     /// The least that it can move is the size of its first operand, `passes` times.
@@ -96,8 +125,7 @@ impl Workload {
         Self { bound: Bound::Memory, amount, ..Self::arithmetic(name, dtype, operands, 0, build) }
     }
 
-    /// The median time of a run whose operands are on the device, and what tuning found first.
-    pub fn measure(&self, device: &Device, tune: bool) -> Result<(Duration, Vec<Tuning>)> {
+    pub fn measure(&self, device: &Device, tune: bool, peers: &mut Peers) -> Result<Measured> {
         let (graph, names) = (Graph::new(), ["a", "b", "c"]);
         graph.label(self.name);
         let inputs = names
@@ -106,16 +134,19 @@ impl Workload {
             .map(|(name, shape)| graph.input(name, self.dtype, shape));
         let result = (self.build)(&graph, &inputs.collect::<graph::Result<Vec<_>>>()?)?;
         graph.output("result", &result)?;
+        let length = result.shape().iter().product();
         let executable = device.compile(graph, &Options::default())?;
         let tuning = if tune { executable.tune(&[], |_, _| ())? } else { Vec::new() };
 
-        let tensors = self
-            .operands
-            .iter()
-            .map(|shape| Tensor::from_array(device, &random(self.dtype, shape)?));
+        let arrays = self.operands.iter().map(|shape| random(self.dtype, shape));
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        let tensors = arrays.iter().map(|array| Tensor::from_array(device, array));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<_> = names.into_iter().zip(&tensors).collect();
-        Ok((device.time(|| executable.run_on_device(&inputs).map(drop))?, tuning))
+        let time = device.time(|| executable.run_on_device(&inputs).map(drop))?;
+        drop((tensors, executable));
+        let peers = self.counterpart.map(|work| peers.measure(work, &arrays, length));
+        Ok(Measured { time, tuning, peers: peers.unwrap_or_default() })
     }
 }
 

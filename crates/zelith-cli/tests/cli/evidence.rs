@@ -1,7 +1,7 @@
 //! `selftest` and `bench`, and their reports.
 
 use serde_json::Value;
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, onemkl};
 
 use crate::support::{Folder, exits_with, succeeds};
 
@@ -14,8 +14,9 @@ fn results(report: &Value) -> &[Value] {
 
 #[test]
 fn selftest_passes_with_progress_and_a_report() {
-    let (folder, rig) = (Folder::new(), Rig::bridge("native@interpreter"));
+    let (folder, rig) = (Folder::new(), Rig::bridge("native@interpreter").with_oneapi(&[onemkl()]));
     let printed = succeeds(&mut folder.zelith_on(&rig, "selftest"));
+    assert!(printed.stderr.contains("note: no comparison with oneMKL: Intel's libraries need"));
     let report = folder.json("zelith-selftest.json");
     let checks = results(&report);
     assert!(checks.len() > 40 && checks.iter().all(|check| check["failure"].is_null()));

@@ -7,6 +7,7 @@ mod evidence;
 mod hub;
 mod kernels;
 mod manual;
+mod oneapi;
 mod run;
 mod split;
 mod support;

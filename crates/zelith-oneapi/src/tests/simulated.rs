@@ -3,7 +3,7 @@
 
 use half::{bf16, f16};
 use zelith_rigs::Rig;
-use zelith_runtime::{Context, Device, DeviceBuffer, Stream};
+use zelith_runtime::{Arg, Context, Device, DeviceBuffer, Stream};
 
 use super::spy::{self, Calls, calls_of};
 use super::{assert_fails, installation, with_libraries};
@@ -39,10 +39,14 @@ fn assert_ours<T: Element>(calls: &Calls, stream: &Stream, buffers: &[&DeviceBuf
     }
 }
 
+fn list_of(stream: &Stream) -> usize {
+    // SAFETY: nothing is appended.
+    unsafe { stream.with_raw(&[], |list| list.0.addr()) }.unwrap()
+}
+
 #[track_caller]
 fn assert_on_the_stream(calls: &Calls, stream: &Stream) {
-    // SAFETY: nothing is appended.
-    let list = unsafe { stream.with_raw(&[], |list| list.0.addr()) }.unwrap();
+    let list = list_of(stream);
     assert!(calls.launches.iter().all(|&x| x == list), "{list:x} in {calls:x?}");
 }
 
@@ -113,20 +117,23 @@ fn the_cache_keeps_the_most_recent_primitives_and_no_more() {
     });
 }
 
+/// In simulation work ends at once, so tracking shows only in what a later use of a buffer asks for.
 #[test]
-fn queued_buffers_are_not_handed_out_again() {
+fn the_stream_tracks_every_buffer_of_a_queued_call() {
     simulate("bmg", |stream| {
         let mut onednn = OneDnn::new(&installation(), stream).unwrap();
-        let fresh = || [(); 3].map(|()| stream.context().alloc_device::<f32>(64).unwrap());
-        let addresses = |buffers: &[DeviceBuffer<f32>; 3]| buffers.each_ref().map(|x| x.as_ptr());
-        let used = fresh();
-        onednn.matmul(Matmul::new(8, 8, 8), &used[0], &used[1], &used[2]).unwrap();
-        let queued = addresses(&used);
-        drop(used);
-        let meanwhile = fresh();
-        assert!(addresses(&meanwhile).iter().all(|address| !queued.contains(address)));
-        stream.synchronize().unwrap();
-        assert!(addresses(&fresh()).iter().all(|address| queued.contains(address)));
+        let (sizes, other) =
+            (Convolution::new([1, 8, 2, 4], [8, 8, 1, 1]), stream.context().stream().unwrap());
+        let all @ [x, w, bias, y, _unused] = &buffers::<f32, 5>(stream, [64, 64, 8, 64, 64]);
+        let mut waits = |access: Arg| {
+            onednn.convolve(sizes, x, w, Some(bias), y).unwrap();
+            // SAFETY: nothing is appended.
+            let calls = calls_of(|| Ok(unsafe { other.with_raw(&[access], drop) }?));
+            other.synchronize().unwrap();
+            calls.barriers.contains(&list_of(stream))
+        };
+        assert_eq!(all.each_ref().map(|x| waits(Arg::write(x))), [true, true, true, true, false]);
+        assert_eq!(all.each_ref().map(|x| waits(Arg::read(x))), [false, false, false, true, false]);
     });
 }
 

@@ -18,43 +18,40 @@ pub struct Calls {
     pub modules: Vec<usize>,
     /// The list of each launch.
     pub launches: Vec<usize>,
+    /// The list of each barrier.
+    pub barriers: Vec<usize>,
     /// Each kernel argument of the size of an address.
     pub arguments: Vec<usize>,
 }
 
-static CALLS: Mutex<Calls> =
-    Mutex::new(Calls { modules: Vec::new(), launches: Vec::new(), arguments: Vec::new() });
+static CALLS: Mutex<Calls> = Mutex::new(Calls {
+    modules: Vec::new(),
+    launches: Vec::new(),
+    barriers: Vec::new(),
+    arguments: Vec::new(),
+});
 
 /// A callback is given the address of each of the call's parameters.
 type Parameters = *const *const usize;
-type Callback = unsafe extern "C" fn(Parameters, ze_result_t, *mut c_void, *mut c_void);
+type Data = *mut c_void;
+type Callback = unsafe extern "C" fn(Parameters, ze_result_t, Data, Data);
 
-unsafe extern "C" fn module(
-    parameters: Parameters,
-    _: ze_result_t,
-    _: *mut c_void,
-    _: *mut c_void,
-) {
+unsafe extern "C" fn module(parameters: Parameters, _: ze_result_t, _: Data, _: Data) {
     // SAFETY: the context comes first.
     CALLS.lock().unwrap().modules.push(unsafe { **parameters });
 }
 
-unsafe extern "C" fn launch(
-    parameters: Parameters,
-    _: ze_result_t,
-    _: *mut c_void,
-    _: *mut c_void,
-) {
+unsafe extern "C" fn launch(parameters: Parameters, _: ze_result_t, _: Data, _: Data) {
     // SAFETY: the list comes first.
     CALLS.lock().unwrap().launches.push(unsafe { **parameters });
 }
 
-unsafe extern "C" fn argument(
-    parameters: Parameters,
-    _: ze_result_t,
-    _: *mut c_void,
-    _: *mut c_void,
-) {
+unsafe extern "C" fn barrier(parameters: Parameters, _: ze_result_t, _: Data, _: Data) {
+    // SAFETY: the list comes first.
+    CALLS.lock().unwrap().barriers.push(unsafe { **parameters });
+}
+
+unsafe extern "C" fn argument(parameters: Parameters, _: ze_result_t, _: Data, _: Data) {
     // SAFETY: the third parameter is a size, and the fourth is null or points to so many bytes.
     unsafe {
         let (size, value) = (**parameters.add(2), *(*parameters.add(3)).cast::<*const usize>());
@@ -84,6 +81,7 @@ pub fn start() {
         for (call, callback) in [
             ("ModuleCreate", module as Callback),
             ("CommandListAppendLaunchKernel", launch),
+            ("CommandListAppendBarrier", barrier),
             ("KernelSetArgumentValue", argument),
         ] {
             let name = format!("zelTracer{call}RegisterCallback");

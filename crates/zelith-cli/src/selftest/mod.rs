@@ -1,9 +1,12 @@
-//! `zelith selftest`: every family of kernels against the CPU.
+//! `zelith selftest`: every family of kernels against the CPU, and products against oneMKL.
+
+mod accuracy;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use serde::Serialize;
 use zelith::{Check, Device, DeviceChoice};
 
 use crate::console::printable;
@@ -19,6 +22,21 @@ pub struct Args {
     report: PathBuf,
 }
 
+/// One check, whatever it was held against.
+#[derive(Serialize)]
+struct Row {
+    family: &'static str,
+    case: String,
+    kernel: String,
+    failure: Option<String>,
+}
+
+impl From<Check> for Row {
+    fn from(Check { family, case, kernel, failure, .. }: Check) -> Self {
+        Self { family, case, kernel, failure }
+    }
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
@@ -31,9 +49,15 @@ impl Args {
         let progress = Progress::new(format!("checking {}", printable(device.name())))?;
         let outcome = device.self_test(|done, total| progress.show(done, total));
         drop(progress);
-        evidence.write(&device, &outcome.as_deref().unwrap_or_default(), outcome.as_ref().err())?;
+        let mut checks = Vec::new();
+        let outcome = outcome.and_then(|own| {
+            checks.extend(own.into_iter().map(Row::from));
+            checks.extend(accuracy::against_onemkl(&device)?);
+            Ok(())
+        });
+        evidence.write(&device, &checks, outcome.as_ref().err())?;
+        outcome?;
 
-        let checks = outcome?;
         // A reader that has gone must not turn a failed test into a success.
         let printed = print(&checks);
         let failed = checks.iter().filter(|check| check.failure.is_some()).count();
@@ -49,12 +73,12 @@ impl Args {
     }
 }
 
-fn print(checks: &[Check]) -> io::Result<()> {
+fn print(checks: &[Row]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     for family in checks.chunk_by(|a, b| a.family == b.family) {
         let passed = family.iter().filter(|check| check.failure.is_none()).count();
         writeln!(out, "{:10} {passed:3} of {:3} passed", family[0].family, family.len())?;
-        for Check { case, kernel, failure, .. } in family {
+        for Row { case, kernel, failure, .. } in family {
             if let Some(why) = failure {
                 writeln!(out, "  FAILED {case} with {kernel}: {}", printable(why))?;
             }

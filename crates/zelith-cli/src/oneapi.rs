@@ -1,0 +1,57 @@
+//! `zelith oneapi`, and opening Intel's libraries for `bench` and `selftest`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use zelith::Device;
+use zelith::runtime::Stream;
+use zelith_oneapi::{Error, Installation};
+
+use crate::console::{self, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// First build the small C++ shim through which they are called, with $CXX or c++
+    #[arg(long)]
+    build: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let installation = Installation::find();
+        if self.build {
+            installation.build_shim()?;
+        }
+        let shim = installation.shim().ok_or(Error::ShimNotBuilt);
+        let (onednn, onemkl) = (installation.onednn(), installation.onemkl());
+        let shim = (shim.is_ok() || onednn.is_ok() || onemkl.is_ok()).then_some(("shim", shim));
+        let mut out = io::stdout().lock();
+        for (name, found) in [("oneDNN", onednn), ("oneMKL", onemkl)].into_iter().chain(shim) {
+            let shown = |path: PathBuf| path.display().to_string();
+            let text = found.map_or_else(|error| error.to_string(), shown);
+            writeln!(out, "{name:7} {}", printable(&text))?;
+        }
+        Ok(())
+    }
+}
+
+/// Opens a library on `device`, or says why it cannot be used there.
+pub fn open<'a, Library>(
+    device: &'a Device,
+    new: fn(&Installation, &'a Stream) -> zelith_oneapi::Result<Library>,
+) -> Result<Library, String> {
+    let stream = device.stream().ok_or("that needs a GPU")?;
+    new(&Installation::find(), stream).map_err(|error| error.to_string())
+}
+
+/// Says in one line which libraries are left out, given each one's reason if it is.
+pub fn note_absent(libraries: &[(&str, Option<&String>)]) {
+    let absent = libraries.iter().filter_map(|(name, reason)| Some((*name, (*reason)?.as_str())));
+    let (names, mut reasons): (Vec<_>, Vec<_>) = absent.unzip();
+    reasons.dedup();
+    if !names.is_empty() {
+        let (names, reasons) = (names.join(" or "), printable(&reasons.join("; ")));
+        console::note(format_args!("no comparison with {names}: {reasons}"));
+    }
+}
