@@ -1,7 +1,6 @@
 //! `zelith oneapi`, and opening Intel's libraries for `bench` and `selftest`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use zelith::Device;
@@ -25,12 +24,14 @@ impl Args {
         }
         let shim = installation.shim().ok_or(Error::ShimNotBuilt);
         let (onednn, onemkl) = (installation.onednn(), installation.onemkl());
-        let shim = (shim.is_ok() || onednn.is_ok() || onemkl.is_ok()).then_some(("shim", shim));
+        let shim = (shim.is_ok() || onednn.is_ok() || onemkl.is_ok()).then_some(("the shim", shim));
         let mut out = io::stdout().lock();
         for (name, found) in [("oneDNN", onednn), ("oneMKL", onemkl)].into_iter().chain(shim) {
-            let shown = |path: PathBuf| path.display().to_string();
-            let text = found.map_or_else(|error| error.to_string(), shown);
-            writeln!(out, "{name:7} {}", printable(&text))?;
+            let line = match found {
+                Ok(path) => format!("{name} is at {}", path.display()),
+                Err(error) => error.to_string(),
+            };
+            writeln!(out, "{}", printable(&line))?;
         }
         Ok(())
     }

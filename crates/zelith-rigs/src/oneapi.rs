@@ -1,7 +1,9 @@
 //! oneDNN, oneMKL and the SYCL runtime under them, from PyPI.
 
+use crate::cache::{capture, installed};
 use crate::{Rig, intel_stack, opencl_cpu_runtime, pypi};
 use std::path::PathBuf;
+use std::process::Command;
 
 /// The prefix of oneDNN and its headers.
 pub fn onednn() -> PathBuf {
@@ -37,5 +39,19 @@ impl Rig {
             // Zero can be told not to ask.
             .env("SYCL_UR_USE_LEVEL_ZERO_V2", "0")
             .env("UR_L0_USM_RESIDENT", "0")
+    }
+
+    /// After [`with_oneapi`](Self::with_oneapi): SYCL's second adapter, which is its default for
+    /// the B580. The call with which it asks for resident memory is replaced by an empty one.
+    #[must_use]
+    pub fn second_sycl_adapter(self) -> Self {
+        const SOURCE: &str =
+            "int umfLevelZeroMemoryProviderParamsSetResidentDevices() { return 0; }";
+        let folder = installed("no-residency", SOURCE, |folder| {
+            std::fs::write(folder.join("empty.c"), SOURCE)?;
+            let arguments = ["-shared", "-fPIC", "empty.c", "-o", "empty.so"];
+            capture(Command::new("cc").args(arguments).current_dir(folder)).map(drop)
+        });
+        self.env("SYCL_UR_USE_LEVEL_ZERO_V2", "1").env("LD_PRELOAD", folder.join("empty.so"))
     }
 }

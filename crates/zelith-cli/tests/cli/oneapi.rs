@@ -49,6 +49,13 @@ fn once_the_shim_is_built_bench_and_selftest_use_the_libraries() {
         }
     }
 
+    // Here oneMKL keeps the context to the end, so it leaks; destroying it would crash the exit.
+    let mut second =
+        folder.zelith_on(&rig.clone().second_sycl_adapter(), "bench --size 32 --only bf16");
+    let output = second.output().unwrap();
+    let compared = String::from_utf8_lossy(&output.stdout).matches("zelith is ").count();
+    assert!(output.status.success() && compared == 2, "{output:?}");
+
     // Nothing is computed in simulation, which each comparison must notice.
     let printed = exits_with(1, &mut folder.zelith_on(&rig, "selftest"));
     assert!(printed.stdout.contains("oneMKL       0 of   6 passed"), "{}", printed.stdout);

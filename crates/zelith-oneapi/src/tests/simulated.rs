@@ -80,6 +80,20 @@ fn onednn_works_in_our_context_on_our_list_and_buffers() {
     }
 }
 
+#[test]
+fn onednn_uses_our_list_under_the_second_sycl_adapter_too() {
+    with_libraries(Rig::simulated("bmg")).second_sycl_adapter().env(spy::TRACING, "1").run(|| {
+        let stream = &new_stream();
+        spy::start();
+        let mut onednn = OneDnn::new(&installation(), stream).unwrap();
+        let [a, b, c] = &buffers::<f16, 3>(stream, [64 * 64; 3]);
+        let calls = calls_of(|| onednn.matmul(Matmul::new(64, 64, 64), a, b, c));
+        // This adapter passes a kernel's arguments with its launch, where the spy cannot count them.
+        assert_ours::<f16>(&calls, stream, &[]);
+        assert_on_the_stream(&calls, stream);
+    });
+}
+
 fn onemkl_multiplies<T: Element>(onemkl: &mut OneMkl, stream: &Stream) {
     let [a, b, c] = &buffers::<T, 3>(stream, [96 * 72, 72 * 80, 96 * 80]);
     let sizes = Matmul::new(96, 80, 72);

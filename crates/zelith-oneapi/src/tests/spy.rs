@@ -81,6 +81,7 @@ pub fn start() {
         for (call, callback) in [
             ("ModuleCreate", module as Callback),
             ("CommandListAppendLaunchKernel", launch),
+            ("CommandListAppendLaunchKernelWithArguments", launch),
             ("CommandListAppendBarrier", barrier),
             ("KernelSetArgumentValue", argument),
         ] {
