@@ -14,6 +14,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use zelith_ops::{Call, DType};
+use zelith_runtime::Context;
 
 pub(crate) use call::{Operand, SplitCall};
 pub(crate) use in_flight::side_by_side;
@@ -107,8 +108,9 @@ impl Device {
     /// # Ok::<(), zelith::Error>(())
     /// ```
     pub fn all_gpus() -> Result<Self> {
-        let members = tiles()?.iter().map(Tile::open).collect::<Result<Vec<_>>>()?;
-        Self::team_of(members, "every GPU was asked for")
+        let reason = "every GPU was asked for";
+        let open = |tile: &Tile| Self::on_gpu(&Context::new(&tile.device)?, reason.to_owned());
+        Self::team_of(tiles()?.iter().map(open).collect::<Result<_>>()?, reason)
     }
 
     /// These GPUs as one device. Its tensors live on the first, and mix with that one's.

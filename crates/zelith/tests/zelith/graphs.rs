@@ -4,35 +4,51 @@
 mod random;
 
 use zelith::graph::{CpuExecutor, PlanOptions};
-use zelith::{Array, DType, Model, Options, Precision};
+use zelith::{Array, DType, Device, Model, Options, Precision, Report, Sharing, Split};
 
 use crate::support::{bridge, gpu};
+
+/// Compares the graph of `seed` on `device` with the unfused one on the CPU.
+fn assert_agrees(device: &Device, seed: u64) -> Report {
+    let mut unfused = PlanOptions::default();
+    unfused.fuse = false;
+    let random::Case { graph, inputs } = random::case(seed);
+    let (names, arrays): (Vec<String>, Vec<Array>) = inputs.into_iter().unzip();
+    let want = CpuExecutor::new().run(&graph.plan(&unfused).unwrap(), &arrays).unwrap();
+    let context =
+        format!("seed {seed}\n{}", graph.plan(&PlanOptions::for_gpu(usize::MAX)).unwrap());
+    let inputs: Vec<_> = names.iter().map(String::as_str).zip(arrays).collect();
+    let executable = device.compile(graph, &Options::default()).unwrap();
+    let got = executable.run(&inputs).unwrap_or_else(|error| panic!("{error}: {context}"));
+    for (output, want) in want.iter().enumerate() {
+        random::assert_agree(&got[output], want, 1e-4, &context);
+    }
+    let report = executable.report();
+    assert_eq!(report.host_ops, [""; 0], "{context}");
+    report
+}
 
 #[test]
 fn random_graphs_agree_between_the_gpu_and_the_unfused_cpu() {
     const SEEDS_PER_PROFILE: u64 = 60;
-    let mut unfused = PlanOptions::default();
-    unfused.fuse = false;
     for (place, profile) in (0..).zip(["tgllp", "acm-g10", "bmg"]) {
         bridge(profile).run(|| {
             let device = gpu();
             for seed in place * SEEDS_PER_PROFILE..(place + 1) * SEEDS_PER_PROFILE {
-                let random::Case { graph, inputs } = random::case(seed);
-                let (names, arrays): (Vec<String>, Vec<Array>) = inputs.into_iter().unzip();
-                let want = CpuExecutor::new().run(&graph.plan(&unfused).unwrap(), &arrays).unwrap();
-                let context = format!(
-                    "seed {seed}\n{}",
-                    graph.plan(&PlanOptions::for_gpu(usize::MAX)).unwrap()
-                );
-                let inputs: Vec<_> = names.iter().map(String::as_str).zip(arrays).collect();
-                let executable = device.compile(graph, &Options::default()).unwrap();
-                let got =
-                    executable.run(&inputs).unwrap_or_else(|error| panic!("{error}: {context}"));
-                for (output, want) in want.iter().enumerate() {
-                    random::assert_agree(&got[output], want, 1e-4, &context);
-                }
-                assert_eq!(executable.report().host_ops, [""; 0], "{context}");
+                assert_agrees(&device, seed);
             }
+        });
+    }
+}
+
+#[test]
+fn random_graphs_agree_when_they_are_split() {
+    for (seeds, cards) in [(0..40, "pvc,bmg"), (40..70, "tgllp,tgllp")] {
+        bridge(cards).env("ZELITH_SELF_CHECK", "off").run(|| {
+            let device =
+                Device::all_gpus().unwrap().with_split(Split::Even).with_split_threshold(0);
+            let splits: Vec<_> = seeds.map(|seed| assert_agrees(&device, seed).split).collect();
+            assert!([Sharing::Batch, Sharing::Operations].iter().all(|it| splits.contains(it)));
         });
     }
 }

@@ -61,9 +61,9 @@ fn node_tests_pass_on_the_cpu_or_are_refused_by_name() {
     assert_eq!((OUTCOMES.len(), passed), (1948, [1864, 36]));
 }
 
-/// Runs the cases on the rig's GPU, where each must end as [`expected`] says.
+/// Runs the cases on the rig's GPUs, where each must end as [`expected`] says.
 fn compare<'a>(cases: impl IntoIterator<Item = &'a Case>) {
-    let gpu = Device::gpu(0).unwrap();
+    let gpu = Device::all_gpus().unwrap().with_split_threshold(0);
     let fault = |case: &Case| {
         let (got, want) = (case.run(&gpu), expected(case));
         (got != want).then(|| format!("{}: {got:?}, not {want:?}", case.name))
@@ -83,6 +83,17 @@ fn node_tests_end_alike_on_the_bridge() {
             compare(fastrand::Rng::with_seed(seed).choose_multiple(&SUITE.node_tests, count));
         });
     }
+}
+
+#[test]
+fn node_tests_and_models_end_alike_on_two_cards() {
+    let all = std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some();
+    let rig = Rig::bridge(&format!("{PROFILE}@interpreter,{PROFILE}@interpreter"));
+    rig.env("ZELITH_SELF_CHECK", "off").run(|| {
+        let count = if all { SUITE.node_tests.len() } else { 100 };
+        compare(fastrand::Rng::with_seed(2).choose_multiple(&SUITE.node_tests, count));
+        compare(&SUITE.models);
+    });
 }
 
 #[test]
