@@ -10,8 +10,9 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 11] = [
+const LISTED: [&str; 12] = [
     "zelith",
+    "zelith-ccl",
     "zelith-cpu",
     "zelith-graph",
     "zelith-ir",

@@ -10,6 +10,7 @@
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`model_files`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
+//! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
 //!
 //! ```no_run
@@ -31,6 +32,7 @@ mod debian;
 #[cfg(unix)]
 mod fake_linux;
 mod oneapi;
+mod oneccl;
 mod python;
 mod reexecute;
 mod rig;
@@ -46,6 +48,7 @@ pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
+pub use oneccl::{oneccl, use_oneccl};
 pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool};
 pub use rig::{Rig, bridge_library, test_engine};
 
@@ -61,5 +64,6 @@ pub fn install_all() {
         scope.spawn(onednn);
         scope.spawn(onemkl);
         scope.spawn(sycl_runtime);
+        scope.spawn(oneccl);
     });
 }

@@ -1,7 +1,7 @@
 //! Python, what PyPI ships, and models from Hugging Face.
 
-use crate::cache::{cache_dir, capture, env_path, installed};
-use std::path::PathBuf;
+use crate::cache::{Outcome, cache_dir, capture, env_path, installed};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const REQUIREMENTS: &str = include_str!("../requirements.txt");
@@ -31,14 +31,16 @@ pub fn python_tool(name: &str) -> Command {
 /// Each Python package's own files are in `site`.
 pub fn pypi(packages: &[&str]) -> PathBuf {
     let first = packages.first().and_then(|first| first.split('=').next()).unwrap_or_default();
-    installed(&format!("pypi-{first}"), packages, |folder| {
-        let options = ["--no-deps", "--ignore-installed", "--prefix"];
-        capture(python_tool("python").args(PIP_INSTALL).args(options).arg(folder).args(packages))?;
-        for version in crate::debian::files_named(&folder.join("lib"), "python3")? {
-            std::fs::rename(version.join("site-packages"), folder.join("site"))?;
-        }
-        Ok(())
-    })
+    installed(&format!("pypi-{first}"), packages, |folder| install_into(folder, packages))
+}
+
+pub(crate) fn install_into(folder: &Path, packages: &[&str]) -> Outcome {
+    let options = ["--no-deps", "--ignore-installed", "--prefix"];
+    capture(python_tool("python").args(PIP_INSTALL).args(options).arg(folder).args(packages))?;
+    for version in crate::debian::files_named(&folder.join("lib"), "python3")? {
+        std::fs::rename(version.join("site-packages"), folder.join("site"))?;
+    }
+    Ok(())
 }
 
 /// The path of Intel's OpenCL CPU runtime: `ZELITH_BRIDGE_OPENCL`, else PyPI's.
