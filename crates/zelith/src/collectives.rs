@@ -94,8 +94,9 @@ pub fn broadcast(tensor: &Tensor, devices: &[Device]) -> Result<Vec<Tensor>> {
         })?;
         copies.extend(round);
     }
-    let on = |device| copies.iter().find(|copy| copy.device() == device).cloned();
-    Ok(devices.iter().filter_map(on).collect())
+    // Handles to one device may differ in their settings, and each result gets its own.
+    let on = |device| Some(copies.iter().find(|copy| copy.device() == device)?.to_device(device));
+    devices.iter().filter_map(on).collect()
 }
 
 /// Returns the first part, if all have its type and, but for the `free` axis, its shape.

@@ -217,6 +217,24 @@ fn every_route_keeps_the_order_of_work_and_the_bounds_of_slices() {
     }
 }
 
+#[test]
+fn a_busy_destination_holds_its_sources_back() {
+    with_fault("bmg,bmg,bmg", "slow-kernel=affine").run(|| {
+        let (reader, owners) = (Gpu::open(), separate());
+        let data = [pattern(9 * MIB), pattern(9 * MIB + 1)];
+        let from = [0, 1].map(|index| owners[index + 1].to_device(&data[index]).unwrap());
+        let to = [0, 1].map(|index| reader.stream.alloc(data[index].len()).unwrap());
+        let idle = reader.stream.alloc(32).unwrap();
+        for _ in 0..6 {
+            affine(&reader.stream, &reader.affine, (&idle, &idle), 1).unwrap();
+        }
+        for index in 0..2 {
+            reader.stream.copy_across(&to[index], &owners[index + 1], &from[index]).unwrap();
+        }
+        (0..2).for_each(|index| reader.assert_holds(&to[index], &data[index]));
+    });
+}
+
 /// The bytes of this process's files of staging memory, and of the contexts' own pinned memory.
 fn staging_bytes(gpus: &[Stream]) -> u64 {
     let files = std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
