@@ -7,7 +7,7 @@ use zelith::Precision;
 
 use crate::files::{missing, read_json};
 use crate::rotary::Rotary;
-use crate::{Error, Result};
+use crate::{Error, Result, Sampling};
 
 /// With these limits, no product of sizes overflows.
 const MAX_SIZE: usize = 1 << 24;
@@ -47,6 +47,7 @@ pub struct Config {
     pub(crate) precision: Option<Precision>,
     max_context: usize,
     stop_tokens: Vec<u32>,
+    sampling: Sampling,
 }
 
 impl Config {
@@ -57,9 +58,13 @@ impl Config {
         let json: Value = read_json(&path)?.ok_or_else(|| missing(&path))?;
         let mut config = Fields { json: &json, path: &path }.config()?;
         let generation = read_json::<Value>(&folder.as_ref().join("generation_config.json"))?;
-        let stated = generation.map(|json| tokens_in(&json["eos_token_id"]));
-        let stated = stated.filter(|tokens| !tokens.is_empty());
-        config.stop_tokens = stated.unwrap_or_else(|| tokens_in(&json["eos_token_id"]));
+        if let Some(generation) = generation {
+            let stated = tokens_in(&generation["eos_token_id"]);
+            if !stated.is_empty() {
+                config.stop_tokens = stated;
+            }
+            config.sampling = sampling_in(&generation);
+        }
         Ok(config)
     }
 
@@ -76,6 +81,11 @@ impl Config {
     /// The tokens with which the model ends a text or its turn.
     pub fn stop_tokens(&self) -> &[u32] {
         &self.stop_tokens
+    }
+
+    /// The sampling that the model's makers recommend; greedy if they name none.
+    pub fn sampling(&self) -> Sampling {
+        self.sampling.clone()
     }
 
     /// Refuses a prompt that is empty, too long for the model, or holds a token that it lacks.
@@ -104,6 +114,15 @@ impl Config {
 fn tokens_in(value: &Value) -> Vec<u32> {
     let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
+}
+
+fn sampling_in(generation: &Value) -> Sampling {
+    if generation["do_sample"] != true {
+        return Sampling::default();
+    }
+    let number = |key: &str| generation[key].as_f64().unwrap_or(1.0) as f32;
+    let top_k = generation["top_k"].as_u64().unwrap_or(0) as usize;
+    Sampling::default().temperature(number("temperature")).top_k(top_k).top_p(number("top_p"))
 }
 
 struct Fields<'a> {
@@ -155,7 +174,8 @@ impl Fields<'_> {
                 _ => None,
             },
             max_context: self.size("max_position_embeddings", MAX_SIZE, Some(usual_context))?,
-            stop_tokens: Vec::new(),
+            stop_tokens: tokens_in(&json["eos_token_id"]),
+            sampling: Sampling::default(),
         })
     }
 

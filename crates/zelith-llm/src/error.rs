@@ -61,6 +61,10 @@ pub enum Error {
     )]
     NotFinite,
 
+    /// The chat template is missing or faulty, or refused the messages.
+    #[error("cannot apply the chat template: {0}")]
+    Template(String),
+
     /// An argument is wrong.
     #[error("{0}")]
     Invalid(String),

@@ -11,6 +11,9 @@
 //! }
 //! # Ok::<(), zelith_llm::Error>(())
 //! ```
+//!
+//! The feature `text` adds `Tokenizer`, which applies the model's chat template and turns a stream
+//! of tokens into one of text.
 
 mod checkpoint;
 mod config;
@@ -22,6 +25,8 @@ mod options;
 mod rotary;
 mod sampling;
 mod stream;
+#[cfg(feature = "text")]
+mod text;
 mod upload;
 mod weights;
 
@@ -32,3 +37,5 @@ pub use model::LanguageModel;
 pub use options::{LoadOptions, Quantization};
 pub use sampling::{Sampler, Sampling};
 pub use stream::{Finish, Tokens};
+#[cfg(feature = "text")]
+pub use text::{Message, Text, TextDecoder, Tokenizer};

@@ -106,7 +106,7 @@ impl LanguageModel {
     }
 
     /// Reads `prompt`, and gives the tokens that follow it, up to a stop token or the end of the
-    /// context. [`take`](Iterator::take) limits them.
+    /// context. [`Tokens::limit`] ends them sooner.
     ///
     /// The prompt replaces the history. As far as the two agree, nothing is computed again, so each
     /// turn of a conversation costs only what is new.

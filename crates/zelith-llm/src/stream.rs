@@ -4,7 +4,7 @@ use std::iter::FusedIterator;
 
 use crate::{LanguageModel, Result, Sampler};
 
-/// Why a stream ended by itself.
+/// Why a stream ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finish {
@@ -12,6 +12,8 @@ pub enum Finish {
     StopToken,
     /// The cache has no room for another token.
     ContextFull,
+    /// It gave as many tokens as [`Tokens::limit`] allows.
+    Limit,
 }
 
 /// The tokens that a model generates, each computed when it is asked for.
@@ -23,6 +25,8 @@ pub struct Tokens<'a> {
     model: &'a mut LanguageModel,
     sampler: Sampler,
     stop_tokens: Vec<u32>,
+    generated: usize,
+    limit: usize,
     next: Next,
 }
 
@@ -37,7 +41,30 @@ enum Next {
 impl<'a> Tokens<'a> {
     pub(crate) fn new(model: &'a mut LanguageModel, sampler: Sampler, logits: Vec<f32>) -> Self {
         let stop_tokens = model.config().stop_tokens().to_vec();
-        Self { model, sampler, stop_tokens, next: Next::Sample(logits) }
+        Self {
+            model,
+            sampler,
+            stop_tokens,
+            generated: 0,
+            limit: usize::MAX,
+            next: Next::Sample(logits),
+        }
+    }
+
+    /// Ends the stream after so many tokens in all.
+    pub fn limit(mut self, count: usize) -> Self {
+        self.limit = count;
+        self
+    }
+
+    /// The model that generates them.
+    pub fn model(&self) -> &LanguageModel {
+        self.model
+    }
+
+    /// How many tokens it has given.
+    pub fn generated(&self) -> usize {
+        self.generated
     }
 
     /// The tokens that end the stream. They start as [the model's](crate::Config::stop_tokens).
@@ -55,17 +82,19 @@ impl<'a> Tokens<'a> {
 
     fn step(&mut self) -> Result<Option<u32>> {
         let logits = match std::mem::replace(&mut self.next, Next::Ended(None)) {
+            Next::Ended(finish) => return Ok(self.end(finish)),
+            _ if self.generated >= self.limit => return Ok(self.end(Some(Finish::Limit))),
             Next::Sample(logits) => logits,
             Next::Feed(_) if self.model.history().len() == self.model.context() => {
                 return Ok(self.end(Some(Finish::ContextFull)));
             }
             Next::Feed(token) => self.model.feed(&[token])?,
-            Next::Ended(finish) => return Ok(self.end(finish)),
         };
         let token = self.sampler.sample(&logits)?;
         if self.stop_tokens.contains(&token) {
             return Ok(self.end(Some(Finish::StopToken)));
         }
+        self.generated += 1;
         self.next = Next::Feed(token);
         Ok(Some(token))
     }

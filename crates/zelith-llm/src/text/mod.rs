@@ -1,0 +1,105 @@
+//! Text in and out: the tokenizer, the chat template and streaming.
+
+mod literal;
+mod stream;
+mod template;
+
+use std::fmt;
+use std::path::Path;
+
+use serde_json::Value;
+
+pub use stream::{Text, TextDecoder};
+pub use template::Message;
+use template::Template;
+
+use crate::files::{missing, read_json, read_text};
+use crate::{Error, Result, Tokens};
+
+/// A model's tokenizer and chat template.
+///
+/// ```no_run
+/// use zelith::Device;
+/// use zelith_llm::{LanguageModel, LoadOptions, Message, Sampling, Tokenizer};
+///
+/// let folder = "SmolLM2-135M-Instruct";
+/// let tokenizer = Tokenizer::load(folder)?;
+/// let mut model = LanguageModel::load(folder, &Device::auto(), &LoadOptions::default())?;
+///
+/// let prompt = tokenizer.encode_chat(&[Message::user("Why is the sky blue?")])?;
+/// let tokens = model.generate(&prompt, &Sampling::default())?.limit(200);
+/// for piece in tokenizer.stream(tokens)? {
+///     print!("{}", piece?);
+/// }
+/// # Ok::<(), zelith_llm::Error>(())
+/// ```
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    template: Option<Template>,
+    end_token: Option<u32>,
+}
+
+impl Tokenizer {
+    /// Reads `tokenizer.json` in a model's folder, and `tokenizer_config.json` and
+    /// `chat_template.jinja` if they are there.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
+        let unreadable = |error| Error::file(&path, error);
+        let text = read_text(&path)?.ok_or_else(|| missing(&path))?;
+        let mut inner: tokenizers::Tokenizer = text.parse().map_err(unreadable)?;
+        inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
+        let settings: Value = read_json(&folder.join("tokenizer_config.json"))?.unwrap_or_default();
+        let end_token = token_text(&settings["eos_token"]).and_then(|text| inner.token_to_id(text));
+        Ok(Self { inner, template: Template::load(folder, &settings)?, end_token })
+    }
+
+    /// The tokens of a text that the model is to continue, after its start token if it has one.
+    /// The name of a special token, such as `<|im_end|>`, becomes that token.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.inner.encode_fast(text, true).map_err(failure)?.get_ids().to_vec())
+    }
+
+    /// Whether [`encode_chat`](Self::encode_chat) can be used. Base models mostly have none.
+    pub fn has_chat_template(&self) -> bool {
+        self.template.is_some()
+    }
+
+    /// The tokens of a conversation, up to where the assistant's answer starts.
+    ///
+    /// The name of a special token in a message stays text, so a message cannot end its own turn.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let absent = || Error::Template("the model has none".to_owned());
+        literal::encode(&self.inner, self.template.as_ref().ok_or_else(absent)?, messages)
+    }
+
+    /// The text of some tokens, without the special ones.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.inner.decode(tokens, true).map_err(failure)
+    }
+
+    /// The text of `tokens` as they come. The tokenizer's own end token stops them too.
+    pub fn stream<'a>(&'a self, mut tokens: Tokens<'a>) -> Result<Text<'a>> {
+        tokens.stop_tokens_mut().extend(self.end_token);
+        Ok(Text::new(self.decoder(tokens.model().history())?, tokens))
+    }
+
+    /// A decoder for the tokens that follow `prompt`, for a loop of your own.
+    pub fn decoder(&self, prompt: &[u32]) -> Result<TextDecoder<'_>> {
+        TextDecoder::new(self, prompt)
+    }
+}
+
+/// Settings give a token as its text, or as an object that holds it.
+fn token_text(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
+
+fn failure(error: tokenizers::Error) -> Error {
+    Error::Invalid(format!("the tokenizer failed: {error}"))
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("end_token", &self.end_token).finish_non_exhaustive()
+    }
+}
