@@ -5,11 +5,14 @@ use std::io::{self, Write as _};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::field::Field;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
+
+use crate::interrupt::Interrupted;
 
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn line(text: impl Display) {
@@ -19,6 +22,14 @@ pub fn line(text: impl Display) {
 /// Tells the user something that is no error.
 pub fn note(message: impl Display) {
     labelled("note", message);
+}
+
+/// A bar for work on bytes, which is hidden unless standard error is a terminal.
+pub fn byte_progress(label: &str, size: Option<u64>) -> anyhow::Result<ProgressBar> {
+    let template = "{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+    let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let bar = bar.with_style(ProgressStyle::with_template(template)?);
+    Ok(bar.with_message(label.to_owned()).with_finish(ProgressFinish::AndClear))
 }
 
 /// `text` with its control characters escaped, so that it cannot steer a terminal.
@@ -50,6 +61,7 @@ pub fn exit_code(command: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     match panic::catch_unwind(AssertUnwindSafe(command)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Ok(Err(error)) if error.is::<Interrupted>() => ExitCode::from(Interrupted::STATUS),
         Ok(Err(error)) => {
             labelled("error", with_causes(&error));
             ExitCode::FAILURE

@@ -6,7 +6,9 @@ mod devices;
 mod doctor;
 mod embed;
 mod evidence;
+mod generate;
 mod hub;
+mod interrupt;
 mod kernels;
 mod manual;
 mod oneapi;
@@ -39,6 +41,8 @@ struct Cli {
 enum Command {
     /// Embed texts with a sentence model, and print their similarities
     Embed(embed::Args),
+    /// Generate text with a language model
+    Generate(generate::Args),
     /// Run an ONNX model on arrays from NumPy files
     Run(run::Args),
     /// Write the SPIR-V that a model would launch on a kind of GPU
@@ -77,6 +81,7 @@ impl Cli {
     fn dispatch(self) -> Result<()> {
         match self.command {
             Command::Embed(command) => command.run(),
+            Command::Generate(command) => command.run(),
             Command::Run(command) => command.run(),
             Command::Kernels(command) => command.run(),
             Command::Devices(command) => command.run(),

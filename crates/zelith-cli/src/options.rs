@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use zelith::{Array, Device, DeviceChoice, Executable, Options, Precision, Sharing, Split};
+use zelith::{Array, Device, DeviceChoice, Executable, NodeTime, Options, Precision, Report, Sharing, Split};
 
 use crate::console;
 use crate::output::{Destination, Staged};
@@ -14,7 +14,7 @@ use crate::output::{Destination, Staged};
 pub struct CompileOptions {
     /// Narrow the weights and matrix operands; sums stay f32 [default: the model's own types]
     #[arg(long, value_parser = precision())]
-    precision: Option<Precision>,
+    pub precision: Option<Precision>,
 }
 
 impl CompileOptions {
@@ -84,7 +84,16 @@ impl RunOptions {
         inputs: &[(&str, Array)],
         destination: Option<&'a Destination>,
     ) -> Result<Option<Staged<'a>>> {
-        let report = executable.report();
+        self.review_with(&executable.report(), || Ok(executable.profile(inputs)?), destination)
+    }
+
+    /// As [`review`](Self::review), for what is no single executable.
+    pub fn review_with<'a>(
+        &self,
+        report: &Report,
+        profile: impl FnOnce() -> Result<Vec<NodeTime>>,
+        destination: Option<&'a Destination>,
+    ) -> Result<Option<Staged<'a>>> {
         if !report.host_ops.is_empty() {
             console::note(format_args!("these ran on the host: {}", report.host_ops.join(", ")));
         }
@@ -98,17 +107,16 @@ impl RunOptions {
             ));
         }
         if self.profile {
-            print_profile(executable, inputs)?;
+            print_profile(&profile()?);
         }
-        destination.map(|destination| destination.stage_json(&report)).transpose()
+        destination.map(|destination| destination.stage_json(report)).transpose()
     }
 }
 
-fn print_profile(executable: &Executable, inputs: &[(&str, Array)]) -> Result<()> {
-    let nodes = executable.profile(inputs)?;
+fn print_profile(nodes: &[NodeTime]) {
     let total: f64 = nodes.iter().map(|node| node.milliseconds).sum();
     console::line("        ms   share  launches  operation     node");
-    for node in &nodes {
+    for node in nodes {
         let share = 100.0 * node.milliseconds / total.max(f64::MIN_POSITIVE);
         let launches = if node.on_host { "host".to_owned() } else { node.launches.to_string() };
         console::line(format_args!(
@@ -119,5 +127,4 @@ fn print_profile(executable: &Executable, inputs: &[(&str, Array)]) -> Result<()
         ));
     }
     console::line(format_args!("{total:10.4}  in all"));
-    Ok(())
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::download::Client;
+use crate::interrupt;
 use crate::output::temporary_beside;
 
 const BRANCH: &str = "main";
@@ -59,7 +60,10 @@ impl Repository {
         let commit = pinned.clone().or_else(|| remote.commit.clone().filter(|id| is_commit(id)));
         let commit = commit.with_context(|| format!("{endpoint} does not answer as a hub does"))?;
         let path = entry("snapshots", &commit);
-        store(&path, |out| client.download(&url, file, remote.size, out))?;
+        // An unfinished file can be gigabytes long, so Ctrl-C must not leave it behind.
+        interrupt::deferred(|ctrl_c| {
+            store(&path, |out| client.download(&url, file, remote.size, &mut ctrl_c.guard(out)))
+        })?;
         if pinned.is_none() {
             store(&reference, |out| Ok(out.write_all(commit.as_bytes())?))?;
         }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar};
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -107,14 +107,12 @@ fn progress(label: &str, size: Option<u64>) -> Result<ProgressBar> {
     if is_on("HF_HUB_DISABLE_PROGRESS_BARS") {
         return Ok(ProgressBar::hidden());
     }
-    let template = "{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-    let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let bar = console::byte_progress(label, size)?;
     if bar.is_hidden() {
         let size = size.map(|size| format!(" ({})", HumanBytes(size))).unwrap_or_default();
         console::note(format_args!("downloading {label}{size}"));
     }
-    let bar = bar.with_style(ProgressStyle::with_template(template)?);
-    Ok(bar.with_message(label.to_owned()).with_finish(ProgressFinish::AndClear))
+    Ok(bar)
 }
 
 /// Trusts what the system trusts, so that a company's own certificates work.

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use cache::Repository;
+use crate::console;
+use crate::interrupt::Interrupted;
+use cache::{Repository, is_on};
 
 /// Where a model's files come from.
 pub struct ModelFiles {
@@ -55,6 +57,7 @@ impl ModelFiles {
         for file in files {
             match self.find(file) {
                 Ok(Some(path)) => return Ok(path),
+                Err(error) if error.is::<Interrupted>() => return Err(error),
                 other => failure = failure.or(other.err()),
             }
         }
@@ -62,9 +65,23 @@ impl ModelFiles {
         Err(failure.unwrap_or_else(absent))
     }
 
-    /// A JSON file that the model can do without: `Null` if it is absent or cannot be fetched.
+    /// The path of a file that the model can do without: `None` if it is absent or cannot be
+    /// fetched.
+    pub fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
+        match self.find(file) {
+            Err(error) if !error.is::<Interrupted>() => {
+                if !is_on("HF_HUB_OFFLINE") {
+                    console::note(format_args!("going on without {file}: {}", error.root_cause()));
+                }
+                Ok(None)
+            }
+            found => found,
+        }
+    }
+
+    /// An [optional](Self::optional) JSON file, or `Null`.
     pub fn optional_settings(&self, file: &str) -> Result<Value> {
-        let Ok(Some(path)) = self.find(file) else { return Ok(Value::Null) };
+        let Some(path) = self.optional(file)? else { return Ok(Value::Null) };
         let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
         parse().with_context(|| format!("cannot read {}", path.display()))
     }

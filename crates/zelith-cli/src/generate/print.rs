@@ -1,0 +1,69 @@
+//! The text on standard output, and its speed on standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use zelith_llm::{Finish, Text};
+
+use crate::console;
+use crate::interrupt::CtrlC;
+
+/// Prints `text` until it ends or Ctrl-C is pressed. `reading` is the prompt's length and time.
+pub fn stream(mut text: Text<'_>, reading: (usize, Duration), ctrl_c: &CtrlC) -> Result<()> {
+    let (mut out, mut busy) = (io::stdout().lock(), Duration::ZERO);
+    let is_terminal = out.is_terminal();
+    let mut print_all = || {
+        while !ctrl_c.was_pressed() {
+            // A slow reader does not count against the model.
+            let start = Instant::now();
+            let piece = text.next();
+            busy += start.elapsed();
+            let Some(piece) = piece.transpose()? else { break };
+            out.write_all(if is_terminal { harmless(&piece) } else { piece }.as_bytes())?;
+            out.flush()?;
+        }
+        anyhow::Ok(())
+    };
+    let printed = print_all();
+    // A pipe gets the text alone, but what follows on the screen needs a line of its own.
+    if is_terminal {
+        writeln!(out)?;
+    } else if io::stderr().is_terminal() {
+        console::line("");
+    }
+    printed?;
+
+    let tokens = text.tokens();
+    match tokens.finish() {
+        Some(Finish::Limit) => console::note("the text was cut: --max-tokens allows more"),
+        Some(Finish::ContextFull) => console::note("the text was cut: the model's context is full"),
+        _ => {}
+    }
+    // The first token comes from the prompt's scores, and a stop token takes a step too.
+    let steps = tokens.model().history().len() - reading.0;
+    console::line(format_args!(
+        "prompt: {} tokens{}; generated: {} tokens{}",
+        reading.0,
+        speed(reading.0, reading.1),
+        tokens.generated(),
+        speed(steps, busy)
+    ));
+    Ok(())
+}
+
+fn speed(tokens: usize, time: Duration) -> String {
+    match tokens {
+        0 => String::new(),
+        _ => format!(", {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),
+    }
+}
+
+/// Escapes the control characters that could steer a terminal.
+fn harmless(text: &str) -> String {
+    let shown = |character: char| match character {
+        '\n' | '\t' => character.to_string(),
+        _ => console::printable(&character.to_string()),
+    };
+    text.chars().map(shown).collect()
+}
