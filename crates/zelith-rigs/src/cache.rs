@@ -47,13 +47,16 @@ pub(crate) fn try_installed(
     if complete.exists() {
         return Ok(folder);
     }
-    fs::create_dir_all(&folder).map_err(|error| {
+    // The folder itself is made under the lock, since its holder may be emptying it.
+    folder.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| {
         format!("{}: {error}; set ZELITH_RIGS_DIR to a writable folder", folder.display())
     })?;
     let lock = File::create(folder.with_added_extension("lock"))?;
     lock.lock()?;
     if !complete.exists() {
-        fs::remove_dir_all(&folder)?;
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
         fs::create_dir(&folder)?;
         fill(&folder)?;
         File::create(complete)?;
