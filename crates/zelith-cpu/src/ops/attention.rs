@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 use rayon::prelude::*;
-use zelith_ops::Attention;
+use zelith_ops::{Attention, Layout};
 
 use super::Target;
 use super::normalize::exponentiate;
@@ -17,6 +17,11 @@ const QUERIES: usize = 128;
 const KEYS: usize = 256;
 
 pub(super) fn attention<T: Real>(attention: &Attention, operands: &Operands, mut target: Target) {
+    if let Some(layouts) = heads_as_queries(attention, operands.layouts) {
+        let shape = [&layouts[0].shape[..3], &target.shape[3..]].concat();
+        let operands = Operands { layouts: &layouts, failure: Default::default(), ..*operands };
+        return self::attention::<T>(attention, &operands, Target { shape: &shape, ..target });
+    }
     let (dtype, queries, width) = (target.dtype, target.shape[2], target.shape[3]);
     target.tasks(queries * width).enumerate().for_each(|(head, (_, out))| {
         out.par_chunks_mut(QUERIES * width * dtype.size()).enumerate().for_each(|(block, out)| {
@@ -24,6 +29,41 @@ pub(super) fn attention<T: Real>(attention: &Attention, operands: &Operands, mut
             write(&attend::<T>(attention, operands, head, &rows), dtype, out);
         });
     });
+}
+
+/// With one query for each head, the heads that share keys become the queries of one head, so that
+/// the keys are read once.
+fn heads_as_queries(attention: &Attention, layouts: &[Layout]) -> Option<Vec<Layout>> {
+    let (&[batch, heads, 1, _], key_heads) = (&layouts[0].shape[..], layouts[1].shape[1]) else {
+        return None;
+    };
+    if heads == key_heads || attention.causal.is_some() {
+        return None;
+    }
+    let regrouped = |(place, layout): (usize, &Layout)| match place {
+        1 | 2 => Some(layout.clone()),
+        _ => layout.reshaped(&[batch, key_heads, heads / key_heads, layout.shape[3]]),
+    };
+    layouts.iter().enumerate().map(regrouped).collect()
+}
+
+/// From the first of the keys that the mask lets some query see to the last, so that a cache costs
+/// only as much as is in use.
+fn unmasked<T: Real>(mask: &Layout, bytes: &[u8]) -> Range<usize> {
+    let rows = if mask.strides[0] == 0 { 1 } else { mask.shape[0] };
+    let (source, mut row) = (Source::new(mask, bytes), vec![T::zero(); mask.shape[1]]);
+    let (mut start, mut end) = (row.len(), 0);
+    let is_seen = |bias: &T| *bias != T::neg_infinity();
+    // A causal mask reaches furthest in its last row.
+    for index in (0..rows).rev() {
+        if (start, end) == (0, row.len()) {
+            break;
+        }
+        source.read(index * row.len(), &mut row);
+        start = row[..start].iter().position(is_seen).unwrap_or(start);
+        end += row[end..].iter().rposition(is_seen).map_or(0, |last| last + 1);
+    }
+    start.min(end)..end
 }
 
 /// The results of some queries of one head, which is counted across the batch.
@@ -45,7 +85,12 @@ fn attend<T: Real>(
     let q = Matrix::of(&q, buffers[0], &mut converted_queries);
     let mut results = vec![T::zero(); rows.len() * width];
     let mut softmaxes = vec![Running { largest: T::neg_infinity(), sum: T::zero() }; rows.len()];
-    for columns in pieces(visible(rows.end - 1), KEYS) {
+    let all = 0..visible(rows.end - 1);
+    let in_use =
+        layouts.get(3).map(|mask| unmasked::<T>(&submatrix(mask, head, rows, &all), buffers[3]));
+    let in_use = in_use.unwrap_or(all);
+    for columns in pieces(in_use.len(), KEYS) {
+        let columns = in_use.start + columns.start..in_use.start + columns.end;
         scores.resize(rows.len() * columns.len(), T::zero());
         mask.resize(scores.len(), T::zero());
         let k = submatrix(&layouts[1], key_head, &columns, &depth);

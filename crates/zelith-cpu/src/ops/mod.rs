@@ -2,6 +2,8 @@
 
 mod attention;
 mod compressed;
+#[cfg(target_arch = "x86_64")]
+mod dots;
 mod fold;
 mod normalize;
 mod product;

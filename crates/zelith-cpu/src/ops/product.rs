@@ -41,9 +41,10 @@ fn tile_shape([batches, m, n]: [usize; 3], k: usize) -> (usize, usize) {
     (rows, n.div_ceil(across).next_multiple_of(COLUMN_STEP))
 }
 
-/// Fills `target`, seen as `[batches, m, n]`, with the epilogue of what `compute` sums.
+/// Fills `target`, seen as `[batches, m, n]`, with the epilogue of what `compute` sums for tiles of
+/// at most `height` by `width`.
 fn tiled<T: Real>(
-    (shape @ [_, m, n], k): ([usize; 3], usize),
+    ([_, m, n], (height, width)): ([usize; 3], (usize, usize)),
     epilogue: &Expr,
     operands: &Operands,
     target: Target,
@@ -52,7 +53,6 @@ fn tiled<T: Real>(
     let (dtype, size) = (target.dtype, target.dtype.size());
     let summed = operands.layouts[0].dtype.accumulated_as();
     let epilogue = Formula::new(epilogue, operands, target.shape, summed);
-    let (height, width) = tile_shape(shape, k);
     let mut tiles: Vec<(Tile, Vec<&mut [u8]>)> = Vec::new();
     for (batch, matrix) in target.bytes.chunks_mut(m * n * size).enumerate() {
         for (rows, panel) in pieces(m, height).zip(matrix.chunks_mut(height * n * size)) {
@@ -93,32 +93,47 @@ pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) {
     let (a, b, outer) = (&operands.layouts[0], &operands.layouts[1], target.shape.len() - 2);
     let shape = [target.shape[..outer].iter().product(), a.shape[outer], b.shape[outer + 1]];
     let k = a.shape[outer + 1];
+    #[cfg(target_arch = "x86_64")]
+    if let Some(dots) = super::dots::Dots::new(gemm.weights, operands) {
+        return tiled(
+            (shape, (shape[1], dots.tile_width())),
+            &gemm.epilogue,
+            operands,
+            target,
+            &|tile, scratch, sums| dots.sum(&tile.columns, &mut scratch.right, sums),
+        );
+    }
     let step = if gemm.weights == Weights::Dense { k.max(1) } else { EXPANDED_ROWS };
-    tiled((shape, k), &gemm.epilogue, operands, target, &|tile, scratch, sums: &mut [T]| {
-        if k == 0 {
-            sums.fill(T::zero());
-        }
-        for depth in pieces(k, step) {
-            let right = &mut scratch.right;
-            let b = match gemm.weights {
-                Weights::Dense => Matrix::of(
-                    &submatrix(b, tile.batch, &depth, &tile.columns),
-                    operands.buffers[1],
-                    right,
-                ),
-                weights => {
-                    expand(weights, operands, tile.batch, (&depth, &tile.columns), right);
-                    Matrix::row_major(right, depth.len(), tile.columns.len())
-                }
-            };
-            let a = submatrix(a, tile.batch, &tile.rows, &depth);
-            Matrix::of(&a, operands.buffers[0], &mut scratch.left).multiply(
-                b,
-                sums,
-                depth.start > 0,
-            );
-        }
-    });
+    tiled(
+        (shape, tile_shape(shape, k)),
+        &gemm.epilogue,
+        operands,
+        target,
+        &|tile, scratch, sums: &mut [T]| {
+            if k == 0 {
+                sums.fill(T::zero());
+            }
+            for depth in pieces(k, step) {
+                let right = &mut scratch.right;
+                let b = match gemm.weights {
+                    Weights::Dense => Matrix::of(
+                        &submatrix(b, tile.batch, &depth, &tile.columns),
+                        operands.buffers[1],
+                        right,
+                    ),
+                    weights => {
+                        expand(weights, operands, tile.batch, (&depth, &tile.columns), right)
+                    }
+                };
+                let a = submatrix(a, tile.batch, &tile.rows, &depth);
+                Matrix::of(&a, operands.buffers[0], &mut scratch.left).multiply(
+                    b,
+                    sums,
+                    depth.start > 0,
+                );
+            }
+        },
+    );
 }
 
 /// The elements of an operand in row-major order, borrowed if they already lie so.
@@ -151,28 +166,35 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
     let columns: Vec<Vec<Option<usize>>> =
         (0..filter[3]).map(|tap| (0..output[3]).map(|x| meeting(1, x, tap)).collect()).collect();
     let shape = [output[0] * conv.groups, m, output[2] * output[3]];
-    tiled((shape, k), &conv.epilogue, operands, target, &|tile, scratch, sums: &mut [T]| {
-        let (patches, width) = (&mut scratch.right, tile.columns.len());
-        patches.clear();
-        for channel in tile.batch * channels..(tile.batch + 1) * channels {
-            let pixels = &images[channel * plane..][..plane];
-            for tap in 0..taps {
-                let (mut y, mut x) =
-                    (tile.columns.start / output[3], tile.columns.start % output[3]);
-                let end = patches.len() + width;
-                while patches.len() < end {
-                    let count = (output[3] - x).min(end - patches.len());
-                    let row = meeting(0, y, tap / filter[3]).map(|row| &pixels[row * image[3]..]);
-                    let columns = columns[tap % filter[3]][x..x + count].iter();
-                    patches.extend(columns.map(|&column| {
-                        row.zip(column).map_or(T::zero(), |(row, column)| row[column])
-                    }));
-                    (y, x) = (y + 1, 0);
+    tiled(
+        (shape, tile_shape(shape, k)),
+        &conv.epilogue,
+        operands,
+        target,
+        &|tile, scratch, sums: &mut [T]| {
+            let (patches, width) = (&mut scratch.right, tile.columns.len());
+            patches.clear();
+            for channel in tile.batch * channels..(tile.batch + 1) * channels {
+                let pixels = &images[channel * plane..][..plane];
+                for tap in 0..taps {
+                    let (mut y, mut x) =
+                        (tile.columns.start / output[3], tile.columns.start % output[3]);
+                    let end = patches.len() + width;
+                    while patches.len() < end {
+                        let count = (output[3] - x).min(end - patches.len());
+                        let row =
+                            meeting(0, y, tap / filter[3]).map(|row| &pixels[row * image[3]..]);
+                        let columns = columns[tap % filter[3]][x..x + count].iter();
+                        patches.extend(columns.map(|&column| {
+                            row.zip(column).map_or(T::zero(), |(row, column)| row[column])
+                        }));
+                        (y, x) = (y + 1, 0);
+                    }
                 }
             }
-        }
-        let first = tile.batch % conv.groups * m + tile.rows.start;
-        let filters = Matrix::row_major(&filters[first * k..], tile.rows.len(), k);
-        filters.multiply(Matrix::row_major(patches, k, width), sums, false);
-    });
+            let first = tile.batch % conv.groups * m + tile.rows.start;
+            let filters = Matrix::row_major(&filters[first * k..], tile.rows.len(), k);
+            filters.multiply(Matrix::row_major(patches, k, width), sums, false);
+        },
+    );
 }

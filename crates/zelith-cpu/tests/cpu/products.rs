@@ -1,5 +1,5 @@
-use zelith_cpu::evaluate;
-use zelith_ops::{Attention, Call, Conv, DType, Expr, Gemm, Layout, Op};
+use zelith_cpu::{Array, evaluate};
+use zelith_ops::{Attention, Call, Conv, DType, Expr, Gemm, Layout, Op, Weights};
 
 use crate::{assert_close, indices, random, run};
 
@@ -24,6 +24,89 @@ fn gemm_takes_any_size_type_and_transposition() {
             assert_close(&evaluate(&call, &[a.bytes(), b.bytes()]).unwrap()[0], want);
         }
     }
+}
+
+/// Few rows and many take different loops, and so does a last half register of codes.
+const DECODING_SIZES: [[usize; 3]; 5] =
+    [[1, 32, 1], [1, 96, 700], [3, 192, 5], [4, 576, 150], [9, 288, 50]];
+
+fn product(weights: Weights, a: &Array, stored_by_column: &[&Array]) -> Array {
+    let mut gemm = Gemm::new(Expr::computed());
+    gemm.weights = weights;
+    let right = stored_by_column.iter().map(|array| array.layout().permuted(&[1, 0]));
+    let shape = [a.shape()[0], stored_by_column[0].shape()[0]];
+    let call = Call {
+        op: Op::Gemm(gemm),
+        inputs: [a.layout()].into_iter().chain(right).collect(),
+        outputs: vec![Layout::contiguous(DType::F32, &shape)],
+    };
+    let buffers: Vec<_> = [a].iter().chain(stored_by_column).map(|array| array.bytes()).collect();
+    evaluate(&call, &buffers).unwrap().remove(0)
+}
+
+#[test]
+fn few_rows_take_floats_that_are_stored_by_column() {
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        for [m, k, n] in DECODING_SIZES.into_iter().chain([[2, 33, 7], [1, 61, 3]]) {
+            let (a, b) = (random(1, dtype, &[m, k]), random(2, dtype, &[n, k]));
+            let (x, w) = (a.to_f64_vec(), b.to_f64_vec());
+            let want =
+                indices([m, n]).map(|[i, j]| (0..k).map(|p| x[i * k + p] * w[j * k + p]).sum());
+            assert_close(&product(Weights::Dense, &a, &[&b]), want);
+        }
+    }
+}
+
+#[test]
+fn codes_that_are_stored_by_column_expand_by_their_definition() {
+    for (bits, group) in [(4, 32), (8, 32), (4, 96), (8, 96)] {
+        for [m, k, n] in DECODING_SIZES.into_iter().filter(|size| size[1] % group == 0) {
+            let mut rng = fastrand::Rng::with_seed(2);
+            let bytes: Vec<u8> = (0..n * k * bits / 8).map(|_| rng.u8(..)).collect();
+            let codes = Array::from_slice(&[n, k * bits / 8], &bytes).unwrap();
+            let steps = random(3, DType::F64, &[n, k / group]).to_f64_vec().into_iter();
+            let steps = steps.map(|step| step / f64::from(1 << bits)).collect();
+            let scales = Array::from_vec(&[n, k / group], steps).unwrap().cast(DType::F16).unwrap();
+            let a = random(1, DType::F32, &[m, k]);
+            let (x, steps) = (a.to_f64_vec(), scales.to_f64_vec());
+            let weight = |at: usize| {
+                let code = i32::from(bytes[at * bits / 8]) >> (at * bits % 8) & ((1 << bits) - 1);
+                f64::from(code - (1 << (bits - 1))) * steps[at / group]
+            };
+            let want = indices([m, n])
+                .map(|[i, j]| (0..k).map(|p| x[i * k + p] * weight(j * k + p)).sum());
+            assert_close(
+                &product(Weights::Quantized { bits, group }, &a, &[&codes, &scales]),
+                want,
+            );
+        }
+    }
+}
+
+#[test]
+fn one_query_reads_only_the_keys_that_its_mask_leaves() {
+    const KEYS: usize = 600;
+    let seen = [40..45, 41..330, 50..60, 300..301];
+    let poisoned = |seed| {
+        let mut values = random(seed, DType::F32, &[1, 2, KEYS, 3]).to_f64_vec();
+        for [head, key, d] in indices([2, KEYS, 3]).filter(|[_, key, _]| !(40..330).contains(key)) {
+            values[(head * KEYS + key) * 3 + d] = f64::NAN;
+        }
+        Array::from_vec(&[1, 2, KEYS, 3], values).unwrap().cast(DType::F32).unwrap()
+    };
+    let bias =
+        |[head, key]: [usize; 2]| if seen[head].contains(&key) { 0.0 } else { f32::NEG_INFINITY };
+    let mask = Array::from_vec(&[1, 4, 1, KEYS], indices([4, KEYS]).map(bias).collect()).unwrap();
+    let inputs = [random(0, DType::F32, &[1, 4, 1, 3]), poisoned(1), poisoned(2), mask];
+    let [q, k, v, _] = inputs.each_ref().map(|input| input.to_f64_vec());
+    let want = indices([4, 3]).map(|[h, e]| {
+        let keys = seen[h].clone().map(|j| h / 2 * KEYS + j);
+        let weight = |key: usize| (0..3).map(|d| q[h * 3 + d] * k[key * 3 + d]).sum::<f64>().exp();
+        keys.clone().map(|key| weight(key) * v[key * 3 + e]).sum::<f64>()
+            / keys.map(weight).sum::<f64>()
+    });
+    let op = Op::Attention(Attention { scale: 1.0, causal: None, zero_if_all_masked: false });
+    assert_close(&run(op, &inputs.each_ref(), DType::F32, &[1, 4, 1, 3]), want);
 }
 
 #[test]

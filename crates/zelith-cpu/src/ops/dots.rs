@@ -1,0 +1,197 @@
+//! Products of a few rows with weights whose columns are contiguous, as a language model's are.
+//!
+//! Each weight is used once, so it goes from memory to a register, and is widened or expanded there.
+
+use std::arch::x86_64::*;
+use std::ops::{Range, RangeInclusive};
+
+use bytemuck::cast;
+use zelith_ops::{DType, Layout, Weights};
+
+use super::compressed::LEAST_GROUP;
+use crate::formula::Operands;
+use crate::storage::Source;
+
+const MAX_ROWS: usize = 4;
+const LANES: usize = 8;
+/// The bytes of one register.
+const BLOCK: usize = 32;
+
+/// One product that these loops suit, on a processor that has their instructions.
+pub(super) struct Dots<'a> {
+    operands: &'a Operands<'a>,
+    weights: Weights,
+    /// Each row of the left operand, as the loop wants it.
+    rows: Vec<Vec<__m256>>,
+}
+
+impl<'a> Dots<'a> {
+    pub fn new(weights: Weights, operands: &'a Operands) -> Option<Self> {
+        let (a, b) = (&operands.layouts[0], &operands.layouts[1]);
+        let &[1..=MAX_ROWS, k @ (BLOCK..)] = &a.shape[..] else { return None };
+        let is_supported = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        let arrange: fn(&[f32]) -> Vec<__m256> = match weights {
+            _ if !is_supported || b.strides[0] != 1 => return None,
+            _ if !matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16) => return None,
+            Weights::Dense if b.dtype == a.dtype => in_order,
+            Weights::Quantized { bits: 4, .. } => by_place::<4>,
+            Weights::Quantized { bits: 8, .. } => by_place::<8>,
+            _ => return None,
+        };
+        let rows = operands.source(0).to_vec().chunks(k).map(arrange).collect();
+        Some(Self { operands, weights, rows })
+    }
+
+    /// A few tiles for each thread, each worth handing over, and with scales that stay in cache.
+    pub fn tile_width(&self) -> usize {
+        const WEIGHTS: RangeInclusive<usize> = 1 << 15..=1 << 20;
+        let (depth, columns) =
+            (self.operands.layouts[0].shape[1], self.operands.layouts[1].shape[1]);
+        let share = columns.div_ceil(2 * rayon::current_num_threads());
+        share.clamp(WEIGHTS.start().div_ceil(depth), WEIGHTS.end().div_ceil(depth))
+    }
+
+    /// Writes the row-major sums of every row with these columns. `scales` is scratch space.
+    pub fn sum(&self, columns: &Range<usize>, scales: &mut Vec<f32>, sums: &mut [f32]) {
+        // SAFETY: `new` found all of these features.
+        unsafe { self.sum_with_avx2(columns, scales, sums) }
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    fn sum_with_avx2(&self, columns: &Range<usize>, scales: &mut Vec<f32>, sums: &mut [f32]) {
+        let (b, bytes) = (&self.operands.layouts[1], self.operands.buffers[1]);
+        let (size, depth) = (b.dtype.size(), self.operands.layouts[0].shape[1]);
+        if let Weights::Quantized { group, .. } = self.weights {
+            self.read_scales(columns, group, scales);
+        }
+        let per_column = depth / LEAST_GROUP;
+        for (place, column) in columns.clone().enumerate() {
+            let start = b.offset.wrapping_add_signed(column as isize * b.strides[1]);
+            let weights = &bytes[start * size..][..b.shape[0] * size];
+            let scales = || &scales[place * per_column..][..per_column];
+            for (row, x) in self.rows.iter().enumerate() {
+                let lanes = match (self.weights, b.dtype) {
+                    (Weights::Quantized { bits: 4, .. }, _) => quantized::<4>(x, weights, scales()),
+                    (Weights::Quantized { .. }, _) => quantized::<8>(x, weights, scales()),
+                    (_, DType::F32) => dense(x, weights, |bytes: [u8; 32]| cast(bytes)),
+                    (_, DType::F16) => {
+                        dense(x, weights, |bytes: [u8; 16]| _mm256_cvtph_ps(cast(bytes)))
+                    }
+                    _ => dense(x, weights, |bytes: [u8; 16]| {
+                        cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast(bytes))))
+                    }),
+                };
+                sums[row * columns.len() + place] = total(lanes);
+            }
+        }
+    }
+
+    /// For each of these columns, the scale of each run of [`LEAST_GROUP`] weights.
+    fn read_scales(&self, columns: &Range<usize>, group: usize, scales: &mut Vec<f32>) {
+        let by_column = self.operands.layouts[2].permuted(&[1, 0]);
+        let mut repeated: Layout = by_column.sliced(0, columns.start, columns.len(), 1);
+        repeated.shape.push(group / LEAST_GROUP);
+        repeated.strides.push(0);
+        scales.resize(repeated.elements(), 0.0);
+        Source::new(&repeated, self.operands.buffers[2]).read(0, scales);
+    }
+}
+
+/// The last values of a slice, followed by zeros.
+fn padded<T: Copy + Default, const N: usize>(values: &[T]) -> [T; N] {
+    let mut all = [T::default(); N];
+    all[..values.len()].copy_from_slice(values);
+    all
+}
+
+fn in_order(row: &[f32]) -> Vec<__m256> {
+    row.chunks(LANES).map(|values| cast(padded::<f32, LANES>(values))).collect()
+}
+
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn dense<const N: usize>(
+    x: &[__m256],
+    weights: &[u8],
+    widen: impl Fn([u8; N]) -> __m256,
+) -> __m256 {
+    const CHAINS: usize = 4;
+    let mut sums = [_mm256_setzero_ps(); CHAINS];
+    let (whole, ragged) = weights.as_chunks::<N>();
+    let (steps, rest) = whole.as_chunks::<CHAINS>();
+    for (weights, x) in steps.iter().zip(x.as_chunks::<CHAINS>().0) {
+        for chain in 0..CHAINS {
+            sums[chain] = _mm256_fmadd_ps(widen(weights[chain]), x[chain], sums[chain]);
+        }
+    }
+    for (&weights, &x) in rest.iter().zip(&x[steps.len() * CHAINS..]) {
+        sums[0] = _mm256_fmadd_ps(widen(weights), x, sums[0]);
+    }
+    if !ragged.is_empty() {
+        sums[1] = _mm256_fmadd_ps(widen(padded(ragged)), x[whole.len()], sums[1]);
+    }
+    _mm256_add_ps(_mm256_add_ps(sums[0], sums[1]), _mm256_add_ps(sums[2], sums[3]))
+}
+
+/// A lane of a register of codes holds `32 / BITS` of them. A code is masked out where it lies, so
+/// it comes multiplied by a power of two; only the top one is shifted down, to clear the sign bit.
+///
+/// For each register of codes, this gives the row's values for each place in a lane, divided by that
+/// power, and then what the codes' midpoint takes from the sum.
+fn by_place<const BITS: usize>(row: &[f32]) -> Vec<__m256> {
+    let places = 32 / BITS;
+    let mut arranged = Vec::with_capacity(row.len() / LANES * 2);
+    for values in row.chunks(LANES * places) {
+        let mut midpoints = [0f32; LANES];
+        for place in 0..places {
+            let weight = if place == places - 1 { 1.0 } else { (1u32 << (place * BITS)) as f32 };
+            let lanes: [f32; LANES] = std::array::from_fn(|lane| {
+                let value = values.get(lane * places + place).copied().unwrap_or(0.0);
+                midpoints[lane] -= value * (1 << (BITS - 1)) as f32;
+                value * weight.recip()
+            });
+            arranged.push(cast(lanes));
+        }
+        arranged.push(cast(midpoints));
+    }
+    arranged
+}
+
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn quantized<const BITS: usize>(x: &[__m256], codes: &[u8], scales: &[f32]) -> __m256 {
+    let places = 32 / BITS;
+    let unscaled = |codes: [u8; BLOCK], x: &[__m256]| {
+        let codes: __m256i = cast(codes);
+        let top = _mm256_srlv_epi32(codes, _mm256_set1_epi32(32 - BITS as i32));
+        let mut sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(top), x[places - 1], x[places]);
+        for (place, &x) in x[..places - 1].iter().enumerate() {
+            let mask = _mm256_set1_epi32(((1 << BITS) - 1) << (place * BITS));
+            sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(_mm256_and_si256(codes, mask)), x, sum);
+        }
+        sum
+    };
+    let (blocks, half) = codes.as_chunks::<BLOCK>();
+    let mut sum = _mm256_setzero_ps();
+    // With 4 bits, each half of a register has a scale of its own.
+    let steps = blocks.iter().zip(x.chunks_exact(places + 1)).zip(scales.chunks_exact(8 / BITS));
+    for ((&codes, x), scales) in steps {
+        let scales = _mm256_set_m128(_mm_set1_ps(scales[8 / BITS - 1]), _mm_set1_ps(scales[0]));
+        sum = _mm256_fmadd_ps(unscaled(codes, x), scales, sum);
+    }
+    if !half.is_empty() {
+        let last = unscaled(padded(half), &x[blocks.len() * (places + 1)..]);
+        sum = _mm256_fmadd_ps(last, _mm256_set1_ps(scales[scales.len() - 1]), sum);
+    }
+    sum
+}
+
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn total(lanes: __m256) -> f32 {
+    let four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
+    let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+}
