@@ -8,7 +8,7 @@
 //! | run test code on a bridge device, or on Intel's driver in simulation | [`Rig`] |
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
-//! | get expected values and real models | [`python`], [`minilm`], [`model_files`] |
+//! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`model_files`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
@@ -49,7 +49,7 @@ pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader
 pub use fake_linux::{FakeCard, FakeLinux};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
-pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool};
+pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool, smollm2};
 pub use rig::{Rig, bridge_library, test_engine};
 
 /// Installs the rigs that most tests share, side by side.
@@ -61,6 +61,7 @@ pub fn install_all() {
         scope.spawn(opencl_cpu_runtime);
         scope.spawn(compilers::ptxas_program);
         scope.spawn(minilm);
+        scope.spawn(smollm2);
         scope.spawn(onednn);
         scope.spawn(onemkl);
         scope.spawn(sycl_runtime);

@@ -73,6 +73,18 @@ for name in sys.argv[3:]: hub.hf_hub_download(sys.argv[1], name, local_dir=sys.a
     folder
 }
 
+/// The folder of HuggingFaceTB/SmolLM2-135M-Instruct, with its weights and tokenizer.
+pub fn smollm2() -> PathBuf {
+    let files = [
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ];
+    model_files("HuggingFaceTB/SmolLM2-135M-Instruct", &files)
+}
+
 /// The folder of Xenova/all-MiniLM-L6-v2: `onnx/model.onnx`, `tokenizer.json` and their configuration files.
 pub fn minilm() -> PathBuf {
     let files = ["onnx/model.onnx", "tokenizer.json", "config.json", "tokenizer_config.json"];

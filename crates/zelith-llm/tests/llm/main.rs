@@ -1,5 +1,12 @@
 //! Tests against what Hugging Face transformers computes. `references.py` records that.
 
 mod families;
+mod generation;
+mod kernels;
 mod reference;
+mod refusals;
+mod sampling;
+mod smollm2;
+#[cfg(feature = "text")]
+mod text;
 mod tiny;

@@ -21,6 +21,31 @@ STEPS_KEPT = [0, 1, 20, NEW_TOKENS - 1]
 STRIDE = 193
 QUESTION = "Why is the sky blue?"
 
+# It uses what real templates do: Python's methods, slices, namespaces, loop controls and trimmed blocks.
+TEMPLATE = """{{ bos_token }}
+{% set state = namespace(last=none) %}
+{% for message in messages[::-1] %}
+    {% if message.role == 'user' %}{% set state.last = messages | length - loop.index %}{% break %}{% endif %}
+{% endfor %}
+{% if tools or tools is not none or enable_thinking is defined %}{{ tools | tojson }}{% endif %}
+{% for message in messages %}
+    {% if message['role'] not in ['system', 'user', 'assistant'] %}
+        {{- raise_exception('no role ' ~ message.role) }}
+    {% elif message.content is string and message.content.startswith('<think>') and not message.get('calls') %}
+        {{- message.content.split('</think>')[-1].lstrip('\\n') + eos_token }}
+    {% else %}
+  [{{ message.role.upper() }}{{ '!' if loop.index0 == state.last }}] {{ message.content | trim }}
+    {% endif %}
+{% endfor %}
+{%- if add_generation_prompt %}{{ '>' * 2 }}{% endif %}
+"""
+MESSAGES = [
+    ("system", " Be brief. "),
+    ("user", 'Is 1 < 2 & "{{ 3 }}"?'),
+    ("assistant", "<think>Hm.</think>\n\nYes."),
+    ("user", "Très bien"),
+]
+
 SMALL = {
     "vocab_size": 80,
     "hidden_size": 64,
@@ -143,6 +168,25 @@ def smollm2(folder: str) -> dict[str, Any]:
     return {"question": QUESTION, "text": tokenizer.decode(run["tokens"])} | run
 
 
+def sampling() -> dict[str, Any]:
+    logits = 6 * weight("logits", torch.Size([1, 80])) + torch.arange(80) / 4096
+    cases = []
+    for temperature, top_k, top_p in [(1, 0, 1), (0.5, 5, 1), (0.3, 0, 0.6), (4, 0, 0.95), (2, 12, 0.5), (9, 1, 1)]:
+        scores = transformers.TemperatureLogitsWarper(float(temperature))(None, logits)
+        scores = transformers.TopKLogitsWarper(top_k or 80)(None, scores)
+        scores = transformers.TopPLogitsWarper(top_p)(None, scores)
+        probabilities = [float(f"{p:.3g}") for p in scores.softmax(-1)[0]]
+        cases.append({"temperature": temperature, "top_k": top_k, "top_p": top_p, "probabilities": probabilities})
+    return {"logits": logits[0].tolist(), "cases": cases}
+
+
+def template(folder: str) -> dict[str, Any]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, bos_token="<s>", eos_token="</s>")
+    chat = [{"role": role, "content": content} for role, content in MESSAGES]
+    rendered = tokenizer.apply_chat_template(chat, chat_template=TEMPLATE, add_generation_prompt=True, tokenize=False)
+    return {"template": TEMPLATE, "messages": MESSAGES, "rendered": rendered}
+
+
 def write(name: str, fields: dict[str, Any]) -> None:
     lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in fields.items())
     (FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -151,6 +195,8 @@ def write(name: str, fields: dict[str, Any]) -> None:
 def main() -> None:
     for name, case in CASES.items():
         write(name, small(case))
+    write("sampling", sampling())
+    write("template", template(sys.argv[1]))
     write("smollm2", smollm2(sys.argv[1]))
 
 

@@ -89,6 +89,13 @@ impl Tiny {
         fs::write(self.join(file), json.to_string()).unwrap();
     }
 
+    /// Writes its own configuration with these fields changed.
+    pub fn configure(&self, changes: Value) {
+        let mut config = self.description.config.clone();
+        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.write("config.json", &config);
+    }
+
     pub fn options(&self, precision: Precision) -> LoadOptions {
         let quantization = |bits| if bits == 4 { Quantization::Int4 } else { Quantization::Int8 };
         LoadOptions::default()

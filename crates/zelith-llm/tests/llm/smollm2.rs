@@ -1,0 +1,40 @@
+//! A real model: SmolLM2-135M-Instruct.
+
+use std::path::Path;
+
+use zelith::{Device, Precision};
+use zelith_llm::{LanguageModel, LoadOptions};
+use zelith_rigs::Rig;
+
+use crate::reference::{Run, gpu, read};
+
+fn load(folder: &Path, device: &Device, precision: Precision) -> LanguageModel {
+    let options = LoadOptions::default().precision(precision).context(256);
+    LanguageModel::load(folder, device, &options).unwrap()
+}
+
+fn check(device: &Device) {
+    let (run, folder): (Run, _) = (read("smollm2"), zelith_rigs::smollm2());
+    for (precision, limit) in [(Precision::F32, 1e-4), (Precision::F16, 1e-2)] {
+        let mut model = load(&folder, device, precision);
+        if precision == Precision::F32 {
+            run.assert_same_tokens(&mut model, 64);
+        }
+        let error = run.error(&mut model, 64);
+        println!("{} in {precision}: the logits' relative error is {error:.1e}", device.name());
+        assert!(error <= limit);
+        assert_eq!(model.report().host_ops, [""; 0]);
+    }
+}
+
+#[test]
+fn smollm2_agrees_with_transformers_on_the_cpu() {
+    check(&Device::cpu());
+}
+
+#[test]
+#[ignore = "takes minutes: run `cargo xtask llm-check`"]
+fn smollm2_agrees_with_transformers_on_the_bridge() {
+    let devices = std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned());
+    Rig::bridge(&devices).run(|| check(&gpu()));
+}
