@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use zelith::{Array, Device, DeviceChoice, Executable, NodeTime, Options, Precision, Report, Sharing, Split};
+use zelith::{
+    Array, Device, DeviceChoice, Executable, NodeTime, Options, Precision, Report, Sharing, Split,
+};
 
 use crate::console;
 use crate::output::{Destination, Staged};

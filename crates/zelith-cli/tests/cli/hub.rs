@@ -4,10 +4,11 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
 use crate::embed::{TINY_ENCODER, with_minilm};
+use crate::generate::{press_ctrl_c, with_tiny};
 use crate::support::{Folder, succeeds};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -50,7 +51,11 @@ fn answer(stream: &mut TcpStream, request: &str, files: &Path, whole: bool) {
 }
 
 fn online(folder: &Folder, address: &str, model: &str) -> Command {
-    let mut command = folder.zelith(&format!("embed cat --output out.npy --model {model}"));
+    with_hub(folder, address, &format!("embed cat --output out.npy --model {model}"))
+}
+
+fn with_hub(folder: &Folder, address: &str, line: &str) -> Command {
+    let mut command = folder.zelith(line);
     command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", format!("http://{address}"));
     command.env("NO_PROXY", "127.0.0.1,localhost");
     command
@@ -92,4 +97,53 @@ fn a_model_that_cannot_be_had_is_refused() {
     folder.assert_refuses(&mut folder.zelith("embed cat"), &["MiniLM", "HF_HUB_OFFLINE"]);
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     folder.assert_refuses(&mut online(&folder, &closed, "acme/tiny"), &["acme/tiny", "network"]);
+}
+
+#[test]
+fn a_language_models_shards_are_downloaded_only_if_it_can_run() {
+    let folder = with_tiny();
+    let (address, requests) = serve(folder.join("tiny"), true);
+    let mut too_large = with_hub(&folder, &address, "generate Hi --model acme/tiny");
+    let config = fs::read_to_string(folder.join("tiny/config.json")).unwrap();
+    let huge = config.replace(": 32,", ": 16777216, \"head_dim\": 2,");
+    fs::write(folder.join("tiny/config.json"), huge).unwrap();
+    folder.assert_refuses(too_large.env("HF_HOME", folder.join(".cache/other")), &["needs", "PiB"]);
+    assert!(requests.try_iter().all(|head| !head.contains("safetensors")));
+
+    fs::write(folder.join("tiny/config.json"), config).unwrap();
+    let line = "generate Hi -n 9 --model acme/tiny";
+    let downloaded = succeeds(&mut with_hub(&folder, &address, line));
+    assert!(downloaded.stderr.contains("downloading b.safetensors"), "{}", downloaded.stderr);
+    assert_eq!(succeeds(&mut folder.zelith(line)).stdout, downloaded.stdout);
+    let from_folder = succeeds(&mut folder.zelith("generate Hi -n 9 --model tiny"));
+    assert_eq!(from_folder.stdout, downloaded.stdout);
+}
+
+#[test]
+fn ctrl_c_during_a_download_leaves_no_part_of_it() {
+    let (folder, listener) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = listener.local_addr().unwrap().to_string();
+    let mut command = with_hub(&folder, &address, "generate Hi --model acme/endless");
+    let child = command.stderr(Stdio::piped()).spawn().unwrap();
+    let answer = || {
+        let mut stream = listener.accept().unwrap().0;
+        BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+        let facts =
+            format!("x-repo-commit: {COMMIT}\r\ncontent-length: 9999999\r\nconnection: close");
+        write!(stream, "HTTP/1.1 200 OK\r\n{facts}\r\n\r\n").unwrap();
+        stream
+    };
+    // The first request only asks about the file.
+    drop(answer());
+    let mut download = answer();
+    let snapshot = folder.join(&format!(".cache/hub/hub/models--acme--endless/snapshots/{COMMIT}"));
+    assert_eq!(fs::read_dir(&snapshot).unwrap().count(), 1);
+    press_ctrl_c(&child);
+    while download.write_all(b"more").is_ok() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("error: "));
+    assert_eq!(fs::read_dir(&snapshot).unwrap().count(), 0);
 }

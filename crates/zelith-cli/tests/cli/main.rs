@@ -4,6 +4,7 @@ mod devices;
 mod doctor;
 mod embed;
 mod evidence;
+mod generate;
 mod hub;
 mod kernels;
 mod manual;

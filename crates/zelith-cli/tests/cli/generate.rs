@@ -1,0 +1,221 @@
+//! `zelith generate`, with a real model and with a small one that shares its tokenizer.
+
+use std::fs;
+use std::io::Read;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+use zelith_rigs::{Rig, smollm2, workspace_root};
+
+use crate::support::{Folder, closed_pipe, exits_with, succeeds};
+
+/// Writes `tiny`, in two shards. It never stops by itself, and its tokenizer has 512 tokens of
+/// SmolLM2's, many of which are parts of characters.
+const TINY: &str = "
+os.mkdir('tiny')
+def save(name, value): json.dump(value, open('tiny/' + name, 'w'))
+tokenizer = json.load(open('real/tokenizer.json'))
+bpe = tokenizer['model']
+bpe['vocab'] = {token: id for token, id in bpe['vocab'].items() if id < 512}
+bpe['merges'] = [pair for pair in bpe['merges'][:512] if ''.join(pair).replace(' ', '') in bpe['vocab']]
+save('tokenizer.json', tokenizer)
+save('tokenizer_config.json', {'chat_template': json.load(open('real/tokenizer_config.json'))['chat_template']})
+save('config.json', dict(model_type='llama', vocab_size=512, hidden_size=32, intermediate_size=32,
+    num_hidden_layers=1, num_attention_heads=2, max_position_embeddings=100000))
+layer = ['self_attn.' + name + '_proj' for name in 'qkvo'] + ['mlp.' + name + '_proj' for name in ['gate', 'up', 'down']]
+norms = ['model.layers.0.input_layernorm', 'model.layers.0.post_attention_layernorm', 'model.norm']
+shards = {'a.safetensors': {'model.embed_tokens': [512, 32], 'lm_head': [512, 32]},
+    'b.safetensors': {'model.layers.0.' + name: [32, 32] for name in layer} | {name: [32] for name in norms}}
+random = np.random.default_rng(1)
+for file, shapes in shards.items():
+    header, data = {}, b''
+    for name, shape in shapes.items():
+        values = random.normal(0, 0.4, shape).astype('<f4').tobytes()
+        header[name + '.weight'] = dict(dtype='F32', shape=shape, data_offsets=[len(data), len(data) + len(values)])
+        data += values
+    header = json.dumps(header).encode()
+    open('tiny/' + file, 'wb').write(len(header).to_bytes(8, 'little') + header + data)
+save('model.safetensors.index.json', {'weight_map': {name: file for file in shards for name in shards[file]}})
+";
+
+fn with_smollm2() -> Folder {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink(smollm2(), folder.join("real")).unwrap();
+    folder
+}
+
+pub fn with_tiny() -> Folder {
+    let folder = with_smollm2();
+    folder.python(TINY);
+    folder
+}
+
+fn tiny(folder: &Folder, options: &str) -> Command {
+    folder.zelith(&format!("generate --model tiny {options}"))
+}
+
+/// What `command` prints, which must be UTF-8.
+fn text_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn press_ctrl_c(child: &Child) {
+    succeeds(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
+}
+
+#[test]
+fn it_prints_the_text_that_transformers_generates_and_nothing_else() {
+    let reference = workspace_root().join("crates/zelith-llm/tests/llm/references/smollm2.json");
+    let reference: Value = serde_json::from_slice(&fs::read(reference).unwrap()).unwrap();
+    let folder = with_smollm2();
+    let mut command = folder.zelith("generate --model real --precision f32 --max-tokens 64");
+    let printed = succeeds(command.arg(reference["question"].as_str().unwrap()));
+    assert_eq!(printed.stdout, reference["text"]);
+    for words in ["running on cpu", "--max-tokens", "prompt: 36 tokens", "generated: 64 tokens, "] {
+        assert!(printed.stderr.contains(words), "{}", printed.stderr);
+    }
+    assert!(printed.stderr.ends_with(" tokens/s\n"));
+}
+
+#[test]
+fn a_quantized_model_answers_and_stops_by_itself() {
+    let folder = with_smollm2();
+    let mut command = folder.zelith("generate --model real --quantize int4 -n 60 --report r.json");
+    let printed = succeeds(command.arg("What is the capital of France?"));
+    assert!(
+        printed.stdout.contains("Paris") && !printed.stdout.contains("<|"),
+        "{}",
+        printed.stdout
+    );
+    assert!(!printed.stderr.contains("was cut"), "{}", printed.stderr);
+    // The file holds 269 MB.
+    assert!(folder.json("r.json")["weight_bytes"].as_u64().unwrap() < 91_000_000);
+}
+
+#[test]
+fn the_gpu_gives_the_cpus_text_and_reports_no_work_on_the_host() {
+    let folder = with_tiny();
+    let want = text_of(&mut tiny(&folder, "Hello --raw -n 8"));
+    let runs = [("bmg@interpreter", "gpu"), ("pvc@interpreter", "gpu:all")];
+    for (devices, choice) in runs {
+        let rig = Rig::bridge(devices);
+        let line = format!(
+            "generate Hello --raw -n 8 -m tiny --device {choice} --report r.json --profile"
+        );
+        let printed = succeeds(&mut folder.zelith_on(&rig, &line));
+        assert!(!want.is_empty() && printed.stdout.starts_with(&want), "{}", printed.stdout);
+        assert!(printed.stderr.contains("attention"), "{}", printed.stderr);
+        let report = folder.json("r.json");
+        assert_eq!(report["host_ops"], json!([]));
+        for field in ["launches", "kernels_compiled", "arena_bytes", "median_ms"] {
+            assert!(report[field].as_f64().unwrap() > 0.0, "{report}");
+        }
+        assert!(report["device"].as_str().unwrap().contains("bridge"), "{report}");
+    }
+}
+
+#[test]
+fn sampling_follows_the_options_and_else_the_model() {
+    let folder = with_tiny();
+    let text = |options: &str| text_of(&mut tiny(&folder, &format!("Hi -n 40 {options}")));
+    let (greedy, drawn) = (text(""), text("--temperature 1 --seed 1"));
+    assert_ne!(drawn, greedy);
+    assert_ne!(drawn, text("--temperature 1 --seed 2"));
+    assert_eq!(drawn, text("--top-p 1 --seed 1"));
+    assert_eq!(greedy, text("--temperature 5 --top-k 1"));
+    assert_eq!(greedy, text("--temperature 5 --top-p 0"));
+    fs::write(folder.join("tiny/generation_config.json"), r#"{"do_sample": true}"#).unwrap();
+    assert_eq!(drawn, text("--seed 1"));
+    assert_eq!(greedy, text("--temperature 0"));
+    for malformed in ["--temperature -1", "--temperature nan", "--top-p 1.5", "--quantize int3"] {
+        exits_with(2, &mut tiny(&folder, &format!("Hi {malformed}")));
+    }
+}
+
+#[test]
+fn the_prompt_goes_through_the_template_unless_it_is_raw() {
+    let folder = with_tiny();
+    let turns = "<|im_start|>system\nRhyme.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n";
+    fs::write(folder.join("prompt.txt"), turns).unwrap();
+    let mut raw = tiny(&folder, "- --raw -n 20");
+    raw.stdin(fs::File::open(folder.join("prompt.txt")).unwrap());
+    assert_eq!(text_of(&mut tiny(&folder, "Hi --system Rhyme. -n 20")), text_of(&mut raw));
+
+    fs::remove_file(folder.join("tiny/tokenizer_config.json")).unwrap();
+    let untemplated = succeeds(&mut tiny(&folder, "Hi -n 20"));
+    assert!(untemplated.stderr.contains("no chat template"), "{}", untemplated.stderr);
+    assert_eq!(untemplated.stdout, text_of(&mut tiny(&folder, "Hi -n 20 --raw")));
+}
+
+#[test]
+fn what_cannot_be_run_is_refused_before_any_kernel_is_built() {
+    let (folder, logs) = (with_tiny(), Folder::new());
+    let rig = Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_LOG", logs.join("calls"));
+    let rig = rig.env("ZELITH_BRIDGE_OPTIONS", "memory=0x1000000");
+    let refuses = |options: &str, words: &[&str]| {
+        let line = format!("generate --model tiny --device gpu {options}");
+        folder.assert_refuses(&mut folder.zelith_on(&rig, &line), words);
+        let calls = fs::read_to_string(logs.join("calls")).unwrap();
+        assert!(calls.contains("zeContextCreate"), "{calls}");
+        assert!(!calls.contains("zeModuleCreate") && !calls.contains("zeMemAlloc"), "{calls}");
+    };
+    let original = folder.json("tiny/config.json");
+    let configure = |key: &str, value: Value| {
+        let mut config = original.clone();
+        config[key] = value;
+        fs::write(folder.join("tiny/config.json"), config.to_string()).unwrap();
+    };
+    refuses("Hi -n 90000", &["needs", "MiB", "16.0 MiB free", "quantize"]);
+    refuses("Hi --report tiny/config.json", &["config.json", "already uses"]);
+    configure("architectures", json!(["MambaForCausalLM"]));
+    refuses("Hi", &["MambaForCausalLM", "not supported"]);
+    configure("rope_scaling", json!({"rope_type": "yarn", "factor": 4.0}));
+    refuses("Hi", &["yarn", "not supported"]);
+    configure("max_position_embeddings", json!(5));
+    refuses("1234567 --raw", &["7 tokens", "context length is 5"]);
+    let shard = fs::read(folder.join("tiny/b.safetensors")).unwrap();
+    fs::write(folder.join("tiny/b.safetensors"), &shard[..shard.len() / 2]).unwrap();
+    refuses("Hi --raw", &["b.safetensors", "damaged"]);
+    fs::remove_file(folder.join("tiny/b.safetensors")).unwrap();
+    refuses("Hi --raw", &["b.safetensors", "missing"]);
+    fs::write(folder.join("tiny/tokenizer.json"), "{}").unwrap();
+    refuses("Hi", &["tokenizer.json"]);
+    folder.assert_refuses(&mut folder.zelith("generate Hi"), &["SmolLM2", "HF_HUB_OFFLINE"]);
+}
+
+#[test]
+fn a_full_context_ends_the_text_with_a_note() {
+    let folder = with_tiny();
+    let mut config = folder.json("tiny/config.json");
+    config["max_position_embeddings"] = json!(9);
+    fs::write(folder.join("tiny/config.json"), config.to_string()).unwrap();
+    let notes = succeeds(&mut tiny(&folder, "1234567 --raw")).stderr;
+    assert!(notes.contains("context is full") && notes.contains("generated: 3 tokens"), "{notes}");
+}
+
+#[test]
+fn ctrl_c_and_a_closed_pipe_end_it_cleanly() {
+    let (folder, rig) = (with_tiny(), Rig::bridge("bmg@interpreter"));
+    let endless = "generate Hi --raw --model tiny -n 4000 --device gpu --report r.json";
+    let notes = succeeds(folder.zelith_on(&rig, endless).stdout(closed_pipe())).stderr;
+    assert!(!notes.contains("error") && !notes.contains("generated"), "{notes}");
+
+    let mut command = folder.zelith_on(&rig, endless);
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // The text comes while it is generated.
+    let mut first = [0];
+    child.stdout.as_mut().unwrap().read_exact(&mut first).unwrap();
+    press_ctrl_c(&child);
+    let output = child.wait_with_output().unwrap();
+    let notes = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(130), "{notes}");
+    assert!(
+        notes.contains("generated: ") && !notes.contains("error") && !notes.contains("was cut"),
+        "{notes}"
+    );
+    assert!(String::from_utf8([&first, &output.stdout[..]].concat()).is_ok());
+    Rig::assert_clean(&output);
+    assert!(!folder.join("r.json").exists());
+}
