@@ -3,6 +3,7 @@
 mod api;
 mod bridge;
 mod lint;
+mod llm;
 mod peers;
 mod release;
 
@@ -21,6 +22,9 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   install-bridge PREFIX      install the bridge and its launcher, for any Level Zero program
   release [STEP...]          try what users get: packages, git, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
+  llm-references             record what transformers generates, for the tests of zelith-llm
+  llm-check                  check SmolLM2 against those records on the bridge
+  llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick
   gpu-dry-run DIR [ARGS...]  try that script and bundle with tiny shapes and no card";
@@ -41,6 +45,9 @@ fn main() -> ExitCode {
             run(cargo("run --package zelith-bindgen --").arg(zelith_rigs::level_zero_headers()))
         }
         Some(("models", rest)) => peers::models(rest),
+        Some(("llm-references", [])) => llm::references(),
+        Some(("llm-check", [])) => llm::check(),
+        Some(("llm-bench", rest)) => llm::bench(rest),
         Some(("gpu-bundle", [folder, rest @ ..])) => peers::bundle(folder.as_ref(), rest),
         Some(("gpu-dry-run", [folder, rest @ ..])) => peers::dry_run(folder.as_ref(), rest),
         _ => {

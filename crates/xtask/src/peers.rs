@@ -89,7 +89,7 @@ fn strip_into(file: &Path, folder: &Path) -> Result<(), String> {
 }
 
 /// PyTorch comes from conda-forge, because PyPI's build brings gigabytes of CUDA libraries.
-fn python_with_pytorch() -> PathBuf {
+pub fn python_with_pytorch() -> PathBuf {
     let base = conda(&["pytorch=2.10.0=cpu_mkl*", "torchvision", "python=3.12"]);
     let packages = [
         "onnx==1.23.1",

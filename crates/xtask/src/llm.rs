@@ -1,0 +1,30 @@
+//! The references, slow check and benchmarks of text generation.
+
+use std::process::Command;
+
+use zelith_rigs::{Rig, conda, pypi, python, smollm2};
+
+use crate::peers::python_with_pytorch;
+use crate::{cargo, run, target_dir};
+
+pub fn references() -> Result<(), String> {
+    let script = "crates/zelith-llm/tests/llm/references.py";
+    run(Command::new(python_with_pytorch()).arg(script).arg(smollm2()))
+}
+
+pub fn check() -> Result<(), String> {
+    run(&mut cargo("test --workspace --test llm -- smollm2:: --ignored --nocapture"))
+}
+
+/// `llm-bench [--debug] [SECTION...]`.
+pub fn bench(arguments: &[String]) -> Result<(), String> {
+    let (debug, sections): (Vec<_>, Vec<_>) = arguments.iter().partition(|&word| word == "--debug");
+    let (profile, folder) =
+        if debug.is_empty() { ("release", "release") } else { ("dev", "debug") };
+    run(cargo("build --workspace --bin zelith --example perplexity --profile").arg(profile))?;
+    let llama_cpp = conda(&["llama.cpp=9222=cpu*"]).join("bin");
+    let mut script = Rig::bridge("bmg").command(python().get_program());
+    script.env("PYTHONPATH", pypi(&["gguf==0.19.0"]).join("site"));
+    script.args(["benchmarks/generate_cpu.py", "--build"]).arg(target_dir().join(folder));
+    run(script.arg("--model").arg(smollm2()).arg("--llama-cpp").arg(llama_cpp).args(sections))
+}
