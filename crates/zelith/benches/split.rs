@@ -1,7 +1,7 @@
 //! What splitting a call between two GPUs costs the host, on Intel's driver in simulation.
 //!
-//! No kernel runs there, so a call's time is the host's alone. `cargo bench -p zelith` prints JSON,
-//! and fails if a target is missed.
+//! No kernel runs there, so a call's time is the host's alone. `cargo bench -p zelith --bench split`
+//! prints JSON, and fails if a target is missed.
 
 use std::env;
 use std::time::Instant;
