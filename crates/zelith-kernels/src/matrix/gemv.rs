@@ -83,16 +83,21 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
     let (slow, fast) = div_rem(k.subgroup_id() * k.subgroup_size() + k.lane(), items[axis]);
     let place = if axis == OUTER { [fast, slow] } else { [slow, fast] };
 
-    let [left, right] = product.sources.each_ref().map(|source| source.reader(k, &tile.batch));
+    let left = product.sources[LEFT].reader(k, &tile.batch);
+    let (right, scales) = product.sources[RIGHT].factors(k, &tile.batch);
     let left = left([k.fixed(0); 2], [rows.next_power_of_two(), patch[DEPTH]]);
-    let right = right([tile.origin[1] + place[OUTER] * patch[OUTER], k.fixed(0)], patch);
+    let corner = [tile.origin[1] + place[OUTER] * patch[OUTER], k.fixed(0)];
+    let (right, scales) = (right(corner, patch), scales.map(|scales| scales(corner, patch)));
     let sum = storage::computed_as(product.sum());
     let sums: Vec<Variable> =
         (0..rows * patch[OUTER]).map(|_| k.variable(k.integer(sum, 0))).collect();
     let add = |depths: &[Index<'k>]| {
-        let fetched: Vec<_> =
-            depths.iter().map(|&at| [left(at, Edge::Inside), right(at, Edge::Inside)]).collect();
-        for [left, right] in fetched {
+        let fetch = |&at: &Index<'k>| {
+            let [right, left] = [&right, &left].map(|cursor| cursor(at, Edge::Inside));
+            (left, right, scales.as_ref().map(|cursor| cursor(at, Edge::Inside)))
+        };
+        for (left, right, scales) in depths.iter().map(fetch).collect::<Vec<_>>() {
+            let scales = scales.map(|scales| scales());
             let [left, right] =
                 [(LEFT, left()), (RIGHT, right())].map(|(side, values)| -> Vec<Value> {
                     let widen = |x| storage::widen(product.sources[side].dtype(), x).cast_to(sum);
@@ -102,7 +107,13 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
                 let (row, column) =
                     (i / patch[OUTER] * patch[DEPTH], i % patch[OUTER] * patch[DEPTH]);
                 let pairs = left[row..].iter().zip(&right[column..][..patch[DEPTH]]);
-                total.update(|total| pairs.fold(total, |total, (&a, &b)| a.mul_add(b, total)));
+                let onto = |start| pairs.fold(start, |total, (&a, &b)| a.mul_add(b, total));
+                total.update(|total| match &scales {
+                    // Scaling a patch's sum spares a multiplication for each weight.
+                    Some(scales) => onto(k.integer(sum, 0))
+                        .mul_add(scales[i % patch[OUTER]].cast_to(sum), total),
+                    None => onto(total),
+                });
             }
         }
     };

@@ -49,33 +49,59 @@ pub(super) fn quantized_grain(codes: &Tensor, bits: usize) -> Grain {
     }
 }
 
-pub(super) fn quantized<'k>(
+/// The products of [`codes`] and [`scales`].
+pub(super) fn quantized<'k>(codes: Reader<'k>, scales: Reader<'k>) -> Reader<'k> {
+    Box::new(move |corner, patch| {
+        let (codes, scales) = (codes(corner, patch), scales(corner, patch));
+        Box::new(move |deeper, edge| {
+            let (codes, scales) = (codes(deeper, edge), scales(deeper, edge));
+            Box::new(move || {
+                let scales = scales();
+                codes().into_iter().enumerate().map(|(i, x)| x * scales[i / patch[DEPTH]]).collect()
+            })
+        })
+    })
+}
+
+/// Gives each code less its midpoint, as `f32`.
+pub(super) fn codes<'k>(
     k: &'k Recorder,
-    [codes, scales]: [&Tensor; 2],
+    codes: &Tensor,
     bits: usize,
+    batch: &[Index<'k>],
+) -> Reader<'k> {
+    let (per_byte, codes) = (8 / bits, dense::reader(k, codes, batch));
+    Box::new(move |corner, [lines, deep]| {
+        let codes = codes([corner[OUTER], k.fixed(0)], [lines, deep / per_byte]);
+        Box::new(move |deeper, edge| {
+            let codes = codes((corner[DEPTH] + deeper) >> (per_byte - 1), edge);
+            Box::new(move || {
+                let expand = |bytes| centred_codes(k, bytes, bits);
+                codes().chunks(deep / per_byte).flat_map(expand).map(Value::dynamic).collect()
+            })
+        })
+    })
+}
+
+/// Gives one `f32` for each outer position of a patch.
+pub(super) fn scales<'k>(
+    k: &'k Recorder,
+    scales: &Tensor,
     group: usize,
     batch: &[Index<'k>],
 ) -> Reader<'k> {
-    let (per_byte, scale_type, group) = (8 / bits, scales.dtype(), k.divisor(group));
-    let [codes, scales] = [codes, scales].map(|tensor| dense::reader(k, tensor, batch));
-    Box::new(move |corner, [lines, deep]| {
-        let top = [corner[OUTER], k.fixed(0)];
-        let (codes, scales) = (codes(top, [lines, deep / per_byte]), scales(top, [lines, 1]));
+    let (dtype, group, scales) =
+        (scales.dtype(), k.divisor(group), dense::reader(k, scales, batch));
+    Box::new(move |corner, [lines, _]| {
+        let scales = scales([corner[OUTER], k.fixed(0)], [lines, 1]);
         Box::new(move |deeper, edge| {
             let depth = corner[DEPTH] + deeper;
-            let codes = codes(depth >> (per_byte - 1), edge);
             let row = match edge {
                 Edge::Inside => group.div_rem(depth).0,
                 Edge::Masked => depth.greater_or_equal(0).select(group.div_rem(depth.max(0)).0, -1),
             };
             let scales = scales(row, edge);
-            Box::new(move || {
-                let expand = |(bytes, scale): (&[Value<'k>], Value<'k>)| {
-                    let scale = storage::widen(scale_type, scale).typed::<f32>();
-                    centred_codes(k, bytes, bits).into_iter().map(move |x| (x * scale).dynamic())
-                };
-                codes().chunks(deep / per_byte).zip(scales()).flat_map(expand).collect()
-            })
+            Box::new(move || scales().into_iter().map(|x| storage::widen(dtype, x)).collect())
         })
     })
 }

@@ -95,13 +95,27 @@ impl Source {
     }
 
     pub fn reader<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+        match self.factors(k, batch) {
+            (codes, Some(scales)) => compressed::quantized(codes, scales),
+            (values, None) => values,
+        }
+    }
+
+    /// As [`Source::reader`], but with quantized weights' scales apart: one for each outer position
+    /// of a patch.
+    pub fn factors<'k>(
+        &self,
+        k: &'k Recorder,
+        batch: &[Index<'k>],
+    ) -> (Reader<'k>, Option<Reader<'k>>) {
         match self {
-            Self::Dense(tensor) => dense::reader(k, tensor, batch),
-            Self::Sparse { values, places } => compressed::sparse(k, values, places, batch),
-            Self::Quantized { codes, scales, bits, group } => {
-                compressed::quantized(k, [codes, scales], *bits, *group, batch)
-            }
-            Self::Patches(patches) => patches.reader(k, batch[0]),
+            Self::Dense(tensor) => (dense::reader(k, tensor, batch), None),
+            Self::Sparse { values, places } => (compressed::sparse(k, values, places, batch), None),
+            Self::Quantized { codes, scales, bits, group } => (
+                compressed::codes(k, codes, *bits, batch),
+                Some(compressed::scales(k, scales, *group, batch)),
+            ),
+            Self::Patches(patches) => (patches.reader(k, batch[0]), None),
         }
     }
 }
