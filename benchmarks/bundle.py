@@ -8,6 +8,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import traceback
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -63,6 +66,21 @@ class Worker:
         if self.process:
             end(self.process)
         self.process = None
+
+
+def serve(peer: object) -> None:
+    """The other end of a `Worker`: each request names a method of `peer` as its task."""
+    warnings.simplefilter("ignore")
+    # Whatever the libraries print must stay out of the answers.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            answer = getattr(peer, request.pop("task"))(**request)
+        except Exception:  # noqa: BLE001 - the caller reports it
+            answer = {"error": traceback.format_exc()}
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 class Bundle:
@@ -155,3 +173,14 @@ def print_tuning(name: str, steps: list[Message]) -> None:
         for candidate in step["candidates"]:
             time = candidate["milliseconds"]
             print(f"  {'failed' if time is None else format(time, '.4f'):>9} {candidate['name']}", flush=True)
+
+
+def print_profile(title: str, nodes: list[Message]) -> None:
+    """Prints the time of each node, with the same node of all layers summed."""
+    groups: dict[str, list[float]] = defaultdict(list)
+    for node in nodes:
+        name = "".join(character for character in node["name"] if not character.isdigit())
+        groups[f"{node['operation']:10} {name[-60:]}"].append(node["milliseconds"])
+    print(f"{title}: {sum(map(sum, groups.values())):.4f} ms in kernels")
+    for name, times in groups.items():
+        print(f"  {sum(times):9.4f} {len(times):2}x {name}", flush=True)

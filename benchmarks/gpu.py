@@ -13,13 +13,14 @@ from pathlib import Path
 
 import checks
 import copies
+import decode
 from bundle import Bundle
 from minilm import MiniLM
 from results import Results
 
 CHECKS = ["match", "selftest", "sanitize", "sanitize-selftest"]
 OPERATIONS = ["memory", "gemm", "sweep", "conv", "attention"]
-SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "overlap", "staged"]
+SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "decode", "overlap", "staged"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -29,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, default=Path("gpu-results.json"), help="rewritten after every row")
     parser.add_argument("--only", default="", metavar="REGEX", help="only the cases whose names match")
     parser.add_argument("--tune", action="store_true", help="print every candidate's time, and add tuned rows")
-    parser.add_argument("--profile", action="store_true", help="print kernel times, and MiniLM's by node")
+    parser.add_argument("--profile", action="store_true", help="print kernel times, and models' by node")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
     parser.add_argument("--timeout", type=float, default=180, metavar="SECONDS", help="for each case (default: 180)")
     parser.add_argument("--dry-run", action="store_true", help="tiny shapes on the CPU, to try this script")
@@ -47,6 +48,7 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
         minilm.start_peers(results)
     if {"match", "sanitize", "minilm"} & set(sections):
         minilm.start_export()
+    decoders = decode.start(bundle, options, results) if "decode" in sections else []
     cases = checks.cases(bundle, minilm)
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) * 3 // 4)) as pool:
         for section, name, check in cases:
@@ -57,11 +59,15 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
             import operations
     # torch.compile tries kernels on the GPU, which would disturb any timing.
     minilm.wait_until_idle()
+    for decoder in decoders:
+        decoder.wait_until_idle()
 
     if set(OPERATIONS) & set(sections):
         operations.measure(sections, bundle, results, options)
     if "minilm" in sections:
         minilm.measure(results)
+    for decoder in decoders:
+        decoder.measure(results)
     if "overlap" in sections:
         results.attempt("overlap", "copy and compute overlap", lambda: checks.overlap(bundle))
     if "staged" in sections:

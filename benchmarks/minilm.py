@@ -3,13 +3,12 @@
 import argparse
 import os
 import sys
-from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, Message, Worker, print_tuning, relative_error
+from bundle import Bundle, Message, Worker, print_profile, print_tuning, relative_error
 from results import Results, Row
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
@@ -78,14 +77,3 @@ class MiniLM:
 
 def case_name(batch: int) -> str:
     return f"MiniLM {batch}x{TOKENS} f32"
-
-
-def print_profile(title: str, nodes: list[Message]) -> None:
-    """Prints the time of each node, with the same node of all layers summed."""
-    groups: dict[str, list[float]] = defaultdict(list)
-    for node in nodes:
-        name = "".join(character for character in node["name"] if not character.isdigit())
-        groups[f"{node['operation']:10} {name[-60:]}"].append(node["milliseconds"])
-    print(f"{title}: {sum(map(sum, groups.values())):.4f} ms in kernels")
-    for name, times in groups.items():
-        print(f"  {sum(times):9.4f} {len(times):2}x {name}", flush=True)

@@ -1,10 +1,5 @@
 """PyTorch's side of `minilm.py`: a worker that answers each line of JSON with one."""
 
-import json
-import os
-import sys
-import traceback
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from bundle import serve
 from export import export_onnx
 from timing import WARM_UP_RUNS, median_ms
 from transformers import BertConfig, BertModel
@@ -75,20 +71,5 @@ class Peer:
         return {name: median_ms(run, self.device, burst, samples) for name, run in self.runs.items()}
 
 
-def main() -> None:
-    warnings.simplefilter("ignore")
-    # Whatever the libraries print must stay out of the answers.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    peer = Peer()
-    for line in sys.stdin:
-        request = json.loads(line)
-        try:
-            answer = getattr(peer, request.pop("task"))(**request)
-        except Exception:  # noqa: BLE001 - the caller reports it
-            answer = {"error": traceback.format_exc()}
-        print(json.dumps(answer), file=answers, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Peer())

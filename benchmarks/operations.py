@@ -12,7 +12,7 @@ import onnx.parser
 import torch
 from bundle import Bundle, print_tuning, relative_error
 from results import Results, Row
-from timing import median_ms
+from timing import copy_bytes_per_ms, median_ms
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -147,9 +147,7 @@ class Bench:
     def copy_ms(self, size: int) -> float:
         """The time in which PyTorch's large copy moves `size` bytes, counting those read and those written."""
         if not self.copy_bytes_per_ms:
-            source = torch.randn(2**28 // self.shrink**3, device=self.device)
-            time = median_ms(partial(torch.empty_like(source).copy_, source), self.device, **self.rule)
-            self.copy_bytes_per_ms = 2 * source.nbytes / time
+            self.copy_bytes_per_ms = copy_bytes_per_ms(self.device, 2**30 // self.shrink**3, **self.rule)
         return size / self.copy_bytes_per_ms
 
     def write_model(self, case: Case, output_shape: Shape) -> Path:

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -32,3 +33,9 @@ def median_ms(run: Callable[[], object], device: str, burst: int, samples: int) 
     while len(times) < samples and time.perf_counter() < deadline:
         times.append(sample(burst))
     return statistics.median(times)
+
+
+def copy_bytes_per_ms(device: str, size: int, burst: int, samples: int) -> float:
+    """The rate of PyTorch's device-to-device copy of `size` bytes, counting those read and those written."""
+    source = torch.rand(size // 4, device=device)
+    return 2 * size / median_ms(partial(torch.empty_like(source).copy_, source), device, burst, samples)

@@ -12,7 +12,7 @@ use crate::{cargo, run, target_dir};
 
 /// Every build names the same packages and some example, so that dependencies keep their features
 /// and are compiled once.
-const BUILD: &str = "build -p zelith -p zelith-bridge -p zelith-cli -p zelith-runtime --example measure --example overlap --example staged_copy --lib";
+const BUILD: &str = "build -p zelith -p zelith-bridge -p zelith-cli -p zelith-llm -p zelith-runtime --example measure --example measure_decode --example overlap --example staged_copy --lib";
 /// What changes from one measurement to the next while kernels are being tuned.
 const INCREMENTAL: [&str; 3] = ["zelith", "zelith-bridge", "zelith-kernels"];
 /// The loader needs a newer C++ library than many systems have.
@@ -31,8 +31,13 @@ pub fn bundle(folder: &Path, options: &[String]) -> Result<(), String> {
     }
     let built = build(with_command, release)?;
     let loader = host_loader().ok_or("the loader comes from conda-forge: install micromamba")?;
-    let programs =
-        ["libzelith_bridge.so", "examples/measure", "examples/overlap", "examples/staged_copy"];
+    let programs = [
+        "libzelith_bridge.so",
+        "examples/measure",
+        "examples/measure_decode",
+        "examples/overlap",
+        "examples/staged_copy",
+    ];
     for program in programs.into_iter().chain(with_command.then_some("zelith")) {
         strip_into(&built.join(program), folder)?;
     }

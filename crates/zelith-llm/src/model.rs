@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::path::Path;
 
-use zelith::{Array, Device, Executable, NodeTime, Options, Report};
+use zelith::{Array, Device, Executable, NodeTime, Options, Report, Tuning};
 
 use crate::checkpoint::Checkpoint;
 use crate::layers::{self, COUNT, LOGITS, TOKENS};
@@ -132,6 +132,12 @@ impl LanguageModel {
     /// The time of each node in a step that takes one token. It runs on a copy of the cache.
     pub fn profile(&self) -> Result<Vec<NodeTime>> {
         Ok(self.decode.profile_with_state(&[(TOKENS, integers(vec![0])?)], &self.tensors)?)
+    }
+
+    /// Finds and stores the fastest kernels for a step that takes one token, as
+    /// [`Executable::tune`] does.
+    pub fn tune(&self, progress: impl FnMut(usize, usize)) -> Result<Vec<Tuning>> {
+        Ok(self.decode.tune(&[], progress)?)
     }
 
     fn check(&self, before: usize, tokens: &[u32]) -> Result<()> {
