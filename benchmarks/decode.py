@@ -76,7 +76,7 @@ class Decode:
 
     def run(self, quantization: str | None, tune: bool) -> tuple[Message, Row]:
         self.preparing[0].result()
-        request = {"folder": ".", "logits": "logits", "quantize": quantization, "tune": tune}
+        request: Message = {"folder": ".", "logits": "logits", "quantize": quantization, "tune": tune}
         request |= {"context": CONTEXT, "prompt": self.prompt, "steps": self.steps}
         command: list[str | Path] = [self.bundle.program("measure_decode"), json.dumps(request)]
         reply = json.loads(self.bundle.run("native", command, self.folder, [0], validate=False).splitlines()[-1])
