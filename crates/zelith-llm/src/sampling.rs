@@ -112,12 +112,19 @@ impl Sampler {
 
 /// The first of the highest logits, if that is finite and none is NaN.
 fn highest(logits: &[f32]) -> Option<(u32, f32)> {
+    const BLOCK: usize = 64;
     let mut best = (0, f32::NEG_INFINITY);
-    for (token, &logit) in (0..).zip(logits) {
-        if logit > best.1 {
-            best = (token, logit);
-        } else if logit.is_nan() {
-            return None;
+    for (first, block) in (0..).step_by(BLOCK).zip(logits.chunks(BLOCK)) {
+        // This test has no branch, so it vectorises, and few blocks fail it.
+        if block.iter().fold(true, |all, &logit| all & (logit <= best.1)) {
+            continue;
+        }
+        for (token, &logit) in (first..).zip(block) {
+            if logit > best.1 {
+                best = (token, logit);
+            } else if logit.is_nan() {
+                return None;
+            }
         }
     }
     best.1.is_finite().then_some(best)
