@@ -10,12 +10,13 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 12] = [
+const LISTED: [&str; 13] = [
     "zelith",
     "zelith-ccl",
     "zelith-cpu",
     "zelith-graph",
     "zelith-ir",
+    "zelith-llm",
     "zelith-npy",
     "zelith-oneapi",
     "zelith-onnx",

@@ -33,6 +33,15 @@ fn precision() -> impl TypedValueParser<Value = Precision> {
     })
 }
 
+const REPORT_FORMAT: u32 = 1;
+
+#[derive(serde::Serialize)]
+struct StoredReport<'a> {
+    format: u32,
+    #[serde(flatten)]
+    report: &'a Report,
+}
+
 /// `--device`, `--split`, `--precision`, `--report` and `--profile`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
@@ -111,7 +120,8 @@ impl RunOptions {
         if self.profile {
             print_profile(&profile()?);
         }
-        destination.map(|destination| destination.stage_json(report)).transpose()
+        let stored = StoredReport { format: REPORT_FORMAT, report };
+        destination.map(|destination| destination.stage_json(&stored)).transpose()
     }
 }
 

@@ -69,6 +69,7 @@ fn a_gpu_run_is_reported_and_profiled() {
     assert!(printed.stderr.contains("median of 3 runs") && printed.stderr.contains("in all"));
     assert_right(&folder, &["out.npz"]);
     let report = folder.json("r.json");
+    assert_eq!(report["format"], 1);
     assert!(report["device"].is_string() && report["arena_bytes"].is_u64(), "{report}");
     assert_eq!(report["host_ops"], serde_json::json!([]));
     assert_eq!(report["shares"].as_array().unwrap().len(), 1);
