@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use serde_json::{Map, Value, json};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
@@ -18,6 +18,8 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 use zelith_runtime::DEVICE_TRACE_TARGET;
+
+const OPENING: &str = "{\"traceEvents\":[";
 
 /// A trace that is being written. Events go straight to the file, so memory stays flat.
 #[derive(Clone)]
@@ -41,8 +43,7 @@ struct Writer {
 
 impl Trace {
     pub fn create(path: &Path) -> Result<Self> {
-        let file =
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let file = open(path).with_context(|| format!("cannot write {}", path.display()))?;
         let mut writer = Writer {
             path: path.into(),
             file: Ok(BufWriter::new(file)),
@@ -52,7 +53,7 @@ impl Trace {
         };
         let process =
             json!({ "ph": "M", "name": "process_name", "pid": 1, "args": { "name": "zelith" } });
-        writer.write(format_args!("{{\"traceEvents\":[\n{process}"));
+        writer.write(format_args!("{OPENING}\n{process}"));
         Ok(Self(Arc::new(Mutex::new(writer))))
     }
 
@@ -73,6 +74,19 @@ impl Trace {
     fn writer(&self) -> MutexGuard<'_, Writer> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The file is emptied before the command has said which others it reads, so it must not be one.
+fn open(path: &Path) -> Result<File> {
+    if path.is_file() {
+        let mut start = Vec::new();
+        File::open(path)?.take(OPENING.len() as u64).read_to_end(&mut start)?;
+        ensure!(
+            start.is_empty() || start == OPENING.as_bytes(),
+            "--trace replaces only an earlier trace; choose another name"
+        );
+    }
+    Ok(File::create(path)?)
 }
 
 impl Writer {

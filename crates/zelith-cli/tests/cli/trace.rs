@@ -62,3 +62,18 @@ fn a_failed_command_leaves_a_whole_trace_and_a_bad_path_is_named() {
         assert!(printed.stderr.contains(&format!("cannot write {path}")), "{}", printed.stderr);
     }
 }
+
+#[test]
+fn it_replaces_an_earlier_trace_and_no_other_file() {
+    let folder = Folder::made_by(MODEL);
+    let run = |trace: &str| folder.zelith(&format!("run m.onnx --input x.npy --trace {trace}"));
+    for input in ["m.onnx", "x.npy"] {
+        let before = std::fs::read(folder.join(input)).unwrap();
+        folder.assert_refuses(&mut run(input), &[input, "another name"]);
+        assert_eq!(std::fs::read(folder.join(input)).unwrap(), before);
+    }
+    for _ in 0..2 {
+        succeeds(&mut run("t.json"));
+        assert_eq!(slices(&folder.json("t.json"), "plan").len(), 1);
+    }
+}
