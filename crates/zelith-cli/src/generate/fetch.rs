@@ -16,6 +16,7 @@ pub fn configuration(files: &ModelFiles) -> Result<PathBuf> {
 pub fn tokenizer(files: &ModelFiles) -> Result<()> {
     files.require(&["tokenizer.json"])?;
     files.optional("tokenizer_config.json")?;
+    files.optional("special_tokens_map.json")?;
     files.optional("chat_template.jinja").map(drop)
 }
 
@@ -32,6 +33,7 @@ pub fn files_in(model: &Path) -> Vec<PathBuf> {
         "generation_config.json",
         "tokenizer.json",
         "tokenizer_config.json",
+        "special_tokens_map.json",
         "chat_template.jinja",
         "model.safetensors.index.json",
     ];

@@ -7,7 +7,7 @@ mod template;
 use std::fmt;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use stream::{Text, TextDecoder};
 pub use template::Message;
@@ -40,15 +40,15 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Reads `tokenizer.json` in a model's folder, and `tokenizer_config.json` and
-    /// `chat_template.jinja` if they are there.
+    /// Reads `tokenizer.json` in a model's folder, and `tokenizer_config.json`,
+    /// `special_tokens_map.json` and `chat_template.jinja` if they are there.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
         let unreadable = |error| Error::file(&path, error);
         let text = read_text(&path)?.ok_or_else(|| missing(&path))?;
         let mut inner: tokenizers::Tokenizer = text.parse().map_err(unreadable)?;
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
-        let settings: Value = read_json(&folder.join("tokenizer_config.json"))?.unwrap_or_default();
+        let settings = read_settings(folder)?;
         let end_token = token_text(&settings["eos_token"]).and_then(|text| inner.token_to_id(text));
         Ok(Self { inner, template: Template::load(folder, &settings)?, end_token })
     }
@@ -87,6 +87,17 @@ impl Tokenizer {
     pub fn decoder(&self, prompt: &[u32]) -> Result<TextDecoder<'_>> {
         TextDecoder::new(self, prompt)
     }
+}
+
+/// Older versions of transformers, which wrote no `added_tokens_decoder`, named the special tokens
+/// in a file of their own.
+fn read_settings(folder: &Path) -> Result<Value> {
+    let read = |name| read_json::<Map<_, _>>(&folder.join(name)).map(Option::unwrap_or_default);
+    let mut settings = read("tokenizer_config.json")?;
+    if !settings.contains_key("added_tokens_decoder") {
+        settings.extend(read("special_tokens_map.json")?);
+    }
+    Ok(settings.into())
 }
 
 /// Settings give a token as its text, or as an object that holds it.

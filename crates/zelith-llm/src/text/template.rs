@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, ErrorKind, Value as Variable, context};
 use serde_json::Value;
 
@@ -13,6 +14,7 @@ use crate::{Error, Result};
 
 /// The most instructions that a template may take, so that a faulty one ends.
 const FUEL: u64 = 10_000_000;
+const MAX_JSON_BYTES: usize = 1 << 20;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +69,7 @@ impl Template {
         let tokens = tokens.filter(|(name, _)| name.ends_with("_token"));
         let tokens =
             tokens.filter_map(|(name, it)| Some((name.clone(), token_text(it)?.to_owned())));
+        let source = source.as_deref().map(without_generation_blocks);
         Ok(source.map(|source| Self { source, tokens: tokens.collect() }))
     }
 
@@ -79,6 +82,13 @@ impl Template {
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         jinja.set_fuel(Some(FUEL));
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        // In Python `none` cannot be iterated over, and strings and mappings are sequences.
+        jinja.add_test("iterable", |it: &Variable| !it.is_none() && it.try_iter().is_ok());
+        jinja.add_test("sequence", |it: &Variable| {
+            minijinja::tests::is_sequence(it)
+                || matches!(it.kind(), ValueKind::String | ValueKind::Map)
+        });
+        jinja.add_filter("tojson", to_json);
         jinja.add_function("raise_exception", |message: String| Err::<(), _>(refusal(message)));
         jinja.add_function("strftime_now", |format: &str| {
             let mut date = String::new();
@@ -95,6 +105,38 @@ impl Template {
             context!(messages, add_generation_prompt => true, tools => (), documents => ());
         jinja.render_named_str("chat_template", &self.source, variables)
     }
+}
+
+/// transformers marks the assistant's words for training with a block of its own, which is
+/// otherwise only a scope.
+fn without_generation_blocks(source: &str) -> String {
+    let rename = |piece: &str| {
+        let tag = piece.split_once("%}").map_or("", |(tag, _)| tag);
+        match tag.trim_matches(['-', '+']).trim() {
+            "generation" | "endgeneration" => piece.replacen("generation", "with", 1),
+            _ => piece.to_owned(),
+        }
+    };
+    source.split_inclusive("{%").map(rename).collect()
+}
+
+/// Jinja's own filter escapes what HTML would misread, and that of transformers does not.
+fn to_json(
+    value: &Variable,
+    indent: Option<Variable>,
+    options: Kwargs,
+) -> Result<String, minijinja::Error> {
+    const ESCAPES: [(&str, &str); 4] =
+        [(r"\u003c", "<"), (r"\u003e", ">"), (r"\u0026", "&"), (r"\u0027", "'")];
+    let json = minijinja::filters::tojson(value, indent, options)?.to_string();
+    // A filter of our own burns no fuel, and each round of escaping can double a text.
+    if json.len() > MAX_JSON_BYTES {
+        return Err(refusal("tojson is limited to 1 MiB".to_owned()));
+    }
+    let unescape = |part: &str| {
+        ESCAPES.iter().fold(part.to_owned(), |part, (escape, plain)| part.replace(escape, plain))
+    };
+    Ok(json.split_inclusive(r"\\").map(unescape).collect())
 }
 
 fn refusal(message: String) -> minijinja::Error {

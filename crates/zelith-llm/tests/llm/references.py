@@ -21,18 +21,23 @@ STEPS_KEPT = [0, 1, 20, NEW_TOKENS - 1]
 STRIDE = 193
 QUESTION = "Why is the sky blue?"
 
-# It uses what real templates do: Python's methods, slices, namespaces, loop controls and trimmed blocks.
+# It uses what real templates do: Python's methods and tests, slices, namespaces, loop controls, trimmed blocks and JSON.
 TEMPLATE = """{{ bos_token }}
 {% set state = namespace(last=none) %}
 {% for message in messages[::-1] %}
     {% if message.role == 'user' %}{% set state.last = messages | length - loop.index %}{% break %}{% endif %}
 {% endfor %}
 {% if tools or tools is not none or enable_thinking is defined %}{{ tools | tojson }}{% endif %}
+{% if tools is iterable and tools | length %}tools{% endif %}
+{% for value in ['text', {}, [], 1, none] %}{{ 'y' if value is sequence else 'n' }}{% endfor %}
+{{ [messages[1].content, "'>", '\\\\u003c\\\\<é'] | tojson }}
 {% for message in messages %}
     {% if message['role'] not in ['system', 'user', 'assistant'] %}
         {{- raise_exception('no role ' ~ message.role) }}
     {% elif message.content is string and message.content.startswith('<think>') and not message.get('calls') %}
-        {{- message.content.split('</think>')[-1].lstrip('\\n') + eos_token }}
+        {% generation %}
+        {{- message.content.split('</think>')[-1].lstrip('\\n') + eos_token }} generation
+        {%-endgeneration -%}
     {% else %}
   [{{ message.role.upper() }}{{ '!' if loop.index0 == state.last }}] {{ message.content | trim }}
     {% endif %}
@@ -82,6 +87,11 @@ QWEN2 = SMALL | {"model_type": "qwen2", "rope_theta": 1e6, "sliding_window": 6}
 QWEN2_SLIDING = QWEN2 | {"use_sliding_window": True, "max_window_layers": 1}
 QWEN3 = SMALL | {"model_type": "qwen3", "head_dim": 32, "num_key_value_heads": 1}
 MISTRAL = SMALL | {"model_type": "mistral", "sliding_window": 9}
+MINISTRAL = MISTRAL | {
+    "model_type": "ministral",
+    "head_dim": 16,
+    "layer_types": ["full_attention", "sliding_attention"],
+}
 
 
 @dataclass
@@ -99,6 +109,7 @@ CASES = {
     "qwen2_sliding": Case(QWEN2_SLIDING),
     "qwen3": Case(QWEN3),
     "mistral": Case(MISTRAL, prompt_length=21),
+    "ministral": Case(MINISTRAL, prompt_length=21),
     "llama_int8": Case(LLAMA, bits=8),
     "qwen3_int4": Case(QWEN3, bits=4),
 }

@@ -88,7 +88,8 @@ fn a_template_renders_as_in_python() {
         tokenizer.encode_chat(&messages).unwrap(),
         tokenizer.encode(&rendered).unwrap()[1..]
     );
-    assert_refused(tokenizer.encode_chat(&[Message::new("cat", "")]), &["no role cat"]);
+    let strange = [Message::user(""), Message::new("cat", "")];
+    assert_refused(tokenizer.encode_chat(&strange), &["no role cat"]);
 }
 
 #[test]
@@ -104,8 +105,26 @@ fn templates_are_found_in_each_place_and_faulty_ones_refused() {
     assert_refused(chat(with_settings(&json!({}), None)), &["has none"]);
     assert_refused(chat(with_template("{% if %}")), &["chat template", "syntax"]);
     assert_refused(chat(with_template("{{ strftime_now('%') }}")), &["date format"]);
+    let doubling = "{% set it = namespace(text='') %}{% for _ in range(99) %}\
+        {% set it.text = it.text | tojson %}{% endfor %}";
+    assert_refused(chat(with_template(doubling)), &["tojson is limited"]);
     let endless = "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}";
     assert_refused(chat(with_template(endless)), &["recursion"]);
+}
+
+#[test]
+fn an_older_folder_names_its_special_tokens_in_a_file_of_their_own() {
+    let folder = TempDir::new().unwrap();
+    let write = |name: &str, json: Value| fs::write(folder.path().join(name), json.to_string());
+    let start = || Tokenizer::load(&folder).unwrap().encode_chat(&[]).unwrap();
+    let mut settings = json!({"chat_template": "{{ bos_token }}", "bos_token": "<unk>"});
+    write("tokenizer.json", tokenizer_json()).unwrap();
+    write("tokenizer_config.json", settings.clone()).unwrap();
+    write("special_tokens_map.json", json!({"bos_token": {"content": "<s>"}})).unwrap();
+    assert_eq!(start(), [1]);
+    settings["added_tokens_decoder"] = json!({});
+    write("tokenizer_config.json", settings).unwrap();
+    assert_eq!(start(), [0]);
 }
 
 #[test]
