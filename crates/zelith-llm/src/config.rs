@@ -160,7 +160,7 @@ impl Fields<'_> {
             key_heads,
             head_size,
             windows: self.windows(family)?,
-            epsilon: json["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32,
+            epsilon: self.epsilon()?,
             rotary: Rotary::of(json)?,
             qkv_bias: attention_bias || family == Family::Qwen2,
             output_bias: attention_bias,
@@ -187,7 +187,8 @@ impl Fields<'_> {
         let (architecture, kind) = (json["architectures"][0].as_str(), json["model_type"].as_str());
         let family = match (architecture, kind) {
             (Some("LlamaForCausalLM"), _) | (None, Some("llama")) => Family::Llama,
-            (Some("MistralForCausalLM"), _) | (None, Some("mistral")) => Family::Mistral,
+            (Some("MistralForCausalLM" | "MinistralForCausalLM"), _)
+            | (None, Some("mistral" | "ministral")) => Family::Mistral,
             (Some("Qwen2ForCausalLM"), _) | (None, Some("qwen2")) => Family::Qwen2,
             (Some("Qwen3ForCausalLM"), _) | (None, Some("qwen3")) => Family::Qwen3,
             (None, None) => return Err(Error::file(self.path, "it names no architecture")),
@@ -220,11 +221,24 @@ impl Fields<'_> {
             .then(|| self.size("sliding_window", MAX_SIZE, Some(MISTRAL_WINDOW)))
             .transpose()?;
         let is_sliding = |layer: usize| match json["layer_types"][layer].as_str() {
-            _ if family == Family::Mistral => true,
             Some(kind) => kind == "sliding_attention",
+            None if family == Family::Mistral => true,
             None => layer as u64 >= json["max_window_layers"].as_u64().unwrap_or(28),
         };
         Ok((0..layers).map(|layer| window.filter(|_| is_sliding(layer))).collect())
+    }
+
+    fn epsilon(&self) -> Result<f32> {
+        let found = &self.json["rms_norm_eps"];
+        let epsilon = if found.is_null() { Some(1e-6) } else { found.as_f64() };
+        epsilon.filter(|epsilon| (0.0..=1.0).contains(epsilon)).map(|it| it as f32).ok_or_else(
+            || {
+                Error::file(
+                    self.path,
+                    format!("rms_norm_eps must be a number from 0 to 1, not {found}"),
+                )
+            },
+        )
     }
 
     fn size(&self, key: &str, most: usize, default: Option<usize>) -> Result<usize> {

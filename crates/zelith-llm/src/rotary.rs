@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Error, Result};
 
@@ -49,7 +49,7 @@ impl Rotary {
         }
         let kind = find("rope_type").or_else(|| find("type"));
         let scaling = match kind.map(|kind| (kind, kind.as_str())) {
-            None if !places[0].is_null() => {
+            None if !places[0].is_null() && *places[0] != json!({}) => {
                 return Err(unsupported(format!("the RoPE scaling {}", places[0])));
             }
             None | Some((_, Some("default"))) => Scaling::None,

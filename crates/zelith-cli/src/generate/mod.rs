@@ -10,7 +10,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use zelith::Device;
-use zelith_llm::{Config, LanguageModel, LoadOptions, Message, Quantization, Sampling, Tokenizer};
+use zelith_llm::{
+    Config, LanguageModel, LoadOptions, Message, Quantization, Sampler, Sampling, Tokenizer,
+};
 
 use crate::hub::ModelFiles;
 use crate::options::RunOptions;
@@ -100,6 +102,15 @@ impl Args {
         // All that can be refused is refused before the weights are downloaded.
         let folder = fetch::configuration(&files)?;
         let config = Config::read(&folder)?;
+        let sampling = self.sampling.over(config.sampling());
+        // The options have been checked, so only the model's own numbers can be wrong.
+        Sampler::new(&sampling).with_context(|| {
+            let file = folder.join("generation_config.json");
+            format!(
+                "cannot sample as {} says (--temperature and --top-p override it)",
+                file.display()
+            )
+        })?;
         fetch::tokenizer(&files)?;
         let tokenizer = Tokenizer::load(&folder)?;
         let prompt = self.encode(&tokenizer, prompt)?;
@@ -114,7 +125,7 @@ impl Args {
         let mut model = load(&folder, &device, &options)?;
 
         let start = Instant::now();
-        let tokens = model.generate(&prompt, &self.sampling.over(config.sampling()))?;
+        let tokens = model.generate(&prompt, &sampling)?;
         let text = tokenizer.stream(tokens.limit(self.max_tokens))?;
         let reading = (prompt.len(), start.elapsed());
         interrupt::deferred(|ctrl_c| print::stream(text, reading, ctrl_c))?;

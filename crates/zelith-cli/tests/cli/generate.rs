@@ -175,6 +175,10 @@ fn what_cannot_be_run_is_refused_before_any_kernel_is_built() {
     refuses("Hi", &["yarn", "not supported"]);
     configure("max_position_embeddings", json!(5));
     refuses("1234567 --raw", &["7 tokens", "context length is 5"]);
+    let sampling = r#"{"do_sample": true, "top_p": 7}"#;
+    fs::write(folder.join("tiny/generation_config.json"), sampling).unwrap();
+    refuses("Hi --raw", &["generation_config.json", "top-p", "7"]);
+    fs::remove_file(folder.join("tiny/generation_config.json")).unwrap();
     let shard = fs::read(folder.join("tiny/b.safetensors")).unwrap();
     fs::write(folder.join("tiny/b.safetensors"), &shard[..shard.len() / 2]).unwrap();
     refuses("Hi --raw", &["b.safetensors", "damaged"]);

@@ -1,5 +1,6 @@
 //! Each architecture, small and with seeded weights.
 
+use serde_json::json;
 use zelith::{DType, Device, Precision};
 use zelith_llm::Config;
 
@@ -59,5 +60,14 @@ fn both_forms_of_a_configuration_mean_the_same() {
         let terse = Config::read(tiny.path()).unwrap();
         tiny.write("config.json", &tiny.description.saved_config);
         assert_eq!(Config::read(tiny.path()).unwrap(), terse);
+    }
+}
+
+#[test]
+fn mistral_slides_only_in_the_layers_that_it_lists() {
+    let tiny = Tiny::new("ministral");
+    for architecture in ["MinistralForCausalLM", "MistralForCausalLM"] {
+        tiny.configure(json!({"architectures": [architecture], "rope_scaling": {}}));
+        check_logits(&tiny, &Device::cpu(), LIMITS[0], 64);
     }
 }

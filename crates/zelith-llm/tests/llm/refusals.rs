@@ -48,6 +48,8 @@ fn a_configuration_that_cannot_be_run_is_refused_by_name() {
         (json!({"num_key_value_heads": 3}), ["num_key_value_heads", "divide"]),
         (json!({"num_hidden_layers": 1e18}), ["num_hidden_layers", "1024"]),
         (json!({"hidden_size": "wide"}), ["hidden_size", "wide"]),
+        (json!({"rms_norm_eps": "1e-5"}), ["rms_norm_eps", "must be a number"]),
+        (json!({"rms_norm_eps": -1}), ["rms_norm_eps", "not -1"]),
         (json!({"head_dim": 512}), ["head_dim", "256"]),
     ] {
         tiny.configure(changes);
