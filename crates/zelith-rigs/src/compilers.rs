@@ -44,8 +44,7 @@ pub fn ocloc(spirv: &[u8], target: &str, flags: &str) -> Compiled {
     or_panic(try_ocloc(spirv, target, flags))
 }
 
-/// As [`ocloc`], but a refusal comes back as the compiler's log.
-pub fn try_ocloc(spirv: &[u8], target: &str, flags: &str) -> Result<Compiled, String> {
+fn try_ocloc(spirv: &[u8], target: &str, flags: &str) -> Result<Compiled, String> {
     let stack = intel_stack();
     let compile = || -> Outcome<Compiled> {
         let folder =

@@ -9,6 +9,7 @@
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`model_files`] |
+//! | compare a result with them | [`relative_error`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
@@ -25,6 +26,7 @@
 
 mod assembly;
 mod cache;
+mod compare;
 mod compilers;
 mod conda;
 mod controls;
@@ -39,8 +41,9 @@ mod rig;
 
 pub use assembly::{InnerLoop, matrix_loops};
 pub use cache::{cache_dir, installed, workspace_root};
+pub use compare::relative_error;
 pub use compilers::{
-    Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_ocloc, try_spirv_val,
+    Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_spirv_val,
 };
 pub use conda::{conda, host_loader, macos_toolchain, windows_sysroot};
 pub use controls::{counter, set_faults};

@@ -31,11 +31,19 @@ impl Rig {
     /// The bridge, which executes kernels. `devices` is a `ZELITH_BRIDGE` list such as `bmg` or `tgllp,bmg`;
     /// entries that name no engine get [`test_engine`].
     pub fn bridge(devices: &str) -> Self {
-        let with_engine = |device: &str| match test_engine() {
-            engine if engine == "cpu" || device.is_empty() || device.contains('@') => {
-                device.to_owned()
-            }
-            engine => format!("{device}@{engine}"),
+        Self::bridge_on(devices, &test_engine())
+    }
+
+    /// As [`bridge`](Self::bridge), but on the interpreter, which builds kernels at once, unless
+    /// `ZELITH_TEST_ENGINE` chooses.
+    pub fn interpreted(devices: &str) -> Self {
+        Self::bridge_on(devices, &engine_or("interpreter"))
+    }
+
+    fn bridge_on(devices: &str, engine: &str) -> Self {
+        let with_engine = |device: &str| {
+            let is_settled = engine == "cpu" || device.is_empty() || device.contains('@');
+            if is_settled { device.to_owned() } else { format!("{device}@{engine}") }
         };
         Self::new(Driver::Bridge {
             devices: devices.split(',').map(with_engine).collect::<Vec<_>>().join(","),
@@ -128,7 +136,11 @@ impl Rig {
 
 /// The engine behind [`Rig::bridge`]: `ZELITH_TEST_ENGINE`, or `cpu`.
 pub fn test_engine() -> String {
-    std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "cpu".to_owned())
+    engine_or("cpu")
+}
+
+fn engine_or(default: &str) -> String {
+    std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| default.to_owned())
 }
 
 /// The path of `libzelith_bridge.so`: `ZELITH_TEST_BRIDGE`, else built from this checkout.

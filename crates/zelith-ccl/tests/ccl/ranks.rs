@@ -39,8 +39,7 @@ pub fn each_rank(body: impl FnOnce()) {
 
 /// The command that runs the current test as a rank, with a GPU and without oneCCL.
 pub fn bare_rank(scratch: &Path) -> Command {
-    let engine = env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "interpreter".to_owned());
-    let rig = Rig::bridge(&format!("bmg@{engine}")).env("ZELITH_CACHE_DIR", scratch);
+    let rig = Rig::interpreted("bmg").env("ZELITH_CACHE_DIR", scratch);
     // The third loader runs under a dynamic linker of its own, which would not find oneCCL.
     let rig = if host_loader().is_some() { rig } else { rig.old_loader() };
     let mut command = rig.command(env::current_exe().unwrap());

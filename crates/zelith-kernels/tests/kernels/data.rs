@@ -85,14 +85,10 @@ pub fn bias_and_relu(bias: usize, dtype: DType) -> Expr {
 /// ‖got − want‖ / ‖want‖ over the finite values; infinite unless all others are the same.
 pub fn relative_error(got: &[f64], want: &[f64]) -> f64 {
     assert_eq!(got.len(), want.len());
-    let (mut difference, mut norm) = (0.0, f64::MIN_POSITIVE);
-    for (&got, &want) in got.iter().zip(want) {
-        if got.is_finite() && want.is_finite() {
-            difference += (got - want).powi(2);
-            norm += want * want;
-        } else if got != want && !(got.is_nan() && want.is_nan()) {
-            return f64::INFINITY;
-        }
-    }
-    (difference / norm).sqrt()
+    let is_same_special =
+        |got: f64, want: f64| (got.is_infinite() && got == want) || (got.is_nan() && want.is_nan());
+    let rest = got.iter().zip(want).filter(|&(&got, &want)| !is_same_special(got, want));
+    let (got, want): (Vec<f64>, Vec<f64>) = rest.unzip();
+    let error = zelith_rigs::relative_error(&got, &want);
+    if error.is_nan() { f64::INFINITY } else { error }
 }

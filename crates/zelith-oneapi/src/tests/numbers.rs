@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use half::{bf16, f16};
-use zelith_rigs::{Rig, opencl_cpu_runtime};
+use zelith_rigs::{Rig, opencl_cpu_runtime, relative_error};
 
 use super::{assert_fails, installation, with_libraries};
 use crate::dnnl::engine::{Engine, Loaded};
@@ -22,11 +22,6 @@ fn on_the_cpu(body: impl FnOnce()) {
 fn random(shape: &[usize], seed: u64) -> Vec<f32> {
     let mut generator = fastrand::Rng::with_seed(seed);
     (0..shape.iter().product()).map(|_| f32::from(generator.i8(..)) / 128.0).collect()
-}
-
-fn relative_error(got: impl IntoIterator<Item = f32>, want: &[f64]) -> f64 {
-    let squares = got.into_iter().zip(want).map(|(got, want)| (f64::from(got) - want).powi(2));
-    (squares.sum::<f64>() / want.iter().map(|want| want * want).sum::<f64>()).sqrt()
 }
 
 fn products() -> impl Iterator<Item = Matmul> {
@@ -77,7 +72,7 @@ fn onednn_error(engine: &Engine, operation: Operation, inputs: [&[f32]; 3], want
     // SAFETY: the vectors have the operation's sizes, and outlive the wait.
     unsafe { engine.execute(&primitive, &[x, w, got.as_mut_ptr().cast(), bias], scratch) }.unwrap();
     engine.wait().unwrap();
-    relative_error(got, want)
+    relative_error(&got, want)
 }
 
 #[test]
@@ -122,7 +117,8 @@ fn check_onemkl<T: Element + Into<f32>>(blas: &Blas, narrow: fn(f32) -> T, toler
         let mut matrices = [a, b, c].map(|x| x.into_iter().map(narrow).collect::<Vec<_>>());
         // SAFETY: the vectors have the product's sizes, and the CPU can reach them.
         unsafe { blas.gemm(2, sizes, matrices.each_mut().map(|x| x.as_mut_ptr())) }.unwrap();
-        let error = relative_error(matrices[2].iter().map(|&x| x.into()), &want);
+        let got: Vec<f32> = matrices[2].iter().map(|&x| x.into()).collect();
+        let error = relative_error(&got, &want);
         println!("{:?} {sizes:?}: {error:.1e}", T::DATA_TYPE);
         assert!(error <= tolerance, "over {tolerance}");
     }

@@ -7,13 +7,6 @@ use zelith_rigs::{Rig, counter, set_faults};
 
 use crate::support::*;
 
-/// Bridge cards on the interpreter, unless an engine was chosen.
-fn cards(profiles: &[&str]) -> Rig {
-    let engine = std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "interpreter".to_owned());
-    let cards: Vec<_> = profiles.iter().map(|profile| format!("{profile}@{engine}")).collect();
-    Rig::bridge(&cards.join(","))
-}
-
 fn gpus() -> Vec<Device> {
     (0..runtime::devices().unwrap().len()).map(|index| Device::gpu(index).unwrap()).collect()
 }
@@ -94,7 +87,7 @@ fn check_collectives(devices: &[Device]) {
 
 #[test]
 fn collectives_are_right_among_unlike_devices_whose_peer_access_is_broken() {
-    cards(&["bmg", "bmg", "acm-g10", "tgllp"]).env("ZELITH_BRIDGE_FAULTS", "peer=lost").run(|| {
+    bridge("bmg,bmg,acm-g10,tgllp").env("ZELITH_BRIDGE_FAULTS", "peer=lost").run(|| {
         let mut devices = gpus();
         devices.insert(1, Device::cpu());
         check_collectives(&devices);
@@ -107,7 +100,7 @@ fn collectives_are_right_among_unlike_devices_whose_peer_access_is_broken() {
 
 #[test]
 fn collectives_are_right_among_peers_and_a_failed_probe_is_reported() {
-    let rig = |fault| cards(&["bmg", "bmg"]).env("ZELITH_BRIDGE_FAULTS", fault);
+    let rig = |fault| bridge("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", fault);
     rig("peer=first").run(|| {
         let (warnings, devices) = (Warnings::collect(), peers());
         let probes = counter("peer_accesses");
@@ -128,7 +121,7 @@ fn collectives_are_right_among_peers_and_a_failed_probe_is_reported() {
 
 #[test]
 fn a_tensor_moves_between_gpus_with_its_pending_errors() {
-    cards(&["bmg", "tgllp"]).run(|| {
+    bridge("bmg,tgllp").run(|| {
         let (devices, array) = (gpus(), random(1, DType::U8, &[3, 1001]));
         let there = tensor(&devices[1], &array).to_device(&devices[0]).unwrap();
         let back = there.to_device(&devices[1]).unwrap();
@@ -157,7 +150,7 @@ fn parts_that_do_not_fit_are_refused() {
 #[test]
 fn losing_a_device_fails_a_collective() {
     for lost in 0..2 {
-        cards(&["bmg", "bmg"]).run(|| {
+        bridge("bmg,bmg").run(|| {
             let parts = scatter(&gpus(), DType::I32, |_| vec![150_000]);
             set_faults(&format!("zeCommandListAppendMemoryCopy#2=lose:{lost}"));
             assert_refused(all_reduce(&parts, Combine::Sum), &["lost"]);

@@ -8,16 +8,14 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use zelith::{Array, DType, Device, Gemm, Result, Tensor};
 use zelith_rigs::Rig;
+pub use zelith_rigs::relative_error;
 
 pub fn gpu() -> Device {
     Device::gpu(0).unwrap()
 }
 
-/// Bridge profiles on the interpreter, which builds kernels at once, unless an engine was chosen.
 pub fn bridge(profiles: &str) -> Rig {
-    let engine = std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "interpreter".to_owned());
-    let cards: Vec<_> = profiles.split(',').map(|profile| format!("{profile}@{engine}")).collect();
-    Rig::bridge(&cards.join(","))
+    Rig::interpreted(profiles)
 }
 
 /// Runs `test` on the CPU, then on each of these bridge profiles.
@@ -59,22 +57,15 @@ pub fn values(tensor: &Tensor) -> Vec<f64> {
     tensor.to_array().unwrap().to_f64_vec()
 }
 
-/// ‖got − want‖₂ / ‖want‖₂, and zero where the two are equal.
-pub fn relative_error(got: &[f64], want: &[f64]) -> f64 {
-    assert_eq!(got.len(), want.len());
-    let distance: f64 = got.iter().zip(want).map(|(got, want)| (got - want).powi(2)).sum();
-    let length: f64 = want.iter().map(|want| want * want).sum();
-    if distance == 0.0 { 0.0 } else { (distance / length).sqrt() }
-}
-
 /// The error of a plain `size`³ product on `device`, against sums in `f64`.
 pub fn product_error(device: &Device, dtype: DType, size: usize) -> Result<f64> {
     let [a, b] = [1, 2].map(|seed| random(seed, dtype, &[size, size]));
     let mut c = Tensor::zeros(device, DType::F32, &[size, size])?;
     Gemm::new(size, size, size).run(&tensor(device, &a), &tensor(device, &b), &mut c)?;
     let (a, b) = (a.to_f64_vec(), b.to_f64_vec());
-    let sum =
-        |at: usize| (0..size).map(|i| a[at / size * size + i] * b[i * size + at % size]).sum();
+    let sum = |at: usize| -> f64 {
+        (0..size).map(|i| a[at / size * size + i] * b[i * size + at % size]).sum()
+    };
     Ok(relative_error(&values(&c), &(0..size * size).map(sum).collect::<Vec<_>>()))
 }
 
