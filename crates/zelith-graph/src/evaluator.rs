@@ -13,18 +13,12 @@ pub struct Evaluator<'g> {
     graph: &'g Graph,
     given: HashMap<String, Array>,
     known: HashMap<TensorId, Array>,
-    inputs_read: BTreeSet<String>,
 }
 
 impl<'g> Evaluator<'g> {
     /// An evaluator that knows the data of these inputs, by name.
     pub fn new(graph: &'g Graph, given: HashMap<String, Array>) -> Self {
-        Self { graph, given, known: HashMap::new(), inputs_read: BTreeSet::new() }
-    }
-
-    /// The inputs that any result so far was computed from.
-    pub fn inputs_read(&self) -> impl Iterator<Item = &str> {
-        self.inputs_read.iter().map(String::as_str)
+        Self { graph, given, known: HashMap::new() }
     }
 
     /// The elements of `value`. It fails with [`Error::UnknownInput`] if they depend on an input
@@ -47,7 +41,6 @@ impl<'g> Evaluator<'g> {
                         .get(&port.name)
                         .ok_or_else(|| Error::UnknownInput(port.name.clone()))?;
                     port.check(array)?;
-                    self.inputs_read.insert(port.name.clone());
                     array.clone()
                 }
                 &Origin::Node(index) => {

@@ -63,6 +63,5 @@ fn values_are_known_while_building_only_from_inputs_that_are_given() {
     let mut evaluator = Evaluator::new(&g, HashMap::from([("a".into(), counting(&[2]))]));
     let reversed = g.flip(&g.scale(&a, 3.0).unwrap(), 0).unwrap();
     assert_eq!(evaluator.evaluate(&reversed).unwrap().to_f64_vec(), [3.0, 0.0]);
-    assert_eq!(evaluator.inputs_read().collect::<Vec<_>>(), ["a"]);
     assert_eq!(evaluator.evaluate(&g.add(&a, &b).unwrap()), Err(Error::UnknownInput("b".into())));
 }
