@@ -23,9 +23,11 @@ mod executor;
 mod formula;
 mod graph;
 mod ops;
+mod options;
 mod passes;
 mod plan;
 mod point;
+mod port;
 mod program;
 mod rows;
 mod value;
@@ -33,8 +35,9 @@ mod value;
 pub use error::{Error, Result};
 pub use graph::Graph;
 pub use ops::*;
-pub use plan::{Port, Precision};
+pub use options::Precision;
 pub use point::{IntoVar, Point, Var};
+pub use port::Port;
 pub use value::Value;
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
 pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
@@ -43,6 +46,7 @@ pub use {
     constant::{Constant, ConstantId},
     evaluator::Evaluator,
     executor::{Binding, CpuExecutor},
-    plan::{ARENA_ALIGNMENT, Buffer, Plan, PlanOptions, Step},
+    options::{ARENA_ALIGNMENT, PlanOptions},
+    plan::{Buffer, Plan, Step},
     rows::Rows,
 };

@@ -6,7 +6,8 @@ use zelith_sys::*;
 
 use crate::{
     Device, Result, Store,
-    ffi::{Caller, RawContext, Tenure, fetch},
+    ffi::{Caller, fetch},
+    handles::{RawContext, Tenure},
     memory::Memory,
 };
 

@@ -35,13 +35,16 @@
 //! made when work is queued and depends on no destructor, so [`std::mem::forget`] can only leak.
 //! What a kernel does with its pointers cannot be checked, so [`Commands::launch`] is `unsafe`.
 
+mod bytes;
 mod context;
 mod diagnose;
 mod discover;
 mod error;
 mod ffi;
+mod finding;
 #[cfg(doctest)]
 mod guarantees;
+mod handles;
 mod info;
 mod memory;
 mod module;
@@ -49,12 +52,13 @@ mod peers;
 mod queue;
 mod store;
 
-pub use context::{Context, ContextOptions};
-pub use diagnose::{Finding, Problem, diagnose};
-pub use discover::{Device, devices, is_available};
 #[doc(hidden)]
-pub use error::Bytes;
+pub use bytes::Bytes;
+pub use context::{Context, ContextOptions};
+pub use diagnose::diagnose;
+pub use discover::{Device, devices, is_available};
 pub use error::{Error, Result};
+pub use finding::{Finding, Problem};
 pub use info::{DeviceInfo, DriverInfo, IpVersion, QueueGroup};
 pub use memory::{
     Buffer, DeviceBuffer, HostBuffer, HostView, HostViewMut, MemoryStats, PitchedBuffer,

@@ -10,7 +10,8 @@ use zelith_sys::*;
 use crate::{
     Bytes, Context, ContextOptions, Device, Error, Result, Store,
     error::require,
-    ffi::{Caller, Tenure, call, fetch},
+    ffi::{Caller, call, fetch},
+    handles::Tenure,
 };
 
 /// Drivers copy small and large amounts by different means, and from different kinds of memory.

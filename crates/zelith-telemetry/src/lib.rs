@@ -37,6 +37,7 @@ mod merge;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 mod monitor;
+mod options;
 mod pci;
 #[cfg(any(unix, feature = "sysman"))]
 mod power;
@@ -51,7 +52,8 @@ mod windows;
 
 pub use error::Error;
 pub use load::{Engine, EngineClass};
-pub use monitor::{Monitor, Options};
+pub use monitor::Monitor;
+pub use options::Options;
 pub use pci::PciAddress;
 pub use reading::{Cause, Missing, Reading, Source};
 pub use snapshot::{

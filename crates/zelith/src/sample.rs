@@ -4,7 +4,9 @@ use zelith_cpu::{Array, HostBuffer};
 use zelith_ops::{Call, DType, Layout, Op, Weights};
 
 use crate::Result;
-use crate::gpu::Verdict;
+
+/// How a kernel fared: the error says what was wrong with it.
+pub(crate) type Verdict<T = ()> = std::result::Result<T, String>;
 
 /// Random values repeat after this many. It is prime, so that no two rows of a matrix are alike.
 const PERIOD: usize = 65_521;

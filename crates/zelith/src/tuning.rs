@@ -6,7 +6,8 @@ use zelith_cpu::Array;
 use zelith_kernels::{Candidate, candidates, tuning_key};
 use zelith_ops::Call;
 
-use crate::gpu::{Gpu, Routine, Trial, Verdict, generate};
+use crate::gpu::{Gpu, Routine, Trial, generate};
+use crate::sample::Verdict;
 use crate::sample::compare;
 use crate::stopwatch::milliseconds;
 use crate::{Device, Error, Result};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::download::Client;
+use super::variables::{is_on, path_in, variable};
 use crate::interrupt;
 use crate::output::temporary_beside;
 
@@ -90,20 +91,4 @@ fn store(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result
 
 fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-pub(super) fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
-}
-
-fn path_in(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
-    match (path.strip_prefix("~"), env::home_dir()) {
-        (Ok(rest), Some(home)) => Some(home.join(rest)),
-        _ => Some(path),
-    }
 }

@@ -11,7 +11,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, Body, RequestBuilder};
 
-use super::cache::{is_on, variable};
+use super::variables::{is_on, variable};
 use crate::console;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);

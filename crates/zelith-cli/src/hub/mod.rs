@@ -2,6 +2,7 @@
 
 mod cache;
 mod download;
+mod variables;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,8 @@ use serde_json::Value;
 
 use crate::console;
 use crate::interrupt::Interrupted;
-use cache::{Repository, is_on};
+use cache::Repository;
+use variables::is_on;
 
 /// Where a model's files come from.
 pub struct ModelFiles {

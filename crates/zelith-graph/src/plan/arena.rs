@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use super::{ARENA_ALIGNMENT, Buffer};
+use super::Buffer;
+use crate::ARENA_ALIGNMENT;
 
 /// The steps in which a tensor is needed, both included.
 pub(super) struct Lifetime {

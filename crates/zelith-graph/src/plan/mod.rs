@@ -4,128 +4,10 @@ mod arena;
 mod lower;
 
 use std::fmt;
-use std::str::FromStr;
 
-use zelith_cpu::Array;
-use zelith_ops::{Call, DType, Term};
+use zelith_ops::{Call, Term};
 
-use crate::error::{invalid, require};
-use crate::{Constant, Error, Result};
-
-/// Every arena slot starts on a multiple of this many bytes.
-pub const ARENA_ALIGNMENT: usize = 256;
-
-/// The type of weights and matrix operands. Sums, masks and statistics stay `f32`, and a graph's
-/// inputs and outputs keep their types.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Precision {
-    /// Single precision, even where the graph says `f16` or `bf16`.
-    F32,
-    /// IEEE half precision.
-    F16,
-    /// The range of `f32`, with 8 bits of mantissa.
-    BF16,
-}
-
-impl Precision {
-    /// The element type of this name.
-    pub fn dtype(self) -> DType {
-        match self {
-            Self::F32 => DType::F32,
-            Self::F16 => DType::F16,
-            Self::BF16 => DType::BF16,
-        }
-    }
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dtype().fmt(f)
-    }
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found =
-            [Self::F32, Self::F16, Self::BF16].into_iter().find(|p| p.dtype().name() == name);
-        found.ok_or_else(|| invalid!("'{name}' is not a precision: use f32, f16 or bf16"))
-    }
-}
-
-/// How [`Graph::plan`](crate::Graph::plan) compiles. The default suits the CPU.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct PlanOptions {
-    /// The type of weights and matrix operands; `None` keeps the graph's own types.
-    pub precision: Option<Precision>,
-    /// Whether products of `f32` matrices may cut their operands to 10 bits of mantissa.
-    pub tf32: bool,
-    /// Whether patterns are recognised and operations fused.
-    pub fuse: bool,
-    /// Whether products of one left operand with constant weights become one product.
-    pub merge_products: bool,
-    /// Whether constant right operands of products are stored as row-major `[k, n]`.
-    pub row_major_weights: bool,
-    /// The most bytes in one arena.
-    pub max_allocation: usize,
-}
-
-impl Default for PlanOptions {
-    fn default() -> Self {
-        Self {
-            precision: None,
-            tf32: false,
-            fuse: true,
-            merge_products: false,
-            row_major_weights: false,
-            max_allocation: usize::MAX,
-        }
-    }
-}
-
-impl PlanOptions {
-    /// What suits a GPU whose allocations are limited to `max_allocation` bytes.
-    pub fn for_gpu(max_allocation: usize) -> Self {
-        Self { merge_products: true, row_major_weights: true, max_allocation, ..Self::default() }
-    }
-}
-
-/// An input or output: row-major, in a buffer of its own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Port {
-    /// Its name.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// The length of each axis.
-    pub shape: Vec<usize>,
-    /// Whether this is an input that a run overwrites, such as a key-value cache.
-    pub updated: bool,
-}
-
-impl Port {
-    /// Its size in bytes.
-    pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
-    }
-
-    /// Refuses an array of another type or shape.
-    #[doc(hidden)]
-    pub fn check(&self, array: &Array) -> Result<()> {
-        let Self { name, dtype, shape, .. } = self;
-        require!(
-            (array.dtype(), array.shape()) == (*dtype, shape),
-            "input '{name}' must be {dtype} {shape:?}, not {} {:?}",
-            array.dtype(),
-            array.shape()
-        );
-        Ok(())
-    }
-}
+use crate::{Constant, Error, Port};
 
 /// The memory that an operand's layout refers to. An empty tensor's has no bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -140,7 +22,7 @@ pub enum Buffer {
     Arena {
         /// Which arena.
         arena: usize,
-        /// Its first byte, a multiple of [`ARENA_ALIGNMENT`].
+        /// Its first byte, a multiple of [`ARENA_ALIGNMENT`](crate::ARENA_ALIGNMENT).
         offset: usize,
         /// Its size.
         bytes: usize,

@@ -7,7 +7,8 @@ use zelith_sys::*;
 use super::kind::Place;
 use crate::{
     Error, Result,
-    ffi::{Caller, RawContext, call, fetch},
+    ffi::{Caller, call, fetch},
+    handles::RawContext,
 };
 
 /// Every block starts at a multiple of this, which suits block loads of every width.

@@ -25,7 +25,8 @@ use super::{Access, DeviceBuffer, block::Address, view::Loan};
 use crate::{
     Context, Error, Result,
     error::require,
-    ffi::{Caller, RawContext, call, fetch, lock},
+    ffi::{Caller, call, fetch, lock},
+    handles::RawContext,
 };
 
 /// The last byte is the version of the message's format.

@@ -13,7 +13,8 @@ use zelith_sys::*;
 use super::block::{self, Address};
 use crate::{
     Context, Error, HostBuffer, Result,
-    ffi::{Caller, RawContext, fetch},
+    ffi::{Caller, fetch},
+    handles::RawContext,
 };
 
 pub(crate) use system::Pages;

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     ContextOptions, Error, Result,
-    ffi::{RawContext, lock},
+    ffi::lock,
+    handles::RawContext,
     queue::{Point, Timeline},
 };
 

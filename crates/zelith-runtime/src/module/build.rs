@@ -17,7 +17,8 @@ use super::spirv::{EntryPoint, Summary};
 use crate::{
     Context, Error, Result,
     error::require,
-    ffi::{Caller, Owned, RawContext, call, plausible},
+    ffi::{Caller, call, plausible},
+    handles::{Owned, RawContext},
 };
 
 const LARGE_BUFFER_FLAG: &str = "-ze-opt-greater-than-4GB-buffer-required";

@@ -11,7 +11,8 @@ use zelith_sys::*;
 use super::{Module, Parameter};
 use crate::{
     Error, Result,
-    ffi::{Caller, Owned, RawContext, call, fetch, lock},
+    ffi::{Caller, call, fetch, lock},
+    handles::{Owned, RawContext},
 };
 
 /// What the compiler made of a kernel.

@@ -8,7 +8,8 @@ use super::{Arg, Commands, Stream};
 use crate::{
     Buffer, Context, DeviceBuffer, Error, Result,
     error::require,
-    ffi::{Tenure, lock},
+    ffi::lock,
+    handles::Tenure,
     kind::{Kind, Place},
     memory::MappedPages,
 };

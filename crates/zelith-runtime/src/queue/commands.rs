@@ -9,7 +9,8 @@ use super::{Arg, Grid, launch::Launch};
 use crate::{
     Buffer, Kernel, PitchedBuffer, QueueGroup, Result, SharedBuffer,
     error::require,
-    ffi::{Caller, RawContext, call},
+    ffi::{Caller, call},
+    handles::RawContext,
     kind::Kind,
     memory::{Access, Allocation, Region},
 };

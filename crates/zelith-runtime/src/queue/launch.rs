@@ -8,7 +8,8 @@ use zelith_sys::*;
 use crate::{
     Buffer, Bytes, DeviceBuffer, Kernel, Result, Stream,
     error::require,
-    ffi::{Caller, RawContext, call},
+    ffi::{Caller, call},
+    handles::RawContext,
     kind::Kind,
     memory::{Access, Allocation, Region},
     module::Parameter,

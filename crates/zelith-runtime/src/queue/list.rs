@@ -6,7 +6,8 @@ use zelith_sys::*;
 
 use crate::{
     QueueGroup, Result,
-    ffi::{Caller, Owned, RawContext, call, fetch},
+    ffi::{Caller, call, fetch},
+    handles::{Owned, RawContext},
 };
 
 /// Level Zero forbids two threads to append to a list at once, so appending takes `&mut self`.

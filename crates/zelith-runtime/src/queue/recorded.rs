@@ -22,7 +22,8 @@ use super::{
 use crate::{
     Context, DEVICE_TRACE_TARGET, Kernel, Result,
     error::require,
-    ffi::{Caller, Owned, call, fetch},
+    ffi::{Caller, call, fetch},
+    handles::Owned,
     memory::{Access, Allocation},
 };
 

@@ -6,7 +6,8 @@ use zelith_sys::*;
 
 use crate::{
     Result,
-    ffi::{Caller, Owned, RawContext, call, fetch},
+    ffi::{Caller, call, fetch},
+    handles::{Owned, RawContext},
 };
 
 const EVENTS_PER_POOL: u32 = 64;

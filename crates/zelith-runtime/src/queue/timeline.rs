@@ -19,10 +19,7 @@ use super::{
     list::List,
     signal::{EventSource, Signal},
 };
-use crate::{
-    Error, Kernel, Result,
-    ffi::{RawContext, lock},
-};
+use crate::{Error, Kernel, Result, ffi::lock, handles::RawContext};
 
 /// After a reset, an endless wait never returns, while a finite one reports the loss. Intel's driver
 /// looks for it only after half a second of one wait, so a slice is longer than that.

@@ -7,7 +7,8 @@ use zelith_sys::*;
 use super::{Grid, signal::RawEvent};
 use crate::{
     Kernel, Result,
-    ffi::{Caller, Owned, fetch},
+    ffi::{Caller, fetch},
+    handles::Owned,
 };
 
 /// When one launch of a replay ran, by the device's clock.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::cards::{Card, Driver};
 use super::files;
 use crate::counter::{Counter, Fall};
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::reading::Outcome;
 use crate::{Cause, Clock, Device, Missing, Reading, Source};
 

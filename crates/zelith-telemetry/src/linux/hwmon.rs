@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::cards::Card;
 use super::{History, files};
 use crate::counter::Fall;
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::power::{Domain, Energy};
 use crate::reading::Outcome;
 use crate::snapshot::plausible_celsius;

@@ -21,7 +21,7 @@ use std::path::PathBuf;
 
 use self::cards::{Card, Cards};
 use self::kernel::Kernel;
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::power::PowerMeter;
 use crate::record::Record;
 use crate::{Cause, Device, Kind, Missing, Options, PciAddress, Reading, Snapshot, Source, State};

@@ -9,7 +9,7 @@ use super::kernel::Kernel;
 use super::{fdinfo, files, query};
 use crate::counter::{Counter, Fall};
 use crate::load::set_from_engines;
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::reading::Outcome;
 use crate::{Cause, Device, EngineClass, Kind, Missing, Reading, Source};
 

@@ -13,7 +13,7 @@ use super::cards::Cards;
 use super::fdinfo::{self, Fdinfo};
 use super::files;
 use crate::PciAddress;
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::reading::Outcome;
 
 /// A process that swaps one descriptor for another looks unchanged, so each is walked this often,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::files;
 use crate::counter::Fall;
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::power::{Domain, Energy, PowerMeter};
 use crate::{Device, Source};
 

@@ -15,7 +15,7 @@ use windows_sys::Win32::Foundation::LUID;
 use wmi::{WMIConnection, WMIError};
 
 use super::{AdapterRow, Counters, Rows};
-use crate::monitor::Now;
+use crate::options::Now;
 use crate::reading::Outcome;
 use crate::{Cause, Missing, Options, PciAddress, Snapshot};
 

@@ -20,12 +20,13 @@ pub(crate) use host::Source;
 pub(crate) use memory::{Memory, Packing};
 use notebook::Notebook;
 pub(crate) use routine::{Operands, Routine};
-pub(crate) use select::{Verdict, first_program, generate};
+pub(crate) use select::{first_program, generate};
 pub(crate) use trial::Trial;
 pub(crate) use weights::Weight;
 
 use crate::Result;
 use crate::cache::{Cache, Once};
+use crate::sample::Verdict;
 
 /// How many kernels, verdicts and routines a device remembers, of each.
 const REMEMBERED: usize = 4096;

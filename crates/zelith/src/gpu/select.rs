@@ -10,10 +10,8 @@ use zelith_runtime::sys::ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
 
 use super::{Gpu, Routine, Trial};
 use crate::cache::Once;
+use crate::sample::Verdict;
 use crate::{Error, Result};
-
-/// How a kernel fared: the error says what was wrong with it.
-pub(crate) type Verdict<T = ()> = std::result::Result<T, String>;
 
 const PASSED: &str = "passed";
 

@@ -6,9 +6,9 @@ use zelith_cpu::{Array, HostBuffer, run_call};
 use zelith_ops::Call;
 use zelith_runtime::Commands;
 
-use super::{Gpu, Memory, Operands, Routine, Verdict};
+use super::{Gpu, Memory, Operands, Routine};
 use crate::Result;
-use crate::sample::{self, compare};
+use crate::sample::{self, Verdict, compare};
 use crate::stopwatch::time_per_repeat;
 
 /// Outputs start as this, which is NaN in every float type, so that a missed element shows.

@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 use zelith_kernels::{Candidate, Program, candidates};
 
-use crate::gpu::{Gpu, Trial, Verdict, generate};
+use crate::gpu::{Gpu, Trial, generate};
+use crate::sample::Verdict;
 use crate::{Device, Error, Result};
 use cases::Case;
 

@@ -1,0 +1,185 @@
+//! The driver's context, and the handles made in it, each destroyed exactly once.
+
+use std::{
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
+    time::Duration,
+};
+
+use zelith_sys::*;
+
+use crate::{
+    Device, Error, Result,
+    ffi::{Caller, call, lock},
+    peers::Peers,
+};
+
+/// Who destroys a Level Zero context, and which devices it covers.
+pub(crate) enum Tenure {
+    /// Ours, for one device.
+    Alone,
+    /// Ours, for several devices. The last of them to go destroys it.
+    Shared(Arc<Peers>),
+    /// Another library's, which may cover every device of the driver.
+    Borrowed { driver_has_several: bool },
+}
+
+/// A Level Zero context. Every object made in it holds it, so it is destroyed last.
+pub(crate) struct RawContext {
+    pub handle: ze_context_handle_t,
+    pub device: Device,
+    /// The deadline of every wait that is given none.
+    pub timeout: Option<Duration>,
+    pub tenure: Tenure,
+    lost: OnceLock<Error>,
+    unreported: Mutex<Option<Error>>,
+    /// Set once host pages could not be mapped here, after which it is not tried again.
+    pub refuses_pages: AtomicBool,
+}
+
+impl RawContext {
+    pub fn new(
+        device: Device,
+        handle: ze_context_handle_t,
+        tenure: Tenure,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self {
+            handle,
+            device,
+            timeout,
+            tenure,
+            lost: OnceLock::new(),
+            unreported: Mutex::new(None),
+            refuses_pages: AtomicBool::new(false),
+        }
+    }
+
+    pub fn is_alone(&self) -> bool {
+        matches!(self.tenure, Tenure::Alone)
+    }
+
+    /// Whether other devices may be in the context. This never asks the driver about peer access,
+    /// whose answer can change after the first allocation.
+    pub fn spans_devices(&self) -> bool {
+        matches!(self.tenure, Tenure::Shared(_) | Tenure::Borrowed { driver_has_several: true })
+    }
+
+    /// Fails once any call has reported the device lost.
+    #[inline]
+    pub fn alive(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Asks the driver whether the device is still there. Intel's `zeContextGetStatus` would not
+    /// notice a reset.
+    pub fn probe(&self) -> Result<()> {
+        self.alive()?;
+        // SAFETY: devices live as long as the process.
+        match unsafe { call!(self, zeDeviceGetStatus(self.device.as_raw())) } {
+            Err(error) if error.is_absent_function() => Ok(()),
+            status => status,
+        }
+    }
+
+    /// Keeps an error that a destructor cannot return.
+    pub fn report_later(&self, result: Result<()>) {
+        if let (Err(error), Ok(())) = (result, self.alive()) {
+            tracing::warn!("while releasing a GPU resource: {error}");
+            lock(&self.unreported).get_or_insert(error);
+        }
+    }
+
+    /// Returns, once, the first error that a destructor met.
+    pub fn take_unreported(&self) -> Result<()> {
+        lock(&self.unreported).take().map_or(Ok(()), Err)
+    }
+
+    /// Refuses an object that was made in `owner`, unless that is this context.
+    #[inline]
+    pub fn accept(&self, what: &'static str, owner: &Self) -> Result<()> {
+        if std::ptr::eq(self, owner) {
+            return Ok(());
+        }
+        Err(Error::WrongContext {
+            what,
+            owner: owner.device.info().name.clone(),
+            user: self.device.info().name.clone(),
+        })
+    }
+}
+
+impl Caller for RawContext {
+    #[inline]
+    fn api(&self) -> &Api {
+        self.device.driver().api
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        match error {
+            Error::DeviceLost { .. } => self.lost.get_or_init(|| error).clone(),
+            _ => error,
+        }
+    }
+}
+
+impl Drop for RawContext {
+    fn drop(&mut self) {
+        if self.is_alone() {
+            // SAFETY: everything made in the context held it, so is gone.
+            self.report_later(unsafe { call!(self, zeContextDestroy(self.handle)) });
+        }
+    }
+}
+
+/// A kind of handle that has a destroy function.
+pub(crate) trait Handle: Copy {
+    /// # Safety
+    /// The handle is live, and neither the host nor the device will use it again.
+    unsafe fn destroy(self, context: &RawContext) -> Result<()>;
+}
+
+macro_rules! handles {
+    ($($handle:ty: $destroy:ident,)*) => {$(
+        impl Handle for $handle {
+            unsafe fn destroy(self, context: &RawContext) -> Result<()> {
+                // SAFETY: the caller's promise is the function's rule.
+                unsafe { call!(context, $destroy(self)) }
+            }
+        }
+    )*};
+}
+
+handles! {
+    ze_command_list_handle_t: zeCommandListDestroy,
+    ze_command_queue_handle_t: zeCommandQueueDestroy,
+    ze_event_handle_t: zeEventDestroy,
+    ze_event_pool_handle_t: zeEventPoolDestroy,
+    ze_fence_handle_t: zeFenceDestroy,
+    ze_kernel_handle_t: zeKernelDestroy,
+    ze_module_build_log_handle_t: zeModuleBuildLogDestroy,
+    ze_module_handle_t: zeModuleDestroy,
+}
+
+/// A handle that is destroyed on drop.
+pub(crate) struct Owned<H: Handle> {
+    pub handle: H,
+    pub context: Arc<RawContext>,
+}
+
+impl<H: Handle> Owned<H> {
+    /// # Safety
+    /// `handle` was made in `context`, and nothing else destroys it. The value is dropped only
+    /// after the objects made from it, and when no queued work refers to it.
+    pub unsafe fn new(context: &Arc<RawContext>, handle: H) -> Self {
+        let context = Arc::clone(context);
+        Self { handle, context }
+    }
+}
+
+impl<H: Handle> Drop for Owned<H> {
+    fn drop(&mut self) {
+        // SAFETY: promised to `new`.
+        let result = unsafe { self.handle.destroy(&self.context) };
+        self.context.report_later(result);
+    }
+}
