@@ -1,5 +1,6 @@
 //! The builder against the SPIR-V validator, Intel's compiler and Intel's driver.
 
+mod groups;
 mod mistakes;
 mod random;
 mod targets;
