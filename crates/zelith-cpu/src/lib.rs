@@ -35,23 +35,42 @@ pub use {
 /// Why an array could not be made or read, or a call could not run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Error {
     /// The operands do not fit the operation, each other or their buffers.
     #[error(transparent)]
     Invalid(#[from] InvalidCall),
     /// An index in the data lies outside its axis.
     #[error("index {index} is out of range for an axis of length {len}")]
-    IndexOutOfRange { index: i128, len: usize },
+    IndexOutOfRange {
+        /// The index, as the data holds it.
+        index: i128,
+        /// The length of the axis.
+        len: usize,
+    },
     /// There is more or less data than the shape holds.
     #[error("{bytes} bytes of data do not make a {dtype} array of shape {shape:?}")]
-    WrongSize { dtype: DType, shape: Vec<usize>, bytes: usize },
+    WrongSize {
+        /// The type asked for.
+        dtype: DType,
+        /// The shape asked for.
+        shape: Vec<usize>,
+        /// How much data there is.
+        bytes: usize,
+    },
     /// An array was read as a type that it does not have.
     #[error("the array holds {found}, not {wanted}: cast it first")]
-    WrongType { found: DType, wanted: DType },
+    WrongType {
+        /// The array's type.
+        found: DType,
+        /// The type that it was read as.
+        wanted: DType,
+    },
     /// The host has too little memory.
     #[error("cannot allocate {bytes} bytes of host memory")]
-    OutOfMemory { bytes: usize },
+    OutOfMemory {
+        /// Bytes asked for.
+        bytes: usize,
+    },
 }
 
 type Result<T = ()> = std::result::Result<T, Error>;

@@ -21,6 +21,23 @@ const FOLDED_ELEMENTS: usize = 1024;
 /// Elementwise operations broadcast as NumPy's do, and negative axes count from the end.
 /// Operands must have one type: nothing is promoted. Operations on small constants are computed
 /// at once, and transposing, slicing and broadcasting are views that cost nothing.
+///
+/// ```
+/// use zelith_graph::{DType, Graph, Window};
+///
+/// let g = Graph::new();
+/// let images = g.input("images", DType::F32, &[1, 3, 32, 32])?;
+/// let filters = g.input("filters", DType::F32, &[8, 3, 3, 3])?;
+/// let bias = g.input("bias", DType::F32, &[8, 1, 1])?;
+/// let halved = g.conv(&images, &filters, &[Window::new(2, 1); 2], 1)?;
+/// let features = g.relu(&g.add(&halved, &bias)?)?;
+/// assert_eq!(features.shape(), [1, 8, 16, 16]);
+/// g.output("features", &features)?;
+///
+/// // A mistake is refused by the operation that makes it.
+/// assert!(g.add(&features, &images).is_err());
+/// # Ok::<(), zelith_graph::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Graph {
     id: u64,

@@ -10,6 +10,18 @@ use crate::value::{conform, index};
 use crate::{Dynamic, Element, Family, Kernel, Kind, Operand, Value};
 
 /// A value that can change, and so can leave a branch or be carried round a loop.
+///
+/// ```
+/// # use zelith_ir::{Kernel, Target};
+/// let k = Kernel::new("total", &Target::named("bmg")?, [16, 1, 1], 16);
+/// let (values, total, len) = (k.input::<f32>(), k.output::<f32>(), k.argument::<i32>());
+/// let sum = k.variable(k.constant(0.0f32));
+/// k.for_range(k.lane(), len, 16, |i| sum.update(|sum| sum + values.at(i).load()));
+/// let sum = k.subgroup_sum(sum.get());
+/// k.when(k.lane().equal(0), || total.store(sum));
+/// k.finish()?;
+/// # Ok::<(), zelith_ir::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Variable<'k, T = Dynamic> {
     k: &'k Kernel,

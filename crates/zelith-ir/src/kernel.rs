@@ -59,6 +59,21 @@ impl Handle {
 }
 
 /// Records one kernel. Parameters are passed in the order in which they are declared.
+///
+/// ```
+/// use zelith_ir::{Kernel, Target};
+///
+/// // Each work-group reverses its 64 values, through local memory.
+/// let k = Kernel::new("reverse", &Target::named("bmg")?, [64, 1, 1], 16);
+/// let (mine, shared) = (k.output::<f32>().at(k.global_id(0)), k.local::<f32>(64));
+/// shared.at(k.local_id(0)).store(mine.load());
+/// k.barrier();
+/// mine.store(shared.at(k.constant(63) - k.local_id(0)).load());
+///
+/// let module = k.finish()?;
+/// assert_eq!((module.name(), module.work_group()), ("reverse", [64, 1, 1]));
+/// # Ok::<(), zelith_ir::Error>(())
+/// ```
 pub struct Kernel {
     name: String,
     target: Target,

@@ -38,6 +38,22 @@ pub struct Fragment<'k> {
 }
 
 /// A cooperative matrix of sums, of the target's [`MatrixShape`].
+///
+/// ```
+/// use zelith_ir::{Kernel, MatrixFormat::F16, Order::RowMajor, Target, f16};
+///
+/// // One sub-group multiplies one tile.
+/// let target = Target::named("bmg")?;
+/// let (tile, lanes) = (target.cooperative_matrix.unwrap(), target.matrix_subgroup_size());
+/// let k = Kernel::new("tile", &target, [lanes, 1, 1], lanes);
+/// let (a, b, c) = (k.input::<f16>(), k.input::<f16>(), k.output::<f32>());
+/// let (depth, columns) = (k.cooperative_depth(F16) as i32, tile.n as i32);
+/// let sums = k.accumulator(F16);
+/// sums.add_product(a.load_left(F16, RowMajor, depth), b.load_right(F16, RowMajor, columns));
+/// sums.store(c, columns);
+/// k.finish()?;
+/// # Ok::<(), zelith_ir::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Accumulator<'k> {
     k: &'k Kernel,

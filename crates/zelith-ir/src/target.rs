@@ -31,6 +31,14 @@ pub struct MatrixShape {
 ///
 /// Start from [`Target::named`] or [`Target::for_ip_version`], then set the limits that the
 /// device itself reports.
+///
+/// ```
+/// use zelith_ir::{MatrixFormat, Target};
+///
+/// assert!(Target::named("bmg")?.matrix_formats.contains(&MatrixFormat::BF16));
+/// assert!(Target::named("tgllp")?.matrix_formats.is_empty());
+/// # Ok::<(), zelith_ir::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target {

@@ -5,20 +5,30 @@ use half::f16;
 /// The type of a scalar, or of a vector's components.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Element {
     /// Exists only in registers.
     Bool,
+    /// `i8`.
     I8,
+    /// `i16`.
     I16,
+    /// `i32`.
     I32,
+    /// `i64`.
     I64,
+    /// `u8`.
     U8,
+    /// `u16`.
     U16,
+    /// `u32`.
     U32,
+    /// `u64`.
     U64,
+    /// IEEE half precision.
     F16,
+    /// `f32`.
     F32,
+    /// `f64`.
     F64,
 }
 

@@ -80,7 +80,6 @@ impl Term {
 
 /// A function of one value. Unless noted, it takes floats and keeps the type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 #[non_exhaustive]
 pub enum UnaryOp {
     /// Any number; integers wrap.
@@ -93,28 +92,49 @@ pub enum UnaryOp {
     Not,
     /// Gives a `bool`.
     IsNan,
+    /// Rounds down.
     Floor,
+    /// Rounds up.
     Ceil,
+    /// Rounds towards zero.
     Trunc,
     /// Halves go to the even neighbour.
     Round,
+    /// The square root.
     Sqrt,
+    /// `e` to the power `x`.
     Exp,
+    /// `exp(x) - 1`, accurate near zero.
     Expm1,
+    /// The natural logarithm.
     Log,
+    /// `log(1 + x)`, accurate near zero.
     Log1p,
+    /// The sine of radians.
     Sin,
+    /// The cosine of radians.
     Cos,
+    /// The tangent of radians.
     Tan,
+    /// The inverse sine, in radians.
     Asin,
+    /// The inverse cosine, in radians.
     Acos,
+    /// The inverse tangent, in radians.
     Atan,
+    /// The hyperbolic sine.
     Sinh,
+    /// The hyperbolic cosine.
     Cosh,
+    /// The hyperbolic tangent.
     Tanh,
+    /// The inverse hyperbolic sine.
     Asinh,
+    /// The inverse hyperbolic cosine.
     Acosh,
+    /// The inverse hyperbolic tangent.
     Atanh,
+    /// The error function.
     Erf,
     /// `1 / (1 + exp(-x))`.
     Sigmoid,
@@ -122,11 +142,13 @@ pub enum UnaryOp {
 
 /// A function of two values of one type. Integer arithmetic wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 #[non_exhaustive]
 pub enum BinaryOp {
+    /// `a + b`.
     Add,
+    /// `a - b`.
     Sub,
+    /// `a · b`.
     Mul,
     /// Integers truncate, and give 0 for a divisor of 0.
     Div,
@@ -140,17 +162,21 @@ pub enum BinaryOp {
     Pow,
     /// Floats only.
     Atan2,
-    /// Logical for `bool`, bitwise for integers; so are `Or` and `Xor`.
+    /// Logical for `bool`, bitwise for integers.
     And,
+    /// Logical for `bool`, bitwise for integers.
     Or,
+    /// Logical for `bool`, bitwise for integers.
     Xor,
     /// Integers. A count outside the type's width shifts every bit out.
     ShiftLeft,
     /// As `ShiftLeft`; arithmetic for signed types.
     ShiftRight,
-    /// Gives a `bool`, false if either value is NaN; so do `Less` and `LessOrEqual`.
+    /// `a == b`, as a `bool`: false if either is NaN.
     Equal,
+    /// `a < b`, as a `bool`: false if either is NaN.
     Less,
+    /// `a <= b`, as a `bool`: false if either is NaN.
     LessOrEqual,
 }
 

@@ -87,12 +87,15 @@ impl Op {
 
 /// An associative way to combine two values. `Max` and `Min` propagate NaN, and take `bool` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 #[non_exhaustive]
 pub enum Combine {
+    /// `a + b`.
     Sum,
+    /// `a · b`.
     Product,
+    /// The greater.
     Max,
+    /// The lesser.
     Min,
 }
 

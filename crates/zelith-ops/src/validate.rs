@@ -5,7 +5,7 @@ use crate::{
     Reduce, Reduction, Term, UnaryOp, Weights,
 };
 
-/// Why a [`Call`] cannot run.
+/// Why an operation cannot take its operands.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidCall(String);

@@ -77,6 +77,18 @@ impl ContextOptions {
 /// One device's memory, modules and queues. Cheap to clone; what it created keeps it alive.
 ///
 /// Objects of one context are refused by another, even on the same device.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use zelith_runtime::{Context, ContextOptions, Device, Error};
+///
+/// let options = ContextOptions::default().budget(1 << 30).timeout(Duration::from_secs(10));
+/// let context = Context::with_options(&Device::preferred()?, options)?;
+/// let held = context.alloc_device::<u8>(768 << 20)?;
+/// assert!(matches!(context.alloc_device::<u8>(held.len()), Err(Error::OverBudget { .. })));
+/// # Ok::<(), zelith_runtime::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Context(pub(crate) Arc<ContextInner>);
 

@@ -11,6 +11,17 @@ use crate::windows::Windows as Baseline;
 use crate::{Error, Options, PciAddress, Snapshot};
 
 /// Watches all Intel GPUs. It holds the previous sample, from which rates are worked out.
+///
+/// ```
+/// use zelith_telemetry::{Monitor, Options};
+///
+/// for device in Monitor::open(Options::default())?.sample().devices {
+///     if let Some(mhz) = device.frequency_mhz.value() {
+///         println!("{} at {}: {mhz:.0} MHz", device.name, device.pci);
+///     }
+/// }
+/// # Ok::<(), zelith_telemetry::Error>(())
+/// ```
 pub struct Monitor {
     baseline: Baseline,
     #[cfg(feature = "sysman")]

@@ -68,7 +68,8 @@ struct Axis {
 impl Graph {
     /// Convolves `[n, c, ..]` with filters `[o, c / groups, ..]`, with one window for each further axis.
     ///
-    /// Types are as for [`matmul`](Self::matmul). Add a bias with [`per_channel`](Self::per_channel).
+    /// Types are as for [`matmul`](Self::matmul). A bias is an [`add`](Self::add) of shape
+    /// `[o, 1, ..]`.
     pub fn conv(
         &self,
         images: &Value,

@@ -136,6 +136,18 @@ impl Region {
 /// [casts](Self::cast) name the same allocation. The allocation knows which queued work uses it,
 /// so it may be dropped at any time, and is neither freed nor handed out again before that work
 /// is done.
+///
+/// ```no_run
+/// # let context = zelith_runtime::Context::new(&zelith_runtime::Device::preferred()?)?;
+/// use zelith_runtime::Commands;
+///
+/// let (stream, shared) = (context.stream()?, context.alloc_shared::<u32>(4)?);
+/// shared.write()?.copy_from_slice(&[1, 2, 3, 4]);
+/// stream.fill(&shared.slice(2..)?, 0)?;
+/// // The view waits for the fill.
+/// assert_eq!(*shared.read()?, [1, 2, 0, 0]);
+/// # Ok::<(), zelith_runtime::Error>(())
+/// ```
 pub struct Buffer<T, K = kind::Device> {
     pub(crate) region: Region,
     element: PhantomData<(T, K)>,

@@ -73,6 +73,18 @@ impl fmt::Debug for Event {
 ///
 /// Dropping a stream waits for its work, but no longer than five seconds or the context's
 /// timeout. What is still in use after that is leaked.
+///
+/// ```no_run
+/// # let context = zelith_runtime::Context::new(&zelith_runtime::Device::preferred()?)?;
+/// use zelith_runtime::Commands;
+///
+/// let (first, second) = (context.stream()?, context.copy_stream()?);
+/// let (source, copy) = (first.alloc::<u32>(1024)?, second.alloc::<u32>(1024)?);
+/// first.fill(&source, 7)?;
+/// second.copy(&copy, &source)?; // Waits for the fill, with no event.
+/// assert_eq!(second.to_vec(&copy)?, [7; 1024]);
+/// # Ok::<(), zelith_runtime::Error>(())
+/// ```
 pub struct Stream {
     context: Context,
     timeline: Arc<Timeline>,

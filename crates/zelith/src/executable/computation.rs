@@ -38,6 +38,21 @@ impl From<Graph> for Computation {
 }
 
 /// How a computation is compiled.
+///
+/// ```
+/// use zelith::{Array, DType, Device, Graph, Options, Precision};
+///
+/// let g = Graph::new();
+/// let x = g.input("x", DType::F32, &[1, 2])?;
+/// let weights = g.constant(Array::from_slice(&[2, 1], &[0.5f32, 0.25])?)?;
+/// g.output("y", &g.matmul(&x, &weights)?)?;
+///
+/// let halved = Device::auto().compile(g, &Options::default().precision(Precision::F16))?;
+/// let outputs = halved.run(&[("x", Array::from_slice(&[1, 2], &[2.0f32, 8.0])?)])?;
+/// assert_eq!(outputs["y"].to_vec::<f32>()?, [3.0]);
+/// assert_eq!(halved.report().runs, 1);
+/// # Ok::<(), zelith::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
