@@ -179,17 +179,20 @@ pub(super) fn scatter(combine: Option<Combine>, operands: &Operands, target: Tar
     let (one, size) = (Layout::contiguous(dtype, &[]), dtype.size());
     with_wide!(dtype, T => {
         let updates: Vec<T> = operands.source(first + 1).to_vec();
-        for (position, mut update) in positions.into_iter().zip(updates) {
+        let mut stored = vec![0; updates.len() * size];
+        write(&updates, dtype, &mut stored);
+        for ((position, update), stored) in positions.into_iter().zip(updates).zip(stored.chunks(size)) {
             let start = usize::try_from(position).map(|position| position * size);
             let Some(element) = start.ok().and_then(|start| bytes.get_mut(start..start + size)) else {
                 continue;
             };
-            if let Some(combine) = combine {
-                let mut present = [T::default()];
-                Source::new(&one, element).read(0, &mut present);
-                update = update.combined(combine, &present, T::identity(combine, dtype));
-            }
-            write(&[update], dtype, element);
+            let Some(combine) = combine else {
+                element.copy_from_slice(stored);
+                continue;
+            };
+            let mut present = [T::default()];
+            Source::new(&one, element).read(0, &mut present);
+            write(&[update.combined(combine, &present, T::identity(combine, dtype))], dtype, element);
         }
     });
 }
