@@ -15,6 +15,7 @@ use zelith::{Array, Bytes, Precision};
 use crate::files::read_json;
 use crate::{Error, Result};
 
+pub(crate) const EMBEDDINGS: &str = "model.embed_tokens.weight";
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -59,7 +60,8 @@ pub(crate) struct Saved<'a> {
 }
 
 impl Checkpoint {
-    pub fn open(folder: &Path) -> Result<Self> {
+    /// A table that is `tied` to the head may have been saved under either name.
+    pub fn open(folder: &Path, tied: bool) -> Result<Self> {
         let (mut shards, mut tensors) = (Vec::new(), HashMap::new());
         for name in weight_files(folder)? {
             let path = folder.join(name);
@@ -79,6 +81,9 @@ impl Checkpoint {
             let listed = header.tensors().into_iter();
             tensors.extend(listed.map(|(name, info)| (name, (shards.len(), info.clone()))));
             shards.push(Shard { path, file, start: size_of::<u64>() + len });
+        }
+        if tied && let Some(head) = tensors.remove("lm_head.weight") {
+            tensors.entry(EMBEDDINGS.to_owned()).or_insert(head);
         }
         Ok(Self { folder: folder.to_owned(), shards, tensors })
     }

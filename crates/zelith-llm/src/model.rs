@@ -6,7 +6,7 @@ use std::path::Path;
 
 use zelith::{Array, Device, Executable, NodeTime, Options, Report, Tuning};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, EMBEDDINGS};
 use crate::layers::{self, COUNT, LOGITS, TOKENS};
 use crate::upload::{Named, upload};
 use crate::weights::{LARGEST_CHUNK, Layout};
@@ -53,9 +53,8 @@ impl LanguageModel {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Self> {
         let config = Config::read(&folder)?;
-        let checkpoint = Checkpoint::open(folder.as_ref())?;
-        let table =
-            checkpoint.find("model.embed_tokens.weight", &[config.vocabulary, config.hidden])?;
+        let checkpoint = Checkpoint::open(folder.as_ref(), config.tied)?;
+        let table = checkpoint.find(EMBEDDINGS, &[config.vocabulary, config.hidden])?;
         let layout = Layout::new(&config, options, table.precision)?;
         let tensors = upload(&layout, &checkpoint, device, &mut progress)?;
         let decode =

@@ -55,6 +55,17 @@ fn the_way_a_model_is_stored_changes_nothing() {
 }
 
 #[test]
+fn a_tied_table_may_be_saved_as_the_head() {
+    let tiny = Tiny::new("llama");
+    let bytes = std::fs::read(tiny.join("model.safetensors")).unwrap();
+    let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    let renamed =
+        saved.iter().map(|(name, it)| (name.replace("model.embed_tokens", "lm_head"), it));
+    safetensors::serialize_to_file(renamed, None, &tiny.join("model.safetensors")).unwrap();
+    check_logits(&tiny, &Device::cpu(), LIMITS[0], 2);
+}
+
+#[test]
 fn both_forms_of_a_configuration_mean_the_same() {
     for tiny in FAMILIES.map(Tiny::new) {
         let terse = Config::read(tiny.path()).unwrap();
