@@ -113,7 +113,8 @@ def write_larger(model: Path, folder: Path) -> list[int]:
     shutil.copy(model / "tokenizer.json", folder)
     key_size = config["hidden_size"] // config["num_attention_heads"] * config["num_key_value_heads"]
     wider = {config["hidden_size"]: 2048, config["intermediate_size"]: 8192, key_size: 512}
-    header, end = {}, 0
+    header: dict[str, Any] = {}
+    end = 0
     for name, tensor in header_of(model)[1].items():
         if ".layers." not in name or int(name.split(".")[2]) < 16:
             shape = [wider.get(length, length) for length in tensor["shape"]]
@@ -128,29 +129,39 @@ def write_larger(model: Path, folder: Path) -> list[int]:
     return [2 * math.prod(tensor["shape"]) for tensor in header.values()]
 
 
-def host_peak(command: list[Any]) -> int:
-    """The most private and file pages that were resident. The bridge's device memory is neither: it is shared."""
-    peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
+def host_peaks(command: list[Any], scratch: Path) -> tuple[float, float]:
+    """The most MiB of private and file pages that were resident: before the first kernel was built, and at any time.
+
+    The bridge's device memory is neither kind, as it is shared.
+    """
+    log, loading, peak = scratch / "calls", 0.0, 0.0
+    log.write_text("")
+    places = {"ZELITH_BRIDGE_LOG": log, "ZELITH_BRIDGE_CACHE": scratch / "builds", "ZELITH_CACHE_DIR": scratch}
+    environment = os.environ | {name: str(path) for name, path in places.items()}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
         while child.poll() is None:
             status = Path(f"/proc/{child.pid}/status").read_text()
-            peak = max(peak, 1024 * sum(map(int, re.findall(r"Rss(?:Anon|File):\s*(\d+)", status))))
+            peak = max(peak, sum(map(int, re.findall(r"Rss(?:Anon|File):\s*(\d+)", status))) / 1024)
+            if not loading and "zeModuleCreate" in log.read_text():
+                loading = peak
             time.sleep(0.002)
         if child.returncode != 0:
-            sys.exit(child.communicate()[1])
-    return peak
+            sys.exit(child.communicate()[1].decode())
+    return loading, peak
 
 
 def memory(options: argparse.Namespace, folder: Path) -> None:
     sizes = write_larger(options.model, folder)
     limit = 256 + max(sizes) / MIB
     print(
-        f"Peak host memory for {sum(sizes) / MIB:.0f} MiB of weights on a GPU, sampled. The limit is {limit:.0f} MiB."
+        f"Peak MiB on the host, sampled, for {sum(sizes) / MIB:.0f} MiB of weights on a GPU. The limit is {limit:.0f}."
     )
-    command = [options.build / "zelith", "generate", "Hi", "--raw", "-n", "2", "--device", "gpu", "--model", folder]
+    print(f"{'':18} loading  whole run  first run, with the bridge's compiler at work")
+    command = [options.build / "zelith", "generate", "Hi", "--raw", "-n", "1", "--device", "gpu", "--model", folder]
     for flags in FORMATS:
-        peak = host_peak(command + flags.split()) / MIB
-        print(f"{flags:18} {peak:5.0f} MiB  {'met' if peak < limit else 'MISSED'}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            (_, first), (loading, whole) = (host_peaks(command + flags.split(), Path(scratch)) for _ in range(2))
+        print(f"{flags:18} {loading:7.0f} {whole:10.0f} {first:10.0f}", flush=True)
 
 
 def main() -> None:

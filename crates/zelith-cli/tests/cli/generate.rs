@@ -98,7 +98,7 @@ fn a_quantized_model_answers_and_stops_by_itself() {
 fn the_gpu_gives_the_cpus_text_and_reports_no_work_on_the_host() {
     let folder = with_tiny();
     let want = text_of(&mut tiny(&folder, "Hello --raw -n 8"));
-    let runs = [("bmg@interpreter", "gpu"), ("pvc@interpreter", "gpu:all")];
+    let runs = [("bmg@interpreter", "gpu"), ("pvc@interpreter", "gpu:all --split-threshold 0")];
     for (devices, choice) in runs {
         let rig = Rig::bridge(devices);
         let line = format!(
