@@ -16,8 +16,11 @@ use crate::files::read_json;
 use crate::{Error, Result};
 
 pub(crate) const EMBEDDINGS: &str = "model.embed_tokens.weight";
+const HEAD: &str = "lm_head.weight";
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+/// About how much of a file is mapped at once.
+const PIECE_BYTES: usize = 8 << 20;
 
 #[derive(Deserialize)]
 struct Index {
@@ -82,10 +85,24 @@ impl Checkpoint {
             tensors.extend(listed.map(|(name, info)| (name, (shards.len(), info.clone()))));
             shards.push(Shard { path, file, start: size_of::<u64>() + len });
         }
-        if tied && let Some(head) = tensors.remove("lm_head.weight") {
+        if tied && let Some(head) = tensors.get(HEAD).cloned() {
             tensors.entry(EMBEDDINGS.to_owned()).or_insert(head);
         }
         Ok(Self { folder: folder.to_owned(), shards, tensors })
+    }
+
+    /// Whether there is a head that is no copy of the embeddings, as after fine-tuning it alone.
+    pub fn has_own_head(&self, table: &Saved<'_>) -> Result<bool> {
+        if !self.tensors.contains_key(HEAD) {
+            return Ok(false);
+        }
+        let head = self.find(HEAD, &table.info.shape)?;
+        for rows in table.pieces() {
+            if head.read(rows.clone())?.bytes() != table.read(rows)?.bytes() {
+                return Ok(true);
+            }
+        }
+        Ok(head.precision != table.precision)
     }
 
     /// The tensor of this name, which must have this shape.
@@ -117,6 +134,12 @@ impl Saved<'_> {
 
     pub fn row_bytes(&self) -> usize {
         self.info.shape[1..].iter().product::<usize>() * self.precision.dtype().size()
+    }
+
+    /// Its rows, as many at a time as should be mapped.
+    pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (rows, step) = (self.rows(), (PIECE_BYTES / self.row_bytes()).max(1));
+        (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
     }
 
     /// Maps these rows alone, so that their pages leave the process with the array.

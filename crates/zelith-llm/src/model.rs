@@ -39,7 +39,7 @@ impl LanguageModel {
     /// files must not change until this returns.
     ///
     /// A model that is not supported, is damaged or does not fit is refused before any weight is
-    /// read.
+    /// uploaded.
     pub fn load(folder: impl AsRef<Path>, device: &Device, options: &LoadOptions) -> Result<Self> {
         Self::load_with_progress(folder, device, options, |_, _| {})
     }
@@ -52,9 +52,11 @@ impl LanguageModel {
         options: &LoadOptions,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Self> {
-        let config = Config::read(&folder)?;
+        let mut config = Config::read(&folder)?;
         let checkpoint = Checkpoint::open(folder.as_ref(), config.tied)?;
         let table = checkpoint.find(EMBEDDINGS, &[config.vocabulary, config.hidden])?;
+        // As in transformers, the files overrule a configuration that ties two different tables.
+        config.tied = config.tied && !checkpoint.has_own_head(&table)?;
         let layout = Layout::new(&config, options, table.precision)?;
         let tensors = upload(&layout, &checkpoint, device, &mut progress)?;
         let decode =

@@ -9,9 +9,6 @@ use crate::Result;
 use crate::checkpoint::{Checkpoint, Saved};
 use crate::weights::{GROUP, Layout, Resident, Weight};
 
-/// About how much of a file is mapped at once.
-const PIECE_BYTES: usize = 8 << 20;
-
 /// A tensor, under its name as an input of the graphs.
 pub(crate) type Named = (String, Tensor);
 
@@ -41,9 +38,8 @@ pub(crate) fn upload(
         let mut targets: Vec<_> = unfilled.by_ref().take(weight.residents().count()).collect();
         let mut row = 0;
         for part in parts {
-            let step = (PIECE_BYTES / part.row_bytes()).max(1);
-            for start in (0..part.rows()).step_by(step) {
-                let piece = part.read(start..part.rows().min(start + step))?;
+            for rows in part.pieces() {
+                let (start, piece) = (rows.start, part.read(rows)?);
                 done += piece.bytes().len() as u64;
                 for ((_, target), rows) in targets.iter_mut().zip(converter.convert(weight, piece)?)
                 {

@@ -66,6 +66,22 @@ fn a_tied_table_may_be_saved_as_the_head() {
 }
 
 #[test]
+fn a_saved_head_is_tied_only_if_it_is_a_copy() {
+    let tiny = Tiny::new("llama3");
+    tiny.configure(json!({"tie_word_embeddings": true}));
+    check_logits(&tiny, &Device::cpu(), LIMITS[0], 2);
+
+    let tiny = Tiny::new("llama");
+    let weight_bytes = || tiny.load(&Device::cpu(), Precision::F32).report().weight_bytes;
+    let (once, path) = (weight_bytes(), tiny.join("model.safetensors"));
+    let bytes = std::fs::read(&path).unwrap();
+    let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    let copy = ("lm_head.weight", saved.tensor("model.embed_tokens.weight").unwrap());
+    safetensors::serialize_to_file(saved.iter().chain([copy]), None, &path).unwrap();
+    assert_eq!(weight_bytes(), once);
+}
+
+#[test]
 fn both_forms_of_a_configuration_mean_the_same() {
     for tiny in FAMILIES.map(Tiny::new) {
         let terse = Config::read(tiny.path()).unwrap();

@@ -21,7 +21,7 @@ STEPS_KEPT = [0, 1, 20, NEW_TOKENS - 1]
 STRIDE = 193
 QUESTION = "Why is the sky blue?"
 
-# It uses what real templates do: Python's methods and tests, slices, namespaces, loop controls, trimmed blocks and JSON.
+# It uses what real templates do: Python's methods and tests, slices, namespaces, loop controls and trimmed blocks.
 TEMPLATE = """{{ bos_token }}
 {% set state = namespace(last=none) %}
 {% for message in messages[::-1] %}
