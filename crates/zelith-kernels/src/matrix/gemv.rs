@@ -2,7 +2,7 @@
 //!
 //! The depth is split among the work-items of a work-group, whose sums meet at the end.
 
-use zelith_ir::{Error, Value, Variable};
+use zelith_ir::{Error, Family, Value, Variable};
 
 use super::engine::{LEFT, RIGHT};
 use super::product::Product;
@@ -119,7 +119,10 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
     };
 
     let step = coverage.step();
-    let at_once = (MAX_HELD / ((patch[OUTER] + rows - 1) * patch[DEPTH])).clamp(1, IN_FLIGHT);
+    // Registers are half as wide before Xe2, and there is no room for as many codes with their scales.
+    let is_tight = scales.is_some() && matches!(k.target().family, Family::XeLp | Family::XeHpg);
+    let held = if is_tight { MAX_HELD / 2 } else { MAX_HELD };
+    let at_once = (held / ((patch[OUTER] + rows - 1) * patch[DEPTH])).clamp(1, IN_FLIGHT);
     let at_once = 1 << at_once.ilog2();
     let start = tile.part * k.size(stretch);
     let len = (k.size(product.depth) - start).min(k.size(stretch));

@@ -63,7 +63,7 @@ fn a_prompt_replaces_the_history_and_reuses_what_they_share() {
 #[test]
 fn a_padded_chunk_may_reach_past_the_end_of_the_cache() {
     bridge("acm-g10").run(|| {
-        let tiny = Tiny::new("llama");
+        let tiny = Tiny::new("llama_int8");
         let options = tiny.options(Precision::F16).context(tiny.run.prompt.len() + 1);
         let mut model = LanguageModel::load(tiny.path(), &gpu(), &options).unwrap();
         assert!(tiny.run.error(&mut model, 2) < 1e-2);
