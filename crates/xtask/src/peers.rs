@@ -10,11 +10,7 @@ use zelith_rigs::{
 
 use crate::{cargo, run, target_dir};
 
-/// Every build names the same packages and some example, so that dependencies keep their features
-/// and are compiled once.
-const BUILD: &str = "build -p zelith -p zelith-bridge -p zelith-cli -p zelith-llm -p zelith-runtime --example measure --example measure_decode --example overlap --example staged_copy --lib";
-/// What changes from one measurement to the next while kernels are being tuned.
-const INCREMENTAL: [&str; 3] = ["zelith", "zelith-bridge", "zelith-kernels"];
+const EXAMPLES: [&str; 4] = ["measure", "measure_decode", "overlap", "staged_copy"];
 /// The loader needs a newer C++ library than many systems have.
 const LOADER: [&str; 4] =
     ["libze_loader.so.1", "libze_validation_layer.so.1", "libstdc++.so.6", "libgcc_s.so.1"];
@@ -31,14 +27,9 @@ pub fn bundle(folder: &Path, options: &[String]) -> Result<(), String> {
     }
     let built = build(with_command, release)?;
     let loader = host_loader().ok_or("the loader comes from conda-forge: install micromamba")?;
-    let programs = [
-        "libzelith_bridge.so",
-        "examples/measure",
-        "examples/measure_decode",
-        "examples/overlap",
-        "examples/staged_copy",
-    ];
-    for program in programs.into_iter().chain(with_command.then_some("zelith")) {
+    let examples = EXAMPLES.map(|name| format!("examples/{name}"));
+    let others = ["libzelith_bridge.so"].into_iter().chain(with_command.then_some("zelith"));
+    for program in examples.iter().map(String::as_str).chain(others) {
         strip_into(&built.join(program), folder)?;
     }
     for library in LOADER {
@@ -77,11 +68,10 @@ pub fn models(arguments: &[String]) -> Result<(), String> {
 
 /// Returns the folder of what was built.
 fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
-    let mut build = cargo(BUILD);
-    build.args(with_command.then_some("--bins")).args(release.then_some("--release"));
-    for package in INCREMENTAL {
-        build.arg(format!("--config=profile.release.package.{package}.incremental=true"));
-    }
+    // With the whole workspace named, every build shares its dependencies with the others.
+    let mut build = cargo("build --workspace --lib");
+    build.args(EXAMPLES.map(|name| format!("--example={name}")));
+    build.args(with_command.then_some("--bin=zelith")).args(release.then_some("--release"));
     run(&mut build)?;
     Ok(target_dir().join(if release { "release" } else { "debug" }))
 }
