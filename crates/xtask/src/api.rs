@@ -143,6 +143,11 @@ fn entries<'a>(library: &str, items: impl Iterator<Item = &'a PublicItem>) -> Ve
 
 /// Rustdoc names another crate's item by the private module that defines it, which may move.
 fn shorten_paths(library: &str, entry: &str) -> String {
+    // What seals a trait lies in a private module of the library itself.
+    if let Some((name, bounds)) = entry.split_once(": ").filter(|_| entry.starts_with("pub trait"))
+    {
+        return format!("{}: {}", shorten_paths(library, name), shorten_paths("", bounds));
+    }
     let in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
     let shorten = |word: &str| {
         let parts: Vec<&str> = word.split("::").collect();
