@@ -87,6 +87,8 @@ class Decode:
         row = Row(zelith_ms=reply["milliseconds"], details=reply)
         row.rate = f"{report['weight_bytes'] / reply['milliseconds'] / 1e6:.0f} GB/s"
         row.remark = f"{report['launches']} launches; the prompt takes {reply['prefill_ms']:.1f} ms"
+        if peak := reply["peak_resident_kib"]:
+            row.remark += f"; the host holds {peak >> 10} MiB at most"
         row.failure = " ".join(f"{name} ran on the host" for name in report["host_ops"])
         return reply, row
 

@@ -52,10 +52,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let answer = json!({
         "milliseconds": times.get(times.len() / 2),
         "prefill_ms": prefill_ms,
+        "peak_resident_kib": peak_resident_kib(),
         "report": model.report(),
         "profile": model.profile()?,
         "tuning": tuning,
     });
     println!("{answer}");
     Ok(())
+}
+
+fn peak_resident_kib() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
 }
