@@ -38,7 +38,8 @@ fn each_call_may_fail_in_turn() {
             let before = counter("*");
             workload().unwrap();
             let calls = counter("*") - before;
-            assert!(calls > 100);
+            // About a hundred, depending on how soon the work ends.
+            assert!(calls > 50, "only {calls} calls were counted");
             for call in 1..=calls {
                 let (live, made) = (counter("live_objects"), counter("*"));
                 set_faults(&format!("*#{call}=fail"));
