@@ -3,8 +3,9 @@
 use serde_json::json;
 use zelith::{DType, Device, Precision};
 use zelith_llm::Config;
+use zelith_rigs::Rig;
 
-use crate::reference::{bridge, gpu};
+use crate::reference::gpu;
 use crate::tiny::Tiny;
 
 const FAMILIES: [&str; 9] = [
@@ -38,7 +39,7 @@ fn every_family_agrees_with_transformers_on_the_cpu() {
 
 #[test]
 fn every_family_agrees_with_transformers_on_the_bridge() {
-    bridge("bmg").run(|| {
+    Rig::interpreted("bmg").run(|| {
         let device = gpu();
         for name in FAMILIES {
             let tiny = Tiny::new(name);

@@ -3,9 +3,9 @@
 use serde_json::json;
 use zelith::{Device, Precision};
 use zelith_llm::{Finish, LanguageModel, LoadOptions, Sampling, Tokens};
-use zelith_rigs::{Rig, counter};
+use zelith_rigs::{Rig, counter, relative_error};
 
-use crate::reference::{bridge, gpu, relative_error};
+use crate::reference::gpu;
 use crate::tiny::Tiny;
 
 fn drain(mut tokens: Tokens) -> (Vec<u32>, Option<Finish>) {
@@ -56,13 +56,13 @@ fn a_prompt_replaces_the_history_and_reuses_what_they_share() {
         let afresh = model.feed(&[prompt, &want[..1]].concat()).unwrap();
         assert!(relative_error(&after_profile, &afresh) < 1e-5);
     };
-    bridge("tgllp").run(|| check(&gpu()));
+    Rig::interpreted("tgllp").run(|| check(&gpu()));
     check(&Device::cpu());
 }
 
 #[test]
 fn a_padded_chunk_may_reach_past_the_end_of_the_cache() {
-    bridge("acm-g10").run(|| {
+    Rig::interpreted("acm-g10").run(|| {
         let tiny = Tiny::new("llama_int8");
         let options = tiny.options(Precision::F16).context(tiny.run.prompt.len() + 1);
         let mut model = LanguageModel::load(tiny.path(), &gpu(), &options).unwrap();
@@ -72,7 +72,7 @@ fn a_padded_chunk_may_reach_past_the_end_of_the_cache() {
 
 #[test]
 fn each_of_64_tokens_on_the_bridge_is_one_replay() {
-    bridge("bmg").run(|| {
+    Rig::interpreted("bmg").run(|| {
         let tiny = Tiny::new("llama");
         let mut model = tiny.load(&gpu(), Precision::F32);
         let launches = model.report().launches as u64;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use zelith::Device;
 use zelith_llm::{LanguageModel, Sampling};
-use zelith_rigs::Rig;
+use zelith_rigs::relative_error;
 
 pub fn read<T: DeserializeOwned>(name: &str) -> T {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/llm/references");
@@ -48,18 +48,6 @@ impl Run {
         });
         errors.max_by(f64::total_cmp).unwrap()
     }
-}
-
-pub fn relative_error(got: &[f32], want: &[f32]) -> f64 {
-    assert_eq!(got.len(), want.len());
-    let distance: f64 = got.iter().zip(want).map(|(got, want)| f64::from(got - want).powi(2)).sum();
-    (distance / want.iter().map(|&want| f64::from(want).powi(2)).sum::<f64>()).sqrt().abs()
-}
-
-/// A bridge profile on the interpreter, which builds kernels at once, unless an engine was chosen.
-pub fn bridge(profile: &str) -> Rig {
-    let engine = std::env::var("ZELITH_TEST_ENGINE").unwrap_or_else(|_| "interpreter".to_owned());
-    Rig::bridge(&format!("{profile}@{engine}"))
 }
 
 pub fn gpu() -> Device {

@@ -6,9 +6,9 @@ use std::fs;
 use serde_json::json;
 use zelith::{DType, Device, Precision};
 use zelith_llm::{Config, LanguageModel, LoadOptions, Quantization, Sampling};
-use zelith_rigs::counter;
+use zelith_rigs::{Rig, counter};
 
-use crate::reference::{bridge, gpu};
+use crate::reference::gpu;
 use crate::tiny::Tiny;
 
 const SHARD: &str = "model-00002-of-00003.safetensors";
@@ -107,7 +107,7 @@ fn weights_that_do_not_match_their_configuration_are_refused() {
 
 #[test]
 fn a_model_too_large_for_the_device_is_refused_with_its_size() {
-    bridge("bmg").env("ZELITH_BRIDGE_OPTIONS", "memory=0x1000000").run(|| {
+    Rig::interpreted("bmg").env("ZELITH_BRIDGE_OPTIONS", "memory=0x1000000").run(|| {
         let (tiny, device) = (Tiny::new("llama"), gpu());
         tiny.configure(json!({"max_position_embeddings": 1 << 17}));
         let allocations = counter("zeMemAllocDevice");
