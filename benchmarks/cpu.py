@@ -28,8 +28,8 @@ class Usage:
     peak_bytes: int
 
 
-def build(package: str, example: str) -> str:
-    command = ["cargo", "build", "--release", "--message-format=json", "--package", package, "--example", example]
+def build(example: str) -> str:
+    command = ["cargo", "build", "--release", "--message-format=json", "--workspace", "--example", example]
     messages = subprocess.run(command, cwd=HERE, check=True, stdout=subprocess.PIPE, text=True).stdout
     return [path for line in messages.splitlines() if (path := json.loads(line).get("executable"))][-1]
 
@@ -51,7 +51,7 @@ def relative_error(got: Path, want: Path) -> float:
 
 
 def compare(model: Path, folder: Path) -> None:
-    sides: list[list[Any]] = [[build("zelith-onnx", "time_encoder")], [sys.executable, HERE / "cpu_onnxruntime.py"]]
+    sides: list[list[Any]] = [[build("time_encoder")], [sys.executable, HERE / "cpu_onnxruntime.py"]]
     outputs = [folder / "zelith", folder / "onnxruntime"]
     print("Each pair is zelith / onnxruntime. Wanted: ratios of at most 2, and a peak under the limit.")
     print(f"{'shape':7} threads {'median ms':>23} {'least ms':>23} {'CPU ms per run':>23} {'peak MiB':>11} limit error")
@@ -71,7 +71,7 @@ def compare(model: Path, folder: Path) -> None:
 
 
 def scaling() -> None:
-    program = build("zelith-graph", "large_graph")
+    program = build("large_graph")
     print("graph    nodes  steps  CPU s  µs/node  peak MiB  arena/live peak")
     for kind in ["chain", "layers", "wide"]:
         for nodes in [12_500, 25_000, 50_000, 100_000]:

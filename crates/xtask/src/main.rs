@@ -113,6 +113,14 @@ fn target_dir() -> PathBuf {
 fn cargo(words: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(words.split(' '));
+    // Build scripts watch the variables that cargo gave this program, and would run again.
+    let is_about_xtask =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_about_xtask))
+    {
+        cargo.env_remove(name);
+    }
     cargo
 }
 

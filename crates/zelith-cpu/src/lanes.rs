@@ -28,10 +28,25 @@ macro_rules! lanes {
 
 lanes!(i32 => I32, i64 => I64, u64 => U64, f32 => F32, f64 => F64);
 
+/// A routine of the `gemm` crates. It takes the sizes `m`, `n` and `k`; the result, with its steps
+/// between columns and between rows; whether to read it; both operands, with their steps; the
+/// factors of the old result and of the product; and whether to conjugate each of the three.
+#[rustfmt::skip]
+pub(crate) type Product<T> = unsafe fn(
+    usize, usize, usize,
+    *mut T, isize, isize, bool,
+    *const T, isize, isize,
+    *const T, isize, isize,
+    T, T,
+    bool, bool, bool,
+    gemm_common::Parallelism,
+);
+
 /// A floating-point lane.
 pub(crate) trait Real: Lane + Float + AsPrimitive<f64> {
     fn of(value: f64) -> Self;
     fn exponential(self) -> Self;
+    fn product() -> Product<Self>;
 }
 
 impl Real for f32 {
@@ -44,6 +59,10 @@ impl Real for f32 {
     fn exponential(self) -> Self {
         crate::math::exp(self)
     }
+
+    fn product() -> Product<Self> {
+        gemm_f32::gemm::f32::get_gemm_fn()
+    }
 }
 
 impl Real for f64 {
@@ -53,6 +72,10 @@ impl Real for f64 {
 
     fn exponential(self) -> Self {
         self.exp()
+    }
+
+    fn product() -> Product<Self> {
+        gemm_f64::gemm::f64::get_gemm_fn()
     }
 }
 

@@ -56,20 +56,24 @@ impl<'a, T: Real> Matrix<'a, T> {
     pub fn multiply(self, right: Self, out: &mut [T], accumulate: bool) {
         let ([m, k], [depth, n]) = (self.shape, right.shape);
         assert!(k == depth && out.len() == m * n);
+        // The routine wants a column-major result. A single column is one; otherwise the transpose is.
+        let (left, right) =
+            if n == 1 { (self, right) } else { (right.transposed(), self.transposed()) };
+        let (rows, columns) = (left.shape[0], right.shape[1]);
         // SAFETY: `new` checked that both operands lie inside their slices, and `out` has exactly
-        // m·n elements. `Real` is implemented for f32 and f64 only, which `gemm` supports.
+        // m·n elements. No step is negative.
         unsafe {
-            gemm::gemm(
-                m,
-                n,
+            T::product()(
+                rows,
+                columns,
                 k,
                 out.as_mut_ptr(),
+                rows as isize,
                 1,
-                n as isize,
                 accumulate,
-                self.values.as_ptr(),
-                self.strides[1] as isize,
-                self.strides[0] as isize,
+                left.values.as_ptr(),
+                left.strides[1] as isize,
+                left.strides[0] as isize,
                 right.values.as_ptr(),
                 right.strides[1] as isize,
                 right.strides[0] as isize,
@@ -78,7 +82,7 @@ impl<'a, T: Real> Matrix<'a, T> {
                 false,
                 false,
                 false,
-                gemm::Parallelism::None,
+                gemm_common::Parallelism::None,
             );
         }
     }

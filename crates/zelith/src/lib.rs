@@ -25,6 +25,8 @@
 //!
 //! Without a GPU, [`Device::auto`] takes the CPU, on which all of this but your own kernels works
 //! too. Warnings, such as a kernel that was dropped for a wrong answer, are [`tracing`] events.
+//!
+//! The Cargo feature `serde` makes reports, profiles, checks and tuning results serializable.
 
 mod cache;
 pub mod collectives;

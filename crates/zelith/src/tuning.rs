@@ -1,7 +1,6 @@
 //! Times the kernels that could serve a call, and remembers the fastest.
 
 use rayon::prelude::*;
-use serde::Serialize;
 use zelith_cpu::Array;
 use zelith_kernels::{Candidate, candidates, tuning_key};
 use zelith_ops::Call;
@@ -13,7 +12,8 @@ use crate::stopwatch::milliseconds;
 use crate::{Device, Error, Result};
 
 /// What tuning found for one operation.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Tuning {
     /// The node that was timed.
@@ -27,7 +27,8 @@ pub struct Tuning {
 }
 
 /// How one kernel did in tuning.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct KernelTiming {
     /// The kernel.

@@ -4,8 +4,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::plans::{Form, Variant};
 use crate::Device;
 use crate::execution::{Action, Prepared, Schedule, Times};
@@ -17,7 +15,8 @@ const TIMED_RUNS: usize = 4096;
 
 /// An account of an [`Executable`](crate::Executable)'s runs so far. Sizes and counts are those of
 /// the latest, summed over the GPUs that each had a plan in it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Report {
     /// The device's name.
@@ -48,8 +47,9 @@ pub struct Report {
 }
 
 /// How a run was split among several GPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Sharing {
     /// The first or only one did it all.
@@ -61,7 +61,8 @@ pub enum Sharing {
 }
 
 /// The part that one tile or device had in the runs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Share {
     /// Its place among the device's [members](Device::members).
@@ -75,7 +76,8 @@ pub struct Share {
 }
 
 /// The time of one node, with all that was fused into it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct NodeTime {
     /// The node's name.

@@ -5,7 +5,6 @@ mod cases;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
-use serde::Serialize;
 use zelith_kernels::{Candidate, Program, candidates};
 
 use crate::gpu::{Gpu, Trial, generate};
@@ -14,7 +13,8 @@ use crate::{Device, Error, Result};
 use cases::Case;
 
 /// How one kernel did in a [self-test](Device::self_test).
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Check {
     /// The family: `gemm`, `reduce` and so on.
