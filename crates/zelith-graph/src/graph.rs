@@ -13,6 +13,8 @@ use crate::program::{Node, Origin, Program, View};
 use crate::value::check_shape;
 use crate::{Constant, Point, Port, Result, Value, Var};
 
+type BoxedFormula<'a> = Box<dyn for<'p> FnOnce(&'p Point<'p>) -> Var<'p> + 'a>;
+
 /// A node on constants is computed at once if no operand has more elements than this.
 const FOLDED_ELEMENTS: usize = 1024;
 
@@ -164,6 +166,11 @@ impl Graph {
         shape: &[usize],
         formula: impl for<'p> FnOnce(&'p Point<'p>) -> Var<'p>,
     ) -> Result<Value> {
+        self.map_boxed(dtype, shape, Box::new(formula))
+    }
+
+    /// Compiled once, where `map` is compiled for each of some hundred formulas.
+    fn map_boxed(&self, dtype: DType, shape: &[usize], formula: BoxedFormula<'_>) -> Result<Value> {
         let value = Point::trace(self, shape, |at| {
             let value = formula(at);
             if value.dtype() == dtype.computed_as() { value } else { value.cast(dtype) }

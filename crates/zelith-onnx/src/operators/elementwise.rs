@@ -112,6 +112,11 @@ pub struct Activation(Curve, [f64; 2]);
 impl Activation {
     /// `parameter` is asked for just those that the function has, in order.
     pub fn named(name: &str, mut parameter: impl FnMut(&str) -> Option<f64>) -> Result<Self> {
+        Self::look_up(name, &mut parameter)
+    }
+
+    /// Not generic, or each caller would compile all the curves again.
+    fn look_up(name: &str, parameter: &mut dyn FnMut(&str) -> Option<f64>) -> Result<Self> {
         let (curve, defaults): (Curve, &[(&str, f64)]) = match name {
             "Affine" => (|x, [a, b]| x * a + b, &[("alpha", 1.0), ("beta", 0.0)]),
             "Celu" => (|x, [a, _]| leaky(x, (x / a).unary(UnaryOp::Expm1) * a), &[("alpha", 1.0)]),

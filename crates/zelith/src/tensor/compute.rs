@@ -15,6 +15,8 @@ use crate::{Device, Error, Result};
 const REMEMBERED: usize = 4096;
 
 type Built<T> = zelith_graph::Result<T>;
+/// Boxed, or all that takes it would be compiled again for each operation.
+type Build<'a> = Box<dyn FnOnce(&Graph, &[Value]) -> Built<Vec<Value>> + 'a>;
 
 /// What a device keeps for operations on its tensors.
 pub(crate) struct Operations {
@@ -55,7 +57,7 @@ impl Tensor {
         build: impl FnOnce(&Graph, [&Value; N]) -> Built<Value>,
     ) -> Result<Self> {
         let device = common_device(&operands)?;
-        let prepared = prepare(device, "compute", &operands, one_result(build))?;
+        let prepared = prepare(device, "compute", &operands, Box::new(one_result(build)))?;
         Ok(prepared.start(device, &device.operations().cpu, &operands)?.remove(0))
     }
 
@@ -75,6 +77,15 @@ impl Tensor {
         arguments: impl Debug,
         operands: &[&Self],
         build: impl FnOnce(&Graph, &[Value]) -> Built<Vec<Value>>,
+    ) -> Result<Vec<Self>> {
+        Self::operate_boxed(name, &arguments, operands, Box::new(build))
+    }
+
+    fn operate_boxed(
+        name: &str,
+        arguments: &dyn Debug,
+        operands: &[&Self],
+        build: Build<'_>,
     ) -> Result<Vec<Self>> {
         let device = common_device(operands)?;
         let key = Key {
@@ -105,7 +116,7 @@ fn prepare(
     device: &Device,
     name: &str,
     operands: &[&Tensor],
-    build: impl FnOnce(&Graph, &[Value]) -> Built<Vec<Value>>,
+    build: Build<'_>,
 ) -> Result<Arc<Prepared>> {
     let graph = Graph::new();
     graph.label(name);
