@@ -20,6 +20,8 @@ mod operators;
 mod port;
 
 pub use error::Error;
+#[doc(hidden)]
+pub use file::external_files;
 pub use model::Model;
 #[doc(hidden)]
 pub use model::Specialized;

@@ -32,6 +32,17 @@ fn unreadable(path: &Path) -> impl Fn(io::Error) -> zelith_graph::Error {
     move |cause| invalid!("cannot read {}: {cause}", path.display())
 }
 
+fn outside(location: &str) -> String {
+    format!("its data {location:?} is not a file inside the model's folder")
+}
+
+/// Refuses a location whose very name leads out of the model's folder.
+pub fn require_downward(location: &str) -> Result {
+    let downward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    require!(Path::new(location).components().all(downward), "{}", outside(location));
+    Ok(())
+}
+
 /// The files of weights that belong to one model, each mapped once.
 pub struct ExternalFiles<'a> {
     model: Option<&'a Path>,
@@ -73,15 +84,13 @@ impl<'a> ExternalFiles<'a> {
             refuse!("its data is in the file {location:?}: load the model from its path");
         };
         let real = |path: &Path| path.canonicalize().map_err(unreadable(path));
-        let outside = || format!("its data {location:?} is not a file inside the model's folder");
-        let downward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        require!(Path::new(location).components().all(downward), "{}", outside());
+        require_downward(location)?;
         let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.unwrap_or(Path::new("."));
         let file = real(&folder.join(location))?;
         // In Hugging Face's cache the model and its data are both links into one folder of blobs.
         let inside = file.starts_with(real(folder)?) || file.parent() == real(model)?.parent();
-        require!(inside && file.is_file(), "{}", outside());
+        require!(inside && file.is_file(), "{}", outside(location));
         Ok(file)
     }
 }

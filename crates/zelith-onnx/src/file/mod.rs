@@ -2,6 +2,7 @@
 
 mod body;
 mod external;
+mod locations;
 mod proto;
 mod tensor;
 
@@ -15,6 +16,7 @@ use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 pub use self::body::{Attribute, Attributes, Body, Callee, Function, Node};
 use self::external::ExternalFiles;
 pub use self::external::map;
+pub use self::locations::external_files;
 pub use self::tensor::{dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::{Dim, MAX_NESTING, NEWEST_OPSET, Port, operators};

@@ -2,15 +2,18 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use zelith_onnx::{Error, Model};
+use zelith_onnx::{Error, Model, external_files};
 
 use crate::write::*;
 
-fn pointing_at(location: &str, offset: &str) -> Message {
+fn stored_in(location: &str, offset: &str) -> Message {
     let entries = [("location", location), ("offset", offset)];
     let entries = entries.map(|(key, value)| new().with(1, key).with(2, value));
-    let weights = tensor("w", FLOAT, &[2]).each(13, entries).int(14, 1);
-    model(graph(&["y = Add x w"]).with(5, weights))
+    tensor("w", FLOAT, &[2]).each(13, entries).int(14, 1)
+}
+
+fn pointing_at(location: &str, offset: &str) -> Message {
+    model(graph(&["y = Add x w"]).with(5, stored_in(location, offset)))
 }
 
 fn write_weights(path: &Path) {
@@ -63,4 +66,23 @@ fn the_links_of_a_hub_cache_are_followed() {
     symlink("../../../blobs/aa", snapshot.join("model.onnx_data")).unwrap();
     symlink("../../../blobs/bb", snapshot.join("model.onnx")).unwrap();
     assert_adds_the_weights(Model::load(snapshot.join("model.onnx")));
+}
+
+#[test]
+fn the_files_of_weights_are_listed_before_they_exist() {
+    let root = tempfile::tempdir().unwrap();
+    let listed = |model: Message| {
+        fs::write(root.path().join("model.onnx"), model).unwrap();
+        external_files(root.path().join("model.onnx"))
+    };
+    let value = new().with(1, "value").with(5, stored_in("constant.bin", "0")).int(20, 4);
+    let branch = graph(&[]).with(5, stored_in("data/branch.bin", "0"));
+    let main = graph(&[])
+        .with(1, with_subgraph(node("y = If x"), "then_branch", &branch))
+        .each(5, [stored_in("main.bin", "0"), stored_in("main.bin", "8")]);
+    let function = new().with(1, "f").with(7, node("c = Constant").with(5, value));
+    let names = listed(model(main).with(25, function)).unwrap();
+    assert_eq!(names, ["constant.bin", "data/branch.bin", "main.bin"]);
+    assert!(listed(model(graph(&["y = Relu x"]))).unwrap().is_empty());
+    assert_refused(listed(pointing_at("../w.bin", "0")), "not a file inside the model's folder");
 }
