@@ -10,10 +10,11 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 13] = [
+const LISTED: [&str; 14] = [
     "zelith",
     "zelith-ccl",
     "zelith-cpu",
+    "zelith-error",
     "zelith-graph",
     "zelith-ir",
     "zelith-llm",

@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
+use crate::ErrorKind;
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -87,6 +89,21 @@ pub enum Error {
     /// Data could not be moved between the device and the host.
     #[error(transparent)]
     Device(#[from] zelith::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::UnsupportedPlatform => ErrorKind::Unsupported,
+            Self::NotInstalled { .. } => ErrorKind::Unavailable,
+            Self::Library { .. } | Self::Broken(_) | Self::RankFailed { .. } => ErrorKind::Backend,
+            Self::Timeout { .. } => ErrorKind::TimedOut,
+            Self::Mismatch { .. } | Self::Invalid(_) => ErrorKind::InvalidInput,
+            Self::Rendezvous { cause, .. } => ErrorKind::of_io(cause),
+            Self::Device(error) => error.kind(),
+        }
+    }
 }
 
 impl From<zelith::runtime::Error> for Error {

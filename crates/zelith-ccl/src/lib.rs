@@ -34,3 +34,4 @@ mod worker;
 pub use communicator::Communicator;
 pub use error::{Error, Result};
 pub use zelith::collectives::Combine;
+pub use zelith_error::ErrorKind;

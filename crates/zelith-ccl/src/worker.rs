@@ -54,7 +54,7 @@ impl Worker {
         };
         thread::Builder::new().name("zelith-ccl".into()).spawn(serve).map_err(|error| {
             IN_USE.store(false, Ordering::Release);
-            Error::Invalid(format!("cannot start a thread for oneCCL: {error}"))
+            Error::Library { call: "starting a thread for oneCCL", reason: error.to_string() }
         })?;
         Ok(Self { inbox, timeout, broken: None })
     }

@@ -25,6 +25,7 @@ mod storage;
 pub use array::{Array, Element};
 pub use bytes::Bytes;
 pub use half::{bf16, f16};
+pub use zelith_error::ErrorKind;
 use zelith_ops::{DType, InvalidCall};
 #[doc(hidden)]
 pub use {
@@ -71,6 +72,19 @@ pub enum Error {
         /// Bytes asked for.
         bytes: usize,
     },
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Invalid(_)
+            | Self::IndexOutOfRange { .. }
+            | Self::WrongSize { .. }
+            | Self::WrongType { .. } => ErrorKind::InvalidInput,
+            Self::OutOfMemory { .. } => ErrorKind::LimitExceeded,
+        }
+    }
 }
 
 type Result<T = ()> = std::result::Result<T, Error>;

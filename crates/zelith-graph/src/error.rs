@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use crate::ErrorKind;
+
 /// Why a graph could not be built, planned or run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -16,6 +18,18 @@ pub enum Error {
     /// An array could not be made or read.
     #[error(transparent)]
     Host(#[from] zelith_cpu::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Invalid(_) | Self::IndexOutOfRange(_) | Self::UnknownInput(_) => {
+                ErrorKind::InvalidInput
+            }
+            Self::Host(error) => error.kind(),
+        }
+    }
 }
 
 impl From<zelith_ops::InvalidCall> for Error {

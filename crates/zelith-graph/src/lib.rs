@@ -40,6 +40,7 @@ pub use point::{IntoVar, Point, Var};
 pub use port::Port;
 pub use value::Value;
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
+pub use zelith_error::ErrorKind;
 pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 #[doc(hidden)]
 pub use {

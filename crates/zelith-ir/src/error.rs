@@ -1,5 +1,7 @@
 //! What can go wrong while a kernel is recorded.
 
+use crate::ErrorKind;
+
 /// Why no module could be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -28,4 +30,14 @@ pub enum Error {
         /// The name asked for.
         name: String,
     },
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Malformed { .. } | Self::UnknownTarget { .. } => ErrorKind::InvalidInput,
+        }
+    }
 }

@@ -53,3 +53,4 @@ pub use memory::{Access, Pointer};
 pub use target::{Family, MatrixShape, Target};
 pub use types::{Bits, Dynamic, Element, Float, Integer, Kind, Number, Static};
 pub use value::{Operand, Value};
+pub use zelith_error::ErrorKind;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use zelith::runtime::Bytes;
 
+use crate::ErrorKind;
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -75,6 +77,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::File { .. } => ErrorKind::Io,
+            Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::TooLarge { .. } | Self::PromptTooLong { .. } | Self::NotFinite => {
+                ErrorKind::LimitExceeded
+            }
+            Self::Template(_) | Self::Invalid(_) => ErrorKind::InvalidInput,
+            Self::Device(error) => error.kind(),
+        }
+    }
+
     pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
         Self::File { path: path.to_owned(), problem: problem.to_string() }
     }

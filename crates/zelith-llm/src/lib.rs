@@ -39,3 +39,4 @@ pub use sampling::{Sampler, Sampling};
 pub use stream::{Finish, Tokens};
 #[cfg(feature = "text")]
 pub use text::{Message, Text, TextDecoder, Tokenizer};
+pub use zelith_error::ErrorKind;

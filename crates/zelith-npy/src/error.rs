@@ -2,6 +2,8 @@
 
 use zelith_ops::DType;
 
+use crate::ErrorKind;
+
 /// Why a file cannot be read or written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -38,4 +40,19 @@ pub enum Error {
     /// Reading or writing failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotNumpy | Self::Header(_) | Self::Truncated { .. } | Self::Archive(_) => {
+                ErrorKind::Io
+            }
+            Self::UnreadableType(_) | Self::UnwritableType(_) => ErrorKind::Unsupported,
+            Self::NoSuchArray(_) => ErrorKind::InvalidInput,
+            Self::Array(error) => error.kind(),
+            Self::Io(cause) => ErrorKind::of_io(cause),
+        }
+    }
 }

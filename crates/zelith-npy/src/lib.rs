@@ -26,6 +26,7 @@ use zelith_ops::{DType, Layout};
 pub use archive::{Archive, is_archive, write_archive};
 pub use error::Error;
 use header::Header;
+pub use zelith_error::ErrorKind;
 
 /// Whether NumPy has this type. It lacks `bf16` and the 8-bit floats.
 pub fn can_store(dtype: DType) -> bool {

@@ -1,5 +1,7 @@
 //! What can go wrong, said as advice.
 
+use crate::ErrorKind;
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -55,4 +57,19 @@ pub enum Error {
     /// The driver or the device failed.
     #[error(transparent)]
     Runtime(#[from] zelith_runtime::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::UnsupportedPlatform | Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::NotInstalled { .. } | Self::ShimNotBuilt | Self::Build(_) | Self::Load(_) => {
+                ErrorKind::Unavailable
+            }
+            Self::Failed { .. } => ErrorKind::Backend,
+            Self::Invalid(_) => ErrorKind::InvalidInput,
+            Self::Runtime(error) => error.kind(),
+        }
+    }
 }

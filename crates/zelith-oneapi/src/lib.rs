@@ -45,3 +45,4 @@ pub use error::{Error, Result};
 pub use installation::Installation;
 pub use mkl::OneMkl;
 pub use problem::{Convolution, Element, Matmul};
+pub use zelith_error::ErrorKind;

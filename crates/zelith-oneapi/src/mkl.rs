@@ -83,7 +83,7 @@ impl<'a> OneMkl<'a> {
                     }
                     code => {
                         let call = "zeCommandListHostSynchronize";
-                        Err(zelith_runtime::Error::Driver { call, code }.into())
+                        Err(zelith_runtime::Error::from_code(call, code).into())
                     }
                 }
             })?

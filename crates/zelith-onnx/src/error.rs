@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::ErrorKind;
+
 /// Why a model cannot be read, or cannot take the given inputs.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -44,6 +46,58 @@ pub enum Error {
         /// What does not fit.
         reason: String,
     },
+    /// The host has too little memory for the model, or for one of its nodes.
+    #[error("{place}: {cause}")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The model or the node.
+        place: String,
+        /// What could not be allocated.
+        cause: zelith_graph::Error,
+    },
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Io { cause, .. } => ErrorKind::of_io(cause),
+            Self::Malformed { .. } => ErrorKind::Io,
+            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Input(_) | Self::Node { .. } => ErrorKind::InvalidInput,
+            Self::OutOfMemory { .. } => ErrorKind::LimitExceeded,
+        }
+    }
+
+    pub(crate) fn in_model(model: String, cause: zelith_graph::Error) -> Self {
+        match cause.kind() {
+            ErrorKind::LimitExceeded => {
+                Self::OutOfMemory { place: format!("cannot load {model}"), cause }
+            }
+            _ => Self::Malformed { model, reason: cause.to_string() },
+        }
+    }
+
+    pub(crate) fn in_node(operator: &str, name: &str, cause: zelith_graph::Error) -> Self {
+        match cause.kind() {
+            ErrorKind::LimitExceeded => {
+                Self::OutOfMemory { place: format!("{operator} node {name:?}"), cause }
+            }
+            _ => Self::Node {
+                operator: operator.into(),
+                name: name.into(),
+                reason: cause.to_string(),
+            },
+        }
+    }
+
+    /// This failure of a function or a branch, as the reason why the node that holds it fails.
+    pub(crate) fn into_reason(self) -> zelith_graph::Error {
+        match self {
+            Self::OutOfMemory { cause, .. } => cause,
+            other => zelith_graph::Error::Invalid(other.to_string()),
+        }
+    }
 }
 
 /// Inside the crate an error is a bare reason, until it is told which file or node it is about.
@@ -71,3 +125,17 @@ macro_rules! require {
 }
 
 pub(crate) use {invalid, refuse, require};
+
+#[cfg(test)]
+mod tests {
+    use super::{Error, ErrorKind};
+
+    #[test]
+    fn a_shortage_of_memory_stays_one_through_nested_nodes() {
+        let shortage = zelith_cpu::Error::OutOfMemory { bytes: 1 << 60 };
+        let inner = Error::in_node("Expand", "inner", shortage.into());
+        let outer = Error::in_node("If", "outer", inner.into_reason());
+        assert_eq!(outer.kind(), ErrorKind::LimitExceeded);
+        assert!(outer.to_string().starts_with("If node \"outer\": cannot allocate"), "{outer}");
+    }
+}

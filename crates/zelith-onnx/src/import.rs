@@ -127,7 +127,7 @@ impl<'a> Importer<'a> {
         self.count_nodes(1)?;
         let named = body.inputs.iter().zip(inputs);
         scope.values.extend(named.filter_map(|(name, input)| Some((name.as_str(), input?))));
-        self.add_body(body, &mut scope).map_err(|error| invalid!("{error}"))?;
+        self.add_body(body, &mut scope).map_err(Error::into_reason)?;
         body.outputs.iter().map(|name| scope.get(name).cloned()).collect()
     }
 
@@ -142,11 +142,7 @@ impl<'a> Importer<'a> {
     }
 
     fn add_body<'s>(&self, body: &'s Body, scope: &mut Scope<'s>) -> Result<(), Error> {
-        let failed = |operator: &str, name: &str, reason: zelith_graph::Error| Error::Node {
-            operator: operator.into(),
-            name: name.into(),
-            reason: reason.to_string(),
-        };
+        let failed = Error::in_node;
         for (name, array) in &body.constants {
             let value = self.graph.constant(array.clone());
             let value = value.map_err(|reason| failed("Constant", name, reason))?;

@@ -26,6 +26,7 @@ pub use model::Model;
 #[doc(hidden)]
 pub use model::Specialized;
 pub use port::{Dim, Port};
+pub use zelith_error::ErrorKind;
 
 /// The newest version of the standard operators that a model may ask for.
 pub const NEWEST_OPSET: i64 = 29;

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use zelith_sys::*;
 
-use crate::{Bytes, Finding};
+use crate::{Bytes, ErrorKind, Finding};
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -147,6 +147,26 @@ pub enum Error {
 }
 
 impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Borrowed | Self::WrongContext { .. } | Self::Invalid(_) => {
+                ErrorKind::InvalidInput
+            }
+            Self::UnsupportedPlatform | Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::NoGpu(_) => ErrorKind::Unavailable,
+            Self::OutOfMemory { .. }
+            | Self::AllocationTooLarge { .. }
+            | Self::OverBudget { .. } => ErrorKind::LimitExceeded,
+            Self::Timeout(_) => ErrorKind::TimedOut,
+            Self::DeviceLost { .. } => ErrorKind::DeviceLost,
+            Self::Io { cause, .. } => ErrorKind::of_io(cause),
+            Self::Driver { .. } | Self::Build { .. } | Self::AbsurdCount { .. } => {
+                ErrorKind::Backend
+            }
+        }
+    }
+
     /// The Level Zero function that failed, if one did.
     pub fn call(&self) -> Option<&'static str> {
         match self {
@@ -159,8 +179,10 @@ impl Error {
         }
     }
 
+    /// The error for a result code of the driver's.
     #[cold]
-    pub(crate) fn from_code(call: &'static str, code: ze_result_t) -> Self {
+    #[doc(hidden)]
+    pub fn from_code(call: &'static str, code: ze_result_t) -> Self {
         match code {
             ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET => {
                 Self::DeviceLost { call, code }

@@ -70,6 +70,7 @@ pub use queue::{
     Stream,
 };
 pub use store::{Store, cache_dir};
+pub use zelith_error::ErrorKind;
 /// The raw bindings, for the handles of `as_raw` and `from_raw`.
 pub use zelith_sys as sys;
 

@@ -94,7 +94,9 @@ impl<T: Copy + PartialEq + fmt::Display> Setting<T> {
     /// If the value is out of range, or the driver refuses it. The old value then stays.
     pub fn set(&self, value: T) -> Result<Change<T>, Error> {
         let refused = |why| failure(format!("set {self} to {value}"), why);
-        (self.validate)(value).map_err(|rule| refused(Missing::invalid(rule)))?;
+        (self.validate)(value).map_err(|rule| {
+            refused(Missing::invalid(rule).with_error_kind(crate::ErrorKind::InvalidInput))
+        })?;
         let before = self.get()?;
         match (self.write)(value).and_then(|()| (self.read)()) {
             Ok(after) => Ok(Change { before, requested: value, after }),

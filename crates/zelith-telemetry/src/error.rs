@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::ErrorKind;
+
 /// A request that could not be carried out.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,4 +22,14 @@ pub enum Error {
         /// Why it could not be, and the fix if there is one.
         why: crate::Missing,
     },
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Root(_) | Self::PciAddress(_) => ErrorKind::InvalidInput,
+            Self::Driver { why, .. } => why.error_kind(),
+        }
+    }
 }

@@ -61,3 +61,4 @@ pub use snapshot::{
 };
 #[cfg(feature = "sysman")]
 pub use sysman::needs_sysman_variable;
+pub use zelith_error::ErrorKind;

@@ -26,7 +26,7 @@ use zelith_sys::*;
 
 use crate::reading::Outcome;
 use crate::sysman::calls::{check, get, list};
-use crate::{Cause, Error, Missing};
+use crate::{Cause, Error, ErrorKind, Missing};
 
 /// More than one query's data can be.
 const MAX_RAW_BYTES: usize = 16 << 20;
@@ -169,7 +169,8 @@ impl Profiler {
                 return Err(Missing::unsupported("it can only be sampled over time"));
             }
             if stream.context().device().as_raw() != self.device.as_raw() {
-                return Err(Missing::invalid("the stream is on another device"));
+                return Err(Missing::invalid("the stream is on another device")
+                    .with_error_kind(ErrorKind::InvalidInput));
             }
             let mut query = Query::begin(self.api, stream, group.handle)?;
             let result = work();
@@ -226,7 +227,7 @@ fn group(api: &Api, handle: zet_metric_group_handle_t) -> Outcome<Group> {
 }
 
 fn runtime_failure(error: zelith_runtime::Error) -> Missing {
-    Missing::new(Cause::Failed, error.to_string())
+    Missing::new(Cause::Failed, error.to_string()).with_error_kind(error.kind())
 }
 
 /// An active group and a query of it, which are released on every path.

@@ -4,6 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 
+use crate::ErrorKind;
 use crate::record::words;
 
 /// A value on its way to becoming a [`Reading`].
@@ -54,19 +55,27 @@ words! {
 }
 
 /// Why a value is unknown. Written out as `cause: reason. Fix: fix`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct Missing {
     cause: Cause,
     reason: Cow<'static, str>,
     fix: Option<Cow<'static, str>>,
+    /// The kind of error that this makes, where the cause alone does not tell. It is not stored.
+    error_kind: Option<ErrorKind>,
+}
+
+impl PartialEq for Missing {
+    fn eq(&self, other: &Self) -> bool {
+        (self.cause, &self.reason, &self.fix) == (other.cause, &other.reason, &other.fix)
+    }
 }
 
 const FIX_SEPARATOR: &str = ". Fix: ";
 
 impl Missing {
     pub(crate) fn new(cause: Cause, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { cause, reason: reason.into(), fix: None }
+        Self { cause, reason: reason.into(), fix: None, error_kind: None }
     }
 
     pub(crate) fn unsupported(reason: impl Into<Cow<'static, str>>) -> Self {
@@ -96,6 +105,19 @@ impl Missing {
     #[cfg(any(unix, feature = "sysman"))]
     pub(crate) fn with_fix(self, fix: impl Into<Cow<'static, str>>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    #[cfg(feature = "sysman")]
+    pub(crate) fn with_error_kind(self, kind: ErrorKind) -> Self {
+        Self { error_kind: Some(kind), ..self }
+    }
+
+    pub(crate) fn error_kind(&self) -> ErrorKind {
+        self.error_kind.unwrap_or(match self.cause {
+            Cause::Unreported | Cause::Unsupported => ErrorKind::Unsupported,
+            Cause::Denied | Cause::Pending | Cause::Asleep => ErrorKind::Unavailable,
+            Cause::Failed | Cause::Invalid => ErrorKind::Backend,
+        })
     }
 
     /// The kind of reason.
@@ -144,7 +166,7 @@ impl From<String> for Missing {
             .unwrap_or((Cause::Failed, &text));
         match rest.split_once(FIX_SEPARATOR) {
             Some((reason, fix)) => {
-                Self { cause, reason: reason.to_owned().into(), fix: Some(fix.to_owned().into()) }
+                Self { fix: Some(fix.to_owned().into()), ..Self::new(cause, reason.to_owned()) }
             }
             None => Self::new(cause, rest.to_owned()),
         }

@@ -2,6 +2,8 @@
 
 use zelith_ops::InvalidCall;
 
+use crate::ErrorKind;
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -81,6 +83,25 @@ pub enum Error {
     /// The driver or the device failed, or there is none.
     #[error(transparent)]
     Runtime(#[from] zelith_runtime::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::UnknownDevice(_)
+            | Self::WrongDevice { .. }
+            | Self::IndexOutOfRange(_)
+            | Self::Invalid(_) => ErrorKind::InvalidInput,
+            Self::NoSuchGpu { .. } => ErrorKind::Unavailable,
+            Self::Corrupted | Self::NoWorkingKernel { .. } => ErrorKind::Backend,
+            Self::StoreTuning(cause) => ErrorKind::of_io(cause),
+            Self::Model(error) => error.kind(),
+            Self::Host(error) => error.kind(),
+            Self::Kernel(error) => error.kind(),
+            Self::Runtime(error) => error.kind(),
+        }
+    }
 }
 
 impl From<InvalidCall> for Error {

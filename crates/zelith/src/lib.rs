@@ -56,6 +56,7 @@ pub use split::{Split, Tile, tiles};
 pub use tensor::Tensor;
 pub use tuning::{KernelTiming, Tuning};
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
+pub use zelith_error::ErrorKind;
 pub use zelith_graph::{self as graph, Graph, Precision, Value};
 pub use zelith_ir::{self as ir, Target};
 pub use zelith_onnx::{self as onnx, Model};

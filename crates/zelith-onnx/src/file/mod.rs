@@ -43,7 +43,7 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<Contents, Error> {
         let features = reader.unsupported.into_iter().collect();
         return Err(Error::Unsupported { model, features });
     }
-    contents.map_err(|reason| Error::Malformed { model, reason: reason.to_string() })
+    contents.map_err(|reason| Error::in_model(model, reason))
 }
 
 fn decode(bytes: Bytes) -> Result<proto::Model> {

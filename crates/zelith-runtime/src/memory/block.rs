@@ -93,9 +93,8 @@ pub(super) fn allocate(context: &RawContext, place: Place, bytes: usize) -> Resu
         }
     }?;
     if address.is_null() || !address.addr().is_multiple_of(ALIGNMENT) {
-        return Err(Error::Invalid(format!(
-            "the driver allocated the unusable address {address:p}"
-        )));
+        let code = ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT;
+        return Err(context.fail(Error::Driver { call: "zeMemAlloc", code }));
     }
     Ok(Address(address))
 }

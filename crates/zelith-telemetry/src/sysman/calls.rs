@@ -6,7 +6,7 @@
 use zelith_sys::*;
 
 use crate::reading::Outcome;
-use crate::{Cause, Missing};
+use crate::{Cause, ErrorKind, Missing};
 
 /// More than any driver has of anything, processes included.
 const MAX_COUNT: u32 = 1 << 16;
@@ -45,7 +45,12 @@ pub(crate) fn check(call: &str, result: ze_result_t) -> Outcome<()> {
         }
         ZE_RESULT_ERROR_DEVICE_IN_LOW_POWER_STATE => missing(Cause::Asleep),
         ZE_RESULT_ERROR_DEVICE_LOST | ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET => {
-            missing(Cause::Failed).with_fix("reset the card, or reboot")
+            missing(Cause::Failed)
+                .with_fix("reset the card, or reboot")
+                .with_error_kind(ErrorKind::DeviceLost)
+        }
+        ZE_RESULT_ERROR_INVALID_ARGUMENT => {
+            missing(Cause::Failed).with_error_kind(ErrorKind::InvalidInput)
         }
         _ => missing(Cause::Failed),
     })

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod devices;
+mod errors;
 mod examples;
 mod executables;
 mod faults;
