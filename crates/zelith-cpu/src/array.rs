@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::storage::{Source, Stored};
-use crate::{Error, Result, evaluate};
+use crate::{Error, Result, evaluate, try_collect};
 
 /// A Rust type that arrays can hold.
 pub trait Element: bytemuck::NoUninit + Send + Sync + sealed::FromBytes {
@@ -125,7 +125,7 @@ impl Array {
 
     /// Copies a slice.
     pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
-        Self::from_vec(shape, values.to_vec())
+        Self::from_vec(shape, try_collect(values.iter().copied())?)
     }
 
     /// An array of zeros.
@@ -185,7 +185,7 @@ impl Array {
         if self.dtype != T::DTYPE {
             return Err(Error::WrongType { found: self.dtype, wanted: T::DTYPE });
         }
-        Ok(self.data.chunks_exact(size_of::<T>()).map(T::from_bytes).collect())
+        try_collect(self.data.chunks_exact(size_of::<T>()).map(T::from_bytes))
     }
 
     /// The nearest `f64` to each element, whatever their type.

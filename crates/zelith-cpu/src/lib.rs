@@ -17,8 +17,10 @@ mod array;
 mod float8;
 mod formula;
 mod lanes;
+mod magnitudes;
 mod math;
 mod matrix;
+mod memory;
 mod ops;
 mod storage;
 
@@ -30,6 +32,8 @@ use zelith_ops::{DType, InvalidCall};
 #[doc(hidden)]
 pub use {
     array::HostBuffer,
+    magnitudes::Magnitudes,
+    memory::{require_room, try_collect, try_reserve, try_zeros},
     ops::{evaluate, run_call},
 };
 

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use zelith_ops::Layout;
 
+use crate::Result;
 use crate::lanes::Real;
+use crate::memory::try_resize;
 use crate::storage::Source;
 
 /// A matrix whose every element lies inside `values`.
@@ -28,7 +30,7 @@ impl<'a, T: Real> Matrix<'a, T> {
 
     /// Borrows a two-axis operand where the product can read it as it lies, else converts it
     /// into `scratch`.
-    pub fn of(layout: &Layout, bytes: &'a [u8], scratch: &'a mut Vec<T>) -> Self {
+    pub fn of(layout: &Layout, bytes: &'a [u8], scratch: &'a mut Vec<T>) -> Result<Self> {
         let (rows, columns) = (layout.shape[0], layout.shape[1]);
         if layout.dtype == T::DTYPE
             && layout.elements() > 0
@@ -37,14 +39,14 @@ impl<'a, T: Real> Matrix<'a, T> {
             && let Ok(values) =
                 bytemuck::try_cast_slice(&bytes[layout.offset * size_of::<T>()..end])
         {
-            return Self::new(values, [rows, columns], [down as usize, across as usize]);
+            return Ok(Self::new(values, [rows, columns], [down as usize, across as usize]));
         }
         if layout.strides[0] == 1 && layout.strides[1] != 1 {
-            return Self::of(&layout.permuted(&[1, 0]), bytes, scratch).transposed();
+            return Self::of(&layout.permuted(&[1, 0]), bytes, scratch).map(Self::transposed);
         }
-        scratch.resize(rows * columns, T::zero());
+        try_resize(scratch, rows * columns)?;
         Source::new(layout, bytes).read(0, scratch);
-        Self::row_major(scratch, rows, columns)
+        Ok(Self::row_major(scratch, rows, columns))
     }
 
     pub fn transposed(self) -> Self {

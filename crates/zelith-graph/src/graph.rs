@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use zelith_cpu::{Array, evaluate};
-use zelith_ops::{DType, Layout, Op};
+use zelith_cpu::{Array, evaluate, require_room};
+use zelith_ops::{DType, Layout, Op, Term};
 
 use crate::error::{invalid, require};
 use crate::formula::Formula;
 use crate::program::{Node, Origin, Program, View};
-use crate::value::check_shape;
+use crate::value::{check_shape, only_element};
 use crate::{Constant, Point, Port, Result, Value, Var};
 
 type BoxedFormula<'a> = Box<dyn for<'p> FnOnce(&'p Point<'p>) -> Var<'p> + 'a>;
@@ -56,9 +56,26 @@ pub(crate) struct State {
     /// The names of the inputs (`false`) and outputs (`true`).
     names: HashSet<(bool, String)>,
     label: Option<Arc<str>>,
+    /// How many tensors it had when the host last showed room for more.
+    tensors_at_last_check: usize,
 }
 
 impl State {
+    /// Refuses, while an error can still be returned, a graph that the host has no room to plan.
+    fn require_room_to_grow(&mut self) -> Result<()> {
+        const CHECK_EVERY: usize = 1024;
+        /// About what planning takes for each tensor of a long chain.
+        const BYTES_PER_TENSOR: usize = 4096;
+        /// The most that the tensors up to the next check can hold as folded constants.
+        const GROWTH_BYTES: usize = CHECK_EVERY * FOLDED_ELEMENTS * size_of::<f64>();
+        let tensors = self.program.tensors.len();
+        if tensors >= self.tensors_at_last_check + CHECK_EVERY {
+            require_room(tensors.saturating_mul(BYTES_PER_TENSOR).saturating_add(GROWTH_BYTES))?;
+            self.tensors_at_last_check = tensors;
+        }
+        Ok(())
+    }
+
     pub fn output_ports(&self) -> impl Iterator<Item = Port> {
         self.outputs.iter().map(|(name, View { layout, .. })| Port {
             name: name.clone(),
@@ -102,8 +119,9 @@ impl Graph {
     /// Graphs that are given clones of one array share its copy on a device.
     pub fn constant(&self, array: Array) -> Result<Value> {
         check_shape(array.shape())?;
-        let layout = array.layout();
-        Ok(self.value(self.state().program.constant(Constant::new(array), layout)))
+        let (layout, scalar, mut state) = (array.layout(), only_element(&array), self.state());
+        state.require_room_to_grow()?;
+        Ok(Value { scalar, ..self.value(state.program.constant(Constant::new(array), layout)) })
     }
 
     /// A tensor whose every element is `value`. Only one is stored.
@@ -180,6 +198,17 @@ impl Graph {
         self.broadcast(&self.add_one(Node::map(self.name("map"), value), dtype, &distinct)?, shape)
     }
 
+    /// Calls `build`, and tells whether any node that it adds can fail a run for a bad index.
+    #[doc(hidden)]
+    pub fn watch_index_checks<T>(&self, build: impl FnOnce() -> T) -> (T, bool) {
+        let first = self.state().program.nodes.len();
+        let (built, state) = (build(), self.state());
+        let added = &state.program.nodes[first..];
+        let formulas = added.iter().flat_map(|node| node.value.iter().chain(&node.epilogue));
+        let mut terms = formulas.flat_map(|formula| &formula.terms);
+        (built, terms.any(|term| matches!(term, Term::CheckedIndex { .. })))
+    }
+
     /// A row-major copy.
     pub(crate) fn copy(&self, x: &Value) -> Result<Value> {
         self.add_one(Node::map(self.name("copy"), Formula::of(self.view(x)?)), x.dtype(), x.shape())
@@ -195,7 +224,7 @@ impl Graph {
     }
 
     fn value(&self, view: View) -> Value {
-        Value { graph: self.id, view }
+        Value { graph: self.id, view, scalar: None }
     }
 
     fn name(&self, primitive: &str) -> Arc<str> {
@@ -225,6 +254,7 @@ impl Graph {
     ) -> Result<Vec<Value>> {
         check_shape(shape)?;
         let mut state = self.state();
+        state.require_room_to_grow()?;
         let program = &mut state.program;
         node.outputs = dtypes.iter().map(|&dtype| program.result(dtype, shape)).collect();
         let (call, inputs) = node.call();

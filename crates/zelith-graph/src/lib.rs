@@ -16,6 +16,8 @@
 //! # Ok::<(), zelith_graph::Error>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod constant;
 mod error;
 mod evaluator;
@@ -48,6 +50,6 @@ pub use {
     evaluator::Evaluator,
     executor::{Binding, CpuExecutor},
     options::{ARENA_ALIGNMENT, PlanOptions},
-    plan::{Buffer, Plan, Step},
+    plan::{Buffer, Narrowing, Plan, Step},
     rows::Rows,
 };

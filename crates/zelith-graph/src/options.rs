@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use zelith_cpu::{bf16, f16};
 use zelith_ops::DType;
 
 use crate::error::invalid;
@@ -32,6 +33,39 @@ impl Precision {
             Self::F16 => DType::F16,
             Self::BF16 => DType::BF16,
         }
+    }
+
+    /// Whether some finite value of `dtype` is infinite in this precision.
+    #[doc(hidden)]
+    pub fn narrows(self, dtype: DType) -> bool {
+        matches!((self, dtype), (Self::F16, DType::F32 | DType::BF16) | (Self::BF16, DType::F32))
+    }
+
+    /// The precisions to advise where this one has too little range.
+    #[doc(hidden)]
+    pub fn wider(self) -> &'static str {
+        if self == Self::F16 { "bf16 or f32" } else { "f32" }
+    }
+
+    /// How this precision spoils weights whose largest finite magnitude is `largest`, if it does
+    /// more than round them. The words follow the weights' name, and end in advice.
+    #[doc(hidden)]
+    pub fn spoils(self, largest: f64) -> Option<String> {
+        // Below this, even the largest weight keeps fewer bits in `f16` than in `bf16`.
+        const FAINT_IN_F16: f64 = 1.0 / 131_072.0;
+        let overflows = match self {
+            Self::F32 => false,
+            Self::F16 => f16::from_f64(largest).is_infinite(),
+            Self::BF16 => bf16::from_f64(largest).is_infinite(),
+        };
+        let harm = if overflows {
+            format!("reach {largest:.2e}, which overflows to infinity in {self}")
+        } else if self == Self::F16 && largest > 0.0 && largest < FAINT_IN_F16 {
+            format!("are all {largest:.2e} or less, which underflows in {self}")
+        } else {
+            return None;
+        };
+        Some(format!("{harm}: use the precision {}", self.wider()))
     }
 }
 

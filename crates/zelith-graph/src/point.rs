@@ -7,7 +7,7 @@ use zelith_ops::{BinaryOp, DType, Scalar, Term, TermId, UnaryOp};
 use crate::error::require;
 use crate::formula::Formula;
 use crate::program::View;
-use crate::value::check_shape;
+use crate::value::{check_shape, only_element};
 use crate::{Error, Graph, Result, Value};
 
 /// The most terms in one formula that is written out.
@@ -152,11 +152,7 @@ impl<'p> Point<'p> {
         let (state, dtype) = (self.graph.state(), layout.dtype);
         let array = state.program.constant_of(*tensor)?.array()?;
         let bytes = array.bytes()[layout.offset * dtype.size()..][..dtype.size()].to_vec();
-        let one = zelith_cpu::Array::from_bytes(dtype, &[], bytes).ok()?;
-        Some(match dtype.is_float() {
-            true => Scalar::float(dtype, one.to_f64_vec()[0]),
-            false => Scalar::integer(dtype, one.to_i64_vec()[0]),
-        })
+        only_element(&zelith_cpu::Array::from_bytes(dtype, &[], bytes).ok()?)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::formula::Formula;
-use crate::{Constant, ConstantId};
+use crate::{Constant, ConstantId, Narrowing};
 
 pub(crate) type TensorId = usize;
 
@@ -108,6 +108,7 @@ impl Node {
 pub(crate) struct Program {
     pub tensors: Vec<Tensor>,
     pub nodes: Vec<Node>,
+    pub narrowing: Option<Narrowing>,
     constants: HashMap<ConstantId, TensorId>,
 }
 

@@ -1,16 +1,18 @@
 //! The handle to a tensor in a graph, and the views that cost nothing.
 
-use zelith_ops::{DType, Layout, MAX_ELEMENTS, MAX_RANK};
+use zelith_ops::{DType, Layout, MAX_ELEMENTS, MAX_RANK, Scalar};
 
-use crate::Result;
 use crate::error::{invalid, require};
 use crate::program::View;
+use crate::{Array, Result};
 
 /// A tensor in a [`Graph`](crate::Graph).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub(crate) graph: u64,
     pub(crate) view: View,
+    /// Its one element, if it is a view of a constant that has only one.
+    pub(crate) scalar: Option<Scalar>,
 }
 
 impl Value {
@@ -46,12 +48,18 @@ impl Value {
         axes_of(axes, self.rank())
     }
 
+    /// Its number, if it is a constant of one element. That means the same in any graph.
+    #[doc(hidden)]
+    pub fn scalar(&self) -> Option<Scalar> {
+        self.scalar.filter(|_| self.elements() == 1)
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.view.layout
     }
 
     pub(crate) fn with(&self, layout: Layout) -> Self {
-        Self { graph: self.graph, view: self.view.with(layout) }
+        Self { view: self.view.with(layout), ..*self }
     }
 
     /// The view with `axes` at the end, and the permutation that undoes it.
@@ -64,6 +72,14 @@ impl Value {
     pub(crate) fn permuted(&self, order: &[usize]) -> Self {
         self.with(self.layout().permuted(order))
     }
+}
+
+/// The element of an array that has exactly one.
+pub(crate) fn only_element(array: &Array) -> Option<Scalar> {
+    (array.len() == 1).then(|| match array.dtype() {
+        dtype if dtype.is_float() => Scalar::float(dtype, array.to_f64_vec()[0]),
+        dtype => Scalar::integer(dtype, array.to_i64_vec()[0]),
+    })
 }
 
 pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {

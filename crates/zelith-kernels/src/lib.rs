@@ -16,6 +16,8 @@
 //! # Ok::<(), zelith_ir::Error>(())
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod axes;
 mod candidate;
 mod formula;

@@ -5,6 +5,8 @@
 //!
 //! Use this crate through `zelith`. Its hidden items may change in any release.
 
+#![forbid(unsafe_code)]
+
 mod dtype;
 mod expr;
 mod layout;

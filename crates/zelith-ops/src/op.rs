@@ -233,6 +233,8 @@ pub struct Conv {
 /// Inputs are `q [b, h, s, d]`, `k [b, g, t, d]` and `v [b, g, t, e]` of one float type, then
 /// perhaps a float `mask [b, h, s, t]`. Query head `i` uses key head `i / (h / g)`. The output is
 /// `[b, h, s, e]`, of any float type.
+///
+/// A key that the mask sets to -∞ need not be read, so NaN in it or its value may go unnoticed.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// Multiplies the scores.
@@ -241,6 +243,21 @@ pub struct Attention {
     pub causal: Option<isize>,
     /// Whether a query whose scores are all -∞ gives zeros, or NaN as softmax would.
     pub zero_if_all_masked: bool,
+    /// Whether a query with a score that is NaN or +∞ gives zeros, or NaN as softmax would.
+    pub zero_if_nan: bool,
+    /// Whether a mask of [`Self::REPLACING_MASK`] or less takes the place of its score. The two
+    /// differ from their sum only where the score is not finite.
+    pub mask_replaces: bool,
+}
+
+impl Attention {
+    /// Adding any ordinary score to a number this low leaves it as it is.
+    pub const REPLACING_MASK: f32 = -1e30;
+
+    /// Attention that treats masks and NaN as plain arithmetic does.
+    pub fn new(scale: f32, causal: Option<isize>) -> Self {
+        Self { scale, causal, zero_if_all_masked: false, zero_if_nan: false, mask_replaces: false }
+    }
 }
 
 /// Compares and hashes a type by a key that holds its floats as bits.
@@ -262,7 +279,9 @@ macro_rules! identified_by {
     };
 }
 
-identified_by!(Attention, |a: &Attention| (a.scale.to_bits(), a.causal, a.zero_if_all_masked));
+identified_by!(Attention, |a: &Attention| {
+    (a.scale.to_bits(), a.causal, a.zero_if_all_masked, a.zero_if_nan, a.mask_replaces)
+});
 identified_by!(Normalization, |n: &Normalization| match *n {
     Normalization::Softmax => (0, 0),
     Normalization::LogSoftmax => (1, 0),

@@ -13,6 +13,8 @@ use crate::formula::Operands;
 use crate::storage::Source;
 
 const MAX_ROWS: usize = 4;
+/// The rows are copied whole, so longer ones are left to the product that works in pieces.
+const MAX_DEPTH: usize = 1 << 18;
 const LANES: usize = 8;
 /// The bytes of one register.
 const BLOCK: usize = 32;
@@ -28,7 +30,7 @@ pub(super) struct Dots<'a> {
 impl<'a> Dots<'a> {
     pub fn new(weights: Weights, operands: &'a Operands) -> Option<Self> {
         let (a, b) = (&operands.layouts[0], &operands.layouts[1]);
-        let &[1..=MAX_ROWS, k @ (BLOCK..)] = &a.shape[..] else { return None };
+        let &[1..=MAX_ROWS, k @ BLOCK..=MAX_DEPTH] = &a.shape[..] else { return None };
         let is_supported = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c");

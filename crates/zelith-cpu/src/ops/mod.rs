@@ -49,7 +49,7 @@ pub fn run_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Res
         Target { dtype: layout.dtype, shape: &layout.shape, bytes }
     });
     let operands = Operands { layouts: &call.inputs, buffers: inputs, failure: OnceLock::new() };
-    dispatch(&call.op, &operands, targets.collect());
+    dispatch(&call.op, &operands, targets.collect())?;
     for ((layout, buffer), staged) in call.outputs.iter().zip(outputs).zip(staged) {
         staged.inspect(|elements| spread(elements, layout, buffer));
     }
@@ -92,7 +92,7 @@ fn rows_per_task(len: usize) -> usize {
     (TASK_ELEMENTS / len.max(1)).max(1)
 }
 
-fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) {
+fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) -> Result {
     let target = targets.remove(0);
     // Sums of products of bytes are exact in f64.
     macro_rules! with_real {
@@ -105,14 +105,15 @@ fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) {
     match op {
         Op::Map(value) => map(value, operands, target),
         Op::Reduce(reduce) => fold::reduce(reduce, operands, target),
-        Op::Normalize(normalize) => normalize::normalize(normalize, operands, target),
+        Op::Normalize(normalize) => normalize::normalize(normalize, operands, target)?,
         &Op::Scan { combine, exclusive } => fold::scan(combine, exclusive, operands, target),
-        &Op::TopK { largest } => select::top_k(largest, operands, target, targets.remove(0)),
+        &Op::TopK { largest } => select::top_k(largest, operands, target, targets.remove(0))?,
         &Op::Scatter(combine) => fold::scatter(combine, operands, target),
-        Op::Gemm(gemm) => with_real!(product::gemm, gemm),
-        Op::Conv(conv) => with_real!(product::conv, conv),
-        Op::Attention(attention) => with_real!(attention::attention, attention),
+        Op::Gemm(gemm) => with_real!(product::gemm, gemm)?,
+        Op::Conv(conv) => with_real!(product::conv, conv)?,
+        Op::Attention(attention) => with_real!(attention::attention, attention)?,
     }
+    Ok(())
 }
 
 fn map(value: &Expr, operands: &Operands, mut target: Target) {

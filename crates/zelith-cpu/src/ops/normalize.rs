@@ -5,23 +5,26 @@ use rayon::prelude::*;
 use zelith_ops::{Normalization, Normalize};
 
 use super::{Target, rows_per_task};
+use crate::Result;
 use crate::formula::{Formula, Operands};
 use crate::lanes::{Real, largest, sum, with_types};
+use crate::memory::try_resize;
 
-pub(super) fn normalize(normalize: &Normalize, operands: &Operands, mut target: Target) {
+pub(super) fn normalize(normalize: &Normalize, operands: &Operands, mut target: Target) -> Result {
     let (dtype, shape) = (target.dtype, target.shape);
     let len: usize = shape[shape.len() - normalize.axes..].iter().product();
     let value = Formula::value(&normalize.value, operands, shape);
     let epilogue = Formula::new(&normalize.epilogue, operands, shape, value.dtype());
-    with_types!(value.dtype(), T => target.tasks(rows_per_task(len) * len).for_each_init(
+    with_types!(value.dtype(), T => target.tasks(rows_per_task(len) * len).try_for_each_init(
         || (value.evaluator(), epilogue.evaluator(), Vec::new()),
         |(value, epilogue, rows), (start, out)| {
-            rows.resize(out.len() / dtype.size(), T::default());
+            try_resize::<T>(rows, out.len() / dtype.size())?;
             value.read(start, rows);
             rows.chunks_mut(len).for_each(|row| normalize_row(normalize.normalization, row));
             epilogue.write(start, rows, dtype, out);
+            Ok(())
         },
-    ); F32: f32; f64);
+    ); F32: f32; f64)
 }
 
 #[inline(always)]

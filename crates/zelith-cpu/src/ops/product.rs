@@ -1,5 +1,6 @@
 //! Matrix products and convolutions, in tiles that get their epilogue while still in cache.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -10,6 +11,13 @@ use super::compressed::{EXPANDED_ROWS, expand};
 use crate::formula::{Formula, Operands};
 use crate::lanes::Real;
 use crate::matrix::{Matrix, pieces, submatrix};
+use crate::{Result, try_collect, try_reserve, try_zeros};
+
+/// The most terms of a sum that are converted at once, which bounds a thread's scratch space.
+const MAX_DEPTH: usize = 4096;
+
+/// The most tiles that are listed at once. A batch of tiny matrices has one for each.
+const TILES_PER_WAVE: usize = 2048;
 
 /// Part of one matrix of the output.
 struct Tile {
@@ -25,7 +33,7 @@ struct Scratch<T> {
 }
 
 /// Writes the sums of one tile.
-type Compute<'a, T> = dyn Fn(&Tile, &mut Scratch<T>, &mut [T]) + Sync + 'a;
+type Compute<'a, T> = dyn Fn(&Tile, &mut Scratch<T>, &mut [T]) -> Result + Sync + 'a;
 
 /// The most rows and columns of a tile of `[batches, m, n]` whose sums have `k` terms.
 fn tile_shape([batches, m, n]: [usize; 3], k: usize) -> (usize, usize) {
@@ -49,47 +57,52 @@ fn tiled<T: Real>(
     operands: &Operands,
     target: Target,
     compute: &Compute<T>,
-) {
+) -> Result {
     let (dtype, size) = (target.dtype, target.dtype.size());
     let summed = operands.layouts[0].dtype.accumulated_as();
     let epilogue = Formula::new(epilogue, operands, target.shape, summed);
-    let mut tiles: Vec<(Tile, Vec<&mut [u8]>)> = Vec::new();
-    for (batch, matrix) in target.bytes.chunks_mut(m * n * size).enumerate() {
-        for (rows, panel) in pieces(m, height).zip(matrix.chunks_mut(height * n * size)) {
-            let first = tiles.len();
-            tiles.extend(pieces(n, width).map(|columns| {
-                (Tile { batch, rows: rows.clone(), columns }, Vec::with_capacity(rows.len()))
-            }));
-            for row in panel.chunks_mut(n * size) {
-                for ((_, parts), part) in
-                    tiles[first..].iter_mut().zip(row.chunks_mut(width * size))
-                {
-                    parts.push(part);
-                }
-            }
+    let panels = target.bytes.chunks_mut(m * n * size).enumerate().flat_map(|(batch, matrix)| {
+        let panels = pieces(m, height).zip(matrix.chunks_mut(height * n * size));
+        panels.map(move |(rows, panel)| (batch, rows, panel))
+    });
+    // Each tile, with its part of each of its rows.
+    let mut tiles = panels.flat_map(|(batch, rows, panel)| {
+        let mut lines: Vec<_> =
+            panel.chunks_mut(n * size).map(|row| row.chunks_mut(width * size)).collect();
+        pieces(n, width).map(move |columns| {
+            let parts: Vec<&mut [u8]> =
+                lines.iter_mut().map(|line| line.next().unwrap_or_default()).collect();
+            (Tile { batch, rows: rows.clone(), columns }, parts)
+        })
+    });
+    loop {
+        let wave: Vec<_> = tiles.by_ref().take(TILES_PER_WAVE).collect();
+        if wave.is_empty() {
+            return Ok(());
         }
-    }
-    tiles.into_par_iter().for_each_init(
-        || (epilogue.evaluator(), Scratch { left: Vec::new(), right: Vec::new() }, Vec::new()),
-        |(epilogue, scratch, sums), (tile, parts)| {
-            sums.resize(tile.rows.len() * tile.columns.len(), T::zero());
-            compute(&tile, scratch, sums);
-            let rows = tile.rows.clone().zip(sums.chunks(tile.columns.len()));
-            for ((row, sums), out) in rows.zip(parts) {
-                let start = (tile.batch * m + row) * n + tile.columns.start;
-                if summed == DType::I32 {
-                    // By way of i64, so that a sum that overflows wraps.
-                    let sums: Vec<i64> = sums.iter().map(|sum| sum.as_() as i64).collect();
-                    epilogue.write(start, &sums, dtype, out);
-                } else {
-                    epilogue.write(start, sums, dtype, out);
+        wave.into_par_iter().try_for_each_init(
+            || (epilogue.evaluator(), Scratch { left: Vec::new(), right: Vec::new() }, Vec::new()),
+            |(epilogue, scratch, sums), (tile, parts)| -> Result {
+                sums.resize(tile.rows.len() * tile.columns.len(), T::zero());
+                compute(&tile, scratch, sums)?;
+                let rows = tile.rows.clone().zip(sums.chunks(tile.columns.len()));
+                for ((row, sums), out) in rows.zip(parts) {
+                    let start = (tile.batch * m + row) * n + tile.columns.start;
+                    if summed == DType::I32 {
+                        // By way of i64, so that a sum that overflows wraps.
+                        let sums: Vec<i64> = sums.iter().map(|sum| sum.as_() as i64).collect();
+                        epilogue.write(start, &sums, dtype, out);
+                    } else {
+                        epilogue.write(start, sums, dtype, out);
+                    }
                 }
-            }
-        },
-    );
+                Ok(())
+            },
+        )?;
+    }
 }
 
-pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) {
+pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) -> Result {
     let (a, b, outer) = (&operands.layouts[0], &operands.layouts[1], target.shape.len() - 2);
     let shape = [target.shape[..outer].iter().product(), a.shape[outer], b.shape[outer + 1]];
     let k = a.shape[outer + 1];
@@ -100,10 +113,13 @@ pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) {
             &gemm.epilogue,
             operands,
             target,
-            &|tile, scratch, sums| dots.sum(&tile.columns, &mut scratch.right, sums),
+            &|tile, scratch, sums| {
+                dots.sum(&tile.columns, &mut scratch.right, sums);
+                Ok(())
+            },
         );
     }
-    let step = if gemm.weights == Weights::Dense { k.max(1) } else { EXPANDED_ROWS };
+    let step = if gemm.weights == Weights::Dense { MAX_DEPTH } else { EXPANDED_ROWS };
     tiled(
         (shape, tile_shape(shape, k)),
         &gemm.epilogue,
@@ -120,37 +136,40 @@ pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) {
                         &submatrix(b, tile.batch, &depth, &tile.columns),
                         operands.buffers[1],
                         right,
-                    ),
+                    )?,
                     weights => {
                         expand(weights, operands, tile.batch, (&depth, &tile.columns), right)
                     }
                 };
                 let a = submatrix(a, tile.batch, &tile.rows, &depth);
-                Matrix::of(&a, operands.buffers[0], &mut scratch.left).multiply(
+                Matrix::of(&a, operands.buffers[0], &mut scratch.left)?.multiply(
                     b,
                     sums,
                     depth.start > 0,
                 );
             }
+            Ok(())
         },
-    );
+    )
 }
 
 /// The elements of an operand in row-major order, borrowed if they already lie so.
-fn dense<'a, T: Real>(operands: &'a Operands, input: usize) -> std::borrow::Cow<'a, [T]> {
+fn dense<'a, T: Real>(operands: &'a Operands, input: usize) -> Result<Cow<'a, [T]>> {
     let layout: &Layout = &operands.layouts[input];
     let bytes =
         layout.offset * size_of::<T>()..(layout.offset + layout.elements()) * size_of::<T>();
     let as_is = layout.dtype == T::DTYPE && layout.is_contiguous();
     let bytes = operands.buffers[input].get(bytes).filter(|_| as_is);
-    match bytes.map(bytemuck::try_cast_slice) {
-        Some(Ok(values)) => values.into(),
-        _ => operands.source(input).to_vec().into(),
+    if let Some(Ok(values)) = bytes.map(bytemuck::try_cast_slice) {
+        return Ok(Cow::Borrowed(values));
     }
+    let mut values = try_zeros(layout.elements())?;
+    operands.source(input).read(0, &mut values);
+    Ok(Cow::Owned(values))
 }
 
-pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
-    let (images, filters) = (dense::<T>(operands, 0), dense::<T>(operands, 1));
+pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) -> Result {
+    let (images, filters) = (dense::<T>(operands, 0)?, dense::<T>(operands, 1)?);
     let [image, filter, output] =
         [&operands.layouts[0].shape[..], &operands.layouts[1].shape, target.shape];
     let (channels, plane, taps) = (filter[1], image[2] * image[3], filter[2] * filter[3]);
@@ -163,8 +182,8 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
         Some(spaced / apart)
             .filter(|&index| spaced.is_multiple_of(apart) && index < image[2 + axis])
     };
-    let columns: Vec<Vec<Option<usize>>> =
-        (0..filter[3]).map(|tap| (0..output[3]).map(|x| meeting(1, x, tap)).collect()).collect();
+    let columns = (0..filter[3] * output[3]).map(|i| meeting(1, i % output[3], i / output[3]));
+    let columns: Vec<Option<usize>> = try_collect(columns)?;
     let shape = [output[0] * conv.groups, m, output[2] * output[3]];
     tiled(
         (shape, tile_shape(shape, k)),
@@ -174,6 +193,7 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
         &|tile, scratch, sums: &mut [T]| {
             let (patches, width) = (&mut scratch.right, tile.columns.len());
             patches.clear();
+            try_reserve(patches, k * width)?;
             for channel in tile.batch * channels..(tile.batch + 1) * channels {
                 let pixels = &images[channel * plane..][..plane];
                 for tap in 0..taps {
@@ -184,7 +204,7 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
                         let count = (output[3] - x).min(end - patches.len());
                         let row =
                             meeting(0, y, tap / filter[3]).map(|row| &pixels[row * image[3]..]);
-                        let columns = columns[tap % filter[3]][x..x + count].iter();
+                        let columns = columns[tap % filter[3] * output[3] + x..][..count].iter();
                         patches.extend(columns.map(|&column| {
                             row.zip(column).map_or(T::zero(), |(row, column)| row[column])
                         }));
@@ -195,6 +215,7 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) {
             let first = tile.batch % conv.groups * m + tile.rows.start;
             let filters = Matrix::row_major(&filters[first * k..], tile.rows.len(), k);
             filters.multiply(Matrix::row_major(patches, k, width), sums, false);
+            Ok(())
         },
-    );
+    )
 }

@@ -26,6 +26,18 @@ fn gemm_takes_any_size_type_and_transposition() {
     }
 }
 
+#[test]
+fn gemm_takes_long_sums_in_pieces_and_many_tiles_in_waves() {
+    for [batch, m, k, n] in [[1, 9, 9000, 2], [5000, 2, 2, 1]] {
+        let (a, b) = (random(1, DType::I8, &[batch, m, k]), random(2, DType::I8, &[batch, k, n]));
+        let (x, y) = (a.to_f64_vec(), b.to_f64_vec());
+        let want = indices([batch, m, n])
+            .map(|[h, i, j]| (0..k).map(|p| x[(h * m + i) * k + p] * y[(h * k + p) * n + j]).sum());
+        let product = Op::Gemm(Gemm::new(Expr::computed()));
+        assert_close(&run(product, &[&a, &b], DType::I32, &[batch, m, n]), want);
+    }
+}
+
 /// Few rows and many take different loops, and so does a last half register of codes.
 const DECODING_SIZES: [[usize; 3]; 5] =
     [[1, 32, 1], [1, 96, 700], [3, 192, 5], [4, 576, 150], [9, 288, 50]];
@@ -105,7 +117,7 @@ fn one_query_reads_only_the_keys_that_its_mask_leaves() {
         keys.clone().map(|key| weight(key) * v[key * 3 + e]).sum::<f64>()
             / keys.map(weight).sum::<f64>()
     });
-    let op = Op::Attention(Attention { scale: 1.0, causal: None, zero_if_all_masked: false });
+    let op = Op::Attention(Attention::new(1.0, None));
     assert_close(&run(op, &inputs.each_ref(), DType::F32, &[1, 4, 1, 3]), want);
 }
 
@@ -139,7 +151,7 @@ fn attention_spans_blocks_groups_heads_and_masks() {
     for (causal, zero_if_all_masked) in
         [(None, false), (Some(139), false), (Some(-2), false), (Some(-2), true)]
     {
-        let op = Op::Attention(Attention { scale: 0.5, causal, zero_if_all_masked });
+        let op = Op::Attention(Attention { zero_if_all_masked, ..Attention::new(0.5, causal) });
         let want = indices([4, s, 2]).map(|[h, i, e]| {
             let (mut weighted, mut total) = (0.0, 0.0);
             for j in (0..t).filter(|&j| causal.is_none_or(|shift| j as isize <= i as isize + shift))

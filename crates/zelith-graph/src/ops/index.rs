@@ -2,7 +2,7 @@
 //!
 //! Indices have any integer type. A negative one counts from the end; one out of range fails the run.
 
-use zelith_ops::{Combine, DType, Op};
+use zelith_ops::{Combine, DType, Op, Term};
 
 use super::elementwise::same_type;
 use crate::error::{invalid, require};
@@ -17,7 +17,7 @@ const PARTS_PER_JOIN: usize = 8;
 pub enum PadMode<'a> {
     /// Zeros.
     Zero,
-    /// This scalar.
+    /// This scalar. One that [`Graph::full`] or [`Graph::constant`] made may be of any graph.
     Constant(&'a Value),
     /// The nearest element.
     Edge,
@@ -25,6 +25,8 @@ pub enum PadMode<'a> {
     Reflect,
     /// The elements of the other end.
     Wrap,
+    /// This number, in the tensor's type.
+    Number(f64),
 }
 
 impl Graph {
@@ -149,7 +151,7 @@ impl Graph {
     /// Adds elements before and after each axis. A negative amount removes them.
     pub fn pad(&self, x: &Value, amounts: &[(isize, isize)], mode: PadMode) -> Result<Value> {
         let wrong = || invalid!("cannot pad {:?} by {amounts:?}", x.shape());
-        let fills = matches!(mode, PadMode::Zero | PadMode::Constant(_));
+        let fills = matches!(mode, PadMode::Zero | PadMode::Constant(_) | PadMode::Number(_));
         if amounts.len() != x.rank() {
             return Err(wrong());
         }
@@ -183,7 +185,13 @@ impl Graph {
             let element = at.lookup(&x, &index);
             match (mode, inside.into_iter().reduce(|all, one| all & one)) {
                 (PadMode::Zero, Some(inside)) => inside.select(element, 0),
-                (PadMode::Constant(fill), Some(inside)) => inside.select(element, at.read(fill)),
+                (PadMode::Number(fill), Some(inside)) => inside.select(element, fill),
+                (PadMode::Constant(fill), Some(inside)) => match fill.scalar() {
+                    Some(fill) => {
+                        inside.select(element, at.var(fill.dtype(), Term::Constant(fill)))
+                    }
+                    None => inside.select(element, at.read(fill)),
+                },
                 _ => element,
             }
         })

@@ -13,7 +13,7 @@ pub struct AttentionOptions {
     /// Multiplies the scores in place of `1 / √d`.
     pub scale: Option<f32>,
     /// Broadcasts to `[b, h, s, t]`. Floats are added to the scores; a `bool` is true where a query
-    /// may see a key.
+    /// may see a key, and a key that it hides may hold anything.
     pub mask: Option<Value>,
     /// With `Some(shift)`, query `i` sees only the keys up to `i + shift`.
     pub causal: Option<isize>,
@@ -116,10 +116,11 @@ impl Graph {
             })
         });
         let mask = mask.transpose()?;
+        let scale = options.scale.unwrap_or_else(|| (d as f32).sqrt().recip());
         let op = Op::Attention(Attention {
-            scale: options.scale.unwrap_or_else(|| (d as f32).sqrt().recip()),
-            causal: options.causal,
             zero_if_all_masked: options.zero_if_all_masked,
+            mask_replaces: options.mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool),
+            ..Attention::new(scale, options.causal)
         });
         let operands: Vec<&Value> = [q, k, v].into_iter().chain(&mask).collect();
         self.add_one(self.node(op, &operands, None)?, q.dtype(), &[b, h, s, e])

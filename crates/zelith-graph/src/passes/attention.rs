@@ -1,11 +1,15 @@
 //! Recognises attention where exporters have spelt it out as two products around a softmax.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
 use zelith_ops::{
     Attention, BinaryOp, DType, Layout, Normalization, Op, Scalar, Term, UnaryOp, Weights,
 };
 
 use super::compose::compose;
 use super::cursor::Cursor;
+use crate::Precision;
 use crate::formula::Formula;
 use crate::program::{Node, Program, View};
 
@@ -15,8 +19,9 @@ const MAX_HEAD_SIZE: usize = 256;
 /// The most operations between the first product and the softmax.
 const MAX_ADJUSTMENTS: usize = 6;
 
-/// Adding a score to a number below this leaves it as it is, so replacing and adding agree.
-const SWAMPS_SCORES: f64 = -1e30;
+/// The factors that may move from before a product to after it. A more extreme one may be all that
+/// keeps the sums in range.
+const MOVABLE_FACTORS: RangeInclusive<f64> = 1.0 / 1024.0..=1024.0;
 
 /// One thing that is done to the scores.
 #[derive(Clone, Copy)]
@@ -29,37 +34,74 @@ enum Adjustment<'p> {
         keep: bool,
         fill: f64,
     },
-    Cast,
+    /// A conversion between `f32` and `f64`, which loses nothing of a score.
+    Widen,
 }
 
-pub(super) fn recognize(program: &mut Program, results: &[View]) {
+/// Attention as it was found, before any node has been added for it.
+struct Found {
+    op: Attention,
+    name: Arc<str>,
+    /// Queries and keys, each with the factor that it is still to be multiplied by.
+    scaled: [(View, f64); 2],
+    values: View,
+    mask: Option<Formula>,
+    /// The shape of the scores.
+    scores: [usize; 4],
+    output: View,
+}
+
+pub(super) fn recognize(program: &mut Program, results: &[View], precision: Option<Precision>) {
     let mut uses = program.uses();
     results.iter().for_each(|view| uses[view.tensor] += 1);
     program.rewrite(|program, node| {
-        let Some((mut attention, mask, scores)) = as_attention(program, &node, &uses) else {
-            return program.push(node);
-        };
-        if let Some(mask) = mask {
-            attention.operands.push(match mask.terms[..] {
-                [Term::Input(_)] => mask.views[0].clone(),
-                _ => {
-                    let (mask, shape) = mask.without_repeats(&scores);
-                    let stored = program.push_map(node.name.clone(), mask, DType::F32, &shape);
-                    let strides = stored
-                        .layout
-                        .strides
-                        .iter()
-                        .zip(shape)
-                        .map(|(&stride, len)| if len > 1 { stride } else { 0 });
-                    stored.with(Layout {
-                        strides: strides.collect(),
-                        ..Layout::contiguous(DType::F32, &scores)
-                    })
-                }
+        let Some(found) = as_attention(program, &node, &uses) else { return program.push(node) };
+        let Found { mut op, name, scaled, values, mask, scores, output } = found;
+        let mut operands = Vec::new();
+        for (view, factor) in scaled {
+            // Narrowing must meet the values that the model itself multiplies.
+            let loses_range = precision == Some(Precision::F16) && view.layout.dtype != DType::F16;
+            operands.push(if loses_range && factor != 1.0 {
+                multiplied(program, &name, &view, factor)
+            } else {
+                op.scale = (f64::from(op.scale) * factor) as f32;
+                view
             });
         }
-        program.push(attention);
+        operands.push(values);
+        operands.extend(mask.map(|mask| stored_mask(program, &node.name, mask, scores)));
+        let attention = Node::new(name, Op::Attention(op), operands, None);
+        program.push(Node { outputs: vec![output], ..attention });
     });
+}
+
+/// `view` times `factor`. A view of a whole tensor keeps its strides, so that the multiplication
+/// can join the step that computes the tensor.
+fn multiplied(program: &mut Program, name: &Arc<str>, view: &View, factor: f64) -> View {
+    let (dtype, len) = (view.layout.dtype, program.tensors[view.tensor].len);
+    let is_whole = view.layout.elements() >= len;
+    let source = if is_whole { view.with(Layout::contiguous(dtype, &[len])) } else { view.clone() };
+    let mut formula = Formula::of(source.clone());
+    let (x, factor) = (formula.root(), formula.push(number(factor)));
+    formula.push(Term::Binary(BinaryOp::Mul, x, factor));
+    let product = program.push_map(name.clone(), formula, dtype, &source.layout.shape);
+    if is_whole { product.with(view.layout.clone()) } else { product }
+}
+
+/// The mask over `scores`, stored only along the axes that it varies along.
+fn stored_mask(program: &mut Program, name: &Arc<str>, mask: Formula, scores: [usize; 4]) -> View {
+    if let [Term::Input(_)] = mask.terms[..] {
+        return mask.views[0].clone();
+    }
+    let (mask, shape) = mask.without_repeats(&scores);
+    let stored = program.push_map(name.clone(), mask, DType::F32, &shape);
+    let axes = stored.layout.strides.iter().zip(shape);
+    let strides = axes.map(|(&stride, len)| if len > 1 { stride } else { 0 }).collect();
+    stored.with(Layout { strides, ..Layout::contiguous(DType::F32, &scores) })
+}
+
+fn number(value: f64) -> Term {
+    Term::Constant(Scalar::float(DType::F32, value))
 }
 
 /// The two operands of a plain product of floats that are computed as `f32`.
@@ -74,14 +116,11 @@ fn factors(node: &Node) -> Option<[&View; 2]> {
     }
 }
 
-/// The attention that `node` completes, without its mask; that mask; and the scores' shape.
-fn as_attention(
-    program: &Program,
-    node: &Node,
-    uses: &[usize],
-) -> Option<(Node, Option<Formula>, [usize; 4])> {
+/// The attention that `node` completes.
+fn as_attention(program: &Program, node: &Node, uses: &[usize]) -> Option<Found> {
     let [weights, v] = factors(node)?;
-    let (softmax, zero_if_all_masked) = softmax_behind(Cursor::at_view(program, weights), uses)?;
+    let (softmax, guarded) =
+        softmax_behind(Cursor::at_view(program, weights), v.layout.dtype, uses)?;
     let (product, adjustments) =
         product_behind(Cursor::at_value(program, softmax.value.as_ref()?))?;
     let [q, k] = factors(product)?;
@@ -108,20 +147,36 @@ fn as_attention(
         let (factor, mask) = scale_and_mask(&adjustments, |view| by_head(view, s, t))?;
         let k = k.with(by_head(&k, d, t)?.layout.permuted(&[0, 1, 3, 2]));
         let [k, v] = ungrouped(program, [k, by_head(v, t, e)?]);
-        let scale = (factor * q_factor * k_factor) as f32;
-        let op = Op::Attention(Attention { scale, causal: None, zero_if_all_masked });
-        let attention = Node::new(softmax.name.clone(), op, vec![by_head(&q, s, d)?, k, v], None);
-        Some((
-            Node { outputs: vec![by_head(&node.outputs[0], s, e)?], ..attention },
+        let op = Attention {
+            zero_if_all_masked: guarded,
+            zero_if_nan: guarded,
+            mask_replaces: adjustments.iter().any(|it| matches!(it, Adjustment::Mask { .. })),
+            ..Attention::new(factor as f32, None)
+        };
+        Some(Found {
+            op,
+            name: softmax.name.clone(),
+            scaled: [(by_head(&q, s, d)?, q_factor), (k, k_factor)],
+            values: v,
             mask,
-            [b, h, s, t],
-        ))
+            scores: [b, h, s, t],
+            output: by_head(&node.outputs[0], s, e)?,
+        })
     })
 }
 
 /// The softmax that gives these weights and nothing else, and whether its NaNs become zeros.
-fn softmax_behind<'p>(weights: Cursor<'p>, uses: &[usize]) -> Option<(&'p Node, bool)> {
-    let uncast = |at: Cursor<'p>| at.float_cast().unwrap_or(at);
+///
+/// The weights may be rounded to the type of the values, as matrix engines round them anyway.
+fn softmax_behind<'p>(
+    weights: Cursor<'p>,
+    values: DType,
+    uses: &[usize],
+) -> Option<(&'p Node, bool)> {
+    let uncast = |at: Cursor<'p>| match at.cast() {
+        Some((x, dtype)) if dtype == values && dtype.size() > 1 => x,
+        _ => at,
+    };
     let guarded = uncast(weights).select().and_then(|[condition, zero, weights]| {
         (zero.number() == Some(0.0) && condition.unary(UnaryOp::IsNan)?.is(weights))
             .then_some(weights)
@@ -149,11 +204,12 @@ fn product_behind(scores: Cursor<'_>) -> Option<(&Node, Vec<Adjustment<'_>>)> {
             .into_iter()
             .flat_map(|[condition, x, y]| [(condition, x, y, true), (condition, y, x, false)]);
         let masks = choices.filter_map(|(condition, x, fill, keep)| {
-            let fill = fill.number().filter(|&fill| fill <= SWAMPS_SCORES)?;
+            let fill = fill.number().filter(|&fill| swamps_scores(fill))?;
             Some((x, Adjustment::Mask { condition: condition.view()?, keep, fill }))
         });
         let scaled = at.scaled().map(|(x, factor)| (x, Adjustment::Scale(factor)));
-        let cast = at.float_cast().map(|x| (x, Adjustment::Cast));
+        let cast = at.cast().filter(|(_, dtype)| matches!(dtype, DType::F32 | DType::F64));
+        let cast = cast.map(|(x, _)| (x, Adjustment::Widen));
         if adjustments.len() < MAX_ADJUSTMENTS {
             let steps = sums.chain(masks).chain(scaled).chain(cast);
             pending.extend(
@@ -164,17 +220,22 @@ fn product_behind(scores: Cursor<'_>) -> Option<(&Node, Vec<Adjustment<'_>>)> {
     None
 }
 
-/// The adjustments as one factor and one addend: what they make of a score of zero.
+fn swamps_scores(fill: f64) -> bool {
+    fill as f32 <= Attention::REPLACING_MASK
+}
+
+/// The adjustments as one factor and one mask: what they make of a score of zero.
 fn scale_and_mask(
     adjustments: &[Adjustment],
     by_head: impl Fn(&View) -> Option<View>,
 ) -> Option<(f64, Option<Formula>)> {
     let (mut scale, mut formula, mut mask) = (1.0, Formula::default(), None);
-    let number = |value| Term::Constant(Scalar::float(DType::F32, value));
+    let mut fills: Vec<f64> = Vec::new();
     for adjustment in adjustments.iter().rev() {
         match *adjustment {
             Adjustment::Scale(factor) => {
                 scale *= factor;
+                fills.iter_mut().for_each(|fill| *fill *= factor);
                 let factor = formula.push(number(factor));
                 mask = mask.map(|mask| formula.push(Term::Binary(BinaryOp::Mul, mask, factor)));
             }
@@ -188,16 +249,20 @@ fn scale_and_mask(
                     }));
             }
             Adjustment::Mask { condition, keep, fill } => {
+                fills.push(fill);
                 let (condition, fill) =
                     (formula.read(by_head(condition)?), formula.push(number(fill)));
                 let kept = mask.unwrap_or_else(|| formula.push(number(0.0)));
                 let (x, y) = if keep { (kept, fill) } else { (fill, kept) };
                 mask = Some(formula.push(Term::Select(condition, x, y)));
             }
-            Adjustment::Cast => {}
+            Adjustment::Widen => {}
         }
     }
-    Some((scale, mask.map(|mask| formula.finished(mask))))
+    // The factors of the queries and keys must still fit beside this one.
+    let in_range = [scale / 1e7, scale * 1e7].iter().all(|&scale| (scale as f32).is_normal());
+    (in_range && fills.into_iter().all(swamps_scores))
+        .then(|| (scale, mask.map(|mask| formula.finished(mask))))
 }
 
 /// What `view` would show of `source`, of which it shows a row-major copy.
@@ -214,6 +279,7 @@ fn definition<'p>(program: &'p Program, view: &View) -> Option<Cursor<'p>> {
 fn unscaled(program: &Program, view: &View) -> (View, f64) {
     let scaled = definition(program, view).and_then(Cursor::scaled);
     scaled
+        .filter(|(_, factor)| MOVABLE_FACTORS.contains(&factor.abs()))
         .and_then(|(x, factor)| Some((through(view, x)?, factor)))
         .unwrap_or_else(|| (view.clone(), 1.0))
 }

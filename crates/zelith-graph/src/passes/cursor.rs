@@ -1,6 +1,6 @@
 //! Walks back through the expression that computes a tensor, across the nodes that it spans.
 
-use zelith_ops::{BinaryOp, Term, TermId, UnaryOp};
+use zelith_ops::{BinaryOp, DType, Term, TermId, UnaryOp};
 
 use crate::formula::Formula;
 use crate::program::{Node, Program, View};
@@ -116,10 +116,10 @@ impl<'p> Cursor<'p> {
         }
     }
 
-    /// What is converted, if this is a conversion to a float type.
-    pub fn float_cast(self) -> Option<Self> {
+    /// What is converted, and to which type, if this is a conversion.
+    pub fn cast(self) -> Option<(Self, DType)> {
         match self.term()? {
-            (&Term::Cast(dtype, x), at) if dtype.is_float() && dtype.size() > 1 => Some(at(x)),
+            (&Term::Cast(dtype, x), at) => Some((at(x), dtype)),
             _ => None,
         }
     }

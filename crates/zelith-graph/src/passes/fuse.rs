@@ -135,6 +135,13 @@ fn as_epilogue(
             let input = moved.views.iter().position(|other| other.tensor == view.tensor)?;
             Some(substituted(&moved, input, epilogue))
         }
+        // An explicit cast that it has taken over must not give way to another.
+        (None, _)
+            if written.dtype != producer.operands[0].layout.dtype
+                && written.dtype != output.layout.dtype =>
+        {
+            return None;
+        }
         // Attention has no epilogue, but stores any float type in any order.
         (None, [Term::Input(_)]) => None,
         (None, &[Term::Input(_), Term::Cast(dtype, _)])

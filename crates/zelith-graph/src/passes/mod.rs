@@ -23,7 +23,7 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
     cleanup::remove_dead_nodes(program, results);
     if options.fuse {
         norms::recognize(program);
-        attention::recognize(program, results);
+        attention::recognize(program, results, options.precision);
         // The layers of a model make equal masks.
         cleanup::share_common_nodes(program, results);
     }
@@ -38,7 +38,7 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
         merge::merge_products(program, options.max_allocation);
     }
     if let Some(precision) = options.precision {
-        precision::convert(program, precision.dtype());
+        precision::convert(program, precision);
     }
     if options.row_major_weights {
         weights::make_row_major(program);

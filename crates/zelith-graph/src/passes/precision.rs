@@ -10,6 +10,7 @@ use zelith_ops::{DType, Layout, Op, Weights};
 use super::weights::side_by_side;
 use crate::formula::Formula;
 use crate::program::{Node, Program, View};
+use crate::{Narrowing, Precision};
 
 fn is_convertible(view: &View) -> bool {
     matches!(view.layout.dtype, DType::F32 | DType::F16 | DType::BF16)
@@ -28,7 +29,9 @@ fn matrices(node: &Node) -> usize {
     if is_convertible(&node.operands[0]) { count } else { 0 }
 }
 
-pub(super) fn convert(program: &mut Program, dtype: DType) {
+pub(super) fn convert(program: &mut Program, precision: Precision) {
+    let dtype = precision.dtype();
+    program.narrowing = narrowing(program, precision);
     let stored_so = stored_in(program, dtype);
     let mut copies = HashMap::new();
     program.rewrite(|program, mut node| {
@@ -56,6 +59,19 @@ pub(super) fn convert(program: &mut Program, dtype: DType) {
         }
         program.push(node);
     });
+}
+
+/// The matrix operands that lose range, unless there are none.
+fn narrowing(program: &Program, precision: Precision) -> Option<Narrowing> {
+    let operands = program.nodes.iter().flat_map(|node| {
+        node.operands[..matrices(node)].iter().map(move |view| (&node.name, view))
+    });
+    let narrowed: Vec<_> =
+        operands.filter(|(_, view)| precision.narrows(view.layout.dtype)).collect();
+    let weights = narrowed.iter().filter_map(|(name, view)| {
+        Some((name.to_string(), program.constant_of(view.tensor)?.clone()))
+    });
+    (!narrowed.is_empty()).then(|| Narrowing { precision, weights: weights.collect() })
 }
 
 /// For each tensor, whether its producer is to store it as `dtype`.

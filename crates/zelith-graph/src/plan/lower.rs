@@ -5,7 +5,7 @@ use super::{Buffer, Plan, Step};
 use crate::error::require;
 use crate::formula::Formula;
 use crate::program::{Node, Origin, Program, TensorId, View};
-use crate::{Graph, PlanOptions, Result, passes};
+use crate::{Array, Constant, Graph, PlanOptions, Result, passes};
 use zelith_ops::Op;
 
 impl Graph {
@@ -33,7 +33,9 @@ impl Graph {
             places[written] = Some(Buffer::Input(input));
         }
         let (constants, arenas, steps) = (Vec::new(), Vec::new(), Vec::new());
-        let plan = Plan { inputs, outputs: ports, constants, arenas, live_peak: 0, steps };
+        let narrowing = program.narrowing.take();
+        let plan =
+            Plan { inputs, outputs: ports, constants, arenas, live_peak: 0, steps, narrowing };
         lower(program, places, plan, options.max_allocation)
     }
 }
@@ -72,13 +74,24 @@ fn write_back(
     program.push_map("update".into(), copy, update.layout.dtype, &update.layout.shape).tensor
 }
 
+/// A step has something to write. What reads an empty result reads an empty constant instead.
+fn drop_empty_nodes(program: &mut Program) -> Result<()> {
+    let is_empty = |node: &Node| node.outputs[0].layout.elements() == 0;
+    for view in program.nodes.iter().filter(|node| is_empty(node)).flat_map(|node| &node.outputs) {
+        let nothing = Constant::new(Array::zeros(view.layout.dtype, &[0])?);
+        program.tensors[view.tensor].origin = Origin::Constant(nothing);
+    }
+    program.retain(|node| !is_empty(node));
+    Ok(())
+}
+
 fn lower(
     mut program: Program,
     mut places: Vec<Option<Buffer>>,
     mut plan: Plan,
     limit: usize,
 ) -> Result<Plan> {
-    program.retain(|node| node.outputs[0].layout.elements() > 0);
+    drop_empty_nodes(&mut program)?;
     let last_reads = last_reads(&program);
     let (mut temporaries, mut lifetimes) = (Vec::new(), Vec::new());
     for (index, node) in program.nodes.iter().enumerate() {

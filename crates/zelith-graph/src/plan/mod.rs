@@ -7,7 +7,7 @@ use std::fmt;
 
 use zelith_ops::{Call, Term};
 
-use crate::{Constant, Error, Port};
+use crate::{Constant, Error, Port, Precision};
 
 /// The memory that an operand's layout refers to. An empty tensor's has no bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +43,15 @@ pub struct Step {
     pub outputs: Vec<Buffer>,
 }
 
+/// The lower precision that a plan gives to some of its matrix operands.
+#[derive(Clone, Debug)]
+pub struct Narrowing {
+    /// The type that they get.
+    pub precision: Precision,
+    /// Those that are constant, as they were before, each with the name of a node that reads it.
+    pub weights: Vec<(String, Constant)>,
+}
+
 /// A compiled graph.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -59,6 +68,8 @@ pub struct Plan {
     pub live_peak: usize,
     /// What to run, in order.
     pub steps: Vec<Step>,
+    /// `None` unless some operand has less range than the graph gave it.
+    pub narrowing: Option<Narrowing>,
 }
 
 impl Plan {

@@ -76,6 +76,25 @@ fn grouped_prescaled_and_guarded_attention_is_recognised() {
 }
 
 #[test]
+fn under_f16_the_factor_of_queries_and_keys_joins_their_product() {
+    let inputs = [noise(1, &[2, 3, 8])];
+    let g = graph_of(&inputs, |g, [x]| {
+        let heads = |seed| {
+            let projected = g.matmul(x, &g.constant(noise(seed, &[8, 8]))?)?;
+            g.transpose(&g.reshape(&projected, &[2, 3, 2, 4])?, 1, 2)
+        };
+        let keys = g.scale(&g.transpose(&heads(3)?, 2, 3)?, 0.7)?;
+        let scores = g.matmul(&g.scale(&heads(2)?, 0.7)?, &keys)?;
+        g.matmul(&g.softmax(&scores, -1)?, &heads(4)?)
+    })
+    .unwrap();
+    let plan = g.plan(&for_gpu(Some(Precision::F16))).unwrap();
+    assert_eq!(primitives(&plan), ["map", "gemm", "gemm", "attention"], "{plan}");
+    let plain = g.plan(&options(|o| o.fuse = false)).unwrap();
+    assert_agree(&run(&plan, &inputs)[0], &run(&plain, &inputs)[0], 1e-3, "f16");
+}
+
+#[test]
 fn long_chains_are_cut_into_bounded_formulas() {
     let g = Graph::new();
     let inputs = (0..200).map(|i| g.input(&format!("x{i}"), DType::F32, &[4]).unwrap());

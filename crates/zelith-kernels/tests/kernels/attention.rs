@@ -19,7 +19,7 @@ pub fn call(
         Layout::contiguous(dtype, &[2, tokens, heads, size]).permuted(&[0, 2, 1, 3])
     };
     Call {
-        op: Op::Attention(Attention { scale: 0.5, causal, zero_if_all_masked: false }),
+        op: Op::Attention(Attention::new(0.5, causal)),
         inputs: vec![
             layout(dtype, queries, 4, depth),
             layout(dtype, keys, 2, depth),
@@ -69,12 +69,30 @@ fn masks(gpu: &Gpu) {
         [(F32, 12, false), (F16, 12, true), (F32, 3, true), (F16, 3, false)]
     {
         let mut call = call(dtype, [queries, keys, 32, 32], None);
-        call.op = Op::Attention(Attention { scale: 0.2, causal: None, zero_if_all_masked });
+        call.op = Op::Attention(Attention { zero_if_all_masked, ..Attention::new(0.2, None) });
         let (mut inputs, layout) =
             (random_inputs(rng, &call.inputs), Layout::contiguous(F32, &[2, 1, queries, keys]));
         inputs.push(buffer(&layout, &(0..2 * queries * keys).map(mask).collect::<Vec<_>>()));
         call.inputs.push(layout.broadcast(&[2, 4, queries, keys]).unwrap());
         gpu.check(&call, &inputs, tolerance(dtype));
+    }
+}
+
+on_profiles!(replaced_scores_and_guarded_rows: tgllp, acm_g10, nvidia, bmg_compiled);
+fn replaced_scores_and_guarded_rows(gpu: &Gpu) {
+    let (rng, keys) = (&mut Rng::with_seed(5), 40);
+    for queries in [3, 12] {
+        let mut call = call(F16, [queries, keys, 32, 32], None);
+        let op = Attention { mask_replaces: true, zero_if_nan: true, ..Attention::new(0.2, None) };
+        call.op = Op::Attention(op);
+        let mut inputs = random_inputs(rng, &call.inputs);
+        // The first key of the first head is NaN, and only the first query sees it.
+        inputs[1][..2].fill(0xff);
+        let mask = |i: usize| if i > 0 && i.is_multiple_of(keys) { f32::MIN.into() } else { 0.0 };
+        let layout = Layout::contiguous(F32, &[queries, keys]);
+        inputs.push(buffer(&layout, &(0..queries * keys).map(mask).collect::<Vec<_>>()));
+        call.inputs.push(layout.broadcast(&[2, 4, queries, keys]).unwrap());
+        gpu.check(&call, &inputs, tolerance(F16));
     }
 }
 

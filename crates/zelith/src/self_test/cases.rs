@@ -135,7 +135,7 @@ fn attention() -> Vec<Case> {
         if causal.is_none() {
             inputs.push(broadcast(dense(F32, &[150]), &[1, 4, queries, 150]));
         }
-        let op = Op::Attention(Attention { scale: 0.5, causal, zero_if_all_masked: false });
+        let op = Op::Attention(Attention::new(0.5, causal));
         Case::new(format!("{dtype} {name}"), op, inputs, vec![heads])
     };
     vec![

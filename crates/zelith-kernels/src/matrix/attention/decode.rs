@@ -9,7 +9,7 @@ use std::f32::consts::LOG2_E;
 use zelith_ir::{Error, Pointer, Value, Variable};
 use zelith_ops::DType;
 
-use super::Attending;
+use super::{Attending, masked};
 use crate::program::Generator;
 use crate::recorder::{Index, Recorder, View, div_rem};
 
@@ -78,7 +78,7 @@ pub(crate) fn generate(g: &mut Generator, name: &str, job: &Attending) -> Result
                 (share.read(&key_view, key), share.read(&value_view, key), bias)
             });
             for (key, values, bias) in read {
-                let score = share.dot(&query, &key) + bias;
+                let score = masked(share.dot(&query, &key), bias, job.op.mask_replaces);
                 k.when(bias.not_equal(f32::NEG_INFINITY), || running.add(score, &values));
             }
         });
@@ -214,6 +214,6 @@ fn finish<'k>(
     column: Index<'k>,
     [_, total, sum]: [Float<'k>; 3],
 ) {
-    let value = sum * job.reciprocal(total);
+    let value = job.guarded(sum * job.reciprocal(total), total);
     k.writing(&job.output).store(&[row, &[column]].concat(), &[value.dynamic()]);
 }

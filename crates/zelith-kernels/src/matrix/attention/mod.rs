@@ -71,4 +71,18 @@ impl Attending {
         let none = if self.op.zero_if_all_masked { 0.0 } else { f32::NAN };
         total.not_equal(0.0).select(total.kernel().constant(1.0f32) / total, none)
     }
+
+    /// A row's result, given the sum of its weights, which is NaN if any of them is.
+    fn guarded<'k>(&self, result: Value<'k, f32>, total: Value<'k, f32>) -> Value<'k, f32> {
+        if self.op.zero_if_nan { (!total.is_nan()).select(result, 0.0) } else { result }
+    }
+}
+
+/// A scaled score under its mask.
+fn masked<'k>(score: Value<'k, f32>, mask: Value<'k, f32>, replaces: bool) -> Value<'k, f32> {
+    if replaces {
+        mask.less_or_equal(Attention::REPLACING_MASK).select(mask, score + mask)
+    } else {
+        score + mask
+    }
 }

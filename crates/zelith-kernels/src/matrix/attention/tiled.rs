@@ -8,7 +8,7 @@ use std::f32::consts::LOG2_E;
 use zelith_ir::{Element, Error, Family, Pointer, Target, Value, Variable};
 use zelith_ops::DType;
 
-use super::Attending;
+use super::{Attending, masked};
 use crate::matrix::engine::Engine::{self, Cooperative, Dpas, Fma, Shuffle};
 use crate::matrix::engine::{LEFT, RIGHT, Sums};
 use crate::matrix::local::{Stager, Tile, TileLayout};
@@ -231,6 +231,7 @@ struct Rows<'k> {
     /// Whether any score of a tile can lie outside what a query sees.
     ragged: bool,
     mask: Option<View<'k>>,
+    mask_replaces: bool,
     /// What is subtracted from the row's scores, and the sum of this lane's weights.
     reference: Variable<'k, f32>,
     total: Variable<'k, f32>,
@@ -261,6 +262,7 @@ impl<'k> Rows<'k> {
             visible_keys: Box::new(job.visibility(k)),
             ragged: job.op.causal.is_some() || !keys.is_multiple_of(tiling.keys),
             mask: job.mask.as_ref().map(|mask| k.reading(mask)),
+            mask_replaces: job.op.mask_replaces,
             reference: k.variable(k.constant(f32::NEG_INFINITY)),
             total: k.variable(k.constant(0.0)),
         }
@@ -321,7 +323,7 @@ impl<'k> Rows<'k> {
                 scores
                     .iter_mut()
                     .zip(mask.load(&at, width))
-                    .for_each(|(x, mask)| *x = *x + mask.cast::<f32>());
+                    .for_each(|(x, mask)| *x = masked(*x, mask.cast(), self.mask_replaces));
             }
         }
         if self.ragged {
@@ -392,9 +394,14 @@ impl<'k> Rows<'k> {
             let (row, column) = div_rem(first + k.lane() * width, columns);
             let values = self.scratch.at(row * pitch + column).load_vector(width)
                 * k.shuffle(factor, row).dynamic();
+            let mut values = values.components();
+            if job.op.zero_if_nan {
+                let total = k.shuffle(total, row);
+                values.iter_mut().for_each(|x| *x = job.guarded(x.typed(), total).dynamic());
+            }
             let (query, column) = (self.first_query + row, first_column + column);
             k.when(query.less(self.queries) & column.less(len), || {
-                output.store(&[self.head[0], self.head[1], query, column], &values.components());
+                output.store(&[self.head[0], self.head[1], query, column], &values);
             });
         });
     }
