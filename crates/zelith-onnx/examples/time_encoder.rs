@@ -14,7 +14,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [model, batch, tokens, runs, output] = &arguments[..] else {
         return Err("usage: time_encoder MODEL.onnx BATCH TOKENS RUNS OUTPUT".into());
     };
-    let (model, shape) = (Model::load(model)?, [batch.parse()?, tokens.parse()?]);
+    // SAFETY: the benchmark leaves the model's file alone.
+    let model = unsafe { Model::map(model) }?;
+    let shape = [batch.parse()?, tokens.parse()?];
     let (mut given, mut inputs) = (Vec::new(), Vec::new());
     for port in model.inputs() {
         let element = |place: usize| match port.name.as_str() {

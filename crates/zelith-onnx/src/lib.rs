@@ -1,6 +1,6 @@
 //! Reads ONNX models into zelith's tensor graph.
 //!
-//! [`Model::load`] maps a file and checks it. `zelith::Device::compile` then specialises the model
+//! [`Model::load`] reads a file and checks it. `zelith::Device::compile` then specialises the model
 //! to the shapes of its inputs, as often as they change; the weights are never copied.
 //!
 //! ```no_run

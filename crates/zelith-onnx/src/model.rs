@@ -8,7 +8,7 @@ use zelith_cpu::{Array, Bytes};
 use zelith_graph::Graph;
 use zelith_ops::DType;
 
-use crate::file::{self, Contents};
+use crate::file::{self, Access, Contents};
 use crate::import::Importer;
 use crate::{Error, Port, port};
 
@@ -30,19 +30,31 @@ pub struct Specialized {
 }
 
 impl Model {
-    /// Reads a model, and any files of weights that it names inside its own folder.
-    ///
-    /// The files are mapped, so they must not be changed in place while the model, or anything
-    /// made from it, is in use.
+    /// Reads a model into memory, with any weights that it keeps in files inside its own folder.
+    /// What happens to the files afterwards does not matter.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let bytes = file::map(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
-        Ok(Self(Arc::new(file::read(bytes, Some(path))?)))
+        Self::open(path.as_ref(), Access::READ)
+    }
+
+    /// As [`load`](Self::load), but maps the files. Only the pages that are used take memory, and
+    /// the system can reclaim them once a GPU has its copy.
+    ///
+    /// # Safety
+    /// No process may write to or truncate the files while the model, or anything made from it,
+    /// is alive. Renaming or deleting them is harmless.
+    pub unsafe fn map(path: impl AsRef<Path>) -> Result<Self, Error> {
+        // SAFETY: the caller keeps the files as they are.
+        Self::open(path.as_ref(), unsafe { Access::mapping() })
+    }
+
+    fn open(path: &Path, access: Access) -> Result<Self, Error> {
+        let bytes = access.model(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
+        Ok(Self(Arc::new(file::read(bytes, Some(path), access)?)))
     }
 
     /// Reads a model that holds all of its weights itself.
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self, Error> {
-        Ok(Self(Arc::new(file::read(bytes.into(), None)?)))
+        Ok(Self(Arc::new(file::read(bytes.into(), None, Access::READ)?)))
     }
 
     /// What a run must be given. Inputs for which the model stores a value are not among them.

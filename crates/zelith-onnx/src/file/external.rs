@@ -1,32 +1,16 @@
-//! Maps a model's file, and the files beside it that hold its weights.
+//! The files beside a model that hold its weights.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use memmap2::Mmap;
 use zelith_cpu::Bytes;
 
 use super::proto;
+use super::storage::{Access, read_range};
 use crate::error::{Result, invalid, refuse, require};
-
-/// The contents of a file, mapped unless it is something like a pipe.
-pub fn map(path: &Path) -> io::Result<Bytes> {
-    if !fs::metadata(path)?.is_file() {
-        return read_stream(path);
-    }
-    // SAFETY: the mapping is only read, as plain bytes. `Model::load` tells its callers
-    // that the files must not change while the model is in use.
-    unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
-}
-
-fn read_stream(path: &Path) -> io::Result<Bytes> {
-    const LARGEST_MESSAGE: u64 = i32::MAX as u64;
-    let mut contents = Vec::new();
-    io::copy(&mut io::Read::take(File::open(path)?, LARGEST_MESSAGE), &mut contents)?;
-    Ok(contents.into())
-}
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> zelith_graph::Error {
     move |cause| invalid!("cannot read {}: {cause}", path.display())
@@ -43,15 +27,18 @@ pub fn require_downward(location: &str) -> Result {
     Ok(())
 }
 
-/// The files of weights that belong to one model, each mapped once.
+/// The files of weights that belong to one model.
 pub struct ExternalFiles<'a> {
     model: Option<&'a Path>,
-    mapped: HashMap<String, Bytes>,
+    access: Access,
+    mapped: HashMap<PathBuf, Bytes>,
+    /// Tensors that are tied point at the same bytes, which are read once.
+    copied: HashMap<(PathBuf, Range<usize>), Bytes>,
 }
 
 impl<'a> ExternalFiles<'a> {
-    pub fn beside(model: Option<&'a Path>) -> Self {
-        Self { model, mapped: HashMap::new() }
+    pub fn beside(model: Option<&'a Path>, access: Access) -> Self {
+        Self { model, access, mapped: HashMap::new(), copied: HashMap::new() }
     }
 
     /// The `needed` bytes that a tensor's entries point at.
@@ -64,19 +51,34 @@ impl<'a> ExternalFiles<'a> {
         let location =
             entry("location").ok_or_else(|| invalid!("it names no file for its data"))?;
         let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", needed)?);
-        if !self.mapped.contains_key(location) {
-            let path = self.resolve(location)?;
-            self.mapped.insert(location.clone(), map(&path).map_err(unreadable(&path))?);
+        let path = self.resolve(location)?;
+        let size = path.metadata().map_err(unreadable(&path))?.len();
+        let Some(end) = offset.checked_add(length).filter(|&end| end as u64 <= size) else {
+            refuse!(
+                "it needs {length} bytes from offset {offset} of {location:?}, which has only \
+                 {size}; is that file truncated?"
+            );
+        };
+        self.part(&path, offset..end).map_err(|cause| match cause.kind() {
+            io::ErrorKind::OutOfMemory => zelith_cpu::Error::OutOfMemory { bytes: length }.into(),
+            _ => unreadable(&path)(cause),
+        })
+    }
+
+    /// No file stays open, since some models have one for each tensor.
+    fn part(&mut self, path: &Path, range: Range<usize>) -> io::Result<Bytes> {
+        if let Some(whole) = self.mapped.get(path) {
+            return Ok(whole.slice(range));
         }
-        let file = &self.mapped[location];
-        match offset.checked_add(length).filter(|&end| end <= file.len()) {
-            Some(end) => Ok(file.slice(offset..end)),
-            None => refuse!(
-                "it needs {length} bytes from offset {offset} of {location:?}, which has only {}; \
-                 is that file truncated?",
-                file.len()
-            ),
+        let key = (path.to_owned(), range.clone());
+        if let Some(bytes) = self.copied.get(&key) {
+            return Ok(bytes.clone());
         }
+        let file = File::open(path)?;
+        if let Some(whole) = self.access.mapped(&file)? {
+            return Ok(self.mapped.entry(key.0).or_insert(whole).slice(range));
+        }
+        Ok(self.copied.entry(key).or_insert(read_range(&file, range)?).clone())
     }
 
     fn resolve(&self, location: &str) -> Result<PathBuf> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{decode, external, proto};
+use super::{Access, decode, external, proto};
 use crate::error::Error;
 
 /// The files of weights that the model at `path` names, relative to its folder, sorted and each
@@ -20,7 +20,7 @@ pub fn external_files(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
     if !path.metadata().map_err(unreadable)?.is_file() {
         return Ok(Vec::new());
     }
-    let model = decode(external::map(path).map_err(unreadable)?).map_err(malformed)?;
+    let model = decode(Access::READ.model(path).map_err(unreadable)?).map_err(malformed)?;
     let mut locations = Locations::default();
     if let Some(graph) = &model.graph {
         locations.add_graph(graph);

@@ -4,6 +4,7 @@ mod body;
 mod external;
 mod locations;
 mod proto;
+mod storage;
 mod tensor;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -15,11 +16,11 @@ use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 
 pub use self::body::{Attribute, Attributes, Body, Callee, Function, Node};
 use self::external::ExternalFiles;
-pub use self::external::map;
 pub use self::locations::external_files;
+pub use self::storage::Access;
 pub use self::tensor::{dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
-use crate::{Dim, MAX_NESTING, NEWEST_OPSET, Port, operators};
+use crate::{Dim, ErrorKind, MAX_NESTING, NEWEST_OPSET, Port, operators};
 
 /// All that is kept of a file.
 pub struct Contents {
@@ -29,10 +30,10 @@ pub struct Contents {
     pub functions: Vec<Function>,
 }
 
-pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<Contents, Error> {
+pub fn read(bytes: Bytes, path: Option<&Path>, access: Access) -> Result<Contents, Error> {
     let model = path.map_or("the model".into(), |path| path.display().to_string());
     let mut reader = Reader {
-        files: ExternalFiles::beside(path),
+        files: ExternalFiles::beside(path, access),
         functions: HashMap::new(),
         called: Vec::new(),
         unsupported: BTreeSet::new(),
@@ -52,8 +53,7 @@ fn decode(bytes: Bytes) -> Result<proto::Model> {
         !bytes.starts_with(b"version https://git-lfs"),
         "it is a Git LFS pointer, not an ONNX model: run `git lfs pull`"
     );
-    // Writers put the IR version, field 1, first.
-    let starts_well = bytes[0] == 0x08;
+    let starts_well = bytes[0] == storage::FIRST_BYTE;
     proto::Model::decode(bytes).map_err(|error| match error.to_string() {
         _ if !starts_well => invalid!("it is not an ONNX model"),
         cause if cause.contains("recursion limit") => invalid!("{}", too_deep()),
@@ -156,6 +156,7 @@ impl Reader<'_> {
         let Some(dtype) = self.dtype(tensor.data_type) else { return Ok(None) };
         let name = tensor.name.clone();
         match tensor::array(tensor, dtype, &mut self.files) {
+            Err(reason) if reason.kind() == ErrorKind::LimitExceeded => Err(reason),
             Err(reason) => refuse!("the tensor {name:?} is unusable: {reason}"),
             array => array.map(Some),
         }

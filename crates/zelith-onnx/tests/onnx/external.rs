@@ -86,3 +86,29 @@ fn the_files_of_weights_are_listed_before_they_exist() {
     assert!(listed(model(graph(&["y = Relu x"]))).unwrap().is_empty());
     assert_refused(listed(pointing_at("../w.bin", "0")), "not a file inside the model's folder");
 }
+
+#[test]
+fn a_loaded_model_outlives_the_truncation_of_its_files() {
+    let root = tempfile::tempdir().unwrap();
+    write_weights(&root.path().join("w.bin"));
+    let external = load_in(root.path(), "w.bin", "1");
+    let weights = tensor("w", FLOAT, &[2]).with(9, float_bytes(&[10.0, 20.0]));
+    let path = root.path().join("whole.onnx");
+    fs::write(&path, model(graph(&["y = Add x w"]).with(5, weights))).unwrap();
+    let whole = Model::load(path);
+    for name in ["w.bin", "model.onnx", "whole.onnx"] {
+        fs::File::create(root.path().join(name)).unwrap();
+    }
+    assert_adds_the_weights(external);
+    assert_adds_the_weights(whole);
+}
+
+#[test]
+fn a_mapped_model_has_the_same_weights() {
+    let root = tempfile::tempdir().unwrap();
+    write_weights(&root.path().join("w.bin"));
+    let path = root.path().join("model.onnx");
+    fs::write(&path, pointing_at("w.bin", "1")).unwrap();
+    // SAFETY: nothing else knows of this folder.
+    assert_adds_the_weights(unsafe { Model::map(path) });
+}
