@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
-use zelith_cpu::Array;
+use zelith_cpu::{Array, require_room};
 use zelith_graph::{Evaluator, Graph, Value};
 
 use crate::error::{Error, Result, invalid, require};
@@ -133,11 +133,17 @@ impl<'a> Importer<'a> {
 
     /// Counts nodes, or the steps of a recurrence, against the limit.
     pub fn count_nodes(&self, count: usize) -> Result {
-        self.nodes_done.set(self.nodes_done.get() + count);
+        /// What an unrolled pass holds besides its nodes in the graph, and how often that is checked.
+        const BYTES_PER_NODE: usize = 1024;
+        const CHECK_EVERY: usize = 4096;
+        let before = self.nodes_done.replace(self.nodes_done.get() + count);
         require!(
             self.nodes_done.get() <= MAX_NODES,
             "the model passes the limit of {MAX_NODES} nodes, with its functions and loops expanded"
         );
+        if before / CHECK_EVERY != self.nodes_done.get() / CHECK_EVERY {
+            require_room(self.nodes_done.get() * BYTES_PER_NODE)?;
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use zelith_cpu::{try_collect, try_reserve, try_zeros};
 use zelith_graph::{Array, DType, Graph, Value};
 
 use super::{Operator, dims, many, one};
@@ -18,7 +19,9 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn indices(g: &Graph, shape: &[usize], values: impl IntoIterator<Item = usize>) -> Result<Value> {
-    g.constant(Array::from_vec(shape, values.into_iter().map(|index| index as i64).collect())?)
+    let mut indices: Vec<i64> = try_zeros(shape.iter().product())?;
+    indices.iter_mut().zip(values).for_each(|(index, value)| *index = value as i64);
+    g.constant(Array::from_vec(shape, indices)?)
 }
 
 fn bit_cast(g: &Graph, n: &Node) -> Result<Value> {
@@ -28,13 +31,15 @@ fn bit_cast(g: &Graph, n: &Node) -> Result<Value> {
         return g.cast(x, dtype);
     }
     require!(dtype != DType::Bool, "the bits of {} are not bools", x.dtype());
-    g.constant(Array::from_bytes(dtype, x.shape(), n.on_host(0)?.bytes().to_vec())?)
+    let bytes = try_collect(n.on_host(0)?.bytes().iter().copied())?;
+    g.constant(Array::from_bytes(dtype, x.shape(), bytes)?)
 }
 
 /// The row-major positions of an operand's elements that are not zero.
 fn true_positions(n: &Node, operand: usize) -> Result<Vec<usize>> {
-    let flags = n.on_host(operand)?.cast(DType::Bool)?.to_vec::<bool>()?;
-    Ok((0..flags.len()).filter(|&position| flags[position]).collect())
+    let flags = n.on_host(operand)?.cast(DType::Bool)?;
+    let flags = flags.bytes();
+    Ok(try_collect((0..flags.len()).filter(|&position| flags[position] != 0))?)
 }
 
 fn non_zero(g: &Graph, n: &Node) -> Result<Value> {
@@ -61,17 +66,19 @@ fn compress(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 /// For each element, a number that sorts as it does. Zeros are one value, and so are NaNs.
-fn sort_keys(array: &Array) -> Vec<i64> {
+fn sort_keys(array: &Array) -> Result<Vec<i64>> {
     let of_float = |value: f64| match value.partial_cmp(&0.0) {
         Some(Ordering::Less) => -((-value).to_bits() as i64),
         Some(_) => value.abs().to_bits() as i64,
         None => i64::MAX,
     };
-    match array.dtype() {
-        dtype if dtype.is_float() => array.to_f64_vec().into_iter().map(of_float).collect(),
-        DType::U64 => array.to_i64_vec().into_iter().map(|bits| bits ^ i64::MIN).collect(),
-        _ => array.to_i64_vec(),
-    }
+    Ok(match array.dtype() {
+        dtype if dtype.is_float() => {
+            try_collect(array.cast(DType::F64)?.to_vec()?.into_iter().map(of_float))?
+        }
+        DType::U64 => try_collect(array.to_vec::<u64>()?.iter().map(|&x| x as i64 ^ i64::MIN))?,
+        _ => array.cast(DType::I64)?.to_vec()?,
+    })
 }
 
 fn unique(g: &Graph, n: &Node) -> Result<Vec<Value>> {
@@ -79,15 +86,16 @@ fn unique(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     let (array, first) = (n.on_host(0)?.reshape(x.shape())?, x.axis(axis)?);
     let order: Vec<_> = [first].into_iter().chain((0..x.rank()).filter(|&a| a != first)).collect();
     let (keys, len) =
-        (sort_keys(&array.gather(&array.layout().permuted(&order))?), x.shape()[first]);
+        (sort_keys(&array.gather(&array.layout().permuted(&order))?)?, x.shape()[first]);
     let key = |item: usize| &keys[item * (keys.len() / len)..][..keys.len() / len];
-    let mut sorted: Vec<usize> = (0..len).collect();
-    sorted.sort_by_key(|&item| key(item));
-    let mut runs: Vec<&[usize]> = sorted.chunk_by(|&a, &b| key(a) == key(b)).collect();
+    // Stable sorts allocate, so ties are broken by position instead.
+    let mut sorted = try_collect(0..len)?;
+    sorted.sort_unstable_by_key(|&item| (key(item), item));
+    let mut runs: Vec<&[usize]> = try_collect(sorted.chunk_by(|&a, &b| key(a) == key(b)))?;
     if !n.flag("sorted", true) {
-        runs.sort_by_key(|run| run[0]);
+        runs.sort_unstable_by_key(|run| run[0]);
     }
-    let mut inverse = vec![0; len];
+    let mut inverse = try_zeros(len)?;
     for (place, run) in runs.iter().enumerate() {
         run.iter().for_each(|&item| inverse[item] = place);
     }
@@ -118,17 +126,19 @@ fn suppress(g: &Graph, n: &Node) -> Result<Value> {
             (one, other) => [one.min(other), one.max(other)],
         })
     });
-    let (rectangles, mut selected): (Vec<Rectangle>, _) = (rectangles.collect(), Vec::new());
+    let (rectangles, mut selected): (Vec<Rectangle>, _) = (try_collect(rectangles)?, Vec::new());
     for (row, scores) in scores.chunks_exact(count.max(1)).enumerate() {
         let (image, class) = (row / classes, row % classes);
         let passes = |&index: &usize| least.is_none_or(|least| f64::from(scores[index]) > least);
-        let mut candidates: Vec<usize> = (0..count).filter(passes).collect();
-        candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        let mut candidates = try_collect((0..count).filter(passes))?;
+        candidates.sort_unstable_by(|&a, &b| scores[b].total_cmp(&scores[a]).then(a.cmp(&b)));
         let mut kept: Vec<Rectangle> = Vec::new();
         for index in candidates {
             let own = rectangles[image * count + index];
             if kept.len() < most && kept.iter().all(|&k| intersection_over_union(k, own) <= overlap)
             {
+                try_reserve(&mut kept, 1)?;
+                try_reserve(&mut selected, 3)?;
                 kept.push(own);
                 selected.extend([image, class, index]);
             }

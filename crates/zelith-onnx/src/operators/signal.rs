@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use zelith_cpu::try_collect;
 use zelith_graph::{Array, DType, Graph, PadMode, Value};
 
 use super::{Operator, dims, one};
@@ -38,7 +39,7 @@ fn window(g: &Graph, n: &Node, weights: &[f64]) -> Result<Value> {
         weights.iter().enumerate().map(wave).sum()
     };
     let dtype = n.dtype("output_datatype")?.unwrap_or(DType::F32);
-    g.constant(Array::from_vec(&[len], (0..len).map(value).collect())?.cast(dtype)?)
+    g.constant(Array::from_vec(&[len], try_collect((0..len).map(value))?)?.cast(dtype)?)
 }
 
 fn hamming(g: &Graph, n: &Node) -> Result<Value> {

@@ -3,5 +3,7 @@
 #[cfg(unix)]
 mod external;
 mod loading;
+#[cfg(target_os = "linux")]
+mod memory;
 mod specializing;
 mod write;
