@@ -30,7 +30,7 @@ fn holds(n: &Node, condition: &Traced) -> Result<bool> {
 fn branch(g: &Graph, n: &Node) -> Result<Vec<Traced>> {
     let (condition, branches) = (n.peek(0)?, [body(n, "then_branch")?, body(n, "else_branch")?]);
     if condition.source == Source::Computed
-        && branches.into_iter().all(is_harmless)
+        && branches.into_iter().all(is_straight)
         && let Ok(results) = take_both(g, n, &condition.value, branches)
     {
         return Ok(results);
@@ -38,22 +38,21 @@ fn branch(g: &Graph, n: &Node) -> Result<Vec<Traced>> {
     n.run(branches[usize::from(!holds(n, condition)?)], Vec::new())
 }
 
-/// Whether a branch can be computed when it is not taken: nothing in it checks an index, which
-/// may be the very thing that the condition guards.
-fn is_harmless(branch: &Body) -> bool {
-    const CHECKING: [&str; 11] = [
-        "Gather", "Scatter", "Loss", "Grouped", "Rotary", "Roi", "Unpool", "Reverse", "If", "Loop",
-        "Scan",
-    ];
+/// Whether a branch holds no control flow, which could go on for ever where it is not taken.
+fn is_straight(branch: &Body) -> bool {
     branch.nodes.iter().all(|node| match node.callee {
-        Callee::Standard(operator) => !CHECKING.iter().any(|part| operator.name.contains(part)),
+        Callee::Standard(operator) => !matches!(operator.lowering, Lowering::Flow(_)),
         Callee::Function(_) => false,
     })
 }
 
-/// Computes both branches and selects on the device, which needs their results to be alike.
+/// Computes both branches and selects on the device. Their results must be alike, and neither may
+/// check an index, which could be the very thing that the condition guards.
 fn take_both(g: &Graph, n: &Node, condition: &Value, bodies: [&Body; 2]) -> Result<Vec<Traced>> {
-    let (condition, [yes, no]) = (g.reshape(condition, &[])?, bodies.map(|b| n.run(b, Vec::new())));
+    let condition = g.reshape(condition, &[])?;
+    let ([yes, no], checks_indices) =
+        g.watch_index_checks(|| bodies.map(|body| n.run(body, Vec::new())));
+    require!(!checks_indices, "a branch checks an index");
     let select = |(yes, no): (Traced, Traced)| {
         require!(yes.value.shape() == no.value.shape(), "the branches differ in shape");
         Ok(Traced::new(g.select(&condition, &yes.value, &no.value)?, Source::Computed))
