@@ -55,7 +55,7 @@ impl SparseWeights {
             )));
         }
         let mut values = HostBuffer::zeroed(k / 2 * n * size)?;
-        let mut places = vec![0u8; k.div_ceil(8) * n];
+        let mut places = HostBuffer::zeroed(k.div_ceil(8) * n)?;
         for four in 0..k / 4 {
             let rows = dense.gather(&view.sliced(0, 4 * four, 4, 1))?;
             let numbers = rows.to_f64_vec();

@@ -152,14 +152,20 @@ impl Tensor {
     }
 
     /// The tensor as an argument that your own kernel reads, on [`Device::stream`].
+    ///
+    /// Nothing can follow an error through your kernel. So if an operation that led to the tensor
+    /// checks indices, this waits for it, and fails if one was out of range.
     pub fn as_arg(&self) -> Result<Arg<'_>> {
         self.require_gpu()?;
+        self.checks.wait()?;
         Ok(self.memory().to_read())
     }
 
     /// The tensor as an argument that your own kernel may write. Its clones keep their values.
+    /// It waits and fails as [`as_arg`](Self::as_arg) does.
     pub fn as_arg_mut(&mut self) -> Result<Arg<'_>> {
         self.require_gpu()?;
+        self.checks.wait()?;
         self.make_writable()?;
         Ok(self.memory().to_write())
     }

@@ -61,7 +61,6 @@ impl Tensor {
         slice(; axis: isize, range: Range<usize>)
         slice_by(; axis: isize, start: usize, len: usize, step: isize)
         flip(; axis: isize)
-        pad(; amounts: &[(isize, isize)], mode: PadMode<'_>)
         gather(indices; axis: isize)
         gather_elements(indices; axis: isize)
         scatter(indices, updates; axis: isize, combine: Option<Combine>)
@@ -77,6 +76,17 @@ impl Tensor {
             return Err(Error::Invalid(format!("cannot reshape {:?} to {shape:?}", self.shape)));
         }
         Ok(Self { shape: shape.to_vec(), ..self.clone() })
+    }
+
+    /// [`Graph::pad`], with this tensor as the first operand. [`PadMode::Number`] is the plain way
+    /// to give a constant.
+    pub fn pad(&self, amounts: &[(isize, isize)], mode: PadMode<'_>) -> Result<Self> {
+        // A constant is known by its number, whichever graph made it.
+        let fill = match mode {
+            PadMode::Constant(fill) => format!("{:?}", fill.scalar().ok_or_else(not_a_number)?),
+            _ => format!("{mode:?}"),
+        };
+        Self::operate("pad", (amounts, fill), [self], |g, [x]| g.pad(x, amounts, mode))
     }
 
     /// [`Graph::unary`]: any function of one value.
@@ -173,4 +183,8 @@ impl Tensor {
             Graph::batch_norm(g, x, parameters, epsilon)
         })
     }
+}
+
+fn not_a_number() -> Error {
+    Error::Invalid("a tensor is padded with one fixed number: use `PadMode::Number`".to_owned())
 }

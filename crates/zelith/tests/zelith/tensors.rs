@@ -4,7 +4,7 @@ use zelith::DType::{F16, F32, I8, I32};
 use zelith::graph::{Combine, Interpolation, PadMode, UnaryOp, Window};
 use zelith::ir::{Access, Kernel};
 use zelith::runtime::{Commands, Grid};
-use zelith::{Device, Result, Tensor};
+use zelith::{Device, Graph, Result, Tensor};
 
 use crate::support::{
     assert_refused, bridge, counting_calls, gpu, on_cpu_and, relative_error, values,
@@ -108,6 +108,34 @@ fn an_index_out_of_range_spoils_only_what_follows_from_it() {
             &["out of range", "gather", "3 entries"],
         );
         device.synchronize().unwrap();
+    });
+}
+
+#[test]
+fn an_index_out_of_range_is_not_lost_in_a_users_own_kernel() {
+    bridge("bmg").run(|| {
+        let device = gpu();
+        let table = floats(&device, &[3], &[1.0, 2.0, 3.0]);
+        let pick = |index: i64| {
+            table.gather(&Tensor::from_slice(&device, &[1], &[index]).unwrap(), 0).unwrap()
+        };
+        assert_refused(pick(3).as_arg().map(drop), &["out of range"]);
+        assert_refused(pick(3).as_arg_mut().map(drop), &["out of range"]);
+        assert!(pick(2).as_arg().is_ok() && pick(2).as_arg_mut().is_ok());
+    });
+}
+
+#[test]
+fn a_tensor_is_padded_with_a_constant() {
+    on_cpu_and(&["bmg"], |device| {
+        let (row, g) = (floats(device, &[2], &[1.0, 2.0]), Graph::new());
+        for fill in [7.5, -3.0] {
+            let (scalar, want) = (g.full(F32, &[], fill).unwrap(), [fill, 1.0, 2.0, fill, fill]);
+            assert_is(row.pad(&[(1, 2)], PadMode::Constant(&scalar)), &[5], &want);
+            assert_is(row.pad(&[(1, 2)], PadMode::Number(fill)), &[5], &want);
+        }
+        let unknown = g.input("fill", F32, &[]).unwrap();
+        assert_refused(row.pad(&[(1, 0)], PadMode::Constant(&unknown)), &["PadMode::Number"]);
     });
 }
 
