@@ -1,5 +1,7 @@
 //! The project's own commands, run as `cargo xtask COMMAND`.
 
+#![forbid(unsafe_code)]
+
 mod api;
 mod bridge;
 mod lint;

@@ -4,6 +4,8 @@
 //! directly. Anything outside that subset is an error, and the ABI test of `zelith-sys` checks
 //! the result against a C compiler.
 
+#![forbid(unsafe_code)]
+
 mod emit;
 mod parse;
 

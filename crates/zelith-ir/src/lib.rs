@@ -27,6 +27,8 @@
 //! let _ = k.argument::<f32>() + k.argument::<i32>();
 //! ```
 
+#![forbid(unsafe_code)]
+
 mod block;
 mod control;
 mod emit;

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use memmap2::{Mmap, MmapOptions};
-use safetensors::tensor::TensorInfo;
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
-use zelith::{Array, Bytes, Precision};
+use zelith::{Array, Precision};
 
 use crate::files::read_json;
 use crate::{Error, Result};
@@ -19,8 +18,10 @@ pub(crate) const EMBEDDINGS: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-/// About how much of a file is mapped at once.
+/// About how much of a file is read at once.
 const PIECE_BYTES: usize = 8 << 20;
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 #[derive(Deserialize)]
 struct Index {
@@ -44,7 +45,7 @@ struct Shard {
     path: PathBuf,
     file: File,
     /// Where the data starts, after the header.
-    start: usize,
+    start: u64,
 }
 
 /// The open files of a model. Only their headers have been read.
@@ -72,18 +73,10 @@ impl Checkpoint {
                 ErrorKind::NotFound => Error::file(&path, "it is missing: download it"),
                 _ => Error::file(&path, error),
             })?;
-            let whole = map(&path, &file, &MmapOptions::new())?;
-            let (len, header) = SafeTensors::read_metadata(&whole).map_err(|error| {
-                let cause = match error {
-                    SafeTensorError::MetadataIncompleteBuffer => "it has the wrong length".into(),
-                    _ if whole.starts_with(b"version https:") => "it is a Git LFS pointer".into(),
-                    error => error.to_string(),
-                };
-                Error::file(&path, format!("it is damaged ({cause}): download it again"))
-            })?;
+            let (start, header) = read_header(&path, &file)?;
             let listed = header.tensors().into_iter();
             tensors.extend(listed.map(|(name, info)| (name, (shards.len(), info.clone()))));
-            shards.push(Shard { path, file, start: size_of::<u64>() + len });
+            shards.push(Shard { path, file, start });
         }
         if tied && let Some(head) = tensors.get(HEAD).cloned() {
             tensors.entry(EMBEDDINGS.to_owned()).or_insert(head);
@@ -136,26 +129,60 @@ impl Saved<'_> {
         self.info.shape[1..].iter().product::<usize>() * self.precision.dtype().size()
     }
 
-    /// Its rows, as many at a time as should be mapped.
+    /// Its rows, as many at a time as should be read.
     pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let (rows, step) = (self.rows(), (PIECE_BYTES / self.row_bytes()).max(1));
         (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
     }
 
-    /// Maps these rows alone, so that their pages leave the process with the array.
+    /// Copies these rows out of the file. A mapping would end the process if the file shrank.
     pub fn read(&self, rows: Range<usize>) -> Result<Array> {
         let Shard { path, file, start } = self.shard;
-        let offset = start + self.info.data_offsets.0 + rows.start * self.row_bytes();
-        let mut options = MmapOptions::new();
-        options.offset(offset as u64).len(rows.len() * self.row_bytes()).populate();
-        let data = Bytes::from_owner(map(path, file, &options)?);
+        let offset = start + (self.info.data_offsets.0 + rows.start * self.row_bytes()) as u64;
+        let data = read_at(path, file, offset, rows.len() * self.row_bytes())?;
         let shape = [&[rows.len()], &self.info.shape[1..]].concat();
         Ok(Array::from_bytes(self.precision.dtype(), &shape, data).map_err(zelith::Error::from)?)
     }
 }
 
-fn map(path: &Path, file: &File, options: &MmapOptions) -> Result<Mmap> {
-    // SAFETY: the mapping is only read, as plain bytes, and `LanguageModel::load` tells its callers
-    // that the files must not change while it runs.
-    unsafe { options.map(file) }.map_err(|error| Error::file(path, error))
+/// Where a file's data starts, and the header that describes it.
+fn read_header(path: &Path, file: &File) -> Result<(u64, Metadata)> {
+    const PREFIX: usize = size_of::<u64>();
+    let damaged =
+        |cause: &str| Error::file(path, format!("it is damaged ({cause}): download it again"));
+    let size = file.metadata().map_err(|error| Error::file(path, error))?.len();
+    if size < PREFIX as u64 {
+        return Err(damaged("it has no header"));
+    }
+    let prefix = read_at(path, file, 0, PREFIX)?;
+    if prefix == b"version " {
+        return Err(damaged("it is a Git LFS pointer"));
+    }
+    let len = u64::from_le_bytes(std::array::from_fn(|byte| prefix[byte]));
+    if len > MAX_HEADER_BYTES.min(size - PREFIX as u64) {
+        return Err(damaged("its header is too long, or cut short"));
+    }
+    let header: Metadata =
+        serde_json::from_slice(&read_at(path, file, PREFIX as u64, len as usize)?)
+            .map_err(|error| damaged(&format!("invalid JSON in its header: {error}")))?;
+    let start = PREFIX as u64 + len;
+    if header.data_len() as u64 != size - start {
+        return Err(damaged("it has the wrong length"));
+    }
+    Ok((start, header))
+}
+
+fn read_at(path: &Path, mut file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
+    let mut read = || -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len)?;
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(len as u64).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    match read() {
+        Ok(bytes) if bytes.len() == len => Ok(bytes),
+        Ok(_) => Err(Error::file(path, "it was truncated while it was being read")),
+        Err(error) => Err(Error::file(path, error)),
+    }
 }

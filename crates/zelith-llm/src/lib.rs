@@ -15,6 +15,8 @@
 //! The feature `text` adds `Tokenizer`, which applies the model's chat template and turns a stream
 //! of tokens into one of text.
 
+#![forbid(unsafe_code)]
+
 mod checkpoint;
 mod config;
 mod error;

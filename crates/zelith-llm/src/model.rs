@@ -8,7 +8,7 @@ use zelith::{Array, Device, Executable, NodeTime, Options, Report, Tuning};
 
 use crate::checkpoint::{Checkpoint, EMBEDDINGS};
 use crate::layers::{self, COUNT, LOGITS, TOKENS};
-use crate::upload::{Named, upload};
+use crate::upload::{Named, Uploaded, upload};
 use crate::weights::{LARGEST_CHUNK, Layout};
 use crate::{Config, Error, LoadOptions, Result, Sampler, Sampling, Tokens};
 
@@ -29,17 +29,18 @@ pub struct LanguageModel {
     /// By the size of the chunk and the number of keys, the most recently used first.
     prefills: VecDeque<([usize; 2], Executable)>,
     prefill_host_ops: BTreeSet<String>,
+    precision_warnings: Vec<String>,
     history: Vec<u32>,
     /// The position on the device, unless a run failed part of the way.
     position: Option<usize>,
 }
 
 impl LanguageModel {
-    /// Loads the model in `folder`: `config.json`, and `model.safetensors` or its shards. The
-    /// files must not change until this returns.
+    /// Loads the model in `folder`: `config.json`, and `model.safetensors` or its shards.
     ///
     /// A model that is not supported, is damaged or does not fit is refused before any weight is
-    /// uploaded.
+    /// uploaded. A weight that the precision cannot hold gives a warning, and an entry in the
+    /// [`report`](Self::report).
     pub fn load(folder: impl AsRef<Path>, device: &Device, options: &LoadOptions) -> Result<Self> {
         Self::load_with_progress(folder, device, options, |_, _| {})
     }
@@ -58,7 +59,7 @@ impl LanguageModel {
         // As in transformers, the files overrule a configuration that ties two different tables.
         config.tied = config.tied && !checkpoint.has_own_head(&table)?;
         let layout = Layout::new(&config, options, table.precision)?;
-        let tensors = upload(&layout, &checkpoint, device, &mut progress)?;
+        let Uploaded { tensors, warnings } = upload(&layout, &checkpoint, device, &mut progress)?;
         let decode =
             device.compile(layers::graph(&layout, 1, layout.context)?, &Options::default())?;
         let mut model = Self {
@@ -67,6 +68,7 @@ impl LanguageModel {
             decode,
             prefills: VecDeque::new(),
             prefill_host_ops: BTreeSet::new(),
+            precision_warnings: warnings,
             history: Vec::new(),
             position: Some(0),
         };
@@ -97,7 +99,19 @@ impl LanguageModel {
     }
 
     /// Appends `tokens` to the history, and returns the logits of the token after them.
+    /// Logits that are not finite are [an error](Error::NotFinite), and the tokens are forgotten.
     pub fn feed(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let before = self.history.len();
+        let logits = self.score(tokens)?;
+        if logits.iter().any(|logit| !logit.is_finite()) {
+            self.truncate(before);
+            return Err(Error::NotFinite);
+        }
+        Ok(logits)
+    }
+
+    /// As [`feed`](Self::feed), for a sampler, which checks the logits itself.
+    pub(crate) fn score(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
         self.check(self.history.len(), tokens)?;
         let mut logits = Vec::new();
         for chunk in tokens.chunks(LARGEST_CHUNK) {
@@ -117,7 +131,7 @@ impl LanguageModel {
         let known = self.history.iter().zip(prompt).take_while(|(old, new)| old == new).count();
         let known = known.min(prompt.len() - 1);
         self.truncate(known);
-        let logits = self.feed(&prompt[known..])?;
+        let logits = self.score(&prompt[known..])?;
         Ok(Tokens::new(self, sampler, logits))
     }
 
@@ -126,6 +140,7 @@ impl LanguageModel {
         let mut report = self.decode.report();
         let host_ops = self.prefill_host_ops.iter().cloned().chain(report.host_ops);
         report.host_ops = host_ops.collect::<BTreeSet<_>>().into_iter().collect();
+        report.precision_warnings.extend_from_slice(&self.precision_warnings);
         report.weight_bytes += self.layout.weight_bytes() as usize;
         report
     }

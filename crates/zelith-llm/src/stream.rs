@@ -88,7 +88,7 @@ impl<'a> Tokens<'a> {
             Next::Feed(_) if self.model.history().len() == self.model.context() => {
                 return Ok(self.end(Some(Finish::ContextFull)));
             }
-            Next::Feed(token) => self.model.feed(&[token])?,
+            Next::Feed(token) => self.model.score(&[token])?,
         };
         let token = self.sampler.sample(&logits)?;
         if self.stop_tokens.contains(&token) {

@@ -75,6 +75,12 @@ impl Encoder {
                 batch.rows.iter().zip(states.chunks(batch.width * size))
             {
                 embeddings[*position] = unit_mean(&row[..tokens.len() * size], size);
+                ensure!(
+                    embeddings[*position].iter().all(|value| value.is_finite()),
+                    "the embedding of text {} is not finite: the model's values overflow in this \
+                     precision (use --precision bf16 or f32), or its weights are damaged",
+                    position + 1
+                );
             }
             bar.inc(batch.rows.len() as u64);
         }

@@ -9,6 +9,7 @@ mod hub;
 mod kernels;
 mod manual;
 mod oneapi;
+mod overflow;
 mod run;
 mod split;
 mod support;

@@ -150,3 +150,34 @@ fn weights_that_are_no_numbers_end_the_stream_with_an_error() {
     assert_refused(tokens.next().unwrap(), &["not numbers", "damaged"]);
     assert!(tokens.next().is_none() && tokens.finish().is_none());
 }
+
+#[test]
+fn a_file_that_is_truncated_during_loading_is_an_error() {
+    let tiny = Tiny::new("llama");
+    let truncate = |_, _| drop(fs::File::create(tiny.join("model.safetensors")).unwrap());
+    let options = LoadOptions::default();
+    let loaded = LanguageModel::load_with_progress(tiny.path(), &Device::cpu(), &options, truncate);
+    assert_refused(loaded, &["model.safetensors", "truncated"]);
+}
+
+#[test]
+fn a_weight_that_overflows_is_named_with_the_remedy() {
+    const NAME: &str = "model.layers.1.mlp.down_proj.weight";
+    let (tiny, cpu) = (Tiny::new("llama"), Device::cpu());
+    let mut bytes = fs::read(tiny.join("model.safetensors")).unwrap();
+    let (header, tensors) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    let first = size_of::<u64>() + header + tensors.info(NAME).unwrap().data_offsets.0;
+    bytes[first..][..2].copy_from_slice(&zelith::bf16::from_f32(1e6).to_le_bytes());
+    fs::write(tiny.join("model.safetensors"), bytes).unwrap();
+
+    let quantized = tiny.options(Precision::F32).quantize(Quantization::Int4);
+    for (options, remedy) in [(tiny.options(Precision::F16), "bf16"), (quantized, "not quantize")] {
+        let mut model = LanguageModel::load(tiny.path(), &cpu, &options).unwrap();
+        let [warning] = &model.report().precision_warnings[..] else { panic!("not one warning") };
+        assert!(warning.contains(NAME) && warning.contains(remedy), "{warning}");
+        assert_refused(model.feed(&[1, 2]), &["overflow", "bf16"]);
+        assert!(model.history().is_empty());
+    }
+    let mut model = tiny.load(&cpu, Precision::BF16);
+    assert!(model.feed(&[1, 2]).is_ok() && model.report().precision_warnings.is_empty());
+}

@@ -70,6 +70,9 @@ impl Default for Options {
 impl Options {
     /// The type of weights and matrix operands. The default, `None`, keeps the computation's own.
     /// Sums, masks and statistics stay `f32`, and inputs and outputs keep their types.
+    ///
+    /// A weight that the type cannot hold, or an output array that is not finite, gives a warning
+    /// and an entry in [`Report::precision_warnings`](crate::Report::precision_warnings).
     pub fn precision(mut self, precision: impl Into<Option<Precision>>) -> Self {
         self.precision = precision.into();
         self

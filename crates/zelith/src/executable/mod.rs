@@ -2,6 +2,7 @@
 
 mod computation;
 mod outputs;
+mod overflow;
 mod plans;
 mod report;
 
@@ -15,6 +16,7 @@ use zelith_kernels::tuning_key;
 
 pub use computation::{Computation, Options, kernels_for};
 pub use outputs::Outputs;
+use overflow::OverflowWatch;
 use plans::{Form, Reach, Variant};
 pub use report::{NodeTime, Report, Share, Sharing};
 use report::{Tally, node_times};
@@ -58,6 +60,7 @@ pub struct Executable {
     workspaces: Mutex<Vec<Vec<Workspace>>>,
     cpu: CpuExecutor,
     tally: Mutex<Tally>,
+    overflows: OverflowWatch,
 }
 
 impl Device {
@@ -83,6 +86,7 @@ impl Device {
             workspaces: Mutex::default(),
             cpu: CpuExecutor::new(),
             tally: Mutex::default(),
+            overflows: OverflowWatch::default(),
         })
     }
 }
@@ -125,6 +129,7 @@ impl Executable {
             ),
         };
         lock(&self.tally).count(&variant, Some(times));
+        self.overflows.check_outputs(plan, &outputs);
         Ok(Outputs::new(plan, outputs))
     }
 
@@ -161,7 +166,7 @@ impl Executable {
 
     /// What the runs so far did.
     pub fn report(&self) -> Report {
-        lock(&self.tally).report(&self.device)
+        lock(&self.tally).report(&self.device, self.overflows.warnings())
     }
 
     /// Runs a few times, and returns the time of each node in the order in which they ran.

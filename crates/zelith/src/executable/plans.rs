@@ -162,9 +162,13 @@ impl Executable {
             Err(why) => {
                 let plan = graph.plan(&self.plan_options(&self.device))?;
                 drop(span);
+                require_host_memory(&self.device, &plan)?;
                 Form::Whole(Prepared::new(self.within(reach), plan)?, why)
             }
         };
+        for (_, prepared) in form.plans() {
+            self.overflows.check_weights(&prepared.plan)?;
+        }
         if self.device.is_gpu() {
             let plans = form.plans();
             let of_plans = plans.iter().flat_map(|(_, prepared)| prepared.host_ops());
@@ -199,6 +203,18 @@ impl Executable {
         let (work, inputs, values_read) = (work.clone(), inputs.clone(), values_read.clone());
         Ok(Arc::new(Variant { form, work, reach: *reach, inputs, values_read, generation }))
     }
+}
+
+/// Refuses a plan that the CPU has no room for. The system grants more memory than it has, and
+/// kills the process that goes on to use it.
+fn require_host_memory(device: &Device, plan: &Plan) -> Result<()> {
+    const WORTH_ASKING: usize = 256 << 20;
+    let bytes = plan.arenas.iter().copied().chain(plan.outputs.iter().map(Port::bytes)).sum();
+    let must_ask = !device.is_gpu() && bytes >= WORTH_ASKING;
+    if must_ask && device.memory_available().is_some_and(|available| available < bytes as u64) {
+        return Err(zelith_cpu::Error::OutOfMemory { bytes }.into());
+    }
+    Ok(())
 }
 
 fn signature<'a>(name: &'a str, input: &'a Input<'_>) -> Signature<'a> {

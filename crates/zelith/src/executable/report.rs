@@ -25,6 +25,9 @@ pub struct Report {
     pub launches: usize,
     /// The operations that ran on the host in any run on a GPU.
     pub host_ops: Vec<String>,
+    /// Each weight that [`Options::precision`](crate::Options::precision) has spoilt, and each
+    /// output that was not finite under it in any run, in words that end in advice.
+    pub precision_warnings: Vec<String>,
     /// How many modules this process has compiled from SPIR-V, rather than found in the cache.
     pub kernels_compiled: u64,
     /// The memory for results between nodes.
@@ -116,7 +119,7 @@ impl Tally {
         }
     }
 
-    pub fn report(&self, device: &Device) -> Report {
+    pub fn report(&self, device: &Device, precision_warnings: Vec<String>) -> Report {
         let form = self.latest.as_ref().map(|variant| &variant.form);
         let prepared = form.map_or(Vec::new(), Form::plans);
         let plans = || prepared.iter().map(|(_, prepared)| &prepared.plan);
@@ -137,6 +140,7 @@ impl Tally {
                 false => plans().map(|plan| plan.steps.len()).sum(),
             },
             host_ops: self.host_ops.iter().cloned().collect(),
+            precision_warnings,
             kernels_compiled: zelith_runtime::modules_compiled(),
             arena_bytes: plans().flat_map(|plan| &plan.arenas).sum(),
             scratch_bytes: schedules().flat_map(|schedule| &schedule.scratch).sum(),

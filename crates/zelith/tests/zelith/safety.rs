@@ -1,0 +1,32 @@
+//! Where `unsafe` may stand.
+
+use std::fs;
+use std::path::Path;
+
+use zelith_rigs::workspace_root;
+
+/// Whether the code under `path` has the keyword outside its comments.
+fn has_unsafe(path: &Path) -> bool {
+    if path.is_dir() {
+        return fs::read_dir(path).unwrap().any(|entry| has_unsafe(&entry.unwrap().path()));
+    }
+    let text = fs::read_to_string(path).unwrap();
+    let mut code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let forms = ["unsafe {", "unsafe fn", "unsafe impl", "unsafe extern", "unsafe("];
+    code.any(|line| forms.iter().any(|form| line.contains(form)))
+}
+
+#[test]
+fn every_crate_without_unsafe_code_forbids_it() {
+    let crates = fs::read_dir(workspace_root().join("crates")).unwrap();
+    let sources = crates.map(|entry| entry.unwrap().path().join("src"));
+    let safe: Vec<_> = sources.filter(|source| !has_unsafe(source)).collect();
+    assert!(safe.iter().any(|source| source.ends_with("zelith-graph/src")), "{safe:?}");
+    for source in safe {
+        let roots = ["lib.rs", "main.rs"].map(|name| source.join(name));
+        for root in roots.iter().filter(|root| root.exists()) {
+            let forbids = fs::read_to_string(root).unwrap().contains("#![forbid(unsafe_code)]");
+            assert!(forbids, "{} needs #![forbid(unsafe_code)]", root.display());
+        }
+    }
+}
