@@ -107,6 +107,9 @@ fn read_cards(list: &str) -> Result<Vec<Arc<Card>>, String> {
         let profile = Profile::named(key, engine.description()).ok_or_else(|| {
             format!("ZELITH_BRIDGE: there is no profile `{key}`; the profiles are {KEYS}")
         })?;
+        if engine_name == engine::xe::NAME {
+            engine::xe::gpu(key).map_err(|error| format!("ZELITH_BRIDGE: {item}: {error}"))?;
+        }
         let index = cards.len();
         cards.push(Arc::new(Card {
             index,
@@ -165,6 +168,11 @@ fn visible_devices(cards: &[Arc<Card>]) -> Vec<(Arc<Card>, ze_device_handle_t)> 
 }
 
 impl Card {
+    /// The GPU whose machine code it executes, if it has the engine for that.
+    pub fn machine_code(&self) -> Option<&'static zelith_xe::Gpu> {
+        zelith_xe::Gpu::named(self.profile.key).filter(|_| self.engine_name == engine::xe::NAME)
+    }
+
     fn worsen(&self, health: Health) {
         self.health.fetch_max(health as u8, SeqCst);
         sync::wake();

@@ -8,6 +8,7 @@ use std::io::Write;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use zelith_sys::*;
+use zelith_xe::Misreading;
 
 use crate::abi::Status;
 use crate::settings::{items, number, variable};
@@ -55,6 +56,7 @@ pub struct Faults {
     calls: Vec<CallFault>,
     pub kernels: Vec<(String, KernelFault)>,
     pub sabotage: Sabotage,
+    pub misreading: Option<Misreading>,
     pub peer: Option<PeerFault>,
     pub multi_device_context: bool,
     /// Why `ZELITH_BRIDGE_FAULTS` could not be read; the driver then refuses to start.
@@ -97,6 +99,8 @@ impl Faults {
         match fault.split_once('=').unwrap_or((fault, "")) {
             ("corrupt-matrix", "") => self.sabotage.matrices = true,
             ("corrupt-kernel", text) => self.sabotage.kernels.push(text.into()),
+            ("misread", "dpas") => self.misreading = Some(Misreading::DpasLaneOrder),
+            ("misread", "mach") => self.misreading = Some(Misreading::Mach),
             ("slow-kernel", text) => self.kernels.push((text.into(), KernelFault::Slow)),
             ("hang-kernel", text) => self.kernels.push((text.into(), KernelFault::Hang)),
             ("lose-kernel", text) => self.kernels.push((text.into(), KernelFault::Lose)),

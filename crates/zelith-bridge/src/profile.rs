@@ -51,7 +51,7 @@ pub struct Profile {
     pub abilities: Abilities,
 }
 
-pub const KEYS: &str = "tgllp, acm-g10, bmg, pvc, cri, native and npu";
+pub const KEYS: &str = "tgllp, mtl, acm-g10, lnl-m, bmg, pvc, cri, native and npu";
 
 const fn ip_version(architecture: u32, release: u32, revision: u32) -> u32 {
     architecture << 22 | release << 14 | revision
@@ -154,6 +154,40 @@ fn bmg() -> Profile {
     }
 }
 
+fn mtl() -> Profile {
+    Profile {
+        key: "mtl",
+        name: "Intel(R) Arc(TM) Graphics".into(),
+        pci_id: 0x7D55,
+        ip_version: ip_version(12, 70, 4),
+        topology: [2, 4, 16],
+        threads_per_unit: 8,
+        clock_mhz: 2350,
+        cache_bytes: 4 * MIB,
+        timer_hz: 19_200_000,
+        queue_groups: const { &[COMPUTE, COMPUTE, copy(1, 16)] },
+        abilities: Abilities { max_group_size: 1024, fp64: true, ..tgllp().abilities },
+        ..tgllp()
+    }
+}
+
+fn lnl_m() -> Profile {
+    Profile {
+        key: "lnl-m",
+        name: "Intel(R) Arc(TM) 140V Graphics".into(),
+        pci_id: 0x64A0,
+        ip_version: ip_version(20, 4, 4),
+        is_integrated: true,
+        topology: [2, 4, 8],
+        clock_mhz: 2050,
+        memory_bytes: 15 * GIB,
+        cache_bytes: 8 * MIB,
+        max_allocation: 15 * GIB,
+        memory_bus: (0, 64),
+        ..bmg()
+    }
+}
+
 fn pvc() -> Profile {
     Profile {
         key: "pvc",
@@ -238,6 +272,8 @@ impl Profile {
         let mut profile = match key {
             "tgllp" => tgllp(),
             "acm-g10" => acm_g10(),
+            "mtl" => mtl(),
+            "lnl-m" => lnl_m(),
             "bmg" => bmg(),
             "pvc" => pvc(),
             "cri" => cri(),

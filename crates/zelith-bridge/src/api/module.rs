@@ -8,9 +8,9 @@ use zelith_sys::*;
 use super::context::Context;
 use crate::abi::{Slots, Status, ensure, handles};
 use crate::device::{Card, Device};
-use crate::engine::{self, Program};
+use crate::engine::{self, Program, xe};
 use crate::settings::SETTINGS;
-use crate::spirv::{self, Lowered, Sabotage, Signature};
+use crate::spirv::{self, Consumer, Lowered, Sabotage, Signature};
 use crate::{faults, sealed};
 
 pub struct Module {
@@ -18,7 +18,9 @@ pub struct Module {
     pub device: Arc<Device>,
     pub kernels: Vec<Signature>,
     pub program: Box<dyn Program>,
-    source: Source,
+    /// `None` for a binary that Intel's own tools made.
+    source: Option<Source>,
+    has_large_register_file: bool,
     /// Of the SPIR-V that the engine was given.
     lowered_checksum: [u8; 8],
     names: Vec<CString>,
@@ -45,6 +47,11 @@ fn build_failure(log: impl ToString) -> BuildError {
     (ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, log.to_string())
 }
 
+fn bad_binary(log: impl ToString) -> BuildError {
+    faults::count("bad_binaries", 1, "");
+    (ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, log.to_string())
+}
+
 /// What a native binary is good for.
 fn identity(card: &Card) -> String {
     format!("{}@{} {}", card.profile.key, card.engine_name, SETTINGS.driver_version)
@@ -53,30 +60,51 @@ fn identity(card: &Card) -> String {
 impl Source {
     fn lower(&self, card: &Card, wrap_offsets: bool) -> Result<Lowered, String> {
         let sabotage = Sabotage { wrap_offsets, ..faults::current().sabotage.clone() };
-        spirv::lower(&self.words, &card.profile.abilities, &sabotage)
+        let consumer = match card.machine_code() {
+            Some(_) => Consumer::IntelCompiler,
+            None => Consumer::PlainEngine,
+        };
+        spirv::lower(&self.words, &card.profile.abilities, &sabotage, consumer)
             .map_err(|why| format!("error: {why} ({})", card.profile.name))
+    }
+
+    fn has_flag(&self, flags: &[&str]) -> bool {
+        self.flags.split_whitespace().any(|given| flags.contains(&given))
+    }
+
+    /// Builds the `lowered` form of this, or loads the `binary` that an earlier build of it gave.
+    fn program(
+        &self,
+        card: &Card,
+        lowered: &[u32],
+        binary: Option<&[u8]>,
+    ) -> engine::Result<Box<dyn Program>> {
+        Ok(match (card.machine_code(), binary) {
+            (Some(gpu), Some(binary)) => Box::new(xe::Program::load(binary, gpu, false)?),
+            (Some(gpu), None) => Box::new(xe::Program::compile(lowered, gpu, &self.flags)?),
+            (None, Some(binary)) => card.engine.load(lowered, binary)?,
+            (None, None) => card.engine.build(lowered)?,
+        })
     }
 }
 
 impl Module {
-    fn has_flag(&self, flags: &[&str]) -> bool {
-        self.source.flags.split_whitespace().any(|given| flags.contains(&given))
-    }
-
     pub fn has_large_register_file(&self) -> bool {
-        self.has_flag(&["-ze-opt-large-register-file", "-cl-intel-256-GRF-per-thread"])
+        self.has_large_register_file
     }
 
     /// The program to run on a buffer of over 4 GiB. Without the build flag its offsets wrap.
     pub fn program_for_large_buffers(&self) -> Status<&dyn Program> {
         let card = &self.device.card;
-        if card.profile.is_native() || self.has_flag(&["-ze-opt-greater-than-4GB-buffer-required"])
-        {
+        // Machine code wraps by itself, wherever the hardware would.
+        let imitates_wrapping = !card.profile.is_native() && card.machine_code().is_none();
+        let Some(source) = self.source.as_ref().filter(|source| {
+            imitates_wrapping && !source.has_flag(&["-ze-opt-greater-than-4GB-buffer-required"])
+        }) else {
             return Ok(&*self.program);
-        }
-        let build = || {
-            card.engine.build(&self.source.lower(card, true).map_err(engine::Error::Build)?.words)
         };
+        let build =
+            || card.engine.build(&source.lower(card, true).map_err(engine::Error::Build)?.words);
         Ok(&**self.wrapping_program.get_or_init(build).as_ref().map_err(Clone::clone)?)
     }
 
@@ -89,6 +117,15 @@ impl Module {
         // SAFETY: the client's descriptor points to that many bytes, and they are not null.
         let input = unsafe { std::slice::from_raw_parts(desc.pInputModule, desc.inputSize) };
         let (source, built_before) = match desc.format {
+            ZE_MODULE_FORMAT_NATIVE
+                if let Some(gpu) = card.machine_code()
+                    && zelith_xe::Binary::is_native(input) =>
+            {
+                let program = xe::Program::load(input, gpu, true).map_err(bad_binary)?;
+                let (kernels, is_large) = (program.signatures(), program.has_large_register_file());
+                let module = Self::new(context, device, kernels, Box::new(program));
+                return Ok(Self { has_large_register_file: is_large, ..module });
+            }
             ZE_MODULE_FORMAT_NATIVE => {
                 read_native(card, input).map(|(source, built)| (source, Some(built)))?
             }
@@ -101,12 +138,24 @@ impl Module {
             faults::count("compiles", 1, &names.join(" "));
         }
         // The checksums differ when a fault was injected in only one of the two builds.
-        let program = match built_before.filter(|[checksum, _]| *checksum == lowered_checksum) {
-            Some([_, binary]) => card.engine.load(&words, binary),
-            None => card.engine.build(&words),
-        };
+        let binary = built_before.filter(|[checksum, _]| *checksum == lowered_checksum);
+        let program = source.program(card, &words, binary.map(|[_, binary]| binary));
         Ok(Self {
-            program: program.map_err(build_failure)?,
+            has_large_register_file: source
+                .has_flag(&["-ze-opt-large-register-file", "-cl-intel-256-GRF-per-thread"]),
+            source: Some(source),
+            lowered_checksum,
+            ..Self::new(context, device, kernels, program.map_err(build_failure)?)
+        })
+    }
+
+    fn new(
+        context: Arc<Context>,
+        device: Arc<Device>,
+        kernels: Vec<Signature>,
+        program: Box<dyn Program>,
+    ) -> Self {
+        Self {
             names: kernels
                 .iter()
                 .map(|kernel| CString::new(kernel.name.clone()).unwrap_or_default())
@@ -114,11 +163,13 @@ impl Module {
             context,
             device,
             kernels,
-            source,
-            lowered_checksum,
+            program,
+            source: None,
+            has_large_register_file: false,
+            lowered_checksum: [0; 8],
             wrapping_program: OnceLock::new(),
             binary: OnceLock::new(),
-        })
+        }
     }
 }
 
@@ -160,13 +211,7 @@ fn read_native<'a>(card: &Card, input: &'a [u8]) -> Result<(Source, [&'a [u8]; 2
             };
             Ok((source, [checksum, binary]))
         }
-        _ => {
-            faults::count("bad_binaries", 1, "");
-            Err((
-                ZE_RESULT_ERROR_INVALID_NATIVE_BINARY,
-                "error: the binary is damaged, or is for another device or driver".into(),
-            ))
-        }
+        _ => Err(bad_binary("error: the binary is damaged, or is for another device or driver")),
     }
 }
 
@@ -192,7 +237,8 @@ fn create(
 
 fn native_binary(module: Arc<Module>, size: &mut usize, bytes: Slots<u8>) -> Status {
     let binary = module.binary.get_or_init(|| {
-        let (made_for, Source { words, flags }) = (identity(&module.device.card), &module.source);
+        let Some(Source { words, flags }) = &module.source else { return module.program.binary() };
+        let made_for = identity(&module.device.card);
         let parts = [
             made_for.as_bytes(),
             flags.as_bytes(),

@@ -1,14 +1,18 @@
 //! What executes the work. An engine knows nothing of Level Zero: the driver checks every call,
 //! rewrites the SPIR-V, orders the commands and keeps the events.
 
+mod cache;
 mod cpu;
 pub mod cuda;
 mod interpreter;
+pub(crate) mod xe;
 
 use std::any::Any;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
+
+use cpu::Kernels;
 
 /// Fills fresh device memory. It reads as NaN in every float type and as -1 in every integer.
 pub const POISON: u8 = 0xFF;
@@ -36,11 +40,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// Starts the engine that `ZELITH_BRIDGE` calls `name`.
 pub fn open(name: &str) -> Result<Arc<dyn Engine>> {
     match name {
-        "cpu" => cpu::open(false),
-        "interpreter" => cpu::open(true),
+        "cpu" => Ok(Arc::new(cpu::Cpu::new(Kernels::Compiled, POISON)?)),
+        "interpreter" => Ok(Arc::new(cpu::Cpu::new(Kernels::Interpreted, POISON)?)),
+        xe::NAME => xe::open(),
         "cuda" => cuda::open(),
         _ => Err(Error::Unavailable(format!(
-            "there is no engine `{name}`; the engines are cpu, interpreter and cuda"
+            "there is no engine `{name}`; the engines are cpu, interpreter, xe and cuda"
         ))),
     }
 }

@@ -84,11 +84,25 @@ pub fn specialize(words: &[u32], value: impl Fn(u32, usize) -> Option<u64>) -> R
     Ok(module.assemble())
 }
 
-/// Checks a specialized module against a device, and replaces the instructions that engines lack.
-pub fn lower(words: &[u32], abilities: &Abilities, sabotage: &Sabotage) -> Result<Lowered> {
+/// Who gets a module.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consumer {
+    /// Intel's compiler, which takes it as it is.
+    IntelCompiler,
+    /// Any other engine.
+    PlainEngine,
+}
+
+/// Checks a specialized module against a device, and replaces the instructions that `consumer` lacks.
+pub fn lower(
+    words: &[u32],
+    abilities: &Abilities,
+    sabotage: &Sabotage,
+    consumer: Consumer,
+) -> Result<Lowered> {
     let mut module = Module::parse(words)?;
     check::module(&module, abilities)?;
-    let kernels = reflect::signatures(&module)?;
+    let mut kernels = reflect::signatures(&module)?;
     kernels.iter().try_for_each(|kernel| check::kernel(kernel, abilities))?;
 
     let victims = |module: &Module| -> HashSet<Id> {
@@ -108,15 +122,21 @@ pub fn lower(words: &[u32], abilities: &Abilities, sabotage: &Sabotage) -> Resul
         sabotage::wrap_offsets(&mut module)?;
     }
 
-    if let Some(unit) = &abilities.matrices {
-        cooperative::lower(&mut module, unit, abilities.keeps_cooperative_matrices)?;
-        mma::lower(&mut module, unit)?;
+    if consumer == Consumer::PlainEngine {
+        if let Some(unit) = &abilities.matrices {
+            cooperative::lower(&mut module, unit, abilities.keeps_cooperative_matrices)?;
+            mma::lower(&mut module, unit)?;
+        }
+        block_io::lower(&mut module)?;
+        plain::lower(&mut module)?;
+        plain::drop_declarations(&mut module, abilities.keeps_cooperative_matrices);
     }
-    block_io::lower(&mut module)?;
-    plain::lower(&mut module)?;
-    plain::drop_declarations(&mut module, abilities.keeps_cooperative_matrices);
 
     let late_victims = victims(&module);
     sabotage::corrupt_stores(&mut module, &late_victims)?;
+    // Only the lowered form of 2D block I/O reports through a status word.
+    if consumer == Consumer::IntelCompiler {
+        kernels.iter_mut().for_each(|kernel| kernel.reports_status = false);
+    }
     Ok(Lowered { words: module.assemble(), kernels })
 }

@@ -42,7 +42,7 @@ fn traits() -> String {
 
 #[test]
 fn profiles_agree_with_intels_driver() {
-    for profile in ["tgllp", "acm-g10", "bmg", "pvc", "cri"] {
+    for profile in ["tgllp", "mtl", "acm-g10", "lnl-m", "bmg", "pvc", "cri"] {
         let record = tempfile::NamedTempFile::new().unwrap();
         let path = || std::env::var_os("RECORD").unwrap();
         Rig::simulated(profile)

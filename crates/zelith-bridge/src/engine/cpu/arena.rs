@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
-use crate::engine::{Error, Memory, POISON, Result};
+use crate::engine::{Error, Memory, Result};
 use crate::sync::lock;
 
 const CAPACITY: usize = 1 << 40;
@@ -118,14 +118,18 @@ impl Arena {
         Ok(Block { arena: self.clone(), start, length, is_imported })
     }
 
-    pub fn allocate(self: &Arc<Self>, size: usize) -> Result<Box<dyn Memory>> {
+    pub fn allocate(self: &Arc<Self>, size: usize, poison: u8) -> Result<Box<dyn Memory>> {
         let block = self.reserve(size, false)?;
+        // Unused parts of the file read as zero.
+        if poison == 0 {
+            return Ok(Box::new(block));
+        }
         let (first, head) = (self.reach(block.address()), size.min(POISONED));
         let tail = (size - head).min(POISONED);
         // SAFETY: both ends lie in the block, which nothing else knows yet.
         unsafe {
-            first.write_bytes(POISON, head);
-            first.add(size - tail).write_bytes(POISON, tail);
+            first.write_bytes(poison, head);
+            first.add(size - tail).write_bytes(poison, tail);
         }
         Ok(Box::new(block))
     }

@@ -2,7 +2,6 @@
 //! once, on its queue's thread.
 
 mod arena;
-mod cache;
 mod opencl;
 
 use std::alloc::Layout;
@@ -16,12 +15,20 @@ use zelith_lanes::Machine;
 
 use super::{
     Command, Description, Engine, Error, Marker, Memory, MemoryKind, Program, Result, Stream,
-    Transfer, interpreter,
+    Transfer, cache, interpreter,
 };
 
-struct Cpu {
-    /// Kernels go to the interpreter, not to the OpenCL runtime.
-    interprets: bool,
+/// What runs the kernels: the OpenCL runtime, or the interpreter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kernels {
+    Compiled,
+    Interpreted,
+}
+
+pub struct Cpu {
+    kernels: Kernels,
+    /// What fresh device memory holds.
+    fresh_byte: u8,
     description: Description,
     arena: Arc<Arena>,
 }
@@ -34,10 +41,10 @@ fn processor(field: &str) -> &'static str {
     fields.find(|(name, _)| name.trim() == field).map_or("", |(_, value)| value.trim())
 }
 
-pub fn open(interprets: bool) -> Result<Arc<dyn Engine>> {
+fn describe() -> Description {
     // SAFETY: `sysconf` only reads the system's settings.
     let setting = |name| unsafe { libc::sysconf(name) }.max(0) as u64;
-    let description = Description {
+    Description {
         name: processor("model name").into(),
         vendor_id: if processor("vendor_id") == "AuthenticAMD" { 0x1022 } else { 0x8086 },
         compute_units: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
@@ -49,8 +56,37 @@ pub fn open(interprets: bool) -> Result<Arc<dyn Engine>> {
         max_group_size: 1024,
         subgroup_sizes: vec![8, 16, 32],
         cooperative_matrices: false,
-    };
-    Ok(Arc::new(Cpu { interprets, description, arena: Arena::new()? }))
+    }
+}
+
+impl Cpu {
+    pub fn new(kernels: Kernels, fresh_byte: u8) -> Result<Self> {
+        Ok(Self { kernels, fresh_byte, description: describe(), arena: Arena::new()? })
+    }
+
+    /// Where the CPU can reach what a client's address names.
+    pub fn reach(&self, address: usize) -> *mut u8 {
+        self.arena.reach(address)
+    }
+}
+
+fn compile(spirv: &[u32]) -> Result<opencl::Program> {
+    // A binary holds machine code, made by one runtime for one kind of processor.
+    let entry = cache::Entry::new(&[
+        opencl::library_path().as_encoded_bytes(),
+        processor("model name").as_bytes(),
+        bytemuck::cast_slice(spirv),
+    ]);
+    if let Some(binary) = entry.as_ref().and_then(cache::Entry::read)
+        && let Ok(program) = opencl::Program::from_binary(&binary)
+    {
+        return Ok(program);
+    }
+    let program = opencl::Program::from_spirv(spirv)?;
+    if let Some(entry) = entry {
+        entry.write(&program.binary()?);
+    }
+    Ok(program)
 }
 
 impl Engine for Cpu {
@@ -60,7 +96,7 @@ impl Engine for Cpu {
 
     fn allocate(&self, kind: MemoryKind, size: usize) -> Result<Box<dyn Memory>> {
         if kind == MemoryKind::Device {
-            return self.arena.allocate(size);
+            return self.arena.allocate(size, self.fresh_byte);
         }
         let layout = Layout::from_size_align(size, 4096).map_err(|_| Error::OutOfMemory)?;
         // SAFETY: the size is never 0.
@@ -83,14 +119,14 @@ impl Engine for Cpu {
     }
 
     fn build(&self, spirv: &[u32]) -> Result<Box<dyn Program>> {
-        if self.interprets {
+        if self.kernels == Kernels::Interpreted {
             return Ok(Box::new(interpreter::Program::new(spirv)?));
         }
-        Ok(Box::new(cache::build(&crate::spirv::cpu_runtime::adapt(spirv).map_err(Error::Build)?)?))
+        Ok(Box::new(compile(&crate::spirv::cpu_runtime::adapt(spirv).map_err(Error::Build)?)?))
     }
 
     fn load(&self, spirv: &[u32], binary: &[u8]) -> Result<Box<dyn Program>> {
-        if self.interprets {
+        if self.kernels == Kernels::Interpreted {
             return self.build(spirv);
         }
         Ok(Box::new(opencl::Program::from_binary(binary)?))
