@@ -33,6 +33,7 @@ mod controls;
 mod debian;
 #[cfg(unix)]
 mod fake_linux;
+mod old_intel;
 mod oneapi;
 mod oneccl;
 mod python;
@@ -59,6 +60,8 @@ pub use rig::{Rig, bridge_library, test_engine};
 pub fn install_all() {
     std::thread::scope(|scope| {
         scope.spawn(intel_stack);
+        scope.spawn(old_intel::debian_12);
+        scope.spawn(old_intel::old_compiler);
         scope.spawn(old_loader);
         scope.spawn(host_loader);
         scope.spawn(opencl_cpu_runtime);

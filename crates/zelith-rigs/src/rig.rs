@@ -1,8 +1,10 @@
 //! The environments in which Level Zero finds a GPU.
 
 use crate::cache::{capture, env_path};
+use crate::old_intel::{debian_12, old_compiler};
 use crate::{
-    cache_dir, host_loader, intel_stack, old_loader, opencl_cpu_runtime, reexecute, workspace_root,
+    DebianTree, cache_dir, host_loader, intel_stack, old_loader, opencl_cpu_runtime, reexecute,
+    workspace_root,
 };
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -14,6 +16,7 @@ use tempfile::TempDir;
 enum Driver {
     Bridge { devices: String },
     Simulated { target: String },
+    Debian12,
 }
 
 /// A Level Zero loader and driver to run test code or a program on, with the validation layer and leak checker on.
@@ -23,6 +26,7 @@ enum Driver {
 pub struct Rig {
     driver: Driver,
     old_loader: bool,
+    old_compiler: bool,
     variables: Vec<(OsString, OsString)>,
     cache: Arc<TempDir>,
 }
@@ -56,15 +60,29 @@ impl Rig {
         Self::new(Driver::Simulated { target: target.to_owned() })
     }
 
+    /// As [`simulated`](Self::simulated), but Debian 12's own driver 22.43, compiler and loader, posing as an
+    /// Arc A770. It reports Level Zero 1.3, and no IP version.
+    pub fn debian_12() -> Self {
+        Self::new(Driver::Debian12)
+    }
+
     fn new(driver: Driver) -> Self {
         let cache = Arc::new(tempfile::tempdir().expect("a temporary folder"));
-        Self { driver, old_loader: false, variables: Vec::new(), cache }
+        Self { driver, old_loader: false, old_compiler: false, variables: Vec::new(), cache }
     }
 
     /// Uses loader 1.8, which has no leak checker, in place of the current one.
     #[must_use]
     pub fn old_loader(mut self) -> Self {
         self.old_loader = true;
+        self
+    }
+
+    /// Gives [`simulated`](Self::simulated) a compiler that ends the process on Intel's matrix and 2D block
+    /// extensions, as those that the B580 and Lunar Lake came with do.
+    #[must_use]
+    pub fn old_compiler(mut self) -> Self {
+        self.old_compiler = true;
         self
     }
 
@@ -84,8 +102,9 @@ impl Rig {
     /// Unless `body` ran to its end, the child exited cleanly, and it printed no leak or validation error.
     #[track_caller]
     pub fn run(&self, body: impl FnOnce()) {
-        let name =
-            format!("{:?}{}", self.driver, if self.old_loader { " with loader 1.8" } else { "" });
+        let loader = if self.old_loader { " with loader 1.8" } else { "" };
+        let compiler = if self.old_compiler { " with the old compiler" } else { "" };
+        let name = format!("{:?}{loader}{compiler}", self.driver);
         reexecute::run(&name, |test_program| self.command(test_program), body);
     }
 
@@ -95,7 +114,7 @@ impl Rig {
         let loader = match self.driver {
             _ if self.old_loader => Some(old_loader()),
             Driver::Bridge { .. } => host_loader(),
-            Driver::Simulated { .. } => None,
+            Driver::Simulated { .. } | Driver::Debian12 => None,
         };
         let mut command = match (&self.driver, loader) {
             (Driver::Bridge { .. }, Some(loader)) => {
@@ -107,11 +126,20 @@ impl Rig {
                 command.env("LD_LIBRARY_PATH", search.expect("a rig's path holds a colon"));
                 command
             }
-            (_, loader) => intel_stack().command_preferring(loader.as_slice(), &on_path(program)),
+            (_, loader) => {
+                let preferred: Vec<PathBuf> =
+                    loader.into_iter().chain(self.old_compiler.then(old_compiler)).collect();
+                self.stack().command_preferring(&preferred, &on_path(program))
+            }
         };
         match &self.driver {
             Driver::Bridge { devices } => select_bridge(&mut command, devices),
-            Driver::Simulated { target } => select_simulation(&mut command, target),
+            Driver::Simulated { target } => select_simulation(&mut command, &self.stack(), target),
+            Driver::Debian12 => {
+                select_simulation(&mut command, &self.stack(), "dg2");
+                // This driver writes a capture of its commands to the current folder.
+                command.env("AUBDumpCaptureFileName", "/dev/null");
+            }
         }
         for check in [
             "ZE_ENABLE_VALIDATION_LAYER",
@@ -123,6 +151,10 @@ impl Rig {
         command.env_remove(reexecute::POSITION).env("ZELITH_CACHE_DIR", self.cache.path());
         command.envs(self.variables.iter().map(|(name, value)| (name, value)));
         command
+    }
+
+    fn stack(&self) -> DebianTree {
+        if matches!(self.driver, Driver::Debian12) { debian_12() } else { intel_stack() }
     }
 
     /// Panics if the `output` of a [`command`](Self::command) reports a leak or a validation error.
@@ -186,24 +218,23 @@ fn select_bridge(command: &mut Command, devices: &str) {
     }
 }
 
-fn select_simulation(command: &mut Command, target: &str) {
+fn select_simulation(command: &mut Command, stack: &DebianTree, target: &str) {
     let slices_by_subslices_by_units = match target {
         "tgllp" => "1x6x16",
         "cri" => "4x4x8",
+        "dg2" => "8x4x16",
         _ => "5x4x8",
     };
-    command
-        .env("ZE_ENABLE_ALT_DRIVERS", intel_stack().libraries().join("libze_intel_gpu.so.1"))
-        .envs([
-            ("ProductFamilyOverride", target),
-            ("HardwareInfoOverride", slices_by_subslices_by_units),
-            ("NEOReadDebugKeys", "1"),
-            ("SetCommandStreamReceiver", "1"),
-            ("UseAubStream", "0"),
-            ("UseExternalAllocatorForSshAndDsh", "0"),
-            ("NEO_CACHE_PERSISTENT", "0"),
-            ("ZELITH_SELF_CHECK", "off"),
-        ]);
+    command.env("ZE_ENABLE_ALT_DRIVERS", stack.libraries().join("libze_intel_gpu.so.1")).envs([
+        ("ProductFamilyOverride", target),
+        ("HardwareInfoOverride", slices_by_subslices_by_units),
+        ("NEOReadDebugKeys", "1"),
+        ("SetCommandStreamReceiver", "1"),
+        ("UseAubStream", "0"),
+        ("UseExternalAllocatorForSshAndDsh", "0"),
+        ("NEO_CACHE_PERSISTENT", "0"),
+        ("ZELITH_SELF_CHECK", "off"),
+    ]);
 }
 
 /// A dynamic linker that is run by hand does not search the `PATH`.
