@@ -103,7 +103,8 @@ functions! {
 impl<'k, T: Float> Value<'k, T> {
     /// Whether it is NaN.
     pub fn is_nan(self) -> Value<'k, bool> {
-        self.k.compute(Op::IsNan, self.ty.of(Element::Bool), &[self.expect_float().id()])
+        // IGC 1.0.12504 dies when the result of `OpIsNan` meets a logical operator.
+        self.expect_float().not_equal(self)
     }
 
     /// 2 to this power by the hardware's own instruction, which may flush tiny results to zero.

@@ -33,7 +33,16 @@ impl<'k, T: Kind> Value<'k, T> {
 
     fn logic(self, [logical, bitwise]: [Op; 2], other: impl Operand<'k, T>) -> Self {
         self.k.check(!self.element().is_float(), "a float is used in a bitwise operation");
-        self.binary(if self.element() == Element::Bool { logical } else { bitwise }, other)
+        match self.element() {
+            Element::Bool => self.logical(logical, other),
+            _ => self.binary(bitwise, other),
+        }
+    }
+
+    /// One component at a time, since IGC 1.0.12504 dies on taking such a vector apart.
+    fn logical(self, op: Op, other: impl Operand<'k, T>) -> Self {
+        let pairs = self.components().into_iter().zip(self.beside(other).components());
+        self.k.vector(&pairs.map(|(a, b)| a.binary(op, b)).collect::<Vec<_>>())
     }
 
     fn shift(self, [signed, unsigned]: [Op; 2], other: impl Operand<'k, T>) -> Self {
@@ -47,20 +56,19 @@ impl<'k, T: Kind> Value<'k, T> {
 
     /// Whether they are equal. NaN equals nothing.
     pub fn equal(self, other: impl Operand<'k, T>) -> Value<'k, bool> {
-        let op = match self.element() {
-            Element::Bool => Op::LogicalEqual,
-            element => element.choose(Op::FOrdEqual, Op::IEqual, Op::IEqual),
-        };
-        self.compare(op, other)
+        match self.element() {
+            Element::Bool => self.logical(Op::LogicalEqual, other).marked(),
+            element => self.compare(element.choose(Op::FOrdEqual, Op::IEqual, Op::IEqual), other),
+        }
     }
 
     /// Whether they differ. NaN differs from everything.
     pub fn not_equal(self, other: impl Operand<'k, T>) -> Value<'k, bool> {
-        let op = match self.element() {
-            Element::Bool => Op::LogicalNotEqual,
-            element => element.choose(Op::FUnordNotEqual, Op::INotEqual, Op::INotEqual),
-        };
-        self.compare(op, other)
+        match self.element() {
+            Element::Bool => self.logical(Op::LogicalNotEqual, other).marked(),
+            element => self
+                .compare(element.choose(Op::FUnordNotEqual, Op::INotEqual, Op::INotEqual), other),
+        }
     }
 }
 
@@ -132,7 +140,10 @@ impl<T: Bits> ops::Not for Value<'_, T> {
 
     fn not(self) -> Self {
         self.k.check(!self.element().is_float(), "a float is used in a bitwise operation");
-        let op = if self.element() == Element::Bool { Op::LogicalNot } else { Op::Not };
-        self.k.compute(op, self.ty, &[self.id()])
+        if self.element() == Element::Bool {
+            // IGC 1.0.12504, which Debian 12 has, ends the process on `OpLogicalNot`.
+            return self ^ self.k.constant_bits::<T>(Element::Bool, 1);
+        }
+        self.k.compute(Op::Not, self.ty, &[self.id()])
     }
 }

@@ -1,8 +1,10 @@
-//! Whatever the builder accepts is valid SPIR-V.
+//! Whatever the builder accepts is valid SPIR-V, which even an old compiler reads.
 
 use fastrand::Rng;
 use zelith_ir::Element::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
-use zelith_ir::{Access, Element, Kernel, Target, Value};
+use zelith_ir::{Access, Element, Error, Kernel, Module, Target, Value};
+use zelith_rigs::Rig;
+use zelith_runtime::{Context, Device};
 
 const ELEMENTS: [Element; 12] = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64];
 
@@ -34,8 +36,11 @@ impl<'k> Program<'k> {
 
     fn element(&mut self, wanted: fn(&Element) -> bool) -> Element {
         let all = self.careless && self.rng.u8(..24) == 0;
-        let choices: Vec<Element> =
-            ELEMENTS.into_iter().filter(|element| all || wanted(element)).collect();
+        let exists = |element: &Element| *element != F64 || self.k.target().fp64;
+        let choices: Vec<Element> = ELEMENTS
+            .into_iter()
+            .filter(|element| exists(element) && (all || wanted(element)))
+            .collect();
         choices[self.rng.usize(..choices.len())]
     }
 
@@ -80,7 +85,9 @@ impl<'k> Program<'k> {
             }
             _ => {
                 let [a, b] = self.operands(|_| true);
-                [a.equal(b).select(a, b), a.not_equal(b).dynamic()][choice % 2]
+                let (same, [x]) = (a.equal(b), self.operands(|element| element.is_float()));
+                let logic = !same ^ (x.component(0).is_nan() | same.component(0)).splat(a.width());
+                [same.select(a, b), a.not_equal(b).dynamic(), logic.dynamic()][choice % 3]
             }
         }
     }
@@ -141,20 +148,36 @@ impl<'k> Program<'k> {
     }
 }
 
+fn random_module(target: &Target, seed: u64, careless: bool) -> Result<Module, Error> {
+    let k = Kernel::new("random", target, [32, 2, 1], 16);
+    let values = vec![
+        k.lane().dynamic(),
+        k.argument::<f32>().dynamic(),
+        k.specialization_constant(0, 3u64).dynamic(),
+    ];
+    Program { k: &k, rng: Rng::with_seed(seed), careless, values }.block(0);
+    k.finish()
+}
+
+#[test]
+fn random_programs_build_with_debian_12s_compiler() {
+    Rig::debian_12().run(|| {
+        let context = Context::new(&Device::preferred().unwrap()).unwrap();
+        for seed in 0..60 {
+            println!("seed {seed}");
+            let module = random_module(&Target::named("acm-g10").unwrap(), seed, false).unwrap();
+            context.module(module.spirv()).unwrap();
+        }
+    });
+}
+
 #[test]
 fn random_programs_pass_the_validator() {
     let target = Target::named("bmg").unwrap();
     let mut refused = 0;
     for seed in 0..400 {
-        let k = Kernel::new("random", &target, [32, 2, 1], 16);
-        let values = vec![
-            k.lane().dynamic(),
-            k.argument::<f32>().dynamic(),
-            k.specialization_constant(0, 3u64).dynamic(),
-        ];
         let careless = seed % 2 == 1;
-        Program { k: &k, rng: Rng::with_seed(seed), careless, values }.block(0);
-        match k.finish() {
+        match random_module(&target, seed, careless) {
             Ok(module) => zelith_rigs::try_spirv_val(module.spirv())
                 .unwrap_or_else(|error| panic!("seed {seed}: {error}")),
             Err(_) if careless => refused += 1,
