@@ -8,6 +8,10 @@ use zelith_sys::*;
 use super::driver::has_extension;
 use crate::abi::{Slots, Status, ensure, set_text, update_extension};
 use crate::device::{Device, Driver};
+use crate::settings::SETTINGS;
+
+/// Release 23.09 was the first to report an IP version.
+const IP_VERSION_BUILD: u32 = 25812;
 
 fn flag_if(condition: bool, flags: u32) -> u32 {
     if condition { flags } else { 0 }
@@ -58,7 +62,7 @@ fn properties(device: Arc<Device>, properties: &mut ze_device_properties_t) -> S
     );
     // SAFETY: this is the client's chain of properties to fill.
     unsafe {
-        if has_extension(ZE_DEVICE_IP_VERSION_EXT_NAME) {
+        if has_extension(ZE_DEVICE_IP_VERSION_EXT_NAME) && !SETTINGS.predates(IP_VERSION_BUILD) {
             update_extension(properties.pNext, |ip: &mut ze_device_ip_version_ext_t| {
                 ip.ipVersion = profile.ip_version
             });

@@ -11,6 +11,7 @@ use crate::abi::{
 };
 use crate::engine::{self, Argument, Command, Launch};
 use crate::queue::Work;
+use crate::settings::SETTINGS;
 use crate::spirv::{Parameter, Signature};
 use crate::sync::lock;
 
@@ -120,15 +121,28 @@ fn create(module: Arc<Module>, desc: &ze_kernel_desc_t, kernel: &mut ze_kernel_h
         group_size: signature.group_size.unwrap_or([1; 3]),
         indirect_access: 0,
     };
-    kernel.0 = handles::create(Kernel {
+    ensure(
+        signature.local_bytes <= SETTINGS.kernel_local_memory,
+        ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
+    )?;
+    let created = Kernel {
         compiled: module.program.kernel(&name)?,
         name: name.into(),
         lanes,
-        max_group_size: profile.abilities.max_group_size.min(resident),
+        max_group_size: profile
+            .abilities
+            .max_group_size
+            .min(resident)
+            .min(SETTINGS.kernel_group_size),
         state: Mutex::new(state),
         signature,
         module,
-    });
+    };
+    // Intel's driver sets a required size at once, so one that is too large fails here.
+    if let Some(required) = created.signature.group_size {
+        created.check_group_size(required)?;
+    }
+    kernel.0 = handles::create(created);
     Ok(())
 }
 

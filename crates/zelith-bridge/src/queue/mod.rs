@@ -91,9 +91,9 @@ impl Queue {
     }
 }
 
-/// Drivers before API 1.7 do not know the in-order flags, and ignore them.
+/// Older drivers do not know the in-order flags, and ignore them.
 pub fn honours_in_order(flag: u32) -> bool {
-    flag != 0 && crate::settings::SETTINGS.speaks(7)
+    flag != 0 && crate::settings::SETTINGS.has_in_order_lists()
 }
 
 impl Drop for Queue {

@@ -4,9 +4,13 @@ use rspirv::spirv::{AddressingModel, BuiltIn, Capability, Decoration, Op};
 
 use super::module::{Inst, Module, string};
 use super::{Abilities, Result, Signature, block_io};
+use crate::settings::SETTINGS;
 
 /// The newest SPIR-V that Intel's driver reports: 1.5.
 const NEWEST_VERSION: u32 = 0x0001_0500;
+
+/// What Intel's compiler exits with when it meets an extension that it does not know.
+const UNKNOWN_EXTENSION_STATUS: i32 = 10;
 
 const COMMON_EXTENSIONS: [&str; 20] = [
     "SPV_EXT_optnone",
@@ -75,6 +79,10 @@ pub fn module(module: &Module, abilities: &Abilities) -> Result<()> {
     }
     let extensions: Vec<String> =
         module.declared(Op::Extension).map(|inst| string(&inst.args)).collect();
+    if let Some(name) = extensions.iter().find(|name| !SETTINGS.compiler_knows(name)) {
+        eprintln!("zelith-bridge: the compiler does not know the extension {name}");
+        std::process::exit(UNKNOWN_EXTENSION_STATUS);
+    }
     if let Some(name) = extensions.iter().find(|name| !has_extension(abilities, name)) {
         return Err(format!("the extension {name} is not supported"));
     }

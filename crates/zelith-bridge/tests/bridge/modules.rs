@@ -176,3 +176,46 @@ fn sub_groups_may_branch_around_their_own_barriers_but_not_the_work_groups() {
         );
     });
 }
+
+#[test]
+fn a_required_size_that_cannot_run_fails_in_kernel_creation_as_on_intels_driver() {
+    let large_registers = c"-ze-opt-large-register-file";
+    for rig in [Rig::simulated("bmg"), Rig::bridge("bmg@interpreter")] {
+        rig.run(|| {
+            let gpu = Gpu::open(0);
+            let source =
+                "__attribute__((reqd_work_group_size(1024, 1, 1), intel_reqd_sub_group_size(16)))
+                kernel void k(global float *x) { *x = 1; }";
+            let desc =
+                ze_module_desc_t { pBuildFlags: large_registers.as_ptr(), ..Default::default() };
+            let module = gpu.try_module(&opencl_c(source, "bmg"), desc).unwrap();
+            let desc = ze_kernel_desc_t { pKernelName: c"k".as_ptr(), ..Default::default() };
+            assert_eq!(
+                ze!(zeKernelCreate(module, &desc, &mut Default::default())),
+                ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION
+            );
+        });
+    }
+}
+
+#[test]
+fn an_extension_that_the_compiler_does_not_know_ends_the_process_as_on_intels_driver() {
+    const THIS_TEST: &str = "modules::an_extension_that_the_compiler_does_not_know_ends_the_process_as_on_intels_driver";
+    if std::env::var_os("BUILD_IT").is_some() {
+        let spirv = assemble("OpExtension \"SPV_INTEL_2d_block_io\"", 16, "", &[], "", "");
+        Gpu::open(0).try_module(&spirv, Default::default()).unwrap();
+        return;
+    }
+    let bridge = |options| Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_OPTIONS", options);
+    for (rig, status) in [
+        (Rig::simulated("bmg").old_compiler(), 10),
+        (bridge("compiler-lacks=SPV_INTEL_2d_block_io"), 10),
+        // Builds 33276 and 33578.
+        (bridge("driver-version=0x010381FC"), 10),
+        (bridge("driver-version=0x0103832A"), 0),
+    ] {
+        let mut test = rig.command(std::env::current_exe().unwrap());
+        let ended = test.args([THIS_TEST, "--exact"]).env("BUILD_IT", "1").output().unwrap();
+        assert_eq!(ended.status.code(), Some(status), "{rig:?}: {ended:?}");
+    }
+}
