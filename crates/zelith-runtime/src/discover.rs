@@ -5,9 +5,14 @@ use std::{fmt, path::Path, sync::Arc};
 use zelith_sys::*;
 
 use crate::{
-    DeviceInfo, DriverInfo, Error, Result, diagnose,
+    DeviceInfo, DriverInfo, Error, Finding, Problem, Result,
+    compiler::Compiler,
+    diagnose,
     ffi::{Caller, call, enumerate},
 };
+
+/// The first build of Intel's driver whose in-order lists Intel's own SYCL runtime trusts.
+const IN_ORDER_BUILD: u32 = 32149;
 
 /// Whether a GPU can be used. [`devices`] says why not.
 pub fn is_available() -> bool {
@@ -128,10 +133,26 @@ impl Driver {
         Ok(handles.into_iter().map(describe).collect())
     }
 
-    /// Whether lists can be created in order. Level Zero 1.7 added the flags; the validation
-    /// layer of an older loader refuses them whatever the driver says.
+    /// Whether lists can be created in order.
     pub fn has_in_order_lists(&self) -> bool {
-        self.info.api_version >= (1, 7) && self.api.zeCommandListIsImmediate.is_some()
+        self.in_order_remedy().is_none()
+    }
+
+    /// What to install for in-order lists, if they are missing. Level Zero 1.7 added the flags,
+    /// but Intel's driver honoured them for most of a year while it still reported 1.6. The
+    /// validation layer of an older loader refuses them whatever the driver says.
+    fn in_order_remedy(&self) -> Option<&'static str> {
+        let api_version = self.info.api_version;
+        let driver_has_them =
+            api_version >= (1, 7) || api_version == (1, 6) && self.info.is_at_least(IN_ORDER_BUILD);
+        match (driver_has_them, self.api.zeCommandListIsImmediate.is_some()) {
+            (true, true) => None,
+            (true, false) => Some("a Level Zero loader for API 1.9 or later"),
+            (false, true) => Some("Intel's compute runtime 24.52 or later"),
+            (false, false) => Some(
+                "Intel's compute runtime 24.52 or later, and a Level Zero loader for API 1.9 or later",
+            ),
+        }
     }
 }
 
@@ -143,6 +164,7 @@ struct DeviceInner {
     driver: Arc<Driver>,
     handle: ze_device_handle_t,
     info: DeviceInfo,
+    compiler: Compiler,
 }
 
 impl Device {
@@ -152,9 +174,13 @@ impl Device {
     /// `handle` is a device of `driver`.
     unsafe fn new(driver: &Arc<Driver>, handle: ze_device_handle_t) -> Result<Option<Self>> {
         // SAFETY: the caller vouches for the handle.
-        let info = unsafe { DeviceInfo::query(driver, handle) }?;
+        let Some(mut info) = (unsafe { DeviceInfo::query(driver, handle) })? else {
+            return Ok(None);
+        };
+        let compiler = Compiler::new(&info, &driver.info);
+        info.spirv_extensions.retain(|extension| !compiler.withholds(extension));
         let driver = Arc::clone(driver);
-        Ok(info.map(|info| Self(Arc::new(DeviceInner { driver, handle, info }))))
+        Ok(Some(Self(Arc::new(DeviceInner { driver, handle, info, compiler }))))
     }
 
     /// The GPU to use when the user has named none: the first of [`devices`].
@@ -181,6 +207,31 @@ impl Device {
     /// What its driver is and can do.
     pub fn driver_info(&self) -> &DriverInfo {
         &self.0.driver.info
+    }
+
+    /// What the device could do with other software, and how to get it. Each costs speed alone.
+    ///
+    /// ```no_run
+    /// for lost in zelith_runtime::Device::preferred()?.limitations() {
+    ///     eprintln!("the GPU {lost}");
+    /// }
+    /// # Ok::<(), zelith_runtime::Error>(())
+    /// ```
+    pub fn limitations(&self) -> Vec<Finding> {
+        let mut findings = self.compiler().findings(self.driver_info());
+        findings.extend(self.driver().in_order_remedy().map(|remedy| Finding {
+            problem: Problem::LostFeature,
+            summary:
+                "runs without in-order command lists, so a barrier follows each command".into(),
+            fix: format!("install {remedy}"),
+        }));
+        findings
+    }
+
+    /// What is known of the compiler that builds its kernels.
+    #[doc(hidden)]
+    pub fn compiler(&self) -> &Compiler {
+        &self.0.compiler
     }
 
     /// The device's tiles. Empty for a single-tile card, and in the FLAT hierarchy, where

@@ -24,6 +24,9 @@ pub enum Problem {
     UnsupportedKernelDriver,
     /// The driver is there, but fails or lists nothing.
     DriverFailure,
+    /// The GPU works, but without something that would make it faster. Only
+    /// [`Device::limitations`](crate::Device::limitations) gives this.
+    LostFeature,
 }
 
 /// One obstacle, and what to do about it.

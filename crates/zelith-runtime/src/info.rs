@@ -11,6 +11,10 @@ use crate::{
     module::spirv_extensions,
 };
 
+const INTEL: u32 = 0x8086;
+/// Intel's driver reports its build number plus this.
+const FIRST_VERSION: u32 = 0x0103_0000;
+
 /// A driver's version and extensions.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -27,6 +31,22 @@ impl DriverInfo {
     /// Whether the driver has a Level Zero extension, such as `ZE_extension_float_atomics`.
     pub fn has_extension(&self, name: &str) -> bool {
         self.extensions.iter().any(|extension| extension == name)
+    }
+
+    /// The build number of Intel's driver: 33578 for release 25.18.33578. `None` for a driver that
+    /// was compiled without one.
+    pub fn build(&self) -> Option<u32> {
+        self.version.checked_sub(FIRST_VERSION).filter(|build| (10_000..1_000_000).contains(build))
+    }
+
+    /// Whether it is known to be as new as a `build` from before 25.40. That release was the first
+    /// to report Level Zero 1.7 or later, which so dates a driver that has no build number.
+    pub(crate) fn is_at_least(&self, build: u32) -> bool {
+        self.build().map_or(self.api_version >= (1, 7), |own| own >= build)
+    }
+
+    pub(crate) fn describe_build(&self) -> String {
+        self.build().map_or("of unknown build".into(), |build| format!("build {build}"))
     }
 
     /// # Safety
@@ -53,6 +73,10 @@ impl DriverInfo {
 pub struct IpVersion(pub u32);
 
 impl IpVersion {
+    const fn new(architecture: u32, release: u32) -> Self {
+        Self(architecture << 22 | release << 14)
+    }
+
     /// 12 for Xe, 20 for Xe2, 30 for Xe3.
     pub fn architecture(self) -> u32 {
         self.0 >> 22
@@ -144,7 +168,8 @@ pub struct DeviceInfo {
     /// The newest SPIR-V version that it takes, as major and minor.
     pub spirv_version: (u16, u16),
     /// The SPIR-V extensions that it takes. Level Zero does not report them, so they follow from
-    /// the IP version.
+    /// the IP version, less those that the driver is too old for, that its compiler has failed on,
+    /// or that `ZELITH_XMX=off` rules out. [`Device::limitations`](crate::Device::limitations) says which.
     pub spirv_extensions: Vec<&'static str>,
     /// Its engines.
     pub queue_groups: Vec<QueueGroup>,
@@ -158,6 +183,27 @@ impl DeviceInfo {
     /// Whether modules may declare a SPIR-V extension, such as `SPV_INTEL_2d_block_io`.
     pub fn has_spirv_extension(&self, name: &str) -> bool {
         self.spirv_extensions.contains(&name)
+    }
+
+    /// The IP version, or else that of the design which the device's shape points to. Intel's
+    /// drivers before 23.09 report none, and know only these four designs and older ones.
+    #[doc(hidden)]
+    pub fn likely_ip_version(&self) -> Option<IpVersion> {
+        // The bridge's `native` device may be an Intel processor, but has 32 lanes.
+        if self.ip_version.is_some() || self.vendor_id != INTEL || self.eu_simd_width > 16 {
+            return self.ip_version;
+        }
+        let release = match self.threads_per_eu {
+            // Ponte Vecchio.
+            _ if !self.sub_group_sizes.contains(&8) => 60,
+            // Tiger Lake and its like.
+            ..8 => 0,
+            // Meteor Lake.
+            _ if self.integrated => 70,
+            // Alchemist.
+            _ => 55,
+        };
+        Some(IpVersion::new(12, release))
     }
 
     /// Returns `None` for a device that is no GPU.

@@ -36,6 +36,8 @@
 //! What a kernel does with its pointers cannot be checked, so [`Commands::launch`] is `unsafe`.
 
 mod bytes;
+#[doc(hidden)]
+pub mod compiler;
 mod context;
 mod diagnose;
 mod discover;

@@ -80,7 +80,7 @@ impl Gpu {
             let failures = timings.into_iter().filter_map(|it| Some((it.name, it.failure?)));
             return Err(self.no_working_kernel(call, failures.collect()));
         };
-        self.notebook.winners.write(key.as_bytes(), winner).map_err(Error::StoreTuning)?;
+        self.notebook.set_winner(&key, winner).map_err(Error::StoreTuning)?;
         self.forget_choices();
         Ok(Some(Tuning { name: name.to_owned(), key, winner: winner.clone(), candidates: timings }))
     }
@@ -96,7 +96,7 @@ impl Gpu {
             Ok(()) => self.try_load(call, program)?,
             Err(why) => Err(why),
         };
-        Ok(Some((candidate.name(), routine)))
+        Ok(Some((candidate.name(), routine.map_err(|why| why.to_string()))))
     }
 }
 

@@ -16,6 +16,7 @@ use zelith_sys::*;
 use super::spirv::{EntryPoint, Summary};
 use crate::{
     Context, Error, Result,
+    compiler::Watched,
     error::require,
     ffi::{Caller, call, plausible},
     handles::{Owned, RawContext},
@@ -84,6 +85,11 @@ pub(super) struct ModuleInner {
 
 impl Context {
     /// Builds a module from a SPIR-V binary, with the default options.
+    ///
+    /// **The SPIR-V is trusted.** This and [`module_with`](Self::module_with) are the one safe way
+    /// to undefined behaviour in this crate: the driver's compiler runs inside this process, and
+    /// an invalid module can crash it or corrupt its memory. Give it only what you would run as
+    /// code, and check a doubtful module with `spirv-val` first.
     pub fn module(&self, spirv: &[u8]) -> Result<Module> {
         self.module_with(spirv, &ModuleOptions::default())
     }
@@ -91,8 +97,8 @@ impl Context {
     /// Builds a module from a SPIR-V binary, or loads the last such build from the disk cache.
     ///
     /// A module that needs what the device lacks is refused with [`Error::Unsupported`] before
-    /// the driver sees it. Beyond that the module is trusted to be valid, as `spirv-val` judges:
-    /// the driver's compiler is not hardened against one that is not.
+    /// the driver sees it. Beyond that the module is [trusted](Self::module) to be valid, and so
+    /// are the build flags and the binaries in the cache folder.
     pub fn module_with(&self, spirv: &[u8], options: &ModuleOptions) -> Result<Module> {
         let _span = tracing::debug_span!("module", bytes = spirv.len()).entered();
         let raw = &self.0.raw;
@@ -124,12 +130,16 @@ impl Context {
             .map_err(|_| Error::Invalid("build flags cannot hold a NUL".into()))?;
 
         let source = Source { spirv, flags: &flags, constants: &options.constants };
-        let (module, from_cache) = self.load_or_compile(&source)?;
+        let (module, from_cache) = self.load_or_compile(&source, &summary)?;
         let entry_points = summary.entry_points;
         Ok(Module(Arc::new(ModuleInner { module, entry_points, large_buffers, from_cache })))
     }
 
-    fn load_or_compile(&self, source: &Source<'_>) -> Result<(Owned<ze_module_handle_t>, bool)> {
+    fn load_or_compile(
+        &self,
+        source: &Source<'_>,
+        summary: &Summary,
+    ) -> Result<(Owned<ze_module_handle_t>, bool)> {
         let raw = &self.0.raw;
         let cache =
             self.0.options.module_cache.as_ref().map(|store| (store, source.cache_key(raw)));
@@ -140,7 +150,10 @@ impl Context {
             }
             raw.alive()?;
         }
-        let module = source.compile(raw)?;
+        let (kernel, extensions) = (&summary.entry_points[0].name, &summary.extensions);
+        let watched = Watched { spirv: source.spirv, kernel, extensions };
+        let module =
+            self.device().compiler().watch(watched, cache.is_some(), || source.compile(raw))?;
         if let Some((store, key)) = cache {
             match native_binary(&module).map(|binary| store.put(&key, &binary)) {
                 Ok(Ok(())) => {}
@@ -195,7 +208,8 @@ impl Source<'_> {
         let identity =
             (&device.name, device.vendor_id, device.device_id, device.ip_version.map(|ip| ip.0));
         let build = (driver.version, driver.api_version, self.flags, self.constants);
-        [format!("{identity:?} {build:?}\n").as_bytes(), self.spirv].concat()
+        let compiler = context.device.compiler().key_suffix();
+        [format!("{identity:?} {build:?}\n{compiler}").as_bytes(), self.spirv].concat()
     }
 
     fn compile(&self, context: &Arc<RawContext>) -> Result<Owned<ze_module_handle_t>> {

@@ -2,7 +2,7 @@
 //! compiler ends the process when it meets one that the device lacks.
 //!
 //! The Intel rows are those that IGC 2.40 accepts, less the matrix extensions on parts that have
-//! no matrix engines.
+//! no matrix engines. [`Compiler`](crate::compiler::Compiler) takes away what an older one lacks.
 
 use crate::IpVersion;
 

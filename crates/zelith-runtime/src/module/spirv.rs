@@ -76,9 +76,9 @@ pub(super) struct Summary {
     pub entry_points: Vec<EntryPoint>,
     /// The size in bytes of each specialization constant, by its id.
     pub constants: HashMap<u32, usize>,
+    pub extensions: Vec<String>,
     version: (u16, u16),
     capabilities: Vec<u32>,
-    extensions: Vec<String>,
     addressing: Option<u32>,
 }
 
@@ -217,7 +217,11 @@ impl Summary {
         }
         for extension in &self.extensions {
             if !info.has_spirv_extension(extension) && !assumed_extensions.contains(extension) {
-                lacking.push(format!("the extension {}", extension.escape_debug()));
+                let hint = match device.compiler().withholds(extension) {
+                    true => " (the hardware has it: see `zelith doctor`)",
+                    false => "",
+                };
+                lacking.push(format!("the extension {}{hint}", extension.escape_debug()));
             }
         }
         for kernel in &self.entry_points {

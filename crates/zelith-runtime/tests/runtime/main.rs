@@ -11,6 +11,7 @@ mod interop;
 mod limits;
 mod memory;
 mod modules;
+mod old_drivers;
 mod queues;
 mod safety;
 mod support;
@@ -20,10 +21,12 @@ use zelith_rigs::Rig;
 
 /// What must work on every driver. Starting a driver is slow, so each gets one process.
 fn run_scenarios(rig: Rig) {
+    run_only(rig, &[memory::SCENARIOS, modules::SCENARIOS, queues::SCENARIOS, interop::SCENARIOS]);
+}
+
+fn run_only(rig: Rig, sets: &[&[support::Scenario]]) {
     rig.run(|| {
-        for scenarios in
-            [memory::SCENARIOS, modules::SCENARIOS, queues::SCENARIOS, interop::SCENARIOS]
-        {
+        for &scenarios in sets {
             for scenario in scenarios {
                 let gpu = Gpu::open();
                 scenario(&gpu);
@@ -54,6 +57,12 @@ fn scenarios_on_intels_driver() {
     for target in ["tgllp", "acm-g10", "bmg", "pvc"] {
         run_scenarios(Rig::simulated(target));
     }
+}
+
+#[test]
+fn scenarios_on_debian_12s_driver() {
+    // The others are written in OpenCL C, and compiled to a newer SPIR-V than it takes.
+    run_only(Rig::debian_12(), &[memory::SCENARIOS, queues::SCENARIOS, interop::SCENARIOS]);
 }
 
 #[test]

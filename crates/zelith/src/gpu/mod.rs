@@ -3,8 +3,10 @@
 mod host;
 mod memory;
 mod notebook;
+mod refusal;
 mod routine;
 mod select;
+mod target;
 mod trial;
 mod weights;
 
@@ -19,6 +21,7 @@ use zelith_runtime::{Context, DeviceInfo, Kernel, Stream};
 pub(crate) use host::Source;
 pub(crate) use memory::{Memory, Packing};
 use notebook::Notebook;
+use refusal::{Fitness, Refusal};
 pub(crate) use routine::{Operands, Routine};
 pub(crate) use select::{first_program, generate};
 pub(crate) use trial::Trial;
@@ -26,11 +29,9 @@ pub(crate) use weights::Weight;
 
 use crate::Result;
 use crate::cache::{Cache, Once};
-use crate::sample::Verdict;
 
 /// How many kernels, verdicts and routines a device remembers, of each.
 const REMEMBERED: usize = 4096;
-const NVIDIA: u32 = 0x10de;
 
 pub(crate) struct Gpu {
     pub stream: Stream,
@@ -41,7 +42,7 @@ pub(crate) struct Gpu {
     self_check: bool,
     kernels: Cache<Module, Arc<Once<Kernel>>>,
     /// By the probe's name and its call.
-    verdicts: Cache<(String, Call), Arc<Once<Verdict>>>,
+    verdicts: Cache<(String, Call), Arc<Once<Fitness>>>,
     /// `None` for a call that the host runs.
     routines: Cache<Call, Option<Arc<Routine>>>,
     generation: AtomicU64,
@@ -52,7 +53,7 @@ impl Gpu {
     pub fn new(context: &Context) -> Result<Self> {
         Ok(Self {
             stream: context.stream()?,
-            target: target_of(context.device().info())?,
+            target: target::target_of(context.device())?,
             notebook: Notebook::new(context.device()),
             self_check: std::env::var_os("ZELITH_SELF_CHECK").is_none_or(|value| value != "off"),
             kernels: Cache::new(REMEMBERED),
@@ -77,24 +78,4 @@ impl Gpu {
         let limit = usize::try_from(self.info().max_allocation_bytes).unwrap_or(usize::MAX);
         limit - limit % memory::ALIGNMENT
     }
-}
-
-fn target_of(info: &DeviceInfo) -> Result<Target> {
-    let mut target = match info.ip_version {
-        Some(version) if version.0 != 0 => Target::for_ip_version(version.0),
-        _ if info.vendor_id == NVIDIA => Target::named("native-cuda")?,
-        _ => Target::named("native-cpu")?,
-    };
-    let reported = |size: &usize| info.sub_group_sizes.contains(&(*size as u32));
-    if target.subgroup_sizes.iter().any(reported) {
-        target.subgroup_sizes.retain(reported);
-    }
-    target.max_work_group = info.max_group_size as usize;
-    target.local_memory = info.local_memory_bytes as usize;
-    target.fp64 = info.fp64;
-    target.integrated = info.integrated;
-    if let Some(cores @ 1..) = info.eu_count.checked_div(info.eus_per_core) {
-        target.cores = cores as usize;
-    }
-    Ok(target)
 }

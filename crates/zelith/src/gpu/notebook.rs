@@ -10,7 +10,10 @@ pub(crate) struct Notebook {
     /// Whether kernels passed their known-answer checks.
     pub verdicts: Section,
     /// The name of the fastest candidate, by tuning key.
-    pub winners: Section,
+    winners: Section,
+    /// Whether some of the hardware's kernels are out of reach. The winners among the rest are
+    /// stored apart, or they would go on winning once the faster ones are back.
+    is_reduced: bool,
 }
 
 impl Notebook {
@@ -18,12 +21,31 @@ impl Notebook {
         let (info, driver) = (device.info(), device.driver_info());
         let hardware = (&info.name, info.vendor_id, info.device_id, info.eu_count);
         let versions = (info.ip_version.map(|ip| ip.0), driver.version, driver.api_version);
-        let section = |name| Section {
+        let section = |name, suffix: &str| Section {
             store: Store::in_cache(name, STORE_BYTES),
-            owner: format!("{FORMAT} {hardware:?} {versions:?}\n"),
+            owner: format!("{FORMAT} {hardware:?} {versions:?}\n{suffix}"),
         };
-        Self { verdicts: section("verdicts"), winners: section("tuning") }
+        Self {
+            verdicts: section("verdicts", &device.compiler().key_suffix()),
+            // Tuning is the user's own work, and a winner is checked again before it is used.
+            winners: section("tuning", ""),
+            is_reduced: device.compiler().withholds_any(),
+        }
     }
+
+    pub fn winner(&self, key: &str) -> Option<String> {
+        let own = self.is_reduced.then(|| self.winners.read(reduced(key).as_bytes())).flatten();
+        own.or_else(|| self.winners.read(key.as_bytes()))
+    }
+
+    pub fn set_winner(&self, key: &str, winner: &str) -> std::io::Result<()> {
+        let key = if self.is_reduced { &reduced(key) } else { key };
+        self.winners.write(key.as_bytes(), winner)
+    }
+}
+
+fn reduced(key: &str) -> String {
+    format!("{key} reduced")
 }
 
 pub(crate) struct Section {

@@ -6,11 +6,9 @@ use std::sync::atomic::Ordering;
 use zelith_ir::Target;
 use zelith_kernels::{Candidate, Program, candidates, tuning_key};
 use zelith_ops::Call;
-use zelith_runtime::sys::ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
 
-use super::{Gpu, Routine, Trial};
+use super::{Fitness, Gpu, Refusal, Routine, Trial};
 use crate::cache::Once;
-use crate::sample::Verdict;
 use crate::{Error, Result};
 
 const PASSED: &str = "passed";
@@ -63,7 +61,9 @@ impl Gpu {
             let Some(program) = generate(candidate, call, &self.target)? else { continue };
             let verdict = if self.self_check { self.verdict(candidate, call)? } else { Ok(()) };
             let loaded = match verdict {
-                Ok(()) if ranked.len() == 1 => Ok(self.load(call, program)?),
+                Ok(()) if ranked.len() == 1 && self.fatal_build(&program).is_none() => {
+                    Ok(self.load(call, program)?)
+                }
                 Ok(()) => {
                     self.try_load(call, program)?.inspect_err(|why| self.warn(candidate, why))
                 }
@@ -74,7 +74,16 @@ impl Gpu {
                 Err(why) => failures.push((candidate.name(), why)),
             }
         }
-        if failures.is_empty() { Ok(None) } else { Err(self.no_working_kernel(call, failures)) }
+        // Wrong answers cast doubt on the whole device. A compiler that dies only costs speed.
+        if failures.iter().all(|(_, why)| matches!(why, Refusal::Fatal(_))) {
+            return Ok(None);
+        }
+        // The last resort needs little local memory, so the device is full.
+        if let Some((_, Refusal::OutOfMemory(error))) = failures.last() {
+            return Err(error.clone().into());
+        }
+        let failures = failures.into_iter().map(|(kernel, why)| (kernel, why.to_string()));
+        Err(self.no_working_kernel(call, failures.collect()))
     }
 
     pub fn no_working_kernel(&self, call: &Call, failures: Vec<(String, String)>) -> Error {
@@ -84,23 +93,28 @@ impl Gpu {
 
     /// The name of the candidate that tuning found fastest for calls like this.
     fn winner(&self, call: &Call) -> Option<String> {
-        self.notebook.winners.read(tuning_key(call)?.as_bytes())
+        self.notebook.winner(&tuning_key(call)?)
     }
 
-    /// As [`Gpu::load`], but a kernel that the driver's compiler refuses is a verdict, not an error.
-    pub fn try_load(&self, call: &Call, program: Program) -> Result<Verdict<Routine>> {
-        use zelith_runtime::Error::{Build, Unsupported};
+    /// As [`Gpu::load`], but a kernel that the driver will not take is a refusal, not an error.
+    pub fn try_load(&self, call: &Call, program: Program) -> Result<Fitness<Routine>> {
+        if let Some(refusal) = self.fatal_build(&program) {
+            return Ok(Err(refusal));
+        }
         match self.load(call, program) {
-            Err(Error::Runtime(
-                refusal @ (Unsupported { .. }
-                | Build { code: ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, .. }),
-            )) => Ok(Err(refusal.to_string())),
+            Err(Error::Runtime(error)) => Ok(Err(Refusal::of(&error).ok_or(error)?)),
             other => other.map(Ok),
         }
     }
 
+    fn fatal_build(&self, program: &Program) -> Option<Refusal> {
+        let compiler = self.context().device().compiler();
+        let mut modules = program.launches.iter().map(|launch| launch.module.spirv());
+        Some(Refusal::Fatal(modules.find_map(|spirv| compiler.fatal_build(spirv))?.to_string()))
+    }
+
     /// Whether `candidate` gets its probe right. The device is asked once, and the answer stored.
-    pub fn verdict(&self, candidate: &Candidate, call: &Call) -> Result<Verdict> {
+    pub fn verdict(&self, candidate: &Candidate, call: &Call) -> Result<Fitness> {
         let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
         let known = Once::of(&self.verdicts, probe.clone());
         if let Some(verdict) = known.get() {
@@ -109,34 +123,39 @@ impl Gpu {
         let probe = Probe::new(candidate, probe, call, &self.target)?;
         let verdict = match self.notebook.verdicts.read(&probe.key) {
             Some(text) if text == PASSED => Ok(()),
-            Some(why) => Err(why),
+            Some(why) => Err(Refusal::Unfit(why)),
             None => self.examine(probe)?,
         };
         known.get_or_make(|| Ok(verdict.inspect_err(|why| self.warn(candidate, why))))
     }
 
     /// As [`Gpu::verdict`], but asks the device again and replaces what was stored.
-    pub fn fresh_verdict(&self, candidate: &Candidate, call: &Call) -> Result<Verdict> {
+    pub fn fresh_verdict(&self, candidate: &Candidate, call: &Call) -> Result<Fitness> {
         let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
         let verdict = self.examine(Probe::new(candidate, probe.clone(), call, &self.target)?)?;
         Once::of(&self.verdicts, probe).set(verdict.clone());
         Ok(verdict)
     }
 
-    fn examine(&self, Probe { key, call, program }: Probe) -> Result<Verdict> {
+    fn examine(&self, Probe { key, call, program }: Probe) -> Result<Fitness> {
         let _span = tracing::debug_span!("self_check", operation = call.op.name()).entered();
         let verdict = match self.try_load(&call, program)? {
-            Ok(routine) => Trial::new(self, &call)?.check(&routine)?,
-            Err(why) => Err(why),
+            Ok(routine) => Trial::new(self, &call)?.check(&routine)?.map_err(Refusal::Unfit),
+            Err(refusal) => Err(refusal),
         };
-        let text = verdict.as_ref().err().map_or(PASSED, String::as_str);
+        let text = match &verdict {
+            Ok(()) => PASSED,
+            Err(Refusal::Unfit(why)) => why,
+            // Memory may be freed, and the record of a death may be deleted.
+            Err(Refusal::OutOfMemory(_) | Refusal::Fatal(_)) => return Ok(verdict),
+        };
         if let Err(error) = self.notebook.verdicts.write(&key, text) {
             tracing::debug!("cannot store a verdict: {error}");
         }
         Ok(verdict)
     }
 
-    fn warn(&self, candidate: &Candidate, why: &str) {
+    fn warn(&self, candidate: &Candidate, why: &Refusal) {
         let (kernel, device) = (candidate.name(), &self.info().name);
         tracing::warn!("kernel {kernel} is not used, because it fails on {device}: {why}");
     }

@@ -68,10 +68,10 @@ impl Device {
 
 fn examine(gpu: &Gpu, case: &Case, candidate: &Candidate, program: Program) -> Result<Verdict> {
     if let Err(why) = gpu.fresh_verdict(candidate, &case.call)? {
-        return Ok(Err(why));
+        return Ok(Err(why.to_string()));
     }
     match gpu.try_load(&case.call, program)? {
         Ok(routine) => Trial::with_inputs(gpu, &case.call, case.inputs()?)?.check(&routine),
-        Err(why) => Ok(Err(why)),
+        Err(why) => Ok(Err(why.to_string())),
     }
 }

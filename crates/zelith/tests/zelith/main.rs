@@ -10,6 +10,7 @@ mod gemm;
 mod graphs;
 mod minilm;
 mod numbers;
+mod old_drivers;
 mod onnx;
 mod safety;
 mod split;

@@ -1,0 +1,45 @@
+//! What to generate kernels for: the hardware, less what its driver and compiler cannot take.
+
+use zelith_ir::Target;
+use zelith_runtime::Device;
+
+use crate::Result;
+
+const NVIDIA: u32 = 0x10de;
+
+pub(super) fn target_of(device: &Device) -> Result<Target> {
+    let info = device.info();
+    let mut target = match info.likely_ip_version() {
+        Some(version) => Target::for_ip_version(version.0),
+        None if info.vendor_id == NVIDIA => Target::named("native-cuda")?,
+        None => Target::named("native-cpu")?,
+    };
+    let reported = |size: &usize| info.sub_group_sizes.contains(&(*size as u32));
+    if target.subgroup_sizes.iter().any(reported) {
+        target.subgroup_sizes.retain(reported);
+    }
+    target.max_work_group = info.max_group_size as usize;
+    target.local_memory = info.local_memory_bytes as usize;
+    target.fp64 = info.fp64;
+    target.integrated = info.integrated;
+    if let Some(cores @ 1..) = info.eu_count.checked_div(info.eus_per_core) {
+        target.cores = cores as usize;
+    }
+    if !can_use(device, "SPV_KHR_cooperative_matrix") {
+        target.cooperative_matrix = None;
+    }
+    if !can_use(device, "SPV_INTEL_subgroup_matrix_multiply_accumulate") {
+        target.matrix_formats = &[];
+    }
+    target.block_2d &= can_use(device, "SPV_INTEL_2d_block_io");
+    Ok(target)
+}
+
+fn can_use(device: &Device, extension: &str) -> bool {
+    if !device.info().has_spirv_extension(extension) {
+        return false;
+    }
+    let Some(death) = device.compiler().suspicion(extension) else { return true };
+    tracing::warn!("{extension} is not used on {}, because {death}", device.info().name);
+    false
+}
