@@ -8,6 +8,9 @@ use zelith_runtime::{Bytes, Device, Error};
 
 use crate::console;
 
+const MATRIX_EXTENSIONS: [&str; 2] =
+    ["SPV_KHR_cooperative_matrix", "SPV_INTEL_subgroup_matrix_multiply_accumulate"];
+
 /// List the GPUs that Level Zero offers, in the order of `--device gpu:N`
 #[derive(clap::Args)]
 pub struct Devices {
@@ -60,7 +63,10 @@ fn describe(index: usize, device: &Device) -> Result<String> {
     let features = [
         ("fp16", info.fp16),
         ("fp64", info.fp64),
-        ("matrix instructions", info.has_spirv_extension("SPV_KHR_cooperative_matrix")),
+        (
+            "matrix instructions",
+            MATRIX_EXTENSIONS.iter().any(|name| info.has_spirv_extension(name)),
+        ),
         ("2D block I/O", info.has_spirv_extension("SPV_INTEL_2d_block_io")),
     ];
     let features: Vec<_> = features.iter().filter(|(_, has)| *has).map(|(name, _)| *name).collect();
@@ -87,8 +93,9 @@ fn describe(index: usize, device: &Device) -> Result<String> {
         (
             "driver",
             format!(
-                "{}, Level Zero {}, SPIR-V {}",
+                "{}{}, Level Zero {}, SPIR-V {}",
                 driver.version,
+                driver.build().map(|build| format!(" (build {build})")).unwrap_or_default(),
                 version(driver.api_version),
                 version(info.spirv_version)
             ),
@@ -131,6 +138,7 @@ fn to_json((device, index): (&Device, usize)) -> Result<Value> {
         "queue_groups": groups.collect::<Vec<_>>(),
         "driver": {
             "version": driver.version,
+            "build": driver.build(),
             "api_version": version(driver.api_version),
             "extensions": driver.extensions,
         },

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use zelith_runtime::{Context, ContextOptions, Device};
 
-use crate::{console::printable, devices::headline};
+use crate::{compiler, console::printable, devices::headline};
 
-/// Find out why a GPU cannot be used, and how to fix it
+/// Find out why a GPU cannot be used or is slow, and how to fix it
 #[derive(clap::Args)]
 pub struct Doctor {
     /// Read DIR/sys, DIR/dev, DIR/etc and DIR/usr in place of this machine's
@@ -20,14 +20,14 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> Result<()> {
         ensure!(self.root.is_dir(), "--root {} is not a folder", self.root.display());
+        compiler::try_all_extensions();
         let mut problems = Vec::new();
         let mut out = io::stdout().lock();
         for (index, device) in zelith_runtime::devices().unwrap_or_default().iter().enumerate() {
-            let name = headline(index, device);
             match copy_there_and_back(device) {
-                Ok(()) => writeln!(out, "ok       {name}")?,
+                Ok(()) => print_working(&mut out, index, device)?,
                 Err(error) => problems.push((
-                    format!("{name} fails a small copy: {error}"),
+                    format!("{} fails a small copy: {error}", headline(index, device)),
                     "look for GPU errors in dmesg, and update the kernel and the GPU driver".into(),
                 )),
             }
@@ -41,6 +41,17 @@ impl Doctor {
         ensure!(problems.is_empty(), "found {} problem{plural}", problems.len());
         Ok(())
     }
+}
+
+fn print_working(out: &mut impl Write, index: usize, device: &Device) -> io::Result<()> {
+    let limitations = device.limitations();
+    let label = if limitations.is_empty() { "ok" } else { "slow" };
+    writeln!(out, "{label:9}{}", headline(index, device))?;
+    for lost in limitations {
+        let (summary, fix) = (printable(&lost.summary), printable(&lost.fix));
+        writeln!(out, "warning  gpu:{index} {summary}\n    fix  {fix}")?;
+    }
+    Ok(())
 }
 
 fn copy_there_and_back(device: &Device) -> Result<()> {

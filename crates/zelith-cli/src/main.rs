@@ -1,6 +1,7 @@
 //! The `zelith` command.
 
 mod bench;
+mod compiler;
 mod console;
 mod devices;
 mod doctor;
@@ -97,7 +98,12 @@ impl Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = compiler::serve_if_asked() {
+        return status;
+    }
     let cli = Cli::parse();
+    #[cfg(target_os = "linux")]
+    compiler::announce_fatal_builds();
     if let Command::Telemetry(command) = &cli.command {
         // SAFETY: no thread has been started yet.
         unsafe { command.prepare_environment() };

@@ -73,6 +73,7 @@ impl RunOptions {
             !splits || self.device == DeviceChoice::AllGpus,
             "--split and --split-threshold divide work among GPUs: add --device gpu:all"
         );
+        crate::compiler::try_new_extensions(self.device);
         let mut device = Device::open(self.device)?.with_split(self.split);
         if let Some(operations) = self.split_threshold {
             device = device.with_split_threshold(operations);

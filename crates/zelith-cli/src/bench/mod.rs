@@ -62,6 +62,7 @@ struct Comparison {
 impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
+        crate::compiler::try_new_extensions(self.device);
         let device = Device::open(self.device)?;
         ensure!(
             device.members().len() == 1,

@@ -40,6 +40,7 @@ impl From<Check> for Row {
 impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
+        crate::compiler::try_new_extensions(self.device);
         let device = Device::open(match self.device {
             DeviceChoice::Auto => DeviceChoice::Gpu,
             choice => choice,

@@ -8,6 +8,7 @@ mod generate;
 mod hub;
 mod kernels;
 mod manual;
+mod old_drivers;
 mod oneapi;
 mod overflow;
 mod run;
