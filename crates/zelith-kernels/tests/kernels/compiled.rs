@@ -4,7 +4,7 @@ use fastrand::Rng;
 use zelith_ir::Target;
 use zelith_kernels::candidates;
 use zelith_ops::DType::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8};
-use zelith_ops::{Call, Weights};
+use zelith_ops::{Attention, Call, Layout, Op, Weights};
 use zelith_rigs::{Compiled, InnerLoop, ocloc, spirv_val};
 
 use crate::gemm::Case;
@@ -123,6 +123,19 @@ fn check_defaults(name: &str) {
     for (call, matrix) in defaults(&target) {
         let has_engines = target.cooperative_matrix.is_some();
         assert_eq!(compile(&call, &target).has_dpas, matrix && has_engines, "on {name}: {call:?}");
+    }
+}
+
+#[test]
+fn attention_with_a_selecting_mask_and_a_guard_does_not_spill() {
+    for (target, queries) in [("bmg", 512), ("acm-g10", 512), ("bmg", 1)] {
+        let mut call = attention::call(F16, [queries, 512, 64, 64], None);
+        let op = Attention { mask_replaces: true, zero_if_nan: true, ..Attention::new(0.5, None) };
+        call.op = Op::Attention(op);
+        let mask = Layout::contiguous(F32, &[queries, 512]);
+        call.inputs.push(mask.broadcast(&[2, 4, queries, 512]).unwrap());
+        let compiled = compile(&call, &Target::named(target).unwrap());
+        assert_eq!(compiled.has_dpas, queries > 1, "on {target}");
     }
 }
 

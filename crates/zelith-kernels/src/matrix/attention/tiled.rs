@@ -394,13 +394,13 @@ impl<'k> Rows<'k> {
             let (row, column) = div_rem(first + k.lane() * width, columns);
             let values = self.scratch.at(row * pitch + column).load_vector(width)
                 * k.shuffle(factor, row).dynamic();
-            let mut values = values.components();
-            if job.op.zero_if_nan {
-                let total = k.shuffle(total, row);
-                values.iter_mut().for_each(|x| *x = job.guarded(x.typed(), total).dynamic());
-            }
+            let row_total = job.op.zero_if_nan.then(|| k.shuffle(total, row));
             let (query, column) = (self.first_query + row, first_column + column);
             k.when(query.less(self.queries) & column.less(len), || {
+                let mut values = values.components();
+                if let Some(total) = row_total {
+                    values.iter_mut().for_each(|x| *x = job.guarded(x.typed(), total).dynamic());
+                }
                 output.store(&[self.head[0], self.head[1], query, column], &values);
             });
         });
