@@ -142,3 +142,49 @@ fn an_entry_under_another_name_is_not_believed() {
     fs::copy(one, other).unwrap();
     assert_eq!([b"a", b"b"].iter().filter_map(|key| store.get(*key)).count(), 1);
 }
+
+fn bytes_in(folder: &Path) -> u64 {
+    files(folder).iter().map(|path| fs::metadata(path).map_or(0, |file| file.len())).sum()
+}
+
+#[test]
+fn a_store_of_many_entries_keeps_to_its_limit_whoever_writes() {
+    const LIMIT: u64 = 20_000;
+    let folder = tempfile::tempdir().unwrap();
+    let write = |seed: u64, is_alone: bool| {
+        let (store, mut random) =
+            (Store::new(folder.path(), LIMIT), fastrand::Rng::with_seed(seed));
+        for _ in 0..400 {
+            let (key, value) = ([random.u8(..)], vec![7; random.usize(..400)]);
+            store.put(&key, &value).unwrap();
+            if is_alone {
+                assert_eq!(store.get(&key), Some(value));
+                assert!(bytes_in(folder.path()) <= LIMIT);
+            }
+        }
+    };
+    write(0, true);
+    thread::scope(|scope| (1..=4).for_each(|seed| drop(scope.spawn(move || write(seed, false)))));
+    assert!((LIMIT * 8 / 10..=LIMIT).contains(&bytes_in(folder.path())));
+
+    // An older release adds entries and leaves the tally alone. So might anything damage it.
+    fs::write(folder.path().join("older.zelith"), [0; 15_000]).unwrap();
+    let later = SystemTime::now() + Duration::from_secs(1);
+    fs::File::open(folder.path()).unwrap().set_modified(later).unwrap();
+    write(5, true);
+    fs::write(folder.path().join("zelith.tally"), b"zeliSUM").unwrap();
+    write(6, true);
+}
+
+#[test]
+fn a_write_to_a_store_with_room_looks_at_no_other_entry() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::new(folder.path(), 1 << 20);
+    (0..30).for_each(|key| store.put(&[key], b"value").unwrap());
+    // Growing a file leaves its folder's time alone, so only a listing would find this.
+    let is_entry = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix == "zelith");
+    let grown = files(folder.path()).into_iter().find(is_entry).unwrap();
+    fs::File::options().write(true).open(&grown).unwrap().set_len(2 << 20).unwrap();
+    store.put(b"new", b"value").unwrap();
+    assert!(grown.exists());
+}

@@ -1,5 +1,7 @@
 //! Small files that may vanish at any time, but never come back wrong.
 
+mod tally;
+
 use std::{
     env,
     fs::{self, File},
@@ -10,12 +12,16 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
+use tally::Tally;
+
 /// An entry is this, then the SHA-256 of the key's digest and the value, then the value. The last
 /// byte is the format's version.
 const MAGIC: &[u8; 8] = b"zelith\0\x01";
 const HEADER_BYTES: usize = MAGIC.len() + 32;
 /// Entries and half-written files both end in this. No other file is ever removed.
 const SUFFIX: &str = ".zelith";
+/// A full store frees one part in this many at once, so that many writes share one listing.
+const EVICTED_PART: u64 = 10;
 
 /// The folder for zelith's caches: `ZELITH_CACHE_DIR`, or else `zelith` in the platform's cache
 /// folder. `None` if the user has no home.
@@ -36,7 +42,8 @@ pub fn cache_dir() -> Option<PathBuf> {
 
 /// A key-value cache in a folder, which any number of processes may share.
 ///
-/// Entries are versioned, checksummed and written atomically. A damaged one reads as absent.
+/// Entries are versioned, checksummed and written atomically. A damaged one reads as absent. On
+/// average, a write costs the same however many there are.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -92,17 +99,38 @@ impl Store {
             return Err(io::ErrorKind::FileTooLarge.into());
         };
         fs::create_dir_all(&self.folder)?;
-        self.shrink_to(room)?;
+        let mut tally = Tally::open(&self.folder);
+        let held = match &mut tally {
+            Some(tally) => {
+                let room = room.saturating_sub(tally::FILE_BYTES);
+                match tally.total() {
+                    Some(total) if total <= room => total,
+                    _ => {
+                        self.make_room(room, room.saturating_sub(self.max_bytes / EVICTED_PART))?
+                    }
+                }
+            }
+            None => self.make_room(room, room)?,
+        };
+
         let key = Sha256::digest(key);
+        let path = self.folder.join(format!("{key:x}{SUFFIX}"));
+        let replaced = fs::symlink_metadata(&path).map_or(0, |old| old.len());
         let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.folder)?;
         file.write_all(&header(&key, value))?;
         file.write_all(value)?;
         // No fsync: after a crash the checksum finds a torn entry.
-        file.persist(self.folder.join(format!("{key:x}{SUFFIX}")))?;
+        file.persist(path)?;
+        if let Some(tally) = tally {
+            // A tally that is not saved is out of date, and the next write counts again.
+            tally.save(held.saturating_sub(replaced) + (HEADER_BYTES + value.len()) as u64).ok();
+        }
         Ok(())
     }
 
-    fn shrink_to(&self, bytes: u64) -> io::Result<()> {
+    /// Lists the entries. If they take more than `room`, removes the least recently used until they
+    /// take at most `goal`. Returns what they take then.
+    fn make_room(&self, room: u64, goal: u64) -> io::Result<u64> {
         let mut entries: Vec<_> = fs::read_dir(&self.folder)?
             .flatten()
             .filter(|entry| entry.file_name().to_string_lossy().ends_with(SUFFIX))
@@ -111,17 +139,20 @@ impl Store {
                 Some((metadata.modified().ok()?, metadata.len(), entry.path()))
             })
             .collect();
-        entries.sort();
         let mut total: u64 = entries.iter().map(|(_, size, _)| size).sum();
+        if total <= room {
+            return Ok(total);
+        }
+        entries.sort();
         for (_, size, path) in entries {
-            if total <= bytes {
+            if total <= goal {
                 break;
             }
             // Another process may be removing it too.
             fs::remove_file(path).ok();
             total -= size;
         }
-        Ok(())
+        Ok(total)
     }
 }
 
