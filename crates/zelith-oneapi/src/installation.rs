@@ -22,7 +22,8 @@ const INTEL_DRIVER: &str = "ZE_intel_get_driver_version_string";
 
 /// The places where oneDNN, oneMKL and the SYCL runtime may be. Making one loads nothing.
 ///
-/// A process can use only one version of each library: the first that it loads.
+/// A process can use only one version of each library: the first that it loads. Like a folder in
+/// `LD_LIBRARY_PATH`, a prefix is trusted to hold the libraries that its files are named after.
 ///
 /// ```
 /// let installation = zelith_oneapi::Installation::at(["/nowhere"]);

@@ -18,7 +18,9 @@
 //! ```
 
 use std::fmt;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use zelith_runtime::{Device, Stream};
@@ -31,6 +33,43 @@ use crate::{Cause, Error, ErrorKind, Missing};
 /// More than one query's data can be.
 const MAX_RAW_BYTES: usize = 16 << 20;
 const MAX_VALUES: u32 = 1 << 20;
+
+/// The devices whose counters are in use. Level Zero forbids two threads to activate groups on one
+/// device at once, and to deactivate a group under a running query.
+static CLAIMED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+
+fn claimed() -> MutexGuard<'static, Vec<Device>> {
+    CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The sole use of a device's counters, among all profilers of the process.
+struct Claim(Device);
+
+impl Claim {
+    fn new(device: &Device) -> Outcome<Self> {
+        let overlaps = |other: &Device| {
+            let holds =
+                |whole: &Device, part| whole.sub_devices().is_ok_and(|it| it.contains(part));
+            other == device || holds(other, device) || holds(device, other)
+        };
+        let mut claimed = claimed();
+        if claimed.iter().any(overlaps) {
+            return Err(mistake("another measurement is using the device's counters"));
+        }
+        claimed.push(device.clone());
+        Ok(Self(device.clone()))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        claimed().retain(|device| *device != self.0);
+    }
+}
+
+fn mistake(reason: &'static str) -> Missing {
+    Missing::invalid(reason).with_error_kind(ErrorKind::InvalidInput)
+}
 
 /// One counter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -156,7 +195,8 @@ impl Profiler {
     /// Counts `group` over what `work` queues on `stream`, and waits for it to finish.
     ///
     /// # Errors
-    /// If the group is unknown or not measurable, the stream is another device's, or the driver fails.
+    /// If the group is unknown or not measurable, the stream is another device's or a copy engine's,
+    /// another measurement of the device is under way, or the driver fails.
     pub fn measure<R>(
         &mut self,
         group: &str,
@@ -169,8 +209,10 @@ impl Profiler {
                 return Err(Missing::unsupported("it can only be sampled over time"));
             }
             if stream.context().device().as_raw() != self.device.as_raw() {
-                return Err(Missing::invalid("the stream is on another device")
-                    .with_error_kind(ErrorKind::InvalidInput));
+                return Err(mistake("the stream is on another device"));
+            }
+            if !stream.queue_group().compute {
+                return Err(mistake("a copy engine has no counters: use a compute stream"));
             }
             let mut query = Query::begin(self.api, stream, group.handle)?;
             let result = work();
@@ -181,9 +223,11 @@ impl Profiler {
 }
 
 fn groups(api: &Api, device: ze_device_handle_t) -> Outcome<Vec<Group>> {
-    // SAFETY: the device is the driver's own.
-    let enabled =
-        check("zetDeviceEnableMetricsExp", unsafe { api.zetDeviceEnableMetricsExp(device) });
+    let enabled = {
+        let _alone = claimed();
+        // SAFETY: the device is the driver's own, and the lock keeps other profilers out of the call.
+        check("zetDeviceEnableMetricsExp", unsafe { api.zetDeviceEnableMetricsExp(device) })
+    };
     // The variable may have enabled them although the call is missing.
     let handles = list!(api, zetMetricGroupGet(device)).and_then(|handles| match handles.len() {
         0 => Err(Missing::unsupported("the driver lists no counter groups")),
@@ -237,6 +281,8 @@ struct Query<'a> {
     pool: zet_metric_query_pool_handle_t,
     handle: zet_metric_query_handle_t,
     is_running: bool,
+    /// Kept for good if the query cannot be released.
+    claim: ManuallyDrop<Claim>,
 }
 
 impl<'a> Query<'a> {
@@ -246,7 +292,8 @@ impl<'a> Query<'a> {
         mut group: zet_metric_group_handle_t,
     ) -> Outcome<Self> {
         let (context, device) = (stream.context().as_raw(), stream.context().device().as_raw());
-        // SAFETY: the stream keeps its context alive, and the group is of its device.
+        let claim = Claim::new(stream.context().device())?;
+        // SAFETY: the stream keeps its context alive, and the group is of its device, which is claimed.
         check("zetContextActivateMetricGroups", unsafe {
             api.zetContextActivateMetricGroups(context, device, 1, &mut group)
         })?;
@@ -256,6 +303,7 @@ impl<'a> Query<'a> {
             pool: Default::default(),
             handle: Default::default(),
             is_running: false,
+            claim: ManuallyDrop::new(claim),
         };
         let description = zet_metric_query_pool_desc_t {
             r#type: ZET_METRIC_QUERY_POOL_TYPE_PERFORMANCE,
@@ -318,6 +366,8 @@ impl Drop for Query<'_> {
     fn drop(&mut self) {
         let ended = if self.is_running { self.end() } else { Ok(()) };
         if let Err(why) = ended.and_then(|()| self.stream.synchronize().map_err(runtime_failure)) {
+            // The query must not outlive its context.
+            mem::forget(self.stream.context().clone());
             return tracing::warn!(
                 "a counter query is left in place, as the device may still write to it: {why}"
             );
@@ -338,6 +388,8 @@ impl Drop for Query<'_> {
                 null_mut(),
             );
         }
+        // SAFETY: the field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.claim) };
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 
-use zelith_runtime::{Arg, DeviceBuffer, Stream};
+use zelith_runtime::{Arg, Context, DeviceBuffer, Stream};
 
 use crate::installation::require_intel_driver;
 use crate::{Convolution, Element, Error, Installation, Matmul, Result};
@@ -45,6 +45,9 @@ pub struct OneDnn<'a> {
     /// The most recently used is last.
     pub(crate) primitives: VecDeque<(Operation, Primitive)>,
     pub(crate) capacity: usize,
+    /// oneDNN's cache for the process holds kernels of this context until the engine is dropped, and
+    /// destroys them later if it never is. So forgetting this value must leak the context too.
+    context: Context,
 }
 
 impl<'a> OneDnn<'a> {
@@ -64,7 +67,13 @@ impl<'a> OneDnn<'a> {
         let engine =
             unsafe { stream.with_raw(&[], |list| Engine::on_gpu(&loaded, context, list)) }??;
         let (engine, primitives) = (ManuallyDrop::new(engine), VecDeque::new());
-        Ok(Self { stream, engine, primitives, capacity: CACHED_PRIMITIVES })
+        Ok(Self {
+            stream,
+            engine,
+            primitives,
+            capacity: CACHED_PRIMITIVES,
+            context: context.clone(),
+        })
     }
 
     /// Queues `c = a·b`.
@@ -152,7 +161,7 @@ impl Drop for OneDnn<'_> {
         // SAFETY: the stream is idle, and nothing is left queued by the release.
         if self.wait().and_then(|()| unsafe { self.stream.with_raw(&[], release) }).is_err() {
             // Kernels may still be running, so they are leaked, and their context with them.
-            mem::forget(self.stream.context().clone());
+            mem::forget(self.context.clone());
         }
     }
 }

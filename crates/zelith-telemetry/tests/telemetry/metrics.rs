@@ -3,6 +3,7 @@
 use zelith_ir::{Kernel, Target};
 use zelith_rigs::Rig;
 use zelith_runtime::{Arg, Commands, Context, Device, Grid, devices};
+use zelith_telemetry::ErrorKind;
 use zelith_telemetry::metrics::{Profiler, Value};
 
 use crate::sysman::{calls, run_logged, scripted};
@@ -100,4 +101,26 @@ fn mistakes_and_failures_are_explained_and_leave_nothing_behind() {
             assert_eq!(released.map(calls), [2, 3, 6]);
         },
     );
+}
+
+#[test]
+fn a_second_profiler_cannot_take_the_counters_from_a_running_one() {
+    // A query on a lost device is left in place.
+    Rig::bridge("bmg").env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0").run(|| {
+        let device = Device::preferred().unwrap();
+        let [mut outer, mut inner] = [(); 2].map(|()| Profiler::new(&device).unwrap());
+        let context = Context::new(&device).unwrap();
+        let (stream, copies) = (context.stream().unwrap(), context.copy_stream().unwrap());
+        let nested = || inner.measure("ComputeBasic", &stream, || ());
+        let refusal = outer.measure("ComputeBasic", &stream, nested).unwrap().0.unwrap_err();
+        assert!(refusal.to_string().contains("another measurement"), "{refusal}");
+        assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+        inner.measure("ComputeBasic", &stream, || ()).unwrap();
+
+        let refusal = inner.measure("ComputeBasic", &copies, || ()).unwrap_err();
+        assert!(refusal.to_string().contains("copy engine"), "{refusal}");
+        zelith_rigs::set_faults("zeEventHostSynchronize=lose");
+        let lost = inner.measure("ComputeBasic", &stream, || ()).unwrap_err();
+        assert_eq!(lost.kind(), ErrorKind::DeviceLost);
+    });
 }
