@@ -192,6 +192,10 @@ impl Card {
         self.worsen(Health::Failed);
     }
 
+    pub fn is_discrete_intel(&self) -> bool {
+        !self.profile.is_integrated && !self.profile.is_native()
+    }
+
     pub fn is_working(&self) -> bool {
         self.health.load(SeqCst) == Health::Working as u8
     }
@@ -252,7 +256,20 @@ pub fn wait_for(cards: &[Arc<Card>], nanoseconds: u64, done: impl Fn() -> bool) 
     let is_endless = nanoseconds == u64::MAX;
     let noticed = if is_endless { Health::Failed } else { Health::Reset } as u8;
     let timeout = if is_endless { Duration::MAX } else { Duration::from_nanos(nanoseconds) };
-    sync::wait(timeout, || done() || cards.iter().any(|card| card.health.load(SeqCst) >= noticed));
+    let is_over = || done() || cards.iter().any(|card| card.health.load(SeqCst) >= noticed);
+    // Intel's driver spends a finite wait in a bare loop. That would starve the CPU engines, so it
+    // is only counted unless a fault asks for it.
+    let start = Instant::now();
+    if !is_endless && faults::current().spins {
+        while !is_over() && start.elapsed() < timeout {
+            std::hint::spin_loop();
+        }
+    } else {
+        sync::wait(timeout, is_over);
+    }
+    if !is_endless {
+        faults::adjust("spin_nanoseconds", start.elapsed().min(timeout).as_nanos() as i64);
+    }
     if done() {
         return Ok(());
     }
@@ -271,6 +288,10 @@ impl Device {
 
     pub fn memory_bytes(&self) -> u64 {
         self.profile().memory_bytes.saturating_mul(self.tile_count().into())
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.memory_bytes().saturating_sub(self.allocated_bytes.load(SeqCst))
     }
 
     pub fn queue_group(&self, ordinal: u32) -> Status<QueueGroup> {

@@ -59,6 +59,7 @@ pub struct Faults {
     pub misreading: Option<Misreading>,
     pub peer: Option<PeerFault>,
     pub multi_device_context: bool,
+    pub spins: bool,
     /// Why `ZELITH_BRIDGE_FAULTS` could not be read; the driver then refuses to start.
     pub problem: Option<String>,
 }
@@ -105,6 +106,7 @@ impl Faults {
             ("hang-kernel", text) => self.kernels.push((text.into(), KernelFault::Hang)),
             ("lose-kernel", text) => self.kernels.push((text.into(), KernelFault::Lose)),
             ("multi-device-context", "") => self.multi_device_context = true,
+            ("spin", "") => self.spins = true,
             ("peer", "first") => self.peer = Some(PeerFault::FirstAllocation),
             ("peer", "pooled") => self.peer = Some(PeerFault::PooledAllocations),
             ("peer", "large") => self.peer = Some(PeerFault::LargeCopies),

@@ -1,6 +1,6 @@
 //! What the safe layer costs on the host, beside raw calls on Intel's driver in simulation.
 //!
-//! `cargo bench -p zelith-runtime` prints JSON, and fails if a target is missed.
+//! `cargo bench -p zelith-runtime --bench overhead` prints JSON, and fails if a target is missed.
 
 #[path = "../tests/runtime/heap.rs"]
 #[allow(dead_code)]

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use zelith_sys::*;
 
 use crate::{
-    Device, Result, Store,
+    Device, Error, Result, Store,
     ffi::{Caller, fetch},
     handles::{RawContext, Tenure},
     memory::Memory,
@@ -38,8 +38,9 @@ impl Default for ContextOptions {
 }
 
 impl ContextOptions {
-    /// The most device and shared memory that the context may hold. The default is the device's
-    /// memory size, because drivers accept more and then crash; `u64::MAX` lifts the limit.
+    /// The most device and shared memory that the context may hold. Drivers accept more than they
+    /// have, and then crash, so the default follows the memory that is free: the host's for an
+    /// integrated GPU, and otherwise the device's. `u64::MAX` lifts the limit.
     pub fn budget(mut self, bytes: u64) -> Self {
         self.budget = Some(bytes);
         self
@@ -172,6 +173,12 @@ impl Context {
     pub fn status(&self) -> Result<()> {
         self.0.raw.probe()?;
         self.0.raw.take_unreported()
+    }
+
+    /// Whether `error` is one that this context's driver, budget or deadline has lately given. Among
+    /// several GPUs, that tells which one an error is about.
+    pub fn is_source_of(&self, error: &Error) -> bool {
+        self.0.raw.is_source_of(error)
     }
 
     /// The Level Zero handle, valid while this context or anything made from it lives.

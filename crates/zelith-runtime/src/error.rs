@@ -67,8 +67,8 @@ pub enum Error {
 
     /// An allocation would take the context past its budget.
     #[error(
-        "cannot allocate {} on {device}: {} of the budget of {} is in use; free some buffers or \
-         raise the budget", Bytes(*.requested), Bytes(*.in_use), Bytes(*.budget)
+        "cannot allocate {} on {device}: {} of the budget of {} is in use; free some buffers, \
+         close other programs or raise the budget", Bytes(*.requested), Bytes(*.in_use), Bytes(*.budget)
     )]
     OverBudget {
         /// The device's name.

@@ -1,8 +1,9 @@
 //! The driver's context, and the handles made in it, each destroyed exactly once.
 
 use std::{
+    collections::VecDeque,
     sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use zelith_sys::*;
@@ -12,6 +13,11 @@ use crate::{
     ffi::{Caller, call, lock},
     peers::Peers,
 };
+
+/// Asking for the device's status costs a system call for each of its engines.
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+/// An error may be followed by others, from the destructors that run as it is returned.
+const REMEMBERED_ERRORS: usize = 8;
 
 /// Who destroys a Level Zero context, and which devices it covers.
 pub(crate) enum Tenure {
@@ -32,6 +38,9 @@ pub(crate) struct RawContext {
     pub tenure: Tenure,
     lost: OnceLock<Error>,
     unreported: Mutex<Option<Error>>,
+    /// The messages of the latest errors that the driver or the device gave.
+    recent_errors: Mutex<VecDeque<String>>,
+    last_probe: Mutex<Instant>,
     /// Set once host pages could not be mapped here, after which it is not tried again.
     pub refuses_pages: AtomicBool,
 }
@@ -50,6 +59,8 @@ impl RawContext {
             tenure,
             lost: OnceLock::new(),
             unreported: Mutex::new(None),
+            recent_errors: Mutex::default(),
+            last_probe: Mutex::new(Instant::now()),
             refuses_pages: AtomicBool::new(false),
         }
     }
@@ -81,10 +92,25 @@ impl RawContext {
         }
     }
 
+    /// As [`probe`](Self::probe), for callers that come often.
+    pub fn probe_now_and_then(&self) -> Result<()> {
+        let mut last_probe = lock(&self.last_probe);
+        if last_probe.elapsed() < PROBE_INTERVAL {
+            return self.alive();
+        }
+        *last_probe = Instant::now();
+        drop(last_probe);
+        self.probe()
+    }
+
+    pub fn is_source_of(&self, error: &Error) -> bool {
+        lock(&self.recent_errors).contains(&error.to_string())
+    }
+
     /// Keeps an error that a destructor cannot return.
     pub fn report_later(&self, result: Result<()>) {
         if let (Err(error), Ok(())) = (result, self.alive()) {
-            tracing::warn!("while releasing a GPU resource: {error}");
+            tracing::warn!("while releasing a resource of {}: {error}", self.device);
             lock(&self.unreported).get_or_insert(error);
         }
     }
@@ -115,10 +141,15 @@ impl Caller for RawContext {
     }
 
     fn fail(&self, error: Error) -> Error {
-        match error {
+        let error = match error {
             Error::DeviceLost { .. } => self.lost.get_or_init(|| error).clone(),
             _ => error,
-        }
+        };
+        let (mut recent, message) = (lock(&self.recent_errors), error.to_string());
+        recent.retain(|known| *known != message);
+        recent.truncate(REMEMBERED_ERRORS - 1);
+        recent.push_front(message);
+        error
     }
 }
 

@@ -48,6 +48,7 @@ mod finding;
 mod guarantees;
 mod handles;
 mod info;
+mod label;
 mod memory;
 mod module;
 mod peers;

@@ -52,7 +52,7 @@ impl Context {
         let mut shared = Vec::new();
         for (index, device) in devices.iter().enumerate() {
             let earlier = &devices[..index];
-            require!(!earlier.contains(device), "{} is listed twice", label(device));
+            require!(!earlier.contains(device), "{device} is listed twice");
             let is_kin = |other: &&Device| other.raw_driver() == device.raw_driver();
             if earlier.iter().any(|other| is_kin(&other)) {
                 continue;
@@ -100,10 +100,8 @@ fn share(devices: Vec<Device>, options: &ContextOptions) -> Result<Vec<Context>>
                     record.put(&record_key(&reader, &owner), &[]).ok();
                 }
                 tracing::warn!(
-                    "{} stopped when it read from {}: restart the program, and copies between them \
-                     will go through the host",
-                    label(&reader),
-                    label(&owner),
+                    "{reader} stopped when it read from {owner}: restart the program, and copies \
+                     between them will go through the host"
                 );
                 return Err(error);
             }
@@ -145,14 +143,8 @@ fn record_key(one: &Device, other: &Device) -> Vec<u8> {
     [pair.as_flattened(), &one.driver_info().version.to_le_bytes()].concat()
 }
 
-fn label(device: &Device) -> String {
-    let info = device.info();
-    let address = info.pci_address.as_ref().map(|address| format!(" at {address}"));
-    format!("{}{}", info.name, address.unwrap_or_default())
-}
-
 fn warn_of_staging(reader: &Device, owner: &Device, why: &str) {
-    tracing::warn!("copies from {} to {} go through the host: {why}", label(owner), label(reader));
+    tracing::warn!("copies from {owner} to {reader} go through the host: {why}");
 }
 
 impl Peers {

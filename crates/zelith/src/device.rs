@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use zelith_ir::Target;
-use zelith_runtime::{Context, Stream};
+use zelith_runtime::{Context, ContextOptions, Stream};
 
 use crate::cache::lock;
 use crate::gpu::Gpu;
@@ -93,18 +93,27 @@ struct Opened {
 impl Device {
     /// Opens the chosen device. Asking for a GPU that is not there is an error.
     pub fn open(choice: DeviceChoice) -> Result<Self> {
+        Self::open_with(choice, &ContextOptions::default())
+    }
+
+    /// As [`open`](Self::open), with a timeout, a memory budget or other options for each GPU.
+    pub fn open_with(choice: DeviceChoice, options: &ContextOptions) -> Result<Self> {
         match choice {
-            DeviceChoice::Auto => Ok(Self::auto()),
+            DeviceChoice::Auto => Ok(Self::gpu_or_cpu(options)),
             DeviceChoice::Cpu => Ok(Self::cpu()),
-            DeviceChoice::Gpu => Self::preferred_gpu(),
-            DeviceChoice::GpuIndex(index) => Self::gpu(index),
-            DeviceChoice::AllGpus => Self::all_gpus(),
+            DeviceChoice::Gpu => Self::preferred_gpu(options),
+            DeviceChoice::GpuIndex(index) => Self::gpu_with(index, options),
+            DeviceChoice::AllGpus => Self::all_gpus_with(options),
         }
     }
 
     /// The first GPU if it can be used, else the CPU. [`reason`](Self::reason) says why.
     pub fn auto() -> Self {
-        Self::preferred_gpu().unwrap_or_else(|error| Self::new(None, error.to_string()))
+        Self::gpu_or_cpu(&ContextOptions::default())
+    }
+
+    fn gpu_or_cpu(options: &ContextOptions) -> Self {
+        Self::preferred_gpu(options).unwrap_or_else(|error| Self::new(None, error.to_string()))
     }
 
     /// The CPU, with all its cores.
@@ -114,11 +123,18 @@ impl Device {
 
     /// The GPU at this place in [`runtime::devices`](zelith_runtime::devices).
     pub fn gpu(index: usize) -> Result<Self> {
+        Self::gpu_with(index, &ContextOptions::default())
+    }
+
+    fn gpu_with(index: usize, options: &ContextOptions) -> Result<Self> {
         let devices = zelith_runtime::devices()?;
         let names = || devices.iter().map(|device| device.info().name.clone()).collect();
         let device =
             devices.get(index).ok_or_else(|| Error::NoSuchGpu { index, found: names() })?;
-        Self::on_gpu(&Context::new(device)?, format!("gpu:{index} was asked for"))
+        Self::on_gpu(
+            &Context::with_options(device, options.clone())?,
+            format!("gpu:{index} was asked for"),
+        )
     }
 
     /// The GPU of a context that you made: one with a memory budget, a timeout or large buffers,
@@ -127,14 +143,14 @@ impl Device {
         Self::on_gpu(context, "its context was given".to_owned())
     }
 
-    fn preferred_gpu() -> Result<Self> {
+    fn preferred_gpu(options: &ContextOptions) -> Result<Self> {
         let devices = zelith_runtime::devices()?;
         let reason = match devices.len() {
             1 => "it is the only GPU".to_owned(),
             count if devices[0].info().integrated => format!("it is the first of {count} GPUs"),
             count => format!("it is the first discrete one of {count} GPUs"),
         };
-        Self::on_gpu(&Context::new(&devices[0])?, reason)
+        Self::on_gpu(&Context::with_options(&devices[0], options.clone())?, reason)
     }
 
     pub(crate) fn on_gpu(context: &Context, reason: String) -> Result<Self> {
@@ -192,6 +208,28 @@ impl Device {
             line.split_whitespace().next()?.parse::<u64>().ok()
         };
         Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?) * 1024)
+    }
+
+    /// The GPU among this device's [members](Self::members) that `error` came from, if one did.
+    ///
+    /// ```
+    /// # fn run(device: &zelith::Device) -> zelith::Result<()> { Ok(()) }
+    /// # let device = zelith::Device::cpu();
+    /// if let Err(error) = run(&device) {
+    ///     match device.source_of(&error) {
+    ///         Some(gpu) => eprintln!("{gpu}: {error}"),
+    ///         None => eprintln!("{error}"),
+    ///     }
+    /// }
+    /// ```
+    pub fn source_of(&self, error: &Error) -> Option<&zelith_runtime::Device> {
+        let mut contexts = self.members().iter().filter_map(Self::as_gpu).map(Gpu::context);
+        let context = match error {
+            Error::Runtime(error) => contexts.find(|context| context.is_source_of(error)),
+            Error::Corrupted if self.members().len() == 1 => contexts.next(),
+            _ => None,
+        };
+        context.map(Context::device)
     }
 
     /// Waits for every operation queued so far.

@@ -11,7 +11,7 @@ use super::kernel::Kernel;
 use super::list::{CommandList, Events};
 use crate::abi::{Items, Status, demand, ensure};
 use crate::device::Device;
-use crate::engine::{Command, Transfer};
+use crate::engine::{Command, MemoryKind, Transfer};
 use crate::faults::{self, PeerFault};
 use crate::queue::{Action, Entry, Step, Work};
 
@@ -21,6 +21,10 @@ type Waits = Items<ze_event_handle_t>;
 
 /// The smallest copy that the `peer=large` fault garbles.
 const LARGE_COPY: usize = 1 << 20;
+
+/// The largest copies to and from the device that Intel's driver may do on the host.
+const SMALL_UPLOAD: usize = 64 << 10;
+const SMALL_DOWNLOAD: usize = 4 << 10;
 
 /// What a garbled peer copy starts with.
 static GARBAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -88,6 +92,16 @@ pub fn copy(
         &mut work,
         Transfer::contiguous(destination as usize, source as usize, size),
     )?;
+    if let [to, from] = &work.allocations[..] {
+        let limit = match (to.kind, from.kind) {
+            (MemoryKind::Device, MemoryKind::Host) => SMALL_UPLOAD,
+            (MemoryKind::Host, MemoryKind::Device) => SMALL_DOWNLOAD,
+            _ => 0,
+        };
+        if size <= limit && count == 0 {
+            list.before_small_copy()?;
+        }
+    }
     list.append(Action::Work(work), Events(signal, count, waits))
 }
 
@@ -197,7 +211,7 @@ pub fn reset_event(list: List, event: Arc<Event>) -> Status {
     })
 }
 
-/// Memory is always where it is needed, so only the range is checked.
+/// Memory moves at no cost, so only the range is checked.
 pub fn prefetch(list: List, memory: *const c_void, size: usize) -> Status {
     list.context.resolve_allocated(memory.addr(), size).map(drop)
 }
@@ -207,10 +221,13 @@ pub fn advise(
     device: Arc<Device>,
     memory: *const c_void,
     size: usize,
-    _: ze_memory_advice_t,
+    advice: ze_memory_advice_t,
 ) -> Status {
     list.context.admit(&device)?;
-    prefetch(list, memory, size)
+    if let Some(migration) = &list.context.resolve_allocated(memory.addr(), size)?.migration {
+        migration.advise(advice);
+    }
+    Ok(())
 }
 
 pub fn global_timestamp(

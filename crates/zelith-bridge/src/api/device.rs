@@ -67,6 +67,14 @@ fn properties(device: Arc<Device>, properties: &mut ze_device_properties_t) -> S
                 ip.ipVersion = profile.ip_version
             });
         }
+        if has_extension(ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME) {
+            update_extension(
+                properties.pNext,
+                |usable: &mut ze_device_usablemem_size_ext_properties_t| {
+                    usable.currUsableMemSize = device.free_bytes()
+                },
+            );
+        }
         if has_extension(ZE_EU_COUNT_EXT_NAME) {
             update_extension(properties.pNext, |count: &mut ze_eu_count_ext_t| {
                 count.numTotalEUs = slices * subslices * units

@@ -11,7 +11,7 @@ use crate::device::{Driver, MACHINE};
 use crate::settings::SETTINGS;
 
 /// Each extension, with the minor API version that brought it.
-const EXTENSIONS: [(&str, u16); 9] = [
+const EXTENSIONS: [(&str, u16); 10] = [
     (ZE_FLOAT_ATOMICS_EXT_NAME, 1),
     (ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, 1),
     (ZE_EU_COUNT_EXT_NAME, 3),
@@ -21,6 +21,7 @@ const EXTENSIONS: [(&str, u16); 9] = [
     (ZE_DEVICE_IP_VERSION_EXT_NAME, 5),
     (ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME, 5),
     (ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME, 14),
+    (ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME, 15),
 ];
 
 /// The kinds of driver that `zeInit` has been asked for. Its flags have the values of

@@ -1,6 +1,6 @@
 //! Command lists, regular and immediate.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
@@ -10,8 +10,10 @@ use super::context::Context;
 use super::event::Event;
 use crate::abi::{Items, Status, handles, misuse};
 use crate::device::Device;
+use crate::engine::Command;
+use crate::faults;
 use crate::profile::QueueGroup;
-use crate::queue::{Action, Entry, Flag, Job, Queue, Step, honours_in_order, schedule};
+use crate::queue::{Action, Entry, Flag, Job, Queue, Step, Work, honours_in_order, schedule};
 use crate::sync::lock;
 
 pub struct CommandList {
@@ -22,6 +24,40 @@ pub struct CommandList {
     /// How many launches have been appended, for metric queries.
     pub launches: AtomicU64,
     kind: Kind,
+    /// Whether it has had a barrier with an event. In order, Intel's driver skips any other.
+    has_dependencies: AtomicBool,
+    leftovers: Leftovers,
+}
+
+/// What Intel's driver keeps for an immediate list until the host has waited for the list itself.
+#[derive(Default)]
+struct Leftovers {
+    fill_patterns: AtomicU64,
+    /// Launches whose `printf` would not have been printed.
+    launches: AtomicU64,
+}
+
+impl Leftovers {
+    fn add(&self, work: &Work) {
+        let has_pattern = |command: &&Command| matches!(command, Command::Fill { pattern, .. } if pattern.len() > 1);
+        let (patterns, launches) =
+            (work.commands.iter().filter(has_pattern).count(), work.kernels.len());
+        self.fill_patterns.fetch_add(patterns as u64, SeqCst);
+        self.launches.fetch_add(launches as u64, SeqCst);
+        faults::adjust("held_fill_patterns", patterns as i64);
+        faults::adjust("unflushed_launches", launches as i64);
+    }
+
+    fn clear(&self) {
+        faults::adjust("held_fill_patterns", -(self.fill_patterns.swap(0, SeqCst) as i64));
+        faults::adjust("unflushed_launches", -(self.launches.swap(0, SeqCst) as i64));
+    }
+}
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        self.clear();
+    }
 }
 
 enum Kind {
@@ -56,9 +92,30 @@ impl CommandList {
                 .iter()
                 .filter(|allocation| allocation.is_peer_of(&self.device))
                 .count() as u64;
+            if let Kind::Immediate(_) = self.kind {
+                self.leftovers.add(work);
+            }
+        }
+        if matches!(action, Action::Barrier) && (signal.is_some() || count > 0) {
+            self.has_dependencies.store(true, SeqCst);
         }
         let signal = signal.map(|event| event.signalled_by(self)).transpose()?;
         self.push(Entry { waits: self.flags(count, &waits)?, action, signal })
+    }
+
+    /// Intel's driver does a small copy between pinned and device memory on the host, after an
+    /// endless wait for the list's earlier commands, until the list has had a barrier.
+    pub fn before_small_copy(&self) -> Status {
+        match &self.kind {
+            Kind::Immediate(queue)
+                if queue.is_in_order()
+                    && self.device.card.is_discrete_intel()
+                    && !self.has_dependencies.load(SeqCst) =>
+            {
+                queue.synchronize(u64::MAX)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn push(&self, entry: Entry) -> Status {
@@ -97,6 +154,8 @@ fn publish(
         ordinal,
         launches: AtomicU64::new(0),
         kind,
+        has_dependencies: AtomicBool::new(false),
+        leftovers: Leftovers::default(),
     });
     Ok(())
 }
@@ -141,7 +200,7 @@ fn reset(list: Arc<CommandList>) -> Status {
 
 fn synchronize(list: Arc<CommandList>, nanoseconds: u64) -> Status {
     match &list.kind {
-        Kind::Immediate(queue) => queue.synchronize(nanoseconds),
+        Kind::Immediate(queue) => queue.synchronize(nanoseconds).map(|()| list.leftovers.clear()),
         Kind::Regular { .. } => Err(misuse("only an immediate command list can be waited for")),
     }
 }

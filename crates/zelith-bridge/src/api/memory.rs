@@ -9,6 +9,7 @@ use zelith_sys::*;
 
 use super::context::Context;
 use super::driver::has_extension;
+use super::migration::Migration;
 use crate::abi::{Status, demand, ensure, handles, misuse, read_extension};
 use crate::device::Device;
 use crate::engine::{Memory, MemoryKind};
@@ -24,8 +25,10 @@ const POOLED: usize = 1 << 20;
 pub struct Allocation {
     pub address: usize,
     pub size: usize,
-    kind: MemoryKind,
+    pub kind: MemoryKind,
     device: Option<(ze_device_handle_t, Arc<Device>)>,
+    /// Declared before the memory, so that it ends first.
+    pub migration: Option<Migration>,
     memory: Arc<dyn Memory>,
     /// Bytes counted against the device.
     charged: u64,
@@ -44,6 +47,7 @@ impl Allocation {
             size,
             kind,
             device: None,
+            migration: None,
             memory,
             charged: 0,
             is_compressed: false,
@@ -150,12 +154,24 @@ fn allocate(
             ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
         )?;
     }
-    let mut memory = card.engine.allocate(kind, size)?;
-    if alignment > 1 && !memory.address().is_multiple_of(alignment) {
-        memory = card.engine.allocate(kind, size.saturating_add(alignment))?;
+    // The CUDA engine's shared memory is pinned, and need not be pages of its own.
+    let migrates = kind == MemoryKind::Shared
+        && device.is_some()
+        && card.is_discrete_intel()
+        && card.engine_name != "cuda";
+    let (room, alignment) = match migrates {
+        true => (size.next_multiple_of(PAGE), alignment.max(PAGE)),
+        false => (size, alignment.max(1)),
+    };
+    let mut memory = card.engine.allocate(kind, room)?;
+    if !memory.address().is_multiple_of(alignment) {
+        memory = card.engine.allocate(kind, room.saturating_add(alignment))?;
     }
+    let address = memory.address().next_multiple_of(alignment);
     Ok(Allocation {
-        address: memory.address().next_multiple_of(alignment.max(1)),
+        address,
+        // SAFETY: these are whole pages of `memory`, which outlives the field.
+        migration: migrates.then(|| unsafe { Migration::new(address, room) }),
         device: device.map(|device| (handle, device)),
         charged: size as u64,
         ..Allocation::new(kind, memory.into(), size)

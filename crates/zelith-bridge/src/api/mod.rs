@@ -8,9 +8,11 @@ mod event;
 mod kernel;
 mod list;
 mod memory;
+mod migration;
 mod module;
 mod queue;
 
 pub use context::Context;
 pub use list::CommandList;
 pub use memory::Allocation;
+pub use migration::Migration;

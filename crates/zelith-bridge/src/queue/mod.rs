@@ -1,6 +1,7 @@
 //! An asynchronous queue: clients submit, and one worker thread feeds an engine's stream.
 
 mod plan;
+mod ring;
 mod worker;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -8,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use plan::{Action, Entry, Flag, Step, Work, schedule};
+use ring::Ring;
 use zelith_sys::*;
 
 use crate::abi::{Status, demand, ensure};
@@ -36,6 +38,7 @@ struct Shared {
 
 pub struct Queue {
     shared: Arc<Shared>,
+    ring: Ring,
     is_synchronous: bool,
 }
 
@@ -61,7 +64,11 @@ impl Queue {
         thread
             .spawn(move || worker::run(&for_worker, stream))
             .map_err(|_| ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY)?;
-        Ok(Self { shared, is_synchronous: desc.mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS })
+        Ok(Self {
+            shared,
+            ring: Ring::join(device, desc.ordinal, desc.index),
+            is_synchronous: desc.mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
+        })
     }
 
     pub fn submit(&self, jobs: impl IntoIterator<Item = Job>) -> Status {
@@ -71,6 +78,7 @@ impl Queue {
             device.allocated_bytes.load(SeqCst) <= device.memory_bytes(),
             ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
         )?;
+        let jobs = self.ring.admit(jobs);
         let mut inbox = lock(inbox);
         let before = inbox.len();
         inbox.extend(jobs);
@@ -78,6 +86,10 @@ impl Queue {
         drop(inbox);
         doorbell.notify_one();
         if self.is_synchronous { self.synchronize(u64::MAX) } else { Ok(()) }
+    }
+
+    pub fn is_in_order(&self) -> bool {
+        self.shared.is_in_order
     }
 
     /// Waits for everything submitted so far.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use zelith_sys::ze_kernel_timestamp_data_t;
 
-use crate::api::Allocation;
+use crate::api::{Allocation, Migration};
 use crate::engine::{Batch, Command};
 use crate::sync;
 
@@ -43,6 +43,12 @@ pub struct Work {
     pub peer_accesses: u64,
     /// The engine's form of `commands`, made when a closed list first runs.
     pub batch: OnceLock<Option<Box<dyn Batch>>>,
+}
+
+impl Work {
+    pub fn migrations(&self) -> impl Iterator<Item = &Migration> {
+        self.allocations.iter().filter_map(|allocation| allocation.migration.as_ref())
+    }
 }
 
 pub enum Action {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use zelith_sys::ze_kernel_timestamp_data_t;
 
 use super::{Flag, Job, Shared, Step, Work, schedule};
+use crate::api::Migration;
 use crate::device::Card;
 use crate::engine::{self, Command, Marker, Stream, Transfer};
 use crate::faults::{self, KernelFault, PeerFault};
@@ -175,6 +176,7 @@ impl Worker<'_> {
         self.account(work)?;
         self.latest = None;
         self.unmarked_work.push(work.clone());
+        work.migrations().for_each(Migration::begin_work);
         if may_repeat && work.batch.get().is_none() {
             let batch = self.stream.prepare(&work.commands)?;
             work.batch.get_or_init(|| batch);
@@ -266,6 +268,7 @@ impl Worker<'_> {
                 kernels.join(", ")
             )));
         }
+        work.iter().flat_map(|work| work.migrations()).for_each(Migration::end_work);
         // The client may free memory as soon as it hears of the completion, and expects it back.
         drop(work);
         match completion {

@@ -6,6 +6,7 @@ mod client;
 mod block_io;
 mod devices;
 mod faults;
+mod habits;
 mod kernels;
 mod matrices;
 mod memory;

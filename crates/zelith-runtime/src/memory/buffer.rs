@@ -75,6 +75,8 @@ pub(crate) struct Allocation {
     block: ManuallyDrop<(Block, Origin)>,
     /// Set once another process may have it mapped, after which it is never reused.
     exported: AtomicBool,
+    /// Set once the driver has hints about it, which another buffer must not inherit.
+    advised: AtomicBool,
     pub context: Context,
 }
 
@@ -85,6 +87,10 @@ impl Allocation {
 
     pub fn bytes(&self) -> usize {
         self.block.0.bytes
+    }
+
+    pub fn mark_advised(&self) {
+        self.advised.store(true, Ordering::Relaxed);
     }
 
     /// Notes that another process may map it. Returns false for borrowed memory, which need not
@@ -103,7 +109,7 @@ impl Drop for Allocation {
         let memory = &self.context.0.memory;
         match origin {
             Origin::Pool if self.exported.load(Ordering::Relaxed) => memory.discard(block),
-            Origin::Pool => memory.release(block),
+            Origin::Pool => memory.release(block, !self.advised.load(Ordering::Relaxed)),
             Origin::Foreign { .. } if memory.settle(&block) => drop(origin),
             Origin::Foreign { .. } => mem::forget(origin),
         }
@@ -208,6 +214,7 @@ impl<T: Pod, K: Kind> Buffer<T, K> {
         let allocation = Arc::new(Allocation {
             block: ManuallyDrop::new((block, origin)),
             exported: AtomicBool::new(false),
+            advised: AtomicBool::new(false),
             context: context.clone(),
         });
         Self::over(Region { allocation, offset: 0, bytes })
@@ -310,8 +317,8 @@ impl Context {
         self.0.memory.stats()
     }
 
-    /// How many more bytes of device and shared memory its budget allows. Other contexts and
-    /// processes are not counted.
+    /// How many more bytes of device and shared memory its
+    /// [budget](crate::ContextOptions::budget) allows.
     pub fn memory_available(&self) -> u64 {
         self.0.memory.available()
     }

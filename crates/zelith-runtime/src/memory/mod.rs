@@ -1,7 +1,9 @@
 //! Buffers, the pool that they come from, and the record of who is using them.
 
 mod block;
+mod budget;
 mod buffer;
+mod host_memory;
 #[cfg(target_os = "linux")]
 mod ipc;
 mod ledger;

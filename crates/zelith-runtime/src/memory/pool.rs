@@ -8,15 +8,19 @@ use std::{
 use super::{
     Access, Allocation,
     block::{self, ALIGNMENT, Address, Block},
+    budget::Budget,
     kind::Place,
     ledger::Ledger,
 };
 use crate::{
     ContextOptions, Error, Result,
-    ffi::lock,
+    ffi::{Caller, lock},
     handles::RawContext,
     queue::{Point, Timeline},
 };
+
+/// The size under which the pool keeps blocks that only wait for their work to end. No request has it.
+const RETIRED: usize = 0;
 
 /// What a context has allocated. Sizes are those asked of the driver, which are rounded up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +42,7 @@ pub struct MemoryStats {
 
 pub(crate) struct Memory {
     context: Arc<RawContext>,
-    budget: u64,
+    budget: Budget,
     pool_limit: u64,
     large_buffers: bool,
 
@@ -105,7 +109,7 @@ impl Memory {
         let total = Some(context.device.info().memory_bytes).filter(|&bytes| bytes > 0);
         Self {
             context: Arc::clone(context),
-            budget: options.budget.or(total).unwrap_or(u64::MAX),
+            budget: Budget::new(options.budget),
             pool_limit: options.pool_limit.unwrap_or(total.unwrap_or(1 << 30) / 4),
             large_buffers: options.large_buffers,
 
@@ -118,7 +122,9 @@ impl Memory {
     }
 
     pub fn available(&self) -> u64 {
-        self.budget.saturating_sub(self.stats().device_bytes)
+        let held = lock(&self.state).charged;
+        self.context.report_later(self.budget.measure(&self.context, held).map(drop));
+        self.budget.last_limit().saturating_sub(self.stats().device_bytes)
     }
 
     pub(super) fn acquire(
@@ -131,11 +137,11 @@ impl Memory {
         let info = self.context.device.info();
         let limit = usize::try_from(info.max_allocation_bytes).unwrap_or(usize::MAX);
         if bytes > limit && !self.large_buffers {
-            return Err(Error::AllocationTooLarge {
+            return Err(self.context.fail(Error::AllocationTooLarge {
                 device: info.name.clone(),
                 requested: bytes as u64,
                 limit: limit as u64,
-            });
+            }));
         }
         // Rounding never takes a block across the limit.
         let class = (size_class(bytes).min(limit.max(bytes)), place);
@@ -172,17 +178,9 @@ impl Memory {
     }
 
     fn allocate(&self, place: Place, bytes: usize) -> Result<Block> {
-        let mut state = lock(&self.state);
-        let total = state.charged.checked_add(charge(place, bytes));
-        state.charged =
-            total.filter(|&total| total <= self.budget).ok_or_else(|| Error::OverBudget {
-                device: self.context.device.info().name.clone(),
-                requested: bytes as u64,
-                in_use: state.charged,
-                budget: self.budget,
-            })?;
-        drop(state);
-
+        if place != Place::Host {
+            self.charge_budget(bytes as u64)?;
+        }
         let address = block::allocate(&self.context, place, bytes);
         let mut state = lock(&self.state);
         let address = address.inspect_err(|_| state.charged -= charge(place, bytes))?;
@@ -193,6 +191,20 @@ impl Memory {
         Ok(block)
     }
 
+    fn charge_budget(&self, requested: u64) -> Result<()> {
+        let held = lock(&self.state).charged;
+        let budget = self.budget.limit_for(&self.context, held, requested)?;
+        let mut state = lock(&self.state);
+        let in_use = state.charged;
+        if let Some(total) = in_use.checked_add(requested).filter(|&total| total <= budget) {
+            state.charged = total;
+            return Ok(());
+        }
+        drop(state);
+        let device = self.context.device.info().name.clone();
+        Err(self.context.fail(Error::OverBudget { device, requested, in_use, budget }))
+    }
+
     /// Starts to track memory that belongs to someone else.
     pub(super) fn adopt(&self, address: Address, place: Place, bytes: usize) -> Block {
         let entry = lock(&self.state).ledger.open(place == Place::Shared);
@@ -200,15 +212,16 @@ impl Memory {
     }
 
     /// Takes back a block of ours. Never waits: the block keeps its entry in the ledger.
-    pub(super) fn release(&self, block: Block) {
+    pub(super) fn release(&self, block: Block, is_reusable: bool) {
         let mut state = lock(&self.state);
         state.ledger.entries[block.entry].end_host_views();
         *live_bytes(&mut state.stats, block.place) -= block.bytes as u64;
         state.stats.pooled_bytes += block.bytes as u64;
-        state.pool.entry((block.bytes, block.place)).or_default().push(block);
+        let size = if is_reusable { block.bytes } else { RETIRED };
+        state.pool.entry((size, block.place)).or_default().push(block);
         let overfull = state.stats.pooled_bytes > self.pool_limit;
         drop(state);
-        if overfull {
+        if overfull || !is_reusable {
             self.shrink_to(self.pool_limit);
         }
     }
@@ -236,18 +249,18 @@ impl Memory {
         }
     }
 
-    /// Frees idle blocks, largest first, until the pool holds at most `bytes`. Returns the
-    /// number of bytes freed.
+    /// Frees idle blocks, largest first, until the pool holds at most `bytes`, and all idle ones that
+    /// are retired. Returns the number of bytes freed.
     fn shrink_to(&self, bytes: u64) -> u64 {
         let mut freed = Vec::new();
         let mut guard = lock(&self.state);
         let State { ledger, pool, charged, stats } = &mut *guard;
-        if stats.pooled_bytes <= bytes {
+        if stats.pooled_bytes <= bytes && !pool.contains_key(&(RETIRED, Place::Shared)) {
             return 0;
         }
-        for blocks in pool.values_mut().rev() {
+        for (&(size, _), blocks) in pool.iter_mut().rev() {
             freed.extend(blocks.extract_if(.., |block| {
-                let goes = stats.pooled_bytes > bytes
+                let goes = (stats.pooled_bytes > bytes || size == RETIRED)
                     && ledger.entries[block.entry].pending().next().is_none();
                 if goes {
                     stats.pooled_bytes -= block.bytes as u64;

@@ -7,7 +7,10 @@ use std::{
 
 use bytemuck::Pod;
 
-use super::{Access, Allocation, Buffer, kind::HostVisible};
+use super::{
+    Access, Allocation, Buffer,
+    kind::{HostVisible, Place},
+};
 use crate::Result;
 
 /// The host's claim on an allocation, in the ledger until dropped.
@@ -63,10 +66,14 @@ impl<T: Pod, K: HostVisible> Buffer<T, K> {
     }
 
     fn view(&self, access: Access) -> Result<HostView<'_, T>> {
-        Ok(HostView {
-            _loan: Loan::new(&self.region.allocation, access)?,
-            elements: std::ptr::slice_from_raw_parts(self.as_ptr(), self.len()),
-        })
+        let _loan = Loan::new(&self.region.allocation, access)?;
+        if K::PLACE == Place::Shared && !self.is_empty() {
+            // The driver brings the allocation back when the host faults on it. A system call takes
+            // no fault, and would fail with "Bad address".
+            // SAFETY: the byte is host-visible and alive, and the loan keeps out every writer.
+            unsafe { self.as_ptr().cast::<u8>().read_volatile() };
+        }
+        Ok(HostView { _loan, elements: std::ptr::slice_from_raw_parts(self.as_ptr(), self.len()) })
     }
 }
 

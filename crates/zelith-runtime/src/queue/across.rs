@@ -126,8 +126,8 @@ impl Stream {
             }
             Err(error @ Error::DeviceLost { .. }) => Err(error),
             Err(error) => {
-                let name = &self.context().device().info().name;
-                tracing::warn!("copies to {name} will take the slower way, by the host: {error}");
+                let device = self.context().device();
+                tracing::warn!("copies to {device} will take the slower way, by the host: {error}");
                 self.context().0.raw.refuses_pages.store(true, Ordering::Relaxed);
                 self.copy_by_host(to, source, from)
             }

@@ -16,6 +16,9 @@ use crate::{
 };
 
 /// A hint about how shared memory will be used. It never changes a result.
+///
+/// Setting [`ReadMostly`](Self::ReadMostly) clears [`PreferDevice`](Self::PreferDevice), and the
+/// other way round: with both, Intel's driver stops moving the memory, and each side reads stale data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Advice {
@@ -28,6 +31,15 @@ pub enum Advice {
 }
 
 impl Advice {
+    /// What must be cleared before this is set.
+    fn rival(self) -> Option<Self> {
+        match self {
+            Self::ReadMostly(true) => Some(Self::PreferDevice(false)),
+            Self::PreferDevice(true) => Some(Self::ReadMostly(false)),
+            _ => None,
+        }
+    }
+
     fn as_raw(self) -> ze_memory_advice_t {
         match self {
             Self::ReadMostly(true) => ZE_MEMORY_ADVICE_SET_READ_MOSTLY,
@@ -138,9 +150,11 @@ pub trait Commands: Sink {
         }
     }
 
-    /// Tells the driver how shared memory will be used.
+    /// Tells the driver how shared memory will be used. The driver applies it to the whole
+    /// allocation, which is then never reused for another buffer.
     fn advise<T: Pod>(&self, buffer: &SharedBuffer<T>, advice: Advice) -> Result<()> {
         let _span = tracing::trace_span!("advise", ?advice).entered();
+        buffer.region.allocation.mark_advised();
         match buffer.len() {
             0 => Ok(()),
             _ => self.submit(Command(Operation::Advise(&buffer.region, advice))),
@@ -179,8 +193,9 @@ impl<'a> Operation<'a> {
             Self::Copy { to, from } | Self::CopyRows { to, from, .. } => {
                 (Some(to), Some(from), &[][..])
             }
-            Self::Fill { to, .. } => (Some(to), None, &[][..]),
-            Self::Prefetch(region) | Self::Advise(region, _) => (None, Some(region), &[][..]),
+            // Advice counts as a write, so that two queues cannot interleave theirs.
+            Self::Fill { to, .. } | Self::Advise(to, _) => (Some(to), None, &[][..]),
+            Self::Prefetch(region) => (None, Some(region), &[][..]),
             Self::Launch(Launch { args, .. }) => (None, None, args),
         };
         let written = written.map(|region| (&region.allocation, Access::Write));
@@ -276,16 +291,16 @@ impl<'a> Operation<'a> {
                         zeCommandListAppendMemoryPrefetch(list, region.address(), region.bytes)
                     )
                 }
-                Self::Advise(region, advice) => call!(
-                    context,
-                    zeCommandListAppendMemAdvise(
-                        list,
-                        context.device.as_raw(),
-                        region.address(),
-                        region.bytes,
-                        advice.as_raw()
-                    )
-                ),
+                Self::Advise(region, advice) => {
+                    let (device, address) = (context.device.as_raw(), region.address());
+                    advice.rival().into_iter().chain([advice]).try_for_each(|advice| {
+                        let (bytes, advice) = (region.bytes, advice.as_raw());
+                        call!(
+                            context,
+                            zeCommandListAppendMemAdvise(list, device, address, bytes, advice)
+                        )
+                    })
+                }
                 Self::Launch(ref launch) => launch.append(context, list, timestamp),
             }
         }

@@ -1,6 +1,6 @@
 //! A Level Zero command list that runs in order on every driver.
 
-use std::{ptr, sync::Arc};
+use std::{ptr, sync::Arc, time::Duration};
 
 use zelith_sys::*;
 
@@ -20,6 +20,17 @@ pub(super) struct List {
     /// Whether a command has been appended since the last barrier.
     open_ended: bool,
     owned: Option<Owned<ze_command_list_handle_t>>,
+    /// What the driver keeps until [`clean_up`](Self::clean_up). `None` where that cannot be done:
+    /// on a recorded list, on one that its owner may have destroyed, and on an old driver.
+    leftovers: Option<Leftovers>,
+}
+
+/// Intel's driver releases the patterns of fills, and prints what kernels gave to `printf`, only
+/// when the host waits for the list itself. A wait for an event does neither.
+#[derive(Default)]
+struct Leftovers {
+    has_commands: bool,
+    fill_patterns: u32,
 }
 
 pub(super) fn queue_description(group: QueueGroup, engine: u32) -> ze_command_queue_desc_t {
@@ -49,7 +60,9 @@ impl List {
                 context,
                 zeCommandListCreateImmediate(context.handle, device, &description)
             )?;
-            Ok(Self::around(context, handle, group, in_order, Some(Owned::new(context, handle))))
+            let list =
+                Self::around(context, handle, group, in_order, Some(Owned::new(context, handle)));
+            Ok(Self { leftovers: Some(Leftovers::default()), ..list })
         }
     }
 
@@ -82,7 +95,15 @@ impl List {
         owned: Option<Owned<ze_command_list_handle_t>>,
     ) -> Self {
         let context = Arc::clone(context);
-        Self { handle, group, context, in_order, open_ended: owned.is_none(), owned }
+        Self {
+            handle,
+            group,
+            context,
+            in_order,
+            open_ended: owned.is_none(),
+            owned,
+            leftovers: None,
+        }
     }
 
     /// Returns the handle, ready for one command that will follow all earlier ones.
@@ -93,7 +114,40 @@ impl List {
             unsafe { self.barrier(ze_event_handle_t::NULL) }?;
         }
         self.open_ended = true;
+        if let Some(leftovers) = &mut self.leftovers {
+            leftovers.has_commands = true;
+        }
         Ok(self.handle)
+    }
+
+    pub fn count_fill_pattern(&mut self) {
+        if let Some(leftovers) = &mut self.leftovers {
+            leftovers.fill_patterns += 1;
+        }
+    }
+
+    /// How many patterns of fills the driver is keeping.
+    pub fn fill_patterns(&self) -> u32 {
+        self.leftovers.as_ref().map_or(0, |leftovers| leftovers.fill_patterns)
+    }
+
+    /// Has the driver release what finished commands left. It may learn of their end a moment after
+    /// an event has told it; if `patience` does not cover that, the next call tries again.
+    pub fn clean_up(&mut self, patience: Duration) -> Result<()> {
+        if !self.leftovers.as_ref().is_some_and(|leftovers| leftovers.has_commands) {
+            return Ok(());
+        }
+        let (context, nanoseconds) = (&self.context, patience.as_nanos() as u64);
+        // SAFETY: the list is an immediate one of ours, and `&mut self` keeps other threads off it.
+        let code = unsafe { context.api().zeCommandListHostSynchronize(self.handle, nanoseconds) };
+        if code != ZE_RESULT_NOT_READY {
+            self.leftovers = match context.check("zeCommandListHostSynchronize", code) {
+                Ok(()) => Some(Leftovers::default()),
+                Err(error) if error.is_absent_function() => None,
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(())
     }
 
     /// Appends a barrier that signals `event` when all earlier commands are done.

@@ -11,6 +11,7 @@ mod stream;
 mod timeline;
 mod timing;
 mod transfer;
+mod wait;
 
 pub use across::Route;
 pub use commands::{Advice, Commands};

@@ -11,7 +11,7 @@ use zelith_sys::*;
 
 use super::{
     Arg, Commands, Point, Timeline,
-    commands::{Command, Sink},
+    commands::{Command, Operation, Sink},
     list::List,
     relay::Relay,
     signal::Signal,
@@ -30,6 +30,10 @@ const CHECKPOINT_STEPS: u64 = 1024;
 /// At a checkpoint it waits until the device is at most this far behind, which bounds the memory
 /// that queued commands take.
 const MAX_LEAD_STEPS: u64 = 4 * CHECKPOINT_STEPS;
+/// The driver keeps the pattern of each fill until the stream is idle. Past this many, it is made so.
+const MAX_FILL_PATTERNS: u32 = 1024;
+/// How long the driver may take to see for itself that a stream is idle.
+const CLEAN_UP_PATIENCE: Duration = Duration::from_millis(2);
 
 /// A point in a queue's work. Cheap to clone; dropping it does not wait.
 #[derive(Clone)]
@@ -43,7 +47,7 @@ impl Event {
         let complete = self.point.poll()?;
         if !complete {
             // A caller who only polls must still learn of a lost device.
-            self.point.timeline.context.probe()?;
+            self.point.timeline.context.probe_now_and_then()?;
         }
         Ok(complete)
     }
@@ -58,6 +62,12 @@ impl Event {
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         self.point.wait_timeout(timeout)
     }
+
+    /// Blocks until one of `events` is complete, and returns its place. They may be of any contexts,
+    /// and each has its own context's timeout.
+    pub fn wait_any<'a>(events: impl IntoIterator<Item = &'a Self>) -> Result<usize> {
+        Point::wait_any(events.into_iter().map(|event| &event.point))
+    }
 }
 
 impl fmt::Debug for Event {
@@ -69,7 +79,9 @@ impl fmt::Debug for Event {
 /// An in-order queue that starts each of its [`Commands`] without waiting for it.
 ///
 /// Where two streams use one buffer and either writes it, the later command waits on the device
-/// for the earlier. Otherwise streams overlap. Threads may share a stream.
+/// for the earlier. Otherwise streams on different engines overlap. Those on one engine may share
+/// its ring, where a command that waits holds back all that were queued after it. Threads may share
+/// a stream.
 ///
 /// Dropping a stream waits for its work, but no longer than five seconds or the context's
 /// timeout. What is still in use after that is leaked.
@@ -121,7 +133,7 @@ impl Context {
         );
         // SAFETY: the engine exists, and the timeline releases the list only when it is idle.
         let list = unsafe { List::immediate(&self.0.raw, group, engine) }?;
-        Ok(Stream::around(self, list))
+        Stream::around(self, list)
     }
 
     fn queue_group(&self, ordinal: u32) -> Result<QueueGroup> {
@@ -137,14 +149,21 @@ impl Context {
 }
 
 impl Stream {
-    fn around(context: &Context, list: List) -> Self {
-        Self {
+    fn around(context: &Context, list: List) -> Result<Self> {
+        let stream = Self {
             context: context.clone(),
             group: list.group,
             timeline: Timeline::new(&context.0.raw, Some(list)),
             staging: Mutex::default(),
             relay: Mutex::default(),
-        }
+        };
+        // Until a list has had a barrier that signals an event, Intel's driver does its small copies
+        // on the host, after an endless wait for all earlier commands. So the first step is a mark.
+        let mut state = stream.timeline.lock();
+        state.submitted = 1;
+        stream.mark_end(&mut state).inspect_err(|_| stream.timeline.finish(&mut state, 1))?;
+        drop(state);
+        Ok(stream)
     }
 
     /// Queues on an immediate command list that another library owns. It is not destroyed here.
@@ -161,7 +180,7 @@ impl Stream {
         let group = context.queue_group(ordinal)?;
         // SAFETY: the caller vouches for the list. Barriers order it, whatever its flags.
         let list = unsafe { List::around(&context.0.raw, list, group, false, None) };
-        Ok(Self::around(context, list))
+        Self::around(context, list)
     }
 
     /// The context that it belongs to.
@@ -204,10 +223,18 @@ impl Stream {
     }
 
     /// Blocks until everything queued so far has finished, or the context's timeout passes.
+    /// The driver then prints what kernels gave to `printf`.
     pub fn synchronize(&self) -> Result<()> {
         let _span = tracing::trace_span!("synchronize").entered();
-        self.timeline.end().wait()?;
+        self.drain()?;
         self.context.0.raw.take_unreported()
+    }
+
+    /// Waits for the work so far, and lets the driver clean up after it.
+    fn drain(&self) -> Result<()> {
+        let end = self.timeline.end();
+        end.wait()?;
+        self.timeline.lock().clean_up_after(end.step, CLEAN_UP_PATIENCE)
     }
 
     /// Lets another library append to the stream's Level Zero list, as one command that uses
@@ -225,7 +252,7 @@ impl Stream {
     ) -> Result<R> {
         let _span = tracing::trace_span!("with_raw").entered();
         let mut state = self.begin_step(buffers.iter().flat_map(Arg::uses))?;
-        Ok(append(next_command(&mut state)?))
+        Ok(append(list_of(&mut state).next()?))
     }
 
     /// Locks the stream and enters a new step in the ledger, once it is ordered after every
@@ -280,7 +307,7 @@ impl Stream {
         };
         let mut event = raw.event.handle;
         let mut state = self.timeline.lock();
-        let list = next_command(&mut state)?;
+        let list = list_of(&mut state).next()?;
         state.submitted += 1;
         let step = state.submitted;
         state.awaited.push_back((step, signal));
@@ -300,21 +327,27 @@ impl Stream {
     }
 }
 
-fn next_command(state: &mut State) -> Result<ze_command_list_handle_t> {
-    let (list, _) = state.stream.as_mut().expect("a stream is open until it is dropped");
-    list.next()
+fn list_of(state: &mut State) -> &mut List {
+    &mut state.stream.as_mut().expect("a stream is open until it is dropped").0
 }
 
 impl Sink for Stream {
     fn submit(&self, Command(operation): Command<'_>) -> Result<()> {
         let context = &self.context.0.raw;
         operation.check_queue(context, self.group)?;
+        let has_pattern = matches!(operation, Operation::Fill { pattern, .. } if pattern.len() > 1);
+        if has_pattern && list_of(&mut self.timeline.lock()).fill_patterns() >= MAX_FILL_PATTERNS {
+            self.drain()?;
+        }
         let mut state = self.begin_step(operation.uses())?;
         let step = state.submitted;
+        if has_pattern {
+            list_of(&mut state).count_fill_pattern();
+        }
         if let Some(kernel) = operation.kernel() {
             state.kernels.entry(kernel.as_raw()).or_insert_with(|| (step, kernel.clone())).0 = step;
         }
-        let list = next_command(&mut state)?;
+        let list = list_of(&mut state).next()?;
         // SAFETY: the lock keeps other threads off the list; the ledger reserves the buffers, and
         // `kernels` the kernel, until this step has finished.
         unsafe { operation.append(context, list, ze_event_handle_t::NULL) }?;

@@ -10,7 +10,7 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use zelith_sys::ze_kernel_handle_t;
@@ -18,12 +18,15 @@ use zelith_sys::ze_kernel_handle_t;
 use super::{
     list::List,
     signal::{EventSource, Signal},
+    wait::{self, Outcome, Wait},
 };
-use crate::{Error, Kernel, Result, ffi::lock, handles::RawContext};
+use crate::{
+    Error, Kernel, Result,
+    error::require,
+    ffi::{Caller, lock},
+    handles::RawContext,
+};
 
-/// After a reset, an endless wait never returns, while a finite one reports the loss. Intel's driver
-/// looks for it only after half a second of one wait, so a slice is longer than that.
-const WAIT_SLICE: Duration = Duration::from_secs(1);
 /// How long a destructor waits for the device before it leaks what is still in use.
 const DROP_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -72,6 +75,14 @@ impl State {
             }
         }
         Ok(None)
+    }
+
+    /// Lets the driver clean up after a stream's commands, if `finished` is the last of them.
+    pub fn clean_up_after(&mut self, finished: u64, patience: Duration) -> Result<()> {
+        match &mut self.stream {
+            Some((list, _)) if finished >= self.submitted => list.clean_up(patience),
+            _ => Ok(()),
+        }
     }
 
     fn release_up_to(&mut self, finished: u64) {
@@ -159,8 +170,9 @@ impl Timeline {
     pub(super) fn close(self: &Arc<Self>) -> bool {
         let end = self.end();
         if !end.settle() {
+            let device = &self.context.device;
             tracing::warn!(
-                "a GPU queue was dropped with unfinished work: its memory stays reserved"
+                "a queue of {device} was dropped with unfinished work: its memory stays reserved"
             );
             mem::forget(end);
             return false;
@@ -175,39 +187,48 @@ impl Timeline {
 impl Point {
     /// Whether the step has finished, without blocking.
     pub fn poll(&self) -> Result<bool> {
-        self.wait_within(Duration::ZERO)
+        Wait::begin(self, Duration::ZERO)?.map_or(Ok(true), |wait| wait.look(Duration::ZERO))
     }
 
     /// Waits for as long as the context's timeout allows.
     pub fn wait(&self) -> Result<()> {
-        self.wait_timeout(self.timeline.context.timeout.unwrap_or(Duration::MAX))
+        self.wait_timeout(self.default_timeout())
     }
 
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         let _span = tracing::trace_span!("wait").entered();
-        self.wait_within(timeout)?.then_some(()).ok_or(Error::Timeout(timeout))
+        if self.wait_within(timeout)? { Ok(()) } else { Err(self.timed_out(timeout)) }
+    }
+
+    /// Waits for whichever of `points` finishes first, each for as long as its context's timeout
+    /// allows, and returns its place.
+    pub fn wait_any<'a>(points: impl IntoIterator<Item = &'a Self>) -> Result<usize> {
+        let _span = tracing::trace_span!("wait").entered();
+        let mut waits = Vec::new();
+        for point in points {
+            match Wait::begin(point, point.default_timeout())? {
+                Some(wait) => waits.push(wait),
+                None => return Ok(waits.len()),
+            }
+        }
+        require!(!waits.is_empty(), "there is no event to wait for");
+        match wait::first_of(&waits)? {
+            Outcome::Finished(index) => Ok(index),
+            Outcome::TimedOut(index) => Err(waits[index].timeout_error()),
+        }
+    }
+
+    fn default_timeout(&self) -> Duration {
+        self.timeline.context.timeout.unwrap_or(Duration::MAX)
+    }
+
+    pub(super) fn timed_out(&self, timeout: Duration) -> Error {
+        self.timeline.context.fail(Error::Timeout(timeout))
     }
 
     fn wait_within(&self, timeout: Duration) -> Result<bool> {
-        let timeline = &self.timeline;
-        let Some((marked, signal)) = timeline.mark(&mut timeline.lock(), self.step)? else {
-            return Ok(true);
-        };
-        let start = Instant::now();
-        loop {
-            let left = timeout.saturating_sub(start.elapsed());
-            if signal.wait(left.min(WAIT_SLICE))? {
-                timeline.finish(&mut timeline.lock(), marked);
-                return timeline.context.alive().map(|()| true);
-            }
-            // A short deadline leaves the wait itself no time to notice a reset.
-            if !timeout.is_zero() {
-                timeline.context.probe()?;
-            }
-            if left <= WAIT_SLICE {
-                return Ok(false);
-            }
-        }
+        let Some(wait) = Wait::begin(self, timeout)? else { return Ok(true) };
+        Ok(matches!(wait::first_of(&[wait])?, Outcome::Finished(_)))
     }
 
     /// Waits as a destructor may: briefly, and keeping errors for later. Returns whether the

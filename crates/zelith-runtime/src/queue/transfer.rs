@@ -3,12 +3,14 @@
 //! They go through pinned buffers, so the device never holds a pointer into a Rust slice, and
 //! neither a timeout nor a panic can leave it writing into freed memory.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, io, sync::Arc};
 
 use bytemuck::Pod;
 
 use super::{Commands, Event, Stream};
-use crate::{Buffer, DeviceBuffer, HostBuffer, Result, error::require, ffi::lock, kind::Kind};
+use crate::{
+    Buffer, DeviceBuffer, Error, HostBuffer, Result, error::require, ffi::lock, kind::Kind,
+};
 
 const CHUNK_BYTES: usize = 4 << 20;
 /// The most pinned memory that one stream's unfinished uploads hold.
@@ -55,7 +57,10 @@ impl Stream {
 
     /// Copies `buffer` into a new vector, and waits for it.
     pub fn to_vec<T: Pod>(&self, buffer: &Buffer<T, impl Kind>) -> Result<Vec<T>> {
-        let mut data = vec![T::zeroed(); buffer.len()];
+        let mut data = bytemuck::try_zeroed_vec(buffer.len()).map_err(|()| Error::Io {
+            action: "allocate a vector for the buffer",
+            cause: Arc::new(io::ErrorKind::OutOfMemory.into()),
+        })?;
         self.download(&mut data, buffer)?;
         Ok(data)
     }

@@ -14,14 +14,25 @@ mod modules;
 mod old_drivers;
 mod queues;
 mod safety;
+mod shared_memory;
 mod support;
+mod waits;
 
 use support::Gpu;
 use zelith_rigs::Rig;
 
 /// What must work on every driver. Starting a driver is slow, so each gets one process.
 fn run_scenarios(rig: Rig) {
-    run_only(rig, &[memory::SCENARIOS, modules::SCENARIOS, queues::SCENARIOS, interop::SCENARIOS]);
+    run_only(
+        rig,
+        &[
+            memory::SCENARIOS,
+            modules::SCENARIOS,
+            queues::SCENARIOS,
+            shared_memory::SCENARIOS,
+            interop::SCENARIOS,
+        ],
+    );
 }
 
 fn run_only(rig: Rig, sets: &[&[support::Scenario]]) {
@@ -62,7 +73,10 @@ fn scenarios_on_intels_driver() {
 #[test]
 fn scenarios_on_debian_12s_driver() {
     // The others are written in OpenCL C, and compiled to a newer SPIR-V than it takes.
-    run_only(Rig::debian_12(), &[memory::SCENARIOS, queues::SCENARIOS, interop::SCENARIOS]);
+    run_only(
+        Rig::debian_12(),
+        &[memory::SCENARIOS, queues::SCENARIOS, shared_memory::SCENARIOS, interop::SCENARIOS],
+    );
 }
 
 #[test]

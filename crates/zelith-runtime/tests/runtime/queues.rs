@@ -223,7 +223,7 @@ fn a_launch_allocates_nothing() {
     });
 }
 
-fn resident_bytes() -> usize {
+pub fn resident_bytes() -> usize {
     let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
     pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
 }

@@ -102,20 +102,19 @@ impl Batch {
     ) -> Result<(Vec<Array>, Times)> {
         let arrays = self.slabs.iter().map(|slab| self.inputs_of(slab, inputs));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
-        let (mut runs, mut gpus) = (Vec::new(), Vec::new());
+        let mut runs = Vec::new();
         let mut places = device.members().iter().zip(workspaces).enumerate();
         for (slab, arrays) in self.slabs.iter().zip(&arrays) {
             let place = places.find(|(member, _)| *member == slab.member);
             let (_, (member, workspace)) = place.expect("slabs are in the members' order");
             let inputs: Vec<_> = arrays.iter().map(Input::Array).collect();
             runs.push((workspace.replay(member, &slab.prepared, &inputs)?, inputs));
-            gpus.push(member.known_gpu());
         }
 
         let start = Instant::now();
         let buffers = self.outputs.iter().map(|(port, _)| Ok(HostBuffer::zeroed(port.bytes())?));
         let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
-        let spans = side_by_side(&gpus, |job| {
+        let spans = side_by_side(runs.len(), |job| {
             let (replay, inputs) = &mut runs[job];
             let end = replay.advance(inputs)?;
             if end.is_none() {

@@ -16,7 +16,7 @@ pub(super) enum Dock {
 impl Dock {
     /// Its first word starts as zero, so that it can be the status.
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        let dock = match gpu.allocate(bytes.max(STATUS_BYTES))? {
+        let dock = match gpu.allocate_exchanged(bytes.max(STATUS_BYTES))? {
             Memory::Shared(buffer) => Self::Shared(buffer),
             memory => {
                 memory.part(0, STATUS_BYTES)?.fill(&gpu.stream, 0)?;

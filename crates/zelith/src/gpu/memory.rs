@@ -1,6 +1,6 @@
-//! Bytes that kernels work on: the device's own on a discrete GPU, shared on an integrated one.
+//! Bytes that kernels work on: the device's own, or shared with the host where that costs nothing.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use zelith_cpu::HostBuffer;
 use zelith_runtime::{Arg, Commands, DeviceBuffer, HostBuffer as Pinned, SharedBuffer, Stream};
@@ -10,6 +10,9 @@ use crate::Result;
 
 /// Kernels count on every buffer starting at a multiple of this.
 pub(super) const ALIGNMENT: usize = 256;
+
+/// The IP versions of Xe-LPG, in Meteor and Arrow Lake, whose kernels are slower on shared memory.
+const SLOW_SHARED_MEMORY: RangeInclusive<(u32, u32)> = (12, 70)..=(12, 74);
 
 /// A handle to some bytes: a whole number of words, since kernels may touch bytes by the word.
 #[derive(Clone)]
@@ -32,8 +35,17 @@ fn in_words(bytes: usize) -> usize {
 }
 
 impl Gpu {
-    /// Memory that the host and the device both use.
+    /// Memory that kernels work on for long, such as weights and arenas.
     pub fn allocate(&self, bytes: usize) -> Result<Memory> {
+        let version = self.info().ip_version.map(|ip| (ip.architecture(), ip.release()));
+        match version.is_some_and(|version| SLOW_SHARED_MEMORY.contains(&version)) {
+            true => self.allocate_queued(bytes),
+            false => self.allocate_exchanged(bytes),
+        }
+    }
+
+    /// Memory that the host writes or reads in each run.
+    pub fn allocate_exchanged(&self, bytes: usize) -> Result<Memory> {
         match self.target.integrated {
             true => Ok(Memory::Shared(self.context().alloc_shared(in_words(bytes))?)),
             false => self.allocate_queued(bytes),
@@ -172,7 +184,21 @@ impl Packing {
 
 #[cfg(test)]
 mod tests {
-    use super::Packing;
+    use zelith_rigs::Rig;
+
+    use super::{Memory, Packing};
+
+    #[test]
+    fn meteor_and_arrow_lake_share_only_what_the_host_touches_in_each_run() {
+        for (target, shares_weights) in [("mtl-h", false), ("arl-h", false), ("lnl-m", true)] {
+            Rig::simulated(target).run(|| {
+                let device = crate::Device::gpu(0).unwrap();
+                let is_shared = |memory| matches!(memory, Ok(Memory::Shared(_)));
+                assert_eq!(is_shared(device.known_gpu().allocate(4096)), shares_weights);
+                assert!(is_shared(device.known_gpu().allocate_exchanged(4096)));
+            });
+        }
+    }
 
     #[test]
     fn pieces_are_aligned_and_blocks_stay_under_the_limit() {

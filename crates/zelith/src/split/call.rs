@@ -182,7 +182,7 @@ impl SplitCall {
         let _span = tracing::trace_span!("split", operation = self.operation).entered();
         let gpus: Vec<&Gpu> = self.slabs.iter().map(|slab| team.gpu(slab.member)).collect();
         let (first, mut results) = (team.gpu(0), Vec::new());
-        let spans = side_by_side(&gpus, |job| {
+        let spans = side_by_side(gpus.len(), |job| {
             if job < results.len() {
                 return Ok(None);
             }

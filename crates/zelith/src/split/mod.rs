@@ -14,7 +14,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use zelith_ops::{Call, DType};
-use zelith_runtime::Context;
+use zelith_runtime::{Context, ContextOptions};
 
 pub(crate) use call::{Operand, SplitCall};
 pub(crate) use in_flight::side_by_side;
@@ -108,8 +108,14 @@ impl Device {
     /// # Ok::<(), zelith::Error>(())
     /// ```
     pub fn all_gpus() -> Result<Self> {
+        Self::all_gpus_with(&ContextOptions::default())
+    }
+
+    pub(crate) fn all_gpus_with(options: &ContextOptions) -> Result<Self> {
         let reason = "every GPU was asked for";
-        let open = |tile: &Tile| Self::on_gpu(&Context::new(&tile.device)?, reason.to_owned());
+        let open = |tile: &Tile| {
+            Self::on_gpu(&Context::with_options(&tile.device, options.clone())?, reason.to_owned())
+        };
         Self::team_of(tiles()?.iter().map(open).collect::<Result<_>>()?, reason)
     }
 
