@@ -8,6 +8,7 @@ mod doctor;
 mod embed;
 mod evidence;
 mod generate;
+mod gpus;
 mod hub;
 mod interrupt;
 mod kernels;
@@ -75,7 +76,7 @@ impl Cli {
             subscriber.with(trace.as_ref().map(trace::Trace::layer)),
         )?;
         // The trace of a failed command is the one most worth having.
-        let result = self.dispatch();
+        let result = gpus::close(self.dispatch());
         result.and(trace.map_or(Ok(()), |trace| trace.finish()))
     }
 

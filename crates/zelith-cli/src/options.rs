@@ -9,6 +9,7 @@ use zelith::{
 };
 
 use crate::console;
+use crate::gpus::GpuOptions;
 use crate::output::{Destination, Staged};
 
 /// `--precision`.
@@ -42,7 +43,7 @@ struct StoredReport<'a> {
     report: &'a Report,
 }
 
-/// `--device`, `--split`, `--precision`, `--report` and `--profile`.
+/// `--device`, `--split`, `--timeout`, `--precision`, `--report` and `--profile`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
@@ -55,6 +56,8 @@ pub struct RunOptions {
     /// Where gpu:all cannot split the batch, it shares operations of this much arithmetic [default: 1000000000]
     #[arg(long, value_name = "OPERATIONS")]
     split_threshold: Option<u64>,
+    #[command(flatten)]
+    gpus: GpuOptions,
     #[command(flatten)]
     pub compile: CompileOptions,
     /// Write the device, launches, host operations, memory and time as JSON
@@ -73,8 +76,7 @@ impl RunOptions {
             !splits || self.device == DeviceChoice::AllGpus,
             "--split and --split-threshold divide work among GPUs: add --device gpu:all"
         );
-        crate::compiler::try_new_extensions(self.device);
-        let mut device = Device::open(self.device)?.with_split(self.split);
+        let mut device = self.gpus.open(self.device)?.with_split(self.split);
         if let Some(operations) = self.split_threshold {
             device = device.with_split_threshold(operations);
         }

@@ -22,6 +22,8 @@ pub struct Args {
     /// What to measure: auto, cpu, gpu or gpu:N
     #[arg(long, default_value_t)]
     device: DeviceChoice,
+    #[command(flatten)]
+    gpus: crate::gpus::GpuOptions,
     /// First time every kernel that gives right answers, and store the fastest for this GPU
     #[arg(long)]
     tune: bool,
@@ -62,8 +64,7 @@ struct Comparison {
 impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
-        crate::compiler::try_new_extensions(self.device);
-        let device = Device::open(self.device)?;
+        let device = self.gpus.open(self.device)?;
         ensure!(
             device.members().len() == 1,
             "one GPU is measured at a time: choose one with gpu:N"

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use zelith::{Check, Device, DeviceChoice};
+use zelith::{Check, DeviceChoice};
 
 use crate::console::printable;
 use crate::evidence::{Evidence, Progress};
@@ -17,6 +17,8 @@ pub struct Args {
     /// Which GPU to check: gpu or gpu:N
     #[arg(long, default_value_t = DeviceChoice::Gpu)]
     device: DeviceChoice,
+    #[command(flatten)]
+    gpus: crate::gpus::GpuOptions,
     /// Where to write the report
     #[arg(long, value_name = "FILE.json", default_value = "zelith-selftest.json")]
     report: PathBuf,
@@ -40,8 +42,7 @@ impl From<Check> for Row {
 impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
-        crate::compiler::try_new_extensions(self.device);
-        let device = Device::open(match self.device {
+        let device = self.gpus.open(match self.device {
             DeviceChoice::Auto => DeviceChoice::Gpu,
             choice => choice,
         })?;

@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use anyhow::{Context as _, Result};
 use clap::Args;
 use zelith_ir::{Kernel, Target};
-use zelith_runtime::{Arg, Commands, Context, Device, Grid, ModuleOptions};
+use zelith_runtime::{Arg, Commands, Context, ContextOptions, Device, Grid, ModuleOptions};
 use zelith_telemetry::metrics::{Group, Measurement, Profiler};
 
 use super::text;
 use crate::console::printable;
 
+/// The launch takes milliseconds, so a GPU that needs longer than this is stuck.
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 const ELEMENTS: usize = 1 << 22;
 const GROUP_SIZE: usize = 256;
 
@@ -91,7 +93,7 @@ fn measure_a_launch(
     y.at(i).store(x.at(i).load() * 2.0);
     let module = k.finish()?;
 
-    let context = Context::new(device)?;
+    let context = Context::with_options(device, ContextOptions::default().timeout(TIMEOUT))?;
     let options = ModuleOptions::default().flags(module.build_flags());
     let scale = context.module_with(module.spirv(), &options)?.kernel(module.name())?;
     let stream = context.stream()?;

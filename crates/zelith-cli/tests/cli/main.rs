@@ -15,4 +15,5 @@ mod run;
 mod split;
 mod support;
 mod telemetry;
+mod timeout;
 mod trace;

@@ -1,0 +1,62 @@
+//! GPUs that hang or are lost: `--timeout`, and which GPU an error names.
+
+use zelith_rigs::Rig;
+
+use crate::support::{Folder, exits_with, succeeds};
+
+const MODEL: &str = "np.save('x', np.ones((4, 2), 'f4'))
+model('m.onnx', 'g (float[n, 2] x) => (float[n, 2] y) { y = Softmax(x) }')";
+const RUN: &str = "run m.onnx --input x.npy --output y.npy";
+
+/// Work that never ends keeps its memory.
+fn faulty(fault: &str) -> Rig {
+    let rig = Rig::interpreted("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", fault);
+    rig.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
+}
+
+#[test]
+fn a_hung_gpu_ends_each_command_at_its_timeout_and_is_named() {
+    let (folder, rig) = (Folder::made_by(MODEL), faulty("hang-kernel="));
+    for (command, named) in [
+        (&*format!("{RUN} --device gpu:1"), ["gpu:1,", "0000:04:00.0"]),
+        (RUN, ["gpu:0,", "0000:03:00.0"]),
+        ("selftest", ["gpu:0,", "0000:03:00.0"]),
+        ("bench --size 16 --device gpu:1", ["gpu:1,", "0000:04:00.0"]),
+    ] {
+        let mut command = folder.zelith_on(&rig, &format!("{command} --timeout 0.3"));
+        let stderr = exits_with(1, &mut command).stderr;
+        let (_, message) = stderr.split_once("error: ").unwrap();
+        let words = [named[0], named[1], "B580", "--timeout", "300ms"];
+        assert!(words.iter().all(|word| message.contains(word)), "{stderr}");
+        assert!(!folder.join("y.npy").exists());
+    }
+    for command in ["embed", "generate"] {
+        assert!(
+            succeeds(&mut folder.zelith(&format!("{command} --help"))).stdout.contains("--timeout")
+        );
+    }
+    for seconds in ["-1", "soon", "nan", "1e99"] {
+        let printed = exits_with(2, &mut folder.zelith(&format!("{RUN} --timeout={seconds}")));
+        assert!(printed.stderr.contains("number of seconds"), "{}", printed.stderr);
+    }
+    succeeds(&mut folder.zelith_on(&Rig::interpreted("bmg"), &format!("{RUN} --timeout 0")));
+}
+
+#[test]
+fn among_like_gpus_the_lost_one_is_named() {
+    let folder = Folder::made_by(MODEL);
+    for (card, address) in ["0000:03:00.0", "0000:04:00.0"].into_iter().enumerate() {
+        let rig = faulty(&format!("zeCommandQueueExecuteCommandLists#1=lose:{card}"));
+        let mut command = folder.zelith_on(&rig, &format!("{RUN} --device gpu:all"));
+        folder.assert_refuses(&mut command, &[&format!("gpu:{card},"), address, "lost"]);
+    }
+}
+
+#[test]
+fn a_long_silence_is_reported_before_the_timeout() {
+    let folder = Folder::made_by(MODEL);
+    let mut command = folder.zelith_on(&faulty("hang-kernel="), &format!("{RUN} --timeout 11"));
+    let stderr = exits_with(1, &mut command).stderr;
+    let warning = stderr.lines().find(|line| line.contains("has been silent for 10s"));
+    assert!(warning.is_some_and(|line| line.contains("0000:03:00.0")), "{stderr}");
+}
