@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 use zelith::Precision;
 
-use crate::files::{missing, read_json};
+use crate::files::missing;
 use crate::rotary::Rotary;
+use crate::settings::{Settings, whole_number};
 use crate::{Error, Result, Sampling};
 
 /// With these limits, no product of sizes overflows.
@@ -55,15 +56,14 @@ impl Config {
     /// that is not supported.
     pub fn read(folder: impl AsRef<Path>) -> Result<Self> {
         let path = folder.as_ref().join("config.json");
-        let json: Value = read_json(&path)?.ok_or_else(|| missing(&path))?;
-        let mut config = Fields { json: &json, path: &path }.config()?;
-        let generation = read_json::<Value>(&folder.as_ref().join("generation_config.json"))?;
-        if let Some(generation) = generation {
-            let stated = tokens_in(&generation["eos_token_id"]);
+        let settings = Settings::read(&path)?.ok_or_else(|| missing(&path))?;
+        let mut config = Fields(&settings).config()?;
+        if let Some(generation) = Settings::read(&folder.as_ref().join("generation_config.json"))? {
+            let stated = generation.tokens("eos_token_id")?;
             if !stated.is_empty() {
                 config.stop_tokens = stated;
             }
-            config.sampling = sampling_in(&generation);
+            config.sampling = sampling_in(&generation)?;
         }
         Ok(config)
     }
@@ -110,38 +110,31 @@ impl Config {
     }
 }
 
-/// One token or a list of them.
-fn tokens_in(value: &Value) -> Vec<u32> {
-    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
-}
-
-fn sampling_in(generation: &Value) -> Sampling {
-    if generation["do_sample"] != true {
-        return Sampling::default();
+fn sampling_in(generation: &Settings) -> Result<Sampling> {
+    if !generation.flag("do_sample")? {
+        return Ok(Sampling::default());
     }
-    let number = |key: &str| generation[key].as_f64().unwrap_or(1.0) as f32;
-    let top_k = generation["top_k"].as_u64().unwrap_or(0) as usize;
-    Sampling::default().temperature(number("temperature")).top_k(top_k).top_p(number("top_p"))
+    let temperature = generation.number("temperature")?.unwrap_or(1.0);
+    // Some models write -1 for all tokens.
+    let top_k = usize::try_from(generation.integer("top_k")?.unwrap_or(0)).unwrap_or(0);
+    let top_p = generation.number("top_p")?.unwrap_or(1.0);
+    Ok(Sampling::default().temperature(temperature as f32).top_k(top_k).top_p(top_p as f32))
 }
 
-struct Fields<'a> {
-    json: &'a Value,
-    path: &'a Path,
-}
+/// The settings of `config.json`.
+struct Fields<'a>(&'a Settings);
 
 impl Fields<'_> {
     /// What is left out has the value that transformers gives it.
     fn config(&self) -> Result<Config> {
-        let (family, json) = (self.family()?, self.json);
+        let (family, json) = (self.family()?, &self.0.json);
         let hidden = self.size("hidden_size", MAX_SIZE, None)?;
         let heads = self.size("num_attention_heads", MAX_COUNT, None)?;
         let key_heads = self.size("num_key_value_heads", MAX_COUNT, Some(heads))?;
         let usual_head = if family == Family::Qwen3 { 128 } else { hidden / heads };
         let head_size = self.size("head_dim", MAX_HEAD_SIZE, Some(usual_head))?;
         if !heads.is_multiple_of(key_heads) || !head_size.is_multiple_of(2) {
-            return Err(Error::file(
-                self.path,
+            return Err(self.0.error(
                 "num_key_value_heads must divide num_attention_heads, and head_dim must be even",
             ));
         }
@@ -151,7 +144,7 @@ impl Fields<'_> {
             Family::Qwen2 | Family::Qwen3 => 32_768,
         };
         let attention_bias =
-            matches!(family, Family::Llama | Family::Qwen3) && json["attention_bias"] == true;
+            matches!(family, Family::Llama | Family::Qwen3) && self.0.flag("attention_bias")?;
         Ok(Config {
             vocabulary: self.size("vocab_size", MAX_SIZE, None)?,
             hidden,
@@ -164,9 +157,9 @@ impl Fields<'_> {
             rotary: Rotary::of(json)?,
             qkv_bias: attention_bias || family == Family::Qwen2,
             output_bias: attention_bias,
-            mlp_bias: family == Family::Llama && json["mlp_bias"] == true,
+            mlp_bias: family == Family::Llama && self.0.flag("mlp_bias")?,
             normalizes_heads: family == Family::Qwen3,
-            tied: json["tie_word_embeddings"] == true,
+            tied: self.0.flag("tie_word_embeddings")?,
             precision: match json["dtype"].as_str().or(json["torch_dtype"].as_str()) {
                 Some("float32") => Some(Precision::F32),
                 Some("float16") => Some(Precision::F16),
@@ -174,13 +167,13 @@ impl Fields<'_> {
                 _ => None,
             },
             max_context: self.size("max_position_embeddings", MAX_SIZE, Some(usual_context))?,
-            stop_tokens: tokens_in(&json["eos_token_id"]),
+            stop_tokens: self.0.tokens("eos_token_id")?,
             sampling: Sampling::default(),
         })
     }
 
     fn family(&self) -> Result<Family> {
-        let json = self.json;
+        let json = &self.0.json;
         let unsupported = |what: String, advice: &str| {
             Err(Error::Unsupported(format!("{what} is not supported: {advice}")))
         };
@@ -191,7 +184,7 @@ impl Fields<'_> {
             | (None, Some("mistral" | "ministral")) => Family::Mistral,
             (Some("Qwen2ForCausalLM"), _) | (None, Some("qwen2")) => Family::Qwen2,
             (Some("Qwen3ForCausalLM"), _) | (None, Some("qwen3")) => Family::Qwen3,
-            (None, None) => return Err(Error::file(self.path, "it names no architecture")),
+            (None, None) => return Err(self.0.error("it names no architecture")),
             (Some(name), _) | (None, Some(name)) => {
                 let kind = kind.map(|kind| format!(" (model type {kind})")).unwrap_or_default();
                 let advice = "use a Llama, Mistral, Qwen2 or Qwen3 model for causal generation";
@@ -210,45 +203,36 @@ impl Fields<'_> {
     }
 
     fn windows(&self, family: Family) -> Result<Vec<Option<usize>>> {
-        let (layers, json) = (self.size("num_hidden_layers", MAX_COUNT, None)?, self.json);
+        let (layers, json) = (self.size("num_hidden_layers", MAX_COUNT, None)?, &self.0.json);
         let slides = match family {
             Family::Llama => false,
             Family::Mistral => true,
-            Family::Qwen2 | Family::Qwen3 => json["use_sliding_window"] == true,
+            Family::Qwen2 | Family::Qwen3 => self.0.flag("use_sliding_window")?,
         };
         // An absent window is the usual one, and a null one is none.
         let window = (slides && !json.get("sliding_window").is_some_and(Value::is_null))
             .then(|| self.size("sliding_window", MAX_SIZE, Some(MISTRAL_WINDOW)))
             .transpose()?;
+        let full_layers = self.0.integer("max_window_layers")?.unwrap_or(28);
         let is_sliding = |layer: usize| match json["layer_types"][layer].as_str() {
             Some(kind) => kind == "sliding_attention",
             None if family == Family::Mistral => true,
-            None => layer as u64 >= json["max_window_layers"].as_u64().unwrap_or(28),
+            None => layer as i64 >= full_layers,
         };
         Ok((0..layers).map(|layer| window.filter(|_| is_sliding(layer))).collect())
     }
 
     fn epsilon(&self) -> Result<f32> {
-        let found = &self.json["rms_norm_eps"];
-        let epsilon = if found.is_null() { Some(1e-6) } else { found.as_f64() };
-        epsilon.filter(|epsilon| (0.0..=1.0).contains(epsilon)).map(|it| it as f32).ok_or_else(
-            || {
-                Error::file(
-                    self.path,
-                    format!("rms_norm_eps must be a number from 0 to 1, not {found}"),
-                )
-            },
-        )
+        let read = |value: &Value| value.as_f64().filter(|number| (0.0..=1.0).contains(number));
+        Ok(self.0.get("rms_norm_eps", "a number from 0 to 1", read)?.unwrap_or(1e-6) as f32)
     }
 
     fn size(&self, key: &str, most: usize, default: Option<usize>) -> Result<usize> {
-        let size = match &self.json[key] {
+        let size = match &self.0.json[key] {
             Value::Null => default,
-            value => value.as_u64().and_then(|size| size.try_into().ok()),
+            value => whole_number(value).and_then(|size| size.try_into().ok()),
         };
-        size.filter(|size| (1..=most).contains(size)).ok_or_else(|| {
-            let found = &self.json[key];
-            Error::file(self.path, format!("{key} must be a number from 1 to {most}, not {found}"))
-        })
+        let size = size.filter(|size| (1..=most).contains(size));
+        size.ok_or_else(|| self.0.must_be(key, &format!("a number from 1 to {most}")))
     }
 }

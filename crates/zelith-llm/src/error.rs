@@ -56,6 +56,18 @@ pub enum Error {
         context: usize,
     },
 
+    /// A text has so many more tokens than the context holds that they were not all counted.
+    #[error(
+        "the prompt has more than {tokens} tokens, but the context length is {context}: shorten it"
+    )]
+    #[non_exhaustive]
+    TextTooLong {
+        /// How many were counted.
+        tokens: usize,
+        /// How many fit.
+        context: usize,
+    },
+
     /// The model gave a score that is no number.
     #[error(
         "the model's scores are infinite or not numbers: its values overflow in this precision \
@@ -82,9 +94,10 @@ impl Error {
         match self {
             Self::File { .. } => ErrorKind::Io,
             Self::Unsupported(_) => ErrorKind::Unsupported,
-            Self::TooLarge { .. } | Self::PromptTooLong { .. } | Self::NotFinite => {
-                ErrorKind::LimitExceeded
-            }
+            Self::TooLarge { .. }
+            | Self::PromptTooLong { .. }
+            | Self::TextTooLong { .. }
+            | Self::NotFinite => ErrorKind::LimitExceeded,
             Self::Template(_) | Self::Invalid(_) => ErrorKind::InvalidInput,
             Self::Device(error) => error.kind(),
         }

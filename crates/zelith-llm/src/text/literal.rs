@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use tokenizers::{AddedToken, Tokenizer};
 
 use super::template::Template;
-use super::{Message, failure};
+use super::{Message, failure, length};
 use crate::{Error, Result};
 
 const PRIVATE_USE: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10fffd}';
@@ -18,12 +18,13 @@ pub(super) fn encode(
     tokenizer: &Tokenizer,
     template: &Template,
     messages: &[Message],
+    context: Option<usize>,
 ) -> Result<Vec<u32>> {
     let added = tokenizer.get_added_tokens_decoder().into_iter();
     let mut specials: Vec<_> = added.filter(|(_, token)| token.special).collect();
     let is_quoted = |name: &str| messages.iter().any(|message| message.content.contains(name));
     if !specials.iter().any(|(_, token)| is_quoted(&token.content)) {
-        return ids(tokenizer, &template.render(messages)?);
+        return ids(tokenizer, &template.render(messages)?, context);
     }
     specials.sort_by_key(|(id, token)| (Reverse(token.content.len()), *id));
 
@@ -52,12 +53,13 @@ pub(super) fn encode(
     let meant = aliases.iter().zip(&specials);
     let meant: HashMap<_, _> =
         meant.map(|(alias, (id, _))| (literal.token_to_id(alias), *id)).collect();
-    let ids = ids(&literal, &rendered)?.into_iter();
+    let ids = ids(&literal, &rendered, context)?.into_iter();
     Ok(ids.map(|id| meant.get(&Some(id)).copied().unwrap_or(id)).collect())
 }
 
 /// The template writes the start token itself.
-fn ids(tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
+fn ids(tokenizer: &Tokenizer, text: &str, context: Option<usize>) -> Result<Vec<u32>> {
+    length::check(tokenizer, text, context)?;
     Ok(tokenizer.encode_fast(text, false).map_err(failure)?.get_ids().to_vec())
 }
 

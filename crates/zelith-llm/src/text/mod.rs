@@ -1,5 +1,6 @@
 //! Text in and out: the tokenizer, the chat template and streaming.
 
+mod length;
 mod literal;
 mod stream;
 mod template;
@@ -37,6 +38,7 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     template: Option<Template>,
     end_token: Option<u32>,
+    context: Option<usize>,
 }
 
 impl Tokenizer {
@@ -50,12 +52,23 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
         let settings = read_settings(folder)?;
         let end_token = token_text(&settings["eos_token"]).and_then(|text| inner.token_to_id(text));
-        Ok(Self { inner, template: Template::load(folder, &settings)?, end_token })
+        Ok(Self { inner, template: Template::load(folder, &settings)?, end_token, context: None })
+    }
+
+    /// Refuses a text of far more than `tokens` tokens without tokenizing all of it, which takes
+    /// some hundred bytes of memory for each of its own. [`Config::check_prompt`] makes the exact
+    /// check.
+    ///
+    /// [`Config::check_prompt`]: crate::Config::check_prompt
+    #[must_use]
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
     }
 
     /// The tokens of a text that the model is to continue, after its start token if it has one.
     /// The name of a special token, such as `<|im_end|>`, becomes that token.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        length::check(&self.inner, text, self.context)?;
         Ok(self.inner.encode_fast(text, true).map_err(failure)?.get_ids().to_vec())
     }
 
@@ -69,7 +82,12 @@ impl Tokenizer {
     /// The name of a special token in a message stays text, so a message cannot end its own turn.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
         let absent = || Error::Template("the model has none".to_owned());
-        literal::encode(&self.inner, self.template.as_ref().ok_or_else(absent)?, messages)
+        literal::encode(
+            &self.inner,
+            self.template.as_ref().ok_or_else(absent)?,
+            messages,
+            self.context,
+        )
     }
 
     /// The text of some tokens, without the special ones.

@@ -8,5 +8,7 @@ mod refusals;
 mod sampling;
 mod smollm2;
 #[cfg(feature = "text")]
+mod templates;
+#[cfg(feature = "text")]
 mod text;
 mod tiny;

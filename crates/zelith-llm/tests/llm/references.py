@@ -44,6 +44,34 @@ TEMPLATE = """{{ bos_token }}
 {% endfor %}
 {%- if add_generation_prompt %}{{ '>' * 2 }}{% endif %}
 """
+# Corners in which Jinja follows Python, each rendered on its own.
+SNIPPETS = [
+    "{{ messages[1] | tojson }} {{ messages[3].content | tojson(ensure_ascii=True) }} {{ '😀\x7f\t' | tojson(true) }}",
+    "{{ {'b': [1, {}], 'a': [], 3: none} | tojson(indent=2) }}{{ [1, [true]] | tojson(false, '\t') }}",
+    "{{ {'b': 1, 'a': [1, 2]} | tojson(separators=(',', ':'), sort_keys=True) }} {{ [1] | tojson(indent=0) }}",
+    "{{ [1.0, 0.5, 1e-5, 1e16, -1.5e-100] | tojson }} {{ (1, 2) | tojson(indent=none) }}",
+    "{% for key, value in {'z': 1, 'a': 2}.items() %}{{ key }}{{ value }}{% endfor %} {{ messages[0] }}",
+    "{{ ['a', none, true, 1.0, \"it's\", ('b',)] }} {{ none }} {{ 1 == 1 }} {{ {'a': {}} | string }}",
+    "{{ '[%s]' % messages[0].role }} {{ '%s=%03d' % ('a', 7) }} {{ '%(b)s' % {'b': 1} }} {{ '%s' % [1] }}",
+    "{% for m in messages %}{{ (loop.index0 - 3) % 2 }}{% endfor %} {{ messages | length * 2 % 3 }}",
+    "{{ 'a/b/c'.rsplit('/', 1) }} {{ 'a/b/c'.rsplit('/') }} {{ 'a/b/c'.split(sep='/', maxsplit=1) }}",
+    "{{ ' a  b c '.split() }} {{ ' a  b c '.split(none, 1) }} {{ ' a  b c '.rsplit(maxsplit=1) }} {{ ' '.split() }}",
+    "{{ 'a=b=c'.partition('=') }} {{ 'a=b=c'.rpartition('=') }} {{ 'a'.partition('=') }} {{ 'a'.rpartition('=') }}",
+    "{{ 'user: x'.removeprefix('user: ') }}{{ 'x.'.removesuffix('.') }}{{ 'x'.removeprefix('y') }}",
+    "{{ 'éaéa'.index('a') }} {{ 'éaéa'.rindex('a') }} {{ 'éaéa'.find('a', 2) }} {{ 'éaéa'.rfind('a', 0, -1) }}",
+    "{{ 'abc'.find('', 4) }} {{ 'abc'.find('c', -9, 9) }} {{ [5, 6].index(6) }} {{ [5].copy() }}",
+    "{{ 'é'.ljust(3) }}|{{ 'é'.rjust(3, '*') }}|{{ 'ab'.center(5) }}|{{ 'a'.center(4) }}|{{ '-7'.zfill(4) }}",
+    "{% set j = joiner() %}{% for m in messages %}{{ j() }}{{ m.role | truncate(length=5, leeway=0) }}{% endfor %}",
+    "{{ messages[1:] is sequence }} {{ true is number }} {{ 1e-5 }} {{ 1e20 }} {{ 4 / 2 }} {{ 7 // 2 }}",
+    r"{{ 'a\rb\r\n\nc\u2028'.splitlines() }} {{ 'a\r\nb'.splitlines(true) }}",
+    "{% set it = namespace(a=[]) %}{% for m in messages %}{% set it.a = it.a + [m] -%}\n{% endfor %}{{ it.a[1:] }}",
+    (
+        "{% set it = namespace() %}{% set it.a = 1, 2 %}{% set it.b | upper %}b{% endset %}{% set it.c %}c{% endset %}"
+        "{% set it.d = 'd' if false else 'e' %}{{ it.a }}{{ it.b }}{{ it.c }}{{ it.d }}"
+    ),
+    "{{ '{% generation %}' }}{% raw %}{% endgeneration %}{% endraw %}",
+    "a\r\n{% if true %}\r\n{{ 'b\r\nc' }}\rd\r\n{% endif %}\r\ne\r\n",
+]
 MESSAGES = [
     ("system", " Be brief. "),
     ("user", 'Is 1 < 2 & "{{ 3 }}"?'),
@@ -194,8 +222,12 @@ def sampling() -> dict[str, Any]:
 def template(folder: str) -> dict[str, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, bos_token="<s>", eos_token="</s>")
     chat = [{"role": role, "content": content} for role, content in MESSAGES]
-    rendered = tokenizer.apply_chat_template(chat, chat_template=TEMPLATE, add_generation_prompt=True, tokenize=False)
-    return {"template": TEMPLATE, "messages": MESSAGES, "rendered": rendered}
+
+    def render(source: str) -> Any:
+        return tokenizer.apply_chat_template(chat, chat_template=source, add_generation_prompt=True, tokenize=False)
+
+    snippets = [(source, render(source)) for source in SNIPPETS]
+    return {"template": TEMPLATE, "messages": MESSAGES, "rendered": render(TEMPLATE), "snippets": snippets}
 
 
 def write(name: str, fields: dict[str, Any]) -> None:

@@ -50,6 +50,9 @@ fn a_configuration_that_cannot_be_run_is_refused_by_name() {
         (json!({"hidden_size": "wide"}), ["hidden_size", "wide"]),
         (json!({"rms_norm_eps": "1e-5"}), ["rms_norm_eps", "must be a number"]),
         (json!({"rms_norm_eps": -1}), ["rms_norm_eps", "not -1"]),
+        (json!({"tie_word_embeddings": "true"}), ["tie_word_embeddings", "true or false"]),
+        (json!({"eos_token_id": [2, "3"]}), ["eos_token_id", "whole number"]),
+        (json!({"max_position_embeddings": 9.5}), ["max_position_embeddings", "not 9.5"]),
         (json!({"head_dim": 512}), ["head_dim", "256"]),
     ] {
         tiny.configure(changes);
@@ -58,6 +61,29 @@ fn a_configuration_that_cannot_be_run_is_refused_by_name() {
     fs::write(tiny.join("config.json"), "[".repeat(100_000)).unwrap();
     assert_refused(Config::read(tiny.path()), &["config.json", "recursion"]);
     assert_refused(Config::read(tiny.join("nowhere")), &["config.json", "no such file"]);
+}
+
+#[test]
+fn settings_count_however_they_are_written_or_saved() {
+    let tiny = Tiny::new("qwen2_sliding");
+    let read = |generation: &str| {
+        fs::write(tiny.join("generation_config.json"), generation).unwrap();
+        Config::read(tiny.path())
+    };
+    let clean = read(r#"{"do_sample": true, "top_k": 20, "eos_token_id": [7, 8]}"#).unwrap();
+    assert_eq!(clean.stop_tokens(), [7, 8]);
+    assert_eq!(clean.sampling(), Sampling::default().temperature(1.0).top_k(20));
+    tiny.configure(json!({"max_window_layers": 1.0, "max_position_embeddings": 512.0}));
+    let edited = "\u{feff}{\"do_sample\": 1,\r\n\"top_k\": 2e1, \"eos_token_id\": [7.0, 8]}\r\n";
+    assert_eq!(read(edited).unwrap(), clean);
+    for (generation, cause) in [
+        (r#"{"do_sample": true, "top_k": "20"}"#, "top_k must be a whole number"),
+        (r#"{"do_sample": true, "temperature": "0,7"}"#, "temperature must be a number"),
+        (r#"{"do_sample": "yes"}"#, "do_sample must be true or false"),
+        ("{\n// greedy\n}", "not valid JSON"),
+    ] {
+        assert_refused(read(generation), &["generation_config.json", cause]);
+    }
 }
 
 #[test]

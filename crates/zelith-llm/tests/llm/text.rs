@@ -22,7 +22,7 @@ const FIRST_BYTE: u32 = 4;
 const SPACE: u32 = 3;
 
 /// A tokenizer in the manner of SentencePiece, which spells all but spaces byte by byte.
-fn tokenizer_json() -> Value {
+pub fn tokenizer_json() -> Value {
     let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
     let names = ["<unk>", "<s>", "</s>", "▁"].map(String::from).into_iter().chain(bytes);
     let vocabulary: serde_json::Map<_, _> = names.zip((0u32..).map(Value::from)).collect();
@@ -53,7 +53,7 @@ fn with_settings(settings: &Value, template_file: Option<&str>) -> Tokenizer {
     Tokenizer::load(&folder).unwrap()
 }
 
-fn with_template(template: &str) -> Tokenizer {
+pub fn with_template(template: &str) -> Tokenizer {
     with_settings(&json!({"bos_token": "<s>", "eos_token": {"content": "</s>"}}), Some(template))
 }
 
@@ -110,6 +110,18 @@ fn templates_are_found_in_each_place_and_faulty_ones_refused() {
     assert_refused(chat(with_template(doubling)), &["tojson is limited"]);
     let endless = "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}";
     assert_refused(chat(with_template(endless)), &["recursion"]);
+}
+
+#[test]
+fn a_context_refuses_only_a_text_that_cannot_fit() {
+    let text = "añ</s> ".repeat(20_000);
+    let tokens = with_template("").encode(&text).unwrap();
+    assert_eq!(with_template("").context(tokens.len()).encode(&text).unwrap(), tokens);
+    let short = with_template("{{ messages[-1].content }}").context(100);
+    assert_refused(short.encode(&text), &["more than", "context length is 100"]);
+    assert_refused(short.encode_chat(&[Message::user(&text)]), &["more than"]);
+    // What the template leaves out does not count.
+    assert!(short.encode_chat(&[Message::user(&text), Message::user("Hi")]).is_ok());
 }
 
 #[test]

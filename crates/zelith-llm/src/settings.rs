@@ -1,0 +1,86 @@
+//! A model's JSON settings. A value of the wrong type is an error, and never counts as absent.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::files::read_json;
+use crate::{Error, Result};
+
+/// The object in a file such as `config.json`. A key that is null counts as absent.
+#[derive(Debug, Default)]
+pub struct Settings {
+    pub(crate) json: Value,
+    path: PathBuf,
+}
+
+impl Settings {
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        match read_json::<Value>(path)? {
+            Some(json) if !json.is_object() => {
+                Err(Error::file(path, "it must hold one object, in braces"))
+            }
+            json => Ok(json.map(|json| Self { json, path: path.to_owned() })),
+        }
+    }
+
+    /// A whole number, however it is written: `512`, `512.0` or `1e30`. It saturates.
+    pub fn integer(&self, key: &str) -> Result<Option<i64>> {
+        self.get(key, "a whole number", whole_number)
+    }
+
+    /// A string.
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.get(key, "text in quotes", Value::as_str)
+    }
+
+    pub(crate) fn number(&self, key: &str) -> Result<Option<f64>> {
+        self.get(key, "a number", Value::as_f64)
+    }
+
+    /// False unless it is set. As in Python, 0 and 1 serve too.
+    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
+        let read = |value: &Value| match whole_number(value) {
+            Some(number @ (0 | 1)) => Some(number == 1),
+            _ => value.as_bool(),
+        };
+        Ok(self.get(key, "true or false", read)?.unwrap_or(false))
+    }
+
+    /// One token or a list of them. Some models write -1 for none.
+    pub(crate) fn tokens(&self, key: &str) -> Result<Vec<u32>> {
+        let read = |value: &Value| -> Option<Vec<i64>> {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            values.iter().filter(|value| !value.is_null()).map(whole_number).collect()
+        };
+        let numbers = self.get(key, "a whole number or a list of them", read)?.unwrap_or_default();
+        Ok(numbers.into_iter().filter_map(|number| number.try_into().ok()).collect())
+    }
+
+    /// What `read` makes of a value, which must be what `wanted` describes.
+    pub(crate) fn get<'a, T>(
+        &'a self,
+        key: &str,
+        wanted: &str,
+        read: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>> {
+        match &self.json[key] {
+            Value::Null => Ok(None),
+            value => read(value).map(Some).ok_or_else(|| self.must_be(key, wanted)),
+        }
+    }
+
+    pub(crate) fn must_be(&self, key: &str, wanted: &str) -> Error {
+        self.error(&format!("{key} must be {wanted}, not {}", self.json[key]))
+    }
+
+    pub(crate) fn error(&self, problem: &str) -> Error {
+        Error::file(&self.path, problem)
+    }
+}
+
+pub(crate) fn whole_number(value: &Value) -> Option<i64> {
+    let float = value.as_f64().filter(|number| number.fract() == 0.0);
+    value.as_i64().or(float.map(|number| number as i64))
+}
