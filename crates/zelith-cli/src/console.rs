@@ -1,7 +1,8 @@
-//! What goes to standard error, and how the process ends.
+//! What goes to standard output and standard error, and how the process ends.
 
+use std::error::Error;
 use std::fmt::{self, Display, Write as _};
-use std::io::{self, Write as _};
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 
@@ -14,6 +15,28 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::interrupt::Interrupted;
 
+/// Standard output, whose errors name it.
+pub fn stdout() -> impl Write {
+    Stdout(io::stdout().lock())
+}
+
+struct Stdout(io::StdoutLock<'static>);
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map_err(name_stdout)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().map_err(name_stdout)
+    }
+}
+
+/// The kind stays, since it tells a closed pipe from a failure.
+fn name_stdout(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))
+}
+
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn line(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
@@ -24,19 +47,25 @@ pub fn note(message: impl Display) {
     labelled("note", message);
 }
 
+/// Tells the user that a result may not be the one that they meant.
+pub fn warning(message: impl Display) {
+    labelled("warning", message);
+}
+
 /// A bar for work on bytes, which is hidden unless standard error is a terminal.
 pub fn byte_progress(label: &str, size: Option<u64>) -> anyhow::Result<ProgressBar> {
     let template = "{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
     let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);
     let bar = bar.with_style(ProgressStyle::with_template(template)?);
-    Ok(bar.with_message(label.to_owned()).with_finish(ProgressFinish::AndClear))
+    Ok(bar.with_message(printable(label)).with_finish(ProgressFinish::AndClear))
 }
 
-/// `text` with its control characters escaped, so that it cannot steer a terminal.
+/// `text` with its control characters escaped, so that it cannot steer a terminal, start a line or
+/// reorder what follows it.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() {
+        if character.is_control() || steers_layout(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -45,10 +74,35 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Messages quote names from users' files, which may hold anything.
+/// Unicode's bidirectional controls, and its separators of lines and paragraphs.
+fn steers_layout(character: char) -> bool {
+    matches!(
+        character,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    )
+}
+
+/// Messages quote names from users' files, which may hold anything, so each is kept to one line.
 fn labelled(label: &str, message: impl Display) {
-    let lines: Vec<String> = message.to_string().lines().map(printable).collect();
-    line(format_args!("{label}: {}", lines.join("\n")));
+    line(format_args!("{label}: {}", printable(message.to_string().trim_end())));
+}
+
+/// A compiler's log keeps its lines, behind a bar that shows them to be quoted.
+fn report(error: &anyhow::Error) {
+    let message = with_causes(error);
+    match message.split_once('\n').filter(|_| error.chain().any(holds_compiler_log)) {
+        Some((first, log)) => {
+            labelled("error", first);
+            log.lines().for_each(|quoted| line(format_args!("  | {}", printable(quoted))));
+        }
+        None => labelled("error", message),
+    }
+}
+
+fn holds_compiler_log(error: &(dyn Error + 'static)) -> bool {
+    use zelith_runtime::Error::Build;
+    matches!(error.downcast_ref(), Some(zelith::Error::Runtime(Build { .. })))
+        || matches!(error.downcast_ref(), Some(zelith_oneapi::Error::Build(_)))
 }
 
 /// Runs a command and reports its failure. A reader that closes its pipe early is no failure.
@@ -63,7 +117,7 @@ pub fn exit_code(command: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
         Ok(Err(error)) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Ok(Err(error)) if error.is::<Interrupted>() => ExitCode::from(Interrupted::STATUS),
         Ok(Err(error)) => {
-            labelled("error", with_causes(&error));
+            report(&error);
             ExitCode::FAILURE
         }
         Err(_) => ExitCode::FAILURE,
@@ -101,6 +155,6 @@ impl<S: Subscriber> Layer<S> for Warnings {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        labelled("warning", text);
+        warning(text);
     }
 }

@@ -1,6 +1,6 @@
 //! `zelith devices`.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ impl Devices {
             }
             found => found?,
         };
-        let mut out = io::stdout().lock();
+        let mut out = console::stdout();
         if self.json {
             let devices = devices.iter().zip(0..).map(to_json).collect::<Result<Vec<_>>>()?;
             return Ok(writeln!(out, "{:#}", json!({ "devices": devices }))?);

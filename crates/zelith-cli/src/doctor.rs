@@ -22,7 +22,7 @@ impl Doctor {
         ensure!(self.root.is_dir(), "--root {} is not a folder", self.root.display());
         compiler::try_all_extensions();
         let mut problems = Vec::new();
-        let mut out = io::stdout().lock();
+        let mut out = crate::console::stdout();
         for (index, device) in zelith_runtime::devices().unwrap_or_default().iter().enumerate() {
             match copy_there_and_back(device) {
                 Ok(()) => print_working(&mut out, index, device)?,

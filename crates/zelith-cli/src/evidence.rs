@@ -25,7 +25,7 @@ pub struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     /// Checks that the report can be written, before any time is spent.
     pub fn begin(path: &'a Path) -> Result<Self> {
-        Ok(Self { path, destination: Destination::new(path, &[])?, start: Instant::now() })
+        Ok(Self { path, destination: Destination::new(path)?, start: Instant::now() })
     }
 
     /// Writes `results`, or the error that ended them, with what is known of the device.

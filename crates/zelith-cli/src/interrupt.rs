@@ -1,13 +1,18 @@
 //! Ctrl-C, for work that has something to tidy up.
 
-use std::io::{self, Write};
+use std::panic;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
-use std::{error, fmt};
+use std::time::Duration;
+use std::{error, fmt, thread};
 
 use anyhow::Result;
 use signal_hook::consts::SIGINT;
 use signal_hook::flag;
+
+/// How soon Ctrl-C is noticed while another thread works.
+const POLL: Duration = Duration::from_millis(50);
 
 /// The error with which Ctrl-C ends a command. Nothing is printed for it.
 #[derive(Debug)]
@@ -55,27 +60,22 @@ impl CtrlC {
         self.0.load(Ordering::SeqCst)
     }
 
-    /// A writer that fails once it was pressed.
-    pub fn guard(&self, out: impl Write) -> impl Write {
-        Guarded { ctrl_c: self, out }
-    }
-}
-
-struct Guarded<'a, W> {
-    ctrl_c: &'a CtrlC,
-    out: W,
-}
-
-impl<W: Write> Write for Guarded<'_, W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.ctrl_c.was_pressed() {
-            Err(io::Error::other(Interrupted))
-        } else {
-            self.out.write(bytes)
+    /// Runs `work`, which may block for long, on a thread of its own. Once Ctrl-C is pressed, that
+    /// is left to end with the process.
+    pub fn abandon<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let (running, ended) = mpsc::channel::<()>();
+        let worker = thread::Builder::new().spawn(move || {
+            let _running = running;
+            work()
+        })?;
+        while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+            if self.was_pressed() {
+                return Err(Interrupted.into());
+            }
         }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
+        Ok(worker.join().unwrap_or_else(|fault| panic::resume_unwind(fault)))
     }
 }

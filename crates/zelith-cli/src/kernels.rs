@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use zelith::{Model, Target};
 
-use crate::console;
 use crate::options::CompileOptions;
 use crate::output::{Destination, Staged};
+use crate::{console, in_use};
 
 const MANIFEST: &str = "manifest.json";
 
@@ -43,6 +43,7 @@ impl Args {
         let target = Target::named(&self.target)?;
         let shapes: Vec<(&str, &[usize])> =
             self.shape.iter().map(|(name, shape)| (name.as_str(), shape.as_slice())).collect();
+        in_use::reads_model(&self.model)?;
         let model = Model::load(&self.model)?;
         let given = |name: &str| shapes.iter().any(|(given, _)| *given == name);
         let open =
@@ -72,17 +73,20 @@ fn write_folder(folder: &Path, manifest: &[Entry], files: &[&[u8]]) -> Result<()
     let earlier = fs::read(folder.join(MANIFEST)).unwrap_or_default();
     let earlier: Vec<Entry> = serde_json::from_slice(&earlier).unwrap_or_default();
 
-    let destination = |name: &str| Destination::new(&folder.join(name), &[]);
-    for (entry, bytes) in manifest.iter().zip(files) {
-        destination(&entry.file)?.stage(|file| Ok(file.write_all(bytes)?))?.commit()?;
+    let destination = |name: &str| Destination::new(&folder.join(name));
+    let listing = destination(MANIFEST)?;
+    let kernels = manifest.iter().map(|entry| destination(&entry.file));
+    for (kernel, bytes) in kernels.collect::<Result<Vec<_>>>()?.iter().zip(files) {
+        kernel.stage(|file| Ok(file.write_all(bytes)?))?.commit()?;
     }
-    destination(MANIFEST)?.stage_json(&manifest).and_then(Staged::commit)?;
+    listing.stage_json(&manifest).and_then(Staged::commit)?;
 
     // Kernels of an earlier call would pass for this model's.
     for file in fs::read_dir(folder)? {
         let (path, name) = file.map(|file| (file.path(), file.file_name()))?;
         let listed = |entries: &[Entry]| entries.iter().any(|entry| name == *entry.file);
-        if listed(&earlier) && !listed(manifest) && path.extension() == Some("spv".as_ref()) {
+        let is_stale = listed(&earlier) && !listed(manifest) && !in_use::is_read(&path);
+        if is_stale && path.extension() == Some("spv".as_ref()) {
             fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
     }

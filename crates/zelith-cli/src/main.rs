@@ -10,6 +10,7 @@ mod evidence;
 mod generate;
 mod gpus;
 mod hub;
+mod in_use;
 mod interrupt;
 mod kernels;
 mod manual;

@@ -1,10 +1,12 @@
 //! `zelith man` and `zelith completions`.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use clap::Command;
 use clap_mangen::Man;
+
+use crate::console;
 
 /// Prints one manual page that covers every subcommand.
 pub fn print_page(command: Command) -> Result<()> {
@@ -21,7 +23,7 @@ pub fn print_page(command: Command) -> Result<()> {
         manual.render_options_section(&mut sections)?;
         page.extend(String::from_utf8(sections)?.replace("\n.SH ", "\n.SS ").bytes());
     }
-    Ok(io::stdout().write_all(&page)?)
+    Ok(console::stdout().write_all(&page)?)
 }
 
 /// Prints a completion script.
@@ -29,5 +31,5 @@ pub fn print_completions(mut command: Command, shell: clap_complete::Shell) -> R
     // The generator panics when a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "zelith", &mut script);
-    Ok(io::stdout().write_all(&script)?)
+    Ok(console::stdout().write_all(&script)?)
 }

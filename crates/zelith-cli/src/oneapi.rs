@@ -1,6 +1,6 @@
 //! `zelith oneapi`, and opening Intel's libraries for `bench` and `selftest`.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use zelith::Device;
@@ -25,7 +25,7 @@ impl Args {
         let shim = installation.shim().ok_or(Error::ShimNotBuilt);
         let (onednn, onemkl) = (installation.onednn(), installation.onemkl());
         let shim = (shim.is_ok() || onednn.is_ok() || onemkl.is_ok()).then_some(("the shim", shim));
-        let mut out = io::stdout().lock();
+        let mut out = console::stdout();
         for (name, found) in [("oneDNN", onednn), ("oneMKL", onemkl)].into_iter().chain(shim) {
             let line = match found {
                 Ok(path) => format!("{name} is at {}", path.display()),

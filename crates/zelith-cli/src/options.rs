@@ -1,6 +1,6 @@
 //! Options that several commands share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -87,8 +87,8 @@ impl RunOptions {
     }
 
     /// Where the report goes, checked against the command's other files.
-    pub fn report_destination(&self, in_use: &[&Path]) -> Result<Option<Destination>> {
-        self.report.as_deref().map(|path| Destination::new(path, in_use)).transpose()
+    pub fn report_destination(&self) -> Result<Option<Destination>> {
+        self.report.as_deref().map(Destination::new).transpose()
     }
 
     /// After the last run: names host operations, stages the report and profiles `inputs`.

@@ -4,9 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use tempfile::NamedTempFile;
+
+use crate::in_use;
+
+pub const TEMPORARY_PREFIX: &str = ".zelith-";
 
 /// A place that a file will be written to.
 pub struct Destination {
@@ -23,17 +27,16 @@ pub struct Staged<'a> {
 }
 
 impl Destination {
-    /// Checks, before any work is spent, that `path` can be written and is none of `in_use`.
-    pub fn new(path: &Path, in_use: &[&Path]) -> Result<Self> {
+    /// Checks, before any work is spent, that `path` can be written and is not [in use](in_use).
+    pub fn new(path: &Path) -> Result<Self> {
         let check = || {
             let file = match fs::metadata(path) {
                 Ok(found) if found.is_dir() => bail!("it is a folder; name a file"),
                 Ok(found) if !found.is_file() => return Ok(None),
                 _ => resolve(path)?,
             };
-            let clash = in_use.iter().any(|other| resolve(other).is_ok_and(|other| other == file));
-            ensure!(!clash, "this command already uses that file; choose another name");
-            tempfile::tempfile_in(folder_of(&file))?;
+            in_use::writes(path)?;
+            check_folder_of(&file)?;
             Ok(Some(file))
         };
         Ok(Self { path: path.to_owned(), file: check().with_context(|| cannot_write(path))? })
@@ -78,15 +81,21 @@ impl Staged<'_> {
 /// A temporary file that can be renamed to `file`, with the permissions that `file` has or would get.
 pub fn temporary_beside(file: &Path) -> io::Result<NamedTempFile> {
     let create = |path: &Path| File::create_new(path);
-    let temporary = tempfile::Builder::new().prefix(".zelith-").make_in(folder_of(file), create)?;
+    let temporary =
+        tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder_of(file), create)?;
     if let Ok(existing) = fs::metadata(file) {
         temporary.as_file().set_permissions(existing.permissions())?;
     }
     Ok(temporary)
 }
 
+/// Fails unless a file can be made where `file` is to be.
+pub fn check_folder_of(file: &Path) -> io::Result<()> {
+    tempfile::tempfile_in(folder_of(file)).map(drop)
+}
+
 /// The absolute path, free of links, of a file that need not exist yet.
-fn resolve(path: &Path) -> Result<PathBuf> {
+pub fn resolve(path: &Path) -> Result<PathBuf> {
     path.canonicalize().or_else(|_| {
         let folder = folder_of(path);
         let name = path.file_name().context("it names no file")?;

@@ -19,6 +19,8 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 use zelith_runtime::DEVICE_TRACE_TARGET;
 
+use crate::{in_use, output};
+
 const OPENING: &str = "{\"traceEvents\":[";
 
 /// A trace that is being written. Events go straight to the file, so memory stays flat.
@@ -35,7 +37,7 @@ enum Track {
 struct Writer {
     path: PathBuf,
     /// The first error ends the writing, and is reported at the end.
-    file: io::Result<BufWriter<File>>,
+    file: io::Result<BufWriter<LateFile>>,
     start: Instant,
     start_unix_ns: u64,
     tracks: HashMap<Track, usize>,
@@ -43,7 +45,8 @@ struct Writer {
 
 impl Trace {
     pub fn create(path: &Path) -> Result<Self> {
-        let file = open(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let file =
+            LateFile::new(path).with_context(|| format!("cannot write {}", path.display()))?;
         let mut writer = Writer {
             path: path.into(),
             file: Ok(BufWriter::new(file)),
@@ -76,17 +79,47 @@ impl Trace {
     }
 }
 
-/// The file is emptied before the command has said which others it reads, so it must not be one.
-fn open(path: &Path) -> Result<File> {
-    if path.is_file() {
-        let mut start = Vec::new();
-        File::open(path)?.take(OPENING.len() as u64).read_to_end(&mut start)?;
-        ensure!(
-            start.is_empty() || start == OPENING.as_bytes(),
-            "--trace replaces only an earlier trace; choose another name"
-        );
+/// A file that is emptied only by its first write, so that the command can first say what it reads.
+struct LateFile {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl LateFile {
+    fn new(path: &Path) -> Result<Self> {
+        let path = path.to_owned();
+        if path.exists() && !path.is_file() {
+            return Ok(Self { file: Some(File::create(&path)?), path });
+        }
+        // A long trace could start before a model's last file is known, so this much is made sure.
+        if path.exists() {
+            let mut start = Vec::new();
+            let earlier = File::options().read(true).write(true).open(&path)?;
+            earlier.take(OPENING.len() as u64).read_to_end(&mut start)?;
+            ensure!(
+                start.is_empty() || start == OPENING.as_bytes(),
+                "--trace replaces only an earlier trace; choose another name"
+            );
+        } else {
+            output::check_folder_of(&path)?;
+        }
+        in_use::writes(&path)?;
+        Ok(Self { path, file: None })
     }
-    Ok(File::create(path)?)
+}
+
+impl Write for LateFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.file {
+            Some(file) => file.write(bytes),
+            None if in_use::is_read(&self.path) => Err(io::Error::other("the command reads it")),
+            None => self.file.insert(File::create(&self.path)?).write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.as_mut().map_or(Ok(()), File::flush)
+    }
 }
 
 impl Writer {

@@ -150,7 +150,7 @@ impl Measurement {
             Some(peak) => format!("{:.0}% of the peak of {peak:.1}", 100.0 * rate / peak),
             None => "peak unknown".to_owned(),
         };
-        let mut out = io::stdout().lock();
+        let mut out = console::stdout();
         writeln!(out, "{name:14} {shape:18} {median_ms:10.3} ms {rate:9.3} {unit:8} {share}")?;
         for Comparison { library, median_ms, rate, ratio, failure } in &self.peers {
             if let (Some(median_ms), Some(rate), Some(ratio)) = (median_ms, rate, ratio) {

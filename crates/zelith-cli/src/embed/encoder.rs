@@ -43,10 +43,11 @@ impl Encoder {
     }
 
     pub fn inputs(&self, batch: &Batch) -> Result<Vec<(&'static str, Array)>> {
-        let Batch { rows, width, padding } = batch;
+        let Batch { rows, width, padding, first_position } = batch;
         let input = |&(name, fill, dtype): &(&'static str, Fill, DType)| {
             let values = rows.iter().flat_map(|(_, tokens)| {
-                (0..*width).map(move |at| fill(at, tokens.get(at).copied(), *padding))
+                (0..*width)
+                    .map(move |at| fill(first_position + at, tokens.get(at).copied(), *padding))
             });
             Ok((name, Array::from_vec(&[rows.len(), *width], values.collect())?.cast(dtype)?))
         };

@@ -1,21 +1,22 @@
 //! `zelith embed`: sentence embeddings.
 
 mod encoder;
+mod length;
 mod text_file;
 mod tokens;
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ArgGroup;
 use encoding_rs::Encoding;
 use zelith::Array;
 
-use crate::console;
 use crate::hub::ModelFiles;
 use crate::options::RunOptions;
 use crate::output::{Destination, Staged};
+use crate::{console, in_use};
 use encoder::Encoder;
 use tokens::Tokenizer;
 
@@ -51,17 +52,20 @@ struct Text {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let mut in_use: Vec<&Path> = self.file.as_deref().into_iter().collect();
-        let output = self.output.as_deref().map(|path| Destination::new(path, &in_use));
-        let output = output.transpose()?;
-        in_use.extend(self.output.as_deref());
-        let report = self.running.report_destination(&in_use)?;
+        match &self.file {
+            Some(path) if path == "-" => in_use::reads_standard_input()?,
+            Some(path) => in_use::reads(path)?,
+            None => {}
+        }
+        let output = self.output.as_deref().map(Destination::new).transpose()?;
+        let report = self.running.report_destination()?;
         let texts = self.texts()?;
         let device = self.running.device()?;
 
         let files = ModelFiles::locate(&self.model)?;
-        let model = files.require(&["onnx/model.onnx", "model.onnx"])?;
+        let model = files.require_onnx(&["onnx/model.onnx", "model.onnx"])?;
         let tokenizer = Tokenizer::load(&files)?;
+        files.tidy();
         let encoder = Encoder::load(&model, &device, &self.running.compile.options())?;
         let batches = tokenizer.batches(&texts)?;
         let rows =
@@ -90,7 +94,7 @@ impl Args {
 }
 
 fn print_similarities(texts: &[Text], rows: &[Vec<f32>]) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = BufWriter::new(console::stdout());
     let width = texts.len().to_string().len();
     write!(out, "{:width$}", "")?;
     (1..=texts.len()).try_for_each(|number| write!(out, " {number:6}"))?;

@@ -23,21 +23,7 @@ pub fn tokenizer(files: &ModelFiles) -> Result<()> {
 /// A shard that the model lacks is left for loading to refuse.
 pub fn weights(files: &ModelFiles, folder: &Path) -> Result<()> {
     files.require(&["model.safetensors", "model.safetensors.index.json"])?;
-    zelith_llm::weight_files(folder)?.iter().try_for_each(|name| files.find(name).map(drop))
-}
-
-/// The files of a model that is given as a folder, which no output may replace.
-pub fn files_in(model: &Path) -> Vec<PathBuf> {
-    let small = [
-        "config.json",
-        "generation_config.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "special_tokens_map.json",
-        "chat_template.jinja",
-        "model.safetensors.index.json",
-    ];
-    let weights = zelith_llm::weight_files(model).unwrap_or_default();
-    let paths = weights.iter().map(String::as_str).chain(small).map(|name| model.join(name));
-    paths.filter(|path| path.exists()).collect()
+    zelith_llm::weight_files(folder)?.iter().try_for_each(|name| files.find(name).map(drop))?;
+    files.tidy();
+    Ok(())
 }

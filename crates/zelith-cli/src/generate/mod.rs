@@ -17,7 +17,7 @@ use zelith_llm::{
 use crate::hub::ModelFiles;
 use crate::options::RunOptions;
 use crate::output::Staged;
-use crate::{console, interrupt};
+use crate::{console, in_use, interrupt};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// The cache is a multiple of this long, so that its kernels are the same for every prompt.
@@ -93,11 +93,12 @@ impl SamplingOptions {
 impl Args {
     pub fn run(self) -> Result<()> {
         interrupt::catch()?;
+        if self.prompt == "-" {
+            in_use::reads_standard_input()?;
+        }
         let (device, prompt) = (self.running.device()?, self.prompt()?);
         let files = ModelFiles::locate(&self.model)?;
-        let in_use = fetch::files_in(&self.model);
-        let in_use: Vec<&Path> = in_use.iter().map(PathBuf::as_path).collect();
-        let report = self.running.report_destination(&in_use)?;
+        let report = self.running.report_destination()?;
 
         // All that can be refused is refused before the weights are downloaded.
         let folder = fetch::configuration(&files)?;
@@ -112,7 +113,7 @@ impl Args {
             )
         })?;
         fetch::tokenizer(&files)?;
-        let tokenizer = Tokenizer::load(&folder)?;
+        let tokenizer = Tokenizer::load(&folder)?.context(config.max_context());
         let prompt = self.encode(&tokenizer, prompt)?;
         config.check_prompt(&prompt)?;
         let context = prompt.len().saturating_add(self.max_tokens).min(config.max_context());
@@ -160,7 +161,12 @@ impl Args {
             return Ok(tokenizer.encode(&prompt)?);
         }
         let messages = self.system.iter().map(Message::system).chain([Message::user(prompt)]);
-        Ok(tokenizer.encode_chat(&messages.collect::<Vec<_>>())?)
+        let tokens = tokenizer.encode_chat(&messages.collect::<Vec<_>>())?;
+        ensure!(
+            !tokens.is_empty(),
+            "the model's chat template gives no text: mend it, or use --raw"
+        );
+        Ok(tokens)
     }
 }
 

@@ -11,8 +11,8 @@ use crate::interrupt::CtrlC;
 
 /// Prints `text` until it ends or Ctrl-C is pressed. `reading` is the prompt's length and time.
 pub fn stream(mut text: Text<'_>, reading: (usize, Duration), ctrl_c: &CtrlC) -> Result<()> {
-    let (mut out, mut busy) = (io::stdout().lock(), Duration::ZERO);
-    let is_terminal = out.is_terminal();
+    let (mut out, mut busy) = (console::stdout(), Duration::ZERO);
+    let is_terminal = io::stdout().is_terminal();
     let mut print_all = || {
         while !ctrl_c.was_pressed() {
             // A slow reader does not count against the model.
@@ -62,7 +62,8 @@ fn speed(tokens: usize, time: Duration) -> String {
 /// Escapes the control characters that could steer a terminal.
 fn harmless(text: &str) -> String {
     let shown = |character: char| match character {
-        '\n' | '\t' => character.to_string(),
+        // Text that runs from right to left needs its marks, which act only on their neighbours.
+        '\n' | '\t' | '\u{61c}' | '\u{200e}' | '\u{200f}' => character.to_string(),
         _ => console::printable(&character.to_string()),
     };
     text.chars().map(shown).collect()

@@ -1,94 +1,169 @@
-//! Hugging Face's own cache folder, so that a model is shared with the other tools that use it.
+//! One model's folder in Hugging Face's own cache, which the other tools that use it share.
 
-use std::env;
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::download::Client;
-use super::variables::{is_on, path_in, variable};
-use crate::interrupt;
-use crate::output::temporary_beside;
+use super::variables;
+use crate::console;
+use crate::output::{TEMPORARY_PREFIX, temporary_beside};
 
-const BRANCH: &str = "main";
+pub const BRANCH: &str = "main";
+/// Python's tools look only at whether a mark exists, and leave it empty.
+const CONFIRMED_MARK: &str = "zelith 1: the hub confirmed that there is no such file\n";
+const PARTIAL_SUFFIX: &str = ".zelith.incomplete";
+/// A temporary file that nobody has written to for this long has no owner.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
-/// One model of the hub. All its files come from the commit that was current when the first was fetched.
-pub struct Repository {
-    id: String,
+/// What the cache knows of a file.
+pub enum Entry {
+    File(PathBuf),
+    Absent,
+    /// An empty mark, which earlier versions left after any 404. It may be wrong.
+    ReportedAbsent,
+    Unknown,
+}
+
+pub struct Cache {
     folder: PathBuf,
-    home: PathBuf,
+    locks: PathBuf,
 }
 
-impl Repository {
+impl Cache {
     pub fn new(id: &str) -> Result<Self> {
-        let caches = path_in("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let home = path_in("HF_HOME").or_else(|| Some(caches?.join("huggingface")));
-        let home = home.context("there is no home folder to keep models in: set HF_HOME")?;
-        let cache = path_in("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub"));
-        let folder = cache.join(format!("models--{}", id.replace('/', "--")));
-        Ok(Self { id: id.to_owned(), folder, home })
+        let (root, name) =
+            (variables::cache_folder()?, format!("models--{}", id.replace('/', "--")));
+        Ok(Self { folder: root.join(&name), locks: root.join(".locks").join(name) })
     }
 
-    /// The path of `file`, which is downloaded unless it is cached. `None` if the model lacks it.
-    pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
-        let reference = self.folder.join("refs").join(BRANCH);
-        let pinned = fs::read_to_string(&reference).ok().map(|text| text.trim().to_owned());
-        let pinned = pinned.filter(|text| is_commit(text));
-        let entry = |kind: &str, commit: &str| self.folder.join(kind).join(commit).join(file);
-        match &pinned {
-            Some(commit) if entry("snapshots", commit).is_file() => {
-                return Ok(Some(entry("snapshots", commit)));
-            }
-            Some(commit) if entry(".no_exist", commit).is_file() => return Ok(None),
-            _ => {}
-        }
-        ensure!(!is_on("HF_HUB_OFFLINE"), "it is not cached, and HF_HUB_OFFLINE is set");
-
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let revision = pinned.as_deref().unwrap_or(BRANCH);
-        let url =
-            format!("{}/{}/resolve/{revision}/{file}", endpoint.trim_end_matches('/'), self.id);
-        let client = Client::new(self.token());
-        let Some(remote) = client.describe(&url)? else {
-            if let Some(commit) = &pinned {
-                // The mark only saves a request, and the cache may be read-only.
-                let _ = store(&entry(".no_exist", commit), |_| Ok(()));
-            }
-            return Ok(None);
-        };
-        let commit = pinned.clone().or_else(|| remote.commit.clone().filter(|id| is_commit(id)));
-        let commit = commit.with_context(|| format!("{endpoint} does not answer as a hub does"))?;
-        let path = entry("snapshots", &commit);
-        // An unfinished file can be gigabytes long, so Ctrl-C must not leave it behind.
-        interrupt::deferred(|ctrl_c| {
-            store(&path, |out| client.download(&url, file, remote.size, &mut ctrl_c.guard(out)))
-        })?;
-        if pinned.is_none() {
-            store(&reference, |out| Ok(out.write_all(commit.as_bytes())?))?;
-        }
-        Ok(Some(path))
+    /// The commit that was current when the model's first file was fetched.
+    pub fn commit(&self) -> Option<String> {
+        let text = fs::read_to_string(self.reference()).ok()?;
+        Some(text.trim().to_owned()).filter(|text| is_commit(text))
     }
 
-    fn token(&self) -> Option<String> {
-        let file = path_in("HF_TOKEN_PATH").unwrap_or_else(|| self.home.join("token"));
-        let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(file).ok())?;
-        let wanted = !token.trim().is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
-        wanted.then(|| token.trim().to_owned())
+    pub fn set_commit(&self, commit: &str) -> Result<()> {
+        store(&self.reference(), commit)
+    }
+
+    pub fn entry(&self, commit: &str, file: &str) -> Entry {
+        let path = self.snapshot(commit, file);
+        if path.is_file() {
+            return Entry::File(path);
+        }
+        match fs::read(self.mark(commit, file)) {
+            Ok(mark) if mark.is_empty() => Entry::ReportedAbsent,
+            Ok(_) => Entry::Absent,
+            Err(_) => Entry::Unknown,
+        }
+    }
+
+    /// A mark only saves a request, and the cache may be read-only, so a failure does not matter.
+    pub fn mark_absent(&self, commit: &str, file: &str) {
+        let _ = store(&self.mark(commit, file), CONFIRMED_MARK);
+    }
+
+    /// A wrong mark would mislead Python's tools too.
+    pub fn remove_mark(&self, commit: &str, file: &str) {
+        let _ = fs::remove_file(self.mark(commit, file));
+    }
+
+    pub fn snapshot(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit).join(file)
+    }
+
+    /// Where the contents that are called `name` gather until they are whole.
+    pub fn partial(&self, name: &str) -> PathBuf {
+        self.folder.join("blobs").join(format!("{name}{PARTIAL_SUFFIX}"))
+    }
+
+    /// Waits until no other process downloads the contents that are called `name`. It is the lock
+    /// that huggingface_hub takes. `None` where there are no locks, as on some network file systems.
+    pub fn lock(&self, name: &str, label: &str) -> Option<File> {
+        let lock = self.open_lock(name).ok()?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            console::note(format_args!("waiting for another process that downloads {label}"));
+            lock.lock().ok()?;
+        }
+        Some(lock)
+    }
+
+    /// Removes the unfinished downloads that no process is working on.
+    pub fn remove_leftovers(&self) {
+        for entry in entries(&self.folder.join("blobs")) {
+            let file_name = entry.file_name();
+            let name = file_name.to_str().and_then(|name| name.strip_suffix(PARTIAL_SUFFIX));
+            if let Some(Ok(lock)) = name.map(|name| self.open_lock(name))
+                && lock.try_lock().is_ok()
+            {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        remove_abandoned(&self.folder.join("snapshots"));
+    }
+
+    fn open_lock(&self, name: &str) -> io::Result<File> {
+        fs::create_dir_all(&self.locks)?;
+        let path = self.locks.join(format!("{name}.lock"));
+        // In a shared cache the file may be another user's, and reading is enough to lock it.
+        File::options()
+            .append(true)
+            .read(true)
+            .create(true)
+            .open(&path)
+            .or_else(|_| File::open(&path))
+    }
+
+    fn reference(&self) -> PathBuf {
+        self.folder.join("refs").join(BRANCH)
+    }
+
+    fn mark(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(file)
     }
 }
 
-/// Fills a file of the cache, which gets its name only once it is complete.
-fn store(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let advice = || format!("cannot write {} (HF_HOME moves the cache)", path.display());
-    path.parent().map_or(Ok(()), fs::create_dir_all).with_context(advice)?;
-    let mut file = temporary_beside(path).with_context(advice)?;
-    fill(&mut file)?;
-    file.as_file().sync_data().with_context(advice)?;
-    file.persist(path).map(drop).with_context(advice)
+/// Earlier versions downloaded beside the file itself, with no lock.
+fn remove_abandoned(folder: &Path) {
+    for entry in entries(folder) {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove_abandoned(&entry.path());
+        } else if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX)
+            && let Ok(written) = entry.metadata().and_then(|facts| facts.modified())
+            && written.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
-fn is_commit(text: &str) -> bool {
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Writes a small file, which gets its name only once it is complete.
+fn store(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        create_folder_of(path)?;
+        let mut file = temporary_beside(path)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_data()?;
+        anyhow::Ok(file.persist(path).map(drop)?)
+    };
+    write().with_context(|| cannot_write(path))
+}
+
+pub fn create_folder_of(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {} (HF_HOME moves the cache)", path.display())
+}
+
+pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

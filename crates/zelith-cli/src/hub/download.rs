@@ -1,131 +1,157 @@
-//! Requests to a hub.
+//! Brings one file's bytes, going on from where an earlier try broke off.
 
-use std::io::{self, Write};
-use std::time::Duration;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::thread;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result};
 use indicatif::{HumanBytes, ProgressBar};
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::Response;
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
-use ureq::{Agent, Body, RequestBuilder};
 
-use super::variables::{is_on, variable};
-use crate::console;
+use super::cache::{cannot_write, create_folder_of};
+use super::checksum::Checksum;
+use super::http::{Http, Response, failure_in, header};
+use super::retry::{Backoff, Failure, Kind};
+use super::variables;
+use crate::{console, interrupt};
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
-
-/// What the hub says about a file.
-pub struct RemoteFile {
-    pub commit: Option<String>,
+pub struct Download {
+    pub http: Http,
+    pub url: String,
+    pub label: String,
     pub size: Option<u64>,
+    pub checksum: Option<Checksum>,
+    /// Where the bytes gather. The caller holds its lock.
+    pub partial: PathBuf,
 }
 
-pub struct Client {
-    agent: Agent,
-    token: Option<String>,
-}
-
-impl Client {
-    pub fn new(token: Option<String>) -> Self {
-        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok());
-        let patience = Some(seconds.map_or(DEFAULT_PATIENCE, |s| Duration::from_secs(s.into())));
-        let config = Agent::config_builder()
-            .tls_config(tls())
-            .user_agent(concat!("zelith/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_resolve(Some(DEFAULT_PATIENCE))
-            .timeout_connect(Some(DEFAULT_PATIENCE))
-            .timeout_per_read(patience);
-        Self { agent: config.build().new_agent(), token }
+impl Download {
+    /// If the network fails, or the process is killed, what has arrived stays for the next run.
+    /// After Ctrl-C and other failures nothing does.
+    pub fn save_as(self, path: &Path) -> Result<()> {
+        let (partial, bar) = (self.partial.clone(), self.progress()?);
+        let has_checksum = self.checksum.is_some();
+        let result = interrupt::deferred(|ctrl_c| {
+            let file = self.open().with_context(|| cannot_write(&partial))?;
+            let bar = bar.clone();
+            ctrl_c.abandon(move || self.complete(&file, &bar))??;
+            let rename = || create_folder_of(path).and_then(|()| fs::rename(&partial, path));
+            rename().with_context(|| cannot_write(path))
+        });
+        bar.finish_and_clear();
+        let Err(error) = &result else { return result };
+        let may_pass = error.downcast_ref().is_some_and(|it: &Failure| it.kind != Kind::Permanent);
+        if !(may_pass && has_checksum && fs::metadata(&partial).is_ok_and(|it| it.len() > 0)) {
+            let _ = fs::remove_file(&partial);
+        }
+        result
     }
 
-    /// Asks about a file without fetching it. `None` if there is no such file.
-    pub fn describe(&self, url: &str) -> Result<Option<RemoteFile>> {
-        // The hub's own answer names the commit; the file store that it redirects to does not.
-        let request = self.agent.head(url).config().max_redirects(0).build();
-        let mut response = self.send(request, url)?;
-        if response.status().is_redirection() && header(&response, "x-repo-commit").is_none() {
-            // A renamed model redirects within the hub first.
-            let moved = header(&response, "location").filter(|path| path.starts_with('/'));
-            let origin: Vec<&str> = url.splitn(4, '/').take(3).collect();
-            let url = moved.map_or_else(|| url.to_owned(), |path| origin.join("/") + path);
-            response = self.send(self.agent.head(&url).config().max_redirects(0).build(), &url)?;
-        }
-        if response.status() == 404 {
-            return Ok(None);
-        }
-        let field = if response.status().is_success() { "content-length" } else { "x-linked-size" };
-        let size = header(&response, field).and_then(|size| size.parse().ok());
-        Ok(Some(RemoteFile { commit: header(&response, "x-repo-commit").map(Into::into), size }))
+    /// Only a checksum can vouch for the bytes that another process left.
+    fn open(&self) -> io::Result<File> {
+        create_folder_of(&self.partial)?;
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(self.checksum.is_none());
+        options.open(&self.partial)
     }
 
-    /// Copies a file to `out`, showing progress under `label`.
-    pub fn download(
-        &self,
-        url: &str,
-        label: &str,
-        size: Option<u64>,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let response = self.send(self.agent.get(url), url)?;
-        ensure!(response.status() == 200, "{url} answered {}", response.status());
-        let size = size.or(response.body().content_length());
-        let mut body = progress(label, size)?.wrap_read(response.into_body().into_reader());
-        // The cause is kept as text: a broken connection must not pass for a closed output pipe.
-        let copied =
-            io::copy(&mut body, out).map_err(|error| anyhow!("the download broke off: {error}"))?;
-        ensure!(size.is_none_or(|size| size == copied), "the download broke off at byte {copied}");
+    fn complete(&self, file: &File, bar: &ProgressBar) -> Result<(), Failure> {
+        let unwritable = |error| self.unwritable(error);
+        self.receive_all(file, bar)?;
+        if !self.is_intact(file).map_err(unwritable)? {
+            bar.suspend(|| {
+                console::note(format_args!("{} came damaged; fetching it again", self.label))
+            });
+            file.set_len(0).map_err(unwritable)?;
+            self.receive_all(file, bar)?;
+            if !self.is_intact(file).map_err(unwritable)? {
+                return Err(Failure::permanent(format!(
+                    "{} came damaged twice: it does not match the size and checksum that the hub \
+                     states; check the mirror or proxy",
+                    self.url
+                )));
+            }
+        }
+        file.sync_data().map_err(unwritable)
+    }
+
+    /// Tries for as long as the file grows, and a few times more.
+    fn receive_all(&self, file: &File, bar: &ProgressBar) -> Result<(), Failure> {
+        let length = || file.metadata().map(|it| it.len()).map_err(|error| self.unwritable(error));
+        let (mut backoff, mut longest) = (Backoff::default(), length()?);
+        while let Err(failure) = self.receive(file, length()?, bar) {
+            if length()? > longest {
+                (backoff, longest) = (Backoff::default(), length()?);
+            }
+            // The bar is not held during the pause, or Ctrl-C would have to wait for it.
+            thread::sleep(bar.suspend(|| backoff.pause_after(failure))?);
+        }
         Ok(())
     }
 
-    fn send(&self, mut request: RequestBuilder<WithoutBody>, url: &str) -> Result<Response<Body>> {
-        if let Some(token) = &self.token {
-            request = request.header("authorization", format!("Bearer {token}"));
+    /// One request for what follows the first `held` bytes.
+    fn receive(&self, mut file: &File, held: u64, bar: &ProgressBar) -> Result<(), Failure> {
+        if self.size.is_some_and(|size| held >= size) {
+            return Ok(());
         }
-        let response = request
-            .call()
-            .map_err(|error| anyhow!("no answer from {url}: {error}; check the network"))?;
-        match response.status().as_u16() {
-            401 | 403 => {
-                bail!("the hub refused: check the id, or set HF_TOKEN for a private model")
+        let (response, start) = self.request(held)?;
+        file.seek(SeekFrom::Start(start)).map_err(|error| self.unwritable(error))?;
+        bar.set_position(start);
+        bar.reset_eta();
+        // One byte too many shows that the file is wrong, and more could fill the disk.
+        let most = self.size.map_or(u64::MAX, |size| (size - start).saturating_add(1));
+        let mut body = response.into_body().into_reader().take(most);
+        let (mut buffer, mut position) = (vec![0; 1 << 16], start);
+        loop {
+            let broke_off =
+                format_args!("the download of {} broke off at byte {position}", self.label);
+            match body.read(&mut buffer) {
+                Ok(0) if self.size.is_none_or(|size| position >= size) => return Ok(()),
+                Ok(0) => return Err(Failure::transient(broke_off)),
+                Err(error) => return Err(Failure::transient(format_args!("{broke_off}: {error}"))),
+                Ok(count) => {
+                    file.write_all(&buffer[..count]).map_err(|error| self.unwritable(error))?;
+                    position += count as u64;
+                    bar.set_position(position);
+                }
             }
-            200..=399 | 404 => Ok(response),
-            _ => bail!("{url} answered {}; try again later", response.status()),
         }
     }
-}
 
-fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-/// A bar on a terminal, and a single line anywhere else.
-fn progress(label: &str, size: Option<u64>) -> Result<ProgressBar> {
-    if is_on("HF_HUB_DISABLE_PROGRESS_BARS") {
-        return Ok(ProgressBar::hidden());
+    /// An answer, and the place in the file where its bytes start.
+    fn request(&self, held: u64) -> Result<(Response, u64), Failure> {
+        let response = self.http.get(&self.url, held)?;
+        let range = header(&response, "content-range").unwrap_or_default();
+        match response.status().as_u16() {
+            200 => Ok((response, 0)),
+            206 if range.starts_with(&format!("bytes {held}-")) => Ok((response, held)),
+            206 | 416 if held > 0 => self.request(0),
+            _ => Err(failure_in(&response, &self.url)),
+        }
     }
-    let bar = console::byte_progress(label, size)?;
-    if bar.is_hidden() {
-        let size = size.map(|size| format!(" ({})", HumanBytes(size))).unwrap_or_default();
-        console::note(format_args!("downloading {label}{size}"));
-    }
-    Ok(bar)
-}
 
-/// Trusts what the system trusts, so that a company's own certificates work.
-fn tls() -> TlsConfig {
-    let config = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    #[cfg(any(windows, target_os = "macos"))]
-    let config = config.provider(ureq::tls::TlsProvider::NativeTls);
-    #[cfg(not(any(windows, target_os = "macos")))]
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but is far lighter to build than AWS-LC"
-    )]
-    let config =
-        config.unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-    config.build()
+    fn is_intact(&self, file: &File) -> io::Result<bool> {
+        let length = file.metadata()?.len();
+        if self.size.is_some_and(|size| size != length) {
+            return Ok(false);
+        }
+        self.checksum.as_ref().map_or(Ok(true), |checksum| checksum.matches(file))
+    }
+
+    fn unwritable(&self, error: io::Error) -> Failure {
+        Failure::permanent(format_args!("{}: {error}", cannot_write(&self.partial)))
+    }
+
+    /// A bar on a terminal, and a single line anywhere else.
+    fn progress(&self) -> Result<ProgressBar> {
+        if variables::hides_progress() {
+            return Ok(ProgressBar::hidden());
+        }
+        let bar = console::byte_progress(&self.label, self.size)?;
+        if bar.is_hidden() {
+            let size = self.size.map(|size| format!(" ({})", HumanBytes(size))).unwrap_or_default();
+            console::note(format_args!("downloading {}{size}", self.label));
+        }
+        Ok(bar)
+    }
 }

@@ -1,21 +1,23 @@
 //! A model's files, from a folder or from a Hugging Face hub.
 
 mod cache;
+mod checksum;
+mod client;
 mod download;
+mod http;
+mod repository;
+mod retry;
 mod variables;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
+use zelith_llm::Settings;
 
-use crate::console;
-use crate::interrupt::Interrupted;
-use cache::Repository;
-use variables::is_on;
+use crate::{console, in_use};
+use repository::{Lookup, Repository};
 
-/// Where a model's files come from.
+/// Where a model's files come from. No output may replace one that is asked for.
 pub struct ModelFiles {
     name: String,
     source: Source,
@@ -23,7 +25,7 @@ pub struct ModelFiles {
 
 enum Source {
     Folder(PathBuf),
-    Hub(Repository),
+    Hub(Box<Repository>),
 }
 
 impl ModelFiles {
@@ -34,7 +36,7 @@ impl ModelFiles {
         let source = if model.is_dir() {
             Source::Folder(model.to_owned())
         } else if name.split('/').count() <= 2 && name.split('/').all(is_plain_name) {
-            Source::Hub(Repository::new(&name)?)
+            Source::Hub(Repository::new(&name)?.into())
         } else {
             bail!("there is no folder {name}, and that is not a model id such as OWNER/NAME");
         };
@@ -43,50 +45,98 @@ impl ModelFiles {
 
     /// The path of a file of the model, downloaded if need be. `None` if it has no such file.
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
-        ensure!(file.split('/').all(is_plain_name), "`{file}` is not a file inside {}", self.name);
-        match &self.source {
-            Source::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
-            Source::Hub(repository) => repository.fetch(file).with_context(|| {
-                format!("cannot fetch {file} of {} (--model also takes a folder)", self.name)
-            }),
+        match self.look_up(file)? {
+            Lookup::Found(path) => Ok(Some(path)),
+            Lookup::Absent => Ok(None),
+            Lookup::Unknown(why) => Err(anyhow!(why).context(self.cannot_fetch(file))),
         }
     }
 
-    /// The path of the first of `files` that the model has.
+    /// The path of the first of `files` that the model has, or that is cached.
     pub fn require(&self, files: &[&str]) -> Result<PathBuf> {
-        // With no network, a later one may be cached although an earlier one cannot be asked for.
+        let cached = match &self.source {
+            Source::Hub(repository) => files.iter().find(|file| repository.is_cached(file)),
+            Source::Folder(_) => None,
+        };
         let mut failure = None;
-        for file in files {
-            match self.find(file) {
-                Ok(Some(path)) => return Ok(path),
-                Err(error) if error.is::<Interrupted>() => return Err(error),
-                other => failure = failure.or(other.err()),
+        for file in cached.into_iter().chain(files) {
+            match self.look_up(file)? {
+                Lookup::Found(path) => return Ok(path),
+                Lookup::Absent => {}
+                Lookup::Unknown(why) => {
+                    failure.get_or_insert_with(|| anyhow!(why).context(self.cannot_fetch(file)));
+                }
             }
         }
         let absent = || anyhow!("the model {} has no {}", self.name, files.join(" or "));
         Err(failure.unwrap_or_else(absent))
     }
 
-    /// The path of a file that the model can do without: `None` if it is absent or cannot be
-    /// fetched.
+    /// As [`require`](Self::require), for an ONNX model with the files of weights that it names.
+    pub fn require_onnx(&self, files: &[&str]) -> Result<PathBuf> {
+        let path = self.require(files)?;
+        let file = files.iter().find(|file| path.ends_with(file)).context("it has no name")?;
+        let folder = file.rsplit_once('/').map_or("", |(folder, _)| folder);
+        for location in zelith::onnx::external_files(&path)? {
+            let parts = folder.split('/').chain(location.split(std::path::is_separator));
+            let parts: Vec<_> = parts.filter(|part| !["", "."].contains(part)).collect();
+            self.require(&[&parts.join("/")])?;
+        }
+        Ok(path)
+    }
+
+    /// The path of a file that not every model has. A hub that fails is an error, because the file
+    /// may change the result. Only where there is no hub to tell does the command go on without it.
     pub fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
-        match self.find(file) {
-            Err(error) if !error.is::<Interrupted>() => {
-                if !is_on("HF_HUB_OFFLINE") {
-                    console::note(format_args!("going on without {file}: {}", error.root_cause()));
-                }
+        match self.look_up(file)? {
+            Lookup::Found(path) => Ok(Some(path)),
+            Lookup::Absent => Ok(None),
+            Lookup::Unknown(why) => {
+                console::warning(format_args!("going on without {file}: {why}"));
                 Ok(None)
             }
-            found => found,
         }
     }
 
-    /// An [optional](Self::optional) JSON file, or `Null`.
-    pub fn optional_settings(&self, file: &str) -> Result<Value> {
-        let Some(path) = self.optional(file)? else { return Ok(Value::Null) };
-        let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
-        parse().with_context(|| format!("cannot read {}", path.display()))
+    /// An [optional](Self::optional) JSON file. An absent one states nothing.
+    pub fn optional_settings(&self, file: &str) -> Result<Settings> {
+        let Some(path) = self.optional(file)? else { return Ok(Settings::default()) };
+        Ok(Settings::read(&path)?.unwrap_or_default())
     }
+
+    /// Once all files are there, removes what is left of earlier downloads.
+    pub fn tidy(&self) {
+        if let Source::Hub(repository) = &self.source {
+            repository.cache.remove_leftovers();
+        }
+    }
+
+    fn look_up(&self, file: &str) -> Result<Lookup> {
+        ensure!(file.split('/').all(is_file_name), "`{file}` is not a file inside {}", self.name);
+        match &self.source {
+            Source::Folder(folder) => {
+                let path = folder.join(file);
+                in_use::reads(&path)?;
+                Ok(if path.is_file() { Lookup::Found(path) } else { Lookup::Absent })
+            }
+            Source::Hub(repository) => {
+                let lookup = repository.fetch(file).with_context(|| self.cannot_fetch(file))?;
+                if let Some(path) = repository.place_of(file) {
+                    in_use::reads(&path)?;
+                }
+                Ok(lookup)
+            }
+        }
+    }
+
+    fn cannot_fetch(&self, file: &str) -> String {
+        format!("cannot fetch {file} of {} (--model also takes a folder)", self.name)
+    }
+}
+
+/// Whether `name` leads to something inside a folder, and nowhere else.
+fn is_file_name(name: &str) -> bool {
+    Path::new(name).file_name() == Some(name.as_ref()) && !(cfg!(windows) && name.contains(':'))
 }
 
 /// Whether `name` is safe as one part of both a path and an address.

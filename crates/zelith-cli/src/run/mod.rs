@@ -3,16 +3,16 @@
 mod convert;
 mod inputs;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use zelith::{Array, DType, Model, Outputs};
 
-use crate::console;
 use crate::options::RunOptions;
 use crate::output::{Destination, Staged};
+use crate::{console, in_use};
 use inputs::Source;
 
 #[derive(clap::Args)]
@@ -36,15 +36,13 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
-        let mut in_use: Vec<&Path> = sources.iter().map(|source| source.path).collect();
-        in_use.push(&self.model);
-        let output = self.output.as_deref().map(|path| Destination::new(path, &in_use));
-        let output = output.transpose()?;
-        in_use.extend(self.output.as_deref());
-        let report = self.running.report_destination(&in_use)?;
+        sources.iter().try_for_each(|source| in_use::reads(source.path))?;
+        in_use::reads_model(&self.model)?;
+        let output = self.output.as_deref().map(Destination::new).transpose()?;
+        let report = self.running.report_destination()?;
 
         let model = Model::load(&self.model)?;
-        let single_array = in_use.last().is_some_and(|path| output.is_some() && is_npy(path));
+        let single_array = self.output.as_deref().is_some_and(is_npy);
         let count = model.outputs().len();
         ensure!(
             !single_array || count == 1,
@@ -100,7 +98,7 @@ fn stage<'a>(output: &'a Destination, outputs: &Outputs, single: bool) -> Result
 
 fn print_first_values(outputs: &Outputs) -> Result<()> {
     for (name, array) in outputs.iter() {
-        writeln!(io::stdout(), "{}: {array:?}", console::printable(name))?;
+        writeln!(console::stdout(), "{}: {array:?}", console::printable(name))?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use zelith::{Check, DeviceChoice};
 
-use crate::console::printable;
+use crate::console::{self, printable};
 use crate::evidence::{Evidence, Progress};
 
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ impl Args {
 }
 
 fn print(checks: &[Row]) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = console::stdout();
     for family in checks.chunk_by(|a, b| a.family == b.family) {
         let passed = family.iter().filter(|check| check.failure.is_none()).count();
         writeln!(out, "{:10} {passed:3} of {:3} passed", family[0].family, family.len())?;

@@ -1,7 +1,7 @@
 //! `zelith control`: shows a card's settings, or changes them and reads them back.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
@@ -9,6 +9,7 @@ use zelith_telemetry::control::{self, FrequencyRange, Guard, Setting};
 use zelith_telemetry::{Error, Monitor, Options};
 
 use super::{GpuId, NO_GPU};
+use crate::console;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Level {
@@ -71,7 +72,7 @@ impl Control {
             ensure!(cards.len() == 1, "there are {} GPUs: choose one with --id", cards.len());
             self.change(&cards[0])?
         };
-        Ok(lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
+        Ok(lines.iter().try_for_each(|line| writeln!(console::stdout(), "{line}"))?)
     }
 
     /// Makes all the changes or none: after a failure the guards put back those already made.

@@ -1,6 +1,6 @@
 //! `zelith metrics`: lists hardware counters, and measures them around a launch.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
@@ -9,7 +9,7 @@ use zelith_runtime::{Arg, Commands, Context, ContextOptions, Device, Grid, Modul
 use zelith_telemetry::metrics::{Group, Measurement, Profiler};
 
 use super::text;
-use crate::console::printable;
+use crate::console::{self, printable};
 
 /// The launch takes milliseconds, so a GPU that needs longer than this is stuck.
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
@@ -57,7 +57,7 @@ impl Metrics {
                 )
             }
         };
-        Ok(writeln!(io::stdout(), "{}", if self.json { json } else { table.join("\n") })?)
+        Ok(writeln!(console::stdout(), "{}", if self.json { json } else { table.join("\n") })?)
     }
 }
 

@@ -138,3 +138,99 @@ model('other/model.onnx', 'g (float[n] x) => (float[n] y) { y = Add(x, x) }')",
     }
     exits_with(2, &mut folder.zelith("embed"));
 }
+
+/// Writes `model`, which is quick to load. Its vector for a token is a row of a table, which lies in a
+/// file of its own. It takes three tokens, so `want` is the embedding of [`SMALL_TEXT`].
+const SMALL_ENCODER: &str = "os.makedirs('model/onnx')
+words = ['?', 'rain', 'falls', 'on', 'slate']
+json.dump(dict(pre_tokenizer=dict(type='Whitespace'), model=dict(type='WordLevel', unk_token='?',
+    vocab={word: id for id, word in enumerate(words)})), open('model/tokenizer.json', 'w'))
+json.dump(dict(model_max_length=3), open('model/tokenizer_config.json', 'w'))
+model('model/onnx/model.onnx', '''g (int64[b, s] input_ids, int64[b, s] attention_mask) => (float[b, s, 4] states)
+    { states = Gather(table, input_ids) }''')
+small, table = onnx.load('model/onnx/model.onnx'), np.random.default_rng(0).standard_normal((9999, 4), 'f4')
+small.graph.initializer.append(onnx.numpy_helper.from_array(table, 'table'))
+onnx.save(small, 'model/onnx/model.onnx', save_as_external_data=True, location='./the weights.bin')
+want = table[1:4].mean(0)
+np.save('want', want[None] / np.linalg.norm(want))
+";
+pub const SMALL_TEXT: &str = "rain falls on slate slate";
+
+pub fn with_small_encoder() -> Folder {
+    Folder::made_by(SMALL_ENCODER)
+}
+
+/// Checks that `file` holds the small encoder's embedding of [`SMALL_TEXT`], and removes it.
+#[track_caller]
+pub fn assert_is_small_vector(folder: &Folder, file: &str) {
+    let read = |name| zelith_npy::read(fs::File::open(folder.join(name)).unwrap()).unwrap();
+    let (got, want) = (read(file).to_f64_vec(), read("want.npy").to_f64_vec());
+    let is_close = got.iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-6);
+    assert!(is_close && got.len() == want.len(), "{got:?}, expected {want:?}");
+    fs::remove_file(folder.join(file)).unwrap();
+}
+
+#[test]
+fn a_limit_counts_however_it_is_written_or_saved() {
+    let folder = with_small_encoder();
+    let embed = |settings: &[u8]| {
+        fs::write(folder.join("model/tokenizer_config.json"), settings).unwrap();
+        let mut command = folder.zelith("embed --model model --output out.npy");
+        command.arg(SMALL_TEXT);
+        command
+    };
+    let tokenizer = fs::read_to_string(folder.join("model/tokenizer.json")).unwrap();
+    fs::write(folder.join("model/tokenizer.json"), format!("\u{feff}{tokenizer}\r\n")).unwrap();
+    let notepad = "\u{feff}{\r\n\"model_max_length\": 3\r\n}\r\n";
+    let utf16: Vec<u8> = notepad.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let (float, exponent) = (br#"{"model_max_length": 3.0}"#, br#"{"model_max_length": 0.3e1}"#);
+    for settings in [notepad.as_bytes(), &utf16, float, exponent] {
+        succeeds(&mut embed(settings));
+        assert_is_small_vector(&folder, "out.npy");
+    }
+    for (settings, cause) in [
+        (&br#"{"model_max_length": "3"}"#[..], "model_max_length must be a whole number"),
+        (br#"{"model_max_length": 3.5}"#, "not 3.5"),
+        (br#"{"model_max_length": 3,}"#, "trailing comma at line 1"),
+        (br#"[{"model_max_length": 3}]"#, "one object"),
+        (b"{\n\"name\": \"caf\xe9\"}", "line 2 is not plain UTF-8"),
+    ] {
+        folder.assert_refuses(&mut embed(settings), &["tokenizer_config.json", cause]);
+    }
+}
+
+#[test]
+fn roberta_counts_positions_from_after_its_padding_token() {
+    let folder = with_small_encoder();
+    // The model looks its rows up by position here: the three after the padding token, 0.
+    folder.python(
+        "small = onnx.load('model/onnx/model.onnx')
+small.graph.input.append(onnx.helper.make_tensor_value_info('position_ids', 7, ['b', 's']))
+small.graph.node[0].input[1] = 'position_ids'
+onnx.save(small, 'model/onnx/model.onnx')
+json.dump(dict(model_max_length=int(1e30)), open('model/tokenizer_config.json', 'w'))
+json.dump(dict(model_type='roberta', max_position_embeddings=4, pad_token_id=0), open('model/config.json', 'w'))",
+    );
+    succeeds(folder.zelith("embed --model model --output out.npy").arg(SMALL_TEXT));
+    assert_is_small_vector(&folder, "out.npy");
+}
+
+#[test]
+fn only_the_start_of_a_very_long_line_is_tokenized() {
+    let folder = with_small_encoder();
+    // With no token for unknown words, tokenizing the line's end would fail.
+    let tokenizer = fs::read_to_string(folder.join("model/tokenizer.json")).unwrap();
+    fs::write(folder.join("model/tokenizer.json"), tokenizer.replace("\"?\":", "\"!\":")).unwrap();
+    let spaces = |count| "\u{2003}".repeat(count);
+    for (line, note) in [
+        (format!("{SMALL_TEXT}{} unknown", " rain".repeat(99_999)), "cut to the model's 3 tokens"),
+        (format!("rain{}falls on slate", spaces(20_000)), "has 4 tokens"),
+        (format!("rain falls on{}unknown", spaces(200_000)), "which make only 3 tokens"),
+    ] {
+        fs::write(folder.join("texts.txt"), line).unwrap();
+        let line = "embed --file texts.txt --model model --output out.npy";
+        let notes = succeeds(&mut folder.zelith(line)).stderr;
+        assert!(notes.contains(note), "{notes}");
+        assert_is_small_vector(&folder, "out.npy");
+    }
+}

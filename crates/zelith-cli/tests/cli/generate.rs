@@ -147,6 +147,8 @@ fn the_prompt_goes_through_the_template_unless_it_is_raw() {
     let untemplated = succeeds(&mut tiny(&folder, "Hi -n 20"));
     assert!(untemplated.stderr.contains("no chat template"), "{}", untemplated.stderr);
     assert_eq!(untemplated.stdout, text_of(&mut tiny(&folder, "Hi -n 20 --raw")));
+    fs::write(folder.join("tiny/chat_template.jinja"), "").unwrap();
+    folder.assert_refuses(&mut tiny(&folder, "Hi"), &["chat template gives no text"]);
 }
 
 #[test]
@@ -222,4 +224,16 @@ fn ctrl_c_and_a_closed_pipe_end_it_cleanly() {
     assert!(String::from_utf8([&first, &output.stdout[..]].concat()).is_ok());
     Rig::assert_clean(&output);
     assert!(!folder.join("r.json").exists());
+}
+
+#[test]
+fn a_prompt_that_is_far_too_long_is_refused_before_it_is_all_tokenized() {
+    let folder = with_tiny();
+    fs::write(folder.join("prompt.txt"), "1".repeat(4_000_000)).unwrap();
+    for options in ["-", "- --raw"] {
+        let mut command = tiny(&folder, options);
+        command.stdin(fs::File::open(folder.join("prompt.txt")).unwrap());
+        // Each digit is a token, and the first 128 KiB tell enough.
+        folder.assert_refuses(&mut command, &["more than 130", "context length is 100000"]);
+    }
 }

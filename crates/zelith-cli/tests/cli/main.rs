@@ -1,13 +1,17 @@
 //! Tests of the real `zelith` program.
 
+mod console;
 mod devices;
 mod doctor;
 mod embed;
 mod evidence;
 mod generate;
 mod hub;
+mod hub_faults;
+mod in_use;
 mod kernels;
 mod manual;
+mod mock_hub;
 mod old_drivers;
 mod oneapi;
 mod overflow;

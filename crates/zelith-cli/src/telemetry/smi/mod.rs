@@ -2,7 +2,7 @@
 
 mod query;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -12,7 +12,7 @@ use zelith_telemetry::{Device, Snapshot, State};
 
 use self::query::{Format, Query};
 use super::{GpuId, NO_GPU, Sources, parse_interval, text};
-use crate::console::printable;
+use crate::console::{self, printable};
 
 /// The time over which a single reading's rates are taken.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -88,7 +88,7 @@ impl Smi {
     }
 
     pub fn run(self) -> Result<()> {
-        let mut out = io::stdout().lock();
+        let mut out = console::stdout();
         if self.help_query_gpu {
             return Ok(out.write_all(query::help().as_bytes())?);
         }

@@ -20,7 +20,7 @@ use zelith_telemetry::Snapshot;
 use self::recording::{Recorder, Replay};
 use self::state::State;
 use super::{NO_GPU, Sampler, Sources, parse_interval};
-use crate::console;
+use crate::{console, in_use};
 
 /// How soon a signal is noticed.
 const POLL: Duration = Duration::from_millis(250);
@@ -104,6 +104,7 @@ impl Top {
     fn feed(&self, on_screen: bool) -> Result<Feed> {
         let needs_terminal = "top needs a terminal: for text, use `zelith smi --loop`";
         if let Some(path) = &self.replay {
+            in_use::reads(path)?;
             let mut replay = Replay::open(path)?;
             let first = replay
                 .next()?

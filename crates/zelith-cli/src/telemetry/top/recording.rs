@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use zelith_telemetry::Snapshot;
 
+use crate::in_use;
 use crate::telemetry::text;
 
 const FORMAT: &str = "zelith-recording";
@@ -23,6 +24,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn create(path: &Path) -> Result<Self> {
+        in_use::writes(path).with_context(|| format!("cannot record to {}", path.display()))?;
         let file = File::create_new(path).with_context(|| {
             format!("cannot record to {} (it must be a new file)", path.display())
         })?;
