@@ -1,5 +1,6 @@
 //! Both sides of a trial: a copy of this program builds sample kernels, and may die of it.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -58,7 +59,10 @@ pub fn try_in_child(gpu: usize, extensions: &[&str]) -> Outcome {
 /// How the child ended, unless it had to be killed, and all that it printed.
 fn run_child(gpu: usize, extensions: &[&str]) -> io::Result<(Option<ExitStatus>, String)> {
     let (mut reader, writer) = io::pipe()?;
-    let mut child = (this_program()?.args([REQUEST, &gpu.to_string()]).args(extensions))
+    let mut child = Command::new(env::current_exe()?)
+        .args(linker_arguments())
+        .args([REQUEST, &gpu.to_string()])
+        .args(extensions)
         .stdin(Stdio::null())
         .stdout(writer.try_clone()?)
         .stderr(writer)
@@ -77,19 +81,21 @@ fn run_child(gpu: usize, extensions: &[&str]) -> io::Result<(Option<ExitStatus>,
     Ok((None, has_ended.recv_timeout(Duration::from_secs(1)).unwrap_or_default()))
 }
 
-/// This program, started as it was. Run by hand, a dynamic linker is the process's executable, and
-/// hides its own arguments and the program's path from the program. The kernel still has them.
-fn this_program() -> io::Result<Command> {
-    let mut command = Command::new(env::current_exe()?);
-    #[cfg(target_os = "linux")]
-    if let Ok(line) = std::fs::read("/proc/self/cmdline") {
-        use std::os::unix::ffi::OsStrExt;
-        let words: Vec<&[u8]> =
-            line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).collect();
-        let hidden = words.len().saturating_sub(env::args_os().len());
-        command.args(words.into_iter().skip(1).take(hidden).map(std::ffi::OsStr::from_bytes));
-    }
-    Ok(command)
+/// What must precede this program's arguments. Run by hand, a dynamic linker is the process's
+/// executable, and hides its own arguments and the program's path. The kernel still has them.
+#[cfg(target_os = "linux")]
+fn linker_arguments() -> Vec<OsString> {
+    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let words: Vec<&[u8]> =
+        line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0).collect();
+    let hidden = words.len().saturating_sub(env::args_os().len());
+    let word = |bytes: &[u8]| std::os::unix::ffi::OsStringExt::from_vec(bytes.to_vec());
+    words.into_iter().skip(1).take(hidden).map(word).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn linker_arguments() -> Vec<OsString> {
+    Vec::new()
 }
 
 /// Whether somebody else ended the process.

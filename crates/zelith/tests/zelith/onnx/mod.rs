@@ -96,6 +96,21 @@ fn node_tests_and_models_end_alike_on_two_cards() {
     });
 }
 
+/// Nothing runs in simulation, so this shows only that the oldest compiler takes the kernels.
+#[test]
+fn node_tests_build_on_debian_12() {
+    let all = std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some();
+    Rig::debian_12().run(|| {
+        let (gpu, count) = (Device::gpu(0).unwrap(), if all { SUITE.node_tests.len() } else { 40 });
+        for case in fastrand::Rng::with_seed(3).choose_multiple(&SUITE.node_tests, count) {
+            println!("{}", case.name);
+            let outcome = format!("{:?}", case.run(&gpu));
+            assert!(!outcome.contains("ZE_RESULT"), "{}: {outcome}", case.name);
+        }
+        assert!(zelith::runtime::modules_compiled() >= 20);
+    });
+}
+
 #[test]
 fn models_match_onnxruntime() {
     Rig::bridge(&format!("{PROFILE}@interpreter")).run(|| {
