@@ -57,6 +57,19 @@ fn a_replay_is_one_submission_and_records_nothing() {
 }
 
 #[test]
+fn meteor_lake_keeps_weights_and_the_arena_in_device_memory() {
+    // The inputs and the outputs have a shared block each, and so may the weights and the arena.
+    for (profile, [shared, own]) in [("mtl", [2, 2]), ("lnl-m", [4, 0])] {
+        counting_calls(profile, |count| {
+            let executable = totals(&gpu(), &floats(&[1.0, 2.0, 3.0]));
+            let y = executable.run(&[("x", floats(&[2.0; 3]))]).unwrap();
+            assert_eq!(y[0].to_f64_vec(), [2.0, 8.0, 20.0]);
+            assert_eq!(["zeMemAllocShared", "zeMemAllocDevice"].map(count), [shared, own]);
+        });
+    }
+}
+
+#[test]
 fn memory_is_split_under_the_allocation_limit() {
     bridge("bmg").env("ZELITH_BRIDGE_OPTIONS", "max-allocation=65536").run(|| {
         let arrays: Vec<_> = (0..4).map(|seed| random(seed, F32, &[100, 100])).collect();
