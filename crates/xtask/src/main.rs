@@ -4,6 +4,7 @@
 
 mod api;
 mod bridge;
+mod costs;
 mod lint;
 mod llm;
 mod peers;
@@ -22,6 +23,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   bindings         regenerate the Level Zero bindings from Intel's headers
 
   install-bridge PREFIX      install the bridge and its launcher, for any Level Zero program
+  costs [ARGS...]            cost kernels and whole models on Intel's machine code; see --help
+  xe-bench [--debug]         measure how fast the bridge executes that code
   release [STEP...]          try what users get: packages, git, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
   llm-references             record what transformers generates, for the tests of zelith-llm
@@ -42,6 +45,8 @@ fn main() -> ExitCode {
         Some(("lint", checks)) => lint::lint(checks),
         Some(("api", [])) => api::update(),
         Some(("install-bridge", [prefix])) => bridge::install(prefix.as_ref()),
+        Some(("costs", rest)) => costs::table(rest),
+        Some(("xe-bench", rest)) => costs::bench(rest),
         Some(("release", steps)) => release::check(steps),
         Some(("bindings", [])) => {
             run(cargo("run --package zelith-bindgen --").arg(zelith_rigs::level_zero_headers()))

@@ -67,7 +67,7 @@ pub fn models(arguments: &[String]) -> Result<(), String> {
 }
 
 /// Returns the folder of what was built.
-fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
+pub fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
     // With the whole workspace named, every build shares its dependencies with the others.
     let mut build = cargo("build --workspace --lib");
     build.args(EXAMPLES.map(|name| format!("--example={name}")));

@@ -27,6 +27,7 @@ pub struct Rig {
     driver: Driver,
     old_loader: bool,
     old_compiler: bool,
+    libraries: Vec<PathBuf>,
     variables: Vec<(OsString, OsString)>,
     cache: Arc<TempDir>,
 }
@@ -68,7 +69,14 @@ impl Rig {
 
     fn new(driver: Driver) -> Self {
         let cache = Arc::new(tempfile::tempdir().expect("a temporary folder"));
-        Self { driver, old_loader: false, old_compiler: false, variables: Vec::new(), cache }
+        Self {
+            driver,
+            old_loader: false,
+            old_compiler: false,
+            libraries: Vec::new(),
+            variables: Vec::new(),
+            cache,
+        }
     }
 
     /// Uses loader 1.8, which has no leak checker, in place of the current one.
@@ -83,6 +91,19 @@ impl Rig {
     #[must_use]
     pub fn old_compiler(mut self) -> Self {
         self.old_compiler = true;
+        self
+    }
+
+    /// Turns off the validation layer and its leak checker, for a program that is not under test.
+    #[must_use]
+    pub fn without_checks(self) -> Self {
+        self.env("ZE_ENABLE_VALIDATION_LAYER", "0")
+    }
+
+    /// Lets a program on Intel's driver find shared libraries in these folders too.
+    #[must_use]
+    pub fn libraries(mut self, folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.libraries.extend(folders);
         self
     }
 
@@ -113,11 +134,13 @@ impl Rig {
         let program = program.as_ref();
         let loader = match self.driver {
             _ if self.old_loader => Some(old_loader()),
+            // Intel's compiler needs the libraries of its own stack.
+            Driver::Bridge { ref devices } if devices.contains("@xe") => None,
             Driver::Bridge { .. } => host_loader(),
             Driver::Simulated { .. } | Driver::Debian12 => None,
         };
         let mut command = match (&self.driver, loader) {
-            (Driver::Bridge { .. }, Some(loader)) => {
+            (Driver::Bridge { devices }, Some(loader)) if !devices.contains("@xe") => {
                 let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
                 let inherited =
                     std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
@@ -127,8 +150,10 @@ impl Rig {
                 command
             }
             (_, loader) => {
-                let preferred: Vec<PathBuf> =
+                let mut preferred: Vec<PathBuf> =
                     loader.into_iter().chain(self.old_compiler.then(old_compiler)).collect();
+                preferred.push(self.stack().libraries());
+                preferred.extend_from_slice(&self.libraries);
                 self.stack().command_preferring(&preferred, &on_path(program))
             }
         };

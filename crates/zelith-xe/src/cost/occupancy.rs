@@ -31,6 +31,11 @@ pub struct Occupancy {
 }
 
 impl Occupancy {
+    /// Work-groups that the whole GPU holds at once.
+    pub(crate) fn resident_groups(&self) -> u64 {
+        self.threads_per_core / self.threads_per_group * self.cores
+    }
+
     pub(crate) fn new(dispatch: &Dispatch) -> Self {
         let (gpu, info) = (dispatch.kernel.gpu, &dispatch.kernel.info);
         let slots = gpu.units_per_core * THREADS_PER_UNIT;

@@ -104,7 +104,10 @@ impl LaneBuffers {
                 let lanes = integers.iter_mut().enumerate();
                 lanes.for_each(|(lane, value)| *value = -i64::from(flags >> lane & 1));
             }
-            (_, true, false) => float::to_integers(floats, integers, destination.ty),
+            (_, true, false) => {
+                let rounding = Rounding::for_integers(&thread.registers);
+                float::to_integers(floats, integers, destination.ty, rounding);
+            }
             (_, false, true) => float::from_integers(alu, integers, floats, rounding),
             (_, false, false) if alu.saturate => integer::saturate(alu, integers),
             _ => {}
@@ -152,6 +155,9 @@ fn special_register_written(
     if start == file::DISPATCH_MASK {
         // oneDNN widens a thread of 8 lanes to 16 this way, before its first branch.
         thread.registers.set_running(values[0] as u32);
+    } else if start == file::PAUSE {
+        // It waits for another work-group. A long pause keeps its spinning out of the counts.
+        std::thread::sleep(std::time::Duration::from_millis(5));
     } else if start < file::FLAGS && alu.destination.ty.size() == 4 {
         integer::accumulate(thread, alu, mask, |lane| values[lane]);
     }

@@ -13,6 +13,7 @@ pub fn branch(
     lanes: &Lanes,
     here: usize,
     threads: &mut [Thread],
+    break_rule: impl FnMut(&'static str) -> Step,
 ) -> Step<usize> {
     let next = here + 1;
     let next_or = |skip_to: usize, threads: &[Thread]| {
@@ -36,9 +37,9 @@ pub fn branch(
         }
         Branch::Join { skip_to } => Ok(next_or(skip_to, threads)),
         Branch::Jump(to) => {
-            agreed(threads, |thread| Ok(if jumps(thread, lanes) { to } else { next }))
+            agreed(threads, break_rule, |thread| Ok(if jumps(thread, lanes) { to } else { next }))
         }
-        Branch::JumpBy(register) => agreed(threads, |thread| {
+        Branch::JumpBy(register) => agreed(threads, break_rule, |thread| {
             if !jumps(thread, lanes) {
                 return Ok(next);
             }
@@ -98,14 +99,18 @@ fn jumps(thread: &Thread, lanes: &Lanes) -> bool {
     thread.registers.predicated(lanes) & 1 != 0
 }
 
-/// A jump moves the instruction pointer itself, so it cannot part a pair.
-fn agreed(threads: &[Thread], target: impl Fn(&Thread) -> Step<usize>) -> Step<usize> {
+/// A jump moves the instruction pointer itself, so it cannot part a pair: the first thread decides.
+fn agreed(
+    threads: &[Thread],
+    mut break_rule: impl FnMut(&'static str) -> Step,
+    target: impl Fn(&Thread) -> Step<usize>,
+) -> Step<usize> {
     let mut running = threads.iter().filter(|thread| thread.is_running());
     let first = target(running.next().unwrap_or(&threads[0]))?;
-    match running.next() {
-        Some(other) if target(other)? != first => {
-            Err("the two threads of a fused pair jump to different places".into())
-        }
-        _ => Ok(first),
+    if let Some(other) = running.next()
+        && target(other)? != first
+    {
+        break_rule("the two threads of a fused pair jump to different places")?;
     }
+    Ok(first)
 }

@@ -79,10 +79,11 @@ fn math(function: Math, mut lanes: Sources<f64>, ty: Type) -> u32 {
     0
 }
 
-/// Rounds toward zero and saturates. NaN becomes zero.
-pub fn to_integers(floats: &[f64], integers: &mut [i64], ty: Type) {
+/// Saturates. NaN becomes zero.
+pub fn to_integers(floats: &[f64], integers: &mut [i64], ty: Type, rounding: Rounding) {
     let (least, greatest) = limits(ty);
     for (integer, &float) in integers.iter_mut().zip(floats) {
+        let float = rounding.before_truncation(float);
         *integer = match ty {
             Type::U64 => float as u64 as i64,
             _ => (float as i64).clamp(least as i64, greatest as i64),

@@ -151,7 +151,8 @@ impl<'a> Worker<'a> {
             Operation::Message(message) => each(pair, |thread| self.send(message, lanes, thread))?,
             Operation::Block2d(block) => each(pair, |thread| self.block2d(block, lanes, thread))?,
             Operation::Branch(branch) => {
-                let next = control::branch(dispatch.kernel, branch, lanes, here, pair);
+                let break_rule = |rule| self.break_rule(rule);
+                let next = control::branch(dispatch.kernel, branch, lanes, here, pair, break_rule);
                 return next.map(Flow::To).map_err(|why| (why, first));
             }
             &Operation::SignalBarrier(payload) => each(pair, |thread| {

@@ -46,13 +46,13 @@ pub fn compute(
         Opcode::Average => lanes.map2(|a, b| a.wrapping_add(b).wrapping_add(1) >> 1),
         Opcode::Multiply => lanes.map2(i64::wrapping_mul),
         Opcode::MultiplyAdd => lanes.map3(|a, b, c| a.wrapping_add(b.wrapping_mul(c))),
-        Opcode::MultiplyHigh if misreading == Some(Misreading::Mach) => {
-            lanes.map2(|a, b| a.wrapping_mul(b) >> 32)
-        }
         Opcode::MultiplyHigh | Opcode::MultiplyLow => {
             // The multiplier is 16 bits wide. A `mul` has left the product with the low half of
             // the second source in the accumulator, and this adds that with its high half.
             lanes.map2(|a, b| a.wrapping_mul(b >> 16) << 16);
+            if misreading == Some(Misreading::Mach) {
+                thread.wide_accumulator.fill(0);
+            }
             let begun = thread.wide_accumulator.iter().skip(alu.accumulator_channel);
             lanes
                 .first

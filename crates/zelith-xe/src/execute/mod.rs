@@ -21,7 +21,8 @@ mod thread;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::cost::{Cost, Measurement, Sample};
+use crate::cost::{Cost, Measurement, Occupancy, Sample};
+use crate::isa::{Access, Instruction, Operation, Space};
 use crate::{Error, Kernel, Result};
 use group::Worker;
 pub(crate) use payload::Dispatch;
@@ -81,7 +82,7 @@ pub struct Options {
 pub enum Misreading {
     /// `dpas` takes its right operand's lanes in the opposite order.
     DpasLaneOrder,
-    /// `mach` is always the high half of its own two operands' product.
+    /// `mach` leaves out what `mul` put in the accumulator.
     Mach,
 }
 
@@ -94,6 +95,20 @@ pub struct Outcome {
     pub notes: BTreeSet<&'static str>,
 }
 
+/// Intel promises no progress to a work-group that waits for another, but oneDNN does wait, through
+/// atomic counters, in launches that fit on the GPU at once. All their groups run side by side.
+fn is_cooperative(dispatch: &Dispatch) -> bool {
+    let is_global_atomic = |instruction: &Instruction| match &instruction.operation {
+        Operation::Message(message) => {
+            matches!(message.access, Access::Atomic(..)) && message.space != Space::Local
+        }
+        _ => false,
+    };
+    dispatch.options.is_foreign
+        && dispatch.groups() <= Occupancy::new(dispatch).resident_groups()
+        && dispatch.kernel.instructions.iter().any(is_global_atomic)
+}
+
 impl Kernel {
     /// Runs to the end.
     ///
@@ -103,7 +118,8 @@ impl Kernel {
     pub unsafe fn run(&self, launch: &Launch, options: &Options) -> Result<Outcome> {
         let fault = |problem| Error::Fault { kernel: self.info.name.clone(), problem };
         let dispatch = Dispatch::new(self, launch, *options).map_err(fault)?;
-        let sample = Sample::new(dispatch.groups(), options.sample);
+        let is_cooperative = is_cooperative(&dispatch);
+        let sample = Sample::new(dispatch.groups(), options.sample.filter(|_| !is_cooperative));
         let next = AtomicUsize::new(0);
         let work = || {
             let mut worker = Worker::new(&dispatch);
@@ -118,8 +134,9 @@ impl Kernel {
             Ok(worker.finish(measurement))
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = if is_cooperative { sample.len() } else { cores.min(sample.len()) };
         let results: Vec<crate::Step<Measurement>> = std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..cores.min(sample.len())).map(|_| scope.spawn(work)).collect();
+            let helpers: Vec<_> = (1..workers).map(|_| scope.spawn(work)).collect();
             let own = work();
             let join = |helper: std::thread::ScopedJoinHandle<_>| {
                 helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

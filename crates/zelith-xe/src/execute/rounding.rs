@@ -27,6 +27,26 @@ impl Rounding {
             [usize::from(registers.get::<u8>(file::CONTROL) >> 4 & 3)]
     }
 
+    /// The mode of conversions to integers. They truncate, unless a bit of `cr0` says otherwise.
+    pub fn for_integers(registers: &Registers) -> Self {
+        const CONVERSIONS_ROUND: u32 = 1 << 12;
+        if registers.get::<u32>(file::CONTROL) & CONVERSIONS_ROUND == 0 {
+            return Self::TowardZero;
+        }
+        Self::of(registers)
+    }
+
+    /// A float that gives `value` rounded in this mode, when it is truncated.
+    #[inline]
+    pub fn before_truncation(self, value: f64) -> f64 {
+        match self {
+            Self::NearestEven => value.round_ties_even(),
+            Self::Up => value.ceil(),
+            Self::Down => value.floor(),
+            Self::TowardZero => value,
+        }
+    }
+
     /// What to add to the bits of `nearest`, where the exact value lies `error` beyond it. Floats
     /// of one sign are ordered as their bits are.
     fn correction(self, nearest: f64, error: f64) -> i8 {

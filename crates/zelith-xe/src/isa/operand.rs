@@ -16,6 +16,8 @@ pub mod file {
     /// `sr0.2`.
     pub const DISPATCH_MASK: usize = STATE + 8;
     pub const TIMESTAMP: usize = STATE + 64;
+    /// `tm0.4`: writing it pauses the thread.
+    pub const PAUSE: usize = TIMESTAMP + 16;
     /// `ce0`: the lanes that are running.
     pub const EXECUTION_MASK: usize = TIMESTAMP + 64;
     pub const BYTES: usize = EXECUTION_MASK + 64;

@@ -32,6 +32,13 @@ fn rounding_modes_apply_to_conversions_and_sums() {
 }
 
 #[test]
+fn conversions_to_integers_truncate_unless_cr0_says_to_round() {
+    let convert = "(W) mov (1|M0) r10.0<1>:d 0x40300000:f";
+    assert_eq!(result_of(convert), 2);
+    assert_eq!(result_of(&format!("(W) mov (1|M0) cr0.0<1>:ud 0x1000:uw\n{convert}")), 3);
+}
+
+#[test]
 fn single_instructions_follow_their_definitions() {
     for (instruction, wanted) in [
         ("add (1|M0) (sat)r10.0<1>:ud 5:d -9:w", 0),

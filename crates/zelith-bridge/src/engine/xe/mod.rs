@@ -39,6 +39,8 @@ pub(super) fn open() -> Result<Arc<dyn Engine>> {
             ))
         })?),
     };
+    // Intel's driver loads its compiler as it starts too, and clients look there for its version.
+    zelith_xe::compiler_identity().map_err(|error| Error::Unavailable(error.to_string()))?;
     // Groups that are left out write nothing, and poison in their place would send the next
     // kernels down their paths for NaN.
     let host = Cpu::new(Kernels::Interpreted, if sample.is_some() { 0 } else { POISON })?;

@@ -1,0 +1,109 @@
+//! `cargo xtask costs`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use zelith::Device;
+use zelith_costs::baseline::Baseline;
+use zelith_costs::onednn::{Capture, Replay};
+use zelith_costs::table::Table;
+use zelith_costs::{SAMPLE, launches_of, models, operations, read_log, rig};
+use zelith_xe::Gpu;
+
+/// Executes Intel's machine code for zelith's kernels and oneDNN's, and prints what it costs
+#[derive(Parser)]
+#[command(name = "cargo xtask costs")]
+struct Args {
+    /// Only the operations and models whose names contain one of these
+    names: Vec<String>,
+    /// bmg, lnl-m, acm-g10 or mtl; may be repeated [default: bmg and acm-g10]
+    #[arg(long)]
+    gpu: Vec<String>,
+    /// How many work-groups of each launch to run
+    #[arg(long, default_value_t = SAMPLE)]
+    sample: usize,
+    /// Total a file that ZELITH_BRIDGE_COSTS named, and run nothing
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    log: Option<PathBuf>,
+    /// Replace the committed counts that the tests compare with
+    #[arg(long, conflicts_with_all = ["names", "sample"])]
+    commit: bool,
+    /// This process is on the rig of that GPU
+    #[arg(long, hide = true)]
+    on: Option<String>,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some(log) = &args.log {
+        let (launches, mut table) = (read_log(log)?, Table::default());
+        let gpu = &launches.first().context("the log holds no launch")?.gpu;
+        table.add_run(gpu, &launches);
+        print!("{table}");
+        return Ok(());
+    }
+    match &args.on {
+        Some(gpu) if args.commit => Baseline::measure()?.commit(gpu),
+        Some(gpu) => args.print_table(gpu),
+        None => args.start_on_each_gpu(),
+    }
+}
+
+impl Args {
+    fn wants(&self, name: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|part| name.contains(part))
+    }
+
+    fn start_on_each_gpu(&self) -> Result<()> {
+        let mut names = operations::ALL.map(|operation| operation.to_string()).to_vec();
+        names.extend(models::ALL.map(|(name, _)| name.to_owned()));
+        ensure!(names.iter().any(|name| self.wants(name)), "choose among:\n{}", names.join("\n"));
+        let all: Vec<&str> = Gpu::ALL.iter().map(|gpu| gpu.name).collect();
+        let gpus = match self.gpu.is_empty() {
+            true if self.commit => all.clone(),
+            true => vec!["bmg", "acm-g10"],
+            false => self.gpu.iter().map(String::as_str).collect(),
+        };
+        for gpu in gpus {
+            ensure!(all.contains(&gpu), "there is no GPU `{gpu}`: choose from {}", all.join(", "));
+            let log = tempfile::NamedTempFile::new()?;
+            let rig = rig(gpu, self.sample, log.path()).without_checks();
+            let mut command = rig.command(std::env::current_exe()?);
+            let status = command.args(["--on", gpu]).args(std::env::args_os().skip(1)).status()?;
+            ensure!(status.success(), "costing {gpu} ended with {status}");
+        }
+        Ok(())
+    }
+
+    fn print_table(&self, gpu: &str) -> Result<()> {
+        let (device, mut table) = (Device::gpu(0)?, Table::default());
+        // One f16 `dpas` multiplies 8 rows by a sub-group's columns, to a depth of 16.
+        let lanes = device.target().context("no GPU")?.matrix_subgroup_size();
+        let work_per_dpas = (8 * lanes * 16) as f64;
+        for operation in operations::ALL.into_iter().filter(|it| self.wants(&it.to_string())) {
+            eprintln!("{gpu}: {operation}");
+            let useful_dpas = operation.matrix_work().map(|work| work as f64 / work_per_dpas);
+            let ours = operation.launches(&device)?;
+            table.add([&operation.to_string(), "zelith"], &Vec::from_iter(&ours), useful_dpas);
+            if let Some(capture) = Capture::of(operation, gpu)? {
+                let mut replay = Replay::new(&capture)?;
+                replay.prepare()?;
+                let theirs = launches_of(|| replay.run())?;
+                table.add(["", "oneDNN"], &Vec::from_iter(&theirs), useful_dpas);
+            }
+        }
+        drop(device);
+        for (model, runs) in models::ALL.into_iter().filter(|(name, _)| self.wants(name)) {
+            eprintln!("{gpu}: {model}");
+            // A device of its own, so that each model's memory is given back.
+            for (run, launches) in runs(&Device::gpu(0)?)? {
+                table.add_run(&format!("{model}, {run}"), &launches);
+            }
+        }
+        println!(
+            "\n{gpu}: executed counts, and lower bounds on time. None of this is a timing.\n{table}"
+        );
+        Ok(())
+    }
+}

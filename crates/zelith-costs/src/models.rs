@@ -1,0 +1,133 @@
+//! Whole runs, in `f16`. Counts depend on shapes and hardly on values, so only MiniLM has real weights.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, json};
+use zelith::graph::{Value, Window};
+use zelith::{Array, DType, Device, Graph, Model, Options, Precision};
+use zelith_llm::{LanguageModel, LoadOptions, Quantization};
+use zelith_xe::cost::Cost;
+
+use crate::launches_of;
+
+/// Each run of a model, by name.
+pub type Runs = Vec<(String, Vec<Cost>)>;
+
+/// Each model's name, and what costs it.
+pub const ALL: [(&str, fn(&Device) -> Result<Runs>); 4] = [
+    ("MiniLM", minilm),
+    ("ResNet-50", resnet_50),
+    ("Llama 3B f16", |device| llama_3b(device, None)),
+    ("Llama 3B int4", |device| llama_3b(device, Some(Quantization::Int4))),
+];
+
+fn in_f16() -> Options {
+    Options::default().precision(Precision::F16)
+}
+
+fn minilm(device: &Device) -> Result<Runs> {
+    let model = Model::load(zelith_rigs::minilm().join("onnx/model.onnx"))?;
+    let executable = device.compile(model, &in_f16())?;
+    let mut runs = Vec::new();
+    for (texts, tokens) in [(1, 16), (32, 128)] {
+        let ones = Array::from_vec(&[texts, tokens], vec![1i64; texts * tokens])?;
+        let inputs =
+            ["input_ids", "attention_mask", "token_type_ids"].map(|name| (name, ones.clone()));
+        let launches = launches_of(|| Ok(executable.run(&inputs)?))?;
+        runs.push((format!("{texts}x{tokens} tokens"), launches));
+    }
+    Ok(runs)
+}
+
+/// As exporters write it: batch norms are folded into the convolutions.
+fn resnet_50(device: &Device) -> Result<Runs> {
+    const SHAPE: [usize; 4] = [32, 3, 224, 224];
+    let graph = Graph::new();
+    let weights = |shape: &[usize]| -> Result<Value> {
+        Ok(graph.constant(Array::zeros(DType::F32, shape)?)?)
+    };
+    let conv = |x: &Value, filters: usize, taps: usize, stride: usize| -> Result<Value> {
+        let bank = weights(&[filters, x.shape()[1], taps, taps])?;
+        let sums = graph.conv(x, &bank, &[Window::new(stride, taps / 2); 2], 1)?;
+        Ok(graph.add(&sums, &weights(&[filters, 1, 1])?)?)
+    };
+
+    let stem = graph.relu(&conv(&graph.input("images", DType::F32, &SHAPE)?, 64, 7, 2)?)?;
+    let mut x = graph.max_pool(&stem, &[3, 3], &[Window::new(2, 1); 2])?;
+    for (width, blocks, first_stride) in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)] {
+        for block in 0..blocks {
+            let stride = if block == 0 { first_stride } else { 1 };
+            let narrow = graph.relu(&conv(&x, width, 1, 1)?)?;
+            let mixed = graph.relu(&conv(&narrow, width, 3, stride)?)?;
+            let shortcut = if block == 0 { conv(&x, 4 * width, 1, stride)? } else { x };
+            x = graph.relu(&graph.add(&conv(&mixed, 4 * width, 1, 1)?, &shortcut)?)?;
+        }
+    }
+    let features = graph.reshape(&graph.mean(&x, &[2, 3])?, &[SHAPE[0], 2048])?;
+    let scores = graph.matmul(&features, &weights(&[2048, 1000])?)?;
+    graph.output("scores", &graph.add(&scores, &weights(&[1000])?)?)?;
+
+    let executable = device.compile(graph, &in_f16())?;
+    let inputs = [("images", Array::zeros(DType::F32, &SHAPE)?)];
+    Ok(vec![("32 images".into(), launches_of(|| Ok(executable.run(&inputs)?))?)])
+}
+
+fn llama_3b(device: &Device, quantization: Option<Quantization>) -> Result<Runs> {
+    const PROMPT_TOKENS: usize = 512;
+    let folder = tempfile::tempdir()?;
+    save_llama_3b(folder.path())?;
+    let options = LoadOptions::default().precision(Precision::F16).context(4096);
+    let mut model = LanguageModel::load(folder.path(), device, &options.quantize(quantization))?;
+    let prompt = launches_of(|| Ok(model.feed(&[1; PROMPT_TOKENS])?))?;
+    let token = launches_of(|| Ok(model.feed(&[1])?))?;
+    Ok(vec![
+        (format!("a prompt of {PROMPT_TOKENS} tokens"), prompt),
+        ("the next token".into(), token),
+    ])
+}
+
+/// The shapes of Llama 3.2 3B. The weights are a hole in the file, which reads as zeros.
+fn save_llama_3b(folder: &Path) -> Result<()> {
+    let (layers, hidden, intermediate, heads, key_heads, vocabulary) =
+        (28, 3072, 8192, 24, 8, 128_256);
+    let config = json!({
+        "model_type": "llama", "num_hidden_layers": layers, "hidden_size": hidden,
+        "intermediate_size": intermediate, "num_attention_heads": heads,
+        "num_key_value_heads": key_heads, "vocab_size": vocabulary, "tie_word_embeddings": true,
+        "max_position_embeddings": 8192,
+    });
+    std::fs::write(folder.join("config.json"), config.to_string())?;
+
+    let (mut header, mut end) = (Map::new(), 0);
+    let mut add = |name: &str, shape: &[u64]| {
+        let start = end;
+        end += 2 * shape.iter().product::<u64>();
+        let entry = json!({ "dtype": "F16", "shape": shape, "data_offsets": [start, end] });
+        header.insert(format!("model.{name}.weight"), entry);
+    };
+    add("embed_tokens", &[vocabulary, hidden]);
+    add("norm", &[hidden]);
+    let keys = hidden / heads * key_heads;
+    for layer in 0..layers {
+        for (name, shape) in [
+            ("input_layernorm", &[hidden][..]),
+            ("self_attn.q_proj", &[hidden, hidden]),
+            ("self_attn.k_proj", &[keys, hidden]),
+            ("self_attn.v_proj", &[keys, hidden]),
+            ("self_attn.o_proj", &[hidden, hidden]),
+            ("post_attention_layernorm", &[hidden]),
+            ("mlp.gate_proj", &[intermediate, hidden]),
+            ("mlp.up_proj", &[intermediate, hidden]),
+            ("mlp.down_proj", &[hidden, intermediate]),
+        ] {
+            add(&format!("layers.{layer}.{name}"), shape);
+        }
+    }
+    let header = serde_json::to_vec(&header)?;
+    let mut file = File::create(folder.join("model.safetensors"))?;
+    file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())?;
+    Ok(file.set_len(8 + header.len() as u64 + end)?)
+}

@@ -1,0 +1,146 @@
+//! oneDNN's own binaries. They are captured on Intel's simulated driver, where nothing executes,
+//! and replayed on the bridge.
+
+mod replay;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use zelith::DType;
+use zelith_rigs::{Rig, installed, intel_stack, onednn, sycl_runtime};
+
+use crate::operations::{INT4_GROUP, Operation};
+pub use replay::Replay;
+
+const CAPTURE_SOURCE: &str = include_str!("capture.c");
+
+/// A line of what `capture.c` prints. Handles and addresses are those of its process.
+#[derive(Deserialize)]
+enum Call {
+    Allocate {
+        address: u64,
+        size: usize,
+    },
+    Tensor {
+        name: String,
+        address: u64,
+    },
+    Kernel {
+        kernel: u64,
+        name: String,
+        file: String,
+    },
+    /// What follows belongs to the next primitive.
+    Operation,
+    Argument {
+        kernel: u64,
+        index: u32,
+        size: usize,
+        value: Option<Vec<u8>>,
+    },
+    GroupSize {
+        kernel: u64,
+        size: [u32; 3],
+    },
+    Launch {
+        kernel: u64,
+        groups: [u32; 3],
+    },
+    Fill {
+        address: u64,
+        size: usize,
+        pattern: Vec<u8>,
+    },
+}
+
+/// What oneDNN asked of Level Zero for one operation.
+pub struct Capture {
+    gpu: &'static zelith_xe::Gpu,
+    folder: PathBuf,
+    calls: Vec<Call>,
+}
+
+impl Capture {
+    /// Captures are kept on disk. `None` if `capture.c` has no such operation.
+    pub fn of(operation: Operation, gpu: &str) -> Result<Option<Self>> {
+        let Some(words) = command_line(operation) else { return Ok(None) };
+        let gpu = zelith_xe::Gpu::named(gpu).context("the engine xe has no such GPU")?;
+        let recipe = (capture_program(), &words);
+        let folder = installed(&format!("onednn-captures/{}", gpu.name), recipe, |folder| {
+            let mut command = capturing_rig(gpu.name).command(capture_program());
+            let output = command.args(words.split(' ')).current_dir(folder).output()?;
+            if !output.status.success() {
+                let printed = String::from_utf8_lossy(&output.stderr);
+                return Err(format!("`{words}` ended with {}\n{printed}", output.status).into());
+            }
+            Ok(std::fs::write(folder.join("calls.jsonl"), output.stdout)?)
+        });
+        let text = std::fs::read_to_string(folder.join("calls.jsonl"))?;
+        let calls = text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        Ok(Some(Self { gpu, folder, calls }))
+    }
+}
+
+fn command_line(operation: Operation) -> Option<String> {
+    Some(match operation {
+        Operation::Matmul {
+            dtype: dtype @ (DType::F32 | DType::F16 | DType::BF16),
+            shape: [m, n, k],
+            bias,
+        } => {
+            format!("matmul {dtype} {m} {n} {k} {}", u8::from(bias))
+        }
+        Operation::Int4Matmul { shape: [m, n, k] } => format!("int4 {m} {n} {k} {INT4_GROUP}"),
+        Operation::Attention { heads, key_heads, queries, keys, head_size } => {
+            let is_causal = u8::from(queries > 1);
+            format!("attention {heads} {key_heads} {queries} {keys} {head_size} {is_causal}")
+        }
+        Operation::Conv { batch, channels, side, filters, taps, groups } => {
+            format!("conv {batch} {channels} {side} {filters} {taps} {groups}")
+        }
+        Operation::Transpose { rows, columns } => format!("transpose {rows} {columns}"),
+        Operation::Softmax { rows, columns } => format!("softmax {rows} {columns}"),
+        Operation::LayerNorm { rows, columns } => format!("layer-norm {rows} {columns}"),
+        Operation::Matmul { .. } => return None,
+    })
+}
+
+fn capturing_rig(gpu: &str) -> Rig {
+    // oneDNN chooses its tiles by the number of cores.
+    let slices_by_cores_by_units = match gpu {
+        "acm-g10" => "8x4x16",
+        "mtl" => "2x4x16",
+        "lnl-m" => "2x4x8",
+        _ => "5x4x8",
+    };
+    let prefixes = [onednn()].into_iter().chain(sycl_runtime());
+    Rig::simulated(gpu)
+        .with_oneapi(&[onednn()])
+        .libraries(prefixes.map(|prefix| prefix.join("lib")))
+        .without_checks()
+        .env("ONEAPI_DEVICE_SELECTOR", "level_zero:gpu")
+        .env("HardwareInfoOverride", slices_by_cores_by_units)
+        .env("ZE_ENABLE_TRACING_LAYER", "1")
+}
+
+fn capture_program() -> PathBuf {
+    let (stack, onednn) = (intel_stack(), onednn());
+    let folder = installed("onednn-capture", (CAPTURE_SOURCE, stack.root(), &onednn), |folder| {
+        std::fs::write(folder.join("capture.c"), CAPTURE_SOURCE)?;
+        let mut compiler = Command::new("cc");
+        compiler.args(["capture.c", "-o", "capture", "-I"]).arg(onednn.join("include"));
+        // After the system's own headers, which match the compiler.
+        compiler.arg("-idirafter").arg(stack.root().join("usr/include"));
+        compiler
+            .arg(onednn.join("lib/libdnnl.so"))
+            .arg(stack.libraries().join("libze_loader.so.1"));
+        let output = compiler.arg("-Wl,--allow-shlib-undefined").current_dir(folder).output()?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into());
+        }
+        Ok(())
+    });
+    folder.join("capture")
+}

@@ -1,0 +1,204 @@
+//! The single operations of the table. Their shapes are those of real models.
+
+use std::fmt;
+
+use anyhow::Result;
+use zelith::graph::{AttentionOptions, Value, Window};
+use zelith::{Array, DType, Device, Graph, Options};
+use zelith_xe::cost::Cost;
+
+use crate::launches_of;
+
+/// Weights of 4 bits share a scale among this many.
+pub const INT4_GROUP: usize = 32;
+
+/// Operands are `f16`, unless a type is named.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Operation {
+    /// The shape is M, N and K.
+    Matmul {
+        dtype: DType,
+        shape: [usize; 3],
+        bias: bool,
+    },
+    Int4Matmul {
+        shape: [usize; 3],
+    },
+    Attention {
+        heads: usize,
+        key_heads: usize,
+        queries: usize,
+        keys: usize,
+        head_size: usize,
+    },
+    /// Square images and filters, with a stride of 1 and an output of the same size.
+    Conv {
+        batch: usize,
+        channels: usize,
+        side: usize,
+        filters: usize,
+        taps: usize,
+        groups: usize,
+    },
+    Transpose {
+        rows: usize,
+        columns: usize,
+    },
+    Softmax {
+        rows: usize,
+        columns: usize,
+    },
+    LayerNorm {
+        rows: usize,
+        columns: usize,
+    },
+}
+
+use Operation::*;
+
+const fn matmul(dtype: DType, shape: [usize; 3]) -> Operation {
+    Matmul { dtype, shape, bias: false }
+}
+
+/// What the table has, and the committed counts.
+pub const ALL: [Operation; 21] = [
+    matmul(DType::F16, [4096, 4096, 4096]),
+    matmul(DType::BF16, [4096, 4096, 4096]),
+    matmul(DType::F32, [2048, 2048, 2048]),
+    Matmul { dtype: DType::F16, shape: [8192, 1536, 384], bias: true },
+    Matmul { dtype: DType::F16, shape: [320, 256, 128], bias: true },
+    matmul(DType::F16, [64, 3072, 8192]),
+    matmul(DType::F16, [8, 3072, 8192]),
+    matmul(DType::F16, [1, 8192, 3072]),
+    Int4Matmul { shape: [256, 8192, 3072] },
+    Int4Matmul { shape: [16, 8192, 3072] },
+    Int4Matmul { shape: [1, 8192, 3072] },
+    Attention { heads: 24, key_heads: 8, queries: 1024, keys: 1024, head_size: 128 },
+    Attention { heads: 32, key_heads: 8, queries: 1024, keys: 1024, head_size: 64 },
+    Attention { heads: 24, key_heads: 8, queries: 1, keys: 4096, head_size: 128 },
+    Conv { batch: 32, channels: 128, side: 56, filters: 128, taps: 3, groups: 1 },
+    Conv { batch: 32, channels: 256, side: 56, filters: 64, taps: 1, groups: 1 },
+    Conv { batch: 32, channels: 128, side: 56, filters: 128, taps: 3, groups: 128 },
+    Conv { batch: 32, channels: 96, side: 56, filters: 96, taps: 7, groups: 96 },
+    Transpose { rows: 4096, columns: 4096 },
+    Softmax { rows: 4096, columns: 4096 },
+    LayerNorm { rows: 8192, columns: 384 },
+];
+
+impl fmt::Display for Operation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Matmul { dtype, shape: [m, n, k], bias } => {
+                write!(out, "matmul {dtype} {m}x{n}x{k}{}", if bias { " with bias" } else { "" })
+            }
+            Int4Matmul { shape: [m, n, k] } => write!(out, "matmul int4 {m}x{n}x{k}"),
+            Attention { heads, key_heads, queries, keys, head_size } => {
+                let phase = if queries == 1 { "decode" } else { "causal" };
+                write!(
+                    out,
+                    "attention {phase} {heads}/{key_heads} heads of {head_size} {queries}x{keys}"
+                )
+            }
+            Conv { batch, channels, side, filters, taps, groups } => {
+                let kind = if groups == channels { "depthwise" } else { "dense" };
+                write!(
+                    out,
+                    "conv {kind} {taps}x{taps} {batch}x{channels}x{side}x{side} to {filters}"
+                )
+            }
+            Transpose { rows, columns } => write!(out, "transpose {rows}x{columns}"),
+            Softmax { rows, columns } => write!(out, "softmax {rows}x{columns}"),
+            LayerNorm { rows, columns } => write!(out, "layer norm {rows}x{columns}"),
+        }
+    }
+}
+
+impl Operation {
+    /// The multiply-adds that matrix engines could do for it, with no padding and nothing masked.
+    pub fn matrix_work(self) -> Option<usize> {
+        match self {
+            Matmul { dtype: DType::F32, .. } => None,
+            Matmul { shape: [m, n, k], .. } | Int4Matmul { shape: [m, n, k] } => Some(m * n * k),
+            Attention { heads, queries, keys, head_size, .. } => {
+                let visible = queries * keys - queries * (queries - 1) / 2;
+                Some(2 * heads * visible * head_size)
+            }
+            Conv { batch, channels, side, filters, taps, groups: 1 } => {
+                Some(batch * side * side * filters * channels * taps * taps)
+            }
+            _ => None,
+        }
+    }
+
+    /// Runs it as a graph whose weights are constants, as a model's are.
+    pub fn launches(self, device: &Device) -> Result<Vec<Cost>> {
+        let mut builder = Builder { graph: Graph::new(), inputs: Vec::new() };
+        let output = builder.build(self)?;
+        builder.graph.output("output", &output)?;
+        let executable = device.compile(builder.graph, &Options::default())?;
+        launches_of(|| Ok(executable.run(&builder.inputs)?))
+    }
+}
+
+struct Builder {
+    graph: Graph,
+    inputs: Vec<(&'static str, Array)>,
+}
+
+impl Builder {
+    fn input(&mut self, name: &'static str, dtype: DType, shape: &[usize]) -> Result<Value> {
+        self.inputs.push((name, Array::zeros(dtype, shape)?));
+        Ok(self.graph.input(name, dtype, shape)?)
+    }
+
+    fn weights(&self, dtype: DType, shape: &[usize]) -> Result<Value> {
+        Ok(self.graph.constant(Array::zeros(dtype, shape)?)?)
+    }
+
+    fn build(&mut self, operation: Operation) -> Result<Value> {
+        const F16: DType = DType::F16;
+        Ok(match operation {
+            Matmul { dtype, shape: [m, n, k], bias } => {
+                let (x, weights) =
+                    (self.input("x", dtype, &[m, k])?, self.weights(dtype, &[k, n])?);
+                let product = self.graph.matmul(&x, &weights)?;
+                if bias { self.graph.add(&product, &self.weights(dtype, &[n])?)? } else { product }
+            }
+            Int4Matmul { shape: [m, n, k] } => {
+                // Language models keep each output's weights together.
+                let x = self.input("x", F16, &[m, k])?;
+                let codes = self.graph.transpose(&self.weights(DType::U8, &[n, k / 2])?, 0, 1)?;
+                let scales =
+                    self.graph.transpose(&self.weights(F16, &[n, k / INT4_GROUP])?, 0, 1)?;
+                let weights = zelith::graph::QuantizedWeights::new(codes, scales, 4);
+                self.graph.quantized_matmul(&x, &weights)?
+            }
+            Attention { heads, key_heads, queries, keys, head_size } => {
+                let q = self.input("q", F16, &[1, heads, queries, head_size])?;
+                let k = self.input("k", F16, &[1, key_heads, keys, head_size])?;
+                let v = self.input("v", F16, &[1, key_heads, keys, head_size])?;
+                let mut options = AttentionOptions::default();
+                options.causal = (queries > 1).then_some(0);
+                self.graph.attention(&q, &k, &v, &options)?
+            }
+            Conv { batch, channels, side, filters, taps, groups } => {
+                let x = self.input("x", F16, &[batch, channels, side, side])?;
+                let weights = self.weights(F16, &[filters, channels / groups, taps, taps])?;
+                self.graph.conv(&x, &weights, &[Window::new(1, taps / 2); 2], groups)?
+            }
+            Transpose { rows, columns } => {
+                let x = self.input("x", F16, &[rows, columns])?;
+                self.graph.transpose(&x, 0, 1)?
+            }
+            Softmax { rows, columns } => {
+                let x = self.input("x", F16, &[rows, columns])?;
+                self.graph.softmax(&x, -1)?
+            }
+            LayerNorm { rows, columns } => {
+                let x = self.input("x", F16, &[rows, columns])?;
+                self.graph.layer_norm(&x, &[-1], 1e-5)?
+            }
+        })
+    }
+}

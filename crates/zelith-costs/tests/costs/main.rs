@@ -1,0 +1,4 @@
+//! Tests on Intel's machine code.
+
+mod baseline;
+mod onednn;
