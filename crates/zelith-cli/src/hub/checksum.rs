@@ -1,9 +1,11 @@
 //! The hash by which a hub names a file's contents.
 
+use std::fmt::LowerHex;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
+use std::io::{self, BufReader, Seek, Write};
 
 use sha1::Sha1;
+use sha2::digest::Output;
 use sha2::{Digest, Sha256};
 
 const SHA1_DIGITS: usize = 40;
@@ -28,34 +30,26 @@ impl Checksum {
 
     pub fn matches(&self, file: &File) -> io::Result<bool> {
         if self.0.len() == SHA256_DIGITS {
-            return Ok(digest::<Sha256>("", file)? == self.0);
+            return Ok(self.is(digest::<Sha256>("", file)?));
         }
         // Git hashes a header too, and some mirrors hash the contents alone.
         let header = format!("blob {}\0", file.metadata()?.len());
-        Ok(digest::<Sha1>(&header, file)? == self.0 || digest::<Sha1>("", file)? == self.0)
+        Ok(self.is(digest::<Sha1>(&header, file)?) || self.is(digest::<Sha1>("", file)?))
+    }
+
+    fn is(&self, hash: impl LowerHex) -> bool {
+        format!("{hash:x}") == self.0
     }
 }
 
 /// A name for a file that has no checksum.
 pub fn name_for(commit: &str, file: &str) -> String {
-    hexadecimal(&Sha256::digest(format!("{commit}/{file}")))
+    format!("{:x}", Sha256::digest(format!("{commit}/{file}")))
 }
 
-fn digest<D: Digest>(header: &str, mut file: &File) -> io::Result<String> {
+fn digest<D: Digest + Write>(header: &str, mut file: &File) -> io::Result<Output<D>> {
     file.rewind()?;
-    let (mut hash, mut reader) =
-        (D::new_with_prefix(header), BufReader::with_capacity(1 << 20, file));
-    loop {
-        let bytes = reader.fill_buf()?;
-        if bytes.is_empty() {
-            return Ok(hexadecimal(&hash.finalize()));
-        }
-        hash.update(bytes);
-        let count = bytes.len();
-        reader.consume(count);
-    }
-}
-
-fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    let mut hash = D::new_with_prefix(header);
+    io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut hash)?;
+    Ok(hash.finalize())
 }
