@@ -2,6 +2,8 @@
 
 use zelith_rigs::Rig;
 
+use crate::embed::with_small_encoder;
+use crate::generate::with_tiny;
 use crate::support::{Folder, exits_with, succeeds};
 
 const MODEL: &str = "np.save('x', np.ones((4, 2), 'f4'))
@@ -30,16 +32,23 @@ fn a_hung_gpu_ends_each_command_at_its_timeout_and_is_named() {
         assert!(words.iter().all(|word| message.contains(word)), "{stderr}");
         assert!(!folder.join("y.npy").exists());
     }
-    for command in ["embed", "generate"] {
-        assert!(
-            succeeds(&mut folder.zelith(&format!("{command} --help"))).stdout.contains("--timeout")
-        );
-    }
     for seconds in ["-1", "soon", "nan", "1e99"] {
         let printed = exits_with(2, &mut folder.zelith(&format!("{RUN} --timeout={seconds}")));
         assert!(printed.stderr.contains("number of seconds"), "{}", printed.stderr);
     }
     succeeds(&mut folder.zelith_on(&Rig::interpreted("bmg"), &format!("{RUN} --timeout 0")));
+}
+
+#[test]
+fn a_hung_gpu_ends_embed_and_generate_too() {
+    for (folder, command) in [
+        (with_small_encoder(), "embed rain --model model --output y.npy"),
+        (with_tiny(), "generate Hi -n 1 --model tiny"),
+    ] {
+        let line = format!("{command} --device gpu:1 --timeout 0.3");
+        let mut command = folder.zelith_on(&faulty("hang-kernel="), &line);
+        folder.assert_refuses(&mut command, &["gpu:1,", "0000:04:00.0", "--timeout", "300ms"]);
+    }
 }
 
 #[test]
