@@ -113,3 +113,8 @@ fn a_template_just_within_the_limits_has_stack_enough() {
     assert_eq!(render(&wrapping).unwrap(), "200001");
     assert_refused(render(&wrapping.replace("< 20", "< 400")), &["recursion"]);
 }
+
+#[test]
+fn splitlines_takes_its_argument_by_name_too() {
+    assert_eq!(render(r"{{ 'a\nb'.splitlines(keepends=True) }}").unwrap(), r"['a\n', 'b']");
+}

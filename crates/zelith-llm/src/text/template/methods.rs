@@ -17,7 +17,9 @@ pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> J
         }
         (Some(text), "split" | "rsplit") => split(text, method == "rsplit", args),
         (Some(text), "splitlines") => {
-            let (keep_ends,): (Option<bool>,) = from_args(args)?;
+            let (keep_ends, named): (Option<bool>, Kwargs) = from_args(args)?;
+            let keep_ends = keep_ends.or(named.get("keepends")?);
+            named.assert_all_used()?;
             Ok(lines(text, keep_ends.unwrap_or(false)).into_iter().collect())
         }
         (Some(text), "partition") => {
