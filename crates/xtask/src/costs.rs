@@ -1,4 +1,4 @@
-//! The engine `xe`: its table of costs, and its own speed.
+//! The engine `xe`: its table of costs, its slow checks, and its own speed.
 
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -22,6 +22,11 @@ pub fn table(arguments: &[String]) -> Result<(), String> {
         Ok(status) => Err(format!("costs ended with {status}")),
         Err(error) => Err(format!("costs did not start: {error}")),
     }
+}
+
+/// `xe-check`: the tests on machine code that are too slow for every change.
+pub fn check() -> Result<(), String> {
+    run(&mut cargo("test --workspace --test cli --test llm -- machine_code --ignored"))
 }
 
 /// `xe-bench [--debug]`: times whole runs of `zelith embed`, so loading counts against the engine.

@@ -13,7 +13,7 @@ pub fn references() -> Result<(), String> {
 }
 
 pub fn check() -> Result<(), String> {
-    run(&mut cargo("test --workspace --test llm -- smollm2:: --ignored --nocapture"))
+    run(&mut cargo("test --workspace --test llm -- smollm2::smollm2_agrees --ignored --nocapture"))
 }
 
 /// `llm-bench [--debug] [SECTION...]`.

@@ -24,6 +24,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
 
   install-bridge PREFIX      install the bridge and its launcher, for any Level Zero program
   costs [ARGS...]            cost kernels and whole models on Intel's machine code; see --help
+  xe-check                   check SmolLM2 on that code, and the self-test on integrated GPUs
   xe-bench [--debug]         measure how fast the bridge executes that code
   release [STEP...]          try what users get: packages, git, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         Some(("api", [])) => api::update(),
         Some(("install-bridge", [prefix])) => bridge::install(prefix.as_ref()),
         Some(("costs", rest)) => costs::table(rest),
+        Some(("xe-check", [])) => costs::check(),
         Some(("xe-bench", rest)) => costs::bench(rest),
         Some(("release", steps)) => release::check(steps),
         Some(("bindings", [])) => {

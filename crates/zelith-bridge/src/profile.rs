@@ -165,7 +165,7 @@ fn mtl() -> Profile {
         clock_mhz: 2350,
         cache_bytes: 4 * MIB,
         timer_hz: 19_200_000,
-        queue_groups: const { &[COMPUTE, COMPUTE, copy(1, 16)] },
+        queue_groups: const { &[COMPUTE, copy(1, 16)] },
         abilities: Abilities { max_group_size: 1024, fp64: true, ..tgllp().abilities },
         ..tgllp()
     }

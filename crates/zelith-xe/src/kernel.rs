@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::gpu::Generation;
 use crate::isa::{self, Instruction};
+use crate::variables::Variables;
 use crate::{Gpu, KernelInfo};
 
 /// What a kernel's parameter takes.
@@ -23,8 +24,7 @@ pub struct Kernel {
     pub(crate) info: KernelInfo,
     /// In the order of their offsets.
     pub(crate) instructions: Vec<Instruction>,
-    /// The module's tables.
-    pub(crate) constants: Arc<[u8]>,
+    pub(crate) variables: Arc<Variables>,
 }
 
 impl Kernel {
@@ -32,9 +32,9 @@ impl Kernel {
         gpu: &'static Gpu,
         info: KernelInfo,
         assembly: &str,
-        constants: Arc<[u8]>,
+        variables: Arc<Variables>,
     ) -> Self {
-        Self { gpu, info, instructions: isa::decode(assembly, gpu), constants }
+        Self { gpu, info, instructions: isa::decode(assembly, gpu), variables }
     }
 
     /// The index of the instruction that starts at that byte.

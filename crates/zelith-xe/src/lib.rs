@@ -13,6 +13,7 @@ mod isa;
 mod kernel;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod zebin;
 
 pub use compiler::{compile, compiler_identity};

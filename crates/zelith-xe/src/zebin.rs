@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::disassembler::disassemble;
 use crate::gpu::Generation;
+use crate::variables::{Segment, Variables};
 use crate::{Error, Gpu, Kernel, Parameter, Result};
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
@@ -16,7 +17,7 @@ type Elf<'a> = ElfFile64<'a, LittleEndian>;
 pub struct Binary {
     gpu: &'static Gpu,
     kernels: Vec<(KernelInfo, Vec<u8>)>,
-    constants: Arc<[u8]>,
+    variables: Arc<Variables>,
 }
 
 #[derive(Deserialize)]
@@ -99,9 +100,10 @@ struct DeclaredParameter {
     type_name: String,
 }
 
-/// Bounds on what a damaged `.ze_info` can make us allocate.
+/// Bounds on what a damaged binary can make us allocate.
 const MAX_PARAMETERS: usize = 2048;
 const MAX_PAYLOAD_BYTES: usize = 1 << 16;
+const MAX_ZEROED_BYTES: u64 = 1 << 30;
 const MAX_THREAD_BUFFER_BYTES: usize = 16 << 20;
 
 fn damaged(why: impl std::fmt::Display) -> Error {
@@ -135,8 +137,8 @@ impl Binary {
             check_relocations(&elf, &code)?;
             kernels.push((info, section(&elf, &code)?.to_vec()));
         }
-        check_relocations(&elf, ".data.const")?;
-        Ok(Self { gpu, kernels, constants: section(&elf, ".data.const").unwrap_or(&[]).into() })
+        let (constants, globals) = (segment(&elf, ".data.const")?, segment(&elf, ".data.global")?);
+        Ok(Self { gpu, kernels, variables: Arc::new(Variables { constants, globals }) })
     }
 
     /// Its kernels.
@@ -149,13 +151,22 @@ impl Binary {
         let (info, code) = (self.kernels.iter().find(|(info, _)| info.name == name))
             .ok_or_else(|| Error::Binary(format!("has no kernel {name}")))?;
         let assembly = disassemble(code, self.gpu)?;
-        Ok(Kernel::new(self.gpu, info.clone(), &assembly, self.constants.clone()))
+        Ok(Kernel::new(self.gpu, info.clone(), &assembly, self.variables.clone()))
     }
 }
 
 fn section<'a>(elf: &Elf<'a>, name: &str) -> Result<&'a [u8]> {
     let section = elf.section_by_name(name).ok_or_else(|| damaged(format!("it lacks {name}")))?;
     section.data().map_err(damaged)
+}
+
+fn segment(elf: &Elf, name: &str) -> Result<Segment> {
+    check_relocations(elf, name)?;
+    let zeros = elf.section_by_name(&format!("{name}.zeroinit")).map_or(0, |zeros| zeros.size());
+    if zeros > MAX_ZEROED_BYTES {
+        return Err(Error::Binary(format!("has more than {MAX_ZEROED_BYTES} bytes of variables")));
+    }
+    Ok(Segment::new(section(elf, name).unwrap_or_default(), zeros as usize))
 }
 
 /// oneDNN aligns its notes in a way that ELF readers refuse, so the note is found by its header.
@@ -178,7 +189,9 @@ fn check_relocations(elf: &Elf, name: &str) -> Result<()> {
         if let RelocationTarget::Symbol(index) = relocation.target() {
             let symbol = elf.symbol_by_index(index).and_then(|it| it.name()).map_err(damaged)?;
             if !symbol.starts_with("__INTEL_") {
-                return Err(Error::Binary(format!("needs {symbol} linked, which is not modelled")));
+                return Err(Error::Binary(format!(
+                    "refers to `{symbol}`: linking is not modelled, so neither are printf and calls by pointer"
+                )));
             }
         }
     }

@@ -23,8 +23,9 @@ fn traits() -> String {
     let module: ze_device_module_properties_t = get!(zeDeviceGetModuleProperties(device));
     let groups: Vec<ze_command_queue_group_properties_t> =
         list!(zeDeviceGetCommandQueueGroupProperties(device));
-    let copy_engines: Vec<_> = groups[1..]
+    let copy_engines: Vec<_> = groups
         .iter()
+        .filter(|group| group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE == 0)
         .map(|group| (group.flags, group.numQueues, group.maxMemoryFillPatternSize))
         .collect();
     format!(

@@ -8,6 +8,7 @@ mod devices;
 mod faults;
 mod habits;
 mod kernels;
+mod machine_code;
 mod matrices;
 mod memory;
 mod modules;

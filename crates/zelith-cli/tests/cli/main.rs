@@ -10,6 +10,7 @@ mod hub;
 mod hub_faults;
 mod in_use;
 mod kernels;
+mod machine_code;
 mod manual;
 mod mock_hub;
 mod old_drivers;

@@ -53,24 +53,22 @@ impl<'a> Replay<'a> {
         Ok(buffer.slice((address - start) as usize..)?)
     }
 
-    fn tensor(&self, wanted: &str, bytes: usize) -> Result<DeviceBuffer<u8>> {
+    fn tensor(&self, wanted: &str) -> Result<DeviceBuffer<u8>> {
         let address = self.capture.calls.iter().find_map(|call| match call {
             Call::Tensor { name, address } if name == wanted => Some(*address),
             _ => None,
         });
-        Ok(self
-            .at(address.with_context(|| format!("there is no tensor {wanted}"))?)?
-            .slice(..bytes)?)
+        self.at(address.with_context(|| format!("there is no tensor {wanted}"))?)
     }
 
     /// Fills the tensor that `capture.c` calls `name`.
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        Ok(self.stream.upload(&self.tensor(name, bytes.len())?, bytes)?)
+        Ok(self.stream.upload(&self.tensor(name)?.slice(..bytes.len())?, bytes)?)
     }
 
-    /// Reads a tensor of that size.
-    pub fn read(&self, name: &str, bytes: usize) -> Result<Vec<u8>> {
-        Ok(self.stream.to_vec(&self.tensor(name, bytes)?)?)
+    /// Reads a tensor, and what follows it in its buffer.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        Ok(self.stream.to_vec(&self.tensor(name)?)?)
     }
 
     /// Does what precedes the operation itself, such as reordering its weights.

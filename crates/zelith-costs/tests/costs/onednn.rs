@@ -161,9 +161,12 @@ fn judge(operation: Operation, gpu: &str) -> Result<Vec<Cost>> {
     let dtype = if let Operation::Matmul { dtype, .. } = operation { dtype } else { F16 };
     let inputs = &mut Inputs { replay: &replay, rng: Rng::with_seed(0), dtype };
     let wanted = fill_and_work_out(operation, inputs);
+    let size = wanted.len() * dtype.size();
+    let before = replay.read("output")?;
     let launches = launches_of(|| replay.run())?;
 
-    let bytes = replay.read("output", wanted.len() * dtype.size())?;
+    let mut bytes = replay.read("output")?;
+    anyhow::ensure!(bytes.split_off(size) == before[size..], "{operation} wrote past its output");
     let got = zelith::Array::from_bytes(dtype, &[wanted.len()], bytes)?.to_f64_vec();
     let limit = match dtype {
         F32 => 1e-6,
@@ -198,6 +201,10 @@ fn onednn_is_right_on_acm_g10_with_dpasw() {
         let launches = judge_all("acm-g10");
         assert!(launches.iter().any(|launch| launch.dpasw > 0 && launch.eu_fusion == Some(true)));
         assert!(launches.iter().any(|launch| launch.dpas > launch.dpasw));
+
+        // From this size on, oneDNN packs both operands first and has another main kernel.
+        let packed = judge(matmul(F16, [2900, 2912, 32], true), "acm-g10").unwrap();
+        assert!(packed.len() == 3 && packed[2].dpasw > 0);
     });
 }
 
@@ -211,7 +218,10 @@ fn a_wrong_model_of_dpas_or_mach_is_caught() {
                 judge(case, gpu).unwrap();
                 set_faults(&format!("misread={misreading}"));
                 let error = judge(case, gpu).map(drop).expect_err(misreading).to_string();
-                assert!(error.contains("is off by") || error.contains("lost"), "{error}");
+                assert!(
+                    ["is off by", "wrote past", "lost"].iter().any(|sign| error.contains(sign)),
+                    "{error}"
+                );
             });
         }
     }

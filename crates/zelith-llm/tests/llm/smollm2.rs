@@ -38,3 +38,15 @@ fn smollm2_agrees_with_transformers_on_the_bridge() {
     let devices = std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned());
     Rig::bridge(&devices).run(|| check(&gpu()));
 }
+
+#[test]
+#[ignore = "takes minutes: run `cargo xtask xe-check`"]
+fn greedy_tokens_are_right_on_intels_machine_code() {
+    for profile in ["bmg@xe", "acm-g10@xe"] {
+        Rig::bridge(profile).run(|| {
+            let (run, folder): (Run, _) = (read("smollm2"), zelith_rigs::smollm2());
+            run.assert_same_tokens(&mut load(&folder, &Device::cpu(), Precision::F32), 8);
+            run.assert_same_tokens(&mut load(&folder, &gpu(), Precision::F16), 8);
+        });
+    }
+}

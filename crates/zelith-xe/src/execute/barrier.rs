@@ -56,10 +56,9 @@ impl Barriers {
 
     /// Whether the barrier that `thread` arrived at first has completed.
     pub fn lets_pass(&self, thread: &Thread) -> bool {
-        match thread.arrivals.first() {
-            Some((number, completions)) => self.by_number[number].completions > *completions,
-            None => !thread.is_running(),
-        }
+        let has_completed =
+            |(number, before): &(u8, u64)| self.by_number[number].completions > *before;
+        thread.arrivals.first().is_some_and(has_completed)
     }
 
     pub fn end_thread(&mut self) {

@@ -2,7 +2,6 @@
 //! is skipped only when neither needs it, and a thread with no running lane is taken along.
 
 use super::thread::Thread;
-use crate::gpu::Generation;
 use crate::isa::{Branch, Lanes};
 use crate::{Kernel, Step};
 
@@ -43,9 +42,8 @@ pub fn branch(
             if !jumps(thread, lanes) {
                 return Ok(next);
             }
-            let origin = if kernel.gpu.generation == Generation::XeHpg { next } else { here };
             let distance = thread.registers.get::<i32>(register);
-            kernel.index_at(offset_of(kernel, origin)? + i64::from(distance))
+            kernel.index_at(offset_of(kernel, here)? + i64::from(distance))
         }),
         Branch::Call { link, to } => {
             if !divert(threads, lanes, next) {

@@ -166,7 +166,7 @@ impl<'a> Worker<'a> {
                 if pair.iter().any(|thread| waits(thread) && !self.barriers.lets_pass(thread)) {
                     return Ok(Flow::Blocked);
                 }
-                for thread in pair.iter_mut().filter(|it| waits(it) && !it.arrivals.is_empty()) {
+                for thread in pair.iter_mut().filter(|it| waits(it)) {
                     thread.arrivals.remove(0);
                 }
             }

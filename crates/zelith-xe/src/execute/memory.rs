@@ -1,7 +1,7 @@
 //! From a kernel's addresses to the host's, with every bound checked.
 
 use super::group::Worker;
-use super::payload::{CONSTANTS_BASE, PRIVATE_BASE, SURFACE_BYTES};
+use super::payload::{CONSTANTS_BASE, GLOBALS_BASE, PRIVATE_BASE, SURFACE_BYTES};
 use super::thread::Thread;
 use super::{Allocation, Dispatch};
 use crate::Step;
@@ -72,17 +72,16 @@ impl Worker<'_> {
         thread: &mut Thread,
     ) -> Step<*mut u8> {
         let dispatch = self.dispatch;
-        if address >> 32 == PRIVATE_BASE >> 32 {
-            return within(
-                &mut thread.private[..],
-                address - PRIVATE_BASE,
-                length,
-                "private memory",
-            );
-        }
-        if address >> 32 == CONSTANTS_BASE >> 32 && !writes {
-            let constants = std::ptr::from_ref(&dispatch.kernel.constants[..]).cast_mut();
-            return within(constants, address - CONSTANTS_BASE, length, "constants");
+        let (variables, offset) = (&dispatch.kernel.variables, address & u64::from(u32::MAX));
+        match address - offset {
+            PRIVATE_BASE => {
+                return within(&mut thread.private[..], offset, length, "private memory");
+            }
+            GLOBALS_BASE => return within(variables.globals.bytes(), offset, length, "variables"),
+            CONSTANTS_BASE if !writes => {
+                return within(variables.constants.bytes(), offset, length, "constants");
+            }
+            _ => {}
         }
         let after = dispatch.allocations.partition_point(|it| it.address <= address);
         let below = after.checked_sub(1).map(|index| (index, &dispatch.allocations[index]));

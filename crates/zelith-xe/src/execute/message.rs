@@ -24,13 +24,15 @@ impl Worker<'_> {
             (Access::Load, _) => Direction::Read,
             _ => Direction::Write,
         };
-        let (mut addresses, mut count) = ([0; 32], 0);
-        for lane in each_lane(enabled) {
-            let address = base.wrapping_add(lane_address(message, &thread.registers, lane));
-            addresses[count] = address;
-            count += 1;
-            // A prefetch may name any address.
-            if direction != Direction::Prefetch {
+        // All are read first, since a load may fill the registers that hold them.
+        let mut addresses = [0; 32];
+        for (address, lane) in addresses.iter_mut().zip(each_lane(enabled)) {
+            *address = base.wrapping_add(lane_address(message, &thread.registers, lane));
+        }
+        let addresses = &addresses[..enabled.count_ones() as usize];
+        // A prefetch may name any address.
+        if direction != Direction::Prefetch {
+            for (&address, lane) in addresses.iter().zip(each_lane(enabled)) {
                 check_alignment(message, address)?;
                 let writes = direction == Direction::Write;
                 let memory = self.locate(message.space, address, length, writes, thread)?;
@@ -39,7 +41,7 @@ impl Worker<'_> {
             }
         }
         if self.dispatch.options.costs {
-            self.count(message.space, direction, &addresses[..count], length);
+            self.count(message.space, direction, addresses, length);
         }
         Ok(())
     }

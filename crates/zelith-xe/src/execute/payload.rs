@@ -12,6 +12,7 @@ use crate::{Kernel, Step};
 /// Addresses that no process has. Every thread finds its own private memory at the same one.
 pub const PRIVATE_BASE: u64 = 0xFFFF_9000_0000_0000;
 pub const CONSTANTS_BASE: u64 = 0xFFFF_A000_0000_0000;
+pub const GLOBALS_BASE: u64 = 0xFFFF_B000_0000_0000;
 
 /// A kernel loads its arguments in whole registers, past their end.
 const PAYLOAD_SLACK: usize = 512;
@@ -107,6 +108,7 @@ impl<'a> Dispatch<'a> {
                 self.reference(entry, self.pointer(entry.arg_index)?)
             }
             ("const_base", _) => self.reference(entry, CONSTANTS_BASE),
+            ("global_base", _) => self.reference(entry, GLOBALS_BASE),
             ("private_base_stateless", _) => PRIVATE_BASE,
             // Surfaces start at their pointers, and Level Zero launches have no offset.
             ("buffer_offset" | "global_id_offset", _) => 0,

@@ -123,11 +123,13 @@ impl Registers {
         self.set(file::EXECUTION_MASK, lanes);
     }
 
-    /// The instruction's lanes that the execution mask lets through.
+    /// The instruction's lanes that the execution mask lets through. A thread with no running lane
+    /// is only being taken along by its fused partner, and skips even what ignores the mask.
     #[inline]
     pub fn unmasked(&self, lanes: &Lanes) -> u32 {
-        let running = if lanes.no_mask { u32::MAX } else { self.running() >> lanes.first };
-        running & low_lanes(lanes.count)
+        let running = self.running();
+        let passing = if lanes.no_mask && running != 0 { u32::MAX } else { running >> lanes.first };
+        passing & low_lanes(lanes.count)
     }
 
     /// The instruction's lanes whose predicate holds.

@@ -23,7 +23,7 @@ pub enum Branch {
     },
     /// The whole thread goes.
     Jump(usize),
-    /// The same, by the number of bytes in the register at this offset.
+    /// The same, by the number of bytes in the register at this offset, counted from the jump itself.
     JumpBy(usize),
     /// The register at `link` gets the return address and the mask of the lanes that called.
     Call {

@@ -71,6 +71,18 @@ fn regions_and_address_registers_choose_elements() {
     assert_eq!(lanes(reversed), [7, 6, 5, 4, 3, 2, 1, 0]);
 }
 
+#[test]
+fn a_load_may_overwrite_its_own_addresses() {
+    let text = format!(
+        "mul (8|M0) r3.0<1>:q r1.0<1;1,0>:uw 8:w
+        add (8|M0) r3.0<1>:q r3.0<1;1,0>:q r2.0<0;1,0>:q
+        load.ugm.d32.a64 (8|M0) r4:1 [r3:2]
+        {}",
+        store("r4")
+    );
+    assert_eq!(Program::new("mtl", &text).words()[..8], [0, 2, 4, 6, 8, 10, 12, 14]);
+}
+
 /// Thread `t` brings four rows full of `t + 1`, and has a right operand full of `10t + 1`.
 #[test]
 fn dpasw_takes_half_of_its_rows_from_each_thread_of_a_pair() {

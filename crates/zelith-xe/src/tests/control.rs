@@ -1,4 +1,4 @@
-use super::{BARRIER, Program, store};
+use super::{BARRIER, Program, result_of, store};
 
 #[test]
 fn lanes_leave_a_loop_one_by_one() {
@@ -36,6 +36,16 @@ fn a_subroutine_returns_to_the_lanes_that_did_not_call_it() {
     assert_eq!(Program::new("acm-g10", &text).words()[..5], [13, 13, 13, 11, 11]);
 }
 
+#[test]
+fn a_computed_jump_counts_from_itself() {
+    let text = "(W) mov (1|M0) r10.0<1>:d 0:w
+        (W) mov (1|M0) r3.0<1>:d 32:w
+        (W) jmpi r3.0
+        (W) add (1|M0) r10.0<1>:d r10.0<0;1,0>:d 1:w
+        (W) add (1|M0) r10.0<1>:d r10.0<0;1,0>:d 10:w";
+    assert_eq!(result_of(text), 10);
+}
+
 /// Only thread 0 enters the branch, where an instruction that ignores the mask changes `r10`.
 fn divergent_pair() -> Program {
     let text = format!(
@@ -54,9 +64,9 @@ fn divergent_pair() -> Program {
 }
 
 #[test]
-fn a_fused_thread_is_taken_through_its_partners_branch() {
+fn a_fused_thread_idles_through_its_partners_branch() {
     let mut program = divergent_pair();
-    assert_eq!([program.words()[0], program.words()[8]], [111, 11]);
+    assert_eq!([program.words()[0], program.words()[8]], [111, 1]);
     assert_eq!((program.cost().eu_fusion, program.cost().idle_instructions), (Some(true), 2));
 
     program.info.execution_env.require_disable_eufusion = true;

@@ -69,7 +69,7 @@ impl Program {
     }
 
     fn try_run(&self) -> Result<(Vec<u32>, crate::Outcome)> {
-        let kernel = Kernel::new(self.gpu, self.info.clone(), &self.assembly(), [].into());
+        let kernel = Kernel::new(self.gpu, self.info.clone(), &self.assembly(), Default::default());
         let mut words: Vec<u32> = (0..BUFFER_WORDS as u32).collect();
         let host = words.as_mut_ptr() as usize;
         let launch = Launch {

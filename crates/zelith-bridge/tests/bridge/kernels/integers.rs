@@ -1,6 +1,6 @@
 //! Integer instructions at every width, against 128-bit arithmetic.
 
-use super::{assemble, on_engine};
+use super::{assemble, on_engine_and};
 use zelith_runtime::Grid;
 
 /// Two operands, read both ways.
@@ -89,7 +89,10 @@ fn module(bits: u32) -> Vec<u8> {
 #[test]
 fn integers_wrap_and_extend_at_every_width() {
     for bits in [8, 16, 32, 64] {
-        on_engine(&module(bits), |bench| {
+        // Intel's compiler 2.40 is wrong on the wider ones. It merges a signed and an unsigned
+        // division of the same 32-bit operands, and its 64-bit `sub_sat(0, MIN)` overflows.
+        let machine_code: &[&str] = if bits >= 32 { &[] } else { &["bmg", "acm-g10"] };
+        on_engine_and(machine_code, &module(bits), |bench| {
             let (mask, mut random) =
                 (u64::MAX >> (64 - bits), fastrand::Rng::with_seed(bits.into()));
             let mut draws = std::iter::repeat_with(|| {

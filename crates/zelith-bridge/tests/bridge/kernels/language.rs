@@ -1,6 +1,6 @@
 //! Control flow, variables, calls, conversions and atomics.
 
-use super::{compile, on_engine};
+use super::{compile, on_engine_and};
 use half::{bf16, f16};
 use zelith_runtime::{Arg, Grid};
 
@@ -40,7 +40,7 @@ fn variables_calls_and_branches_keep_their_values() {
         "v = v.yx * 3 + (v >> 2);".repeat(40),
         "v = mixed(v, &calls);".repeat(12),
     ));
-    on_engine(&spirv, |bench| {
+    on_engine_and(&["bmg", "mtl"], &spirv, |bench| {
         let input: Vec<u32> = (0..64_u32).map(|i| i.wrapping_mul(0x9E37_79B9)).collect();
         let (record, scale) = ([1_i64, 1 << 40, 100 + (200 << 16)], [0.0_f32, 0.0, 8.0, 0.0]);
         let extra = [Arg::value(&record), Arg::local(256), Arg::value(&scale)];
@@ -86,7 +86,7 @@ fn conversions_round_and_saturate() {
             *out++ = isinf(x) + 2 * signbit(x) + 4 * isnormal(x) + 8 * (x != x);
         }",
     );
-    on_engine(&spirv, |bench| {
+    on_engine_and(&["bmg", "mtl"], &spirv, |bench| {
         let sizes = [
             0.0,
             0.5,
@@ -148,7 +148,7 @@ fn atomics_lose_no_update() {
             atomic_fetch_max_explicit((global atomic_float *)out + 6, (float)i, memory_order_relaxed);
         }",
     );
-    on_engine(&spirv, |bench| {
+    on_engine_and(&["bmg", "mtl"], &spirv, |bench| {
         let results = bench.run::<u8, i32>("k", Grid::linear(1024, 128), &[], 7, &[]);
         let bits = |x: f32| x.to_bits() as i32;
         assert_eq!(results, [-1024, -1023, -1, (1 << 20) - 1, 3072, bits(512.0), bits(1023.0)]);

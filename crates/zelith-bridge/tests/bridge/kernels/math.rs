@@ -1,6 +1,6 @@
 //! Floating-point functions against the C library's `f64`, within OpenCL's bounds.
 
-use super::{compile, on_engine};
+use super::{compile, on_engine_and};
 use std::f64::consts::PI;
 use zelith_runtime::Grid;
 
@@ -86,7 +86,7 @@ fn check<T: bytemuck::Pod + Into<f64>>(
             size_t i = get_global_id(0); {name} x = xs[i], y; out += i; {} }}",
         statements.collect::<String>()
     ));
-    on_engine(&spirv, |bench| {
+    on_engine_and(&["bmg", "mtl"], &spirv, |bench| {
         let (xs, ys) = arguments(smallest, largest);
         let [xs, ys]: [Vec<T>; 2] = [xs, ys].map(|values| values.into_iter().map(narrow).collect());
         let results: Vec<T> = bench.run(
@@ -140,7 +140,7 @@ fn native_and_half_precision_functions_are_close() {
                 native_divide(3, x), exp(h), fma(h, h, h) / h, fmax(-h, floor(h)));
         }",
     );
-    on_engine(&spirv, |bench| {
+    on_engine_and(&["bmg", "mtl"], &spirv, |bench| {
         let xs: Vec<f32> = (1..=64).map(|i| i as f32 / 32.0).collect();
         let results: Vec<[f32; 8]> = bench.run("k", Grid::linear(64, 64), &[&xs], 64, &[]);
         for (x, got) in xs.into_iter().zip(results) {

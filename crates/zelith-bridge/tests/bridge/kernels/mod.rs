@@ -60,6 +60,11 @@ struct Bench {
 
 /// Runs `check` on the `native` device, which has NVIDIA's matrix shape on either engine.
 fn on_engine(spirv: &[u8], check: impl Fn(&Bench)) {
+    on_engine_and(&[], spirv, check);
+}
+
+/// The same, and on the machine code of these GPUs, unless the tests run on an NVIDIA card.
+fn on_engine_and(machine_code: &[&str], spirv: &[u8], check: impl Fn(&Bench)) {
     if test_engine() == "cpu" {
         ptxas(&translate(spirv).unwrap());
     }
@@ -74,6 +79,9 @@ fn on_engine(spirv: &[u8], check: impl Fn(&Bench)) {
     };
     for device in ["native", "native@interpreter"] {
         Rig::bridge(device).env("ZELITH_BRIDGE_OPTIONS", "vendor=0x10de").run(body);
+    }
+    for gpu in machine_code.iter().filter(|_| test_engine() != "cuda") {
+        Rig::bridge(&format!("{gpu}@xe")).run(body);
     }
 }
 

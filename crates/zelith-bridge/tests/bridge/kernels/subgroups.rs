@@ -1,6 +1,6 @@
 //! Sub-groups of every size.
 
-use super::{compile, on_engine};
+use super::{compile, on_engine_and};
 use zelith_runtime::Grid;
 
 /// An expression of `x`, `lane` and `in`, and its value from the sub-group's values and the lane.
@@ -65,7 +65,9 @@ fn sub_groups_exchange_among_their_own_lanes() {
     let source = kernel("full", "__attribute__((reqd_work_group_size(96, 1, 1)))", &all)
         + &kernel("ragged", "", COLLECTIVES);
     for size in [8, 16, 32] {
-        on_engine(&compile(&source.replace("SIZE", &size.to_string())), |bench| {
+        // Meteor Lake has no block reads in sub-groups of 32.
+        let gpu = if size == 32 { "bmg" } else { "mtl" };
+        on_engine_and(&[gpu], &compile(&source.replace("SIZE", &size.to_string())), |bench| {
             let mut random = fastrand::Rng::with_seed(3);
             for (name, items, cases) in [("full", 96, &all[..]), ("ragged", 69, COLLECTIVES)] {
                 let values: Vec<i32> = (0..items).map(|_| random.i32(-100..100)).collect();
