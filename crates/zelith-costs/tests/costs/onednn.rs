@@ -174,7 +174,8 @@ fn judge(operation: Operation, gpu: &str) -> Result<Vec<Cost>> {
         _ => 4e-3,
     };
     let error = relative_error(&got, &wanted);
-    println!("{operation}: the error is {error:.1e}");
+    let counts: Vec<_> = launches.iter().map(|launch| (launch.instructions, launch.dpas)).collect();
+    println!("{operation}: the error is {error:.1e}; instructions and dpas: {counts:?}");
     anyhow::ensure!(error <= limit, "{operation} is off by {error:.1e}");
     Ok(launches)
 }
