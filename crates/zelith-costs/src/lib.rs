@@ -19,11 +19,11 @@ pub const SAMPLE: usize = 12;
 
 const COSTS: &str = "ZELITH_BRIDGE_COSTS";
 
-/// Poses as `gpu`, runs `sample` work-groups of each launch, and writes its cost to `log`.
-pub fn rig(gpu: &str, sample: usize, log: &Path) -> Rig {
+/// Poses as `gpu`, runs all or a `sample` of each launch's work-groups, and writes its cost to `log`.
+pub fn rig(gpu: &str, sample: Option<usize>, log: &Path) -> Rig {
     Rig::bridge(&format!("{gpu}@xe"))
         .env(COSTS, log)
-        .env("ZELITH_BRIDGE_SAMPLE", sample.to_string())
+        .env("ZELITH_BRIDGE_SAMPLE", sample.map(|groups| groups.to_string()).unwrap_or_default())
         // Part of a result would fail the check, whose launches are not the workload's anyway.
         .env("ZELITH_SELF_CHECK", "off")
 }

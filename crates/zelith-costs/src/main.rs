@@ -1,6 +1,8 @@
 //! `cargo xtask costs`.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -20,15 +22,18 @@ struct Args {
     /// bmg, lnl-m, acm-g10 or mtl; may be repeated [default: bmg and acm-g10]
     #[arg(long)]
     gpu: Vec<String>,
-    /// How many work-groups of each launch to run
-    #[arg(long, default_value_t = SAMPLE)]
-    sample: usize,
+    /// How many work-groups of each launch to run [default: 12, or all for a PROGRAM]
+    #[arg(long)]
+    sample: Option<usize>,
     /// Total a file that ZELITH_BRIDGE_COSTS named, and run nothing
     #[arg(long, value_name = "FILE", exclusive = true)]
     log: Option<PathBuf>,
     /// Replace the committed counts that the tests compare with
     #[arg(long, conflicts_with_all = ["names", "sample"])]
     commit: bool,
+    /// Run this program, with its arguments, and total its launches
+    #[arg(last = true, conflicts_with_all = ["names", "commit"])]
+    program: Vec<OsString>,
     /// This process is on the rig of that GPU
     #[arg(long, hide = true)]
     on: Option<String>,
@@ -37,17 +42,25 @@ struct Args {
 fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(log) = &args.log {
-        let (launches, mut table) = (read_log(log)?, Table::default());
-        let gpu = &launches.first().context("the log holds no launch")?.gpu;
-        table.add_run(gpu, &launches);
-        print!("{table}");
-        return Ok(());
+        return print_log(log);
     }
     match &args.on {
         Some(gpu) if args.commit => Baseline::measure()?.commit(gpu),
         Some(gpu) => args.print_table(gpu),
         None => args.start_on_each_gpu(),
     }
+}
+
+fn print_log(log: &Path) -> Result<()> {
+    let (launches, mut table) = (read_log(log)?, Table::default());
+    let gpu = &launches.first().context("no kernel was launched")?.gpu;
+    table.add_run("", &launches);
+    print(gpu, &table)
+}
+
+fn print(gpu: &str, table: &Table) -> Result<()> {
+    let caption = "executed counts, and lower bounds on time. None of this is a timing.";
+    Ok(writeln!(std::io::stdout(), "\n{gpu}: {caption}\n{table}")?)
 }
 
 impl Args {
@@ -68,10 +81,19 @@ impl Args {
         for gpu in gpus {
             ensure!(all.contains(&gpu), "there is no GPU `{gpu}`: choose from {}", all.join(", "));
             let log = tempfile::NamedTempFile::new()?;
-            let rig = rig(gpu, self.sample, log.path()).without_checks();
-            let mut command = rig.command(std::env::current_exe()?);
-            let status = command.args(["--on", gpu]).args(std::env::args_os().skip(1)).status()?;
-            ensure!(status.success(), "costing {gpu} ended with {status}");
+            let sample = self.sample.or(self.program.is_empty().then_some(SAMPLE));
+            let rig = rig(gpu, sample, log.path()).without_checks();
+            let status = match self.program.split_first() {
+                Some((program, arguments)) => rig.command(program).args(arguments).status()?,
+                None => {
+                    let mut itself = rig.command(std::env::current_exe()?);
+                    itself.args(["--on", gpu]).args(std::env::args_os().skip(1)).status()?
+                }
+            };
+            ensure!(status.success(), "on {gpu}, the run ended with {status}");
+            if !self.program.is_empty() {
+                print_log(log.path())?;
+            }
         }
         Ok(())
     }
@@ -101,9 +123,6 @@ impl Args {
                 table.add_run(&format!("{model}, {run}"), &launches);
             }
         }
-        println!(
-            "\n{gpu}: executed counts, and lower bounds on time. None of this is a timing.\n{table}"
-        );
-        Ok(())
+        print(gpu, &table)
     }
 }

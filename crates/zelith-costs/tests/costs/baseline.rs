@@ -5,7 +5,7 @@ use zelith_costs::{SAMPLE, rig};
 
 fn check(gpu: &str) {
     let log = tempfile::NamedTempFile::new().unwrap();
-    rig(gpu, SAMPLE, log.path()).run(|| {
+    rig(gpu, Some(SAMPLE), log.path()).run(|| {
         let growth = Baseline::measure().unwrap().growth_past(&Baseline::committed(gpu).unwrap());
         let advice =
             "If that is meant, or Intel's compiler changed, run `cargo xtask costs --commit`.";

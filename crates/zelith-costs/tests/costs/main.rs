@@ -1,4 +1,5 @@
 //! Tests on Intel's machine code.
 
 mod baseline;
+mod command;
 mod onednn;
