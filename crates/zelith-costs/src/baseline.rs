@@ -14,7 +14,7 @@ const ALLOWANCE_PERCENT: u64 = 5;
 
 type Count = (&'static str, fn(&Cost) -> u64);
 
-const COUNTS: [Count; 7] = [
+const COUNTS: [Count; 9] = [
     ("instructions", |it| it.instructions + it.idle_instructions),
     ("dpas", |it| it.dpas),
     ("global bytes", |it| it.global.read_bytes + it.global.written_bytes),
@@ -22,6 +22,8 @@ const COUNTS: [Count; 7] = [
     ("local bytes", |it| it.local.read_bytes + it.local.written_bytes),
     ("bank passes", |it| it.local.bank_passes),
     ("scratch bytes", |it| it.scratch_bytes),
+    ("unused thread slots", |it| it.occupancy.max_threads_per_core - it.occupancy.threads_per_core),
+    ("launches without EU fusion", |it| (it.eu_fusion == Some(false)).into()),
 ];
 
 /// The counts of each operation, by its name.

@@ -16,8 +16,11 @@ use crate::launches_of;
 /// Each run of a model, by name.
 pub type Runs = Vec<(String, Vec<Cost>)>;
 
-/// Each model's name, and what costs it.
-pub const ALL: [(&str, fn(&Device) -> Result<Runs>); 4] = [
+/// Loads a model, and costs its runs.
+pub type Workload = fn(&Device) -> Result<Runs>;
+
+/// Each model's name and workload.
+pub const ALL: [(&str, Workload); 4] = [
     ("MiniLM", minilm),
     ("ResNet-50", resnet_50),
     ("Llama 3B f16", |device| llama_3b(device, None)),
@@ -82,7 +85,11 @@ fn llama_3b(device: &Device, quantization: Option<Quantization>) -> Result<Runs>
     let options = LoadOptions::default().precision(Precision::F16).context(4096);
     let mut model = LanguageModel::load(folder.path(), device, &options.quantize(quantization))?;
     let prompt = launches_of(|| Ok(model.feed(&[1; PROMPT_TOKENS])?))?;
-    let token = launches_of(|| Ok(model.feed(&[1])?))?;
+    let token = launches_of(|| match model.feed(&[1]) {
+        // A head whose parts are all left out of the sample divides zero by zero.
+        Ok(_) | Err(zelith_llm::Error::NotFinite) => Ok(()),
+        Err(other) => Err(other.into()),
+    })?;
     Ok(vec![
         (format!("a prompt of {PROMPT_TOKENS} tokens"), prompt),
         ("the next token".into(), token),

@@ -34,7 +34,8 @@ impl Kernel {
         assembly: &str,
         variables: Arc<Variables>,
     ) -> Self {
-        Self { gpu, info, instructions: isa::decode(assembly, gpu), variables }
+        let instructions = isa::decode(assembly, gpu, info.execution_env.grf_count);
+        Self { gpu, info, instructions, variables }
     }
 
     /// The index of the instruction that starts at that byte.

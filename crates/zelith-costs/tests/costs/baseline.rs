@@ -36,12 +36,12 @@ fn counts_stay_within_the_committed_ones_on_mtl() {
 #[test]
 fn growth_of_more_than_five_percent_is_found() {
     let counts = |row: &str| Baseline::parse(&format!(r#"{{"operations": {{{row}}}}}"#)).unwrap();
-    let committed = counts(r#""copy": [1000, 0, 100, 100, 100, 100, 0]"#);
+    let committed = counts(r#""copy": [1000, 0, 100, 100, 100, 100, 0, 0, 0]"#);
     let growth = |row| counts(row).growth_past(&committed);
-    assert_eq!(growth(r#""copy": [1050, 0, 1, 100, 100, 100, 0]"#), [""; 0]);
+    assert_eq!(growth(r#""copy": [1050, 0, 1, 100, 100, 100, 0, 0, 0]"#), [""; 0]);
     assert_eq!(
-        growth(r#""copy": [1051, 0, 100, 100, 100, 100, 64]"#),
+        growth(r#""copy": [1051, 0, 100, 100, 100, 100, 64, 0, 0]"#),
         ["copy: instructions grew from 1000 to 1051", "copy: scratch bytes grew from 0 to 64"]
     );
-    assert_eq!(growth(r#""sum": [1, 1, 1, 1, 1, 1, 1]"#), ["sum: no counts are committed"]);
+    assert_eq!(growth(r#""sum": [1, 1, 1, 1, 1, 1, 1, 0, 0]"#), ["sum: no counts are committed"]);
 }

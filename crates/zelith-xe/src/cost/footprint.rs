@@ -2,21 +2,29 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::execute::Dispatch;
 use crate::isa::each_lane;
-use crate::{Argument, Launch};
 
 pub const LINE_BYTES: u64 = 64;
 const LINES_PER_PAGE: u64 = 32;
 
+/// That of one work-group, or of several that were merged.
 #[derive(Default)]
 pub struct Footprint {
-    /// A bit for each line, by page.
-    pages: HashMap<u64, u32>,
+    pages: HashMap<u64, Page>,
+}
+
+/// A bit for each line.
+#[derive(Clone, Copy, Default)]
+struct Page {
+    touched: u32,
+    /// By more than one work-group.
+    shared: u32,
 }
 
 /// What was touched of one operand.
 struct Extent {
-    lines: u64,
+    lines: f64,
     first: u64,
     last: u64,
 }
@@ -26,39 +34,39 @@ impl Footprint {
     pub fn touch(&mut self, lines: &[u64]) {
         for page in lines.chunk_by(|a, b| a / LINES_PER_PAGE == b / LINES_PER_PAGE) {
             let bits = page.iter().fold(0, |bits, line| bits | 1 << (line % LINES_PER_PAGE));
-            *self.pages.entry(page[0] / LINES_PER_PAGE).or_default() |= bits;
+            self.pages.entry(page[0] / LINES_PER_PAGE).or_default().touched |= bits;
         }
     }
 
     pub fn merge(&mut self, other: Self) {
-        for (page, bits) in other.pages {
-            *self.pages.entry(page).or_default() |= bits;
+        for (number, theirs) in other.pages {
+            let ours = self.pages.entry(number).or_default();
+            ours.shared |= theirs.shared | ours.touched & theirs.touched;
+            ours.touched |= theirs.touched;
         }
     }
 
-    /// Exact when `scale` is 1. Work-groups share lines, so a sample's are scaled only until they
-    /// fill what lies between the lowest and the highest that it touched of each operand.
-    pub fn bytes(&self, launch: &Launch, scale: f64) -> u64 {
-        let mut operands: Vec<u64> =
-            launch.memory.iter().map(|it| it.address / LINE_BYTES).collect();
-        for argument in launch.arguments {
-            if let Argument::Pointer(address) = argument {
-                operands.push(address / LINE_BYTES);
-            }
-        }
+    /// Exact when `scale` is 1. Of a sample, only the lines that one work-group has to itself are
+    /// scaled, and only until they fill the span that the sample touched of their operand.
+    pub fn bytes(&self, dispatch: &Dispatch, scale: f64) -> u64 {
+        let mut operands: Vec<u64> = dispatch.operands().map(|start| start / LINE_BYTES).collect();
         operands.sort_unstable();
 
         let mut extents: BTreeMap<usize, Extent> = BTreeMap::new();
-        for (page, &bits) in &self.pages {
-            for line in each_lane(bits).map(|index| page * LINES_PER_PAGE + index as u64) {
+        for (number, page) in &self.pages {
+            for index in each_lane(page.touched) {
+                let line = number * LINES_PER_PAGE + index as u64;
                 let operand = operands.partition_point(|&start| start <= line);
-                let extent =
-                    extents.entry(operand).or_insert(Extent { lines: 0, first: line, last: line });
-                extent.lines += 1;
+                let extent = extents.entry(operand).or_insert(Extent {
+                    lines: 0.0,
+                    first: line,
+                    last: line,
+                });
+                extent.lines += if page.shared >> index & 1 == 1 { 1.0 } else { scale };
                 (extent.first, extent.last) = (extent.first.min(line), extent.last.max(line));
             }
         }
-        let scaled = |it: &Extent| ((it.lines as f64 * scale) as u64).min(it.last - it.first + 1);
-        extents.values().map(scaled).sum::<u64>() * LINE_BYTES
+        let lines = |it: &Extent| (it.lines.round() as u64).min(it.last - it.first + 1);
+        extents.values().map(lines).sum::<u64>() * LINE_BYTES
     }
 }

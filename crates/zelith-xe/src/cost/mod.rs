@@ -19,7 +19,7 @@ use crate::execute::Dispatch;
 use crate::gpu::Generation;
 use crate::isa::{Branch, Operation};
 pub use bound::Bound;
-pub(crate) use footprint::Footprint;
+use footprint::Footprint;
 pub use occupancy::Occupancy;
 pub use pipe::Pipe;
 pub(crate) use pipe::issue;
@@ -40,6 +40,8 @@ pub struct Cost {
     pub groups: u64,
     /// Those that ran. If they are fewer, the counts are scaled from them.
     pub groups_run: u64,
+    /// False for a sample, and where work-groups may have spun waiting for each other.
+    pub is_exact: bool,
     /// Instructions of every kind.
     pub instructions: u64,
     /// `dpas` and `dpasw`, less the compiler's dummies.
@@ -120,7 +122,7 @@ impl Cost {
             }
         }
         let total = |event| measurement.total(event).round() as u64;
-        let distinct_bytes = measurement.footprint.bytes(dispatch.launch, sample.scale());
+        let distinct_bytes = measurement.footprint.bytes(dispatch, sample.scale());
         let occupancy = Occupancy::new(dispatch);
         Self {
             version: 1,
@@ -128,6 +130,7 @@ impl Cost {
             gpu: kernel.gpu.name.to_owned(),
             groups: dispatch.groups(),
             groups_run: sample.len() as u64,
+            is_exact: sample.len() as u64 == dispatch.groups() && !dispatch.is_cooperative(),
             instructions: executions.iter().sum(),
             dpas,
             dpasw,

@@ -62,6 +62,7 @@ pub struct Tally {
     pub executions: Vec<u64>,
     pub longest_thread: u64,
     events: [u64; EVENTS],
+    footprint: Footprint,
     /// Kept between messages, so that counting allocates nothing.
     units: Vec<u64>,
 }
@@ -90,13 +91,7 @@ impl Tally {
         self.units.dedup();
     }
 
-    pub fn touch_global(
-        &mut self,
-        direction: Direction,
-        addresses: &[u64],
-        length: usize,
-        footprint: &mut Footprint,
-    ) {
+    pub fn touch_global(&mut self, direction: Direction, addresses: &[u64], length: usize) {
         let bytes = addresses.len() * length;
         match direction {
             Direction::Prefetch => return self.add(Event::GlobalPrefetched, bytes),
@@ -105,7 +100,7 @@ impl Tally {
         }
         self.find_units(addresses, length, LINE_BYTES);
         self.add(Event::CacheLine, self.units.len());
-        footprint.touch(&self.units);
+        self.footprint.touch(&self.units);
     }
 
     /// A message's words may be served in any order, so its fullest bank decides.
@@ -150,13 +145,14 @@ impl Default for Measurement {
 }
 
 impl Measurement {
-    pub fn add(&mut self, group: &Tally, weight: f64) {
+    pub fn add(&mut self, group: Tally, weight: f64) {
         let weighted = |&count: &u64| count as f64 * weight;
         self.merge(Self {
             executions: group.executions.iter().map(weighted).collect(),
             longest_thread: group.longest_thread,
             totals: group.events.each_ref().map(weighted),
             least: group.events,
+            footprint: group.footprint,
             ..Self::default()
         });
     }

@@ -10,15 +10,18 @@ use crate::isa::Atomic;
 /// Gives the value that was there. Bits of the operands above `size` bytes are ignored.
 ///
 /// # Safety
-/// `memory` must be writable for `size` bytes, and aligned to them.
+/// `memory` must be writable for `size` bytes.
 pub unsafe fn apply(
     operation: Atomic,
     memory: *mut u8,
     size: usize,
     operands: [u64; 2],
 ) -> Step<u64> {
+    if !(memory as usize).is_multiple_of(size) {
+        return Err("the host's memory behind it is not aligned".into());
+    }
     let new = |old: u64| combine(operation, size, old, operands);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise, and the check above.
     Ok(unsafe {
         match size {
             2 => AtomicU16::from_ptr(memory.cast())

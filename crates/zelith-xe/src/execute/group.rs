@@ -1,6 +1,7 @@
 //! Runs one work-group at a time.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::alu::LaneBuffers;
 use super::barrier::Barriers;
@@ -8,7 +9,7 @@ use super::registers::POISON;
 use super::thread::Thread;
 use super::{Dispatch, control, matrix};
 use crate::Step;
-use crate::cost::{Footprint, Measurement, Tally};
+use crate::cost::{Measurement, Tally};
 use crate::isa::{Instruction, Operation};
 
 /// Instructions in one turn. A thread that spins on local memory must let the others run.
@@ -17,7 +18,6 @@ const TURN: u64 = 1 << 16;
 pub struct Worker<'a> {
     pub dispatch: &'a Dispatch<'a>,
     pub tally: Tally,
-    pub(super) footprint: Footprint,
     pub(super) local: Vec<u8>,
     /// The allocation that was touched last.
     pub(super) recent: usize,
@@ -50,7 +50,6 @@ impl<'a> Worker<'a> {
         Self {
             dispatch,
             tally: Tally::default(),
-            footprint: Footprint::default(),
             local: vec![0; dispatch.local_bytes],
             recent: 0,
             notes: BTreeSet::new(),
@@ -61,7 +60,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn finish(self, mut measurement: Measurement) -> Measurement {
-        (measurement.footprint, measurement.notes) = (self.footprint, self.notes);
+        measurement.notes = self.notes;
         measurement
     }
 
@@ -99,6 +98,9 @@ impl<'a> Worker<'a> {
                 self.take_turn(cursor, pair).map_err(|failure| explain(cursor, failure))?;
                 has_moved |= cursor.issued > before;
             }
+            if dispatch.has_failed.load(Relaxed) {
+                break;
+            }
             if !has_moved {
                 let failure = ("a barrier never completes".to_owned(), first * width);
                 return Err(explain(&cursors[first], failure));
@@ -111,7 +113,7 @@ impl<'a> Worker<'a> {
 
     fn take_turn(&mut self, cursor: &mut Cursor, pair: &mut [Thread]) -> Result<(), Failure> {
         let (code, last) = (&self.dispatch.kernel.instructions, cursor.issued + TURN);
-        while !cursor.has_ended && cursor.issued < last {
+        while !cursor.has_ended && cursor.issued < last && !self.dispatch.has_failed.load(Relaxed) {
             let here = cursor.next;
             let instruction =
                 code.get(here).ok_or_else(|| ("it does not end".to_owned(), pair[0].index))?;

@@ -91,6 +91,7 @@ pub fn compute(
         }
         Opcode::ShiftRight => lanes.map2(|a, b| word(a) >> distance(b)),
         Opcode::ShiftRightSigned => {
+            // The top bit is the sign even of an unsigned source. oneDNN's 64-bit emulation needs that.
             let unused = 64 - 8 * first_type.size() as u32;
             let sign_bits = if first_type.is_unsigned() { unused } else { 0 };
             lanes.map2(|a, b| a << sign_bits >> sign_bits >> distance(b));

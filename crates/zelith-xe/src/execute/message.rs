@@ -58,7 +58,7 @@ impl Worker<'_> {
             Space::Local => self.tally.touch_local(direction, addresses, length),
             Space::Scratch => self.tally.touch_scratch(addresses.len() * length),
             Space::Payload => {}
-            _ => self.tally.touch_global(direction, addresses, length, &mut self.footprint),
+            _ => self.tally.touch_global(direction, addresses, length),
         }
     }
 }
@@ -102,7 +102,7 @@ unsafe fn transfer(
     let (size, own) = (message.element_bytes, lane * message.lane_stride);
     if let Access::Atomic(operation, [first, second]) = message.access {
         let operands = [registers.get(first + own), registers.get(second + own)];
-        // SAFETY: the caller's promise, and `check_alignment`.
+        // SAFETY: the caller's promise.
         let old = unsafe { atomic::apply(operation, memory, size, operands) }?;
         if let Some(data) = message.data {
             let slot = registers.range(data + own, message.lane_stride)?;

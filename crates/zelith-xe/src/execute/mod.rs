@@ -95,18 +95,20 @@ pub struct Outcome {
     pub notes: BTreeSet<&'static str>,
 }
 
-/// Intel promises no progress to a work-group that waits for another, but oneDNN does wait, through
-/// atomic counters, in launches that fit on the GPU at once. All their groups run side by side.
-fn is_cooperative(dispatch: &Dispatch) -> bool {
-    let is_global_atomic = |instruction: &Instruction| match &instruction.operation {
-        Operation::Message(message) => {
-            matches!(message.access, Access::Atomic(..)) && message.space != Space::Local
-        }
-        _ => false,
-    };
-    dispatch.options.is_foreign
-        && dispatch.groups() <= Occupancy::new(dispatch).resident_groups()
-        && dispatch.kernel.instructions.iter().any(is_global_atomic)
+impl Dispatch<'_> {
+    /// Intel promises no progress to a work-group that waits for another, but oneDNN does wait, through
+    /// atomic counters, in launches that fit on the GPU at once. All their groups run side by side.
+    pub fn is_cooperative(&self) -> bool {
+        let is_global_atomic = |instruction: &Instruction| match &instruction.operation {
+            Operation::Message(message) => {
+                matches!(message.access, Access::Atomic(..)) && message.space != Space::Local
+            }
+            _ => false,
+        };
+        self.options.is_foreign
+            && self.groups() <= Occupancy::new(self).resident_groups()
+            && self.kernel.instructions.iter().any(is_global_atomic)
+    }
 }
 
 impl Kernel {
@@ -118,17 +120,18 @@ impl Kernel {
     pub unsafe fn run(&self, launch: &Launch, options: &Options) -> Result<Outcome> {
         let fault = |problem| Error::Fault { kernel: self.info.name.clone(), problem };
         let dispatch = Dispatch::new(self, launch, *options).map_err(fault)?;
-        let is_cooperative = is_cooperative(&dispatch);
+        let is_cooperative = dispatch.is_cooperative();
         let sample = Sample::new(dispatch.groups(), options.sample.filter(|_| !is_cooperative));
         let next = AtomicUsize::new(0);
         let work = || {
             let mut worker = Worker::new(&dispatch);
             let mut measurement = Measurement::default();
-            while let Some((group, weight)) = sample.get(next.fetch_add(1, Relaxed)) {
-                // The other workers stop at their next group.
-                worker.run(group).inspect_err(|_| next.store(sample.len(), Relaxed))?;
+            while let Some((group, weight)) = sample.get(next.fetch_add(1, Relaxed))
+                && !dispatch.has_failed.load(Relaxed)
+            {
+                worker.run(group).inspect_err(|_| dispatch.has_failed.store(true, Relaxed))?;
                 if options.costs {
-                    measurement.add(&std::mem::take(&mut worker.tally), weight);
+                    measurement.add(std::mem::take(&mut worker.tally), weight);
                 }
             }
             Ok(worker.finish(measurement))

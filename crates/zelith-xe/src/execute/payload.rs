@@ -2,6 +2,7 @@
 //! first registers.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 
 use super::registers::Registers;
 use super::{Allocation, Argument, Launch, Options};
@@ -37,6 +38,8 @@ pub struct Dispatch<'a> {
     pub private_bytes: usize,
     /// The hardware supplies local ids, so threads start after the code that would load them.
     pub entry: usize,
+    /// One work-group has failed, so the others stop.
+    pub has_failed: AtomicBool,
 }
 
 /// Handles are offsets into a heap of surfaces. The first is left unused.
@@ -64,6 +67,7 @@ impl<'a> Dispatch<'a> {
             local_bytes: environment.slm_size,
             scratch_bytes: thread_bytes("scratch"),
             private_bytes: thread_bytes("global"),
+            has_failed: AtomicBool::new(false),
             entry: kernel.index_at(environment.offset_to_skip_per_thread_data_load.into())?,
         };
 
@@ -138,6 +142,16 @@ impl<'a> Dispatch<'a> {
         }
         self.bindless.push(address);
         ((self.bindless.len() - 1) * SURFACE_BYTES) as u64
+    }
+
+    /// The addresses at which the kernel's separate pieces of global memory start.
+    pub fn operands(&self) -> impl Iterator<Item = u64> {
+        let pointers = self.launch.arguments.iter().filter_map(|argument| match argument {
+            Argument::Pointer(address) => Some(*address),
+            _ => None,
+        });
+        let allocations = self.allocations.iter().map(|allocation| allocation.address);
+        pointers.chain(allocations).chain([PRIVATE_BASE, CONSTANTS_BASE, GLOBALS_BASE])
     }
 
     pub fn groups(&self) -> u64 {

@@ -10,16 +10,19 @@ pub const POISON: u8 = 0xFF;
 
 pub struct Registers {
     pub bytes: Box<[u8; file::BYTES]>,
+    /// How many bytes of general registers this kernel has.
+    general_bytes: usize,
 }
 
 impl Default for Registers {
     fn default() -> Self {
-        Self { bytes: Box::new([POISON; file::BYTES]) }
+        Self { bytes: Box::new([POISON; file::BYTES]), general_bytes: 0 }
     }
 }
 
 impl Registers {
     pub fn poison(&mut self, general_bytes: usize) {
+        self.general_bytes = general_bytes;
         self.bytes[..general_bytes].fill(POISON);
         self.bytes[file::ACCUMULATORS..file::CONTROL].fill(POISON);
         self.bytes[file::CONTROL..].fill(0);
@@ -38,7 +41,7 @@ impl Registers {
     /// The general registers that a message reads or fills.
     #[inline]
     pub fn range(&mut self, start: usize, length: usize) -> Step<&mut [u8]> {
-        let general = &mut self.bytes[..file::GENERAL_BYTES];
+        let general = &mut self.bytes[..self.general_bytes];
         general
             .get_mut(start..start + length)
             .ok_or_else(|| "it runs past the last register".into())
@@ -47,7 +50,7 @@ impl Registers {
     /// A lane with a meaningless index may use any register, as on the hardware.
     #[inline]
     fn follow(&self, (address, added): (usize, isize)) -> usize {
-        usize::from(self.get::<u16>(address)).wrapping_add_signed(added) % file::GENERAL_BYTES
+        usize::from(self.get::<u16>(address)).wrapping_add_signed(added) % self.general_bytes
     }
 
     /// Fills `lanes` with the converted elements at `place`.

@@ -77,6 +77,9 @@ pub fn decode(syntax: &Syntax, gpu: &Gpu) -> Step<Operation> {
     if dpas.left.1.bits() != dpas.right.1.bits() {
         return Err("operands of two widths are not modelled".into());
     }
+    if dpas.addend.iter().chain([&dpas.result]).any(|(_, ty)| !(2..=4).contains(&ty.size())) {
+        return Err("its sums must have 16 or 32 bits".into());
+    }
     let starts =
         [dpas.result.0, dpas.addend.map_or(0, |addend| addend.0), dpas.left.0, dpas.right.0];
     if syntax.lanes.count * 4 != gpu.register_bytes()

@@ -92,13 +92,13 @@ pub fn each_lane(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
-pub fn decode(assembly: &str, gpu: &Gpu) -> Vec<Instruction> {
+pub fn decode(assembly: &str, gpu: &Gpu, registers: usize) -> Vec<Instruction> {
     let lines: Vec<(u32, &str)> = assembly.lines().filter_map(syntax::offset_and_text).collect();
     let offsets: Vec<u32> = lines.iter().map(|line| line.0).collect();
     let mut instructions = Vec::new();
     for &(offset, text) in &lines {
         let decoded = Syntax::parse(text)
-            .and_then(|syntax| Ok((syntax.lanes, operation(&syntax, gpu, &offsets)?)));
+            .and_then(|syntax| Ok((syntax.lanes, operation(&syntax, gpu, registers, &offsets)?)));
         let (lanes, operation) =
             decoded.unwrap_or_else(|why| (Lanes::default(), Operation::Unknown(why)));
         let (pipe, cycles) = crate::cost::issue(&operation, lanes.count, gpu);
@@ -108,7 +108,10 @@ pub fn decode(assembly: &str, gpu: &Gpu) -> Vec<Instruction> {
     instructions
 }
 
-fn operation(syntax: &Syntax, gpu: &Gpu, offsets: &[u32]) -> Step<Operation> {
+fn operation(syntax: &Syntax, gpu: &Gpu, registers: usize, offsets: &[u32]) -> Step<Operation> {
+    if let Some(number) = syntax.general_registers().find(|&number| number >= registers) {
+        return Err(format!("it names r{number}, and the kernel has {registers} registers"));
+    }
     match syntax.opcode {
         "sync" if syntax.suffix == "bar" => Ok(Operation::AwaitBarrier),
         "sync" | "nop" => Ok(Operation::Nothing(Pipe::Control)),

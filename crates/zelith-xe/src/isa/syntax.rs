@@ -7,6 +7,8 @@
 use super::{Lanes, Predicate, Vote};
 use crate::Step;
 
+const FLAG_BITS: u32 = 128;
+
 pub struct Syntax<'a> {
     pub lanes: Lanes,
     pub opcode: &'a str,
@@ -75,6 +77,10 @@ impl<'a> Syntax<'a> {
             let (name, register) = split(word.trim_start_matches('('), ")")?;
             condition = Some((name, flag(register)?));
         }
+        let flags = [lanes.predicate.map(|it| it.flag), condition.map(|(_, flag)| flag)];
+        if flags.iter().flatten().any(|flag| flag + lanes.first + lanes.count as u32 > FLAG_BITS) {
+            return Err("its flags lie past the last one".into());
+        }
         Ok(Self { lanes, opcode, suffix, condition, operands: words.collect(), options })
     }
 
@@ -84,6 +90,12 @@ impl<'a> Syntax<'a> {
 
     pub fn operand(&self, index: usize) -> Step<&'a str> {
         self.operands.get(index).copied().ok_or_else(|| "an operand is missing".to_owned())
+    }
+
+    /// The number of the general register at which each operand starts.
+    pub fn general_registers(&self) -> impl Iterator<Item = usize> {
+        let words = self.operands.iter().flat_map(|it| it.split(|c: char| !c.is_alphanumeric()));
+        words.filter_map(|word| word.strip_prefix('r')?.parse().ok())
     }
 
     pub fn has_option(&self, name: &str) -> bool {

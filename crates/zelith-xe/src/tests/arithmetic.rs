@@ -48,6 +48,7 @@ fn single_instructions_follow_their_definitions() {
         ("sel (1|M0) (lt)f0.0 r10.0<1>:f 0x7FC00000:f 0x40000000:f", 0x4000_0000),
         ("shr (1|M0) r10.0<1>:ud -16:d 34:w", 0x3FFF_FFFC),
         ("asr (1|M0) r10.0<1>:d -16:d 2:w", -4i32 as u32),
+        ("asr (1|M0) r10.0<1>:ud 0x80000000:ud 31:w", u32::MAX),
         ("bfn.0xCA (1|M0) r10.0<1>:ud 0x1234:uw 0xABCD:uw 0xFF00:uw", 0xAB34),
         ("bfe (1|M0) r10.0<1>:d 4:w 8:w 0xF00:d", u32::MAX),
         ("bfi2 (1|M0) r10.0<1>:ud 0xF0:uw 0x35:uw 0x777:uw", 0x757),

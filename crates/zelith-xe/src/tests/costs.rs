@@ -89,3 +89,11 @@ fn registers_and_local_memory_limit_occupancy() {
     program.info.execution_env.slm_size = 116_736;
     assert_eq!(program.cost().occupancy.threads_per_core, 8);
 }
+
+#[test]
+fn a_sample_does_not_scale_the_lines_that_its_groups_share() {
+    let mut program = Program { groups: 1000, ..strided_load("ugm", 256) };
+    program.options.sample = Some(12);
+    let cost = program.cost();
+    assert_eq!((cost.is_exact, cost.global.distinct_bytes), (false, 16 * 64));
+}

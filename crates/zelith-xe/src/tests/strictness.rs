@@ -110,3 +110,29 @@ fn foreign_code_may_use_a_narrow_surface_with_a_note() {
     assert_eq!(words[..4], [16, 17, 18, 19]);
     assert!(outcome.notes.first().unwrap().contains("at least 64 bytes wide"));
 }
+
+#[test]
+fn registers_and_flags_past_the_last_are_refused() {
+    for (instruction, wanted) in [
+        ("mov (16|M0) r128.0<1>:d 0:w", "the kernel has 128 registers"),
+        ("(W) load.ugm.d32x64t.a64 (1|M0) r126:4 [r2:1]", "past the last register"),
+        ("(f3.1) mov (16|M16) r3.0<1>:d 0:w", "flags lie past the last"),
+        ("dpas.8x8 (16|M0) r40:f r40:df r20:hf r10.0:hf", "16 or 32 bits"),
+    ] {
+        let error = Program::new("bmg", instruction).error();
+        assert!(error.contains(wanted), "{error}");
+    }
+}
+
+#[test]
+fn a_fault_stops_the_work_groups_that_wait_for_its_own() {
+    // Group 0 spins until word 0 changes. Group 1 would change it, but its address is wrong.
+    let text = "(W) shl (1|M0) r3.0<1>:ud r0.1<0;1,0>:ud 20:w
+        @top:
+        (W) atomic_iadd.ugm.d32.a32 (1|M0) r4:1 bti[0][r3:1] r3:1
+        (W) cmp (1|M0) (eq)f0.0 null<1>:d r4.0<0;1,0>:d 0:w
+        (W&f0.0) jmpi @top";
+    let mut program = Program { groups: 2, ..Program::new("bmg", text) };
+    program.options.is_foreign = true;
+    assert!(program.error().contains("work-group [1, 0, 0]"));
+}
