@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Map, json};
 use zelith::graph::{Value, Window};
 use zelith::{Array, DType, Device, Graph, Model, Options, Precision};
-use zelith_llm::{LanguageModel, LoadOptions, Quantization};
+use zelith_llm::{LanguageModel, LoadOptions, Quantization, Sampling};
 use zelith_xe::cost::Cost;
 
 use crate::launches_of;
@@ -84,12 +84,10 @@ fn llama_3b(device: &Device, quantization: Option<Quantization>) -> Result<Runs>
     save_llama_3b(folder.path())?;
     let options = LoadOptions::default().precision(Precision::F16).context(4096);
     let mut model = LanguageModel::load(folder.path(), device, &options.quantize(quantization))?;
-    let prompt = launches_of(|| Ok(model.feed(&[1; PROMPT_TOKENS])?))?;
-    let token = launches_of(|| match model.feed(&[1]) {
-        // A head whose parts are all left out of the sample divides zero by zero.
-        Ok(_) | Err(zelith_llm::Error::NotFinite) => Ok(()),
-        Err(other) => Err(other.into()),
-    })?;
+    // It computes only what is new. Unlike `feed`, it does not refuse a sample's meaningless logits.
+    let mut read = |tokens| Ok(model.generate(&vec![1; tokens], &Sampling::default()).map(drop)?);
+    let prompt = launches_of(|| read(PROMPT_TOKENS))?;
+    let token = launches_of(|| read(PROMPT_TOKENS + 1))?;
     Ok(vec![
         (format!("a prompt of {PROMPT_TOKENS} tokens"), prompt),
         ("the next token".into(), token),
