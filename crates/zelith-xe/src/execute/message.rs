@@ -35,8 +35,15 @@ impl Worker<'_> {
             for (&address, lane) in addresses.iter().zip(each_lane(enabled)) {
                 check_alignment(message, address)?;
                 let writes = direction == Direction::Write;
-                let memory = self.locate(message.space, address, length, writes, thread)?;
-                // SAFETY: `locate` found `length` bytes there, which may be written if `writes`.
+                let mut padded;
+                let memory = match self.locate(message.space, address, length, writes, thread) {
+                    Ok(memory) => memory,
+                    Err(why) => {
+                        padded = self.read_past_surface(message, address, thread).ok_or(why)?;
+                        padded.as_mut_ptr()
+                    }
+                };
+                // SAFETY: there are `length` bytes there, which may be written if `writes`.
                 unsafe { transfer(message, memory, &mut thread.registers, lane) }?;
             }
         }
@@ -44,6 +51,28 @@ impl Worker<'_> {
             self.count(message.space, direction, addresses, length);
         }
         Ok(())
+    }
+
+    /// The hardware gives zeros past the end of a surface, and oneDNN relies on that.
+    #[cold]
+    fn read_past_surface(
+        &mut self,
+        message: &Message,
+        address: u64,
+        thread: &mut Thread,
+    ) -> Option<Vec<u8>> {
+        let is_surface = matches!(message.space, Space::Bound(_) | Space::Bindless(_));
+        if !is_surface || message.access != Access::Load {
+            return None;
+        }
+        self.break_rule("it reads past the end of a surface").ok()?;
+        let byte = |offset: usize| {
+            let address = address.wrapping_add(offset as u64);
+            let memory = self.locate(message.space, address, 1, false, thread);
+            // SAFETY: `locate` found a byte there.
+            memory.map_or(0, |memory| unsafe { memory.read() })
+        };
+        Some((0..message.elements * message.element_bytes).map(byte).collect())
     }
 
     /// Counts one message, which touches `length` bytes at each address.

@@ -136,3 +136,20 @@ fn a_fault_stops_the_work_groups_that_wait_for_its_own() {
     program.options.is_foreign = true;
     assert!(program.error().contains("work-group [1, 0, 0]"));
 }
+
+#[test]
+fn foreign_code_reads_zeros_past_a_surface_with_a_note() {
+    let text = format!(
+        "(W) mov (1|M0) r3.0<1>:ud {}:ud
+        (W) load.ugm.d32x8t.a32 (1|M0) r10:1 bti[0][r3:1]
+        {}",
+        4 * (BUFFER_WORDS - 2),
+        super::store("r10")
+    );
+    let mut program = Program::new("acm-g10", &text);
+    assert!(program.error().contains("outside its allocations"));
+    program.options.is_foreign = true;
+    let (words, outcome) = program.try_run().unwrap();
+    assert_eq!(words[..4], [1022, 1023, 0, 0]);
+    assert!(outcome.notes.first().unwrap().contains("past the end of a surface"));
+}
