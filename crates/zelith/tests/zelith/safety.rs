@@ -18,7 +18,8 @@ fn has_unsafe(path: &Path) -> bool {
 
 #[test]
 fn every_crate_without_unsafe_code_forbids_it() {
-    let crates = fs::read_dir(workspace_root().join("crates")).unwrap();
+    let folders = ["crates", "dev"].map(|folder| workspace_root().join(folder));
+    let crates = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let sources = crates.map(|entry| entry.unwrap().path().join("src"));
     let safe: Vec<_> = sources.filter(|source| !has_unsafe(source)).collect();
     assert!(safe.iter().any(|source| source.ends_with("zelith-graph/src")), "{safe:?}");

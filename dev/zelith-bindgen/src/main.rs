@@ -38,7 +38,8 @@ fn main() -> Result<()> {
     }
     let files = emit::files(&apis)?;
 
-    let output = Path::new(env!("CARGO_MANIFEST_DIR")).join("../zelith-sys/src/generated");
+    let output =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates/zelith-sys/src/generated");
     if output.exists() {
         fs::remove_dir_all(&output)?;
     }
