@@ -1,13 +1,12 @@
 //! The calls of the self-test. Their sizes are odd, so that the edges of tiles are reached.
+//!
+//! The test `spirv_hashes` includes this file, so it uses nothing else of the crate.
 
 use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8};
-use zelith_cpu::Array;
 use zelith_ops::{
     Attention, BinaryOp, Call, Combine, Conv, DType, Expr, Gemm, Layout, Normalization, Normalize,
     Op, Reduce, Reduction, Term, TermId, UnaryOp, Weights,
 };
-
-use crate::{Result, sample};
 
 pub(super) struct Case {
     pub name: String,
@@ -15,7 +14,7 @@ pub(super) struct Case {
     /// How many of the call's candidates are checked, from the default on.
     pub kernels: usize,
     /// An input that holds indices, and the length of the axis that they select from.
-    indices: Option<(usize, usize)>,
+    pub indices: Option<(usize, usize)>,
 }
 
 impl Case {
@@ -25,16 +24,6 @@ impl Case {
 
     fn with_every_kernel(self) -> Self {
         Self { kernels: usize::MAX, ..self }
-    }
-
-    pub fn inputs(&self) -> Result<Vec<Array>> {
-        let mut inputs = sample::inputs(&self.call)?;
-        if let Some((input, axis_len)) = self.indices {
-            let (dtype, len) = (inputs[input].dtype(), inputs[input].len());
-            let indices = (0..len).map(|i| (i * 7919 % axis_len) as i64).collect();
-            inputs[input] = Array::from_vec(&[len], indices)?.cast(dtype)?;
-        }
-        Ok(inputs)
     }
 }
 

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use zelith_kernels::{Candidate, Program, candidates};
 
 use crate::gpu::{Gpu, Trial, generate};
-use crate::sample::Verdict;
-use crate::{Device, Error, Result};
+use crate::sample::{self, Verdict};
+use crate::{Array, Device, Error, Result};
 use cases::Case;
 
 /// How one kernel did in a [self-test](Device::self_test).
@@ -71,7 +71,17 @@ fn examine(gpu: &Gpu, case: &Case, candidate: &Candidate, program: Program) -> R
         return Ok(Err(why.to_string()));
     }
     match gpu.try_load(&case.call, program)? {
-        Ok(routine) => Trial::with_inputs(gpu, &case.call, case.inputs()?)?.check(&routine),
+        Ok(routine) => Trial::with_inputs(gpu, &case.call, inputs(case)?)?.check(&routine),
         Err(why) => Ok(Err(why.to_string())),
     }
+}
+
+fn inputs(case: &Case) -> Result<Vec<Array>> {
+    let mut inputs = sample::inputs(&case.call)?;
+    if let Some((input, axis_len)) = case.indices {
+        let (dtype, len) = (inputs[input].dtype(), inputs[input].len());
+        let indices = (0..len).map(|i| (i * 7919 % axis_len) as i64).collect();
+        inputs[input] = Array::from_vec(&[len], indices)?.cast(dtype)?;
+    }
+    Ok(inputs)
 }
