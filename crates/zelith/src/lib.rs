@@ -38,23 +38,24 @@ mod execution;
 mod gemm;
 mod gpu;
 mod sample;
+mod schedule;
 mod self_test;
-mod split;
 mod stopwatch;
+mod team;
 mod tensor;
-mod tuning;
+mod tensor_ops;
 
 pub use custom_kernel::CustomKernel;
-pub use device::{Device, DeviceChoice};
+pub use device::{Device, DeviceChoice, Tile, tiles};
 pub use error::{Error, Result};
 pub use executable::{
     Computation, Executable, NodeTime, Options, Outputs, Report, Share, Sharing, kernels_for,
 };
 pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
+pub use gpu::{KernelTiming, Tuning};
 pub use self_test::Check;
-pub use split::{Split, Tile, tiles};
+pub use team::Split;
 pub use tensor::Tensor;
-pub use tuning::{KernelTiming, Tuning};
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
 pub use zelith_error::ErrorKind;
 pub use zelith_graph::{self as graph, Graph, Precision, Value};

@@ -22,7 +22,8 @@ pub use report::{NodeTime, Report, Share, Sharing};
 use report::{Tally, node_times};
 
 use crate::cache::lock;
-use crate::execution::{Input, Prepared, Times, Workspace};
+use crate::execution::{Input, Times, Workspace};
+use crate::schedule::Prepared;
 use crate::stopwatch::timed;
 use crate::{Device, Error, Result, Tensor, Tuning};
 

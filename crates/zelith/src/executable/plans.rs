@@ -9,8 +9,9 @@ use super::Executable;
 use super::computation::{Built, Signature};
 use super::report::work_of;
 use crate::cache::lock;
-use crate::execution::{Batch, Input, Prepared, slab_plans};
-use crate::split::Team;
+use crate::execution::{Batch, Input, slab_plans};
+use crate::schedule::Prepared;
+use crate::team::Team;
 use crate::{Device, Error, Result};
 
 /// How far a kind of run may spread over a team.
@@ -108,8 +109,11 @@ impl Executable {
         let Ok((team, rows)) = self.rows_of(graph, Reach::Batch) else {
             return Ok(vec![(&self.device, graph.plan(&self.plan_options(&self.device))?)]);
         };
-        let plans = slab_plans(team, graph, &rows, |member| self.plan_options(member))?;
-        Ok(plans.into_iter().map(|(member, _, plan)| (&team.members[member], plan)).collect())
+        let plans = slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
+        Ok(plans
+            .into_iter()
+            .map(|(member, _, plan)| (&self.device.members()[member], plan))
+            .collect())
     }
 
     fn plan_options(&self, device: &Device) -> PlanOptions {
@@ -155,9 +159,10 @@ impl Executable {
         let Built { graph, values_read, host_ops } = self.build(inputs)?;
         let form = match self.rows_of(&graph, reach) {
             Ok((team, rows)) => {
-                let plans = slab_plans(team, &graph, &rows, |member| self.plan_options(member))?;
+                let plans =
+                    slab_plans(team, &graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
                 drop(span);
-                Form::Batch(Batch::new(team, &rows, plans)?)
+                Form::Batch(Batch::new(&self.device, &rows, plans)?)
             }
             Err(why) => {
                 let plan = graph.plan(&self.plan_options(&self.device))?;

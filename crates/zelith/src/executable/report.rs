@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::plans::{Form, Variant};
 use crate::Device;
-use crate::execution::{Action, Prepared, Schedule, Times};
-use crate::split::arithmetic;
+use crate::execution::Times;
+use crate::schedule::{Action, Prepared, Schedule};
 use crate::stopwatch::{median, milliseconds};
+use crate::team::arithmetic;
 
 /// How many of the latest runs the median is taken over.
 const TIMED_RUNS: usize = 4096;

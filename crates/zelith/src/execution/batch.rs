@@ -8,21 +8,24 @@ use zelith_cpu::{Array, Bytes, HostBuffer};
 use zelith_graph::{Graph, Plan, PlanOptions, Port, Rows};
 use zelith_ops::{DType, Op};
 
-use super::{Input, Prepared, Times, Workspace};
-use crate::split::{Team, arithmetic, side_by_side};
+use super::{Input, Times, Workspace};
+use crate::gpu::Gpu;
+use crate::schedule::Prepared;
+use crate::team::{Team, arithmetic, side_by_side};
 use crate::{Device, Result};
 
 #[derive(Clone)]
 pub(crate) struct Batch {
-    pub slabs: Vec<Slab>,
+    pub slabs: Vec<BatchSlab>,
     pub count: usize,
     cut_inputs: Vec<bool>,
     /// Each whole output, and its [run](Rows::outputs).
     outputs: Vec<(Port, Option<usize>)>,
 }
 
+/// Some rows of a batch, and the plan that one member runs for them.
 #[derive(Clone)]
-pub(crate) struct Slab {
+pub(crate) struct BatchSlab {
     pub member: usize,
     pub rows: Range<usize>,
     pub prepared: Arc<Prepared>,
@@ -33,10 +36,10 @@ pub(crate) fn slab_plans(
     team: &Team,
     graph: &Graph,
     rows: &Rows,
-    options: impl Fn(&Device) -> PlanOptions,
+    options: impl Fn(&Gpu) -> PlanOptions,
 ) -> Result<Vec<(usize, Range<usize>, Plan)>> {
     let main_type = || {
-        let mut unlimited = options(&team.members[0]);
+        let mut unlimited = options(team.gpu(0));
         unlimited.max_allocation = usize::MAX;
         let calls = graph.plan(&unlimited)?.steps.into_iter().map(|step| step.call);
         let products = calls.filter(|it| matches!(it.op, Op::Gemm(_) | Op::Conv(_)));
@@ -44,7 +47,7 @@ pub(crate) fn slab_plans(
         Ok(largest.map_or(DType::F32, |call| call.inputs[0].dtype))
     };
     let plan = |(member, range): (usize, Range<usize>)| {
-        let plan = rows.slab(range.clone())?.plan(&options(&team.members[member]))?;
+        let plan = rows.slab(range.clone())?.plan(&options(team.gpu(member)))?;
         Ok((member, range, plan))
     };
     team.divide(rows.count(), main_type)?.into_iter().map(plan).collect()
@@ -52,9 +55,17 @@ pub(crate) fn slab_plans(
 
 impl Batch {
     /// Members prepare in turn, so that like ones find each other's kernels in the disk cache.
-    pub fn new(team: &Team, rows: &Rows, plans: Vec<(usize, Range<usize>, Plan)>) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        rows: &Rows,
+        plans: Vec<(usize, Range<usize>, Plan)>,
+    ) -> Result<Self> {
         let slab = |(member, rows, plan): (usize, _, _)| {
-            Ok(Slab { member, rows, prepared: Prepared::new(&team.members[member], plan)? })
+            Ok(BatchSlab {
+                member,
+                rows,
+                prepared: Prepared::new(&device.members()[member], plan)?,
+            })
         };
         Ok(Self {
             slabs: plans.into_iter().map(slab).collect::<Result<_>>()?,
@@ -67,14 +78,14 @@ impl Batch {
     /// The same slabs, with their kernels chosen again.
     pub fn refreshed(&self, device: &Device) -> Result<Self> {
         let mut batch = self.clone();
-        for Slab { member, prepared, .. } in &mut batch.slabs {
+        for BatchSlab { member, prepared, .. } in &mut batch.slabs {
             *prepared = Prepared::new(&device.members()[*member], prepared.plan.clone())?;
         }
         Ok(batch)
     }
 
     /// The inputs of one slab. They share the data of the whole.
-    pub fn inputs_of(&self, slab: &Slab, inputs: &[Input<'_>]) -> Result<Vec<Array>> {
+    pub fn inputs_of(&self, slab: &BatchSlab, inputs: &[Input<'_>]) -> Result<Vec<Array>> {
         struct Part(Array, Range<usize>);
         impl AsRef<[u8]> for Part {
             fn as_ref(&self) -> &[u8] {

@@ -1,22 +1,21 @@
 //! Runs a plan: on the CPU, queued on a GPU's stream, or as a recorded list.
 
 mod batch;
-mod dock;
 mod queue;
 mod replay;
-mod schedule;
+mod staging;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use zelith_cpu::Array;
-use zelith_graph::{Binding, CpuExecutor, Plan, PlanOptions};
+use zelith_graph::{Binding, CpuExecutor, Plan};
 use zelith_ops::DType;
 
 pub(crate) use batch::{Batch, slab_plans};
 pub(crate) use replay::{Times, Workspace};
-pub(crate) use schedule::{Action, Schedule};
 
+use crate::schedule::{Prepared, Schedule};
 use crate::{Device, Result, Tensor};
 
 /// One input of a run.
@@ -53,30 +52,11 @@ impl Input<'_> {
     }
 }
 
-/// A plan, ready to run on one device.
-pub(crate) struct Prepared {
-    pub plan: Plan,
-    /// `None` on the CPU.
-    pub schedule: Option<Schedule>,
-}
-
-impl Device {
-    pub(crate) fn plan_options(&self) -> PlanOptions {
-        self.as_gpu()
-            .map_or_else(PlanOptions::default, |gpu| PlanOptions::for_gpu(gpu.block_limit()))
-    }
-}
-
 impl Prepared {
     /// Builds the plan's kernels and uploads its weights, where the device does not have them.
     pub fn new(device: &Device, plan: Plan) -> Result<Arc<Self>> {
         let schedule = device.as_gpu().map(|gpu| Schedule::new(gpu, device.team(), &plan));
         Ok(Arc::new(Self { plan, schedule: schedule.transpose()? }))
-    }
-
-    /// The schedule of a plan that is known to be for a GPU.
-    fn on_gpu(&self) -> &Schedule {
-        self.schedule.as_ref().expect("the plan was prepared for a GPU")
     }
 
     /// Runs with results that stay on `device`. On a GPU this only queues the work.
@@ -123,15 +103,4 @@ impl Prepared {
         let ports = self.plan.outputs.iter();
         ports.map(|port| Tensor::unwritten(device, port.dtype, &port.shape)).collect()
     }
-
-    /// What the status word of a finished run says. A step leaves its number there, from 1.
-    pub fn outcome(&self, status: &[u8]) -> Result<()> {
-        match bytemuck::pod_read_unaligned::<u32>(&status[..STATUS_BYTES]) as usize {
-            0 => Ok(()),
-            step if step <= self.plan.steps.len() => Err(self.plan.index_failure(step - 1).into()),
-            _ => Err(crate::Error::Corrupted),
-        }
-    }
 }
-
-const STATUS_BYTES: usize = size_of::<i32>();

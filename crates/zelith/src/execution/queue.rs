@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::schedule::{Action, Places};
-use super::{Prepared, STATUS_BYTES};
 use crate::gpu::Gpu;
+use crate::schedule::{Action, Places, Prepared, STATUS_BYTES};
 use crate::tensor::{IndexCheck, IndexChecks};
 use crate::{Device, Result, Tensor};
 
@@ -32,7 +31,10 @@ impl Prepared {
         for (index, action) in schedule.actions.iter().enumerate() {
             match action {
                 Action::Launch(routine) => self.queue_step(index, routine, &places, stream)?,
-                _ => drop(self.run_unlisted_step(index, device, &places, inputs)?),
+                Action::OnHost | Action::Split(_) => {
+                    let operands: Vec<_> = inputs.iter().map(|it| it.storage.operand()).collect();
+                    self.run_unlisted_step(index, gpu, device.team(), &places, &operands)?;
+                }
             }
         }
         if let Some(word) = &places.status {

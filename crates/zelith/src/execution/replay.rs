@@ -6,10 +6,10 @@ use std::time::Duration;
 use zelith_cpu::Array;
 use zelith_runtime::{CommandList, Context, Event, Recorder};
 
-use super::dock::Dock;
-use super::schedule::{Action, Places};
-use super::{Input, Prepared, STATUS_BYTES};
+use super::Input;
+use super::staging::StagingBuffer;
 use crate::gpu::{Gpu, Memory, Packing};
+use crate::schedule::{Action, Places, Prepared, STATUS_BYTES};
 use crate::stopwatch::{median, timed};
 use crate::{Device, Result};
 
@@ -24,8 +24,8 @@ const PROFILED_RUNS: usize = 3;
 pub(crate) struct Workspace {
     arenas: Vec<Memory>,
     scratch: Vec<Memory>,
-    inbound: Vec<Dock>,
-    outbound: Vec<Dock>,
+    inbound: Vec<StagingBuffer>,
+    outbound: Vec<StagingBuffer>,
     recordings: Vec<Recording>,
 }
 
@@ -33,9 +33,9 @@ struct Recording {
     prepared: Weak<Prepared>,
     /// The address of each input that is on the device already.
     addresses: Vec<Option<usize>>,
-    /// The dock and the offset of each input that comes from the host.
+    /// The staging buffer and the offset of each input that comes from the host.
     inbound: Vec<(usize, usize)>,
-    /// The dock and the offset of the status word, then of each output.
+    /// The staging buffer and the offset of the status word, then of each output.
     outbound: Vec<(usize, usize)>,
     places: Places,
     /// One list, or more with steps that are split or run on the host between them.
@@ -71,14 +71,23 @@ pub(super) struct Replay<'a> {
     device: &'a Device,
     prepared: &'a Prepared,
     recording: &'a mut Recording,
-    inbound: &'a [Dock],
-    outbound: &'a [Dock],
+    inbound: &'a [StagingBuffer],
+    outbound: &'a [StagingBuffer],
     /// How many segments [`Replay::advance`] has started.
     started: usize,
 }
 
 fn address(input: &Input<'_>) -> Option<usize> {
     input.tensor().map(|tensor| tensor.memory().address())
+}
+
+fn run_unlisted(
+    device: &Device,
+    prepared: &Prepared,
+    step: usize,
+    places: &Places,
+) -> Result<Vec<(usize, Duration)>> {
+    prepared.run_unlisted_step(step, device.known_gpu(), device.team(), places, &[])
 }
 
 impl Workspace {
@@ -97,8 +106,7 @@ impl Workspace {
                 match segment {
                     Segment::List(list) => list.run()?,
                     Segment::Unlisted(step) => {
-                        let run =
-                            || prepared.run_unlisted_step(*step, device, &recording.places, &[]);
+                        let run = || run_unlisted(device, prepared, *step, &recording.places);
                         let (slabs, time) = timed(run)?;
                         in_split_steps += if slabs.is_empty() { Duration::ZERO } else { time };
                         slabs.into_iter().for_each(|(member, time)| busy[member] += time);
@@ -159,8 +167,7 @@ impl Workspace {
                         times.extend(list.kernel_times()?.iter().map(|time| time.duration));
                     }
                     Segment::Unlisted(step) => {
-                        let run =
-                            || prepared.run_unlisted_step(*step, device, &recording.places, &[]);
+                        let run = || run_unlisted(device, prepared, *step, &recording.places);
                         times.push(timed(run)?.1);
                     }
                 }
@@ -193,9 +200,9 @@ impl Workspace {
 
         let (mut segments, mut recorder) = (Vec::new(), None);
         let open = |recorder: Option<Recorder>| recorder.map_or_else(|| begin(gpu.context()), Ok);
-        for (dock, &bytes) in self.inbound.iter().zip(&inbound.blocks) {
+        for (buffer, &bytes) in self.inbound.iter().zip(&inbound.blocks) {
             let unfinished = open(recorder.take())?;
-            dock.send(recorder.insert(unfinished), bytes)?;
+            buffer.send(recorder.insert(unfinished), bytes)?;
         }
         for (index, action) in prepared.on_gpu().actions.iter().enumerate() {
             let unfinished = recorder.take();
@@ -213,8 +220,8 @@ impl Workspace {
             }
         }
         let recorder = open(recorder)?;
-        let mut docks = self.outbound.iter().zip(&outbound.blocks);
-        docks.try_for_each(|(dock, &bytes)| dock.fetch(&recorder, bytes))?;
+        let mut buffers = self.outbound.iter().zip(&outbound.blocks);
+        buffers.try_for_each(|(buffer, &bytes)| buffer.fetch(&recorder, bytes))?;
         segments.push(Segment::closing(recorder)?);
         Ok(Recording {
             prepared: Arc::downgrade(prepared),
@@ -234,12 +241,13 @@ impl Workspace {
         outbound: &Packing,
     ) -> Result<()> {
         let Self { arenas, scratch, recordings, .. } = self;
-        let (memory, dock) = (|bytes| gpu.allocate(bytes), |bytes| Dock::new(gpu, bytes));
-        let dock_len = |dock: &Dock| dock.memory().len();
+        let (memory, buffer) =
+            (|bytes| gpu.allocate(bytes), |bytes| StagingBuffer::new(gpu, bytes));
+        let staging_len = |buffer: &StagingBuffer| buffer.memory().len();
         grow(arenas, &prepared.plan.arenas, recordings, Memory::len, memory)?;
         grow(scratch, &prepared.on_gpu().scratch, recordings, Memory::len, memory)?;
-        grow(&mut self.inbound, &inbound.blocks, recordings, dock_len, dock)?;
-        grow(&mut self.outbound, &outbound.blocks, recordings, dock_len, dock)
+        grow(&mut self.inbound, &inbound.blocks, recordings, staging_len, buffer)?;
+        grow(&mut self.outbound, &outbound.blocks, recordings, staging_len, buffer)
     }
 
     fn places(
@@ -249,8 +257,8 @@ impl Workspace {
         inbound: &Packing,
         outbound: &Packing,
     ) -> Result<Places> {
-        let part = |docks: &[Dock], &(dock, offset): &(usize, usize), bytes| {
-            docks[dock].memory().part(offset, bytes)
+        let part = |buffers: &[StagingBuffer], &(buffer, offset): &(usize, usize), bytes| {
+            buffers[buffer].memory().part(offset, bytes)
         };
         let mut from_host = inbound.places.iter();
         let inputs =
@@ -309,7 +317,7 @@ impl Replay<'_> {
             match segment {
                 Segment::List(list) => return Ok(Some(list.submit()?)),
                 Segment::Unlisted(step) => {
-                    self.prepared.run_unlisted_step(*step, self.device, places, &[])?;
+                    run_unlisted(self.device, self.prepared, *step, places)?;
                 }
             }
         }
@@ -323,31 +331,31 @@ impl Replay<'_> {
 }
 
 impl Recording {
-    fn put_inputs(&self, docks: &[Dock], inputs: &[Input<'_>]) -> Result<()> {
+    fn put_inputs(&self, buffers: &[StagingBuffer], inputs: &[Input<'_>]) -> Result<()> {
         let arrays = inputs.iter().filter_map(|input| match input {
             Input::Array(array) => Some(array),
             _ => None,
         });
         arrays
             .zip(&self.inbound)
-            .try_for_each(|(array, &(dock, offset))| docks[dock].write(offset, array.bytes()))
+            .try_for_each(|(array, &(buffer, offset))| buffers[buffer].write(offset, array.bytes()))
     }
 
     fn read_outputs<T>(
         &self,
-        docks: &[Dock],
+        buffers: &[StagingBuffer],
         prepared: &Prepared,
         mut take: impl FnMut(usize, &[u8]) -> T,
     ) -> Result<Vec<T>> {
-        docks[0].read(0, STATUS_BYTES, |status| prepared.outcome(status))??;
-        let read = |(index, &(dock, offset)): (usize, &(usize, usize))| {
-            docks[dock].read(offset, prepared.plan.outputs[index].bytes(), |it| take(index, it))
+        buffers[0].read(0, STATUS_BYTES, |status| prepared.outcome(status))??;
+        let read = |(index, &(buffer, offset)): (usize, &(usize, usize))| {
+            buffers[buffer].read(offset, prepared.plan.outputs[index].bytes(), |it| take(index, it))
         };
         self.outbound[1..].iter().enumerate().map(read).collect()
     }
 
-    fn take_outputs(&self, docks: &[Dock], prepared: &Prepared) -> Result<Vec<Array>> {
-        self.read_outputs(docks, prepared, |index, bytes| {
+    fn take_outputs(&self, buffers: &[StagingBuffer], prepared: &Prepared) -> Result<Vec<Array>> {
+        self.read_outputs(buffers, prepared, |index, bytes| {
             let port = &prepared.plan.outputs[index];
             Ok(Array::from_bytes(port.dtype, &port.shape, bytes.to_vec())?)
         })?

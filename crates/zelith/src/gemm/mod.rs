@@ -9,7 +9,6 @@ pub use epilogue::Activation;
 use epilogue::Epilogue;
 pub use sparse::SparseWeights;
 
-use crate::gpu::Source;
 use crate::tensor::{IndexChecks, Storage};
 use crate::{Device, Error, Result, Tensor, Tuning};
 
@@ -312,10 +311,5 @@ fn multiply(device: &Device, call: &Call, inputs: &[Tensor], output: &mut Storag
         return Ok(zelith_cpu::run_call(call, &inputs, &mut [output.host_mut()])?);
     };
     let inputs: Vec<_> = inputs.iter().map(|tensor| tensor.memory().clone()).collect();
-    let Some(routine) = gpu.routine(call)? else {
-        gpu.note_host_op(&format!("{} gemm", call.inputs[0].dtype));
-        let sources: Vec<_> = inputs.into_iter().map(Source::Device).collect();
-        return gpu.run_on_host(call, &sources, std::slice::from_ref(output.memory()));
-    };
-    gpu.queue(&routine, &inputs, output.memory())
+    gpu.run(call, &inputs, output.memory())
 }

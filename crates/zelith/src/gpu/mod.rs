@@ -1,30 +1,33 @@
 //! One GPU: its memory, its kernels, and what has been learned about them.
 
+mod harness;
 mod host;
 mod memory;
-mod notebook;
 mod refusal;
 mod routine;
 mod select;
+mod store;
 mod target;
-mod trial;
+mod tuning;
 mod weights;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use zelith_graph::PlanOptions;
 use zelith_ir::{Module, Target};
 use zelith_ops::Call;
 use zelith_runtime::{Context, DeviceInfo, Kernel, Stream};
 
+pub(crate) use harness::Harness;
 pub(crate) use host::Source;
 pub(crate) use memory::{Memory, Packing};
-use notebook::Notebook;
 use refusal::{Fitness, Refusal};
 pub(crate) use routine::{Operands, Routine};
 pub(crate) use select::{first_program, generate};
-pub(crate) use trial::Trial;
+use store::TuningStore;
+pub use tuning::{KernelTiming, Tuning};
 pub(crate) use weights::Weight;
 
 use crate::Result;
@@ -36,7 +39,7 @@ const REMEMBERED: usize = 4096;
 pub(crate) struct Gpu {
     pub stream: Stream,
     pub target: Target,
-    pub notebook: Notebook,
+    store: TuningStore,
     /// The operations on tensors that the host has run.
     pub host_ops: Mutex<BTreeSet<String>>,
     self_check: bool,
@@ -54,7 +57,7 @@ impl Gpu {
         Ok(Self {
             stream: context.stream()?,
             target: target::target_of(context.device())?,
-            notebook: Notebook::new(context.device()),
+            store: TuningStore::new(context.device()),
             self_check: std::env::var_os("ZELITH_SELF_CHECK").is_none_or(|value| value != "off"),
             kernels: Cache::new(REMEMBERED),
             verdicts: Cache::new(REMEMBERED),
@@ -71,6 +74,10 @@ impl Gpu {
 
     pub fn info(&self) -> &DeviceInfo {
         self.context().device().info()
+    }
+
+    pub fn plan_options(&self) -> PlanOptions {
+        PlanOptions::for_gpu(self.block_limit())
     }
 
     /// The most bytes in one allocation.

@@ -5,7 +5,7 @@ use zelith_kernels::{Argument, Buffer, Program};
 use zelith_ops::Call;
 use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
 
-use super::{Gpu, Memory};
+use super::{Gpu, Memory, Source};
 use crate::cache::Once;
 use crate::{Error, Result};
 
@@ -46,6 +46,16 @@ impl Gpu {
         let (outputs, scratch) =
             (std::slice::from_ref(output), &self.allocate_all_queued(routine.scratch())?);
         routine.queue(&self.stream, Operands { inputs, outputs, scratch, status: None })
+    }
+
+    /// Queues a call of one output that checks no indices. With no kernel for it, the host runs it.
+    pub fn run(&self, call: &Call, inputs: &[Memory], output: &Memory) -> Result<()> {
+        if let Some(routine) = self.routine(call)? {
+            return self.queue(&routine, inputs, output);
+        }
+        self.note_host_op(&format!("{} {}", call.inputs[0].dtype, call.op.name()));
+        let sources: Vec<_> = inputs.iter().cloned().map(Source::Device).collect();
+        self.run_on_host(call, &sources, std::slice::from_ref(output))
     }
 
     pub fn kernel(&self, module: Module) -> Result<Kernel> {

@@ -7,7 +7,7 @@ use zelith_ir::Target;
 use zelith_kernels::{Candidate, Program, candidates, tuning_key};
 use zelith_ops::Call;
 
-use super::{Fitness, Gpu, Refusal, Routine, Trial};
+use super::{Fitness, Gpu, Harness, Refusal, Routine};
 use crate::cache::Once;
 use crate::{Error, Result};
 
@@ -93,7 +93,7 @@ impl Gpu {
 
     /// The name of the candidate that tuning found fastest for calls like this.
     fn winner(&self, call: &Call) -> Option<String> {
-        self.notebook.winner(&tuning_key(call)?)
+        self.store.winner(&tuning_key(call)?)
     }
 
     /// As [`Gpu::load`], but a kernel that the driver will not take is a refusal, not an error.
@@ -121,7 +121,7 @@ impl Gpu {
             return Ok(verdict);
         }
         let probe = Probe::new(candidate, probe, call, &self.target)?;
-        let verdict = match self.notebook.verdicts.read(&probe.key) {
+        let verdict = match self.store.verdicts.read(&probe.key) {
             Some(text) if text == PASSED => Ok(()),
             Some(why) => Err(Refusal::Unfit(why)),
             None => self.examine(probe)?,
@@ -140,7 +140,7 @@ impl Gpu {
     fn examine(&self, Probe { key, call, program }: Probe) -> Result<Fitness> {
         let _span = tracing::debug_span!("self_check", operation = call.op.name()).entered();
         let verdict = match self.try_load(&call, program)? {
-            Ok(routine) => Trial::new(self, &call)?.check(&routine)?.map_err(Refusal::Unfit),
+            Ok(routine) => Harness::new(self, &call)?.check(&routine)?.map_err(Refusal::Unfit),
             Err(refusal) => Err(refusal),
         };
         let text = match &verdict {
@@ -149,7 +149,7 @@ impl Gpu {
             // Memory may be freed, and the record of a death may be deleted.
             Err(Refusal::OutOfMemory(_) | Refusal::Fatal(_)) => return Ok(verdict),
         };
-        if let Err(error) = self.notebook.verdicts.write(&key, text) {
+        if let Err(error) = self.store.verdicts.write(&key, text) {
             tracing::debug!("cannot store a verdict: {error}");
         }
         Ok(verdict)

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use zelith_kernels::{Candidate, Program, candidates};
 
-use crate::gpu::{Gpu, Trial, generate};
+use crate::gpu::{Gpu, Harness, generate};
 use crate::sample::{self, Verdict};
 use crate::{Array, Device, Error, Result};
 use cases::Case;
@@ -71,7 +71,7 @@ fn examine(gpu: &Gpu, case: &Case, candidate: &Candidate, program: Program) -> R
         return Ok(Err(why.to_string()));
     }
     match gpu.try_load(&case.call, program)? {
-        Ok(routine) => Trial::with_inputs(gpu, &case.call, inputs(case)?)?.check(&routine),
+        Ok(routine) => Harness::with_inputs(gpu, &case.call, inputs(case)?)?.check(&routine),
         Err(why) => Ok(Err(why.to_string())),
     }
 }

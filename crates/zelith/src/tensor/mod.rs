@@ -1,8 +1,6 @@
 //! Arrays that live on a device.
 
-mod compute;
 mod index_check;
-mod operations;
 mod storage;
 mod transfer;
 
@@ -13,7 +11,6 @@ use zelith_cpu::{Array, Element};
 use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 use zelith_runtime::Arg;
 
-pub(crate) use compute::Operations;
 pub(crate) use index_check::{IndexCheck, IndexChecks};
 pub(crate) use storage::Storage;
 
@@ -102,6 +99,14 @@ impl Tensor {
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
+    }
+
+    /// The same elements under another shape. Nothing is copied or queued.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        if byte_size(self.dtype, shape)? != self.bytes() {
+            return Err(Error::Invalid(format!("cannot reshape {:?} to {shape:?}", self.shape)));
+        }
+        Ok(Self { shape: shape.to_vec(), ..self.clone() })
     }
 
     /// Waits for the tensor, and brings it to the host. Fails if an operation that led to it met

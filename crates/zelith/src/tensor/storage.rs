@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zelith_cpu::{Array, Bytes, HostBuffer};
 
 use crate::gpu::Memory;
-use crate::split::{Operand, Replicas};
+use crate::team::{Operand, Replicas};
 use crate::{Device, Result};
 
 pub(crate) enum Storage {

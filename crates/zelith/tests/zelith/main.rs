@@ -8,6 +8,7 @@ mod executables;
 mod faults;
 mod gemm;
 mod graphs;
+mod layers;
 mod minilm;
 mod numbers;
 mod old_drivers;

@@ -2,43 +2,43 @@
 
 use zelith_runtime::{Commands, HostBuffer};
 
-use super::STATUS_BYTES;
 use crate::Result;
 use crate::gpu::{Gpu, Memory};
+use crate::schedule::STATUS_BYTES;
 
-/// On a discrete GPU, device memory and its pinned twin. On an integrated one, shared memory.
+/// On a discrete GPU, device memory and a pinned copy of it. On an integrated one, shared memory.
 #[derive(Clone)]
-pub(super) enum Dock {
-    Twins(Memory, HostBuffer<u8>),
+pub(super) enum StagingBuffer {
+    Pinned(Memory, HostBuffer<u8>),
     Shared(zelith_runtime::SharedBuffer<u8>),
 }
 
-impl Dock {
+impl StagingBuffer {
     /// Its first word starts as zero, so that it can be the status.
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        let dock = match gpu.allocate_exchanged(bytes.max(STATUS_BYTES))? {
+        let buffer = match gpu.allocate_exchanged(bytes.max(STATUS_BYTES))? {
             Memory::Shared(buffer) => Self::Shared(buffer),
             memory => {
                 memory.part(0, STATUS_BYTES)?.fill(&gpu.stream, 0)?;
                 let pinned = gpu.context().alloc_host(memory.len())?;
-                Self::Twins(memory, pinned)
+                Self::Pinned(memory, pinned)
             }
         };
-        dock.write(0, &[0; STATUS_BYTES])?;
-        Ok(dock)
+        buffer.write(0, &[0; STATUS_BYTES])?;
+        Ok(buffer)
     }
 
     /// What kernels see.
     pub fn memory(&self) -> Memory {
         match self {
-            Self::Twins(memory, _) => memory.clone(),
+            Self::Pinned(memory, _) => memory.clone(),
             Self::Shared(buffer) => Memory::Shared(buffer.clone()),
         }
     }
 
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         let mut view = match self {
-            Self::Twins(_, pinned) => pinned.write()?,
+            Self::Pinned(_, pinned) => pinned.write()?,
             Self::Shared(buffer) => buffer.write()?,
         };
         view[offset..][..data.len()].copy_from_slice(data);
@@ -47,7 +47,7 @@ impl Dock {
 
     pub fn read<T>(&self, offset: usize, bytes: usize, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let view = match self {
-            Self::Twins(_, pinned) => pinned.read()?,
+            Self::Pinned(_, pinned) => pinned.read()?,
             Self::Shared(buffer) => buffer.read()?,
         };
         Ok(take(&view[offset..][..bytes]))
@@ -55,13 +55,13 @@ impl Dock {
 
     /// Brings the first `bytes` that the host wrote to where kernels see them.
     pub fn send(&self, commands: &impl Commands, bytes: usize) -> Result<()> {
-        let Self::Twins(memory, pinned) = self else { return Ok(()) };
+        let Self::Pinned(memory, pinned) = self else { return Ok(()) };
         memory.part(0, bytes)?.copy_from_pinned(commands, &pinned.slice(..bytes)?)
     }
 
     /// Brings the first `bytes` that kernels wrote to where the host sees them.
     pub fn fetch(&self, commands: &impl Commands, bytes: usize) -> Result<()> {
-        let Self::Twins(memory, pinned) = self else { return Ok(()) };
+        let Self::Pinned(memory, pinned) = self else { return Ok(()) };
         memory.part(0, bytes)?.copy_to_pinned(commands, &pinned.slice(..bytes)?)
     }
 }

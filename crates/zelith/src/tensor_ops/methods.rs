@@ -5,8 +5,7 @@ use std::ops::Range;
 use zelith_graph::{AttentionOptions, Graph, Interpolation, PadMode, Window};
 use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 
-use super::{Tensor, byte_size};
-use crate::{Error, Result};
+use crate::{Error, Result, Tensor};
 
 /// Each entry is a method's name, its further tensors, and its other arguments.
 macro_rules! operations {
@@ -68,14 +67,6 @@ impl Tensor {
 
         quantize(scale, zero_point)
         dequantize(scale, zero_point)
-    }
-
-    /// The same elements under another shape. Nothing is copied or queued.
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        if byte_size(self.dtype, shape)? != self.bytes() {
-            return Err(Error::Invalid(format!("cannot reshape {:?} to {shape:?}", self.shape)));
-        }
-        Ok(Self { shape: shape.to_vec(), ..self.clone() })
     }
 
     /// [`Graph::pad`], with this tensor as the first operand. [`PadMode::Number`] is the plain way

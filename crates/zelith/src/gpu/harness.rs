@@ -16,7 +16,7 @@ const UNWRITTEN: u8 = 0xff;
 /// How far past an output a stray write is looked for.
 const GUARD_BYTES: usize = 256;
 
-pub(crate) struct Trial<'a> {
+pub(crate) struct Harness<'a> {
     gpu: &'a Gpu,
     call: &'a Call,
     arrays: Vec<Array>,
@@ -25,7 +25,7 @@ pub(crate) struct Trial<'a> {
     status: Memory,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Harness<'a> {
     pub fn new(gpu: &'a Gpu, call: &'a Call) -> Result<Self> {
         Self::with_inputs(gpu, call, sample::inputs(call)?)
     }
@@ -53,7 +53,7 @@ impl<'a> Trial<'a> {
         self.as_arrays(self.outputs.iter().map(|output| output.read(stream, output.len())))
     }
 
-    /// What [`Trial::run`] should give.
+    /// What [`Harness::run`] should give.
     pub fn expected(&self) -> Result<Vec<Array>> {
         let buffers = self.outputs.iter().map(|output| HostBuffer::zeroed(output.len()));
         let mut buffers = buffers.collect::<std::result::Result<Vec<_>, _>>()?;

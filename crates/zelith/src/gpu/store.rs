@@ -6,7 +6,7 @@ use zelith_runtime::{Device, Store};
 const FORMAT: u32 = 1;
 const STORE_BYTES: u64 = 4 << 20;
 
-pub(crate) struct Notebook {
+pub(crate) struct TuningStore {
     /// Whether kernels passed their known-answer checks.
     pub verdicts: Section,
     /// The name of the fastest candidate, by tuning key.
@@ -16,7 +16,7 @@ pub(crate) struct Notebook {
     is_reduced: bool,
 }
 
-impl Notebook {
+impl TuningStore {
     pub fn new(device: &Device) -> Self {
         let (info, driver) = (device.info(), device.driver_info());
         let hardware = (&info.name, info.vendor_id, info.device_id, info.eu_count);

@@ -5,11 +5,10 @@ use zelith_cpu::Array;
 use zelith_kernels::{Candidate, candidates, tuning_key};
 use zelith_ops::Call;
 
-use crate::gpu::{Gpu, Routine, Trial, generate};
-use crate::sample::Verdict;
-use crate::sample::compare;
+use super::{Gpu, Harness, Routine, generate};
+use crate::sample::{Verdict, compare};
 use crate::stopwatch::milliseconds;
-use crate::{Device, Error, Result};
+use crate::{Error, Result};
 
 /// What tuning found for one operation.
 #[derive(Clone, Debug)]
@@ -39,23 +38,9 @@ pub struct KernelTiming {
     pub failure: Option<String>,
 }
 
-impl Device {
-    /// Tunes `call` on the GPU that runs it, or each of its slabs on the one that runs that.
-    pub(crate) fn tune(&self, name: &str, call: &Call) -> Result<Vec<Tuning>> {
-        let mut calls = self.team().map_or(Ok(Vec::new()), |team| team.slab_calls(call))?;
-        if calls.is_empty() {
-            calls.push((0, call.clone()));
-        }
-        let tune = |(member, call): (usize, Call)| {
-            self.members()[member].as_gpu()?.tune(name, &call).transpose()
-        };
-        calls.into_iter().filter_map(tune).collect()
-    }
-}
-
 impl Gpu {
     /// `None` where there is nothing to choose.
-    fn tune(&self, name: &str, call: &Call) -> Result<Option<Tuning>> {
+    pub fn tune(&self, name: &str, call: &Call) -> Result<Option<Tuning>> {
         let _span = tracing::debug_span!("tune", name).entered();
         let Some(key) = tuning_key(call) else { return Ok(None) };
         let entrants = candidates(call, &self.target).into_par_iter();
@@ -65,12 +50,12 @@ impl Gpu {
             return Ok(None);
         }
 
-        let trial = Trial::new(self, call)?;
+        let harness = Harness::new(self, call)?;
         let (names, mut routines): (Vec<_>, Vec<_>) = entrants.into_iter().unzip();
-        drop_those_wrong_at_full_size(&trial, call, &mut routines)?;
+        drop_those_wrong_at_full_size(&harness, call, &mut routines)?;
         let mut timings = Vec::new();
         for (name, routine) in names.into_iter().zip(routines) {
-            let time = routine.as_ref().ok().map(|routine| trial.time(routine)).transpose()?;
+            let time = routine.as_ref().ok().map(|routine| harness.time(routine)).transpose()?;
             let (milliseconds, failure) = (time.map(milliseconds), routine.err());
             timings.push(KernelTiming { name, milliseconds, failure });
         }
@@ -80,7 +65,7 @@ impl Gpu {
             let failures = timings.into_iter().filter_map(|it| Some((it.name, it.failure?)));
             return Err(self.no_working_kernel(call, failures.collect()));
         };
-        self.notebook.set_winner(&key, winner).map_err(Error::StoreTuning)?;
+        self.store.set_winner(&key, winner).map_err(Error::StoreTuning)?;
         self.forget_choices();
         Ok(Some(Tuning { name: name.to_owned(), key, winner: winner.clone(), candidates: timings }))
     }
@@ -103,14 +88,14 @@ impl Gpu {
 /// A probe is small, and the CPU is slow at full size. So the kernels are compared with each
 /// other there, and the CPU decides only if they disagree.
 fn drop_those_wrong_at_full_size(
-    trial: &Trial<'_>,
+    harness: &Harness<'_>,
     call: &Call,
     routines: &mut [Verdict<Routine>],
 ) -> Result<()> {
     let mut first: Option<Vec<Array>> = None;
     let mut agree = true;
     for routine in routines.iter().flatten() {
-        let results = trial.run(routine)?;
+        let results = harness.run(routine)?;
         match &first {
             Some(first) => agree &= compare(call, &results, first).is_ok(),
             None => first = Some(results),
@@ -119,10 +104,10 @@ fn drop_those_wrong_at_full_size(
     if agree {
         return Ok(());
     }
-    let expected = trial.expected()?;
+    let expected = harness.expected()?;
     for entry in routines {
         if let Ok(routine) = entry
-            && let Err(why) = compare(call, &trial.run(routine)?, &expected)
+            && let Err(why) = compare(call, &harness.run(routine)?, &expected)
         {
             *entry = Err(why);
         }

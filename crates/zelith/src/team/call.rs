@@ -26,13 +26,14 @@ pub(crate) struct Operand<'a> {
 
 pub(crate) struct SplitCall {
     /// The first member's comes last, since the others wait for its stream to send their inputs.
-    slabs: Vec<Slab>,
+    slabs: Vec<CallSlab>,
     operation: &'static str,
     /// The length of the axis that is cut.
     rows: usize,
 }
 
-struct Slab {
+/// Some rows of a call, and the launches that one member runs for them.
+struct CallSlab {
     member: usize,
     rows: Range<usize>,
     routine: Arc<Routine>,
@@ -75,7 +76,7 @@ impl Team {
         if !self.is_worth_splitting(call) {
             return Ok(None);
         }
-        let generation = self.members.iter().map(crate::Device::generation).sum();
+        let generation = self.members.iter().map(|gpu| gpu.generation()).sum();
         let make = || Ok(self.split_step(call, &[])?.map(Arc::new));
         self.calls.get_or_make((call.clone(), generation), make)
     }
@@ -128,7 +129,7 @@ impl Team {
     }
 
     /// `None` if the member has no kernel for it.
-    fn build(&self, piece: Piece, constants: &[Option<&Constant>]) -> Result<Option<Slab>> {
+    fn build(&self, piece: Piece, constants: &[Option<&Constant>]) -> Result<Option<CallSlab>> {
         let Piece { member, rows, call, inputs, mut place } = piece;
         let gpu = self.gpu(member);
         let Some(routine) = gpu.routine(&call)? else { return Ok(None) };
@@ -153,13 +154,13 @@ impl Team {
             })
         };
         let inputs = inputs.into_iter().map(supply).collect::<Result<_>>()?;
-        Ok(Some(Slab { member, rows, routine, inputs, result }))
+        Ok(Some(CallSlab { member, rows, routine, inputs, result }))
     }
 }
 
 impl SplitCall {
     pub fn launches(&self) -> usize {
-        let launches = |slab: &Slab| match &slab.result {
+        let launches = |slab: &CallSlab| match &slab.result {
             Delivery::Spread(_, spread) => slab.routine.launches() + spread.launches(),
             _ => slab.routine.launches(),
         };
@@ -199,7 +200,7 @@ impl SplitCall {
     }
 
     /// Streams have no timestamps, so this is the slab as the host saw it.
-    fn trace(&self, slab: &Slab, gpu: &Gpu, span: &Range<Instant>) {
+    fn trace(&self, slab: &CallSlab, gpu: &Gpu, span: &Range<Instant>) {
         let since_1970 = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         tracing::trace!(
             target: DEVICE_TRACE_TARGET,
@@ -213,7 +214,7 @@ impl SplitCall {
     }
 }
 
-impl Slab {
+impl CallSlab {
     /// Queues the slab on `gpu`, and returns the memory of its result.
     fn start(
         &self,

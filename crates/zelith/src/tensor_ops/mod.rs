@@ -1,42 +1,19 @@
 //! Runs a few graph operations on tensors, at once.
 
+mod methods;
+
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use zelith_graph::{CpuExecutor, Graph, Value};
-use zelith_ops::DType;
+use zelith_graph::{Graph, Value};
 
-use super::Tensor;
-use crate::cache::Cache;
-use crate::execution::Prepared;
-use crate::{Device, Error, Result};
-
-/// How many pairs of an operation and its operands' shapes a device keeps ready.
-const REMEMBERED: usize = 4096;
+use crate::device::{PlanCache, PlanKey};
+use crate::schedule::Prepared;
+use crate::{Device, Error, Result, Tensor};
 
 type Built<T> = zelith_graph::Result<T>;
 /// Boxed, or all that takes it would be compiled again for each operation.
 type Build<'a> = Box<dyn FnOnce(&Graph, &[Value]) -> Built<Vec<Value>> + 'a>;
-
-/// What a device keeps for operations on its tensors.
-pub(crate) struct Operations {
-    prepared: Cache<Key, Arc<Prepared>>,
-    cpu: CpuExecutor,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Key {
-    /// The operation's name, and those of its arguments that are not tensors.
-    operation: String,
-    operands: Vec<(DType, Vec<usize>)>,
-    generation: u64,
-}
-
-impl Default for Operations {
-    fn default() -> Self {
-        Self { prepared: Cache::new(REMEMBERED), cpu: CpuExecutor::new() }
-    }
-}
 
 impl Tensor {
     /// Applies any operations of a [`Graph`] to tensors of one device, fused as far as they can be.
@@ -58,11 +35,11 @@ impl Tensor {
     ) -> Result<Self> {
         let device = common_device(&operands)?;
         let prepared = prepare(device, "compute", &operands, Box::new(one_result(build)))?;
-        Ok(prepared.start(device, &device.operations().cpu, &operands)?.remove(0))
+        Ok(prepared.start(device, &device.plan_cache().cpu, &operands)?.remove(0))
     }
 
     /// As [`Tensor::compute`], and planned once: `name` and `arguments` say what `build` builds.
-    pub(super) fn operate<const N: usize>(
+    fn operate<const N: usize>(
         name: &str,
         arguments: impl Debug,
         operands: [&Self; N],
@@ -72,7 +49,7 @@ impl Tensor {
     }
 
     /// As [`Tensor::operate`], with any number of operands and results.
-    pub(super) fn operate_on_many(
+    fn operate_on_many(
         name: &str,
         arguments: impl Debug,
         operands: &[&Self],
@@ -88,12 +65,15 @@ impl Tensor {
         build: Build<'_>,
     ) -> Result<Vec<Self>> {
         let device = common_device(operands)?;
-        let key = Key {
+        let key = PlanKey {
             operation: format!("{name}{arguments:?}"),
-            operands: operands.iter().map(|tensor| (tensor.dtype, tensor.shape.clone())).collect(),
+            operands: operands
+                .iter()
+                .map(|tensor| (tensor.dtype(), tensor.shape().to_vec()))
+                .collect(),
             generation: device.generation(),
         };
-        let Operations { prepared, cpu } = device.operations();
+        let PlanCache { prepared, cpu } = device.plan_cache();
         let prepared = prepared.get_or_make(key, || prepare(device, name, operands, build))?;
         prepared.start(device, cpu, operands)
     }
@@ -121,7 +101,7 @@ fn prepare(
     let graph = Graph::new();
     graph.label(name);
     let input = |(index, tensor): (usize, &&Tensor)| {
-        graph.input(&format!("operand {index} of {name}"), tensor.dtype, &tensor.shape)
+        graph.input(&format!("operand {index} of {name}"), tensor.dtype(), tensor.shape())
     };
     let inputs = operands.iter().enumerate().map(input).collect::<Built<Vec<_>>>()?;
     for (index, result) in build(&graph, &inputs)?.iter().enumerate() {

@@ -10,10 +10,19 @@ use zelith_graph::{Buffer, Plan, Step};
 use zelith_ops::Call;
 use zelith_runtime::Commands;
 
-use super::Prepared;
 use crate::gpu::{Gpu, Memory, Operands, Routine, Source, Weight};
-use crate::split::{Operand, SplitCall, Team};
-use crate::{Device, Error, Result, Tensor};
+use crate::team::{Operand, SplitCall, Team};
+use crate::{Error, Result};
+
+/// The size of the word in which kernels report an index out of range.
+pub(crate) const STATUS_BYTES: usize = size_of::<i32>();
+
+/// A plan, ready to run on one device.
+pub(crate) struct Prepared {
+    pub plan: Plan,
+    /// `None` on the CPU.
+    pub schedule: Option<Schedule>,
+}
 
 /// How a step is run.
 pub(crate) enum Action {
@@ -45,7 +54,7 @@ pub(crate) struct Schedule {
 }
 
 /// The memory of one run.
-pub(super) struct Places {
+pub(crate) struct Places {
     pub inputs: Vec<Memory>,
     pub outputs: Vec<Memory>,
     pub arenas: Vec<Memory>,
@@ -120,6 +129,20 @@ fn split_step(team: &Team, plan: &Plan, step: &Step) -> Result<Option<SplitCall>
 }
 
 impl Prepared {
+    /// The schedule of a plan that is known to be for a GPU.
+    pub fn on_gpu(&self) -> &Schedule {
+        self.schedule.as_ref().expect("the plan was prepared for a GPU")
+    }
+
+    /// What the status word of a finished run says. A step leaves its number there, from 1.
+    pub fn outcome(&self, status: &[u8]) -> Result<()> {
+        match bytemuck::pod_read_unaligned::<u32>(&status[..STATUS_BYTES]) as usize {
+            0 => Ok(()),
+            step if step <= self.plan.steps.len() => Err(self.plan.index_failure(step - 1).into()),
+            _ => Err(Error::Corrupted),
+        }
+    }
+
     /// The names of the steps that have no kernel.
     pub fn host_ops(&self) -> impl Iterator<Item = String> {
         let actions = self.schedule.iter().flat_map(|schedule| &schedule.actions);
@@ -128,7 +151,7 @@ impl Prepared {
         steps.map(|(step, _)| format!("{} ({})", step.name, step.call.op.name()))
     }
 
-    pub(super) fn queue_step(
+    pub fn queue_step(
         &self,
         index: usize,
         routine: &Routine,
@@ -146,21 +169,22 @@ impl Prepared {
     }
 
     /// Runs a step that no list can hold. If it is split, returns each member that had a slab, and
-    /// how long that took. `tensors` are the plan's inputs, or none.
-    pub(super) fn run_unlisted_step(
+    /// how long that took. `tensors` are the plan's inputs where those are tensors, or none.
+    pub fn run_unlisted_step(
         &self,
         index: usize,
-        device: &Device,
+        gpu: &Gpu,
+        team: Option<&Team>,
         places: &Places,
-        tensors: &[&Tensor],
+        tensors: &[Operand<'_>],
     ) -> Result<Vec<(usize, Duration)>> {
         let (step, schedule) = (&self.plan.steps[index], self.on_gpu());
-        let (Action::Split(split), Some(team)) = (&schedule.actions[index], device.team()) else {
-            return self.run_step_on_host(index, device.known_gpu(), places).map(|()| Vec::new());
+        let (Action::Split(split), Some(team)) = (&schedule.actions[index], team) else {
+            return self.run_step_on_host(index, gpu, places).map(|()| Vec::new());
         };
         let memories = schedule.memories(places, &step.inputs)?;
         let operand = |(buffer, memory): (&Buffer, _)| match *buffer {
-            Buffer::Input(input) if input < tensors.len() => tensors[input].storage.operand(),
+            Buffer::Input(input) if input < tensors.len() => tensors[input],
             _ => Operand { memory, replicas: None },
         };
         let operands: Vec<_> = step.inputs.iter().zip(&memories).map(operand).collect();

@@ -1,72 +1,30 @@
 //! Chooses where work runs.
 
+mod choice;
+mod members;
+mod plan_cache;
+mod tiles;
+
 use std::cell::RefCell;
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use zelith_graph::PlanOptions;
 use zelith_ir::Target;
+use zelith_ops::Call;
 use zelith_runtime::{Context, ContextOptions, Stream};
 
+pub use choice::DeviceChoice;
+use members::Members;
+pub(crate) use plan_cache::{PlanCache, PlanKey};
+pub use tiles::{Tile, tiles};
+
 use crate::cache::lock;
-use crate::gpu::Gpu;
-use crate::split::Team;
+use crate::gpu::{Gpu, Tuning};
 use crate::stopwatch::time_per_repeat;
-use crate::tensor::Operations;
+use crate::team::Team;
 use crate::{Error, Result};
-
-/// Which device to use, in the words of the command line.
-///
-/// ```
-/// use zelith::DeviceChoice;
-///
-/// assert_eq!("gpu:1".parse::<DeviceChoice>()?, DeviceChoice::GpuIndex(1));
-/// # Ok::<(), zelith::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceChoice {
-    /// `auto`: a GPU if one can be used, else the CPU.
-    #[default]
-    Auto,
-    /// `cpu`.
-    Cpu,
-    /// `gpu`: the first GPU, which is a discrete one if there is any.
-    Gpu,
-    /// `gpu:N`: the GPU at this place in [`runtime::devices`](zelith_runtime::devices).
-    GpuIndex(usize),
-    /// `gpu:all`: every tile of every GPU, as [one device](Device::all_gpus).
-    AllGpus,
-}
-
-impl FromStr for DeviceChoice {
-    type Err = Error;
-
-    fn from_str(word: &str) -> Result<Self> {
-        match word {
-            "auto" => Ok(Self::Auto),
-            "cpu" => Ok(Self::Cpu),
-            "gpu" => Ok(Self::Gpu),
-            "gpu:all" => Ok(Self::AllGpus),
-            _ => (word.strip_prefix("gpu:").and_then(|index| index.parse().ok()))
-                .map(Self::GpuIndex)
-                .ok_or_else(|| Error::UnknownDevice(word.to_owned())),
-        }
-    }
-}
-
-impl fmt::Display for DeviceChoice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Cpu => f.write_str("cpu"),
-            Self::Gpu => f.write_str("gpu"),
-            Self::GpuIndex(index) => write!(f, "gpu:{index}"),
-            Self::AllGpus => f.write_str("gpu:all"),
-        }
-    }
-}
 
 /// A GPU, [several](Device::all_gpus) that share work, or the CPU, with the kernels and memory in
 /// use there.
@@ -81,13 +39,13 @@ impl fmt::Display for DeviceChoice {
 pub struct Device {
     /// Where its tensors live: a team's first member.
     opened: Arc<Opened>,
-    team: Option<Arc<Team>>,
+    members: Option<Arc<Members>>,
 }
 
 struct Opened {
-    gpu: Option<Gpu>,
+    gpu: Option<Arc<Gpu>>,
     reason: String,
-    operations: Operations,
+    plans: PlanCache,
 }
 
 impl Device {
@@ -153,23 +111,20 @@ impl Device {
         Self::on_gpu(&Context::with_options(&devices[0], options.clone())?, reason)
     }
 
-    pub(crate) fn on_gpu(context: &Context, reason: String) -> Result<Self> {
+    fn on_gpu(context: &Context, reason: String) -> Result<Self> {
         Ok(Self::new(Some(Gpu::new(context)?), reason))
     }
 
     fn new(gpu: Option<Gpu>, reason: String) -> Self {
-        let opened = Arc::new(Opened { gpu, reason, operations: Operations::default() });
-        Self { opened, team: None }
-    }
-
-    pub(crate) fn of_team(team: Team) -> Self {
-        Self { opened: Arc::clone(&team.members[0].opened), team: Some(Arc::new(team)) }
+        let opened =
+            Arc::new(Opened { gpu: gpu.map(Arc::new), reason, plans: PlanCache::default() });
+        Self { opened, members: None }
     }
 
     /// The GPU's name as its driver gives it, or `cpu`. Several are named as `2 × A + B`.
     pub fn name(&self) -> &str {
-        match self.team() {
-            Some(team) => &team.name,
+        match &self.members {
+            Some(members) => &members.name,
             None => self.as_gpu().map_or("cpu", |gpu| &gpu.info().name),
         }
     }
@@ -177,7 +132,7 @@ impl Device {
     /// Why this device was chosen. Where [`auto`](Self::auto) took the CPU, this says what is
     /// wrong with the GPU.
     pub fn reason(&self) -> &str {
-        self.team().map_or(&self.opened.reason, |team| &team.reason)
+        self.members.as_ref().map_or(&self.opened.reason, |members| &members.reason)
     }
 
     /// Whether it is a GPU.
@@ -254,12 +209,34 @@ impl Device {
         })
     }
 
-    pub(crate) fn operations(&self) -> &Operations {
-        self.team().map_or(&self.opened.operations, |team| &team.operations)
+    /// Tunes `call` on the GPU that runs it, or each of its slabs on the one that runs that.
+    pub(crate) fn tune(&self, name: &str, call: &Call) -> Result<Vec<Tuning>> {
+        let mut calls = match self.team() {
+            Some(team) => team.slab_calls(call)?,
+            None => Vec::new(),
+        };
+        if calls.is_empty() {
+            calls.push((0, call.clone()));
+        }
+        let mut results = Vec::new();
+        for (member, call) in calls {
+            if let Some(gpu) = self.members()[member].as_gpu() {
+                results.extend(gpu.tune(name, &call)?);
+            }
+        }
+        Ok(results)
+    }
+
+    pub(crate) fn plan_options(&self) -> PlanOptions {
+        self.as_gpu().map_or_else(PlanOptions::default, Gpu::plan_options)
+    }
+
+    pub(crate) fn plan_cache(&self) -> &PlanCache {
+        self.members.as_ref().map_or(&self.opened.plans, |members| &members.plans)
     }
 
     pub(crate) fn team(&self) -> Option<&Team> {
-        self.team.as_deref()
+        self.members.as_ref().map(|members| &members.team)
     }
 
     /// Rises whenever the kernels that were chosen so far may no longer be the best.
@@ -273,7 +250,7 @@ impl Device {
     }
 
     pub(crate) fn as_gpu(&self) -> Option<&Gpu> {
-        self.opened.gpu.as_ref()
+        self.opened.gpu.as_deref()
     }
 }
 
