@@ -1,5 +1,7 @@
 //! What each device can do.
 
+use zelith_hardware::{Architecture, Design, Xmx};
+
 use crate::{Error, MatrixFormat};
 
 /// A generation of hardware that wants the same kinds of kernel.
@@ -72,23 +74,10 @@ pub struct Target {
 
 use MatrixFormat::{BF16, E4M3, E5M2, F16, I8, TF32, U8};
 
-/// Name, first IP version (architecture, release), cores, and whether it is integrated.
-const INTEL: [(&str, (u32, u32), usize, bool); 9] = [
-    ("tgllp", (12, 0), 6, true),
-    ("acm-g10", (12, 55), 32, false),
-    ("pvc", (12, 60), 64, false),
-    ("mtl", (12, 70), 8, true),
-    ("arl-h", (12, 74), 8, true),
-    ("bmg", (20, 0), 20, false),
-    ("lnl-m", (20, 4), 8, true),
-    ("ptl", (30, 0), 12, true),
-    ("cri", (35, 11), 32, false),
-];
-
 impl Target {
     /// The names of the Intel targets.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        INTEL.iter().map(|row| row.0)
+        Design::named().map(|design| design.name)
     }
 
     /// One of [`Target::names`], or the bridge's own `native-cpu` or `native-cuda`.
@@ -110,8 +99,8 @@ impl Target {
                 cooperative_matrix: Some(MatrixShape { m: 16, n: 16 }),
                 ..Self::plain("native-cuda", 132, false)
             }),
-            _ => match INTEL.iter().find(|row| row.0 == name) {
-                Some(&(name, _, cores, integrated)) => Ok(Self::intel(name, cores, integrated)),
+            _ => match Design::named().find(|design| design.name == name) {
+                Some(design) => Ok(Self::intel(design)),
                 None => Err(Error::UnknownTarget { name: name.to_owned() }),
             },
         }
@@ -122,17 +111,12 @@ impl Target {
     /// A version that is not known to have an extension is not given it, since Intel's driver
     /// ends the process on meeting one that it lacks.
     pub fn for_ip_version(ip_version: u32) -> Self {
-        let version = (ip_version >> 22, (ip_version >> 14) & 0xff);
-        let &(name, _, cores, integrated) =
-            INTEL.iter().rfind(|row| row.1 <= version).unwrap_or(&INTEL[0]);
-        let mut target = Self::intel(name, cores, integrated);
-        let max_without_matrix_engines = version == (12, 61);
-        if max_without_matrix_engines || version.0 > 35 {
-            target.matrix_formats = &[];
-            target.cooperative_matrix = None;
-            target.block_2d = false;
+        match Design::of(ip_version) {
+            Some(design) => Self::intel(design),
+            None => {
+                Self::intel(&Design { xmx: Xmx::Absent, ..Design::nearest(ip_version).clone() })
+            }
         }
-        target
     }
 
     /// The sub-group size that matrix instructions need.
@@ -162,32 +146,34 @@ impl Target {
         }
     }
 
-    fn intel(name: &'static str, cores: usize, integrated: bool) -> Self {
-        let xe_lp = Self::plain(name, cores, integrated);
+    fn intel(design: &Design) -> Self {
+        let xe_lp = Self::plain(design.name, design.cores, design.integrated);
         let xe_lpg =
             Self { max_work_group: 1024, fp64: true, large_registers: true, ..xe_lp.clone() };
-        let xe_hpg = Self {
-            family: Family::XeHpg,
-            cooperative_matrix: Some(MatrixShape { m: 8, n: 8 }),
-            ..xe_lpg.clone()
+        let mut target = match design.architecture {
+            Architecture::XeLp => xe_lp,
+            Architecture::XeLpg => xe_lpg,
+            Architecture::XeLpgPlus => Self { family: Family::XeHpg, ..xe_lpg },
+            Architecture::XeHpg => Self { family: Family::XeHpg, fp64: false, ..xe_lpg },
+            Architecture::XeHpc | Architecture::Xe2 | Architecture::Xe3p => Self {
+                family: Family::Xe2,
+                subgroup_sizes: vec![16, 32],
+                local_memory: 128 << 10,
+                block_2d: design.xmx != Xmx::Absent,
+                message_offsets: design.architecture != Architecture::XeHpc,
+                ..xe_lpg
+            },
         };
-        let xe2 = Self {
-            family: Family::Xe2,
-            subgroup_sizes: vec![16, 32],
-            local_memory: 128 << 10,
-            block_2d: true,
-            message_offsets: name != "pvc",
-            matrix_formats: &[F16, BF16, I8, U8, TF32],
-            cooperative_matrix: Some(MatrixShape { m: 8, n: 16 }),
-            ..xe_lpg.clone()
-        };
-        match name {
-            "tgllp" => xe_lp,
-            "mtl" => xe_lpg,
-            "arl-h" => xe_hpg,
-            "acm-g10" => Self { fp64: false, matrix_formats: &[F16, BF16, I8, U8], ..xe_hpg },
-            "cri" => Self { matrix_formats: &[F16, BF16, I8, U8, TF32, E4M3, E5M2], ..xe2 },
-            _ => xe2,
+        if design.xmx != Xmx::Absent {
+            target.cooperative_matrix =
+                Some(MatrixShape { m: 8, n: target.matrix_subgroup_size() });
         }
+        target.matrix_formats = match design.xmx {
+            Xmx::Absent | Xmx::Cooperative => &[],
+            Xmx::Dpas if target.family == Family::XeHpg => &[F16, BF16, I8, U8],
+            Xmx::Dpas => &[F16, BF16, I8, U8, TF32],
+            Xmx::DpasFp8 => &[F16, BF16, I8, U8, TF32, E4M3, E5M2],
+        };
+        target
     }
 }

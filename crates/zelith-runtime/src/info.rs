@@ -79,12 +79,12 @@ impl IpVersion {
 
     /// 12 for Xe, 20 for Xe2, 30 for Xe3.
     pub fn architecture(self) -> u32 {
-        self.0 >> 22
+        zelith_hardware::version(self.0).0
     }
 
     /// The product within the architecture: 12.55 is ACM-G10, and 12.60 is Ponte Vecchio.
     pub fn release(self) -> u32 {
-        self.0 >> 14 & 0xff
+        zelith_hardware::version(self.0).1
     }
 
     /// The stepping.

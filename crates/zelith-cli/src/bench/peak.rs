@@ -2,6 +2,7 @@
 
 use zelith::runtime::DeviceInfo;
 use zelith::{DType, Device};
+use zelith_hardware::Design;
 
 const INTEL: u32 = 0x8086;
 
@@ -38,10 +39,10 @@ impl Bound {
         // A lane does one multiplication and one addition per clock.
         let lanes = f64::from(info.eu_count) * f64::from(info.eu_simd_width);
         let vector = self.in_units(2.0 * lanes * f64::from(info.clock_mhz) * 1e6);
-        let matrix_factor = match target.name {
-            _ if target.cooperative_matrix.is_none() => None,
-            "pvc" => Some(16.0),
-            "acm-g10" | "arl-h" | "bmg" | "lnl-m" | "ptl" => Some(8.0),
+        let matrix_factor = match Design::of(info.ip_version?.0) {
+            Some(design) if target.cooperative_matrix.is_some() => {
+                design.xmx_speedup.map(f64::from)
+            }
             _ => None,
         };
         let peak = match dtype {

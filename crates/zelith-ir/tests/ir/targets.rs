@@ -22,7 +22,9 @@ fn limits_are_those_of_intel_s_driver() {
 
 #[test]
 fn unknown_hardware_gets_no_matrix_extension() {
-    for (architecture, release) in [(9, 0), (12, 61), (12, 71), (40, 0)] {
+    for (architecture, release) in
+        [(9, 0), (12, 58), (12, 61), (12, 62), (12, 71), (12, 75), (15, 0), (40, 0)]
+    {
         let target = Target::for_ip_version(architecture << 22 | release << 14);
         assert!(
             target.matrix_formats.is_empty()

@@ -4,6 +4,8 @@
 //! The Intel rows are those that IGC 2.40 accepts, less the matrix extensions on parts that have
 //! no matrix engines. [`Compiler`](crate::compiler::Compiler) takes away what an older one lacks.
 
+use zelith_hardware::{Architecture, Design, Xmx};
+
 use crate::IpVersion;
 
 const NVIDIA: u32 = 0x10de;
@@ -73,26 +75,59 @@ const XE3P: &[&str] = &[
 ];
 
 pub(crate) fn spirv_extensions(vendor_id: u32, ip_version: Option<IpVersion>) -> Vec<&'static str> {
-    let sets: &[&[&str]] = match ip_version.map(|ip| (ip.architecture(), ip.release())) {
+    let sets = match ip_version {
+        Some(version) => intel_sets(version),
         // The bridge's `native` device on an NVIDIA card.
-        None if vendor_id == NVIDIA => &[COOPERATIVE_MATRIX, &["SPV_KHR_integer_dot_product"]],
-        None => &[],
-        // Alchemist.
-        Some((12, 55..=57)) => &[INTEL, MEDIA, XE_HPG, COOPERATIVE_MATRIX, MATRIX_MULTIPLY],
-        // Arrow Lake H.
-        Some((12, 74)) => &[INTEL, MEDIA, XE_HPG, COOPERATIVE_MATRIX],
-        // Ponte Vecchio's variant without matrix engines.
-        Some((12, 61)) => &[INTEL, XE_HPG, XE_HPC],
-        // Ponte Vecchio, Xe2 and Xe3.
-        Some((12, 60) | (20..35, _)) => {
-            &[INTEL, XE_HPG, XE_HPC, COOPERATIVE_MATRIX, MATRIX_MULTIPLY]
-        }
-        Some((35, _)) => &[INTEL, XE_HPG, XE_HPC, XE3P, COOPERATIVE_MATRIX, MATRIX_MULTIPLY],
-        Some((..=12, _)) => &[INTEL, MEDIA],
-        // A later design may have dropped anything special.
-        Some(_) => &[INTEL],
+        None if vendor_id == NVIDIA => vec![COOPERATIVE_MATRIX, &["SPV_KHR_integer_dot_product"]],
+        None => Vec::new(),
     };
     let mut extensions = [EVERYWHERE, &sets.concat()].concat();
     extensions.sort_unstable();
     extensions
+}
+
+fn intel_sets(version: IpVersion) -> Vec<&'static [&'static str]> {
+    let Some(design) = Design::of(version.0) else {
+        // A later architecture may have dropped anything special.
+        return if version.architecture() <= 12 { vec![INTEL, MEDIA] } else { vec![INTEL] };
+    };
+    let mut sets = match design.architecture {
+        Architecture::XeLp | Architecture::XeLpg => vec![INTEL, MEDIA],
+        Architecture::XeLpgPlus | Architecture::XeHpg => vec![INTEL, MEDIA, XE_HPG],
+        Architecture::XeHpc | Architecture::Xe2 => vec![INTEL, XE_HPG, XE_HPC],
+        Architecture::Xe3p => vec![INTEL, XE_HPG, XE_HPC, XE3P],
+    };
+    if design.xmx >= Xmx::Cooperative {
+        sets.push(COOPERATIVE_MATRIX);
+    }
+    if design.xmx >= Xmx::Dpas {
+        sets.push(MATRIX_MULTIPLY);
+    }
+    sets
+}
+
+#[cfg(test)]
+mod tests {
+    use zelith_ir::Target;
+
+    use super::{IpVersion, spirv_extensions};
+
+    #[test]
+    fn no_version_gets_a_target_that_needs_an_extension_which_it_lacks() {
+        for architecture_and_release in 0..40 << 8 {
+            let version = IpVersion(architecture_and_release << 14);
+            let target = Target::for_ip_version(version.0);
+            let extensions = spirv_extensions(0x8086, Some(version));
+            for (name, is_needed) in [
+                ("SPV_INTEL_2d_block_io", target.block_2d),
+                ("SPV_KHR_cooperative_matrix", target.cooperative_matrix.is_some()),
+                (
+                    "SPV_INTEL_subgroup_matrix_multiply_accumulate",
+                    !target.matrix_formats.is_empty(),
+                ),
+            ] {
+                assert!(!is_needed || extensions.contains(&name), "{version} lacks {name}");
+            }
+        }
+    }
 }

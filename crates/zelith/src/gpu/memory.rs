@@ -1,8 +1,9 @@
 //! Bytes that kernels work on: the device's own, or shared with the host where that costs nothing.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use zelith_cpu::HostBuffer;
+use zelith_hardware::Design;
 use zelith_runtime::{Arg, Commands, DeviceBuffer, HostBuffer as Pinned, SharedBuffer, Stream};
 
 use super::Gpu;
@@ -10,9 +11,6 @@ use crate::Result;
 
 /// Kernels count on every buffer starting at a multiple of this.
 pub(super) const ALIGNMENT: usize = 256;
-
-/// The IP versions of Xe-LPG, in Meteor and Arrow Lake, whose kernels are slower on shared memory.
-const SLOW_SHARED_MEMORY: RangeInclusive<(u32, u32)> = (12, 70)..=(12, 74);
 
 /// A handle to some bytes: a whole number of words, since kernels may touch bytes by the word.
 #[derive(Clone)]
@@ -37,8 +35,8 @@ fn in_words(bytes: usize) -> usize {
 impl Gpu {
     /// Memory that kernels work on for long, such as weights and arenas.
     pub fn allocate(&self, bytes: usize) -> Result<Memory> {
-        let version = self.info().ip_version.map(|ip| (ip.architecture(), ip.release()));
-        match version.is_some_and(|version| SLOW_SHARED_MEMORY.contains(&version)) {
+        let design = self.info().ip_version.and_then(|version| Design::of(version.0));
+        match design.is_some_and(|design| design.slow_shared_memory) {
             true => self.allocate_queued(bytes),
             false => self.allocate_exchanged(bytes),
         }
