@@ -1,9 +1,11 @@
 //! A model on a device, with its cache.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
+use lru::LruCache;
 use zelith::{Array, Device, Executable, NodeTime, Options, Report, Tuning};
 
 use crate::checkpoint::{Checkpoint, EMBEDDINGS};
@@ -15,7 +17,7 @@ use crate::{Config, Error, LoadOptions, Result, Sampler, Sampling, Tokens};
 /// On a GPU a prompt is padded to these sizes, so that few kernels serve all prompts.
 const CHUNKS: [usize; 3] = [16, 64, LARGEST_CHUNK];
 /// How many graphs for prompts are kept, each with its arena.
-const KEPT_PREFILLS: usize = 4;
+const KEPT_PREFILLS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 /// A language model on a device, with the cache of one sequence of tokens.
 ///
@@ -26,8 +28,8 @@ pub struct LanguageModel {
     /// The position first, then the caches and the weights. Every graph takes them all.
     tensors: Vec<Named>,
     decode: Executable,
-    /// By the size of the chunk and the number of keys, the most recently used first.
-    prefills: VecDeque<([usize; 2], Executable)>,
+    /// By the size of the chunk and the number of keys.
+    prefills: LruCache<[usize; 2], Executable>,
     prefill_host_ops: BTreeSet<String>,
     precision_warnings: Vec<String>,
     history: Vec<u32>,
@@ -66,7 +68,7 @@ impl LanguageModel {
             layout,
             tensors,
             decode,
-            prefills: VecDeque::new(),
+            prefills: LruCache::new(KEPT_PREFILLS),
             prefill_host_ops: BTreeSet::new(),
             precision_warnings: warnings,
             history: Vec::new(),
@@ -175,10 +177,14 @@ impl LanguageModel {
         let outputs = if tokens.len() == 1 {
             self.decode.run_with_state(&[(TOKENS, integers(padded)?)], &mut self.tensors)?
         } else {
-            padded.resize(self.prepare_prefill(tokens.len())?, 0);
+            let [chunk, keys] = self.prefill_shape(tokens.len());
+            let prefill = self.prefills.try_get_or_insert([chunk, keys], || {
+                let graph = layers::graph(&self.layout, chunk, keys)?;
+                self.decode.device().compile(graph, &Options::default()).map_err(Error::from)
+            })?;
+            padded.resize(chunk, 0);
             let inputs =
                 [(TOKENS, integers(padded)?), (COUNT, integers(vec![tokens.len() as i32])?)];
-            let (_, prefill) = &self.prefills[0];
             let outputs = prefill.run_with_state(&inputs, &mut self.tensors)?;
             self.prefill_host_ops.extend(prefill.report().host_ops);
             outputs
@@ -188,22 +194,13 @@ impl LanguageModel {
         Ok(outputs[LOGITS].to_vec().map_err(zelith::Error::from)?)
     }
 
-    /// Puts the graph for `count` more tokens first, and returns the size of its chunk.
-    fn prepare_prefill(&mut self, count: usize) -> Result<usize> {
+    /// The size of the chunk, and the number of keys, of the graph for `count` more tokens.
+    fn prefill_shape(&self, count: usize) -> [usize; 2] {
         let device = self.decode.device();
         let chunk =
             CHUNKS.into_iter().find(|&size| device.is_gpu() && size >= count).unwrap_or(count);
         let keys = (self.history.len() + count).next_power_of_two().max(LARGEST_CHUNK);
-        let shape = [chunk, keys.min(self.context())];
-        let known = self.prefills.iter().position(|(known, _)| *known == shape);
-        let prefill = match known.and_then(|place| self.prefills.remove(place)) {
-            Some((_, prefill)) => prefill,
-            None => device
-                .compile(layers::graph(&self.layout, chunk, shape[1])?, &Options::default())?,
-        };
-        self.prefills.truncate(KEPT_PREFILLS - 1);
-        self.prefills.push_front((shape, prefill));
-        Ok(chunk)
+        [chunk, keys.min(self.context())]
     }
 }
 

@@ -1,8 +1,10 @@
 //! Things that are made once and kept.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lru::LruCache;
 
 use crate::Result;
 
@@ -11,43 +13,21 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A map that forgets the half that was used longest ago when it is full.
-pub(crate) struct Cache<K, V> {
-    capacity: usize,
-    entries: Mutex<Entries<K, V>>,
-}
-
-struct Entries<K, V> {
-    /// Each value, and the time of its last use.
-    values: HashMap<K, (V, u64)>,
-    clock: u64,
-}
+/// An LRU cache that threads share.
+pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V>>);
 
 impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     pub fn new(capacity: usize) -> Self {
-        let entries = Mutex::new(Entries { values: HashMap::new(), clock: 0 });
-        Self { capacity: capacity.max(1), entries }
+        Self(Mutex::new(LruCache::sparse(NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN))))
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
-        let Entries { values, clock } = &mut *lock(&self.entries);
-        let (value, used) = values.get_mut(key)?;
-        *clock += 1;
-        *used = *clock;
-        Some(value.clone())
+        lock(&self.0).get(key).cloned()
     }
 
     /// Keeps `value` unless the key has one, and returns the one that it then has.
     pub fn insert(&self, key: K, value: V) -> V {
-        let Entries { values, clock } = &mut *lock(&self.entries);
-        *clock += 1;
-        let kept = values.entry(key).or_insert((value, *clock)).0.clone();
-        if values.len() > self.capacity {
-            let mut times: Vec<u64> = values.values().map(|(_, used)| *used).collect();
-            let (_, &mut middle, _) = times.select_nth_unstable(values.len() / 2);
-            values.retain(|_, (_, used)| *used >= middle);
-        }
-        kept
+        lock(&self.0).get_or_insert(key, || value).clone()
     }
 
     /// No lock is held while `make` runs, so two threads may both run it. That lets it use rayon:
@@ -60,7 +40,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     pub fn clear(&self) {
-        lock(&self.entries).values.clear();
+        lock(&self.0).clear();
     }
 }
 

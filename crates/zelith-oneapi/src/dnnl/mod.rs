@@ -4,10 +4,11 @@ pub(crate) mod engine;
 pub(crate) mod primitive;
 pub(crate) mod sys;
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
+use std::num::NonZeroUsize;
 
+use lru::LruCache;
 use zelith_runtime::{Arg, Context, DeviceBuffer, Stream};
 
 use crate::installation::require_intel_driver;
@@ -15,7 +16,7 @@ use crate::{Convolution, Element, Error, Installation, Matmul, Result};
 use engine::{Engine, Loaded};
 use primitive::{Operation, Primitive};
 
-const CACHED_PRIMITIVES: usize = 64;
+const CACHED_PRIMITIVES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// oneDNN's GPU kernels assume this of every address, and do not check it.
 const ALIGNMENT: usize = 64;
 
@@ -42,9 +43,7 @@ const ALIGNMENT: usize = 64;
 pub struct OneDnn<'a> {
     stream: &'a Stream,
     engine: ManuallyDrop<Engine>,
-    /// The most recently used is last.
-    pub(crate) primitives: VecDeque<(Operation, Primitive)>,
-    pub(crate) capacity: usize,
+    pub(crate) primitives: LruCache<Operation, Primitive>,
     /// oneDNN's cache for the process holds kernels of this context until the engine is dropped, and
     /// destroys them later if it never is. So forgetting this value must leak the context too.
     context: Context,
@@ -66,14 +65,8 @@ impl<'a> OneDnn<'a> {
         // SAFETY: the stream outlives the engine, which uses the list only inside `with_raw`.
         let engine =
             unsafe { stream.with_raw(&[], |list| Engine::on_gpu(&loaded, context, list)) }??;
-        let (engine, primitives) = (ManuallyDrop::new(engine), VecDeque::new());
-        Ok(Self {
-            stream,
-            engine,
-            primitives,
-            capacity: CACHED_PRIMITIVES,
-            context: context.clone(),
-        })
+        let (engine, primitives) = (ManuallyDrop::new(engine), LruCache::new(CACHED_PRIMITIVES));
+        Ok(Self { stream, engine, primitives, context: context.clone() })
     }
 
     /// Queues `c = a·b`.
@@ -118,7 +111,7 @@ impl<'a> OneDnn<'a> {
             )));
         }
         self.prepare(operation)?;
-        let (_, primitive) = self.primitives.back().expect("it has just been put there");
+        let primitive = self.primitives.peek(&operation).expect("it has just been put there");
         let bytes = primitive.scratch_bytes;
         let scratch = (bytes > 0).then(|| self.stream.alloc::<u8>(bytes)).transpose()?;
 
@@ -132,18 +125,17 @@ impl<'a> OneDnn<'a> {
         }?
     }
 
-    /// Puts the primitive of `operation` last in the cache.
+    /// Makes the primitive of `operation` the cache's most recent.
     fn prepare(&mut self, operation: Operation) -> Result<()> {
-        let known = self.primitives.iter().rposition(|(known, _)| *known == operation);
-        let entry = match known.and_then(|place| self.primitives.remove(place)) {
-            Some(entry) => entry,
-            None => (operation, self.engine.primitive(operation)?),
-        };
-        if self.primitives.len() >= self.capacity {
-            self.wait()?;
-            self.primitives.pop_front();
+        if self.primitives.promote(&operation) {
+            return Ok(());
         }
-        self.primitives.push_back(entry);
+        let primitive = self.engine.primitive(operation)?;
+        if self.primitives.len() == self.primitives.cap().get() {
+            // The kernels of the one that is dropped may still be running.
+            self.wait()?;
+        }
+        self.primitives.put(operation, primitive);
         Ok(())
     }
 
@@ -156,7 +148,8 @@ impl Drop for OneDnn<'_> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let engine = unsafe { ManuallyDrop::take(&mut self.engine) };
-        let parts = ManuallyDrop::new((mem::take(&mut self.primitives), engine));
+        let primitives = mem::replace(&mut self.primitives, LruCache::unbounded());
+        let parts = ManuallyDrop::new((primitives, engine));
         let release = |_| drop(ManuallyDrop::into_inner(parts));
         // SAFETY: the stream is idle, and nothing is left queued by the release.
         if self.wait().and_then(|()| unsafe { self.stream.with_raw(&[], release) }).is_err() {

@@ -1,6 +1,7 @@
 //! Describes operations to oneDNN, and runs them.
 
 use std::ffi::{c_int, c_void};
+use std::hash::{Hash, Hasher};
 use std::ptr::null;
 
 use super::engine::{Engine, Owned, call, create};
@@ -13,6 +14,15 @@ use crate::{Convolution, Matmul, Result};
 pub(crate) enum Operation {
     Matmul(DataType, Matmul),
     Convolution { data_type: DataType, sizes: Convolution, bias: bool },
+}
+
+impl Hash for Operation {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Matmul(_, sizes) => [sizes.m, sizes.n, sizes.k].hash(state),
+            Self::Convolution { sizes, .. } => [sizes.input, sizes.weights].hash(state),
+        }
+    }
 }
 
 type Layout = Owned<dnnl_memory_desc>;

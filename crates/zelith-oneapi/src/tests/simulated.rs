@@ -122,7 +122,7 @@ fn the_cache_keeps_the_most_recent_primitives_and_no_more() {
         let stream = new_stream();
         spy::start();
         let mut onednn = OneDnn::new(&installation(), &stream).unwrap();
-        onednn.capacity = 2;
+        onednn.primitives.resize(2.try_into().unwrap());
         let built = [8, 16, 8, 24, 8, 16].map(|n| {
             let [a, b, c] = &buffers::<f32, 3>(&stream, [n * n; 3]);
             !calls_of(|| onednn.matmul(Matmul::new(n, n, n), a, b, c)).modules.is_empty()

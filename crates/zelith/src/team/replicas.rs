@@ -1,8 +1,10 @@
 //! Copies of a tensor on other members of a team, kept until the tensor is written or dropped.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use lru::LruCache;
 use zelith_runtime::Context;
 
 use crate::Result;
@@ -10,11 +12,13 @@ use crate::cache::lock;
 use crate::gpu::Memory;
 
 /// A tensor may be both operands of a product: a slab of it, and the whole.
-const PER_CONTEXT: usize = 2;
+const PER_CONTEXT: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
-/// Each is some of the tensor's bytes in another context. The most recently used is the last.
+/// The copies in one context, by which of the tensor's bytes they hold.
+type Copies = LruCache<Range<usize>, Memory>;
+
 #[derive(Default)]
-pub(crate) struct Replicas(Mutex<Vec<(Context, Range<usize>, Memory)>>);
+pub(crate) struct Replicas(Mutex<Vec<(Context, Copies)>>);
 
 impl Replicas {
     pub fn get_or_copy(
@@ -23,19 +27,16 @@ impl Replicas {
         bytes: &Range<usize>,
         copy: impl FnOnce() -> Result<Memory>,
     ) -> Result<Memory> {
-        let mut known = lock(&self.0);
-        let memory = match known.iter().position(|it| (&it.0, &it.1) == (context, bytes)) {
-            Some(place) => known.remove(place).2,
-            None => {
-                let there: Vec<_> =
-                    (0..known.len()).filter(|&it| known[it].0 == *context).collect();
-                if there.len() >= PER_CONTEXT {
-                    known.remove(there[0]);
-                }
-                copy()?
-            }
-        };
-        known.push((context.clone(), bytes.clone(), memory.clone()));
-        Ok(memory)
+        let mut contexts = lock(&self.0);
+        let place = contexts.iter().position(|(known, _)| known == context).unwrap_or_else(|| {
+            contexts.push((context.clone(), Copies::new(PER_CONTEXT)));
+            contexts.len() - 1
+        });
+        let copies = &mut contexts[place].1;
+        // The oldest goes first, so that its memory can serve the new one.
+        if copies.len() == PER_CONTEXT.get() && !copies.contains(bytes) {
+            copies.pop_lru();
+        }
+        copies.try_get_or_insert(bytes.clone(), copy).cloned()
     }
 }
