@@ -37,8 +37,8 @@ struct Builder<'a> {
 
 /// What the layers share, all of it computed from the position.
 struct Positions {
-    /// The cosines, then the sines: `[2, chunk, 1, 1, head size / 2]`.
-    turns: Value,
+    /// RoPE's cosines, then its sines: `[2, chunk, 1, 1, head size / 2]`.
+    cos_sin: Value,
     /// Where each element of the new keys and values goes in a cache.
     slots: Value,
     /// `[chunk, keys]` for each length of window.
@@ -92,7 +92,7 @@ impl<'a> Builder<'a> {
         let &Self { g, layout, chunk, keys, .. } = self;
         let (config, first) = (&layout.config, self.value(&layout.position));
         g.label("rotary angles");
-        let turns = g.map(DType::F32, &[2, chunk, 1, 1, config.head_size / 2], |at| {
+        let cos_sin = g.map(DType::F32, &[2, chunk, 1, 1, config.head_size / 2], |at| {
             let angle = (at.read(first) + at.position(1)).cast(DType::F32) * at.read(frequencies);
             let [cos, sin] = [Cos, Sin].map(|op| angle.unary(op));
             at.position(0).equal(0).select(cos, sin)
@@ -114,7 +114,7 @@ impl<'a> Builder<'a> {
             })?;
             masks.insert(window, mask);
         }
-        Ok(Positions { turns, slots, masks })
+        Ok(Positions { cos_sin, slots, masks })
     }
 
     fn embed(&self, tokens: &Value) -> Result<Value> {
@@ -142,7 +142,7 @@ impl<'a> Builder<'a> {
             qkv = self.normalize_heads(&qkv, scales)?;
         }
         g.label(&layer.cache.name);
-        let qkv = g.split(&self.rotate(&qkv, &at.turns)?, 1, &[heads, 2 * key_heads])?;
+        let qkv = g.split(&self.rotate(&qkv, &at.cos_sin)?, 1, &[heads, 2 * key_heads])?;
         let cache = g.scatter_flat(self.value(&layer.cache), &at.slots, &qkv[1], None)?;
         g.update(self.value(&layer.cache), &cache)?;
 
@@ -171,15 +171,16 @@ impl<'a> Builder<'a> {
 
     /// Rotates the query and key heads. Value heads pass through, so that one scatter takes the
     /// keys and values together.
-    fn rotate(&self, qkv: &Value, turns: &Value) -> Result<Value> {
+    fn rotate(&self, qkv: &Value, cos_sin: &Value) -> Result<Value> {
         let (g, config) = (self.g, &self.layout.config);
         let halves = g.reshape(qkv, &[self.chunk, qkv.shape()[1], 2, config.head_size / 2])?;
         let partners = g.flip(&halves, 2)?;
-        let [cos, sin] = [0, 1].map(|kind| g.squeeze(&g.slice(turns, 0, kind..kind + 1)?, &[0]));
+        let [cos, sin] = [0, 1].map(|kind| g.squeeze(&g.slice(cos_sin, 0, kind..kind + 1)?, &[0]));
         let (cos, sin) = (cos?, sin?);
         let rotated = g.map(qkv.dtype(), halves.shape(), |at| {
-            let (x, turned) = (at.read(&halves), at.read(&partners) * at.read(&sin));
-            let rotated = x * at.read(&cos) + at.position(2).equal(0).select(-turned, turned);
+            let (x, partner_term) = (at.read(&halves), at.read(&partners) * at.read(&sin));
+            let rotated =
+                x * at.read(&cos) + at.position(2).equal(0).select(-partner_term, partner_term);
             at.position(1).less(config.heads + config.key_heads).select(rotated, x)
         })?;
         g.reshape(&rotated, qkv.shape())

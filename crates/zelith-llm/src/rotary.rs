@@ -1,4 +1,4 @@
-//! How fast each pair of a head turns with the position.
+//! RoPE's frequencies: how fast each pair of a head rotates with the position.
 
 use std::f64::consts::TAU;
 
@@ -20,7 +20,7 @@ enum Scaling {
     Linear {
         factor: f64,
     },
-    /// Slows the pairs that made fewer than `low` turns over the `trained` length, keeps those that
+    /// Slows the pairs that made fewer than `low` rotations over the `trained` length, keeps those that
     /// made more than `high`, and blends the rest.
     Llama3 {
         factor: f64,
@@ -74,9 +74,9 @@ impl Rotary {
             Scaling::Linear { factor } => frequency / factor,
             Scaling::Llama3 { factor, low, high, trained } => {
                 let kept = match trained * frequency / TAU {
-                    turns if turns <= low => 0.0,
-                    turns if turns >= high => 1.0,
-                    turns => (turns - low) / (high - low),
+                    rotations if rotations <= low => 0.0,
+                    rotations if rotations >= high => 1.0,
+                    rotations => (rotations - low) / (high - low),
                 };
                 frequency * (kept + (1.0 - kept) / factor)
             }

@@ -7,7 +7,7 @@ use zelith_sys::*;
 use crate::{
     Device, Error, Result, Store,
     ffi::{Caller, fetch},
-    handles::{RawContext, Tenure},
+    handles::{Ownership, RawContext},
     memory::Memory,
 };
 
@@ -124,7 +124,7 @@ impl Context {
                 fetch!(driver.api, zeContextCreate(driver.handle, &description))
             }
         }?;
-        Self::around(device, handle, Tenure::Alone, options)
+        Self::around(device, handle, Ownership::Alone, options)
     }
 
     /// Works inside a context that another library owns. It is not destroyed here.
@@ -138,16 +138,16 @@ impl Context {
         options: ContextOptions,
     ) -> Result<Self> {
         let driver_has_several = device.driver().device_handles()?.len() > 1;
-        Self::around(device, handle, Tenure::Borrowed { driver_has_several }, options)
+        Self::around(device, handle, Ownership::Borrowed { driver_has_several }, options)
     }
 
     pub(crate) fn around(
         device: &Device,
         handle: ze_context_handle_t,
-        tenure: Tenure,
+        ownership: Ownership,
         options: ContextOptions,
     ) -> Result<Self> {
-        let raw = RawContext::new(device.clone(), handle, tenure, options.timeout);
+        let raw = RawContext::new(device.clone(), handle, ownership, options.timeout);
         let driver = raw.device.driver_info();
         let relaxed =
             [ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_RELAXED_ALLOCATION_LIMITS_EXT_NAME];

@@ -20,7 +20,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const REMEMBERED_ERRORS: usize = 8;
 
 /// Who destroys a Level Zero context, and which devices it covers.
-pub(crate) enum Tenure {
+pub(crate) enum Ownership {
     /// Ours, for one device.
     Alone,
     /// Ours, for several devices. The last of them to go destroys it.
@@ -35,7 +35,7 @@ pub(crate) struct RawContext {
     pub device: Device,
     /// The deadline of every wait that is given none.
     pub timeout: Option<Duration>,
-    pub tenure: Tenure,
+    pub ownership: Ownership,
     lost: OnceLock<Error>,
     unreported: Mutex<Option<Error>>,
     /// The messages of the latest errors that the driver or the device gave.
@@ -49,14 +49,14 @@ impl RawContext {
     pub fn new(
         device: Device,
         handle: ze_context_handle_t,
-        tenure: Tenure,
+        ownership: Ownership,
         timeout: Option<Duration>,
     ) -> Self {
         Self {
             handle,
             device,
             timeout,
-            tenure,
+            ownership,
             lost: OnceLock::new(),
             unreported: Mutex::new(None),
             recent_errors: Mutex::default(),
@@ -66,13 +66,16 @@ impl RawContext {
     }
 
     pub fn is_alone(&self) -> bool {
-        matches!(self.tenure, Tenure::Alone)
+        matches!(self.ownership, Ownership::Alone)
     }
 
     /// Whether other devices may be in the context. This never asks the driver about peer access,
     /// whose answer can change after the first allocation.
     pub fn spans_devices(&self) -> bool {
-        matches!(self.tenure, Tenure::Shared(_) | Tenure::Borrowed { driver_has_several: true })
+        matches!(
+            self.ownership,
+            Ownership::Shared(_) | Ownership::Borrowed { driver_has_several: true }
+        )
     }
 
     /// Fails once any call has reported the device lost.

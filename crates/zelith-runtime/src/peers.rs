@@ -11,7 +11,7 @@ use crate::{
     Bytes, Context, ContextOptions, Device, Error, Result, Store,
     error::require,
     ffi::{Caller, call, fetch},
-    handles::Tenure,
+    handles::Ownership,
 };
 
 /// Drivers copy small and large amounts by different means, and from different kinds of memory.
@@ -160,7 +160,7 @@ impl Peers {
     }
 
     fn member(self: &Arc<Self>, device: &Device, options: ContextOptions) -> Result<Context> {
-        Context::around(device, self.handle, Tenure::Shared(Arc::clone(self)), options)
+        Context::around(device, self.handle, Ownership::Shared(Arc::clone(self)), options)
     }
 
     pub fn trusts(&self, reader: &Device, owner: &Device) -> bool {

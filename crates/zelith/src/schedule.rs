@@ -65,19 +65,7 @@ pub(crate) struct Places {
 impl Schedule {
     pub fn new(gpu: &Gpu, team: Option<&Team>, plan: &Plan) -> Result<Self> {
         let _span = tracing::debug_span!("schedule", steps = plan.steps.len()).entered();
-        let split = |step| team.map_or(Ok(None), |team| split_step(team, plan, step));
-        let splits = plan.steps.iter().map(split).collect::<Result<Vec<_>>>()?;
-        let whole = plan.steps.iter().zip(&splits).filter(|(_, split)| split.is_none());
-        let (calls, mut seen) = (whole.map(|(step, _)| &step.call), HashSet::new());
-        let distinct: Vec<&Call> = calls.filter(|&call| seen.insert(call)).collect();
-        let built =
-            distinct.into_par_iter().with_max_len(1).map(|call| Ok((call, gpu.routine(call)?)));
-        let built: HashMap<_, _> = built.collect::<Result<_>>()?;
-        let action = |(step, split): (&Step, Option<SplitCall>)| match split {
-            Some(split) => Action::Split(split),
-            None => built[&step.call].clone().map_or(Action::OnHost, Action::Launch),
-        };
-        let actions: Vec<_> = plan.steps.iter().zip(splits).map(action).collect();
+        let actions = choose_actions(gpu, team, plan)?;
 
         let (mut for_kernels, mut for_host) = (BTreeSet::new(), BTreeSet::new());
         for (step, action) in plan.steps.iter().zip(&actions) {
@@ -92,12 +80,15 @@ impl Schedule {
         let weights = for_kernels.into_iter().zip(gpu.weights(&constants)?).collect();
         let arrays = for_host.into_iter().map(|index| Ok((index, plan.constants[index].load()?)));
 
-        let mut scratch = Vec::new();
-        for sizes in built.values().flatten().map(|routine| routine.scratch()) {
-            scratch.resize(sizes.len().max(scratch.len()), 0);
-            scratch.iter_mut().zip(sizes).for_each(|(most, &bytes)| *most = bytes.max(*most));
+        let (mut scratch, mut checks_indices) = (Vec::new(), false);
+        for action in &actions {
+            let Action::Launch(routine) = action else { continue };
+            checks_indices |= routine.checks_indices();
+            scratch.resize(routine.scratch().len().max(scratch.len()), 0);
+            for (most, &bytes) in scratch.iter_mut().zip(routine.scratch()) {
+                *most = bytes.max(*most);
+            }
         }
-        let checks_indices = built.values().flatten().any(|routine| routine.checks_indices());
         let arrays = arrays.collect::<Result<_>>()?;
         Ok(Self { actions, weights, arrays, scratch, checks_indices })
     }
@@ -120,7 +111,27 @@ impl Schedule {
     }
 }
 
-fn split_step(team: &Team, plan: &Plan, step: &Step) -> Result<Option<SplitCall>> {
+/// How each step is run. Distinct calls build their kernels in parallel.
+fn choose_actions(gpu: &Gpu, team: Option<&Team>, plan: &Plan) -> Result<Vec<Action>> {
+    let (mut splits, mut distinct, mut seen) = (Vec::new(), Vec::<&Call>::new(), HashSet::new());
+    for step in &plan.steps {
+        let split = split_step(team, plan, step)?;
+        if split.is_none() && seen.insert(&step.call) {
+            distinct.push(&step.call);
+        }
+        splits.push(split);
+    }
+    let built = distinct.into_par_iter().with_max_len(1).map(|call| Ok((call, gpu.routine(call)?)));
+    let routines: HashMap<_, _> = built.collect::<Result<_>>()?;
+    let action = |(step, split): (&Step, Option<SplitCall>)| match split {
+        Some(split) => Action::Split(split),
+        None => routines[&step.call].clone().map_or(Action::OnHost, Action::Launch),
+    };
+    Ok(plan.steps.iter().zip(splits).map(action).collect())
+}
+
+fn split_step(team: Option<&Team>, plan: &Plan, step: &Step) -> Result<Option<SplitCall>> {
+    let Some(team) = team else { return Ok(None) };
     let constant = |buffer: &Buffer| match *buffer {
         Buffer::Constant(index) => Some(&plan.constants[index]),
         _ => None,

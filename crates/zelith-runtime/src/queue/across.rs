@@ -9,7 +9,7 @@ use crate::{
     Buffer, Context, DeviceBuffer, Error, Result,
     error::require,
     ffi::lock,
-    handles::Tenure,
+    handles::Ownership,
     kind::{Kind, Place},
     memory::MappedPages,
 };
@@ -31,9 +31,9 @@ impl Context {
     /// How [`Stream::copy_across`] brings data from `source` to this context.
     pub fn route_from(&self, source: &Self) -> Route {
         let (own, other) = (&self.0.raw, &source.0.raw);
-        match (&own.tenure, &other.tenure) {
+        match (&own.ownership, &other.ownership) {
             _ if self == source => Route::Direct,
-            (Tenure::Shared(peers), Tenure::Shared(_))
+            (Ownership::Shared(peers), Ownership::Shared(_))
                 if own.handle == other.handle && peers.trusts(&own.device, &other.device) =>
             {
                 Route::Direct

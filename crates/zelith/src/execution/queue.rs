@@ -27,7 +27,9 @@ impl Prepared {
                 .then(|| gpu.allocate_queued(STATUS_BYTES))
                 .transpose()?,
         };
-        places.status.iter().try_for_each(|status| status.fill(stream, 0))?;
+        if let Some(status) = &places.status {
+            status.fill(stream, 0)?;
+        }
         for (index, action) in schedule.actions.iter().enumerate() {
             match action {
                 Action::Launch(routine) => self.queue_step(index, routine, &places, stream)?,

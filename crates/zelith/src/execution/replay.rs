@@ -47,9 +47,29 @@ enum Segment {
     Unlisted(usize),
 }
 
-impl Segment {
-    fn closing(recorder: Recorder) -> Result<Self> {
-        Ok(Self::List(Box::new(recorder.finish()?)))
+/// The segments of a recording that is being made.
+struct Segments<'a> {
+    context: &'a Context,
+    begin: fn(&Context) -> zelith_runtime::Result<Recorder>,
+    done: Vec<Segment>,
+    open: Option<Recorder>,
+}
+
+impl Segments<'_> {
+    /// The open list. One is begun only when it is asked for.
+    fn recorder(&mut self) -> Result<&Recorder> {
+        let recorder = match self.open.take() {
+            Some(recorder) => recorder,
+            None => (self.begin)(self.context)?,
+        };
+        Ok(self.open.insert(recorder))
+    }
+
+    fn close_list(&mut self) -> Result<()> {
+        if let Some(recorder) = self.open.take() {
+            self.done.push(Segment::List(Box::new(recorder.finish()?)));
+        }
+        Ok(())
     }
 }
 
@@ -108,8 +128,12 @@ impl Workspace {
                     Segment::Unlisted(step) => {
                         let run = || run_unlisted(device, prepared, *step, &recording.places);
                         let (slabs, time) = timed(run)?;
-                        in_split_steps += if slabs.is_empty() { Duration::ZERO } else { time };
-                        slabs.into_iter().for_each(|(member, time)| busy[member] += time);
+                        if !slabs.is_empty() {
+                            in_split_steps += time;
+                        }
+                        for (member, time) in slabs {
+                            busy[member] += time;
+                        }
                     }
                 }
             }
@@ -198,38 +222,29 @@ impl Workspace {
         self.make_room(gpu, prepared, &inbound, &outbound)?;
         let places = self.places(prepared, inputs, &inbound, &outbound)?;
 
-        let (mut segments, mut recorder) = (Vec::new(), None);
-        let open = |recorder: Option<Recorder>| recorder.map_or_else(|| begin(gpu.context()), Ok);
+        let mut segments = Segments { context: gpu.context(), begin, done: Vec::new(), open: None };
         for (buffer, &bytes) in self.inbound.iter().zip(&inbound.blocks) {
-            let unfinished = open(recorder.take())?;
-            buffer.send(recorder.insert(unfinished), bytes)?;
+            buffer.send(segments.recorder()?, bytes)?;
         }
         for (index, action) in prepared.on_gpu().actions.iter().enumerate() {
-            let unfinished = recorder.take();
-            match action {
-                Action::Launch(routine) => prepared.queue_step(
-                    index,
-                    routine,
-                    &places,
-                    recorder.insert(open(unfinished)?),
-                )?,
-                Action::OnHost | Action::Split(_) => {
-                    segments.extend(unfinished.map(Segment::closing).transpose()?);
-                    segments.push(Segment::Unlisted(index));
-                }
+            if let Action::Launch(routine) = action {
+                prepared.queue_step(index, routine, &places, segments.recorder()?)?;
+            } else {
+                segments.close_list()?;
+                segments.done.push(Segment::Unlisted(index));
             }
         }
-        let recorder = open(recorder)?;
-        let mut buffers = self.outbound.iter().zip(&outbound.blocks);
-        buffers.try_for_each(|(buffer, &bytes)| buffer.fetch(&recorder, bytes))?;
-        segments.push(Segment::closing(recorder)?);
+        for (buffer, &bytes) in self.outbound.iter().zip(&outbound.blocks) {
+            buffer.fetch(segments.recorder()?, bytes)?;
+        }
+        segments.close_list()?;
         Ok(Recording {
             prepared: Arc::downgrade(prepared),
             addresses: inputs.iter().map(address).collect(),
             inbound: inbound.places,
             outbound: outbound.places,
             places,
-            segments,
+            segments: segments.done,
         })
     }
 

@@ -34,8 +34,12 @@ impl TuningStore {
     }
 
     pub fn winner(&self, key: &str) -> Option<String> {
-        let own = self.is_reduced.then(|| self.winners.read(reduced(key).as_bytes())).flatten();
-        own.or_else(|| self.winners.read(key.as_bytes()))
+        if self.is_reduced
+            && let Some(winner) = self.winners.read(reduced(key).as_bytes())
+        {
+            return Some(winner);
+        }
+        self.winners.read(key.as_bytes())
     }
 
     pub fn set_winner(&self, key: &str, winner: &str) -> std::io::Result<()> {

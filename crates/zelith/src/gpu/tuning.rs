@@ -43,15 +43,15 @@ impl Gpu {
     pub fn tune(&self, name: &str, call: &Call) -> Result<Option<Tuning>> {
         let _span = tracing::debug_span!("tune", name).entered();
         let Some(key) = tuning_key(call) else { return Ok(None) };
-        let entrants = candidates(call, &self.target).into_par_iter();
-        let entrants = entrants.filter_map(|candidate| self.enter(&candidate, call).transpose());
-        let entrants = entrants.collect::<Result<Vec<_>>>()?;
-        if entrants.is_empty() {
+        let built = candidates(call, &self.target).into_par_iter();
+        let built = built.filter_map(|candidate| self.build_checked(&candidate, call).transpose());
+        let built = built.collect::<Result<Vec<_>>>()?;
+        if built.is_empty() {
             return Ok(None);
         }
 
         let harness = Harness::new(self, call)?;
-        let (names, mut routines): (Vec<_>, Vec<_>) = entrants.into_iter().unzip();
+        let (names, mut routines): (Vec<_>, Vec<_>) = built.into_iter().unzip();
         drop_those_wrong_at_full_size(&harness, call, &mut routines)?;
         let mut timings = Vec::new();
         for (name, routine) in names.into_iter().zip(routines) {
@@ -71,7 +71,7 @@ impl Gpu {
     }
 
     /// Builds a candidate if it passes its probe, which tuning asks for even with checks off.
-    fn enter(
+    fn build_checked(
         &self,
         candidate: &Candidate,
         call: &Call,

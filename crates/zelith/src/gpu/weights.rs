@@ -40,7 +40,9 @@ impl Gpu {
         for &constant in constants {
             held.entry(constant.id()).or_insert_with(|| {
                 let known = uploaded.get(&constant.id()).and_then(Weak::upgrade);
-                missing.extend(known.is_none().then_some(constant));
+                if known.is_none() {
+                    missing.push(constant);
+                }
                 known
             });
         }

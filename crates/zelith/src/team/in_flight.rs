@@ -23,7 +23,9 @@ pub(crate) fn side_by_side(
     let (mut pending, mut spans) = (Vec::new(), Vec::new());
     for job in 0..jobs {
         let (end, since) = (advance(job)?, Instant::now());
-        pending.extend(end.map(|end| Pending { job, end }));
+        if let Some(end) = end {
+            pending.push(Pending { job, end });
+        }
         spans.push(since..since);
     }
     while !pending.is_empty() {
@@ -38,7 +40,9 @@ pub(crate) fn side_by_side(
         let now = Instant::now();
         for job in finished {
             spans[job].end = now;
-            pending.extend(advance(job)?.map(|end| Pending { job, end }));
+            if let Some(end) = advance(job)? {
+                pending.push(Pending { job, end });
+            }
         }
     }
     Ok(spans)
