@@ -19,22 +19,6 @@ pub(crate) fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     })
 }
 
-/// `term` with its operands replaced by their entries in `ids`.
-fn renumbered(term: &Term, ids: &[TermId]) -> Term {
-    let id = |id: &TermId| ids[id.index()];
-    match term {
-        Term::Unary(op, x) => Term::Unary(*op, id(x)),
-        Term::Binary(op, x, y) => Term::Binary(*op, id(x), id(y)),
-        Term::Select(condition, x, y) => Term::Select(id(condition), id(x), id(y)),
-        Term::Cast(dtype, x) => Term::Cast(*dtype, id(x)),
-        Term::Lookup { input, indices } => {
-            Term::Lookup { input: *input, indices: indices.iter().map(id).collect() }
-        }
-        Term::CheckedIndex { index, len } => Term::CheckedIndex { index: id(index), len: *len },
-        leaf => leaf.clone(),
-    }
-}
-
 impl Formula {
     /// The formula that just reads `view`.
     pub fn of(view: View) -> Self {
@@ -69,7 +53,7 @@ impl Formula {
     ) -> TermId {
         let mut ids = Vec::with_capacity(other.terms.len());
         for (place, term) in other.terms.iter().enumerate() {
-            let id = replace(self, place).unwrap_or_else(|| match renumbered(term, &ids) {
+            let id = replace(self, place).unwrap_or_else(|| match term.renumbered(&ids) {
                 Term::Input(input) => self.read(other.views[input].clone()),
                 Term::Lookup { input, indices } => {
                     self.look_up(other.views[input].clone(), indices)

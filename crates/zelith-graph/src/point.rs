@@ -210,8 +210,17 @@ impl<'p> Var<'p> {
         self.point.var(DType::I32, Term::CheckedIndex { index: self.id, len })
     }
 
+    pub(crate) fn gelu(self) -> Self {
+        let id = zelith_ops::gelu(self.id, self.dtype, |term| self.point.var(self.dtype, term).id);
+        Self { id, ..self }
+    }
+
     /// Whether this lies in `0..len`.
     pub fn is_within(self, len: usize) -> Self {
+        if self.dtype == DType::I32 && i32::try_from(len).is_ok() {
+            // Without its sign a negative index is huge, so one comparison tests both ends.
+            return self.cast(DType::U32).less(len);
+        }
         self.like(0).less_or_equal(self) & self.less(len)
     }
 

@@ -173,17 +173,17 @@ impl<'a> Builder<'a> {
     /// keys and values together.
     fn rotate(&self, qkv: &Value, cos_sin: &Value) -> Result<Value> {
         let (g, config) = (self.g, &self.layout.config);
-        let halves = g.reshape(qkv, &[self.chunk, qkv.shape()[1], 2, config.head_size / 2])?;
-        let partners = g.flip(&halves, 2)?;
-        let [cos, sin] = [0, 1].map(|kind| g.squeeze(&g.slice(cos_sin, 0, kind..kind + 1)?, &[0]));
-        let (cos, sin) = (cos?, sin?);
-        let rotated = g.map(qkv.dtype(), halves.shape(), |at| {
-            let (x, partner_term) = (at.read(&halves), at.read(&partners) * at.read(&sin));
-            let rotated =
-                x * at.read(&cos) + at.position(2).equal(0).select(-partner_term, partner_term);
-            at.position(1).less(config.heads + config.key_heads).select(rotated, x)
+        let [cos, sin] =
+            [0, 1].map(|kind| g.squeeze(&g.slice(cos_sin, 0, kind..kind + 1)?, &[0, 2]));
+        let rotated = g.rope(qkv, &cos?, &sin?, false)?;
+        // In the shape that RoPE works in, the choice of heads joins its launch.
+        let halves = [self.chunk, qkv.shape()[1], 2, config.head_size / 2];
+        let (rotated, plain) = (g.reshape(&rotated, &halves)?, g.reshape(qkv, &halves)?);
+        let chosen = g.map(qkv.dtype(), &halves, |at| {
+            let is_rotated = at.position(1).less(config.heads + config.key_heads);
+            is_rotated.select(at.read(&rotated), at.read(&plain))
         })?;
-        g.reshape(&rotated, qkv.shape())
+        g.reshape(&chosen, qkv.shape())
     }
 
     /// `silu(gate) · up`.

@@ -30,7 +30,7 @@ pub enum Term {
     Input(usize),
     /// In an epilogue, what the operation itself computed for the current position.
     Computed,
-    /// A fixed value.
+    /// A fixed value. A kernel takes most of them as arguments, so a new one compiles nothing.
     Constant(Scalar),
     /// The current position along this axis, as an `i32`.
     Position(usize),
@@ -75,6 +75,22 @@ impl Term {
             _ => ([None; 3], &[]),
         };
         fixed.into_iter().flatten().chain(indices.iter().copied())
+    }
+
+    /// This term with each operand replaced by its entry in `ids`, for use in another formula.
+    pub fn renumbered(&self, ids: &[TermId]) -> Self {
+        let id = |old: &TermId| ids[old.index()];
+        match self {
+            Self::Unary(op, x) => Self::Unary(*op, id(x)),
+            Self::Binary(op, x, y) => Self::Binary(*op, id(x), id(y)),
+            Self::Select(condition, x, y) => Self::Select(id(condition), id(x), id(y)),
+            Self::Cast(dtype, x) => Self::Cast(*dtype, id(x)),
+            Self::Lookup { input, indices } => {
+                Self::Lookup { input: *input, indices: indices.iter().map(id).collect() }
+            }
+            Self::CheckedIndex { index, len } => Self::CheckedIndex { index: id(index), len: *len },
+            Self::Input(_) | Self::Computed | Self::Constant(_) | Self::Position(_) => self.clone(),
+        }
     }
 }
 
@@ -195,6 +211,28 @@ impl Expr {
     pub fn push(&mut self, term: Term) -> TermId {
         self.terms.push(term);
         TermId(self.terms.len() as u32 - 1)
+    }
+
+    /// Numbers its inputs by their places in `reads`, to which it adds those that are new.
+    ///
+    /// A read is an input's old number, and whether it is read at the current position. An input
+    /// that is also looked up becomes two, so that each can be given a layout of its own.
+    pub fn renumber_inputs(&mut self, reads: &mut Vec<(usize, bool)>) {
+        for term in &mut self.terms {
+            let at_position = matches!(term, Term::Input(_));
+            if let Term::Input(input) | Term::Lookup { input, .. } = term {
+                let read = (*input, at_position);
+                *input = reads.iter().position(|&known| known == read).unwrap_or(reads.len());
+                if *input == reads.len() {
+                    reads.push(read);
+                }
+            }
+        }
+    }
+
+    /// Whether an index out of range can fail it.
+    pub fn checks_indices(&self) -> bool {
+        self.terms.iter().any(|term| matches!(term, Term::CheckedIndex { .. }))
     }
 
     /// The type of each term of a well-formed formula, given that of [`Term::Computed`].

@@ -9,6 +9,7 @@
 
 mod dtype;
 mod expr;
+mod gelu;
 mod layout;
 mod op;
 mod validate;
@@ -22,6 +23,7 @@ pub use validate::InvalidCall;
 pub use {
     dtype::Scalar,
     expr::{Expr, Term, TermId},
+    gelu::gelu,
     layout::Layout,
     op::{Attention, Call, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Weights},
 };

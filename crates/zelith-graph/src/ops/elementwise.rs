@@ -127,7 +127,7 @@ impl Graph {
 
     /// The exact GELU: `x · (1 + erf(x / √2)) / 2`.
     pub fn gelu(&self, x: &Value) -> Result<Value> {
-        self.apply(x, |x| x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0))
+        self.apply(x, |x| x.gelu())
     }
 
     /// The approximation of GELU by `tanh` that GPT-2 uses.

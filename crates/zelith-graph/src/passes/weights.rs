@@ -1,6 +1,6 @@
 //! Moves work on weights out of the run, into recipes that are followed when they are loaded.
 
-use zelith_ops::{Call, DType, Expr, Layout, Op, Term};
+use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::Constant;
 use crate::program::{Node, Origin, Program, View};
@@ -46,11 +46,7 @@ fn recipe(program: &Program, node: &Node) -> Option<Constant> {
     };
     let whole = node.reads().all(|view| len(view) <= SMALL_ELEMENTS || read_of(view) >= len(view));
     let (call, inputs) = node.call();
-    let gathers = call
-        .op
-        .formulas()
-        .flat_map(|formula| &formula.terms)
-        .any(|term| matches!(term, Term::CheckedIndex { .. }));
+    let gathers = call.op.formulas().any(Expr::checks_indices);
     if !whole || gathers || len(output) > node.reads().map(len).sum() {
         return None;
     }

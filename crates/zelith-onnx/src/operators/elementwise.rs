@@ -216,31 +216,8 @@ fn dropout(g: &Graph, n: &Node) -> Result<Vec<Value>> {
 fn gelu(g: &Graph, n: &Node, x: &Value) -> Result<Value> {
     match n.choice("approximate", &[("none", false), ("tanh", true)])? {
         true => g.gelu_tanh(x),
-        false if x.dtype() == DType::F64 => g.gelu(x),
-        false => g.apply(x, |x| {
-            let tail = normal_tail(x.abs());
-            x * x.less(0).select(tail, tail.like(1) - tail)
-        }),
+        false => g.gelu(x),
     }
-}
-
-/// The normal distribution's mass beyond `x >= 0`, without the cancellation in `1 - erf`.
-fn normal_tail(x: Var) -> Var {
-    // A least-squares fit of `ln(tail / t) + x² / 2` in `t`, within 3e-8 for `x` up to 22.
-    const FIT: [f64; 10] = [
-        0.181_252_907,
-        -0.959_131_18,
-        1.990_664_21,
-        -1.947_694_98,
-        0.898_516_959,
-        -0.408_408_75,
-        0.190_369_648,
-        0.378_033_046,
-        1.000_828_62,
-        -2.017_577_64,
-    ];
-    let t = x.like(3) / (x + 3);
-    t * (FIT[1..].iter().fold(t.like(FIT[0]), |sum, &next| sum * t + next) - x * x * 0.5).exp()
 }
 
 fn swiglu(g: &Graph, n: &Node) -> Result<Value> {

@@ -1,7 +1,5 @@
 //! What a product does to each sum before storing it.
 
-use std::f64::consts::FRAC_1_SQRT_2;
-
 use zelith_ops::{BinaryOp, DType, Expr, Scalar, Term, TermId, UnaryOp};
 
 /// A function that a [`Gemm`](crate::Gemm) applies as it stores each element.
@@ -91,13 +89,7 @@ impl Formula {
                 let gate = self.activate(Activation::Sigmoid, x);
                 self.binary(BinaryOp::Mul, x, gate)
             }
-            Activation::Gelu => {
-                let scaled = self.with_constant(BinaryOp::Mul, x, FRAC_1_SQRT_2);
-                let erf = self.expr.push(Term::Unary(UnaryOp::Erf, scaled));
-                let gate = self.with_constant(BinaryOp::Add, erf, 1.0);
-                let half = self.with_constant(BinaryOp::Mul, x, 0.5);
-                self.binary(BinaryOp::Mul, half, gate)
-            }
+            Activation::Gelu => zelith_ops::gelu(x, self.dtype, |term| self.expr.push(term)),
         }
     }
 

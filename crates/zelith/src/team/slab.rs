@@ -30,8 +30,7 @@ pub(super) fn axis_to_cut(call: &Call, members: usize) -> Option<usize> {
         _ => return None,
     };
     // A bad index is reported through a word that only the first member has.
-    let mut terms = call.op.formulas().flat_map(|formula| &formula.terms);
-    let checks_indices = terms.any(|term| matches!(term, Term::CheckedIndex { .. }));
+    let checks_indices = call.op.formulas().any(Expr::checks_indices);
     let longest = axes.clone().max_by_key(|&axis| shape[axis]);
     let axis = axes.into_iter().find(|&axis| shape[axis] >= members).or(longest)?;
     (shape[axis] > 1 && !shape.contains(&0) && !checks_indices).then_some(axis)
@@ -54,16 +53,7 @@ pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<
     if let Op::Gemm(zelith_ops::Gemm { epilogue, .. })
     | Op::Conv(zelith_ops::Conv { epilogue, .. }) = &mut op
     {
-        for term in &mut epilogue.terms {
-            let is_cut = matches!(term, Term::Input(_));
-            if let Term::Input(input) | Term::Lookup { input, .. } = term {
-                let read = (*input, is_cut);
-                *input = reads.iter().position(|known| *known == read).unwrap_or_else(|| {
-                    reads.push(read);
-                    reads.len() - 1
-                });
-            }
-        }
+        epilogue.renumber_inputs(&mut reads);
         *epilogue = counting_from(epilogue, axis, rows.start);
     }
     let part = |layout: &Layout| layout.sliced(axis, rows.start, rows.len(), 1);
@@ -79,17 +69,7 @@ pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<
 fn counting_from(formula: &Expr, axis: usize, start: usize) -> Expr {
     let (mut moved, mut ids) = (Expr::default(), Vec::<TermId>::new());
     for term in &formula.terms {
-        let mut term = term.clone();
-        let renumber = |id: &mut TermId| *id = ids[id.index()];
-        match &mut term {
-            Term::Unary(_, x) | Term::Cast(_, x) | Term::CheckedIndex { index: x, .. } => {
-                renumber(x)
-            }
-            Term::Binary(_, x, y) => [x, y].into_iter().for_each(renumber),
-            Term::Select(x, y, z) => [x, y, z].into_iter().for_each(renumber),
-            Term::Lookup { indices, .. } => indices.iter_mut().for_each(renumber),
-            Term::Input(_) | Term::Computed | Term::Constant(_) | Term::Position(_) => {}
-        }
+        let term = term.renumbered(&ids);
         let is_moved = start > 0 && term == Term::Position(axis);
         let mut id = moved.push(term);
         if is_moved {
