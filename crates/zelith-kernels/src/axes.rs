@@ -42,6 +42,11 @@ impl Axes {
         Self(axes.into_iter().map(|axis| vec![axis]).collect())
     }
 
+    /// These axes, after as many of length 1 as make `rank`.
+    pub fn with_rank(&self, rank: usize) -> Self {
+        Self(vec![Vec::new(); rank - self.0.len()]).then(self)
+    }
+
     pub fn then(&self, inner: &Self) -> Self {
         Self([self.0.as_slice(), &inner.0].concat())
     }
@@ -68,7 +73,13 @@ impl Axes {
 /// narrowest tensor that allows vectors, up to 8.
 pub(crate) fn vector_width<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> usize {
     let width = |tensor: &Tensor| {
-        tensor.widest_vector(tensor.shape().len() - 1, (16 / tensor.dtype().size()).min(8))
+        let size = tensor.dtype().size();
+        match tensor.widest_vector(tensor.shape().len() - 1, (16 / size).min(8)) {
+            // A sub-group moves whole cache lines of such elements anyway, and each width is one
+            // more kernel to compile.
+            2 if size == 4 => 1,
+            width => width,
+        }
     };
     tensors.into_iter().map(width).max().unwrap_or(1)
 }

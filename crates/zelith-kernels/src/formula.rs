@@ -1,8 +1,9 @@
 //! Formulas together with the tensors that they read, and their translation to instructions.
 
 use zelith_ir::{Element, Pointer, Value};
-use zelith_ops::{DType, Expr, Layout, Scalar, Term};
+use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term};
 
+use crate::constants::{Constant, Constants};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View};
 use crate::{scalar, storage};
@@ -17,18 +18,8 @@ pub(crate) struct Formula {
 
 impl Formula {
     pub fn new(expr: &Expr, inputs: &[Tensor]) -> Self {
-        let mut expr = expr.clone();
-        let mut used: Vec<(usize, bool)> = Vec::new();
-        for term in &mut expr.terms {
-            let looked_up = matches!(term, Term::Lookup { .. });
-            if let Term::Input(input) | Term::Lookup { input, .. } = term {
-                let key = (*input, looked_up);
-                *input = used.iter().position(|&known| known == key).unwrap_or_else(|| {
-                    used.push(key);
-                    used.len() - 1
-                });
-            }
-        }
+        let (mut expr, mut used) = (expr.clone(), Vec::new());
+        expr.renumber_inputs(&mut used);
         Self { expr, tensors: used.iter().map(|&(input, _)| inputs[input].clone()).collect() }
     }
 
@@ -77,31 +68,59 @@ impl Formula {
         changed
     }
 
-    /// Declares its tensors and sizes as arguments of `k`.
+    /// Declares its tensors, sizes and constants as arguments of `k`.
     pub fn bind<'k>(&self, k: &'k Recorder) -> BoundFormula<'k> {
-        let limits = |term: &Term| match term {
-            Term::Lookup { input, .. } => {
-                self.tensors[*input].shape().iter().map(|len| k.size(len - 1)).collect()
-            }
-            Term::CheckedIndex { len, .. } => vec![k.size(*len)],
-            _ => Vec::new(),
+        let terms = &self.expr.terms;
+        let mut constants = Constants::new(k);
+        let mut bound = Vec::with_capacity(terms.len());
+        for term in terms {
+            let limits = match term {
+                Term::Lookup { input, .. } => {
+                    self.tensors[*input].shape().iter().map(|len| k.size(len - 1)).collect()
+                }
+                Term::CheckedIndex { len, .. } => vec![k.size(*len)],
+                _ => Vec::new(),
+            };
+            let operands = term.operands().enumerate().map(|(place, id)| match terms[id.index()] {
+                Term::Constant(value) => Operand::Constant(constants.operand(value, term, place)),
+                _ => Operand::Term(id.index()),
+            });
+            bound.push(BoundTerm { term: term.clone(), operands: operands.collect(), limits });
+        }
+        let fill = match terms.last() {
+            Some(&Term::Constant(value)) => Some(constants.fill(value)),
+            _ => None,
         };
-        let checks = self.expr.terms.iter().any(|term| matches!(term, Term::CheckedIndex { .. }));
         BoundFormula {
             k,
-            terms: self.expr.terms.iter().map(|term| (term.clone(), limits(term))).collect(),
+            terms: bound,
+            fill,
             views: self.tensors.iter().map(|tensor| k.reading(tensor)).collect(),
-            status: checks.then(|| k.status()),
+            status: self.expr.checks_indices().then(|| k.status()),
         }
     }
 }
 
 pub(crate) struct BoundFormula<'k> {
     k: &'k Recorder,
-    /// Each with the bounds that it needs.
-    terms: Vec<(Term, Vec<Index<'k>>)>,
+    terms: Vec<BoundTerm<'k>>,
+    /// The formula's value, if that is a constant.
+    fill: Option<Value<'k>>,
     views: Vec<View<'k>>,
     status: Option<(Pointer<'k, i32>, Index<'k>)>,
+}
+
+struct BoundTerm<'k> {
+    term: Term,
+    operands: Vec<Operand<'k>>,
+    /// The last index of each axis that it looks up, or the length that it checks against.
+    limits: Vec<Index<'k>>,
+}
+
+enum Operand<'k> {
+    /// An earlier term, by its place.
+    Term(usize),
+    Constant(Constant<'k>),
 }
 
 impl<'k> BoundFormula<'k> {
@@ -122,8 +141,10 @@ impl<'k> BoundFormula<'k> {
     fn run(&self, at: &[Index<'k>], width: usize, computed: &[Value<'k>]) -> Vec<Value<'k>> {
         // A term that is the same for all neighbours is held, and so computed, once.
         let mut values: Vec<Vec<Value<'k>>> = Vec::with_capacity(self.terms.len());
-        for (term, limits) in &self.terms {
-            let value = match term {
+        for bound in &self.terms {
+            let value = match &bound.term {
+                // Each term that uses a constant has its own binding of it.
+                Term::Constant(_) => Vec::from_iter(self.fill),
                 Term::Computed => computed.to_vec(),
                 Term::Input(input) => {
                     let view = &self.views[*input];
@@ -134,24 +155,44 @@ impl<'k> BoundFormula<'k> {
                     let count = if axis + 1 == at.len() { width } else { 1 };
                     (0..count).map(|i| (at[*axis] + i).dynamic()).collect()
                 }
-                _ => {
-                    let used: Vec<&Vec<_>> = operands(term).iter().map(|&i| &values[i]).collect();
-                    let count = used.iter().map(|values| values.len()).max().unwrap_or(1);
-                    let pick = |i: usize| used.iter().map(|v| v[i % v.len()]).collect::<Vec<_>>();
-                    (0..count).map(|i| self.apply(term, &pick(i), limits)).collect()
-                }
+                _ => self.apply_to_neighbours(bound, &values),
             };
             values.push(value);
         }
         values.pop().unwrap_or_default().into_iter().cycle().take(width).collect()
     }
 
+    /// The values of a term that has operands, given those of the earlier terms.
+    fn apply_to_neighbours(
+        &self,
+        bound: &BoundTerm<'k>,
+        earlier: &[Vec<Value<'k>>],
+    ) -> Vec<Value<'k>> {
+        let mut operands: Vec<&[Value<'k>]> = Vec::new();
+        for operand in &bound.operands {
+            match operand {
+                Operand::Term(place) => operands.push(&earlier[*place]),
+                Operand::Constant(Constant::Value(value)) => {
+                    operands.push(std::slice::from_ref(value))
+                }
+                Operand::Constant(Constant::Divisor(divisor)) => {
+                    let is_remainder = matches!(bound.term, Term::Binary(BinaryOp::Rem, ..));
+                    let divide = |x: &Value<'k>| {
+                        let (quotient, remainder) = divisor.signed_div_rem(x.typed());
+                        if is_remainder { remainder.dynamic() } else { quotient.dynamic() }
+                    };
+                    return operands[0].iter().map(divide).collect();
+                }
+            }
+        }
+        let count = operands.iter().map(|values| values.len()).max().unwrap_or(1);
+        let pick =
+            |i: usize| Vec::from_iter(operands.iter().map(|values| values[i % values.len()]));
+        (0..count).map(|i| self.apply(&bound.term, &pick(i), &bound.limits)).collect()
+    }
+
     fn apply(&self, term: &Term, x: &[Value<'k>], limits: &[Index<'k>]) -> Value<'k> {
         match term {
-            Term::Constant(value) => match storage::computed_as(value.dtype()) {
-                element if element.is_float() => self.k.float(element, value.to_f64()),
-                element => self.k.integer(element, value.to_i64()),
-            },
             Term::Unary(op, _) => scalar::unary(*op, x[0]),
             Term::Binary(op, ..) => scalar::binary(*op, x[0], x[1]),
             Term::Select(..) => x[0].typed::<bool>().select(x[1], x[2]),
@@ -162,7 +203,7 @@ impl<'k> BoundFormula<'k> {
                 self.views[*input].load(&at, 1)[0]
             }
             Term::CheckedIndex { .. } => self.checked_index(x[0], limits[0]).dynamic(),
-            Term::Input(_) | Term::Computed | Term::Position(_) => {
+            Term::Input(_) | Term::Computed | Term::Constant(_) | Term::Position(_) => {
                 unreachable!("read, not applied")
             }
         }
@@ -178,15 +219,4 @@ impl<'k> BoundFormula<'k> {
         }
         inside.select(forward.cast::<i32>(), 0)
     }
-}
-
-fn operands(term: &Term) -> Vec<usize> {
-    let ids = match term {
-        Term::Unary(_, x) | Term::Cast(_, x) | Term::CheckedIndex { index: x, .. } => vec![*x],
-        Term::Binary(_, x, y) => vec![*x, *y],
-        Term::Select(condition, yes, no) => vec![*condition, *yes, *no],
-        Term::Lookup { indices, .. } => indices.clone(),
-        _ => Vec::new(),
-    };
-    ids.iter().map(|id| id.index()).collect()
 }

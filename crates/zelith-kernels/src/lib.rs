@@ -20,6 +20,7 @@
 
 mod axes;
 mod candidate;
+mod constants;
 mod formula;
 mod map;
 mod matrix;

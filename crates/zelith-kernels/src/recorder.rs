@@ -89,6 +89,7 @@ impl Recorder {
         Grid { inner, is_scalar: shape.is_empty() }
     }
 
+    /// A divisor from 1 to `i32::MAX` that is passed at launch.
     pub fn divisor(&self, value: usize) -> Divisor<'_> {
         let shift = value.next_power_of_two().ilog2();
         let multiplier = (1u64 << (31 + shift)).div_ceil(value as u64);
@@ -122,6 +123,12 @@ impl Recorder {
 
 /// Divides non-negative indices by a launch-time value with a multiplication: GPUs have no
 /// instruction for integer division.
+///
+/// This is Granlund and Montgomery's method. With `shift = ⌈log₂ d⌉`, the multiplier
+/// `m = ⌈2^(31 + shift) / d⌉` fits 32 bits, and exceeds the exact ratio by less than 1. For
+/// `x < 2³¹`, `x · m / 2^(31 + shift)` then exceeds `x / d` by less than `1 / d`, which is too
+/// little to reach the next whole number. Doubling `x` makes the division by 2³¹ one by 2³²:
+/// the high word of the product.
 #[derive(Clone, Copy)]
 pub(crate) struct Divisor<'k> {
     value: Index<'k>,
@@ -132,6 +139,17 @@ pub(crate) struct Divisor<'k> {
 impl<'k> Divisor<'k> {
     pub fn div_rem(self, x: Index<'k>) -> (Index<'k>, Index<'k>) {
         let quotient = ((x.cast::<u32>() << 1).mul_high(self.multiplier) >> self.shift).cast();
+        (quotient, x - quotient * self.value)
+    }
+
+    /// For any `x`. The quotient is truncated, and the remainder has the sign of `x`.
+    pub fn signed_div_rem(self, x: Index<'k>) -> (Index<'k>, Index<'k>) {
+        // `i32::MIN` has no negation. So a negative `x` is divided as `-x - 1`, which is `!x`, and
+        // the missing 1 adds to the quotient only if it completes a multiple of the divisor.
+        let is_negative = x.less(0);
+        let (quotient, remainder) = self.div_rem(is_negative.select(!x, x));
+        let negated = (remainder + 1).equal(self.value).select(!quotient, -quotient);
+        let quotient = is_negative.select(negated, quotient);
         (quotient, x - quotient * self.value)
     }
 }

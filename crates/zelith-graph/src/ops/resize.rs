@@ -33,8 +33,10 @@ impl Graph {
             return self.map(x.dtype(), shape, |at| {
                 let mut index = at.positions();
                 for axis in changed {
-                    index[axis] = (index[axis].cast(DType::I64) * x.shape()[axis] / shape[axis])
-                        .cast(DType::I32);
+                    // In lowest terms, the usual ratios have small divisors, which are cheap.
+                    let common = greatest_common_divisor(x.shape()[axis], shape[axis]).max(1);
+                    let (old, new) = (x.shape()[axis] / common, shape[axis] / common);
+                    index[axis] = (index[axis].cast(DType::I64) * old / new).cast(DType::I32);
                 }
                 at.lookup(x, &index)
             });
@@ -56,4 +58,8 @@ impl Graph {
             })
         })
     }
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

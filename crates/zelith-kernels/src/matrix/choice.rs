@@ -6,7 +6,7 @@ use super::engine::Engine::{self, Cooperative, Dpas, Fma, Shuffle};
 use super::engine::RIGHT;
 use super::gemv::{self, Sweep};
 use super::product::{FEW_ROWS, Product};
-use super::source::DEPTH;
+use super::source::{DEPTH, Source};
 use super::staged::{self, Tiling};
 use super::streamed::{self, Streaming};
 use crate::program::{Generator, group_size};
@@ -19,6 +19,8 @@ const READ: f64 = 10.0;
 const TILE_OVERHEAD: usize = 32;
 /// Each part of a split depth is at least this long.
 const SHORTEST_PART: usize = 256;
+/// How many times faster than its [`favourites`] another loop must be to run a convolution.
+const HANDICAP: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Loop {
@@ -127,18 +129,38 @@ pub(crate) fn methods(product: &Product, target: &Target) -> Vec<Method> {
         Family::Nvidia => nvidia(),
         _ => [intel_matrix(target), intel_fma()].concat(),
     };
+    let fit = |(main_loop, speed): Rated| Some((main_loop.fitted(product, target)?, speed));
+    let loops: Vec<Rated> = sweeps(product).into_iter().chain(tiles).filter_map(fit).collect();
+    let favourites = favourites(&loops, product, target);
     let mut rated: Vec<(Method, f64)> = Vec::new();
-    for (main_loop, speed) in sweeps(product).into_iter().chain(tiles) {
-        let Some(main_loop) = main_loop.fitted(product, target) else { continue };
+    for (main_loop, speed) in loops {
+        let handicap = if favourites.contains(&main_loop) { 1.0 } else { HANDICAP };
         for method in [false, true].map(|split| Method { main_loop, split }) {
             let useful = !method.split || method.parts(product, target) > 1;
             if useful && rated.iter().all(|known| known.0 != method) {
-                rated.push((method, method.time(product, target, speed)));
+                rated.push((method, handicap * method.time(product, target, speed)));
             }
         }
     }
     rated.sort_by(|a, b| a.1.total_cmp(&b.1));
     rated.into_iter().map(|(method, _)| method).collect()
+}
+
+/// For a convolution, the best loops for a tiny image and for a huge one. They serve the sizes
+/// between too, or every layer would want another kernel for each new size of image. Other products
+/// favour all loops alike.
+fn favourites(loops: &[Rated], product: &Product, target: &Target) -> Vec<Loop> {
+    if !matches!(product.sources[RIGHT], Source::Patches(_)) {
+        return loops.iter().map(|&(main_loop, _)| main_loop).collect();
+    }
+    let best_for = |pixels: usize| {
+        let product = Product { size: [product.size[0], pixels], ..product.clone() };
+        let time = |&(main_loop, speed): &Rated| {
+            Method { main_loop, split: false }.time(&product, target, speed)
+        };
+        loops.iter().min_by(|a, b| time(a).total_cmp(&time(b))).map(|&(main_loop, _)| main_loop)
+    };
+    [1, 1 << 24].into_iter().filter_map(best_for).collect()
 }
 
 impl Loop {

@@ -36,9 +36,17 @@ pub(crate) fn convolution(conv: &Conv, inputs: &[Tensor], output: &Tensor) -> Op
         size: [rows, pixels.iter().product()],
         depth,
         sources: [Source::Dense(filters), Source::Patches(patches)],
-        sink: Sink::images(Formula::new(&conv.epilogue, inputs), output.clone()),
+        sink: images_sink(&Formula::new(&conv.epilogue, inputs), output),
         tf32: false,
     })
+}
+
+/// Sees each image as one row where it can. Then vectors may run past the end of a row, and only
+/// the count of pixels decides their width.
+fn images_sink(epilogue: &Formula, output: &Tensor) -> Sink {
+    let pixels = Axes::merging(output.shape(), 2..4, &[epilogue], &[output]);
+    let axes = Axes::keeping([0, 1]).then(&pixels.with_rank(2));
+    Sink::images(axes.formula(epilogue), axes.tensor(output))
 }
 
 /// Sums over `[image, filter, y, x, channel, row, column]`, a work-item for each output pixel.
@@ -116,10 +124,11 @@ impl Terms {
         let position = self.binary(BinaryOp::Sub, padded, padding);
         let place = self.with(BinaryOp::Div, position, conv.input_dilation[axis]);
         let gap = self.with(BinaryOp::Rem, position, conv.input_dilation[axis]);
-        let after_start = self.binary(BinaryOp::LessOrEqual, padding, padded);
-        let (before_end, on_pixel) =
-            (self.with(BinaryOp::Less, place, len), self.with(BinaryOp::Equal, gap, 0));
-        let within = self.binary(BinaryOp::And, after_start, before_end);
+        // Without its sign a negative place is huge, so one comparison tests both ends.
+        let unsigned = self.0.push(Term::Cast(DType::U32, place));
+        let len = self.0.push(Term::Constant(Scalar::integer(DType::U32, len as i64)));
+        let within = self.binary(BinaryOp::Less, unsigned, len);
+        let on_pixel = self.with(BinaryOp::Equal, gap, 0);
         (place, self.binary(BinaryOp::And, within, on_pixel))
     }
 }

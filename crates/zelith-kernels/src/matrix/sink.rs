@@ -82,7 +82,11 @@ impl<'k> Writer<'k> {
         Self {
             k,
             size,
-            width: output.widest_vector(last, 4),
+            width: match output.widest_vector(last, 4) {
+                // Each width is one more kernel for every layer, as the size of the images changes.
+                2 if *is_images => 1,
+                width => width,
+            },
             coordinates: Box::new(coordinates),
             epilogue: epilogue.bind(k),
             output: k.writing(output),
