@@ -8,7 +8,7 @@
 //! | run test code on a bridge device, or on Intel's driver in simulation | [`Rig`] |
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
-//! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`model_files`] |
+//! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | compare a result with them | [`relative_error`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
@@ -53,7 +53,9 @@ pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader
 pub use fake_linux::{FakeCard, FakeLinux};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
-pub use python::{minilm, model_files, opencl_cpu_runtime, pypi, python, python_tool, smollm2};
+pub use python::{
+    minilm, model_files, opencl_cpu_runtime, pp_ocr_detector, pypi, python, python_tool, smollm2,
+};
 pub use rig::{Rig, bridge_library, test_engine};
 
 /// Installs the rigs that most tests share, side by side.

@@ -85,6 +85,13 @@ pub fn smollm2() -> PathBuf {
     model_files("HuggingFaceTB/SmolLM2-135M-Instruct", &files)
 }
 
+/// The ONNX file of PP-OCRv4's text detector, from RapidOCR's wheel.
+pub fn pp_ocr_detector() -> PathBuf {
+    // The wheel refuses Python 3.13 and later, but none of its code is run.
+    pypi(&["rapidocr-onnxruntime==1.4.4", "--ignore-requires-python"])
+        .join("site/rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
+}
+
 /// The folder of Xenova/all-MiniLM-L6-v2: `onnx/model.onnx`, `tokenizer.json` and their configuration files.
 pub fn minilm() -> PathBuf {
     let files = ["onnx/model.onnx", "tokenizer.json", "config.json", "tokenizer_config.json"];

@@ -1,5 +1,6 @@
 //! A model or a graph, compiled for a device.
 
+mod ahead;
 mod computation;
 mod outputs;
 mod overflow;

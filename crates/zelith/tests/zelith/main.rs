@@ -14,6 +14,7 @@ mod numbers;
 mod old_drivers;
 mod onnx;
 mod safety;
+mod sizes;
 mod split;
 mod support;
 mod tensors;

@@ -1,0 +1,61 @@
+//! Gets ready for shapes before the first request that has them.
+
+use zelith_cpu::Array;
+use zelith_ops::DType;
+
+use super::plans::{Form, Reach};
+use super::{Executable, arrays};
+use crate::Result;
+
+impl Executable {
+    /// Does now what the first [`run`](Self::run) with inputs of these shapes would do besides
+    /// running: it plans, builds kernels, uploads weights, allocates and records. An input whose
+    /// shape the computation fixes may be left out.
+    ///
+    /// This runs once on zeros, which the [report](Self::report) does not count. So where an input's
+    /// values decide a shape, run on real values instead. A graph that updates state is not run, and
+    /// its first run still allocates and records.
+    ///
+    /// Prepare the largest shapes first: when the arena grows, earlier plans are recorded again.
+    /// [`Options::cached_plans`](crate::Options::cached_plans) limits how many stay prepared.
+    ///
+    /// ```no_run
+    /// use zelith::{Device, Model, Options};
+    ///
+    /// let detector = Device::auto().compile(Model::load("model.onnx")?, &Options::default())?;
+    /// for side in [960, 640, 320] {
+    ///     detector.prepare_shapes(&[("x", &[1, 3, side, side])])?;
+    /// }
+    /// # Ok::<(), zelith::Error>(())
+    /// ```
+    pub fn prepare_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<()> {
+        let ports = self.computation.inputs();
+        let mut zeros = Vec::new();
+        for &(name, shape) in shapes {
+            // Planning refuses an unknown name, and says which there are.
+            let dtype = self.places.get(name).map_or(DType::F32, |&place| ports[place].1);
+            zeros.push((name, Array::zeros(dtype, shape)?));
+        }
+        for (name, dtype, fixed) in &ports {
+            if let Some(shape) = fixed
+                && shapes.iter().all(|(given, _)| given != name)
+            {
+                zeros.push((name, Array::zeros(*dtype, shape)?));
+            }
+        }
+
+        let (variant, inputs) = self.prepare(arrays(&zeros), Reach::Batch)?;
+        match &variant.form {
+            Form::Whole(prepared, _) if prepared.plan.inputs.iter().any(|port| port.updated) => {
+                self.prepare(arrays(&zeros), Reach::First)?;
+            }
+            Form::Whole(prepared, _) => {
+                self.run_whole(prepared, inputs)?;
+            }
+            Form::Batch(batch) => {
+                self.in_workspaces(|workspaces| batch.run(&self.device, workspaces, &inputs))?;
+            }
+        }
+        Ok(())
+    }
+}
