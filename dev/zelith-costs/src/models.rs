@@ -16,8 +16,11 @@ use crate::launches_of;
 /// Each run of a model, by name.
 pub type Runs = Vec<(String, Vec<Cost>)>;
 
+/// What costs a model's runs.
+pub type Costing = fn(&Device) -> Result<Runs>;
+
 /// Each model's name, and what costs it.
-pub const ALL: [(&str, fn(&Device) -> Result<Runs>); 4] = [
+pub const ALL: [(&str, Costing); 4] = [
     ("MiniLM", minilm),
     ("ResNet-50", resnet_50),
     ("Llama 3B f16", |device| llama_3b(device, None)),
