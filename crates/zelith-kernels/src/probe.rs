@@ -1,9 +1,15 @@
 //! Small stand-ins for real calls, which reach the same code on a new device.
 
-use zelith_ops::{Attention, BinaryOp, Call, Conv, DType, Expr, Gemm, Layout, Op, Term, Weights};
+use zelith_ops::{
+    Attention, BinaryOp, Call, Conv, DType, Encoding, Expr, Gemm, Layout, Op, OperandInputs, Term,
+};
 
 /// Sizes that agree modulo this have the same alignments.
 const PERIOD: usize = 64;
+/// The experts or pages of a pool.
+const POOL: usize = 3;
+/// The longest vector of a token.
+const MAX_HEAD_SIZE: usize = 256;
 
 /// A length just past `least` that is as divisible as `len`, with `unit` still dividing it.
 fn shortened(len: usize, least: usize, unit: usize) -> usize {
@@ -54,30 +60,25 @@ pub(crate) fn gemm(
         None if len == shorter => len,
         _ => shortened(len, longest, 1),
     });
-    let (unit, stored) = match gemm.weights {
-        Weights::Dense => (1, vec![1]),
-        Weights::Sparse => (4, vec![2, 8]),
-        Weights::Quantized { bits, group } => {
-            (group.next_multiple_of(PERIOD).max(2 * group), vec![8 / bits, group])
-        }
+    let (right, depth_now) = (gemm.right_inputs(), call.inputs[0].shape[first + 1]);
+    let (encoding, block) = (gemm.right.encoding, gemm.right.encoding.block_len());
+    let unit = match encoding {
+        Encoding::Blocks(_) => block.next_multiple_of(PERIOD).max(2 * block),
+        _ => block,
     };
-    let group = stored.last().copied().unwrap_or(1);
-    let k = shortened(call.inputs[0].shape[first + 1], depth, unit);
-    let k = if matches!(gemm.weights, Weights::Quantized { .. }) {
-        k.next_multiple_of(group)
-    } else {
-        k
-    };
+    let k = shortened(depth_now, depth, unit).next_multiple_of(block);
     let matrix = |layout: &Layout, rows, columns| {
         resized(layout, &[vec![1; first], vec![rows, columns]].concat())
     };
     let mut inputs = vec![matrix(&call.inputs[0], m, k)];
-    inputs.extend(
-        stored
-            .iter()
-            .zip(&call.inputs[1..])
-            .map(|(&per_row, layout)| matrix(layout, k.div_ceil(per_row), n)),
-    );
+    for (part, layout) in encoding.parts().iter().zip(&call.inputs[right.parts]) {
+        let rows = k.div_ceil(part.span);
+        inputs.push(match right.index {
+            Some(_) => resized(layout, &[POOL, rows, n]),
+            None => matrix(layout, rows, n),
+        });
+    }
+    inputs.extend(right.index.map(|index| resized(&call.inputs[index], &[1])));
     with_bias(inputs, matrix(&call.outputs[0], m, n), first + 1, |epilogue| {
         let mut gemm = gemm.clone();
         gemm.epilogue = epilogue;
@@ -100,14 +101,18 @@ pub(crate) fn conv(call: &Call, conv: &Conv, filters: usize, depth: usize) -> Ca
 
 /// `rows` is `None` where the queries must stay as few as they are.
 pub(crate) fn attention(call: &Call, op: &Attention, rows: Option<usize>) -> Call {
-    let [queries, keys] = [0, 1].map(|i| call.inputs[i].shape[2]);
+    let (queries, keys) = (call.inputs[0].shape[2], op.key_inputs().tokens(&call.inputs));
     let (queries, keys) =
         (rows.map_or(queries, |rows| shortened(queries, rows, 1)), shortened(keys, 128, 1));
-    let [depth, columns] = [0, 2].map(|i| call.inputs[i].shape[3].min(256));
-    let shapes =
-        [[1, 2, queries, depth], [1, 1, keys, depth], [1, 1, keys, columns], [1, 2, queries, keys]];
-    let inputs =
-        call.inputs.iter().zip(shapes).map(|(layout, shape)| resized(layout, &shape)).collect();
+    let cut = |len: usize, encoding: Encoding| {
+        len.min(MAX_HEAD_SIZE.next_multiple_of(encoding.block_len()))
+    };
+    let depth = cut(call.inputs[0].shape[3], op.keys.encoding);
+    let columns = cut(call.outputs[0].shape[3], op.values.encoding);
+    let mut inputs = vec![resized(&call.inputs[0], &[1, 2, queries, depth])];
+    inputs.extend(one_head(call, &op.key_inputs(), keys, depth));
+    inputs.extend(one_head(call, &op.value_inputs(), keys, columns));
+    inputs.extend(call.inputs.get(op.mask_input()).map(|it| resized(it, &[1, 2, queries, keys])));
     let op = Attention {
         scale: (depth as f32).sqrt().recip(),
         causal: op.causal.map(|_| (keys / 2) as isize),
@@ -115,4 +120,18 @@ pub(crate) fn attention(call: &Call, op: &Attention, rows: Option<usize>) -> Cal
     };
     let output = Layout::contiguous(DType::F32, &[1, 2, queries, columns]);
     Call { op: Op::Attention(op), inputs, outputs: vec![output] }
+}
+
+/// The inputs of keys or values with one head of `tokens` vectors of `size`.
+fn one_head(call: &Call, operand: &OperandInputs, tokens: usize, size: usize) -> Vec<Layout> {
+    // The length of a page is bound at launch, so any that divides the tokens will do.
+    let page_len = 1 << tokens.trailing_zeros().min(4);
+    let (matrices, rows) = if operand.index.is_some() { (POOL, page_len) } else { (1, tokens) };
+    let mut inputs = Vec::new();
+    let layouts = &call.inputs[operand.parts.clone()];
+    for (part, layout) in operand.operand.encoding.parts().iter().zip(layouts) {
+        inputs.push(resized(layout, &[matrices, 1, rows, size / part.span]));
+    }
+    inputs.extend(operand.index.map(|table| resized(&call.inputs[table], &[1, tokens / page_len])));
+    inputs
 }

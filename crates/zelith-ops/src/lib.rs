@@ -7,11 +7,13 @@
 
 #![forbid(unsafe_code)]
 
+mod blocks;
 mod dtype;
 mod expr;
 mod gelu;
 mod layout;
 mod op;
+mod operand;
 mod validate;
 
 pub use dtype::DType;
@@ -21,9 +23,11 @@ pub use op::Combine;
 pub use validate::InvalidCall;
 #[doc(hidden)]
 pub use {
+    blocks::{Blocks, CodeValues, Factor, FileBlock, Format, SideTable, TableType},
     dtype::Scalar,
     expr::{Expr, Term, TermId},
     gelu::gelu,
     layout::Layout,
-    op::{Attention, Call, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Weights},
+    op::{Attention, Call, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Role},
+    operand::{Content, Encoding, Indexing, Operand, OperandInputs, Part},
 };

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::{Expr, Layout};
+use crate::{Content, Expr, Layout, Operand, OperandInputs};
 
 /// A primitive applied to laid-out operands. Outputs overlap neither inputs nor themselves.
 ///
@@ -82,6 +82,51 @@ impl Op {
             _ => [None, None],
         };
         formulas.into_iter().flatten()
+    }
+
+    /// What an input of a product or an attention is to it.
+    pub fn role(&self, input: usize) -> Role {
+        let operands = match self {
+            Self::Gemm(gemm) => vec![gemm.right_inputs()],
+            Self::Attention(attention) => vec![attention.key_inputs(), attention.value_inputs()],
+            _ => Vec::new(),
+        };
+        for OperandInputs { operand, parts, index } in operands {
+            if parts.contains(&input) {
+                let content = operand.encoding.parts()[input - parts.start].content;
+                return Role::Part { content, is_pool: index.is_some() };
+            }
+            if index == Some(input) {
+                return Role::Index { pool: parts.start };
+            }
+        }
+        Role::Other
+    }
+}
+
+/// What an input is to an operation that takes [`Operand`]s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A part of one.
+    Part {
+        /// What it holds.
+        content: Content,
+        /// Whether an index selects along its first axis, which is then not the batch.
+        is_pool: bool,
+    },
+    /// The index of one.
+    Index {
+        /// An input whose first axis it selects along.
+        pool: usize,
+    },
+    /// Any other input.
+    Other,
+}
+
+impl Role {
+    /// Whether the whole batch shares the input, and selects from it by an index.
+    pub fn is_pool(self) -> bool {
+        matches!(self, Self::Part { is_pool: true, .. })
     }
 }
 
@@ -169,41 +214,21 @@ pub struct Normalize {
 pub struct Gemm {
     /// What is stored: scaling, bias, activation and residual go here.
     pub epilogue: Expr,
-    /// How the right operand is stored.
-    pub weights: Weights,
+    /// How the right operand is stored. Its inputs follow the left operand.
+    pub right: Operand,
     /// Whether `f32` operands may be cut to 10 bits of mantissa, where that is faster.
     pub tf32: bool,
-}
-
-/// How the right operand of a [`Gemm`] is stored. The compressed forms take two inputs, each with
-/// the output's batch axes, and are expanded only in registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Weights {
-    /// As it is.
-    Dense,
-    /// Two of every four along `k`, which is a multiple of 4; the rest are zero.
-    ///
-    /// The inputs are the kept values `[k / 2, n]`, and their places `[⌈k / 8⌉, n]` as `u8`: bits
-    /// `2j..2j + 2` of row `r` say where in its four the value of row `4r + j` belongs. The two
-    /// places of a four differ.
-    Sparse,
-    /// `(code - 2^(bits - 1)) · scale`, with float activations.
-    ///
-    /// The inputs are the codes `[k · bits / 8, n]` as `u8`, low half first, and the scales
-    /// `[k / group, n]` in any float type up to `f32`. Matrix engines round each weight to the
-    /// activations' type.
-    Quantized {
-        /// 4 or 8.
-        bits: usize,
-        /// How many weights along `k` share a scale: a multiple of 32 that divides `k`.
-        group: usize,
-    },
 }
 
 impl Gemm {
     /// A product of dense operands.
     pub fn new(epilogue: Expr) -> Self {
-        Self { epilogue, weights: Weights::Dense, tf32: false }
+        Self { epilogue, right: Operand::DENSE, tf32: false }
+    }
+
+    /// The inputs of the right operand.
+    pub fn right_inputs(&self) -> OperandInputs {
+        self.right.inputs_from(1)
     }
 }
 
@@ -232,7 +257,7 @@ pub struct Conv {
 ///
 /// Inputs are `q [b, h, s, d]`, `k [b, g, t, d]` and `v [b, g, t, e]` of one float type, then
 /// perhaps a float `mask [b, h, s, t]`. Query head `i` uses key head `i / (h / g)`. The output is
-/// `[b, h, s, e]`, of any float type.
+/// `[b, h, s, e]`, of any float type. Keys and values that are not dense take several inputs each.
 ///
 /// A key that the mask sets to -∞ need not be read, so NaN in it or its value may go unnoticed.
 #[derive(Clone, Debug)]
@@ -248,6 +273,10 @@ pub struct Attention {
     /// Whether a mask of [`Self::REPLACING_MASK`] or less takes the place of its score. The two
     /// differ from their sum only where the score is not finite.
     pub mask_replaces: bool,
+    /// How the keys are stored.
+    pub keys: Operand,
+    /// How the values are stored.
+    pub values: Operand,
 }
 
 impl Attention {
@@ -256,7 +285,30 @@ impl Attention {
 
     /// Attention that treats masks and NaN as plain arithmetic does.
     pub fn new(scale: f32, causal: Option<isize>) -> Self {
-        Self { scale, causal, zero_if_all_masked: false, zero_if_nan: false, mask_replaces: false }
+        Self {
+            scale,
+            causal,
+            zero_if_all_masked: false,
+            zero_if_nan: false,
+            mask_replaces: false,
+            keys: Operand::DENSE,
+            values: Operand::DENSE,
+        }
+    }
+
+    /// The inputs of the keys.
+    pub fn key_inputs(&self) -> OperandInputs {
+        self.keys.inputs_from(1)
+    }
+
+    /// The inputs of the values.
+    pub fn value_inputs(&self) -> OperandInputs {
+        self.values.inputs_from(self.key_inputs().end())
+    }
+
+    /// The input that is the mask, if the call has that many.
+    pub fn mask_input(&self) -> usize {
+        self.value_inputs().end()
     }
 }
 
@@ -280,7 +332,15 @@ macro_rules! identified_by {
 }
 
 identified_by!(Attention, |a: &Attention| {
-    (a.scale.to_bits(), a.causal, a.zero_if_all_masked, a.zero_if_nan, a.mask_replaces)
+    (
+        a.scale.to_bits(),
+        a.causal,
+        a.zero_if_all_masked,
+        a.zero_if_nan,
+        a.mask_replaces,
+        a.keys,
+        a.values,
+    )
 });
 identified_by!(Normalization, |n: &Normalization| match *n {
     Normalization::Softmax => (0, 0),

@@ -7,10 +7,11 @@ use rayon::prelude::*;
 use zelith_ops::{Attention, Layout};
 
 use super::Target;
+use super::compressed::{Matrices, Piece};
 use super::normalize::exponentiate;
 use crate::formula::Operands;
 use crate::lanes::{Real, largest};
-use crate::matrix::{Matrix, pieces, submatrix};
+use crate::matrix::{Matrix, submatrix};
 use crate::storage::{Source, write};
 use crate::{Result, try_zeros};
 
@@ -27,16 +28,64 @@ pub(super) fn attention<T: Real>(
         let operands = Operands { layouts: &layouts, failure: Default::default(), ..*operands };
         return self::attention::<T>(attention, &operands, Target { shape: &shape, ..target });
     }
+    let cache = KeysAndValues {
+        keys: Matrices::of_tokens(&attention.key_inputs(), operands),
+        values: Matrices::of_tokens(&attention.value_inputs(), operands),
+        tokens: attention.key_inputs().tokens(operands.layouts),
+        value_size: target.shape[3],
+    };
     let (dtype, queries, width) = (target.dtype, target.shape[2], target.shape[3]);
     target.tasks(queries * width).enumerate().try_for_each(|(head, (_, out))| {
         out.par_chunks_mut(QUERIES * width * dtype.size()).enumerate().try_for_each(
             |(block, out)| {
                 let rows = block * QUERIES..queries.min((block + 1) * QUERIES);
-                write(&attend::<T>(attention, operands, head, &rows)?, dtype, out);
+                write(&attend::<T>(attention, operands, &cache, head, &rows)?, dtype, out);
                 Ok(())
             },
         )
     })
+}
+
+struct KeysAndValues<'a> {
+    keys: Matrices<'a>,
+    values: Matrices<'a>,
+    /// Of each sequence.
+    tokens: usize,
+    value_size: usize,
+}
+
+/// Where a token is stored.
+struct Location {
+    matrix: usize,
+    column: usize,
+    /// How many tokens follow in the same matrix, with this one.
+    run: usize,
+}
+
+impl KeysAndValues<'_> {
+    /// Finds a token of one head of `operand`. Heads are counted across the batch.
+    fn locate(&self, operand: &Matrices, head: usize, token: usize) -> Location {
+        let Some(table) = &operand.index else {
+            return Location { matrix: head, column: token, run: self.tokens - token };
+        };
+        let (heads, page_len) = (operand.stored_shape()[1], operand.stored_shape()[3]);
+        let page = table[(head / heads * self.tokens + token) / page_len];
+        let column = token % page_len;
+        Location { matrix: page * heads + head % heads, column, run: page_len - column }
+    }
+}
+
+impl Location {
+    /// `count` tokens from here on, each a column of `size` elements.
+    fn read<'s, T: Real>(
+        &self,
+        operand: &'s Matrices,
+        [size, count]: [usize; 2],
+        scratch: &'s mut Vec<T>,
+    ) -> Result<Matrix<'s, T>> {
+        let columns = &(self.column..self.column + count);
+        operand.read(&Piece { matrix: self.matrix, rows: &(0..size), columns }, scratch)
+    }
 }
 
 /// With one query for each head, the heads that share keys become the queries of one head, so that
@@ -48,9 +97,12 @@ fn heads_as_queries(attention: &Attention, layouts: &[Layout]) -> Option<Vec<Lay
     if heads == key_heads || attention.causal.is_some() {
         return None;
     }
-    let regrouped = |(place, layout): (usize, &Layout)| match place {
-        1 | 2 => Some(layout.clone()),
-        _ => layout.reshaped(&[batch, key_heads, heads / key_heads, layout.shape[3]]),
+    let regrouped = |(place, layout): (usize, &Layout)| {
+        if place == 0 || place == attention.mask_input() {
+            layout.reshaped(&[batch, key_heads, heads / key_heads, layout.shape[3]])
+        } else {
+            Some(layout.clone())
+        }
     };
     layouts.iter().enumerate().map(regrouped).collect()
 }
@@ -78,11 +130,13 @@ fn unmasked<T: Real>(mask: &Layout, bytes: &[u8]) -> Result<Range<usize>> {
 fn attend<T: Real>(
     attention: &Attention,
     operands: &Operands,
+    cache: &KeysAndValues,
     head: usize,
     rows: &Range<usize>,
 ) -> Result<Vec<T>> {
     let Operands { layouts, buffers, .. } = operands;
-    let (depth, width, keys) = (0..layouts[0].shape[3], layouts[2].shape[3], layouts[1].shape[2]);
+    let (depth, width, keys) = (0..layouts[0].shape[3], cache.value_size, cache.tokens);
+    let mask_input = attention.mask_input();
     let key_head = head / (layouts[0].shape[1] / layouts[1].shape[1]);
     let visible = |query: usize| match attention.causal {
         Some(shift) => (query + 1).saturating_add_signed(shift).min(keys),
@@ -94,17 +148,26 @@ fn attend<T: Real>(
     let mut results = try_zeros::<T>(rows.len() * width)?;
     let mut softmaxes = vec![Running { largest: T::neg_infinity(), sum: T::zero() }; rows.len()];
     let all = 0..visible(rows.end - 1);
-    let in_use =
-        layouts.get(3).map(|mask| unmasked::<T>(&submatrix(mask, head, rows, &all), buffers[3]));
+    let in_use = layouts
+        .get(mask_input)
+        .map(|mask| unmasked::<T>(&submatrix(mask, head, rows, &all), buffers[mask_input]));
     let in_use = in_use.unwrap_or(Ok(all))?;
-    for columns in pieces(in_use.len(), KEYS) {
-        let columns = in_use.start + columns.start..in_use.start + columns.end;
+    let mut next = in_use.start;
+    while next < in_use.end {
+        let [key, value] = [&cache.keys, &cache.values].map(|it| cache.locate(it, key_head, next));
+        let count = KEYS.min(in_use.end - next).min(key.run).min(value.run);
+        let columns = next..next + count;
+        next += count;
         scores.resize(rows.len() * columns.len(), T::zero());
         mask.resize(scores.len(), T::zero());
-        let k = submatrix(&layouts[1], key_head, &columns, &depth);
-        q.multiply(Matrix::of(&k, buffers[1], &mut converted)?.transposed(), &mut scores, false);
-        if let Some(layout) = layouts.get(3) {
-            Source::new(&submatrix(layout, head, rows, &columns), buffers[3]).read(0, &mut mask);
+        q.multiply(
+            key.read(&cache.keys, [depth.len(), count], &mut converted)?,
+            &mut scores,
+            false,
+        );
+        if let Some(layout) = layouts.get(mask_input) {
+            Source::new(&submatrix(layout, head, rows, &columns), buffers[mask_input])
+                .read(0, &mut mask);
         }
         if attention.mask_replaces {
             clear_replaced(&mut scores, &mask);
@@ -117,9 +180,9 @@ fn attend<T: Real>(
                 (&mask[row * columns.len()..], &mut results[row * width..][..width]);
             absorb(&mut softmaxes[row], T::of(attention.scale.into()), scores, mask, result);
         }
-        let v = submatrix(&layouts[2], key_head, &columns, &(0..width));
+        let v = value.read(&cache.values, [width, count], &mut converted)?;
         let weights = Matrix::row_major(&scores, rows.len(), columns.len());
-        weights.multiply(Matrix::of(&v, buffers[2], &mut converted)?, &mut results, true);
+        weights.multiply(v.transposed(), &mut results, true);
     }
     for (result, softmax) in results.chunks_mut(width).zip(softmaxes) {
         let sees_nothing = softmax.sum.is_zero() && (attention.zero_if_all_masked || keys == 0);

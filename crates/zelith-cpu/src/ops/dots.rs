@@ -6,9 +6,9 @@ use std::arch::x86_64::*;
 use std::ops::{Range, RangeInclusive};
 
 use bytemuck::cast;
-use zelith_ops::{DType, Layout, Weights};
+use zelith_ops::{DType, Encoding, Layout};
 
-use super::compressed::LEAST_GROUP;
+use super::compressed::{LEAST_GROUP, symmetric_bits};
 use crate::formula::Operands;
 use crate::storage::Source;
 
@@ -22,28 +22,35 @@ const BLOCK: usize = 32;
 /// One product that these loops suit, on a processor that has their instructions.
 pub(super) struct Dots<'a> {
     operands: &'a Operands<'a>,
-    weights: Weights,
+    encoding: Encoding,
+    /// The bits of a code, unless the weights are dense.
+    bits: Option<usize>,
     /// Each row of the left operand, as the loop wants it.
     rows: Vec<Vec<__m256>>,
 }
 
 impl<'a> Dots<'a> {
-    pub fn new(weights: Weights, operands: &'a Operands) -> Option<Self> {
+    pub fn new(encoding: Encoding, operands: &'a Operands) -> Option<Self> {
         let (a, b) = (&operands.layouts[0], &operands.layouts[1]);
         let &[1..=MAX_ROWS, k @ BLOCK..=MAX_DEPTH] = &a.shape[..] else { return None };
         let is_supported = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c");
-        let arrange: fn(&[f32]) -> Vec<__m256> = match weights {
+        let bits = match encoding {
+            Encoding::Dense => None,
+            Encoding::Blocks(blocks) => Some(symmetric_bits(blocks)?),
+            Encoding::Sparse => return None,
+        };
+        let arrange: fn(&[f32]) -> Vec<__m256> = match bits {
             _ if !is_supported || b.strides[0] != 1 => return None,
             _ if !matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16) => return None,
-            Weights::Dense if b.dtype == a.dtype => in_order,
-            Weights::Quantized { bits: 4, .. } => by_place::<4>,
-            Weights::Quantized { bits: 8, .. } => by_place::<8>,
+            None if b.dtype == a.dtype => in_order,
+            Some(4) => by_place::<4>,
+            Some(8) => by_place::<8>,
             _ => return None,
         };
         let rows = operands.source(0).to_vec().chunks(k).map(arrange).collect();
-        Some(Self { operands, weights, rows })
+        Some(Self { operands, encoding, bits, rows })
     }
 
     /// A few tiles for each thread, each worth handing over, and with scales that stay in cache.
@@ -65,8 +72,8 @@ impl<'a> Dots<'a> {
     fn sum_with_avx2(&self, columns: &Range<usize>, scales: &mut Vec<f32>, sums: &mut [f32]) {
         let (b, bytes) = (&self.operands.layouts[1], self.operands.buffers[1]);
         let (size, depth) = (b.dtype.size(), self.operands.layouts[0].shape[1]);
-        if let Weights::Quantized { group, .. } = self.weights {
-            self.read_scales(columns, group, scales);
+        if let Encoding::Blocks(blocks) = self.encoding {
+            self.read_scales(columns, blocks.group, scales);
         }
         let per_column = depth / LEAST_GROUP;
         for (place, column) in columns.clone().enumerate() {
@@ -74,9 +81,9 @@ impl<'a> Dots<'a> {
             let weights = &bytes[start * size..][..b.shape[0] * size];
             let scales = || &scales[place * per_column..][..per_column];
             for (row, x) in self.rows.iter().enumerate() {
-                let lanes = match (self.weights, b.dtype) {
-                    (Weights::Quantized { bits: 4, .. }, _) => quantized::<4>(x, weights, scales()),
-                    (Weights::Quantized { .. }, _) => quantized::<8>(x, weights, scales()),
+                let lanes = match (self.bits, b.dtype) {
+                    (Some(4), _) => quantized::<4>(x, weights, scales()),
+                    (Some(_), _) => quantized::<8>(x, weights, scales()),
                     (_, DType::F32) => dense(x, weights, |bytes: [u8; 32]| cast(bytes)),
                     (_, DType::F16) => {
                         dense(x, weights, |bytes: [u8; 16]| _mm256_cvtph_ps(cast(bytes)))

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use rayon::prelude::*;
-use zelith_ops::{Conv, DType, Expr, Gemm, Layout, Weights};
+use zelith_ops::{Conv, DType, Encoding, Expr, Gemm, Layout};
 
 use super::Target;
-use super::compressed::{EXPANDED_ROWS, expand};
+use super::compressed::{EXPANDED_ROWS, Matrices, Piece};
 use crate::formula::{Formula, Operands};
 use crate::lanes::Real;
 use crate::matrix::{Matrix, pieces, submatrix};
@@ -107,7 +107,7 @@ pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) ->
     let shape = [target.shape[..outer].iter().product(), a.shape[outer], b.shape[outer + 1]];
     let k = a.shape[outer + 1];
     #[cfg(target_arch = "x86_64")]
-    if let Some(dots) = super::dots::Dots::new(gemm.weights, operands) {
+    if let Some(dots) = super::dots::Dots::new(gemm.right.encoding, operands) {
         return tiled(
             (shape, (shape[1], dots.tile_width())),
             &gemm.epilogue,
@@ -119,7 +119,8 @@ pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) ->
             },
         );
     }
-    let step = if gemm.weights == Weights::Dense { MAX_DEPTH } else { EXPANDED_ROWS };
+    let right = Matrices::new(&gemm.right_inputs(), operands);
+    let step = if gemm.right.encoding == Encoding::Dense { MAX_DEPTH } else { EXPANDED_ROWS };
     tiled(
         (shape, tile_shape(shape, k)),
         &gemm.epilogue,
@@ -129,18 +130,10 @@ pub(super) fn gemm<T: Real>(gemm: &Gemm, operands: &Operands, target: Target) ->
             if k == 0 {
                 sums.fill(T::zero());
             }
+            let matrix = right.index.as_ref().map_or(tile.batch, |experts| experts[tile.batch]);
             for depth in pieces(k, step) {
-                let right = &mut scratch.right;
-                let b = match gemm.weights {
-                    Weights::Dense => Matrix::of(
-                        &submatrix(b, tile.batch, &depth, &tile.columns),
-                        operands.buffers[1],
-                        right,
-                    )?,
-                    weights => {
-                        expand(weights, operands, tile.batch, (&depth, &tile.columns), right)
-                    }
-                };
+                let piece = Piece { matrix, rows: &depth, columns: &tile.columns };
+                let b = right.read(&piece, &mut scratch.right)?;
                 let a = submatrix(a, tile.batch, &tile.rows, &depth);
                 Matrix::of(&a, operands.buffers[0], &mut scratch.left)?.multiply(
                     b,

@@ -1,5 +1,5 @@
 use zelith_cpu::{Array, evaluate};
-use zelith_ops::{Attention, Call, Conv, DType, Expr, Gemm, Layout, Op, Weights};
+use zelith_ops::{Attention, Blocks, Call, Conv, DType, Encoding, Expr, Gemm, Layout, Op};
 
 use crate::{assert_close, indices, random, run};
 
@@ -42,9 +42,9 @@ fn gemm_takes_long_sums_in_pieces_and_many_tiles_in_waves() {
 const DECODING_SIZES: [[usize; 3]; 5] =
     [[1, 32, 1], [1, 96, 700], [3, 192, 5], [4, 576, 150], [9, 288, 50]];
 
-fn product(weights: Weights, a: &Array, stored_by_column: &[&Array]) -> Array {
+fn product(encoding: Encoding, a: &Array, stored_by_column: &[&Array]) -> Array {
     let mut gemm = Gemm::new(Expr::computed());
-    gemm.weights = weights;
+    gemm.right.encoding = encoding;
     let right = stored_by_column.iter().map(|array| array.layout().permuted(&[1, 0]));
     let shape = [a.shape()[0], stored_by_column[0].shape()[0]];
     let call = Call {
@@ -64,7 +64,7 @@ fn few_rows_take_floats_that_are_stored_by_column() {
             let (x, w) = (a.to_f64_vec(), b.to_f64_vec());
             let want =
                 indices([m, n]).map(|[i, j]| (0..k).map(|p| x[i * k + p] * w[j * k + p]).sum());
-            assert_close(&product(Weights::Dense, &a, &[&b]), want);
+            assert_close(&product(Encoding::Dense, &a, &[&b]), want);
         }
     }
 }
@@ -88,7 +88,11 @@ fn codes_that_are_stored_by_column_expand_by_their_definition() {
             let want = indices([m, n])
                 .map(|[i, j]| (0..k).map(|p| x[i * k + p] * weight(j * k + p)).sum());
             assert_close(
-                &product(Weights::Quantized { bits, group }, &a, &[&codes, &scales]),
+                &product(
+                    Encoding::Blocks(Blocks::symmetric(bits, group).unwrap()),
+                    &a,
+                    &[&codes, &scales],
+                ),
                 want,
             );
         }

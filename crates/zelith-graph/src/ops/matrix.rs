@@ -1,10 +1,10 @@
 //! Matrix products, attention and rotary embeddings.
 
-use zelith_ops::{Attention, DType, Expr, Gemm, Op, Weights};
+use zelith_ops::{Attention, DType, Encoding, Expr, Gemm, Op};
 
 use super::broadcast_shape;
 use crate::error::{invalid, require};
-use crate::{Graph, Result, Value};
+use crate::{Graph, Operand, Result, Value};
 
 /// What [`Graph::attention`] does besides `softmax(q · kᵀ / √d) · v`.
 #[derive(Clone, Debug, Default)]
@@ -54,7 +54,7 @@ impl Graph {
         }
         let shape = [&batch[..], &[m, n]].concat();
         if b.rank() == 2 {
-            return self.product_by_matrix(Weights::Dense, a, &[b], n);
+            return self.product_by_matrix(Encoding::Dense, a, &[b], n);
         }
         let a = self.broadcast(a, &[&batch[..], &[m, k]].concat())?;
         let b = self.broadcast(b, &[&batch[..], &[k, n]].concat())?;
@@ -65,7 +65,7 @@ impl Graph {
     /// `[.., k]` times one matrix of `n` columns, as a single product over all the rows.
     pub(super) fn product_by_matrix(
         &self,
-        weights: Weights,
+        encoding: Encoding,
         a: &Value,
         right: &[&Value],
         n: usize,
@@ -74,7 +74,7 @@ impl Graph {
             a.shape().split_last().ok_or_else(|| invalid!("a scalar is not a matrix"))?;
         let flat = self.reshape(a, &[rows.iter().product(), k])?;
         let mut gemm = Gemm::new(Expr::default());
-        gemm.weights = weights;
+        gemm.right.encoding = encoding;
         let node = self.node(Op::Gemm(gemm), &[&[&flat], right].concat(), None)?;
         let product = self.add_one(node, product_type(a.dtype()), &[flat.shape()[0], n])?;
         self.reshape(&product, &[rows, &[n]].concat())
@@ -95,13 +95,27 @@ impl Graph {
         v: &Value,
         options: &AttentionOptions,
     ) -> Result<Value> {
-        let (&[b, h, s, d], &[_, _, t, e]) = (q.shape(), v.shape()) else {
+        self.attention_with(q, &Operand::dense(k), &Operand::dense(v), options)
+    }
+
+    /// As [`Graph::attention`], for keys and values that are compressed or lie in pages.
+    pub fn attention_with(
+        &self,
+        q: &Value,
+        keys: &Operand,
+        values: &Operand,
+        options: &AttentionOptions,
+    ) -> Result<Value> {
+        let (key_shape, value_shape) = (keys.stored_shape()?, values.stored_shape()?);
+        let (&[b, h, s, d], &[_, _, _, _], &[_, _, stored, e]) =
+            (q.shape(), &key_shape[..], &value_shape[..])
+        else {
             return Err(invalid!(
-                "attention takes [batch, heads, tokens, size], not {:?} and {:?}",
-                q.shape(),
-                v.shape()
+                "attention takes [batch, heads, tokens, size], not {:?}, {key_shape:?} and {value_shape:?}",
+                q.shape()
             ));
         };
+        let t = values.tokens(stored);
         let mask = options.mask.as_ref().map(|mask| {
             let mask = match mask.dtype() {
                 DType::Bool => self.map(DType::F32, mask.shape(), |at| {
@@ -120,9 +134,12 @@ impl Graph {
         let op = Op::Attention(Attention {
             zero_if_all_masked: options.zero_if_all_masked,
             mask_replaces: options.mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool),
+            keys: keys.form,
+            values: values.form,
             ..Attention::new(scale, options.causal)
         });
-        let operands: Vec<&Value> = [q, k, v].into_iter().chain(&mask).collect();
+        let stored = [self.inputs_of(keys)?, self.inputs_of(values)?].concat();
+        let operands: Vec<&Value> = [q].into_iter().chain(&stored).chain(&mask).collect();
         self.add_one(self.node(op, &operands, None)?, q.dtype(), &[b, h, s, e])
     }
 

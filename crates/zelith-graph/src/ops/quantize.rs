@@ -1,6 +1,6 @@
 //! Conversion to and from narrow integers and 8-bit floats.
 
-use zelith_ops::{BinaryOp, DType, Weights};
+use zelith_ops::{BinaryOp, Blocks, DType, Encoding};
 
 use crate::error::{invalid, require};
 use crate::{Graph, Result, Value};
@@ -83,15 +83,19 @@ impl Graph {
                 scales.shape()
             ));
         };
-        let format = Weights::Quantized { bits: *bits, group: k / groups.max(1) };
-        self.product_by_matrix(format, x, &[codes, scales], n)
+        let Some(blocks) = Blocks::symmetric(*bits, k / groups.max(1)) else {
+            return Err(invalid!("weights are quantized to 4 or 8 bits, not {bits}"));
+        };
+        self.product_by_matrix(Encoding::Blocks(blocks), x, &[codes, scales], n)
     }
 
-    /// `[.., k]` times a matrix in which two of every four along `k` are zero, given in the form
-    /// of [`Weights::Sparse`].
+    /// `[.., k]` times a matrix in which two of every four along `k` are zero.
+    ///
+    /// The kept `values` are `[k / 2, n]`, and their `places` are `[⌈k / 8⌉, n]` as `u8`: bits
+    /// `2j..2j + 2` of row `r` say where in its four the value of row `4r + j` belongs.
     pub fn sparse_matmul(&self, x: &Value, values: &Value, places: &Value) -> Result<Value> {
         self.product_by_matrix(
-            Weights::Sparse,
+            Encoding::Sparse,
             x,
             &[values, places],
             values.shape()[values.axis(1)?],

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use zelith_ops::{
-    Attention, BinaryOp, DType, Layout, Normalization, Op, Scalar, Term, UnaryOp, Weights,
+    Attention, BinaryOp, DType, Layout, Normalization, Op, Operand, Scalar, Term, UnaryOp,
 };
 
 use super::compose::compose;
@@ -108,7 +108,7 @@ fn number(value: f64) -> Term {
 fn factors(node: &Node) -> Option<[&View; 2]> {
     match (&node.op, &node.operands[..]) {
         (Op::Gemm(gemm), [a, b])
-            if gemm.weights == Weights::Dense && a.layout.dtype.computed_as() == DType::F32 =>
+            if gemm.right == Operand::DENSE && a.layout.dtype.computed_as() == DType::F32 =>
         {
             Some([a, b])
         }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use zelith_ops::{DType, Layout, Op, Weights};
+use zelith_ops::{Content, DType, Encoding, Layout, Op, Role};
 
 use super::weights::side_by_side;
 use crate::formula::Formula;
@@ -16,17 +16,24 @@ fn is_convertible(view: &View) -> bool {
     matches!(view.layout.dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
-/// How many of a node's first operands are matrices of a type that can change.
-fn matrices(node: &Node) -> usize {
-    let count = match &node.op {
-        Op::Gemm(gemm) if matches!(gemm.weights, Weights::Quantized { .. }) => 1,
+/// The places of a node's operands that are matrices of a type that can change.
+fn matrices(node: &Node) -> Vec<usize> {
+    let is_matrix = |&place: &usize| match &node.op {
         // An outer product gains nothing, and is how exported models turn positions into angles.
-        Op::Gemm(_) if node.operands[0].layout.shape.ends_with(&[1]) => return 0,
-        Op::Gemm(_) | Op::Conv(_) => 2,
-        Op::Attention(_) => 3,
-        _ => return 0,
+        Op::Gemm(gemm)
+            if gemm.right.encoding == Encoding::Dense
+                && node.operands[0].layout.shape.ends_with(&[1]) =>
+        {
+            false
+        }
+        Op::Gemm(_) | Op::Attention(_) => {
+            place == 0 || matches!(node.op.role(place), Role::Part { content: Content::Values, .. })
+        }
+        Op::Conv(_) => true,
+        _ => false,
     };
-    if is_convertible(&node.operands[0]) { count } else { 0 }
+    let can_change = node.operands.first().is_some_and(is_convertible);
+    (0..node.operands.len()).filter(|place| can_change && is_matrix(place)).collect()
 }
 
 pub(super) fn convert(program: &mut Program, precision: Precision) {
@@ -42,7 +49,7 @@ pub(super) fn convert(program: &mut Program, precision: Precision) {
         };
         node.reads_mut().for_each(retype);
         node.outputs.iter_mut().for_each(retype);
-        for place in 0..matrices(&node) {
+        for place in matrices(&node) {
             let view = &mut node.operands[place];
             if view.layout.dtype != dtype {
                 view.tensor = *copies.entry(view.tensor).or_insert_with(|| {
@@ -64,7 +71,7 @@ pub(super) fn convert(program: &mut Program, precision: Precision) {
 /// The matrix operands that lose range, unless there are none.
 fn narrowing(program: &Program, precision: Precision) -> Option<Narrowing> {
     let operands = program.nodes.iter().flat_map(|node| {
-        node.operands[..matrices(node)].iter().map(move |view| (&node.name, view))
+        matrices(node).into_iter().map(move |place| (&node.name, &node.operands[place]))
     });
     let narrowed: Vec<_> =
         operands.filter(|(_, view)| precision.narrows(view.layout.dtype)).collect();
@@ -87,9 +94,10 @@ fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
     }
     let mut reads = vec![Reads::default(); program.tensors.len()];
     for node in &program.nodes {
+        let matrices = matrices(node);
         for (place, view) in node.reads().enumerate() {
             let reads = &mut reads[view.tensor];
-            if place < matrices(node) {
+            if matrices.contains(&place) {
                 let axes = view.layout.shape.iter().zip(&view.layout.strides);
                 reads.matrix_elements +=
                     axes.filter(|(_, stride)| **stride != 0).map(|(len, _)| len).product::<usize>();

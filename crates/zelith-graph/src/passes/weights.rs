@@ -86,7 +86,8 @@ pub(super) fn side_by_side(program: &mut Program, views: &[&View], dtype: DType)
 pub(super) fn make_row_major(program: &mut Program) {
     program.rewrite(|program, mut node| {
         let right = if matches!(node.op, Op::Gemm(_)) { &mut node.operands[1..] } else { &mut [] };
-        for view in right {
+        // The index of experts is no matrix.
+        for view in right.iter_mut().filter(|view| view.layout.rank() >= 2) {
             let rank = view.layout.rank();
             let matrix = Layout { offset: 0, ..view.layout.permuted(&[rank - 2, rank - 1]) };
             if !matrix.is_contiguous()

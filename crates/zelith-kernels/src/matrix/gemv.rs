@@ -7,7 +7,7 @@ use zelith_ir::{Error, Family, Value, Variable};
 use super::engine::{LEFT, RIGHT};
 use super::product::Product;
 use super::sink::Writer;
-use super::source::{DEPTH, Edge, Grain, OUTER};
+use super::source::{Corner, DEPTH, Edge, Grain, OUTER, Source};
 use crate::program::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -48,10 +48,12 @@ impl Sweep {
     }
 
     pub(super) fn coverage(&self, product: &Product, group_size: usize) -> Coverage {
-        let Grain { axis, width, least_depth } = product.sources[RIGHT].grain();
+        let Grain { axis, width, least_depth, .. } = product.sources[RIGHT].grain();
         let least_depth = least_depth.max(product.sources[LEFT].grain().least_depth);
         // A sparse operand comes in fours exactly.
-        let deepest = if least_depth == 4 { 4 } else { width.max(least_depth) };
+        let is_sparse = |source: &Source| matches!(source.stored(), Source::Sparse { .. });
+        let deepest =
+            if product.sources.iter().any(is_sparse) { 4 } else { width.max(least_depth) };
         let (abreast, rest) = (self.abreast.min(group_size), (group_size / self.abreast).max(1));
         match axis {
             OUTER => Coverage { axis, patch: [width.min(8), least_depth], items: [abreast, rest] },
@@ -84,43 +86,34 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
     let place = if axis == OUTER { [fast, slow] } else { [slow, fast] };
 
     let left = product.sources[LEFT].reader(k, &tile.batch);
-    let (right, scales) = product.sources[RIGHT].factors(k, &tile.batch);
-    let left = left([k.fixed(0); 2], [rows.next_power_of_two(), patch[DEPTH]]);
-    let corner = [tile.origin[1] + place[OUTER] * patch[OUTER], k.fixed(0)];
-    let (right, scales) = (right(corner, patch), scales.map(|scales| scales(corner, patch)));
+    let (right, factors) = product.sources[RIGHT].unscaled(k, &tile.batch);
+    let left = left(Corner::new(k.fixed(0), k.fixed(0)), [rows.next_power_of_two(), patch[DEPTH]]);
+    let corner = Corner::new(tile.origin[1] + place[OUTER] * patch[OUTER], k.fixed(0));
+    let (right, factors) = (right(corner, patch), factors.map(|factors| factors(corner, patch)));
     let sum = storage::computed_as(product.sum());
     let sums: Vec<Variable> =
         (0..rows * patch[OUTER]).map(|_| k.variable(k.integer(sum, 0))).collect();
     let add = |depths: &[Index<'k>]| {
         let fetch = |&at: &Index<'k>| {
             let [right, left] = [&right, &left].map(|cursor| cursor(at, Edge::Inside));
-            (left, right, scales.as_ref().map(|cursor| cursor(at, Edge::Inside)))
+            (left, right, factors.as_ref().map(|cursor| cursor(at, Edge::Inside)))
         };
-        for (left, right, scales) in depths.iter().map(fetch).collect::<Vec<_>>() {
-            let scales = scales.map(|scales| scales());
+        for (left, right, factors) in depths.iter().map(fetch).collect::<Vec<_>>() {
+            let factors = factors.map_or(Vec::new(), |factors| factors());
             let [left, right] =
                 [(LEFT, left()), (RIGHT, right())].map(|(side, values)| -> Vec<Value> {
                     let widen = |x| storage::widen(product.sources[side].dtype(), x).cast_to(sum);
                     values.into_iter().map(widen).collect()
                 });
-            for (i, total) in sums.iter().enumerate() {
-                let (row, column) =
-                    (i / patch[OUTER] * patch[DEPTH], i % patch[OUTER] * patch[DEPTH]);
-                let pairs = left[row..].iter().zip(&right[column..][..patch[DEPTH]]);
-                let onto = |start| pairs.fold(start, |total, (&a, &b)| a.mul_add(b, total));
-                total.update(|total| match &scales {
-                    // Scaling a patch's sum spares a multiplication for each weight.
-                    Some(scales) => onto(k.integer(sum, 0))
-                        .mul_add(scales[i % patch[OUTER]].cast_to(sum), total),
-                    None => onto(total),
-                });
+            for (activations, sums) in left.chunks(patch[DEPTH]).zip(sums.chunks(patch[OUTER])) {
+                add_products(activations, &right, &factors, sums);
             }
         }
     };
 
     let step = coverage.step();
     // Registers are half as wide before Xe2, and there is no room for as many codes with their scales.
-    let is_tight = scales.is_some() && matches!(k.target().family, Family::XeLp | Family::XeHpg);
+    let is_tight = factors.is_some() && matches!(k.target().family, Family::XeLp | Family::XeHpg);
     let held = if is_tight { MAX_HELD / 2 } else { MAX_HELD };
     let at_once = (held / ((patch[OUTER] + rows - 1) * patch[DEPTH])).clamp(1, IN_FLIGHT);
     let at_once = 1 << at_once.ilog2();
@@ -138,6 +131,41 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
         let (row, column) = div_rem(i, coverage.columns());
         writer.write(&[([row, tile.origin[1] + column], vec![totals(i)])]);
     });
+}
+
+/// Adds the products of one row's activations with each column of a patch to that column's sum.
+///
+/// `factors` are those of [`Source::unscaled`], if it has any. Within a column of a patch they are
+/// constant, so `Σ x · (w · scale + offset) = scale · Σ x · w + offset · Σ x`. That spares a
+/// multiplication for each weight, and the columns share the activations' sum.
+fn add_products<'k>(
+    activations: &[Value<'k>],
+    weights: &[Value<'k>],
+    factors: &[Value<'k>],
+    sums: &[Variable<'k>],
+) {
+    let (k, element) = (activations[0].kernel(), activations[0].element());
+    let (scales, offsets) = factors.split_at(sums.len().min(factors.len()));
+    let activations_sum = match offsets {
+        [] => None,
+        _ => activations.iter().copied().reduce(|sum, x| sum + x),
+    };
+    for (column, (weights, sum)) in weights.chunks(activations.len()).zip(sums).enumerate() {
+        let products_onto = |start| {
+            activations.iter().zip(weights).fold(start, |total, (&x, &w)| x.mul_add(w, total))
+        };
+        let mut total = sum.get();
+        total = match scales.get(column) {
+            Some(scale) => {
+                products_onto(k.integer(element, 0)).mul_add(scale.cast_to(element), total)
+            }
+            None => products_onto(total),
+        };
+        if let Some(activations_sum) = activations_sum {
+            total = activations_sum.mul_add(offsets[column].cast_to(element), total);
+        }
+        sum.set(total);
+    }
 }
 
 /// Adds up the sums along the depth: within sub-groups by shuffles, then through local memory.

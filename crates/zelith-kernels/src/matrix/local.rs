@@ -3,7 +3,7 @@
 use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
-use super::source::{Cursor, DEPTH, Edge, Grain, OUTER, Pending, Reader, Source};
+use super::source::{Corner, Cursor, DEPTH, Edge, Grain, OUTER, Pending, Reader, Source};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
@@ -72,8 +72,9 @@ impl TileLayout {
 
     /// The patch in which each of `items` work-items copies `source` here.
     fn patch(&self, source: &Source, items: usize) -> [usize; 2] {
-        let (Grain { axis, width, least_depth }, size) = (source.grain(), self.size);
-        let least = [1, least_depth.max(if axis == OUTER { self.packed_depth() } else { 1 })];
+        let (Grain { axis, width, least_depth, least_outer }, size) = (source.grain(), self.size);
+        let least =
+            [least_outer, least_depth.max(if axis == OUTER { self.packed_depth() } else { 1 })];
         let share = size[OUTER] * size[DEPTH] / (items * least[1 - axis]);
         let mut patch = least;
         patch[axis] = width.min(share).min(size[axis]).max(least[axis]);
@@ -205,7 +206,8 @@ impl<'k> Stager<'k> {
     pub fn strip(&self, outer: Index<'k>) -> Strip<'k> {
         let corner = [outer + self.corner[OUTER], self.corner[DEPTH]];
         let cursor = |step: &[usize; 2]| {
-            (self.reader)([OUTER, DEPTH].map(|i| corner[i] + step[i]), self.patch)
+            let [outer, depth] = [OUTER, DEPTH].map(|i| corner[i] + step[i]);
+            (self.reader)(Corner::new(outer, depth), self.patch)
         };
         Strip { cursors: self.steps.iter().map(cursor).collect() }
     }

@@ -1,7 +1,7 @@
 //! A batch of matrix products, in the form that every main loop takes.
 
 use zelith_ir::Error;
-use zelith_ops::{Combine, DType, Gemm, Reduction, Scalar, Term, Weights};
+use zelith_ops::{Combine, DType, Gemm, Reduction, Scalar, Term};
 
 use super::sink::Sink;
 use super::source::Source;
@@ -42,21 +42,19 @@ impl Product {
     pub fn of_gemm(gemm: &Gemm, inputs: &[Tensor], output: &Tensor) -> Self {
         let (shape, epilogue) = (output.shape(), Formula::new(&gemm.epilogue, inputs));
         let [rows, columns] = [shape.len() - 2, shape.len() - 1];
-        let operands = &inputs[..if gemm.weights == Weights::Dense { 2 } else { 3 }];
-        let all: Vec<&Tensor> = operands.iter().chain([output]).collect();
-        let batch = Axes::merging(shape, 0..rows, &[&epilogue], &all);
+        let right = gemm.right_inputs();
+        let batch = if right.index.is_some() {
+            // The one batch axis must stay, for in the pool it is that of the experts.
+            Axes::keeping([0])
+        } else {
+            let all: Vec<&Tensor> = inputs[..right.end()].iter().chain([output]).collect();
+            Axes::merging(shape, 0..rows, &[&epilogue], &all)
+        };
         let in_order = batch.then(&Axes::keeping([rows, columns]));
         let turned = batch.then(&Axes::keeping([columns, rows]));
 
         let left = Source::Dense(in_order.tensor(&inputs[0]));
-        let right = |input: usize| turned.tensor(&inputs[input]);
-        let right = match gemm.weights {
-            Weights::Dense => Source::Dense(right(1)),
-            Weights::Sparse => Source::Sparse { values: right(1), places: right(2) },
-            Weights::Quantized { bits, group } => {
-                Source::Quantized { codes: right(1), scales: right(2), bits, group }
-            }
-        };
+        let right = Source::of(&right, inputs, |part| turned.tensor(part));
         // The loops want the long side of a skinny result, and else its contiguous one, as columns.
         let [m, n] = [shape[rows], shape[columns]];
         let strides = &output.layout.strides;
@@ -79,9 +77,9 @@ impl Product {
     /// The types in which the two operands are multiplied.
     pub(super) fn dtypes(&self) -> [DType; 2] {
         let [left, right] = self.sources.each_ref().map(Source::dtype);
-        match &self.sources {
-            [Source::Quantized { .. }, _] => [right; 2],
-            [_, Source::Quantized { .. }] => [left; 2],
+        match self.sources.each_ref().map(Source::stored) {
+            [Source::Blocks(_), _] => [right; 2],
+            [_, Source::Blocks(_)] => [left; 2],
             _ => [left, right],
         }
     }

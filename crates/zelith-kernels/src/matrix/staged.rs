@@ -82,6 +82,7 @@ impl Tiling {
             self.engine == Engine::Dpas && self.lanes == 8 && addresses <= spare + OTHER_WORDS / 2;
         let fits = bytes <= target.local_memory
             && items <= most_items
+            && product.sources.iter().all(|source| source.grain().least_depth <= self.depth)
             && target.subgroup_sizes.contains(&self.lanes)
             && (!self.engine.is_matrix() || self.depth / self.slices * dtypes[LEFT].size() >= 32);
         fits.then_some(Plan { layouts, bytes, large_registers, pins })

@@ -4,11 +4,11 @@ use fastrand::Rng;
 use zelith_ir::Target;
 use zelith_kernels::candidates;
 use zelith_ops::DType::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8};
-use zelith_ops::{Attention, Call, Layout, Op, Weights};
+use zelith_ops::{Attention, Call, Encoding, Indexing, Layout, Op, Operand};
 use zelith_rigs::{Compiled, InnerLoop, ocloc, spirv_val};
 
-use crate::gemm::Case;
-use crate::{attention, conv};
+use crate::gemm::{Case, symmetric};
+use crate::{attention, conv, operands};
 
 const LARGE: [usize; 3] = [4096; 3];
 
@@ -63,7 +63,7 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
         ..Case::new(dtype, size)
     };
     let quantized = |rows| Case {
-        weights: Weights::Quantized { bits: 4, group: 128 },
+        weights: symmetric(4, 128),
         ..transposed(F16, [rows, 4096, 4096], false, true)
     };
     let mut cases = vec![
@@ -75,7 +75,7 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
         (transposed(BF16, LARGE, true, false), true),
         (Case { unit: 1, ..Case::new(F16, [1001, 1003, 1007]) }, true),
         (Case { unit: 1, ..Case::new(F32, [1001, 1003, 1007]) }, false),
-        (Case { weights: Weights::Sparse, ..Case::new(F16, LARGE) }, true),
+        (Case { weights: Encoding::Sparse, ..Case::new(F16, LARGE) }, true),
         (Case { tf32: true, ..Case::new(F32, LARGE) }, target.block_2d),
         (Case::new(F16, [1, 16_384, 16_384]), false),
         (transposed(F16, [4, 4096, 4096], false, true), false),
@@ -136,6 +136,22 @@ fn attention_with_a_selecting_mask_and_a_guard_does_not_spill() {
         call.inputs.push(mask.broadcast(&[2, 4, queries, 512]).unwrap());
         let compiled = compile(&call, &Target::named(target).unwrap());
         assert_eq!(compiled.has_dpas, queries > 1, "on {target}");
+    }
+}
+
+#[test]
+fn experts_with_offsets_and_pages_of_blocks_do_not_spill() {
+    let rng = &mut Rng::with_seed(0);
+    let experts = Operand { encoding: operands::Q5_1, indexing: Indexing::Expert };
+    let pages = Operand { encoding: symmetric(8, 32), indexing: Indexing::Pages };
+    for target in ["acm-g10", "bmg"].map(|name| Target::named(name).unwrap()) {
+        for rows in [1, 512] {
+            let product = operands::product(rng, experts, F16, [rows, 4096, 4096], true);
+            let attention = operands::attention([pages; 2], F16, [rows, 4096, 128], 16);
+            for call in [product, attention] {
+                assert_eq!(compile(&call, &target).has_dpas, rows > 1, "on {}", target.name);
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use zelith_ir::Family;
 use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, U8};
-use zelith_ops::{Call, Gemm, Layout, Op, Weights};
+use zelith_ops::{Blocks, Call, Encoding, Gemm, Layout, Op};
 
 use crate::data::{bias_and_relu, buffer, padded, pick, random_inputs, relative_error, values};
 use crate::gpu::Gpu;
@@ -21,13 +21,13 @@ pub struct Case {
     pub transposed: [bool; 3],
     /// What lines and starts are aligned to, in elements.
     pub unit: usize,
-    pub weights: Weights,
+    pub weights: Encoding,
     pub tf32: bool,
 }
 
 impl Case {
     pub fn new(dtype: DType, size: [usize; 3]) -> Self {
-        let (transposed, weights) = ([false; 3], Weights::Dense);
+        let (transposed, weights) = ([false; 3], Encoding::Dense);
         Self { dtypes: [dtype; 2], batch: 1, size, transposed, unit: 64, weights, tf32: false }
     }
 
@@ -43,24 +43,25 @@ impl Case {
         };
         let mut inputs = vec![matrix(self.dtypes[0], m, k, 0)];
         inputs.extend(match self.weights {
-            Weights::Dense => vec![matrix(self.dtypes[1], k, n, 1)],
-            Weights::Sparse => {
+            Encoding::Dense => vec![matrix(self.dtypes[1], k, n, 1)],
+            Encoding::Sparse => {
                 vec![matrix(self.dtypes[1], k / 2, n, 1), matrix(U8, k.div_ceil(8), n, 1)]
             }
-            Weights::Quantized { bits, group } => {
+            Encoding::Blocks(Blocks { format, group }) => {
+                let bits = format.planes[0];
                 vec![matrix(U8, k * bits / 8, n, 1), matrix(F16, k / group, n, 1)]
             }
         });
         let output = matrix(sum, m, n, 2);
         let mut gemm = Gemm::new(bias_and_relu(inputs.len(), sum));
-        (gemm.weights, gemm.tf32) = (self.weights, self.tf32);
+        (gemm.right.encoding, gemm.tf32) = (self.weights, self.tf32);
         inputs.push(Layout::contiguous(sum, &[n]).broadcast(&output.shape).unwrap());
         Call { op: Op::Gemm(gemm), inputs, outputs: vec![output] }
     }
 
     fn inputs(&self, rng: &mut Rng, call: &Call) -> Vec<Vec<u8>> {
         let mut inputs = random_inputs(rng, &call.inputs);
-        if self.weights == Weights::Sparse {
+        if self.weights == Encoding::Sparse {
             let mut four = || pick(rng, &[0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b1110, 0b0011]);
             let places = (0..call.inputs[2].elements()).map(|_| f64::from(four() | four() << 4));
             inputs[2] = buffer(&call.inputs[2], &places.collect::<Vec<_>>());
@@ -77,11 +78,12 @@ impl Case {
                 data[input][(batch * call.inputs[input].shape[1] + row) * n + column]
             };
             match self.weights {
-                Weights::Dense => at(1, depth),
-                Weights::Sparse => (depth / 4 * 2..depth / 4 * 2 + 2)
+                Encoding::Dense => at(1, depth),
+                Encoding::Sparse => (depth / 4 * 2..depth / 4 * 2 + 2)
                     .find(|&kept| at(2, kept / 4) as usize >> (2 * (kept % 4)) & 3 == depth % 4)
                     .map_or(0.0, |kept| at(1, kept)),
-                Weights::Quantized { bits, group } => {
+                Encoding::Blocks(Blocks { format, group }) => {
+                    let bits = format.planes[0];
                     let code =
                         at(1, depth * bits / 8) as u32 >> (depth * bits % 8) & ((1 << bits) - 1);
                     (f64::from(code) - f64::from(1 << (bits - 1))) * at(2, depth / group)
@@ -100,7 +102,7 @@ impl Case {
     }
 
     fn tolerance(&self, candidate: &Candidate) -> f64 {
-        let rounds_operands = self.tf32 || matches!(self.weights, Weights::Quantized { .. });
+        let rounds_operands = self.tf32 || matches!(self.weights, Encoding::Blocks(_));
         match self.dtypes[0] {
             I8 | U8 => 0.0,
             F64 => 1e-14,
@@ -133,6 +135,10 @@ impl Case {
         }
         chosen.iter().map(Candidate::name).collect()
     }
+}
+
+pub fn symmetric(bits: usize, group: usize) -> Encoding {
+    Encoding::Blocks(Blocks::symmetric(bits, group).unwrap())
 }
 
 fn default_only(_: &mut Rng, all: Vec<Candidate>) -> Vec<Candidate> {
@@ -238,9 +244,8 @@ fn skinny_and_split(gpu: &Gpu) {
 on_profiles!(compressed_weights: tgllp, acm_g10, bmg, nvidia, pvc, cri);
 fn compressed_weights(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(5);
-    let (int4, int8) =
-        (Weights::Quantized { bits: 4, group: 32 }, Weights::Quantized { bits: 8, group: 96 });
-    for (weights, depth) in [(Weights::Sparse, 140), (int4, 160), (int8, 288)] {
+    let (int4, int8) = (symmetric(4, 32), symmetric(8, 96));
+    for (weights, depth) in [(Encoding::Sparse, 140), (int4, 160), (int8, 288)] {
         for (rows, transposed) in [(21, false), (21, true), (1, true), (2, false)] {
             let size = [rows, pick(rng, &[40, 43]), depth];
             let case = Case {

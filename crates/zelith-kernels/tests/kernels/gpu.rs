@@ -15,6 +15,7 @@ pub const STEP: i32 = 7;
 ///
 /// Intel's CPU runtime takes seconds to build a matrix kernel, so only the profiles that end in
 /// `_compiled` use it. The others use the interpreter, or the engine that the tests are given.
+/// Those that end in `_xe` execute Intel's machine code.
 #[macro_export]
 macro_rules! on_profiles {
     ($check:ident: $($profile:ident),*) => {
@@ -41,14 +42,18 @@ pub struct Outcome {
 impl Gpu {
     pub fn with(profile: &str, check: fn(&Gpu)) {
         let interpreted = !profile.ends_with("_compiled") && test_engine() == "cpu";
-        let name = profile.trim_end_matches("_compiled").replace('_', "-");
+        let name = profile.trim_end_matches("_compiled").trim_end_matches("_xe").replace('_', "-");
         let (device, options, target) = match name.as_str() {
             "nvidia" => ("native", "vendor=0x10de", "native-cuda"),
             "small-groups" => ("tgllp", "max-group-size=128", "tgllp"),
             "native" => ("native", "", "native-cpu"),
             name => (name, "", name),
         };
-        let engine = if interpreted { "@interpreter" } else { "" };
+        let engine = match profile {
+            _ if profile.ends_with("_xe") => "@xe",
+            _ if interpreted => "@interpreter",
+            _ => "",
+        };
         let rig = Rig::bridge(&format!("{device}{engine}")).env("ZELITH_BRIDGE_OPTIONS", options);
         rig.run(|| {
             let (device, mut target) =

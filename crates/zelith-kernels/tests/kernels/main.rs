@@ -7,4 +7,6 @@ mod data;
 mod gemm;
 mod gpu;
 mod maps;
+mod operands;
 mod rows;
+mod tuning_keys;

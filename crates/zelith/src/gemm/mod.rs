@@ -3,7 +3,7 @@
 mod epilogue;
 mod sparse;
 
-use zelith_ops::{Call, DType, Layout, Op, Weights};
+use zelith_ops::{Call, DType, Encoding, Layout, Op};
 
 pub use epilogue::Activation;
 use epilogue::Epilogue;
@@ -212,14 +212,14 @@ impl Gemm {
     ) -> Result<(Call, Vec<&'a Tensor>)> {
         let [m, n, k] = self.sizes;
         let mut operands = vec![(a, self.layout(0, a, [m, k])?)];
-        let weights = match b {
+        let encoding = match b {
             RightOperand::Dense(b) => {
                 operands.push((b, self.layout(1, b, [k, n])?));
-                Weights::Dense
+                Encoding::Dense
             }
             RightOperand::Sparse(b) => {
                 operands.extend(self.sparse_operands(b)?);
-                Weights::Sparse
+                Encoding::Sparse
             }
         };
         let factors = operands.len();
@@ -245,7 +245,7 @@ impl Gemm {
         let addends: Vec<_> = inputs.iter().map(|it| it.dtype).enumerate().skip(factors).collect();
         let epilogue = self.epilogue.formula(a.dtype().accumulated_as(), &addends, c.dtype());
         let mut gemm = zelith_ops::Gemm::new(epilogue);
-        (gemm.weights, gemm.tf32) = (weights, self.tf32 && a.dtype() == DType::F32);
+        (gemm.right.encoding, gemm.tf32) = (encoding, self.tf32 && a.dtype() == DType::F32);
         let call = Call { op: Op::Gemm(gemm), inputs, outputs: vec![output] };
         call.validate()?;
         Ok((call, tensors))

@@ -4,8 +4,9 @@
 
 use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8};
 use zelith_ops::{
-    Attention, BinaryOp, Call, Combine, Conv, DType, Expr, Gemm, Layout, Normalization, Normalize,
-    Op, Reduce, Reduction, Term, TermId, UnaryOp, Weights,
+    Attention, BinaryOp, Blocks, Call, Combine, Conv, DType, Encoding, Expr, Format, Gemm,
+    Indexing, Layout, Normalization, Normalize, Op, Operand, Reduce, Reduction, Term, TermId,
+    UnaryOp,
 };
 
 pub(super) struct Case {
@@ -75,21 +76,37 @@ fn products() -> Vec<Case> {
     cases
 }
 
+fn blocks(format: &'static Format, group: usize) -> Encoding {
+    Encoding::Blocks(Blocks { format, group })
+}
+
 fn special_products() -> Vec<Case> {
     let (k, n) = (128, 96);
-    let product = |name: &str, m: usize, weights, right: &[Layout]| {
+    let product = |name: &str, m: usize, encoding, right: &[Layout]| {
         let mut gemm = Gemm::new(Expr::computed());
-        (gemm.weights, gemm.tf32) = (weights, right[0].dtype == F32);
+        (gemm.right.encoding, gemm.tf32) = (encoding, right[0].dtype == F32);
         let dtype = if gemm.tf32 { F32 } else { F16 };
         let inputs = [&[dense(dtype, &[m, k])], right].concat();
         Case::new(format!("{name} {m}×{n}×{k}"), Op::Gemm(gemm), inputs, vec![dense(F32, &[m, n])])
     };
     let sparse = [dense(F16, &[k / 2, n]), dense(U8, &[k / 8, n])];
     let int4 = [dense(U8, &[k / 2, n]), dense(F16, &[k / 64, n])];
-    let mut cases = vec![product("tf32", 150, Weights::Dense, &[dense(F32, &[k, n])])];
+    let mut cases = vec![product("tf32", 150, Encoding::Dense, &[dense(F32, &[k, n])])];
     for m in [1, 150] {
-        cases.push(product("f16 by 2:4 sparse", m, Weights::Sparse, &sparse));
-        cases.push(product("f16 by int4", m, Weights::Quantized { bits: 4, group: 64 }, &int4));
+        cases.push(product("f16 by 2:4 sparse", m, Encoding::Sparse, &sparse));
+        cases.push(product("f16 by int4", m, blocks(&Format::INT4, 64), &int4));
+    }
+    for m in [1, 50] {
+        let right = Operand { encoding: blocks(&Format::Q5_1, 32), indexing: Indexing::Expert };
+        let mut inputs = vec![dense(F16, &[2, m, k])];
+        for (dtype, span) in [(U8, 2), (U8, 8), (F16, 32), (F16, 32)] {
+            inputs.push(dense(dtype, &[5, n, k / span]).permuted(&[0, 2, 1]));
+        }
+        inputs.push(dense(I32, &[2]));
+        let mut gemm = Gemm::new(Expr::computed());
+        gemm.right = right;
+        let name = format!("f16 by q5_1 experts {m}×{n}×{k}");
+        cases.push(Case::new(name, Op::Gemm(gemm), inputs, vec![dense(F32, &[2, m, n])]));
     }
     cases
 }
@@ -127,10 +144,20 @@ fn attention() -> Vec<Case> {
         let op = Op::Attention(Attention::new(0.5, causal));
         Case::new(format!("{dtype} {name}"), op, inputs, vec![heads])
     };
+    let paged = |name: &str, queries: usize| {
+        let cache = Operand { encoding: blocks(&Format::INT8, 32), indexing: Indexing::Pages };
+        let heads = dense(F16, &[1, 4, queries, 64]);
+        let pool = [dense(U8, &[9, 2, 16, 64]), dense(F16, &[9, 2, 16, 2]), dense(I32, &[1, 7])];
+        let inputs = [std::slice::from_ref(&heads), &pool, &pool].concat();
+        let op = Attention { keys: cache, values: cache, ..Attention::new(0.125, None) };
+        Case::new(format!("f16 {name}"), Op::Attention(op), inputs, vec![heads])
+    };
     vec![
         attend("masked", F32, 77, None),
         attend("causal", F16, 150, Some(0)).with_every_kernel(),
         attend("one query", F16, 1, None),
+        paged("on int8 pages", 21),
+        paged("one query on int8 pages", 1),
     ]
 }
 

@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
-use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Op, Scalar, Term, TermId, Weights};
+use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Op, Scalar, Term, TermId};
 
 /// About how many arithmetic operations a call takes.
 pub(crate) fn arithmetic(call: &Call) -> f64 {
     let output = call.outputs[0].elements() as f64;
     let last = |input: usize| call.inputs[input].shape.last().map_or(0.0, |&len| len as f64);
     let filter = || call.inputs[1].shape[1..].iter().product::<usize>() as f64;
-    match call.op {
+    match &call.op {
         Op::Gemm(_) => 2.0 * output * last(0),
         Op::Conv(_) => 2.0 * output * filter(),
-        Op::Attention(_) => {
-            let (queries, keys) = (&call.inputs[0].shape[..3], call.inputs[1].shape[2] as f64);
-            2.0 * queries.iter().product::<usize>() as f64 * keys * (last(0) + last(2))
+        Op::Attention(attention) => {
+            let queries = call.inputs[0].shape[..3].iter().product::<usize>() as f64;
+            let keys = attention.key_inputs().tokens(&call.inputs) as f64;
+            2.0 * keys * (queries * last(0) + output)
         }
         _ => output,
     }
@@ -41,14 +42,15 @@ pub(super) fn axis_to_cut(call: &Call, members: usize) -> Option<usize> {
 pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<usize>) {
     let (operands, with_axis) = match &whole.op {
         Op::Gemm(gemm) => {
-            let operands = if gemm.weights == Weights::Dense { 2 } else { 3 };
+            let operands = gemm.right_inputs().end();
             (operands, if axis + 2 < whole.outputs[0].rank() { operands } else { 1 })
         }
         Op::Conv(_) => (2, 1),
         _ => (whole.inputs.len(), whole.inputs.len()),
     };
     // Each input, and whether it is cut. An epilogue may read cut what the product reads whole.
-    let mut reads: Vec<(usize, bool)> = (0..operands).map(|it| (it, it < with_axis)).collect();
+    let has_axis = |input: usize| input < with_axis && !whole.op.role(input).is_pool();
+    let mut reads: Vec<(usize, bool)> = (0..operands).map(|it| (it, has_axis(it))).collect();
     let mut op = whole.op.clone();
     if let Op::Gemm(zelith_ops::Gemm { epilogue, .. })
     | Op::Conv(zelith_ops::Conv { epilogue, .. }) = &mut op

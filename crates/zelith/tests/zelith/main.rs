@@ -13,6 +13,7 @@ mod minilm;
 mod numbers;
 mod old_drivers;
 mod onnx;
+mod operands;
 mod safety;
 mod sizes;
 mod split;

@@ -10,32 +10,47 @@ use zelith_ir::{Error, Pointer, Value, Variable};
 use zelith_ops::DType;
 
 use super::{Attending, masked};
+use crate::matrix::source::{Corner, Cursor, DEPTH, Edge, Grain, Pending, Source};
 use crate::program::Generator;
-use crate::recorder::{Index, Recorder, View, div_rem};
+use crate::recorder::{Index, Recorder, div_rem};
+use crate::storage;
 
 /// Keys that a team reads at once.
 const IN_FLIGHT: usize = 2;
 const MAX_QUERIES: usize = 4;
 const MAX_HEAD_SIZE: usize = 256;
 const MAX_PARTS: usize = 32;
+/// The most neighbouring elements of a token that a lane takes.
+const MAX_RUN: usize = 8;
 
 type Float<'k> = Value<'k, f32>;
 
 pub(crate) fn suits(job: &Attending) -> bool {
     let [_, queries, keys, depth] = job.extent();
     let sizes_fit = (1..=MAX_HEAD_SIZE).contains(&depth) && job.output.shape()[3] <= MAX_HEAD_SIZE;
-    queries <= MAX_QUERIES && keys > 0 && sizes_fit && job.operands[0].dtype() != DType::F64
+    let takes_whole_bytes =
+        [&job.keys, &job.values].iter().all(|source| source.grain().least_depth <= run_len(job));
+    queries <= MAX_QUERIES
+        && keys > 0
+        && sizes_fit
+        && takes_whole_bytes
+        && job.queries.dtype() != DType::F64
+}
+
+/// How many neighbouring elements of a key, and of a value, a lane takes at once.
+fn run_len(job: &Attending) -> usize {
+    let longest = |source: &Source| match (source.stored(), source.grain()) {
+        // A run may be several vectors.
+        (Source::Dense(tensor), _) => tensor.widest_vector(3, MAX_RUN),
+        (_, Grain { axis: DEPTH, width, least_depth, .. }) => width.max(least_depth).min(MAX_RUN),
+        (_, Grain { least_depth, .. }) => least_depth,
+    };
+    longest(&job.keys).min(longest(&job.values))
 }
 
 pub(crate) fn generate(g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
     let ([heads, queries, keys, depth], shape) = (job.extent(), job.output.shape());
-    let (rows, columns, [q, key_tensor, values]) =
-        (heads * queries, shape[3], job.in_token_order());
-    let width = [&key_tensor, &values]
-        .map(|tensor| tensor.widest_vector(3, 8))
-        .into_iter()
-        .min()
-        .unwrap_or(1);
+    let (rows, columns, width) = (heads * queries, shape[3], run_len(job));
     let members =
         (depth.max(columns) / width).next_power_of_two().clamp(g.group_size() / 32, g.lanes());
     let teams = g.group_size() / members;
@@ -52,10 +67,11 @@ pub(crate) fn generate(g: &mut Generator, name: &str, job: &Attending) -> Result
     let (team, member) = div_rem(k.subgroup_id() * k.subgroup_size() + k.lane(), members);
     let share = Share { k: &k, member, members, width };
     let scale = k.factor(job.op.scale);
-    let query: Vec<_> =
-        share.read(&k.reading(&q), [at[0], at[1], at[2]]).into_iter().map(|x| x * scale).collect();
-    let (key_view, value_view, mask) =
-        (k.reading(&key_tensor), k.reading(&values), job.mask.as_ref().map(|mask| k.reading(mask)));
+    let query = share.tokens(&Source::Dense(job.queries.clone()), [at[0], at[1]], depth);
+    let query: Vec<_> = query.finish(query.fetch(at[2])).into_iter().map(|x| x * scale).collect();
+    let key_tokens = share.tokens(&job.keys, [at[0], key_head], depth);
+    let value_tokens = share.tokens(&job.values, [at[0], key_head], columns);
+    let mask = job.mask.as_ref().map(|mask| k.reading(mask));
     let visible = job.visibility(&k)(at[2]);
 
     let running = Running::new(&k, columns.div_ceil(members * width) * width);
@@ -67,17 +83,17 @@ pub(crate) fn generate(g: &mut Generator, name: &str, job: &Attending) -> Result
             let bias = mask.as_ref().map_or(k.constant(0.0), |mask| {
                 mask.load(&[at[0], at[1], at[2], key], 1)[0].cast()
             });
-            ([at[0], key_head, key], seen.select(bias, f32::NEG_INFINITY))
+            (key, seen.select(bias, f32::NEG_INFINITY))
         };
         let keys: [_; IN_FLIGHT] = std::array::from_fn(biased);
         let any = keys
             .iter()
             .fold(k.constant(false), |any, &(_, bias)| any | bias.not_equal(f32::NEG_INFINITY));
         k.when(k.subgroup_any(any), || {
-            let read = keys.map(|(key, bias)| {
-                (share.read(&key_view, key), share.read(&value_view, key), bias)
-            });
+            let read =
+                keys.map(|(key, bias)| (key_tokens.fetch(key), value_tokens.fetch(key), bias));
             for (key, values, bias) in read {
+                let (key, values) = (key_tokens.finish(key), value_tokens.finish(values));
                 let score = masked(share.dot(&query, &key), bias, job.op.mask_replaces);
                 k.when(bias.not_equal(f32::NEG_INFINITY), || running.add(score, &values));
             }
@@ -125,22 +141,48 @@ impl<'k> Share<'k> {
         (0..len).step_by(self.members * self.width).map(|start| self.member * self.width + start)
     }
 
-    /// Its elements of one token's vector, with zeros past the end.
-    fn read(&self, view: &View<'k>, [batch, head, token]: [Index<'k>; 3]) -> Vec<Float<'k>> {
-        let len = view.tensor.shape()[3];
-        let read = |start: Index<'k>| {
-            let values = view.load(&[batch, head, token, start.min(len - self.width)], self.width);
-            let ragged = !len.is_multiple_of(self.members * self.width);
-            values.into_iter().map(move |x| {
-                if ragged { start.less(len).select(x.typed(), 0.0) } else { x.typed() }
-            })
+    /// Prepares to read its share of the tokens of one head, whose vectors are `len` long.
+    ///
+    /// The tokens are made the source's depth, so that the rest of each address is worked out
+    /// here, outside the loop over the keys.
+    fn tokens(&self, source: &Source, head: [Index<'k>; 2], len: usize) -> Tokens<'k> {
+        let reader = source.transposed(len).reader(self.k, &head);
+        let is_ragged = !len.is_multiple_of(self.members * self.width);
+        let run = |start: Index<'k>| {
+            let cursor = reader(Corner::new(start, self.k.fixed(0)), [self.width, 1]);
+            (cursor, is_ragged.then(|| start.less(len)))
         };
-        self.runs(len).flat_map(read).collect()
+        Tokens { dtype: source.dtype(), runs: self.runs(len).map(run).collect() }
     }
 
     fn dot(&self, a: &[Float<'k>], b: &[Float<'k>]) -> Float<'k> {
         let mine = a.iter().zip(b).fold(self.k.constant(0.0), |sum, (&a, &b)| a.mul_add(b, sum));
         (0..self.members.ilog2()).fold(mine, |sum, bit| sum + self.k.shuffle_xor(sum, 1 << bit))
+    }
+}
+
+/// A lane's share of each token of one head.
+struct Tokens<'k> {
+    dtype: DType,
+    /// Each with whether it lies inside the vector, where that is in doubt.
+    runs: Vec<(Cursor<'k>, Option<Value<'k, bool>>)>,
+}
+
+impl<'k> Tokens<'k> {
+    fn fetch(&self, token: Index<'k>) -> Vec<Pending<'k>> {
+        self.runs.iter().map(|(cursor, _)| cursor(token, Edge::Inside)).collect()
+    }
+
+    /// The elements that were fetched, with zeros past the end of the vector.
+    fn finish(&self, fetched: Vec<Pending<'k>>) -> Vec<Float<'k>> {
+        let mut elements = Vec::new();
+        for (pending, (_, inside)) in fetched.into_iter().zip(&self.runs) {
+            for stored in pending() {
+                let x: Float = storage::widen(self.dtype, stored).typed();
+                elements.push(inside.map_or(x, |inside| inside.select(x, 0.0)));
+            }
+        }
+        elements
     }
 }
 

@@ -6,27 +6,38 @@ mod tiled;
 pub(crate) use tiled::AttentionTiling;
 
 use zelith_ir::Value;
-use zelith_ops::Attention;
+use zelith_ops::{Attention, Layout};
 
 use super::source::Source;
-use crate::axes::Axes;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 
-/// One attention call. Values are held transposed, as the right operand of a product is.
+/// One attention call.
 pub(crate) struct Attending {
     op: Attention,
-    /// Queries, keys and values.
-    operands: [Tensor; 3],
+    queries: Tensor,
+    /// Both have a token at each outer position.
+    keys: Source,
+    values: Source,
+    key_heads: usize,
+    key_count: usize,
     mask: Option<Tensor>,
     output: Tensor,
 }
 
 impl Attending {
     pub fn new(op: &Attention, inputs: &[Tensor], output: &Tensor) -> Self {
-        let values = Axes::keeping([0, 1, 3, 2]).tensor(&inputs[2]);
-        let operands = [inputs[0].clone(), inputs[1].clone(), values];
-        Self { op: op.clone(), operands, mask: inputs.get(3).cloned(), output: output.clone() }
+        let layouts: Vec<Layout> = inputs.iter().map(|input| input.layout.clone()).collect();
+        Self {
+            op: op.clone(),
+            queries: inputs[0].clone(),
+            keys: Source::of(&op.key_inputs(), inputs, Tensor::clone),
+            values: Source::of(&op.value_inputs(), inputs, Tensor::clone),
+            key_heads: inputs[1].shape()[1],
+            key_count: op.key_inputs().tokens(&layouts),
+            mask: inputs.get(op.mask_input()).cloned(),
+            output: output.clone(),
+        }
     }
 
     /// Its types and layouts, as far as they change the generated code.
@@ -39,22 +50,18 @@ impl Attending {
 
     /// Heads in all, queries, keys, and the size of a query.
     pub fn extent(&self) -> [usize; 4] {
-        let shape = self.operands[0].shape();
-        [shape[0] * shape[1], shape[2], self.operands[1].shape()[2], shape[3]]
+        let shape = self.queries.shape();
+        [shape[0] * shape[1], shape[2], self.key_count, shape[3]]
     }
 
+    /// Queries, keys and values as the two products take them: the depth of the values is tokens.
     fn sources(&self) -> [Source; 3] {
-        self.operands.clone().map(Source::Dense)
-    }
-
-    /// Queries, keys and values, each with a row for each token.
-    fn in_token_order(&self) -> [Tensor; 3] {
-        let [queries, keys, values] = self.operands.clone();
-        [queries, keys, Axes::keeping([0, 1, 3, 2]).tensor(&values)]
+        let values = self.values.transposed(self.output.shape()[3]);
+        [Source::Dense(self.queries.clone()), self.keys.clone(), values]
     }
 
     fn heads_per_key(&self) -> usize {
-        self.operands[0].shape()[1] / self.operands[1].shape()[1]
+        self.queries.shape()[1] / self.key_heads
     }
 
     /// Gives a function from a query to how many keys it sees.

@@ -110,7 +110,7 @@ impl AttentionTiling {
     }
 
     fn plan(&self, job: &Attending, target: &Target) -> Option<(Layouts, usize)> {
-        let dtype = job.operands[0].dtype();
+        let dtype = job.queries.dtype();
         // Weights need the range and precision of 16 bits.
         let operand = if dtype.size() == 1 { DType::F16 } else { dtype };
         let [staged, _] = self.engine.staged_types([operand; 2], target)?;
@@ -132,7 +132,7 @@ impl AttentionTiling {
     }
 
     pub fn generate(&self, g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
-        let plan = self.plan(job, g.target).filter(|_| job.operands[1].layout.elements() > 0);
+        let plan = self.plan(job, g.target).filter(|_| !job.extent().contains(&0));
         let Some((layouts, bytes)) = plan else {
             return Err(crate::unsupported(name, "attention without keys", g.target));
         };

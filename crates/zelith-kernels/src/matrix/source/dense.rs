@@ -14,22 +14,24 @@ pub(super) fn grain(tensor: &Tensor) -> Grain {
     };
     let axis = if step(OUTER) < step(DEPTH) { OUTER } else { DEPTH };
     let width = tensor.widest_vector(first + axis, 16 / tensor.dtype().size());
-    Grain { axis, width, least_depth: 1 }
+    Grain { axis, width, least_depth: 1, least_outer: 1 }
 }
 
 pub(super) fn reader<'k>(k: &'k Recorder, tensor: &Tensor, batch: &[Index<'k>]) -> Reader<'k> {
     let (view, Grain { axis, width, .. }) = (k.reading(tensor), grain(tensor));
     let (base, start) = (view.base, view.position(batch));
     let strides = [OUTER, DEPTH].map(|axis| view.strides[batch.len() + axis]);
+    let page_stride = view.strides[0];
     let len = k.size(tensor.shape()[batch.len()]);
     Box::new(move |corner, patch| {
+        let start = corner.page.map_or(start, |page| start + page * page_stride);
         let mut run = [1, 1];
         run[axis] = width.min(patch[axis]);
         let lines = patch[OUTER] / run[OUTER];
         // Whatever does not change with the depth is worked out here, outside the main loop.
         let load = |i: usize| {
-            let outer = (corner[OUTER] + i % lines * run[OUTER]).min(len - run[OUTER]).max(0);
-            let depth = corner[DEPTH] + i / lines * run[DEPTH];
+            let outer = (corner.outer + i % lines * run[OUTER]).min(len - run[OUTER]).max(0);
+            let depth = corner.depth + i / lines * run[DEPTH];
             let position = start + outer * strides[OUTER] + depth * strides[DEPTH];
             // Short vectors are many, and an address takes twice the registers of a position.
             let is_long = run[axis] * base.element().size() >= 8;

@@ -4,17 +4,24 @@
 //! outer positions are clamped, since those sums are dropped, and a depth that does not fill its
 //! tiles starts below zero, so that only the first tile needs a mask.
 
-mod compressed;
+mod blocks;
 mod dense;
+mod indexed;
 mod patches;
+mod sparse;
+mod transposed;
 
 pub(super) use patches::Patches;
 
 use zelith_ir::Value;
-use zelith_ops::DType;
+use zelith_ops::{DType, Encoding, Indexing, OperandInputs};
 
+use crate::axes::Axes;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
+use blocks::BlockSource;
+use indexed::Indexed;
+use transposed::Transposed;
 
 pub(super) const OUTER: usize = 0;
 pub(super) const DEPTH: usize = 1;
@@ -23,8 +30,11 @@ pub(super) const DEPTH: usize = 1;
 pub(super) enum Source {
     Dense(Tensor),
     Sparse { values: Tensor, places: Tensor },
-    Quantized { codes: Tensor, scales: Tensor, bits: usize, group: usize },
+    Blocks(BlockSource),
     Patches(Patches),
+    Expert(Box<Indexed>),
+    Paged(Box<Indexed>),
+    Transposed(Box<Transposed>),
 }
 
 /// The patches that suit a source.
@@ -36,6 +46,28 @@ pub(super) struct Grain {
     pub width: usize,
     /// The shortest patch along the depth.
     pub least_depth: usize,
+    /// The shortest patch along the outer axis.
+    pub least_outer: usize,
+}
+
+/// Where a patch starts.
+#[derive(Clone, Copy)]
+pub(super) struct Corner<'k> {
+    outer: Index<'k>,
+    depth: Index<'k>,
+    /// In a pool of pages, which one. It is known only once the token is.
+    page: Option<Index<'k>>,
+}
+
+impl<'k> Corner<'k> {
+    pub fn new(outer: Index<'k>, depth: Index<'k>) -> Self {
+        Self { outer, depth, page: None }
+    }
+
+    /// The same line at depth zero, for a part that counts its depth in units of its own.
+    fn at_top(self) -> Self {
+        Self { depth: self.depth.kernel().constant(0), ..self }
+    }
 }
 
 /// Whether a read may lie at a negative depth, where it gives zero.
@@ -52,23 +84,69 @@ pub(super) type Pending<'k> = Box<dyn FnOnce() -> Vec<Value<'k>> + 'k>;
 /// Starts to read the patch that lies this much deeper than its corner.
 pub(super) type Cursor<'k> = Box<dyn Fn(Index<'k>, Edge) -> Pending<'k> + 'k>;
 /// Prepares for patches of a size from a corner on. Positions are multiples of the size.
-pub(super) type Reader<'k> = Box<dyn Fn([Index<'k>; 2], [usize; 2]) -> Cursor<'k> + 'k>;
+pub(super) type Reader<'k> = Box<dyn Fn(Corner<'k>, [usize; 2]) -> Cursor<'k> + 'k>;
 
 impl Source {
+    /// An operand of a call. `arrange` gives a part the axes `[batch.., outer, depth]`, where the
+    /// depth is the packed axis.
+    pub fn of(
+        operand: &OperandInputs,
+        inputs: &[Tensor],
+        arrange: impl Fn(&Tensor) -> Tensor,
+    ) -> Self {
+        let mut parts: Vec<Tensor> = inputs[operand.parts.clone()].iter().map(arrange).collect();
+        let pool_shape = parts[0].shape().to_vec();
+        let pool = match operand.operand.encoding {
+            Encoding::Dense => Self::Dense(parts.remove(0)),
+            Encoding::Sparse => Self::Sparse { values: parts.remove(0), places: parts.remove(0) },
+            Encoding::Blocks(blocks) => Self::Blocks(BlockSource::new(blocks, parts)),
+        };
+        let Some(index) = operand.index else { return pool };
+        let indexed = Box::new(Indexed { pool, pool_shape, index: inputs[index].clone() });
+        match operand.operand.indexing {
+            Indexing::Pages => Self::Paged(indexed),
+            _ => Self::Expert(indexed),
+        }
+    }
+
+    /// The source with its axes exchanged. `depth` is the length of its present depth.
+    pub fn transposed(&self, depth: usize) -> Self {
+        match self {
+            Self::Dense(tensor) => {
+                let outer = tensor.shape().len() - 2;
+                Self::Dense(Axes::keeping((0..outer).chain([outer + 1, outer])).tensor(tensor))
+            }
+            _ => Self::Transposed(Box::new(Transposed { source: self.clone(), len: depth })),
+        }
+    }
+
+    /// The source that holds the elements, behind any index or transposition.
+    pub fn stored(&self) -> &Self {
+        match self {
+            Self::Expert(indexed) | Self::Paged(indexed) => indexed.pool.stored(),
+            Self::Transposed(transposed) => transposed.source.stored(),
+            _ => self,
+        }
+    }
+
     pub fn dtype(&self) -> DType {
         match self {
             Self::Dense(tensor) | Self::Sparse { values: tensor, .. } => tensor.dtype(),
-            Self::Quantized { .. } => DType::F32,
+            Self::Blocks(_) => DType::F32,
             Self::Patches(patches) => patches.images.dtype(),
+            Self::Expert(_) | Self::Paged(_) | Self::Transposed(_) => self.stored().dtype(),
         }
     }
 
     pub fn grain(&self) -> Grain {
         match self {
             Self::Dense(tensor) => dense::grain(tensor),
-            Self::Sparse { values, .. } => compressed::sparse_grain(values),
-            Self::Quantized { codes, bits, .. } => compressed::quantized_grain(codes, *bits),
-            Self::Patches(_) => Grain { axis: OUTER, width: 4, least_depth: 1 },
+            Self::Sparse { values, .. } => sparse::grain(values),
+            Self::Blocks(blocks) => blocks.grain(),
+            Self::Patches(_) => Grain { axis: OUTER, width: 4, least_depth: 1, least_outer: 1 },
+            Self::Expert(indexed) => indexed.pool.grain(),
+            Self::Paged(indexed) => indexed.paged_grain(),
+            Self::Transposed(transposed) => transposed.grain(),
         }
     }
 
@@ -76,46 +154,53 @@ impl Source {
     pub fn words(&self, patch: [usize; 2]) -> usize {
         let (Grain { axis, width, .. }, elements) = (self.grain(), patch[OUTER] * patch[DEPTH]);
         let run = width.min(patch[axis]);
-        match self {
+        match self.stored() {
             Self::Dense(_) => elements / run * (2 + (run * self.dtype().size()).div_ceil(4)),
-            Self::Sparse { .. } | Self::Quantized { .. } => 4 + 2 * elements,
             Self::Patches(_) => 4 * patch[OUTER] + 3 * elements,
+            _ => 4 + 2 * elements,
         }
     }
 
+    /// Stored tuning results hold this, so what it says of a form must never change.
     pub fn describe(&self) -> String {
         let Grain { axis, width, .. } = self.grain();
-        let form = match self {
+        format!("{}-{}{width}", self.form(), ["outer", "depth"][axis])
+    }
+
+    fn form(&self) -> String {
+        match self {
             Self::Dense(_) => self.dtype().to_string(),
             Self::Sparse { .. } => format!("sparse-{}", self.dtype()),
-            Self::Quantized { bits, scales, .. } => format!("int{bits}-{}", scales.dtype()),
+            Self::Blocks(blocks) => blocks.describe(),
             Self::Patches(_) => format!("images-{}", self.dtype()),
-        };
-        format!("{form}-{}{width}", ["outer", "depth"][axis])
+            Self::Expert(indexed) => format!("expert-{}", indexed.pool.form()),
+            Self::Paged(indexed) => format!("paged-{}", indexed.pool.form()),
+            Self::Transposed(transposed) => transposed.source.form(),
+        }
     }
 
     pub fn reader<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
-        match self.factors(k, batch) {
-            (codes, Some(scales)) => compressed::quantized(codes, scales),
+        match self.unscaled(k, batch) {
+            (codes, Some(factors)) => blocks::scaled(codes, factors),
             (values, None) => values,
         }
     }
 
-    /// As [`Source::reader`], but with quantized weights' scales apart: one for each outer position
-    /// of a patch.
-    pub fn factors<'k>(
+    /// As [`Source::reader`], but with a block format's factors apart: a scale for each outer
+    /// position of a patch, and then as many offsets if it has them.
+    pub fn unscaled<'k>(
         &self,
         k: &'k Recorder,
         batch: &[Index<'k>],
     ) -> (Reader<'k>, Option<Reader<'k>>) {
         match self {
             Self::Dense(tensor) => (dense::reader(k, tensor, batch), None),
-            Self::Sparse { values, places } => (compressed::sparse(k, values, places, batch), None),
-            Self::Quantized { codes, scales, bits, group } => (
-                compressed::codes(k, codes, *bits, batch),
-                Some(compressed::scales(k, scales, *group, batch)),
-            ),
+            Self::Sparse { values, places } => (sparse::reader(k, values, places, batch), None),
+            Self::Blocks(blocks) => (blocks.codes(k, batch), Some(blocks.factors(k, batch))),
             Self::Patches(patches) => (patches.reader(k, batch[0]), None),
+            Self::Expert(indexed) => indexed.pool.unscaled(k, &[indexed.expert(k, batch)]),
+            Self::Paged(indexed) => (indexed.paged_reader(k, batch), None),
+            Self::Transposed(transposed) => (transposed.reader(k, batch), None),
         }
     }
 }

@@ -4,7 +4,7 @@
 use zelith_ir::Value;
 use zelith_ops::Conv;
 
-use super::Reader;
+use super::{Corner, Reader};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 
@@ -40,7 +40,7 @@ impl Patches {
             (place, place.cast::<u32>().less(size[axis]))
         };
 
-        Box::new(move |[outer, first_depth], [lines, deep]| {
+        Box::new(move |Corner { outer, depth: first_depth, .. }, [lines, deep]| {
             let corner = |i: usize| {
                 let at = grid.coordinates((outer + i).min(last));
                 (

@@ -1,8 +1,10 @@
 //! Refuses calls that are ill-typed, or whose operands do not fit each other or their buffers.
 
+mod operand;
+
 use crate::{
     BinaryOp, Call, Combine, Conv, DType, Expr, Layout, MAX_ELEMENTS, MAX_RANK, Normalize, Op,
-    Reduce, Reduction, Term, UnaryOp, Weights,
+    Reduce, Reduction, Term, UnaryOp,
 };
 
 /// Why an operation cannot take its operands.
@@ -19,13 +21,14 @@ macro_rules! require {
         }
     };
 }
+use require;
 
 impl Call {
     /// Checks everything that the primitives' documentation demands of types and shapes.
     pub fn validate(&self) -> Result {
         for (index, layout) in self.inputs.iter().enumerate() {
             // Nothing iterates over all of a mask, so only what it stores is limited.
-            if !(index == 3 && matches!(self.op, Op::Attention(_))) {
+            if !matches!(&self.op, Op::Attention(attention) if index == attention.mask_input()) {
                 check_shape(&layout.shape)?;
             }
             check_strides(layout)?;
@@ -52,18 +55,19 @@ impl Call {
             (Op::Scatter(combine), [data @ .., positions, updates]) if data.len() <= 1 => {
                 return check_scatter(*combine, data.first(), positions, updates, output);
             }
-            (Op::Gemm(gemm), [a, b, ..]) if gemm.weights == Weights::Dense => {
-                (&gemm.epilogue, check_gemm(a, b, output)?)
-            }
-            (Op::Gemm(gemm), [a, first, second, ..]) => {
-                let b = expanded(gemm.weights, a, first, second)?;
-                (&gemm.epilogue, check_gemm(a, &b, output)?)
+            (Op::Gemm(gemm), inputs) if inputs.len() >= gemm.right_inputs().end() => {
+                let b = operand::right_operand(&gemm.right_inputs(), inputs)?;
+                (&gemm.epilogue, check_gemm(&inputs[0], &b, output)?)
             }
             (Op::Conv(conv), [images, filters, ..]) => {
                 (&conv.epilogue, check_conv(conv, images, filters, output)?)
             }
-            (Op::Attention(_), [q, k, v, mask @ ..]) if mask.len() <= 1 => {
-                return check_attention([q, k, v], mask.first(), output);
+            (Op::Attention(op), inputs)
+                if (op.mask_input()..=op.mask_input() + 1).contains(&inputs.len()) =>
+            {
+                let k = operand::keys_or_values(&op.key_inputs(), inputs, &inputs[0])?;
+                let v = operand::keys_or_values(&op.value_inputs(), inputs, output)?;
+                return check_attention([&inputs[0], &k, &v], inputs.get(op.mask_input()), output);
             }
             (op, inputs) => {
                 return Err(InvalidCall(format!(
@@ -314,38 +318,6 @@ fn check_gemm(a: &Layout, b: &Layout, output: &Layout) -> Result<DType> {
     };
     require!(fits, "cannot multiply {:?} by {:?} into {:?}", a.shape, b.shape, output.shape);
     product_type(a, b)
-}
-
-/// The dense operand that two compressed ones stand for, beside the left operand `a`.
-fn expanded(weights: Weights, a: &Layout, first: &Layout, second: &Layout) -> Result<Layout> {
-    require!(a.dtype.is_float(), "compressed weights need float activations, not {}", a.dtype);
-    let ([.., _, k], [batch @ .., _, n]) = (&a.shape[..], &first.shape[..]) else {
-        return Err(InvalidCall(format!("{:?} or {:?} is not a matrix", a.shape, first.shape)));
-    };
-    let matrix = |rows: usize| [batch, &[rows, *n]].concat();
-    let wanted = match weights {
-        Weights::Quantized { bits, group } => {
-            require!(matches!(bits, 4 | 8), "weights are quantized to 4 or 8 bits, not {bits}");
-            require!(
-                group > 0 && group.is_multiple_of(32) && k.is_multiple_of(group),
-                "a group must be a multiple of 32 that divides k = {k}, not {group}"
-            );
-            let scales =
-                if second.dtype.computed_as() == DType::F32 { second.dtype } else { DType::F32 };
-            [(DType::U8, matrix(k * bits / 8)), (scales, matrix(k / group))]
-        }
-        _ => {
-            require!(k.is_multiple_of(4), "sparse weights need a multiple of 4 for k, not {k}");
-            [(a.dtype, matrix(k / 2)), (DType::U8, matrix(k.div_ceil(8)))]
-        }
-    };
-    for (Layout { dtype, shape, .. }, (wanted, size)) in [first, second].into_iter().zip(wanted) {
-        require!(
-            (*dtype, shape) == (wanted, &size),
-            "{weights:?} weights for k = {k} need {wanted} {size:?}, not {dtype} {shape:?}"
-        );
-    }
-    Ok(Layout::contiguous(a.dtype, &matrix(*k)))
 }
 
 fn check_conv(conv: &Conv, images: &Layout, filters: &Layout, output: &Layout) -> Result<DType> {

@@ -1,0 +1,65 @@
+//! Operands that are reached through an index into a pool: experts, and pages of a KV cache.
+//!
+//! Indices are clamped to the pool, so that a bad one reads nothing outside it.
+
+use super::{Corner, DEPTH, Grain, Reader, Source};
+use crate::program::Tensor;
+use crate::recorder::{Index, Recorder, View};
+
+#[derive(Clone)]
+pub(in crate::matrix) struct Indexed {
+    /// Its first axis is the one that the index selects along.
+    pub pool: Source,
+    /// The shape of the pool's first part.
+    pub pool_shape: Vec<usize>,
+    pub index: Tensor,
+}
+
+/// The index as a kernel sees it.
+struct IndexView<'k> {
+    view: View<'k>,
+    last: Index<'k>,
+}
+
+impl<'k> IndexView<'k> {
+    fn entry(&self, at: &[Index<'k>]) -> Index<'k> {
+        self.view.address(at).load().typed::<i32>().max(0).min(self.last)
+    }
+}
+
+impl Indexed {
+    fn view<'k>(&self, k: &'k Recorder) -> IndexView<'k> {
+        IndexView { view: k.reading(&self.index), last: k.size(self.pool_shape[0] - 1) }
+    }
+
+    /// The expert of one matrix of the batch.
+    pub(super) fn expert<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Index<'k> {
+        self.view(k).entry(batch)
+    }
+
+    /// Neighbouring tokens may lie in different pages, so no vector runs along them.
+    pub(super) fn paged_grain(&self) -> Grain {
+        let grain = self.pool.grain();
+        Grain { axis: DEPTH, width: if grain.axis == DEPTH { grain.width } else { 1 }, ..grain }
+    }
+
+    /// Reads one head of one sequence, with a token at each outer position.
+    pub(super) fn paged_reader<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+        let (sequence, head, page_len) = (batch[0], batch[1], self.pool_shape[2]);
+        let (table, pool) = (self.view(k), self.pool.reader(k, &[k.fixed(0), head]));
+        let last_token = k.size(self.index.shape()[1] * page_len - 1);
+        let page_len = k.divisor(page_len);
+        Box::new(move |corner, [lines, deep]| {
+            let mut tokens = Vec::new();
+            for line in 0..lines {
+                let (slot, row) = page_len.div_rem((corner.outer + line).min(last_token).max(0));
+                let page = Some(table.entry(&[sequence, slot]));
+                tokens.push(pool(Corner { outer: row, depth: corner.depth, page }, [1, deep]));
+            }
+            Box::new(move |deeper, edge| {
+                let loads: Vec<_> = tokens.iter().map(|cursor| cursor(deeper, edge)).collect();
+                Box::new(move || loads.into_iter().flat_map(|pending| pending()).collect())
+            })
+        })
+    }
+}

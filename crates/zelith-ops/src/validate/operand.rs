@@ -1,0 +1,104 @@
+//! Checks the inputs of an operand, and gives the dense one that they stand for.
+
+use super::{InvalidCall, Result, require};
+use crate::{Blocks, DType, Encoding, Indexing, Layout, MAX_ELEMENTS, OperandInputs};
+
+/// `[batch.., k, n]`. `inputs` are those of the product.
+pub(super) fn right_operand(right: &OperandInputs, inputs: &[Layout]) -> Result<Layout> {
+    let (left, first) = (&inputs[0], &inputs[right.parts.start]);
+    require!(right.operand.indexing != Indexing::Pages, "only keys and values can lie in pages");
+    require!(
+        left.rank() >= 2 && first.rank() >= 2,
+        "cannot multiply {:?} by {:?}: one is not a matrix",
+        left.shape,
+        first.shape
+    );
+    let mut dense = expanded(right, inputs, first.rank() - 2, left.shape[left.rank() - 1])?;
+    if let Some(index) = right.index.map(|input| &inputs[input]) {
+        require!(
+            matches!(dense.shape[..], [(1..), _, _])
+                && index.rank() == 1
+                && index.dtype == DType::I32,
+            "experts are [experts, k, n], at least one, with an i32 for each matrix of the batch, \
+             not {:?} with {} {:?}",
+            dense.shape,
+            index.dtype,
+            index.shape
+        );
+        dense.shape[0] = index.shape[0];
+    }
+    Ok(dense)
+}
+
+/// `[batch, heads, tokens, size]`, with the size of the last axis of `like`.
+pub(super) fn keys_or_values(
+    operand: &OperandInputs,
+    inputs: &[Layout],
+    like: &Layout,
+) -> Result<Layout> {
+    let first = &inputs[operand.parts.start];
+    require!(
+        operand.operand.encoding != Encoding::Sparse
+            && operand.operand.indexing != Indexing::Expert,
+        "only weights can be sparse or chosen by expert, not keys or values"
+    );
+    require!(
+        first.rank() == 4 && like.rank() == 4,
+        "attention takes [batch, heads, tokens, size], not {:?} and {:?}",
+        like.shape,
+        first.shape
+    );
+    let mut dense = expanded(operand, inputs, 3, like.shape[3])?;
+    if let Some(table) = operand.index.map(|input| &inputs[input]) {
+        require!(
+            matches!(dense.shape[..], [(1..), _, (1..), _])
+                && table.rank() == 2
+                && table.dtype == DType::I32,
+            "pages are [pages, heads, tokens, size], not empty, with a table of i32 \
+             [batch, slots], not {:?} with {} {:?}",
+            dense.shape,
+            table.dtype,
+            table.shape
+        );
+        let tokens = operand.tokens(inputs);
+        require!(tokens <= MAX_ELEMENTS, "a sequence of {tokens} tokens is too long to index");
+        (dense.shape[0], dense.shape[2]) = (table.shape[0], tokens);
+    }
+    Ok(dense)
+}
+
+/// The type and shape of the stored matrices, whose packed `axis` should be `len` long.
+fn expanded(operand: &OperandInputs, inputs: &[Layout], axis: usize, len: usize) -> Result<Layout> {
+    let (encoding, layouts) = (operand.operand.encoding, &inputs[operand.parts.clone()]);
+    let name = match encoding {
+        Encoding::Dense => return Ok(layouts[0].clone()),
+        Encoding::Sparse => "sparse",
+        Encoding::Blocks(Blocks { format, group }) => {
+            require!(
+                group > 0 && group.is_multiple_of(format.least_group) && len.is_multiple_of(group),
+                "a group must be a multiple of {} that divides k = {len}, not {group}",
+                format.least_group
+            );
+            format.name
+        }
+    };
+    let (dtype, block_len) = (inputs[0].dtype, encoding.block_len());
+    require!(dtype.is_float(), "{name} operands need float activations, not {dtype}");
+    require!(
+        len.is_multiple_of(block_len),
+        "{name} operands need a multiple of {block_len} for k, not {len}"
+    );
+    let mut shape = layouts[0].shape.clone();
+    for (part, found) in encoding.parts().iter().zip(layouts) {
+        shape[axis] = len.div_ceil(part.span);
+        let wanted = part.content.dtype(dtype, found.dtype);
+        require!(
+            (found.dtype, &found.shape) == (wanted, &shape),
+            "{name} operands for k = {len} need {wanted} {shape:?}, not {} {:?}",
+            found.dtype,
+            found.shape
+        );
+    }
+    shape[axis] = len;
+    Ok(Layout::contiguous(dtype, &shape))
+}
