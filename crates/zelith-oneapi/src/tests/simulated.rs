@@ -2,6 +2,7 @@
 //! libraries give back all that they made in our context.
 
 use half::{bf16, f16};
+use zelith::Tensor;
 use zelith_rigs::Rig;
 use zelith_runtime::{Arg, Context, Device, DeviceBuffer, Stream};
 
@@ -110,6 +111,32 @@ fn onemkl_works_in_our_context_on_our_buffers() {
             onemkl_multiplies::<f32>(onemkl, stream);
             onemkl_multiplies::<f16>(onemkl, stream);
             onemkl_multiplies::<bf16>(onemkl, stream);
+        });
+    }
+}
+
+#[test]
+fn both_libraries_work_in_the_memory_of_tensors() {
+    // Lunar Lake's tensors start in shared memory, which the libraries do not take.
+    for target in ["bmg", "lnl-m"] {
+        with_libraries(Rig::simulated(target)).env(spy::TRACING, "1").run(|| {
+            let device = zelith::Device::gpu(0).unwrap();
+            let (stream, sizes) = (device.stream().unwrap(), Matmul::new(16, 16, 16));
+            spy::start();
+            let mut x = Tensor::from_slice(&device, &[16, 16], &[1.0f32; 256]).unwrap();
+            let (a, c) = (&x.lend_buffer::<f32>().unwrap(), &stream.alloc::<f32>(256).unwrap());
+
+            let mut onednn = OneDnn::new(&installation(), stream).unwrap();
+            assert_ours(&calls_of(|| onednn.matmul(sizes, a, a, c)), stream, &[a, c]);
+            let mut onemkl = OneMkl::new(&installation(), stream).unwrap();
+            assert_ours(&calls_of(|| onemkl.matmul(sizes, a, a, c)), stream, &[a, c]);
+
+            let product = Tensor::from_buffer(&device, &[16, 16], c).unwrap();
+            let calls = calls_of(|| {
+                product.add(&x).unwrap();
+                Ok(())
+            });
+            assert_ours(&calls, stream, &[a, c]);
         });
     }
 }

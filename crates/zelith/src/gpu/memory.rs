@@ -10,7 +10,7 @@ use super::Gpu;
 use crate::Result;
 
 /// Kernels count on every buffer starting at a multiple of this.
-pub(super) const ALIGNMENT: usize = 256;
+pub(crate) const ALIGNMENT: usize = 256;
 
 /// A handle to some bytes: a whole number of words, since kernels may touch bytes by the word.
 #[derive(Clone)]

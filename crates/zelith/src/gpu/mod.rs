@@ -22,7 +22,7 @@ use zelith_runtime::{Context, DeviceInfo, Kernel, Stream};
 
 pub(crate) use harness::Harness;
 pub(crate) use host::Source;
-pub(crate) use memory::{Memory, Packing};
+pub(crate) use memory::{ALIGNMENT, Memory, Packing};
 use refusal::{Fitness, Refusal};
 pub(crate) use routine::{Operands, Routine};
 pub(crate) use select::{first_program, generate};
@@ -83,6 +83,6 @@ impl Gpu {
     /// The most bytes in one allocation.
     pub fn block_limit(&self) -> usize {
         let limit = usize::try_from(self.info().max_allocation_bytes).unwrap_or(usize::MAX);
-        limit - limit % memory::ALIGNMENT
+        limit - limit % ALIGNMENT
     }
 }

@@ -1,5 +1,6 @@
 //! Arrays that live on a device.
 
+mod buffer;
 mod index_check;
 mod storage;
 mod transfer;

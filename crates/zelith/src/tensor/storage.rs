@@ -13,6 +13,8 @@ pub(crate) enum Storage {
     Array(Array),
     Host(HostBuffer),
     Gpu(Memory, Replicas),
+    /// On a GPU, where others may write to it at any time. So no other GPU may keep a copy.
+    Lent(Memory),
 }
 
 impl Storage {
@@ -59,6 +61,7 @@ impl Storage {
     pub fn operand(&self) -> Operand<'_> {
         match self {
             Self::Gpu(memory, replicas) => Operand { memory, replicas: Some(replicas) },
+            Self::Lent(memory) => Operand { memory, replicas: None },
             _ => unreachable!("the tensor was checked to be on a GPU"),
         }
     }
@@ -74,7 +77,9 @@ impl Storage {
         match self {
             Self::Array(array) => array.bytes(),
             Self::Host(buffer) => buffer,
-            Self::Gpu(..) => unreachable!("the tensor was checked to be on the CPU"),
+            Self::Gpu(..) | Self::Lent(_) => {
+                unreachable!("the tensor was checked to be on the CPU")
+            }
         }
     }
 

@@ -9,6 +9,8 @@ mod faults;
 mod gemm;
 mod graphs;
 mod layers;
+#[cfg(target_os = "linux")]
+mod lending;
 mod minilm;
 mod numbers;
 mod old_drivers;
