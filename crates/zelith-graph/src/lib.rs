@@ -32,6 +32,7 @@ mod point;
 mod port;
 mod program;
 mod rows;
+mod slots;
 mod value;
 
 pub use error::{Error, Result};
@@ -52,4 +53,5 @@ pub use {
     options::{ARENA_ALIGNMENT, PlanOptions},
     plan::{Buffer, Narrowing, Plan, Step},
     rows::Rows,
+    slots::Slots,
 };

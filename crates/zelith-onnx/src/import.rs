@@ -1,15 +1,18 @@
 //! Walks a model's nodes, adding what each computes to a graph.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 
 use zelith_cpu::{Array, require_room};
 use zelith_graph::{Evaluator, Graph, Value};
 
+use crate::cut::{Cutter, Read, RunStage};
 use crate::error::{Error, Result, invalid, require};
 use crate::file::{self, Attribute, Body, Callee, Contents};
 use crate::node::Node;
 use crate::operators::Exponential;
+use crate::stage::{HostFunction, HostStep, NodeName, Stage};
 use crate::{MAX_NESTING, MAX_NODES};
 
 /// The most elements in a tensor that can still pass for a shape or a list of settings.
@@ -30,12 +33,14 @@ pub enum Source {
 pub struct Traced {
     pub value: Value,
     pub source: Source,
+    /// Clones share it. While one of them is left, a cut keeps the value for later nodes.
+    pub token: Rc<()>,
 }
 
 impl Traced {
     pub fn new(value: Value, source: Source) -> Self {
         let large = source == Source::Setting && value.elements() > SETTING_ELEMENTS;
-        Self { value, source: if large { Source::Computed } else { source } }
+        Self { value, source: if large { Source::Computed } else { source }, token: Rc::default() }
     }
 }
 
@@ -72,6 +77,11 @@ pub struct Importer<'a> {
     graph: &'a Graph,
     model: &'a Contents,
     host: RefCell<Host<'a>>,
+    /// `None` if the whole model is to be one graph, with all that decides it computed on the CPU.
+    cutter: Option<RefCell<Cutter<'a>>>,
+    /// Whether the nodes being added are in a branch that may not be taken.
+    speculating: Cell<bool>,
+    output_names: HashSet<&'a str>,
     nodes_done: Cell<usize>,
     pub exponentials: RefCell<HashMap<Value, Exponential>>,
 }
@@ -84,36 +94,64 @@ struct Host<'a> {
     operations: BTreeSet<String>,
 }
 
+/// What an import leaves, besides its graph.
+pub struct Summary {
+    /// The inputs whose values were read.
+    pub inputs_read: Vec<usize>,
+    /// The nodes for which the host did real work.
+    pub host_ops: Vec<String>,
+    /// `None` if there was no cut, so that the graph is the whole model.
+    pub last_stage: Option<Stage>,
+}
+
 impl<'a> Importer<'a> {
     pub fn new(
         graph: &'a Graph,
         model: &'a Contents,
         fetch: &'a mut dyn FnMut(usize) -> Option<Array>,
+        run_stage: Option<RunStage<'a>>,
     ) -> Self {
         let evaluator = Evaluator::new(graph, HashMap::new());
         let host = Host { evaluator, fetch, fetched: HashMap::new(), operations: BTreeSet::new() };
-        let (nodes_done, exponentials) = Default::default();
-        Self { graph, model, host: RefCell::new(host), nodes_done, exponentials }
+        Self {
+            graph,
+            model,
+            host: RefCell::new(host),
+            cutter: run_stage.map(|run_stage| RefCell::new(Cutter::new(graph, run_stage))),
+            speculating: Cell::new(false),
+            output_names: model.outputs.iter().map(|port| port.name.as_str()).collect(),
+            nodes_done: Cell::new(0),
+            exponentials: RefCell::default(),
+        }
     }
 
-    /// Fills the graph. Returns the inputs that were read, and the nodes that worked on the host.
-    pub fn import(self, shapes: &[&[usize]]) -> Result<(Vec<usize>, Vec<String>), Error> {
+    /// Fills the graph.
+    pub fn import(self, shapes: &[&[usize]]) -> Result<Summary, Error> {
         let Contents { inputs, outputs, main, .. } = self.model;
         let about = |name: &str, reason| Error::Input(format!("cannot use {name:?}: {reason}"));
         let mut scope = Scope::default();
         for (port, shape) in inputs.iter().zip(shapes) {
             let value = self.graph.input(&port.name, port.dtype, shape);
             let value = value.map_err(|reason| about(&port.name, reason))?;
+            if let Some(cutter) = &self.cutter {
+                cutter.borrow_mut().add_input(&port.name, &value);
+            }
             scope.values.insert(&port.name, Traced::new(value, Source::Setting));
         }
         self.add_body(main, &mut scope)?;
+        let mut results = Vec::new();
         for name in outputs.iter().map(|port| &port.name) {
-            let declared = scope.get(name).and_then(|found| self.graph.output(name, &found.value));
-            declared.map_err(|reason| about(name, reason))?;
+            let value = &scope.get(name).map_err(|reason| about(name, reason))?.value;
+            self.graph.output(name, value).map_err(|reason| about(name, reason))?;
+            results.push(value);
         }
+        let cutter = self.cutter.map(RefCell::into_inner).filter(Cutter::has_cut);
+        let last_stage = cutter.map(|cutter| cutter.finish(&results)).transpose();
+        let last_stage = last_stage.map_err(|reason| about("the outputs", reason))?;
         let Host { fetched, operations, .. } = self.host.into_inner();
         let read = (0..inputs.len()).filter(|&input| fetched.contains_key(&inputs[input].name));
-        Ok((read.collect(), operations.into_iter().collect()))
+        let host_ops = operations.into_iter().collect();
+        Ok(Summary { inputs_read: read.collect(), host_ops, last_stage })
     }
 
     /// Adds a subgraph or a function, and returns its results.
@@ -162,7 +200,20 @@ impl<'a> Importer<'a> {
             let results = self.add_node(node, scope);
             let results = results.map_err(|reason| failed(operator, &node.name, reason))?;
             let named = node.outputs.iter().map(String::as_str).zip(results);
-            scope.values.extend(named.filter(|(name, _)| !name.is_empty()));
+            for (name, result) in named.filter(|(name, _)| !name.is_empty()) {
+                if let Some(cutter) = &self.cutter {
+                    cutter.borrow_mut().track(&result);
+                    if scope.depth == 0 && self.output_names.contains(name) {
+                        cutter.borrow_mut().add_output(name, &result.value);
+                    }
+                }
+                scope.values.insert(name, result);
+            }
+            for name in &node.last_uses {
+                if let Some(spent) = scope.values.get_mut(name.as_str()) {
+                    spent.token = Rc::default();
+                }
+            }
         }
         Ok(())
     }
@@ -174,7 +225,7 @@ impl<'a> Importer<'a> {
         let inputs: Vec<_> = stored.inputs.iter().map(|name| scope.get(name).ok()).collect();
         let results = match stored.callee {
             Callee::Standard(operator) => {
-                Node::new(self, scope, stored, inputs).lower(self.graph, operator)?
+                Node::new(self, scope, stored, operator, inputs).lower(self.graph)?
             }
             Callee::Function(index) => {
                 let function = &self.model.functions[index];
@@ -190,8 +241,67 @@ impl<'a> Importer<'a> {
         extra.map_or(Ok(results), |name| Err(invalid!("it cannot give the output {name:?}")))
     }
 
-    /// Computes a value now, asking for the inputs that it depends on.
-    pub fn evaluate(&self, value: &Value) -> Result<Array> {
+    /// Calls `add` for nodes that may turn out not to be wanted. It fails where it would cut.
+    pub fn speculate<T>(&self, add: impl FnOnce() -> T) -> T {
+        let before = self.speculating.replace(true);
+        let added = add();
+        self.speculating.set(before);
+        added
+    }
+
+    /// The elements of a value that decides what `node` becomes.
+    pub fn decide(&self, node: NodeName, traced: &Traced) -> Result<Array> {
+        if traced.source != Source::Computed {
+            return self.evaluate(&traced.value);
+        }
+        let Some(cutter) = self.cutter_for(&node)? else { return self.evaluate(&traced.value) };
+        let (reads, host) =
+            (vec![Read::Value(&traced.value)], HostStep::Decide { node: Some(node) });
+        Ok(cutter.borrow_mut().cut(reads, host)?.remove(0))
+    }
+
+    /// Has the host compute a node. Each operand comes with whether this is the last use of it.
+    pub fn compute_on_host(
+        &self,
+        node: NodeName,
+        function: HostFunction,
+        operands: &[(&Traced, bool)],
+        shapes_matter: bool,
+    ) -> Result<Vec<Traced>> {
+        let varies = operands.iter().any(|(operand, _)| operand.source != Source::Constant);
+        let cutter = if varies { self.cutter_for(&node)? } else { None };
+        let Some(cutter) = cutter else {
+            let arrays = operands.iter().map(|(operand, _)| self.evaluate(&operand.value));
+            let results = function.0(&arrays.collect::<Result<Vec<_>>>()?)?;
+            let constant = |array| Ok(Traced::new(self.graph.constant(array)?, Source::Constant));
+            return results.into_iter().map(constant).collect();
+        };
+        let mut reads = Vec::new();
+        for &(operand, is_last_use) in operands {
+            if is_last_use {
+                cutter.borrow_mut().forget(operand);
+            }
+            reads.push(match operand.source {
+                Source::Constant => Read::Constant(self.evaluate(&operand.value)?),
+                Source::Setting | Source::Computed => Read::Value(&operand.value),
+            });
+        }
+        let (name, mut cutter) = (node.name.clone(), cutter.borrow_mut());
+        let results = cutter.cut(reads, HostStep::Compute { node, function, shapes_matter })?;
+        let input =
+            |array| Ok(Traced::new(cutter.add_host_result(&name, array)?, Source::Computed));
+        results.iter().map(input).collect()
+    }
+
+    /// Notes that the host works for `node`, and gives what makes the cut.
+    fn cutter_for(&self, node: &NodeName) -> Result<Option<&RefCell<Cutter<'a>>>> {
+        require!(!self.speculating.get(), "a branch that may not be taken needs the host");
+        self.host.borrow_mut().operations.insert(node.name.clone());
+        Ok(self.cutter.as_ref())
+    }
+
+    /// Computes a value on the CPU, asking for the inputs that it depends on.
+    fn evaluate(&self, value: &Value) -> Result<Array> {
         let host = &mut *self.host.borrow_mut();
         loop {
             let name = match host.evaluator.evaluate(value) {
@@ -199,15 +309,17 @@ impl<'a> Importer<'a> {
                 result => return result,
             };
             let index = self.model.inputs.iter().position(|port| port.name == name);
-            let Some(array) = index.and_then(&mut *host.fetch) else {
-                return Err(zelith_graph::Error::UnknownInput(name));
+            let array = match (index, &self.cutter) {
+                // Which inputs are read may differ from here on, so a stage has to say it.
+                (Some(index), Some(cutter)) if cutter.borrow().has_cut() => {
+                    Some(cutter.borrow_mut().read_input(index)?)
+                }
+                (Some(index), _) => (host.fetch)(index),
+                (None, _) => None,
             };
+            let Some(array) = array else { return Err(zelith_graph::Error::UnknownInput(name)) };
             host.fetched.insert(name, array);
             host.evaluator = Evaluator::new(self.graph, host.fetched.clone());
         }
-    }
-
-    pub fn note_host_work(&self, node: &str) {
-        self.host.borrow_mut().operations.insert(node.into());
     }
 }

@@ -11,6 +11,7 @@
 //! # Ok::<(), zelith_onnx::Error>(())
 //! ```
 
+mod cut;
 mod error;
 mod file;
 mod import;
@@ -18,13 +19,15 @@ mod model;
 mod node;
 mod operators;
 mod port;
+#[doc(hidden)]
+pub mod stage;
 
 pub use error::Error;
 #[doc(hidden)]
 pub use file::external_files;
 pub use model::Model;
 #[doc(hidden)]
-pub use model::Specialized;
+pub use model::{Imported, Specialized};
 pub use port::{Dim, Port};
 pub use zelith_error::ErrorKind;
 

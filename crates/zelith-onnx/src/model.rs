@@ -8,8 +8,10 @@ use zelith_cpu::{Array, Bytes};
 use zelith_graph::Graph;
 use zelith_ops::DType;
 
+use crate::cut::RunStage;
 use crate::file::{self, Access, Contents};
-use crate::import::Importer;
+use crate::import::{Importer, Summary};
+use crate::stage::Stage;
 use crate::{Error, Port, port};
 
 /// An ONNX model whose operators are all supported. Clones share it.
@@ -27,6 +29,14 @@ pub struct Specialized {
     pub inputs_read: Vec<usize>,
     /// The nodes for which more than shape arithmetic on the inputs was done on the host.
     pub host_ops: Vec<String>,
+}
+
+/// What is left to run of a [`Model`] once it has been imported.
+pub enum Imported {
+    /// No data decides a shape or a branch, so this graph is all of it.
+    Whole(Arc<Graph>),
+    /// The stage that follows the last cut.
+    LastStage(Stage),
 }
 
 impl Model {
@@ -70,23 +80,53 @@ impl Model {
     /// Builds the graph for inputs of these names, types and shapes, given in any order.
     ///
     /// `values` is asked, by index into [`inputs`](Self::inputs), only for those whose values
-    /// decide the graph: the shape for a `Reshape`, say.
+    /// decide the graph: the shape for a `Reshape`, say. Where computed data decides it, all that
+    /// leads there is computed on the CPU. A run uses [`stages`](Self::stages) instead.
     #[doc(hidden)]
     pub fn graph(
         &self,
         given: &[(&str, DType, &[usize])],
         mut values: impl FnMut(usize) -> Option<Array>,
     ) -> Result<Specialized, Error> {
-        let shapes = port::bind(self.inputs(), given)?;
         let graph = Graph::new();
-        let (inputs_read, host_ops) =
-            Importer::new(&graph, &self.0, &mut values).import(&shapes).map_err(|error| {
-                match port::disagreement(self.inputs(), &shapes) {
-                    Some(cause) => Error::Input(format!("the inputs disagree: {cause} ({error})")),
-                    None => error,
-                }
-            })?;
+        let Summary { inputs_read, host_ops, .. } =
+            self.import(&graph, given, &mut values, None)?;
         Ok(Specialized { graph, inputs_read, host_ops })
+    }
+
+    /// As [`graph`](Self::graph), but cuts the model wherever computed data decides the graph.
+    ///
+    /// `run_stage` gets each stage that ends in a cut, and gives the results of its host step, or
+    /// `None` to make the import fail. Given the same results, an import makes the same stages.
+    /// `values` is asked only before the first cut.
+    #[doc(hidden)]
+    pub fn stages(
+        &self,
+        given: &[(&str, DType, &[usize])],
+        mut values: impl FnMut(usize) -> Option<Array>,
+        mut run_stage: impl FnMut(Stage) -> Option<Vec<Array>>,
+    ) -> Result<Imported, Error> {
+        let graph = Graph::new();
+        Ok(match self.import(&graph, given, &mut values, Some(&mut run_stage))?.last_stage {
+            Some(stage) => Imported::LastStage(stage),
+            None => Imported::Whole(Arc::new(graph)),
+        })
+    }
+
+    fn import<'a>(
+        &'a self,
+        graph: &'a Graph,
+        given: &[(&str, DType, &[usize])],
+        values: &'a mut dyn FnMut(usize) -> Option<Array>,
+        run_stage: Option<RunStage<'a>>,
+    ) -> Result<Summary, Error> {
+        let shapes = port::bind(self.inputs(), given)?;
+        Importer::new(graph, &self.0, values, run_stage).import(&shapes).map_err(|error| {
+            match port::disagreement(self.inputs(), &shapes) {
+                Some(cause) => Error::Input(format!("the inputs disagree: {cause} ({error})")),
+                None => error,
+            }
+        })
     }
 }
 

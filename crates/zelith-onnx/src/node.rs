@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefMut};
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_graph::{DType, Graph, Value};
@@ -10,11 +11,13 @@ use crate::error::{Result, invalid, refuse, require};
 use crate::file::{self, Attribute, Body};
 use crate::import::{Importer, Scope, Source, Traced};
 use crate::operators::{Exponential, Lowering, Operator};
+use crate::stage::{HostFunction, NodeName};
 
 pub struct Node<'a, 'i> {
     importer: &'a Importer<'i>,
     scope: &'a Scope<'a>,
     stored: &'a file::Node,
+    operator: &'static Operator,
     inputs: Vec<Option<&'a Traced>>,
     /// The most that any operand taken so far demands.
     source: Cell<Source>,
@@ -42,15 +45,16 @@ impl<'a, 'i> Node<'a, 'i> {
         importer: &'a Importer<'i>,
         scope: &'a Scope<'a>,
         stored: &'a file::Node,
+        operator: &'static Operator,
         inputs: Vec<Option<&'a Traced>>,
     ) -> Self {
         let source = Cell::new(Source::Constant);
-        Self { importer, scope, stored, inputs, source, mistyped: OnceCell::new() }
+        Self { importer, scope, stored, operator, inputs, source, mistyped: OnceCell::new() }
     }
 
-    pub fn lower(self, graph: &Graph, operator: &Operator) -> Result<Vec<Traced>> {
+    pub fn lower(self, graph: &Graph) -> Result<Vec<Traced>> {
         let trace = |value| Traced::new(value, self.source.get());
-        let results = match operator.lowering {
+        let results = match self.operator.lowering {
             Lowering::One(lower) => lower(graph, &self).map(|value| vec![trace(value)]),
             Lowering::Many(lower) => {
                 lower(graph, &self).map(|values| values.into_iter().map(trace).collect())
@@ -116,21 +120,42 @@ impl<'a, 'i> Node<'a, 'i> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
     }
 
-    /// The elements of a value that decides the graph.
-    pub fn evaluate(&self, traced: &Traced) -> Result<Array> {
-        if traced.source == Source::Computed {
-            self.importer.note_host_work(&self.stored.name);
-        }
-        self.importer.evaluate(&traced.value)
+    fn name(&self) -> NodeName {
+        NodeName { name: self.stored.name.clone(), operator: self.operator.name }
     }
 
-    /// The elements of an operand that the operator itself works on, on the host.
-    pub fn on_host(&self, index: usize) -> Result<Array> {
-        let input = self.peek(index)?;
-        if input.source != Source::Constant {
-            self.importer.note_host_work(&self.stored.name);
+    /// The elements of a value that decides the graph.
+    pub fn evaluate(&self, traced: &Traced) -> Result<Array> {
+        self.importer.decide(self.name(), traced)
+    }
+
+    /// The results of `function`, which the host calls in each run with these operands.
+    pub fn on_host(
+        &self,
+        operands: &[usize],
+        function: impl Fn(&[Array]) -> Result<Vec<Array>> + Send + Sync + 'static,
+    ) -> Result<Vec<Value>> {
+        let file::Node { inputs, outputs, last_uses, .. } = self.stored;
+        let mut taken = Vec::new();
+        for &index in operands {
+            taken.push((self.peek(index)?, last_uses.contains(&inputs[index])));
         }
-        self.importer.evaluate(&input.value)
+        // An operand that the host does not take is worked on by the device, with these results.
+        let takes_all = operands.len() == self.inputs.iter().flatten().count();
+        let is_read = |name: &String| !name.is_empty() && !last_uses.contains(name);
+        let shapes_matter = !takes_all || outputs.iter().any(is_read);
+        let function = HostFunction(Arc::new(function));
+        let results =
+            self.importer.compute_on_host(self.name(), function, &taken, shapes_matter)?;
+        for result in &results {
+            self.source.set(self.source.get().max(result.source));
+        }
+        Ok(results.into_iter().map(|result| result.value).collect())
+    }
+
+    /// Calls `add` for nodes that may turn out not to be wanted, and so cannot use the host.
+    pub fn speculate<T>(&self, add: impl FnOnce() -> T) -> T {
+        self.importer.speculate(add)
     }
 
     /// The elements of an operand, if they follow from the model alone.

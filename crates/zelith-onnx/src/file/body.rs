@@ -29,6 +29,8 @@ pub struct Node {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Attributes,
+    /// The values of its own body that no later node reads, its unread results among them.
+    pub last_uses: Vec<String>,
 }
 
 pub enum Callee {
@@ -100,10 +102,27 @@ impl Body {
 
         let mut nodes: Vec<_> = self.nodes.into_iter().map(Some).collect();
         self.nodes = order.into_iter().rev().filter_map(|place| nodes[place].take()).collect();
+        // Whoever runs the body goes on to use its outputs.
+        let kept = self.outputs.clone();
+        self.find_last_uses(&kept);
         Ok(self)
     }
 
-    /// The file's own order, as far as the dependencies allow.
+    /// Fills in each node's [`last_uses`](Node::last_uses), but for the names in `kept`.
+    pub fn find_last_uses(&mut self, kept: &[String]) {
+        let mut seen: HashSet<&String> = kept.iter().chain(&self.captured).collect();
+        let mut lists: Vec<Vec<String>> = Vec::new();
+        for node in self.nodes.iter().rev() {
+            let names = node.uses().chain(&node.outputs).filter(|name| !name.is_empty());
+            lists.push(names.filter(|name| seen.insert(name)).cloned().collect());
+        }
+        for (node, list) in self.nodes.iter_mut().rev().zip(lists) {
+            node.last_uses = list;
+        }
+    }
+
+    /// The file's own order, as far as the dependencies allow. A node for the host comes as late
+    /// as it can, so that the stretch before its cut is as long as it can be.
     fn order(&self, producers: &HashMap<&String, usize>) -> Result<Vec<usize>> {
         let sources =
             |place: usize| self.nodes[place].uses().filter_map(|name| producers.get(name));
@@ -115,15 +134,19 @@ impl Body {
                 users[source].push(place);
             }
         }
+        let priority = |place: usize| {
+            let callee = &self.nodes[place].callee;
+            Reverse((matches!(callee, Callee::Standard(it) if it.is_on_host()), place))
+        };
         let mut ready: BinaryHeap<_> =
-            (0..waiting.len()).filter(|&place| waiting[place] == 0).map(Reverse).collect();
+            (0..waiting.len()).filter(|&place| waiting[place] == 0).map(priority).collect();
         let mut order = Vec::with_capacity(waiting.len());
-        while let Some(Reverse(place)) = ready.pop() {
+        while let Some(Reverse((_, place))) = ready.pop() {
             order.push(place);
             for &user in &users[place] {
                 waiting[user] -= 1;
                 if waiting[user] == 0 {
-                    ready.push(Reverse(user));
+                    ready.push(priority(user));
                 }
             }
         }

@@ -109,7 +109,9 @@ impl Reader<'_> {
         }
 
         let place = Place { opset: standard_version(&model.opsets), depth: 0 };
-        let main = self.graph(graph, place)?;
+        let mut main = self.graph(graph, place)?;
+        // The importer takes note of each output as it is made, so none has to be kept for later.
+        main.find_last_uses(&[]);
         let mut functions = Vec::new();
         while let Some(function) = self.called.get_mut(functions.len()).map(std::mem::take) {
             functions.push(self.function(function, place)?);
@@ -198,7 +200,15 @@ impl Reader<'_> {
                 name = outputs.iter().find(|name| !name.is_empty()).cloned().unwrap_or_default();
             }
             let opset = place.opset.unwrap_or(NEWEST_OPSET);
-            nodes.push(Node { name, callee, opset, inputs, outputs, attributes });
+            nodes.push(Node {
+                name,
+                callee,
+                opset,
+                inputs,
+                outputs,
+                attributes,
+                last_uses: Vec::new(),
+            });
         }
         Ok(nodes)
     }

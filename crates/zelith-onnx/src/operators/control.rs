@@ -51,7 +51,7 @@ fn is_straight(branch: &Body) -> bool {
 fn take_both(g: &Graph, n: &Node, condition: &Value, bodies: [&Body; 2]) -> Result<Vec<Traced>> {
     let condition = g.reshape(condition, &[])?;
     let ([yes, no], checks_indices) =
-        g.watch_index_checks(|| bodies.map(|body| n.run(body, Vec::new())));
+        g.watch_index_checks(|| n.speculate(|| bodies.map(|body| n.run(body, Vec::new()))));
     require!(!checks_indices, "a branch checks an index");
     let select = |(yes, no): (Traced, Traced)| {
         require!(yes.value.shape() == no.value.shape(), "the branches differ in shape");
@@ -134,7 +134,9 @@ fn scan(g: &Graph, n: &Node) -> Result<Vec<Traced>> {
         (nth(axes) as isize, nth(directions) != 0)
     };
     let mut sequences = Vec::new();
-    for (place, Traced { value, source }) in operands(n, first..first + count)?.iter().enumerate() {
+    for (place, Traced { value, source, .. }) in
+        operands(n, first..first + count)?.iter().enumerate()
+    {
         let (axis, backwards) = order("scan_input_axes", "scan_input_directions", place);
         let value = if backwards { g.flip(value, axis)? } else { value.clone() };
         sequences.push((value.axis(axis)?, value, *source));

@@ -1,5 +1,5 @@
-//! Operators that are computed on the host while the graph is built: those whose data decides the
-//! shape of their result, and the reinterpretation of floats.
+//! Operators that are computed on the host, between two stretches of the device's work: those whose
+//! data decides the shape of their result, and the reinterpretation of floats.
 
 use std::cmp::Ordering;
 
@@ -18,10 +18,10 @@ pub const OPERATORS: &[Operator] = &[
     many("Unique", 11, unique),
 ];
 
-fn indices(g: &Graph, shape: &[usize], values: impl IntoIterator<Item = usize>) -> Result<Value> {
+fn indices(shape: &[usize], values: impl IntoIterator<Item = usize>) -> Result<Array> {
     let mut indices: Vec<i64> = try_zeros(shape.iter().product())?;
     indices.iter_mut().zip(values).for_each(|(index, value)| *index = value as i64);
-    g.constant(Array::from_vec(shape, indices)?)
+    Ok(Array::from_vec(shape, indices)?)
 }
 
 fn bit_cast(g: &Graph, n: &Node) -> Result<Value> {
@@ -31,38 +31,43 @@ fn bit_cast(g: &Graph, n: &Node) -> Result<Value> {
         return g.cast(x, dtype);
     }
     require!(dtype != DType::Bool, "the bits of {} are not bools", x.dtype());
-    let bytes = try_collect(n.on_host(0)?.bytes().iter().copied())?;
-    g.constant(Array::from_bytes(dtype, x.shape(), bytes)?)
+    let mut results = n.on_host(&[0], move |operands| {
+        let bytes = try_collect(operands[0].bytes().iter().copied())?;
+        Ok(vec![Array::from_bytes(dtype, operands[0].shape(), bytes)?])
+    })?;
+    Ok(results.remove(0))
 }
 
-/// The row-major positions of an operand's elements that are not zero.
-fn true_positions(n: &Node, operand: usize) -> Result<Vec<usize>> {
-    let flags = n.on_host(operand)?.cast(DType::Bool)?;
+/// The row-major positions of the elements that are not zero.
+fn true_positions(array: &Array) -> Result<Vec<usize>> {
+    let flags = array.cast(DType::Bool)?;
     let flags = flags.bytes();
     Ok(try_collect((0..flags.len()).filter(|&position| flags[position] != 0))?)
 }
 
-fn non_zero(g: &Graph, n: &Node) -> Result<Value> {
-    let (shape, found) = (n.peek(0)?.value.shape(), true_positions(n, 0)?);
-    let coordinates = (0..shape.len()).flat_map(|axis| {
-        let stride: usize = shape[axis + 1..].iter().product();
-        found.iter().map(move |position| position / stride % shape[axis])
-    });
-    indices(g, &[shape.len(), found.len()], coordinates)
+fn non_zero(_: &Graph, n: &Node) -> Result<Value> {
+    let mut results = n.on_host(&[0], |operands| {
+        let (shape, found) = (operands[0].shape(), true_positions(&operands[0])?);
+        let coordinates = (0..shape.len()).flat_map(|axis| {
+            let stride: usize = shape[axis + 1..].iter().product();
+            found.iter().map(move |position| position / stride % shape[axis])
+        });
+        Ok(vec![indices(&[shape.len(), found.len()], coordinates)?])
+    })?;
+    Ok(results.remove(0))
 }
 
-/// The first operand and the axis that the node names, or else that operand as a vector.
-fn items(g: &Graph, n: &Node) -> Result<(Value, isize)> {
-    let x = n.input(0)?;
-    match n.int("axis") {
-        Some(axis) => Ok((x.clone(), axis as isize)),
-        None => Ok((g.reshape(x, &[x.elements()])?, 0)),
-    }
-}
-
+/// The host sees only the condition. The data stays on the device, which gathers from it.
 fn compress(g: &Graph, n: &Node) -> Result<Value> {
-    let ((x, axis), kept) = (items(g, n)?, true_positions(n, 1)?);
-    g.gather(&x, &indices(g, &[kept.len()], kept)?, axis)
+    let x = n.input(0)?;
+    let kept = n.on_host(&[1], |operands| {
+        let positions = true_positions(&operands[0])?;
+        Ok(vec![indices(&[positions.len()], positions)?])
+    })?;
+    match n.int("axis") {
+        Some(axis) => g.gather(x, &kept[0], axis as isize),
+        None => g.gather(&g.reshape(x, &[x.elements()])?, &kept[0], 0),
+    }
 }
 
 /// For each element, a number that sorts as it does. Zeros are one value, and so are NaNs.
@@ -81,27 +86,52 @@ fn sort_keys(array: &Array) -> Result<Vec<i64>> {
     })
 }
 
-fn unique(g: &Graph, n: &Node) -> Result<Vec<Value>> {
-    let (x, axis) = items(g, n)?;
-    let (array, first) = (n.on_host(0)?.reshape(x.shape())?, x.axis(axis)?);
-    let order: Vec<_> = [first].into_iter().chain((0..x.rank()).filter(|&a| a != first)).collect();
-    let (keys, len) =
-        (sort_keys(&array.gather(&array.layout().permuted(&order))?)?, x.shape()[first]);
+fn unique(_: &Graph, n: &Node) -> Result<Vec<Value>> {
+    let x = &n.peek(0)?.value;
+    let axis = n.int("axis").map(|axis| x.axis(axis as isize)).transpose()?;
+    let ascending = n.flag("sorted", true);
+    n.on_host(&[0], move |operands| match (&operands[0], axis) {
+        (x, Some(axis)) => unique_items(x, axis, ascending),
+        (x, None) => unique_items(&x.clone().reshape(&[x.len()])?, 0, ascending),
+    })
+}
+
+/// The distinct items along an axis, where each first is, which each item is, and their counts.
+fn unique_items(x: &Array, axis: usize, ascending: bool) -> Result<Vec<Array>> {
+    let others = (0..x.shape().len()).filter(|&other| other != axis);
+    let order: Vec<_> = [axis].into_iter().chain(others).collect();
+    let (keys, len) = (sort_keys(&x.gather(&x.layout().permuted(&order))?)?, x.shape()[axis]);
     let key = |item: usize| &keys[item * (keys.len() / len)..][..keys.len() / len];
     // Stable sorts allocate, so ties are broken by position instead.
     let mut sorted = try_collect(0..len)?;
     sorted.sort_unstable_by_key(|&item| (key(item), item));
     let mut runs: Vec<&[usize]> = try_collect(sorted.chunk_by(|&a, &b| key(a) == key(b)))?;
-    if !n.flag("sorted", true) {
+    if !ascending {
         runs.sort_unstable_by_key(|run| run[0]);
     }
     let mut inverse = try_zeros(len)?;
     for (place, run) in runs.iter().enumerate() {
         run.iter().for_each(|&item| inverse[item] = place);
     }
-    let firsts = indices(g, &[runs.len()], runs.iter().map(|run| run[0]))?;
-    let counts = indices(g, &[runs.len()], runs.iter().map(|run| run.len()))?;
-    Ok(vec![g.gather(&x, &firsts, axis)?, firsts, indices(g, &[len], inverse)?, counts])
+    let firsts = try_collect(runs.iter().map(|run| run[0]))?;
+    let counts = indices(&[runs.len()], runs.iter().map(|run| run.len()))?;
+    let items = take(x, axis, &firsts)?;
+    Ok(vec![items, indices(&[firsts.len()], firsts)?, indices(&[len], inverse)?, counts])
+}
+
+/// The items at these places along an axis.
+fn take(x: &Array, axis: usize, places: &[usize]) -> Result<Array> {
+    let item_bytes = x.shape()[axis + 1..].iter().product::<usize>() * x.dtype().size();
+    let mut bytes = Vec::new();
+    for items in x.bytes().chunks_exact((x.shape()[axis] * item_bytes).max(1)) {
+        try_reserve(&mut bytes, places.len() * item_bytes)?;
+        for place in places {
+            bytes.extend_from_slice(&items[place * item_bytes..][..item_bytes]);
+        }
+    }
+    let mut shape = x.shape().to_vec();
+    shape[axis] = places.len();
+    Ok(Array::from_bytes(x.dtype(), &shape, bytes)?)
 }
 
 /// The low and high end along each of two axes.
@@ -113,13 +143,48 @@ fn intersection_over_union(a: Rectangle, b: Rectangle) -> f32 {
     if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
 }
 
-fn suppress(g: &Graph, n: &Node) -> Result<Value> {
+/// Which boxes NonMaxSuppression keeps.
+struct Limits {
+    /// How many of each class.
+    most: usize,
+    /// The largest intersection over union with a box that is kept already.
+    overlap: f32,
+    /// The score that a box must exceed.
+    least: Option<f64>,
+}
+
+fn suppress(_: &Graph, n: &Node) -> Result<Value> {
     let ([batch, classes, count], shape) = (dims(&n.peek(1)?.value)?, n.peek(0)?.value.shape());
     require!(shape == [batch, count, 4], "the boxes {shape:?} do not fit their scores");
-    let (boxes, scores) = (n.on_host(0)?.to_vec::<f32>()?, n.on_host(1)?.to_vec::<f32>()?);
-    let most = n.optional_number(2)?.unwrap_or(0.0) as usize;
-    let (overlap, least) = (n.optional_number(3)?.unwrap_or(0.0) as f32, n.optional_number(4)?);
+    let given: Vec<usize> = (0..5).filter(|&operand| n.peek(operand).is_ok()).collect();
+    for &operand in &given[2..] {
+        let is_single = n.peek(operand)?.value.elements() == 1;
+        require!(is_single, "its operand {} must be a single value", operand + 1);
+    }
+    let [most, overlap, least] =
+        [2, 3, 4].map(|operand| given.iter().position(|&it| it == operand));
     let centered = n.flag("center_point_box", false);
+    let mut results = n.on_host(&given, move |operands| {
+        let number = |place: Option<usize>| Some(operands[place?].to_f64_vec()[0]);
+        let limits = Limits {
+            most: number(most).unwrap_or(0.0) as usize,
+            overlap: number(overlap).unwrap_or(0.0) as f32,
+            least: number(least),
+        };
+        let (boxes, scores) = (operands[0].to_vec()?, operands[1].to_vec()?);
+        Ok(vec![select_boxes(&boxes, &scores, [classes, count], centered, limits)?])
+    })?;
+    Ok(results.remove(0))
+}
+
+/// The image, the class and the place of each box that is kept.
+fn select_boxes(
+    boxes: &[f32],
+    scores: &[f32],
+    [classes, count]: [usize; 2],
+    centered: bool,
+    Limits { most, overlap, least }: Limits,
+) -> Result<Array> {
     let rectangles = boxes.chunks_exact(4).map(|numbers| {
         [0, 1].map(|axis| match (numbers[axis], numbers[2 + axis]) {
             (center, size) if centered => [center - size / 2.0, center + size / 2.0],
@@ -144,5 +209,5 @@ fn suppress(g: &Graph, n: &Node) -> Result<Value> {
             }
         }
     }
-    indices(g, &[selected.len() / 3, 3], selected)
+    indices(&[selected.len() / 3, 3], selected)
 }

@@ -64,6 +64,13 @@ pub struct Operator {
 
 type Lower<T> = fn(&Graph, &Node) -> Result<T>;
 
+impl Operator {
+    /// Whether the host computes it, at a cut in the plan.
+    pub fn is_on_host(&self) -> bool {
+        host::OPERATORS.iter().any(|operator| operator.name == self.name)
+    }
+}
+
 pub enum Lowering {
     One(Lower<Value>),
     Many(Lower<Vec<Value>>),

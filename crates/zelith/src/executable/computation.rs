@@ -1,12 +1,14 @@
 //! What gets compiled: a model or a graph.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_graph::{Graph, PlanOptions, Precision};
 use zelith_ir::{Module, Target};
-use zelith_onnx::Model;
+use zelith_onnx::stage::Stage;
+use zelith_onnx::{Imported, Model};
 use zelith_ops::DType;
 
 use crate::gpu::first_program;
@@ -56,7 +58,7 @@ impl From<Graph> for Computation {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    precision: Option<Precision>,
+    pub(super) precision: Option<Precision>,
     tf32: bool,
     pub(super) plans: usize,
 }
@@ -86,7 +88,8 @@ impl Options {
     }
 
     /// For how many input shapes a model keeps its plans: 64 by default, and at least 1. Plans
-    /// share weights, kernels and the arena, so each is small.
+    /// share weights, kernels and the arena, so each is small. Where data decides a shape or a
+    /// branch, each input shape also keeps this many courses that a run has taken.
     pub fn cached_plans(mut self, count: usize) -> Self {
         self.plans = count.max(1);
         self
@@ -98,13 +101,21 @@ impl Options {
     }
 }
 
-/// A computation's graph for some inputs.
-pub(super) struct Built {
-    pub graph: Arc<Graph>,
-    /// The inputs whose values shaped it, by their place, and those values.
-    pub values_read: Vec<(usize, Array)>,
-    /// The nodes that the host computed while building it.
-    pub host_ops: Vec<String>,
+/// How far a computation can be built for some inputs before anything has run.
+pub(super) enum Built {
+    Whole(Arc<Graph>),
+    /// The first stage of a model whose data decides what follows.
+    FirstStage(Stage),
+}
+
+impl Built {
+    /// The graph that a run starts with, unless the host works first.
+    pub fn first_graph(self) -> Option<Arc<Graph>> {
+        match self {
+            Self::Whole(graph) => Some(graph),
+            Self::FirstStage(stage) => stage.stretch.map(|stretch| stretch.graph),
+        }
+    }
 }
 
 impl Computation {
@@ -124,34 +135,64 @@ impl Computation {
         }
     }
 
-    /// Refuses inputs that it does not take. `values` gives an input by its place in
-    /// [`Computation::inputs`].
+    /// A model's outputs. A graph's are in its plan.
+    pub(super) fn model_outputs(&self) -> &[zelith_onnx::Port] {
+        match &self.0 {
+            Kind::Model(model) => model.outputs(),
+            Kind::Graph(_) => &[],
+        }
+    }
+
+    /// Refuses inputs that it does not take. `values` gives an input whose values shape the graph,
+    /// by its place in [`Computation::inputs`].
     pub(super) fn build(
         &self,
         given: &[Signature<'_>],
-        mut values: impl FnMut(usize) -> Result<Option<Array>>,
+        values: impl FnMut(usize) -> Result<Option<Array>>,
     ) -> Result<Built> {
-        let (mut values_read, mut failure) = (Vec::new(), None);
-        let (graph, host_ops) = match &self.0 {
-            Kind::Model(model) => {
-                let specialized = model.graph(given, |index| {
-                    let array = values(index).map_err(|error| failure = Some(error)).ok()??;
-                    values_read.push((index, array.clone()));
-                    Some(array)
-                });
-                let specialized = failure.map_or(Ok(specialized), Err)??;
-                (Arc::new(specialized.graph), specialized.host_ops)
-            }
-            Kind::Graph(graph) => {
-                check_inputs(graph, given)?;
-                (Arc::clone(graph), Vec::new())
-            }
+        let mut first = None;
+        let stop = |stage| {
+            first = Some(stage);
+            Ok(None)
         };
-        Ok(Built { graph, values_read, host_ops })
+        let imported = self.import(given, values, stop);
+        if let Some(stage) = first {
+            return Ok(Built::FirstStage(stage));
+        }
+        match imported? {
+            Imported::Whole(graph) => Ok(Built::Whole(graph)),
+            Imported::LastStage(_) => unreachable!("the import was stopped at its first cut"),
+        }
     }
 
-    /// The graph for inputs of these shapes. Those that are left out must have fixed ones.
-    pub(super) fn graph_for_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<Arc<Graph>> {
+    /// As [`Model::stages`]. An error of either function is the import's own.
+    pub(super) fn import(
+        &self,
+        given: &[Signature<'_>],
+        mut values: impl FnMut(usize) -> Result<Option<Array>>,
+        mut run_stage: impl FnMut(Stage) -> Result<Option<Vec<Array>>>,
+    ) -> Result<Imported> {
+        let model = match &self.0 {
+            Kind::Model(model) => model,
+            Kind::Graph(graph) => {
+                check_inputs(graph, given)?;
+                return Ok(Imported::Whole(Arc::clone(graph)));
+            }
+        };
+        let failure = Cell::new(None);
+        let imported = model.stages(
+            given,
+            |index| divert(values(index), &failure),
+            |stage| divert(run_stage(stage), &failure),
+        );
+        match failure.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(imported?),
+        }
+    }
+
+    /// Builds it for inputs of these shapes. Those that are left out must have fixed ones.
+    pub(super) fn build_for_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<Built> {
         let ports = self.inputs();
         let dtype =
             |name| ports.iter().find(|port| port.0 == name).map_or(DType::F32, |port| port.1);
@@ -162,8 +203,16 @@ impl Computation {
                 given.extend(fixed.as_deref().map(|shape| (name.as_str(), *dtype, shape)));
             }
         }
-        Ok(self.build(&given, |_| Ok(None))?.graph)
+        self.build(&given, |_| Ok(None))
     }
+}
+
+/// Carries an error around the importer, which knows only that it got nothing.
+fn divert<T>(result: Result<Option<T>>, failure: &Cell<Option<Error>>) -> Option<T> {
+    result.unwrap_or_else(|error| {
+        failure.set(Some(error));
+        None
+    })
 }
 
 fn check_inputs(graph: &Graph, given: &[Signature<'_>]) -> Result<()> {
@@ -202,7 +251,15 @@ pub fn kernels_for(
     target: &Target,
 ) -> Result<Vec<Module>> {
     let options = options.over(PlanOptions::for_gpu(usize::MAX));
-    let plan = computation.into().graph_for_shapes(shapes)?.plan(&options)?;
+    let plan = match computation.into().build_for_shapes(shapes)? {
+        Built::Whole(graph) => graph.plan(&options)?,
+        Built::FirstStage(stage) => {
+            let node = stage.host.node().map_or("", |node| &node.name);
+            return Err(Error::Invalid(format!(
+                "the kernels from node {node:?} on depend on the values of the inputs"
+            )));
+        }
+    };
     let (mut calls, mut seen, mut modules) = (HashSet::new(), HashSet::new(), Vec::new());
     for step in plan.steps.iter().filter(|step| calls.insert(&step.call)) {
         let launches = first_program(&step.call, target)?.into_iter().flat_map(|it| it.launches);

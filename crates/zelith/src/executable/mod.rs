@@ -6,21 +6,24 @@ mod outputs;
 mod overflow;
 mod plans;
 mod report;
+mod stages;
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::{fmt, ptr};
 
 use zelith_cpu::Array;
-use zelith_graph::{CpuExecutor, Step};
+use zelith_graph::{CpuExecutor, Plan, Step};
 use zelith_kernels::tuning_key;
 
+use computation::Built;
 pub use computation::{Computation, Options, kernels_for};
 pub use outputs::Outputs;
 use overflow::OverflowWatch;
-use plans::{Form, Reach, Variant};
+use plans::{Compiled, Form, Parallelism, Route, Variant};
 pub use report::{NodeTime, Report, Share, Sharing};
 use report::{Tally, node_times};
+use stages::StagedRun;
 
 use crate::cache::lock;
 use crate::execution::{Input, Times, Workspace};
@@ -33,6 +36,9 @@ use crate::{Device, Error, Result, Tensor, Tuning};
 /// The first run with inputs of new shapes makes a plan for them, with the weights and kernels that
 /// the device has already. Later runs replay it. Threads may share an executable: runs that
 /// overlap each take an arena.
+///
+/// Where a model's data decides a shape or a branch, as at `NonMaxSuppression`, the plan is cut.
+/// The device runs the stretches between the cuts, and the host only the node at each.
 ///
 /// On [several GPUs](Device::all_gpus), each takes its own rows of the batch if the graph shows
 /// them to be independent. If not, the first runs it and shares out the large operations.
@@ -118,21 +124,47 @@ impl Executable {
         inputs: &[(&str, Array)],
         state: &mut [(N, Tensor)],
     ) -> Result<Outputs> {
-        let reach = Reach::for_state(state);
+        let parallelism = Parallelism::for_state(state);
         let mut given = arrays(inputs);
         given
             .extend(state.iter_mut().map(|(name, tensor)| (N::as_ref(name), Input::State(tensor))));
-        let (variant, inputs) = self.prepare(given, reach)?;
-        let (plan, (outputs, times)) = match &variant.form {
-            Form::Whole(prepared, _) => (&prepared.plan, self.run_whole(prepared, inputs)?),
-            Form::Batch(batch) => (
-                &batch.slabs[0].prepared.plan,
-                self.in_workspaces(|workspaces| batch.run(&self.device, workspaces, &inputs))?,
-            ),
+        let (variant, inputs) = self.prepare(given, parallelism)?;
+        let compiled = match &variant.route {
+            Route::Whole(compiled) => compiled,
+            Route::Staged(paths) => {
+                let mut run = StagedRun::new(self, paths, &inputs);
+                let outputs = run.arrays()?;
+                lock(&self.tally).count(run.compiled, Some(run.times));
+                return Ok(outputs);
+            }
         };
-        lock(&self.tally).count(&variant, Some(times));
-        self.overflows.check_outputs(plan, &outputs);
-        Ok(Outputs::new(plan, outputs))
+        let (outputs, times) = self.run_compiled(compiled, inputs)?;
+        lock(&self.tally).count(vec![Arc::clone(compiled)], Some(times));
+        let plan = compiled.form.plan();
+        let outputs = Outputs::new(plan, outputs);
+        if let Some(narrowing) = &plan.narrowing {
+            self.overflows.check_outputs(narrowing, &outputs);
+        }
+        Ok(outputs)
+    }
+
+    /// The outputs of a model that runs in stages, under their names.
+    fn named<T>(&self, values: Vec<T>) -> Outputs<T> {
+        let ports = self.computation.model_outputs();
+        Outputs::named(ports.iter().map(|port| port.name.clone()), values)
+    }
+
+    fn run_compiled(
+        &self,
+        compiled: &Compiled,
+        inputs: Vec<Input<'_>>,
+    ) -> Result<(Vec<Array>, Times)> {
+        match &compiled.form {
+            Form::Whole(prepared, _) => self.run_whole(prepared, inputs),
+            Form::Batch(batch) => {
+                self.in_workspaces(|workspaces| batch.run(&self.device, workspaces, &inputs))
+            }
+        }
     }
 
     fn run_whole(
@@ -154,15 +186,26 @@ impl Executable {
 
     /// Runs on tensors, with outputs that stay on the device. Like an operation on tensors, this
     /// queues the launches one by one and does not wait for them. Several GPUs share its large
-    /// operations, which are waited for, but not its batch.
+    /// operations, which are waited for, but not its batch. Each cut in a model's plan is waited for too.
     pub fn run_on_device(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs<Tensor>> {
         let given = inputs.iter().map(|&(name, tensor)| (name, Input::Tensor(tensor)));
-        let (variant, inputs) = self.prepare(given.collect(), Reach::Operations)?;
-        let Form::Whole(prepared, _) = &variant.form else { unreachable!("no batch is in reach") };
+        let (variant, inputs) = self.prepare(given.collect(), Parallelism::Operations)?;
+        let compiled = match &variant.route {
+            Route::Whole(compiled) => compiled,
+            Route::Staged(paths) => {
+                let mut run = StagedRun::new(self, paths, &inputs);
+                let outputs = run.tensors()?;
+                lock(&self.tally).count(run.compiled, None);
+                return Ok(outputs);
+            }
+        };
+        let Form::Whole(prepared, _) = &compiled.form else {
+            unreachable!("a run on tensors is not split by batch")
+        };
         refuse_stray_updates(prepared, &inputs)?;
         let tensors: Vec<&Tensor> = inputs.iter().filter_map(Input::tensor).collect();
         let outputs = prepared.start(&self.device, &self.cpu, &tensors)?;
-        lock(&self.tally).count(&variant, None);
+        lock(&self.tally).count(vec![Arc::clone(compiled)], None);
         Ok(Outputs::new(&prepared.plan, outputs))
     }
 
@@ -189,8 +232,24 @@ impl Executable {
         let mut given = arrays(inputs);
         let names = state.iter().map(|(name, _)| name.as_ref());
         given.extend(names.zip(copies.iter_mut().map(Input::State)));
-        let (variant, mut inputs) = self.prepare(given, Reach::for_state(state))?;
-        let prepared = match &variant.form {
+        let (variant, inputs) = self.prepare(given, Parallelism::for_state(state))?;
+        match &variant.route {
+            Route::Whole(compiled) => self.profile_compiled(compiled, inputs),
+            Route::Staged(paths) => {
+                let mut run = StagedRun::new(self, paths, &inputs);
+                run.profile = Some(Vec::new());
+                run.arrays()?;
+                Ok(run.profile.unwrap_or_default())
+            }
+        }
+    }
+
+    fn profile_compiled(
+        &self,
+        compiled: &Compiled,
+        mut inputs: Vec<Input<'_>>,
+    ) -> Result<Vec<NodeTime>> {
+        let prepared = match &compiled.form {
             Form::Whole(prepared, _) => prepared,
             Form::Batch(batch) => {
                 let (slab, member) = (&batch.slabs[0], batch.slabs[0].member);
@@ -224,21 +283,19 @@ impl Executable {
     /// a run on `inputs`, and stores the fastest for this device and driver. Later runs use them,
     /// in any process.
     ///
-    /// With no `inputs`, the shapes that the computation fixes are taken. `progress` is told how
-    /// many operations are done, and how many there are. The CPU has nothing to tune.
+    /// With no `inputs`, the shapes that the computation fixes are taken, and a plan that is cut is
+    /// tuned up to its first cut. `progress` is told how many operations are done, and how many
+    /// there are. The CPU has nothing to tune.
     pub fn tune(
         &self,
         inputs: &[(&str, Array)],
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Vec<Tuning>> {
-        let graph = match inputs {
-            [] => self.computation.graph_for_shapes(&[])?,
-            _ => self.build(&self.in_order(arrays(inputs))?)?.graph,
-        };
-        let mut steps = Vec::new();
-        for (device, plan) in self.plans_of(&graph)? {
-            let mut keys = HashSet::new();
-            let is_new = |step: &Step| tuning_key(&step.call).is_some_and(|key| keys.insert(key));
+        let (mut steps, mut keys) = (Vec::new(), HashSet::new());
+        for (device, plan) in self.plans_to_tune(inputs)? {
+            let is_new = |step: &Step| {
+                tuning_key(&step.call).is_some_and(|key| keys.insert((ptr::from_ref(device), key)))
+            };
             steps.extend(plan.steps.into_iter().filter(is_new).map(|step| (device, step)));
         }
         if !self.device.is_gpu() {
@@ -251,6 +308,37 @@ impl Executable {
         }
         progress(steps.len(), steps.len());
         Ok(results)
+    }
+
+    /// The plans of a run on `inputs`, each with the device that runs it.
+    fn plans_to_tune(&self, inputs: &[(&str, Array)]) -> Result<Vec<(&Device, Plan)>> {
+        if inputs.is_empty() {
+            return match self.computation.build_for_shapes(&[])?.first_graph() {
+                Some(graph) => self.plans_of(&graph),
+                None => Ok(Vec::new()),
+            };
+        }
+        if let (Built::Whole(graph), _) = self.build(&self.in_order(arrays(inputs))?)? {
+            return self.plans_of(&graph);
+        }
+        // Only a run shows what follows a cut.
+        let (variant, inputs) = self.prepare(arrays(inputs), Parallelism::Batch)?;
+        let Route::Staged(paths) = &variant.route else {
+            unreachable!("the same inputs lead to the same first cut")
+        };
+        let mut run = StagedRun::new(self, paths, &inputs);
+        run.arrays()?;
+        let mut plans = Vec::new();
+        for Compiled { form, .. } in run.compiled.iter().map(Arc::as_ref) {
+            for (member, prepared) in form.plans() {
+                let device = match form {
+                    Form::Whole(..) => &self.device,
+                    Form::Batch(_) => &self.device.members()[member],
+                };
+                plans.push((device, prepared.plan.clone()));
+            }
+        }
+        Ok(plans)
     }
 
     fn in_workspaces<T>(&self, work: impl FnOnce(&mut [Workspace]) -> Result<T>) -> Result<T> {

@@ -13,7 +13,11 @@ pub struct Outputs<T = Array>(Vec<(String, T)>);
 
 impl<T> Outputs<T> {
     pub(super) fn new(plan: &Plan, values: Vec<T>) -> Self {
-        Self(plan.outputs.iter().map(|port| port.name.clone()).zip(values).collect())
+        Self::named(plan.outputs.iter().map(|port| port.name.clone()), values)
+    }
+
+    pub(super) fn named(names: impl Iterator<Item = String>, values: Vec<T>) -> Self {
+        Self(names.zip(values).collect())
     }
 
     /// The output of this name.

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use zelith_cpu::Array;
-use zelith_graph::{ConstantId, Plan};
+use zelith_graph::{ConstantId, Narrowing, Plan};
+use zelith_onnx::stage::Operand;
 
+use super::Outputs;
 use crate::Result;
 use crate::cache::lock;
 
@@ -15,7 +17,7 @@ use crate::cache::lock;
 #[derive(Default)]
 pub(super) struct OverflowWatch {
     weights_checked: Mutex<HashSet<ConstantId>>,
-    outputs_reported: Mutex<HashSet<String>>,
+    values_reported: Mutex<HashSet<String>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -39,26 +41,42 @@ impl OverflowWatch {
         Ok(())
     }
 
-    /// Warns of the outputs that are not finite after `plan` has narrowed some operand.
-    pub fn check_outputs(&self, plan: &Plan, outputs: &[Array]) {
-        let Some(narrowing) = &plan.narrowing else { return };
-        for (port, array) in plan.outputs.iter().zip(outputs) {
-            let name = &port.name;
-            if !array.dtype().is_float() || lock(&self.outputs_reported).contains(name) {
-                continue;
+    /// Warns of the outputs that are not finite after some operand was narrowed.
+    pub fn check_outputs(&self, narrowing: &Narrowing, outputs: &Outputs) {
+        for (name, array) in outputs.iter() {
+            self.check_finite(narrowing, format!("output {name:?}"), array);
+        }
+    }
+
+    /// The same for what the host reads for a node, whose results may well be finite all the same.
+    pub fn check_operands(
+        &self,
+        narrowing: &Narrowing,
+        node: &str,
+        operands: &[Operand],
+        arrays: &[Array],
+    ) {
+        for (operand, array) in operands.iter().zip(arrays) {
+            if !matches!(operand, Operand::Constant(_)) {
+                self.check_finite(narrowing, format!("an operand of node {node:?}"), array);
             }
-            let count = array.magnitudes().non_finite;
-            if count > 0 && lock(&self.outputs_reported).insert(name.clone()) {
-                let (precision, wider) = (narrowing.precision, narrowing.precision.wider());
-                let warning = format!(
-                    "{count} of the {} values of output {name:?} are NaN or infinite. Unless the \
-                     model means them to be, an operand overflowed in {precision}: use the \
-                     precision {wider}",
-                    array.len()
-                );
-                tracing::warn!("{warning}");
-                lock(&self.warnings).push(warning);
-            }
+        }
+    }
+
+    fn check_finite(&self, narrowing: &Narrowing, what: String, array: &Array) {
+        if !array.dtype().is_float() || lock(&self.values_reported).contains(&what) {
+            return;
+        }
+        let count = array.magnitudes().non_finite;
+        if count > 0 && lock(&self.values_reported).insert(what.clone()) {
+            let (precision, wider) = (narrowing.precision, narrowing.precision.wider());
+            let warning = format!(
+                "{count} of the {} values of {what} are NaN or infinite. Unless the model means \
+                 them to be, an operand overflowed in {precision}: use the precision {wider}",
+                array.len()
+            );
+            tracing::warn!("{warning}");
+            lock(&self.warnings).push(warning);
         }
     }
 

@@ -2,45 +2,61 @@
 
 use std::sync::Arc;
 
+use tracing::span::EnteredSpan;
 use zelith_cpu::Array;
 use zelith_graph::{Graph, Plan, PlanOptions, Port, Rows};
+use zelith_onnx::Imported;
+use zelith_onnx::stage::Stage;
+use zelith_ops::DType;
 
 use super::Executable;
 use super::computation::{Built, Signature};
 use super::report::work_of;
+use super::stages::Paths;
 use crate::cache::lock;
 use crate::execution::{Batch, Input, slab_plans};
 use crate::schedule::Prepared;
 use crate::team::Team;
 use crate::{Device, Error, Result};
 
-/// How far a kind of run may spread over a team.
+/// How a kind of run may be split among several GPUs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum Parallelism {
     /// It has state on the first member, and is one replay that allocates nothing.
-    First,
+    None,
     /// Its inputs and outputs lie on the first member, so only large operations repay a move.
     Operations,
     /// It goes from the host to the host, so each member can take its own rows.
     Batch,
 }
 
-impl Reach {
+impl Parallelism {
     pub fn for_state<T>(state: &[T]) -> Self {
-        if state.is_empty() { Self::Batch } else { Self::First }
+        if state.is_empty() { Self::Batch } else { Self::None }
     }
 }
 
 /// What runs for inputs of some shapes, and the inputs whose values it holds for.
 pub(super) struct Variant {
-    pub form: Form,
-    /// Each member's arithmetic in one run.
-    pub work: Vec<f64>,
-    reach: Reach,
-    inputs: Vec<Port>,
+    pub route: Route,
+    parallelism: Parallelism,
+    inputs: Vec<(DType, Vec<usize>)>,
     values_read: Vec<(usize, Array)>,
     /// The device's [`Device::generation`] when the kernels were chosen.
     generation: u64,
+}
+
+pub(super) enum Route {
+    Whole(Arc<Compiled>),
+    /// Data decides a shape or a branch, so the model runs in stages.
+    Staged(Paths),
+}
+
+/// One graph, ready to run: all of a computation, or a stretch between two cuts.
+pub(super) struct Compiled {
+    pub form: Form,
+    /// Each member's arithmetic in one run.
+    pub work: Vec<f64>,
 }
 
 pub(super) enum Form {
@@ -50,6 +66,14 @@ pub(super) enum Form {
 }
 
 impl Form {
+    /// The plan, or that of the first slab.
+    pub fn plan(&self) -> &Plan {
+        match self {
+            Self::Whole(prepared, _) => &prepared.plan,
+            Self::Batch(batch) => &batch.slabs[0].prepared.plan,
+        }
+    }
+
     /// Each plan, with the member that it is for.
     pub fn plans(&self) -> Vec<(usize, &Arc<Prepared>)> {
         match self {
@@ -61,7 +85,7 @@ impl Form {
 
 impl Variant {
     fn takes_shapes_of(&self, inputs: &[Input<'_>]) -> bool {
-        let ports = self.inputs.iter().map(|port| (port.dtype, &*port.shape));
+        let ports = self.inputs.iter().map(|(dtype, shape)| (*dtype, shape.as_slice()));
         ports.eq(inputs.iter().map(Input::signature))
     }
 
@@ -80,16 +104,17 @@ impl Executable {
     pub(super) fn prepare<'a>(
         &self,
         given: Vec<(&str, Input<'a>)>,
-        reach: Reach,
+        parallelism: Parallelism,
     ) -> Result<(Arc<Variant>, Vec<Input<'a>>)> {
-        let reach = if self.device.team().is_some() { reach } else { Reach::First };
+        let parallelism =
+            if self.device.team().is_some() { parallelism } else { Parallelism::None };
         let inputs = self.in_order(given)?;
         inputs.iter().filter_map(Input::tensor).try_for_each(|it| it.require_on(&self.device))?;
-        let variant = match self.find(&inputs, reach)? {
+        let variant = match self.find(&inputs, parallelism)? {
             Some(variant) => variant,
-            None => self.specialize(&inputs, reach)?,
+            None => self.specialize(&inputs, parallelism)?,
         };
-        let variant = self.refreshed(variant)?;
+        let variant = self.refreshed(variant, &inputs)?;
         let mut variants = lock(&self.variants);
         variants.retain(|known| !Arc::ptr_eq(known, &variant));
         variants.push_front(Arc::clone(&variant));
@@ -97,23 +122,44 @@ impl Executable {
         Ok((variant, inputs))
     }
 
-    /// The graph for these inputs.
-    pub(super) fn build(&self, inputs: &[Input<'_>]) -> Result<Built> {
-        let given: Vec<_> =
-            self.names.iter().zip(inputs).map(|(name, it)| signature(name, it)).collect();
-        self.computation.build(&given, |index| inputs[index].to_array().map(Some))
+    /// Builds the computation for these inputs. It also gives those whose values were read.
+    pub(super) fn build(&self, inputs: &[Input<'_>]) -> Result<(Built, Vec<(usize, Array)>)> {
+        let mut values_read = Vec::new();
+        let built = self.computation.build(&self.signatures(inputs), |index| {
+            let array = inputs[index].to_array()?;
+            values_read.push((index, array.clone()));
+            Ok(Some(array))
+        })?;
+        Ok((built, values_read))
+    }
+
+    /// Imports a model that has cuts, with `run_stage` for each. Returns the stage after the last.
+    pub(super) fn import(
+        &self,
+        inputs: &[Input<'_>],
+        mut run_stage: impl FnMut(Stage) -> Result<Vec<Array>>,
+    ) -> Result<Stage> {
+        let _span = tracing::debug_span!("import").entered();
+        let values = |index: usize| inputs[index].to_array().map(Some);
+        let given = self.signatures(inputs);
+        match self.computation.import(&given, values, |stage| run_stage(stage).map(Some))? {
+            Imported::LastStage(stage) => Ok(stage),
+            Imported::Whole(_) => unreachable!("the same inputs lead to the same first cut"),
+        }
+    }
+
+    fn signatures<'a>(&'a self, inputs: &'a [Input<'_>]) -> Vec<Signature<'a>> {
+        self.names.iter().zip(inputs).map(|(name, input)| signature(name, input)).collect()
     }
 
     /// The plans of a run on arrays, each with the device that runs it. Nothing is uploaded.
     pub(super) fn plans_of(&self, graph: &Graph) -> Result<Vec<(&Device, Plan)>> {
-        let Ok((team, rows)) = self.rows_of(graph, Reach::Batch) else {
+        let Ok((team, rows)) = self.rows_of(graph, Parallelism::Batch) else {
             return Ok(vec![(&self.device, graph.plan(&self.plan_options(&self.device))?)]);
         };
         let plans = slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
-        Ok(plans
-            .into_iter()
-            .map(|(member, _, plan)| (&self.device.members()[member], plan))
-            .collect())
+        let members = self.device.members();
+        Ok(plans.into_iter().map(|(member, _, plan)| (&members[member], plan)).collect())
     }
 
     fn plan_options(&self, device: &Device) -> PlanOptions {
@@ -131,8 +177,8 @@ impl Executable {
         Err(Error::Invalid(format!("the inputs must be {:?}", self.names)))
     }
 
-    fn find(&self, inputs: &[Input<'_>], reach: Reach) -> Result<Option<Arc<Variant>>> {
-        let fits = |it: &&Arc<Variant>| it.reach == reach && it.takes_shapes_of(inputs);
+    fn find(&self, inputs: &[Input<'_>], parallelism: Parallelism) -> Result<Option<Arc<Variant>>> {
+        let fits = |it: &&Arc<Variant>| it.parallelism == parallelism && it.takes_shapes_of(inputs);
         let fitting: Vec<_> = lock(&self.variants).iter().filter(fits).cloned().collect();
         for variant in fitting {
             if variant.takes_values_of(inputs)? {
@@ -143,71 +189,103 @@ impl Executable {
     }
 
     /// The rows to divide, or, on a team, why there are none.
-    fn rows_of(&self, graph: &Graph, reach: Reach) -> Result<(&Team, Rows), Option<String>> {
+    fn rows_of(
+        &self,
+        graph: &Graph,
+        parallelism: Parallelism,
+    ) -> Result<(&Team, Rows), Option<String>> {
         let team = self.device.team().ok_or(None)?;
-        let rows = match reach {
-            Reach::First => Err("it has state".to_owned()),
-            Reach::Operations => Err("its inputs lie on one GPU".to_owned()),
-            Reach::Batch => graph.rows().map_err(|why| why.to_string()),
+        let rows = match parallelism {
+            Parallelism::None => Err("it has state".to_owned()),
+            Parallelism::Operations => Err("its inputs lie on one GPU".to_owned()),
+            Parallelism::Batch => graph.rows().map_err(|why| why.to_string()),
         };
         Ok((team, rows?))
     }
 
-    fn specialize(&self, inputs: &[Input<'_>], reach: Reach) -> Result<Arc<Variant>> {
-        let span = tracing::debug_span!("plan").entered();
+    fn specialize(&self, inputs: &[Input<'_>], parallelism: Parallelism) -> Result<Arc<Variant>> {
+        let planning = planning_span();
         let generation = self.device.generation();
-        let Built { graph, values_read, host_ops } = self.build(inputs)?;
-        let form = match self.rows_of(&graph, reach) {
+        let (built, values_read) = self.build(inputs)?;
+        let route = match built {
+            Built::Whole(graph) => {
+                Route::Whole(self.compile_graph(&graph, parallelism, planning)?)
+            }
+            Built::FirstStage(stage) => {
+                drop(planning);
+                Route::Staged(self.paths_from(stage, parallelism)?)
+            }
+        };
+        let shapes = inputs.iter().map(Input::signature);
+        let shapes = shapes.map(|(dtype, shape)| (dtype, shape.to_vec())).collect();
+        let variant = Variant { route, parallelism, inputs: shapes, values_read, generation };
+        // Another thread may have got there first.
+        Ok(self.find(inputs, parallelism)?.unwrap_or_else(|| Arc::new(variant)))
+    }
+
+    /// Plans a graph, builds its kernels and uploads its weights. `planning` ends with the plan.
+    pub(super) fn compile_graph(
+        &self,
+        graph: &Graph,
+        parallelism: Parallelism,
+        planning: EnteredSpan,
+    ) -> Result<Arc<Compiled>> {
+        let form = match self.rows_of(graph, parallelism) {
             Ok((team, rows)) => {
                 let plans =
-                    slab_plans(team, &graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
-                drop(span);
+                    slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
+                drop(planning);
                 Form::Batch(Batch::new(&self.device, &rows, plans)?)
             }
             Err(why) => {
                 let plan = graph.plan(&self.plan_options(&self.device))?;
-                drop(span);
+                drop(planning);
                 require_host_memory(&self.device, &plan)?;
-                Form::Whole(Prepared::new(self.within(reach), plan)?, why)
+                Form::Whole(Prepared::new(self.within(parallelism), plan)?, why)
             }
         };
         for (_, prepared) in form.plans() {
             self.overflows.check_weights(&prepared.plan)?;
-        }
-        if self.device.is_gpu() {
-            let plans = form.plans();
-            let of_plans = plans.iter().flat_map(|(_, prepared)| prepared.host_ops());
-            lock(&self.tally).host_ops.extend(host_ops.into_iter().chain(of_plans));
+            lock(&self.tally).host_ops.extend(prepared.host_ops());
         }
         let work = work_of(&form, self.device.members().len());
-        let variant =
-            Variant { form, work, reach, inputs: graph.inputs(), values_read, generation };
-        // Another thread may have got there first.
-        Ok(self.find(inputs, reach)?.unwrap_or_else(|| Arc::new(variant)))
+        Ok(Arc::new(Compiled { form, work }))
     }
 
-    fn within(&self, reach: Reach) -> &Device {
-        if reach == Reach::First { &self.device.members()[0] } else { &self.device }
+    fn within(&self, parallelism: Parallelism) -> &Device {
+        if parallelism == Parallelism::None { &self.device.members()[0] } else { &self.device }
     }
 
     /// Chooses the kernels again if the device was tuned since.
-    fn refreshed(&self, variant: Arc<Variant>) -> Result<Arc<Variant>> {
+    fn refreshed(&self, variant: Arc<Variant>, inputs: &[Input<'_>]) -> Result<Arc<Variant>> {
         let generation = self.device.generation();
         if variant.generation == generation {
             return Ok(variant);
         }
-        let form = match &variant.form {
+        lock(&self.variants).retain(|known| !Arc::ptr_eq(known, &variant));
+        let Route::Whole(compiled) = &variant.route else {
+            return self.specialize(inputs, variant.parallelism);
+        };
+        let form = match &compiled.form {
             Form::Whole(prepared, why) => {
-                let prepared = Prepared::new(self.within(variant.reach), prepared.plan.clone())?;
+                let prepared =
+                    Prepared::new(self.within(variant.parallelism), prepared.plan.clone())?;
                 Form::Whole(prepared, why.clone())
             }
             Form::Batch(batch) => Form::Batch(batch.refreshed(&self.device)?),
         };
-        lock(&self.variants).retain(|known| !Arc::ptr_eq(known, &variant));
-        let Variant { work, reach, inputs, values_read, .. } = &*variant;
-        let (work, inputs, values_read) = (work.clone(), inputs.clone(), values_read.clone());
-        Ok(Arc::new(Variant { form, work, reach: *reach, inputs, values_read, generation }))
+        Ok(Arc::new(Variant {
+            route: Route::Whole(Arc::new(Compiled { form, work: compiled.work.clone() })),
+            parallelism: variant.parallelism,
+            inputs: variant.inputs.clone(),
+            values_read: variant.values_read.clone(),
+            generation,
+        }))
     }
+}
+
+pub(super) fn planning_span() -> EnteredSpan {
+    tracing::debug_span!("plan").entered()
 }
 
 /// Refuses a plan that the CPU has no room for. The system grants more memory than it has, and

@@ -1,10 +1,10 @@
 //! What the runs of an executable did, and what they cost.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::plans::{Form, Variant};
+use super::plans::{Compiled, Form};
 use crate::Device;
 use crate::execution::Times;
 use crate::schedule::{Action, Prepared, Schedule};
@@ -24,7 +24,7 @@ pub struct Report {
     pub device: String,
     /// Kernel launches in one run; on the CPU, its steps.
     pub launches: usize,
-    /// The operations that ran on the host in any run on a GPU.
+    /// The nodes that the host computed in any run on a GPU, or for which it read a computed value.
     pub host_ops: Vec<String>,
     /// Each weight that [`Options::precision`](crate::Options::precision) has spoilt, and each
     /// output that was not finite under it in any run, in words that end in advice.
@@ -39,8 +39,8 @@ pub struct Report {
     pub weight_bytes: usize,
     /// How many runs there have been.
     pub runs: u64,
-    /// The median time from inputs to outputs, without compilation. Runs that only queue their
-    /// work do not count, and without any other it is 0.
+    /// The median time from inputs to outputs, with the host's work but without compilation. Runs
+    /// that only queue their work do not count, and without any other it is 0.
     pub median_ms: f64,
     /// Each tile or device that did work.
     pub shares: Vec<Share>,
@@ -86,7 +86,8 @@ pub struct Share {
 pub struct NodeTime {
     /// The node's name.
     pub name: String,
-    /// The primitive that it came down to, such as `gemm`.
+    /// The primitive that it came down to, such as `gemm`. At a cut in the plan it is the ONNX
+    /// operator.
     pub operation: String,
     /// Whether it ran on the host although the device is a GPU.
     pub on_host: bool,
@@ -99,7 +100,8 @@ pub struct NodeTime {
 #[derive(Default)]
 pub(super) struct Tally {
     pub host_ops: BTreeSet<String>,
-    latest: Option<Arc<Variant>>,
+    /// What the latest run went through: one graph, or each stretch of a model that is cut.
+    latest: Vec<Arc<Compiled>>,
     runs: u64,
     times: VecDeque<Duration>,
     /// Each member's arithmetic, and how long it was waited for.
@@ -107,11 +109,13 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn count(&mut self, variant: &Arc<Variant>, times: Option<Times>) {
-        self.latest = Some(Arc::clone(variant));
+    pub fn count(&mut self, compiled: Vec<Arc<Compiled>>, times: Option<Times>) {
         self.runs += 1;
-        self.members.resize(variant.work.len(), Default::default());
-        self.members.iter_mut().zip(&variant.work).for_each(|(sums, work)| sums.0 += work);
+        for Compiled { work, .. } in compiled.iter().map(Arc::as_ref) {
+            self.members.resize(work.len(), Default::default());
+            self.members.iter_mut().zip(work).for_each(|(sums, work)| sums.0 += work);
+        }
+        self.latest = compiled;
         let Some(Times { whole, busy }) = times else { return };
         self.members.iter_mut().zip(busy).for_each(|(sums, busy)| sums.1 += busy);
         self.times.push_back(whole);
@@ -121,31 +125,36 @@ impl Tally {
     }
 
     pub fn report(&self, device: &Device, precision_warnings: Vec<String>) -> Report {
-        let form = self.latest.as_ref().map(|variant| &variant.form);
-        let prepared = form.map_or(Vec::new(), Form::plans);
-        let plans = || prepared.iter().map(|(_, prepared)| &prepared.plan);
-        let schedules = || prepared.iter().flat_map(|(_, prepared)| &prepared.schedule);
-        let mut actions = schedules().flat_map(|schedule| &schedule.actions);
-        let (split, not_by_batch) = match form {
-            Some(Form::Batch(_)) => (Sharing::Batch, None),
-            Some(Form::Whole(_, why)) if actions.any(|it| matches!(it, Action::Split(_))) => {
-                (Sharing::Operations, why.clone())
+        let (mut launches, mut arena_bytes, mut scratch_bytes) = (0, 0, 0);
+        let mut weights = HashMap::new();
+        for compiled in &self.latest {
+            let (mut arenas, mut scratch) = (0, 0);
+            for (member, prepared) in compiled.form.plans() {
+                let (plan, schedule) = (&prepared.plan, prepared.schedule.as_ref());
+                launches += schedule.map_or(plan.steps.len(), Schedule::launches);
+                arenas += plan.arenas.iter().sum::<usize>();
+                scratch += schedule.map_or(0, |schedule| schedule.scratch.iter().sum());
+                weights.extend(plan.constants.iter().map(|it| ((member, it.id()), it.bytes())));
             }
-            Some(Form::Whole(_, why)) => (Sharing::None, why.clone()),
+            // Stretches run one after another, in the same memory.
+            arena_bytes = arena_bytes.max(arenas);
+            scratch_bytes = scratch_bytes.max(scratch);
+        }
+        let total_work = |compiled: &&Arc<Compiled>| compiled.work.iter().sum::<f64>();
+        let largest = self.latest.iter().max_by(|a, b| total_work(a).total_cmp(&total_work(b)));
+        let (split, not_by_batch) = match largest {
+            Some(compiled) => sharing(&compiled.form),
             None => (Sharing::None, None),
         };
         Report {
             device: device.name().to_owned(),
-            launches: match device.is_gpu() {
-                true => schedules().map(Schedule::launches).sum(),
-                false => plans().map(|plan| plan.steps.len()).sum(),
-            },
+            launches,
             host_ops: self.host_ops.iter().cloned().collect(),
             precision_warnings,
             kernels_compiled: zelith_runtime::modules_compiled(),
-            arena_bytes: plans().flat_map(|plan| &plan.arenas).sum(),
-            scratch_bytes: schedules().flat_map(|schedule| &schedule.scratch).sum(),
-            weight_bytes: plans().flat_map(|plan| &plan.constants).map(|it| it.bytes()).sum(),
+            arena_bytes,
+            scratch_bytes,
+            weight_bytes: weights.values().sum(),
             runs: self.runs,
             median_ms: milliseconds(median(self.times.iter().copied().collect())),
             shares: self.shares(device),
@@ -164,6 +173,14 @@ impl Tally {
         };
         self.members.iter().enumerate().map(share).filter(|share| share.fraction > 0.0).collect()
     }
+}
+
+/// How a graph is split among several GPUs, and why not by batch.
+fn sharing(form: &Form) -> (Sharing, Option<String>) {
+    let Form::Whole(prepared, why) = form else { return (Sharing::Batch, None) };
+    let mut actions = prepared.schedule.iter().flat_map(|schedule| &schedule.actions);
+    let is_split = actions.any(|action| matches!(action, Action::Split(_)));
+    (if is_split { Sharing::Operations } else { Sharing::None }, why.clone())
 }
 
 /// The arithmetic of each of `members` in one run. It is never nothing in all.

@@ -16,6 +16,7 @@ import onnx
 import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
 
+RERUNS = 6
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 blob = bytearray()
 
@@ -95,7 +96,9 @@ def main(folder: Path, models: str) -> None:
     warnings.simplefilter("ignore")
     np.random.seed(0)
     operators = {schema.name: stub(schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    suite = {"operators": operators, "node_tests": list(node_tests()), "models": list(own_models(models))}
+    suite: dict[str, Any] = {"operators": operators, "node_tests": list(node_tests())}
+    suite["models"] = list(own_models(models))
+    suite["reruns"] = [it for _ in range(RERUNS) for it in own_models(models) if it["name"].endswith("_on_host")]
     (folder / "cases.json").write_text(json.dumps(suite))
     (folder / "cases.bin").write_bytes(blob)
 

@@ -28,6 +28,8 @@ pub struct Suite {
     pub operators: BTreeMap<String, Span>,
     pub node_tests: Vec<Case>,
     pub models: Vec<Case>,
+    /// The models that need the host, several times more on other inputs.
+    pub reruns: Vec<Case>,
     #[serde(skip)]
     bytes: Bytes,
 }
@@ -93,12 +95,16 @@ pub enum Outcome {
     Wrong(String),
 }
 
+pub fn arrays(outputs: zelith::Outputs) -> Vec<Array> {
+    outputs.into_iter().map(|(_, array)| array).collect()
+}
+
 impl Case {
     pub fn run(&self, device: &Device) -> Outcome {
         let run = || -> zelith::Result<Outcome> {
             let executable =
                 device.compile(Model::from_bytes(self.model.bytes())?, &Options::default())?;
-            let outputs = executable.run(&self.inputs())?;
+            let outputs = arrays(executable.run(&self.inputs())?);
             let on_host = !executable.report().host_ops.is_empty();
             Ok(self.fault(&outputs).map_or(Outcome::Passed { on_host }, Outcome::Wrong))
         };
@@ -117,11 +123,11 @@ impl Case {
     }
 
     /// What is wrong with these outputs, by the case's own tolerances.
-    fn fault(&self, outputs: &zelith::Outputs) -> Option<String> {
+    pub fn fault(&self, outputs: &[Array]) -> Option<String> {
         assert_eq!(outputs.len(), self.outputs.len(), "{}", self.name);
         let allowance = ALLOWANCES.iter().find(|(name, _)| *name == self.name);
         let absolute = self.absolute + allowance.map_or(0.0, |&(_, more)| more);
-        outputs.iter().zip(&self.outputs).find_map(|((_, got), expected)| {
+        outputs.iter().zip(&self.outputs).find_map(|(got, expected)| {
             let (want, name) = (expected.array(), &expected.name);
             if (got.dtype(), got.shape()) != (want.dtype(), want.shape())
                 || !want.dtype().is_float()

@@ -3,6 +3,7 @@
 //! `ZELITH_ALL_NODE_TESTS=1` runs every case on the bridge, in place of a sample.
 
 mod cases;
+mod cuts;
 mod damage;
 mod table;
 
