@@ -3,7 +3,8 @@
 use zelith_cpu::Array;
 use zelith_ops::DType;
 
-use super::plans::{Form, Reach};
+use super::plans::{Parallelism, Route};
+use super::stages::StagedRun;
 use super::{Executable, arrays};
 use crate::Result;
 
@@ -14,7 +15,7 @@ impl Executable {
     ///
     /// This runs once on zeros, which the [report](Self::report) does not count. So where an input's
     /// values decide a shape, run on real values instead. A graph that updates state is not run, and
-    /// its first run still allocates and records.
+    /// its first run still allocates and records. A plan that is cut is prepared up to its first cut.
     ///
     /// Prepare the largest shapes first: when the arena grows, earlier plans are recorded again.
     /// [`Options::cached_plans`](crate::Options::cached_plans) limits how many stay prepared.
@@ -44,17 +45,16 @@ impl Executable {
             }
         }
 
-        let (variant, inputs) = self.prepare(arrays(&zeros), Reach::Batch)?;
-        match &variant.form {
-            Form::Whole(prepared, _) if prepared.plan.inputs.iter().any(|port| port.updated) => {
-                self.prepare(arrays(&zeros), Reach::First)?;
+        let (variant, inputs) = self.prepare(arrays(&zeros), Parallelism::Batch)?;
+        match &variant.route {
+            Route::Whole(compiled) if compiled.form.plan().inputs.iter().any(|it| it.updated) => {
+                self.prepare(arrays(&zeros), Parallelism::None)?;
             }
-            Form::Whole(prepared, _) => {
-                self.run_whole(prepared, inputs)?;
+            Route::Whole(compiled) => {
+                self.run_compiled(compiled, inputs)?;
             }
-            Form::Batch(batch) => {
-                self.in_workspaces(|workspaces| batch.run(&self.device, workspaces, &inputs))?;
-            }
+            // Zeros would take a path of their own, and could keep a loop from ever ending.
+            Route::Staged(paths) => StagedRun::new(self, paths, &inputs).first_stretch()?,
         }
         Ok(())
     }

@@ -195,6 +195,12 @@ impl<'a> StagedRun<'a> {
         Ok(self.executable.named(last.operands.iter().map(tensor).collect::<Result<_>>()?))
     }
 
+    /// Runs only as far as the first cut, as [`arrays`](Self::arrays) would.
+    pub fn first_stretch(&mut self) -> Result<()> {
+        self.to_host = true;
+        self.run_stretch(&self.paths.first)
+    }
+
     /// Runs every stage that ends in a cut, and returns the one that follows them.
     fn run_to_last_stage(&mut self) -> Result<Arc<CompiledStage>> {
         let mut candidates: Vec<_> = lock(&self.paths.known).iter().cloned().collect();

@@ -198,6 +198,15 @@ fn the_report_and_the_profile_have_every_stretch_and_the_host() {
 }
 
 #[test]
+fn preparing_ahead_stops_at_the_first_cut() {
+    // On zeros this loop would never end.
+    let executable = compile(&Device::cpu(), "loop_until_large_on_host");
+    executable.prepare_shapes(&[]).unwrap();
+    run_and_check(&executable, runs_of("loop_until_large_on_host")[0]);
+    assert_eq!(executable.report().runs, 1);
+}
+
+#[test]
 fn kernels_past_a_cut_cannot_be_listed_without_data() {
     let target = Target::named("bmg").unwrap();
     let listed = kernels_for(model("detector_on_host"), &[], &Options::default(), &target);
