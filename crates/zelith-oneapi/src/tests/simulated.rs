@@ -117,8 +117,7 @@ fn onemkl_works_in_our_context_on_our_buffers() {
 
 #[test]
 fn both_libraries_work_in_the_memory_of_tensors() {
-    // Lunar Lake's tensors start in shared memory, which the libraries do not take.
-    for target in ["bmg", "lnl-m"] {
+    for target in ["bmg", "acm-g10"] {
         with_libraries(Rig::simulated(target)).env(spy::TRACING, "1").run(|| {
             let device = zelith::Device::gpu(0).unwrap();
             let (stream, sizes) = (device.stream().unwrap(), Matmul::new(16, 16, 16));
