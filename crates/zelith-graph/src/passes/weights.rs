@@ -1,6 +1,6 @@
 //! Moves work on weights out of the run, into recipes that are followed when they are loaded.
 
-use zelith_ops::{Call, DType, Expr, Layout, Op, Term};
+use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::Constant;
 use crate::program::{Node, Origin, Program, View};
@@ -46,11 +46,7 @@ fn recipe(program: &Program, node: &Node) -> Option<Constant> {
     };
     let whole = node.reads().all(|view| len(view) <= SMALL_ELEMENTS || read_of(view) >= len(view));
     let (call, inputs) = node.call();
-    let gathers = call
-        .op
-        .formulas()
-        .flat_map(|formula| &formula.terms)
-        .any(|term| matches!(term, Term::CheckedIndex { .. }));
+    let gathers = call.op.formulas().any(Expr::checks_indices);
     if !whole || gathers || len(output) > node.reads().map(len).sum() {
         return None;
     }
@@ -90,7 +86,8 @@ pub(super) fn side_by_side(program: &mut Program, views: &[&View], dtype: DType)
 pub(super) fn make_row_major(program: &mut Program) {
     program.rewrite(|program, mut node| {
         let right = if matches!(node.op, Op::Gemm(_)) { &mut node.operands[1..] } else { &mut [] };
-        for view in right {
+        // The index of experts is no matrix.
+        for view in right.iter_mut().filter(|view| view.layout.rank() >= 2) {
             let rank = view.layout.rank();
             let matrix = Layout { offset: 0, ..view.layout.permuted(&[rank - 2, rank - 1]) };
             if !matrix.is_contiguous()

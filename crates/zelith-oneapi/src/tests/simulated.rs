@@ -2,6 +2,7 @@
 //! libraries give back all that they made in our context.
 
 use half::{bf16, f16};
+use zelith::Tensor;
 use zelith_rigs::Rig;
 use zelith_runtime::{Arg, Context, Device, DeviceBuffer, Stream};
 
@@ -115,6 +116,31 @@ fn onemkl_works_in_our_context_on_our_buffers() {
 }
 
 #[test]
+fn both_libraries_work_in_the_memory_of_tensors() {
+    for target in ["bmg", "acm-g10"] {
+        with_libraries(Rig::simulated(target)).env(spy::TRACING, "1").run(|| {
+            let device = zelith::Device::gpu(0).unwrap();
+            let (stream, sizes) = (device.stream().unwrap(), Matmul::new(16, 16, 16));
+            spy::start();
+            let mut x = Tensor::from_slice(&device, &[16, 16], &[1.0f32; 256]).unwrap();
+            let (a, c) = (&x.lend_buffer::<f32>().unwrap(), &stream.alloc::<f32>(256).unwrap());
+
+            let mut onednn = OneDnn::new(&installation(), stream).unwrap();
+            assert_ours(&calls_of(|| onednn.matmul(sizes, a, a, c)), stream, &[a, c]);
+            let mut onemkl = OneMkl::new(&installation(), stream).unwrap();
+            assert_ours(&calls_of(|| onemkl.matmul(sizes, a, a, c)), stream, &[a, c]);
+
+            let product = Tensor::from_buffer(&device, &[16, 16], c).unwrap();
+            let calls = calls_of(|| {
+                product.add(&x).unwrap();
+                Ok(())
+            });
+            assert_ours(&calls, stream, &[a, c]);
+        });
+    }
+}
+
+#[test]
 fn the_cache_keeps_the_most_recent_primitives_and_no_more() {
     // With oneDNN's own cache off, a primitive that ours lacks shows as a new module.
     let rig = with_libraries(Rig::simulated("bmg")).env("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0");
@@ -122,7 +148,7 @@ fn the_cache_keeps_the_most_recent_primitives_and_no_more() {
         let stream = new_stream();
         spy::start();
         let mut onednn = OneDnn::new(&installation(), &stream).unwrap();
-        onednn.capacity = 2;
+        onednn.primitives.resize(2.try_into().unwrap());
         let built = [8, 16, 8, 24, 8, 16].map(|n| {
             let [a, b, c] = &buffers::<f32, 3>(&stream, [n * n; 3]);
             !calls_of(|| onednn.matmul(Matmul::new(n, n, n), a, b, c)).modules.is_empty()

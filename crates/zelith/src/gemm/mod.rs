@@ -3,13 +3,12 @@
 mod epilogue;
 mod sparse;
 
-use zelith_ops::{Call, DType, Layout, Op, Weights};
+use zelith_ops::{Call, DType, Encoding, Layout, Op};
 
 pub use epilogue::Activation;
 use epilogue::Epilogue;
 pub use sparse::SparseWeights;
 
-use crate::gpu::Source;
 use crate::tensor::{IndexChecks, Storage};
 use crate::{Device, Error, Result, Tensor, Tuning};
 
@@ -213,14 +212,14 @@ impl Gemm {
     ) -> Result<(Call, Vec<&'a Tensor>)> {
         let [m, n, k] = self.sizes;
         let mut operands = vec![(a, self.layout(0, a, [m, k])?)];
-        let weights = match b {
+        let encoding = match b {
             RightOperand::Dense(b) => {
                 operands.push((b, self.layout(1, b, [k, n])?));
-                Weights::Dense
+                Encoding::Dense
             }
             RightOperand::Sparse(b) => {
                 operands.extend(self.sparse_operands(b)?);
-                Weights::Sparse
+                Encoding::Sparse
             }
         };
         let factors = operands.len();
@@ -246,7 +245,7 @@ impl Gemm {
         let addends: Vec<_> = inputs.iter().map(|it| it.dtype).enumerate().skip(factors).collect();
         let epilogue = self.epilogue.formula(a.dtype().accumulated_as(), &addends, c.dtype());
         let mut gemm = zelith_ops::Gemm::new(epilogue);
-        (gemm.weights, gemm.tf32) = (weights, self.tf32 && a.dtype() == DType::F32);
+        (gemm.right.encoding, gemm.tf32) = (encoding, self.tf32 && a.dtype() == DType::F32);
         let call = Call { op: Op::Gemm(gemm), inputs, outputs: vec![output] };
         call.validate()?;
         Ok((call, tensors))
@@ -312,10 +311,5 @@ fn multiply(device: &Device, call: &Call, inputs: &[Tensor], output: &mut Storag
         return Ok(zelith_cpu::run_call(call, &inputs, &mut [output.host_mut()])?);
     };
     let inputs: Vec<_> = inputs.iter().map(|tensor| tensor.memory().clone()).collect();
-    let Some(routine) = gpu.routine(call)? else {
-        gpu.note_host_op(&format!("{} gemm", call.inputs[0].dtype));
-        let sources: Vec<_> = inputs.into_iter().map(Source::Device).collect();
-        return gpu.run_on_host(call, &sources, std::slice::from_ref(output.memory()));
-    };
-    gpu.queue(&routine, &inputs, output.memory())
+    gpu.run(call, &inputs, output.memory())
 }

@@ -8,11 +8,16 @@ mod executables;
 mod faults;
 mod gemm;
 mod graphs;
+mod layers;
+#[cfg(target_os = "linux")]
+mod lending;
 mod minilm;
 mod numbers;
 mod old_drivers;
 mod onnx;
+mod operands;
 mod safety;
+mod sizes;
 mod split;
 mod support;
 mod tensors;
