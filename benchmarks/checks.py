@@ -63,7 +63,9 @@ def matches_pytorch(bundle: Bundle, minilm: MiniLM, profile: str, precision: str
     report = json.loads((folder / "report.json").read_text())
     error = relative_error(np.load(folder / "out.npy"), np.load(folder / "model/padded-expected.npy"))
     row = Row(error=error, tolerance=TOLERANCES[precision], remark=f"{report['launches']} launches", details=report)
-    if report["host_ops"] or "warning: " in printed:
+    # A sanitizer makes a run slow enough for the command to remark on the GPU's silence.
+    warnings = [line for line in printed.splitlines() if "warning: " in line]
+    if report["host_ops"] or any(tool is None or "has been silent" not in line for line in warnings):
         row.failure = f" but: {printed}"
     return [row]
 
