@@ -164,8 +164,14 @@ impl Gemm {
         b: impl Into<RightOperand<'b>>,
         c: &mut Tensor,
     ) -> Result<()> {
-        let (call, inputs) = self.call(a, b.into(), c)?;
+        c.change_within_buffer(|c| self.run_into(a, b.into(), c))
+    }
+
+    fn run_into(&self, a: &Tensor, b: RightOperand<'_>, c: &mut Tensor) -> Result<()> {
+        let (call, inputs) = self.call(a, b, c)?;
         let inputs: Vec<Tensor> = inputs.into_iter().cloned().collect();
+        // Tensors made from buffers may overlap. A clone sends the result to new memory.
+        let _old = (c.is_lent() && inputs.iter().any(Tensor::is_lent)).then(|| c.clone());
         let replaces_all = call.outputs[0].elements() == c.len();
         let checks = IndexChecks::merged(inputs.iter().chain((!replaces_all).then_some(&*c)))?;
         let device = c.device().clone();

@@ -81,6 +81,28 @@ impl Tensor {
         }
         Ok(Self::around(device, dtype, shape, Storage::Lent(Memory::Device(buffer.cast()?))))
     }
+
+    pub(crate) fn is_lent(&self) -> bool {
+        matches!(*self.storage, Storage::Lent(_))
+    }
+
+    /// Makes a `change` that may leave the result in new memory. If only a buffer shared the old
+    /// memory, the result is copied back, so that the two stay one.
+    pub(crate) fn change_within_buffer(
+        &mut self,
+        change: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let lent = (self.is_lent() && self.is_writable()).then(|| self.memory().clone());
+        change(self)?;
+        if let (Some(lent), Some(stream)) = (lent, self.device.stream())
+            && lent.address() != self.memory().address()
+        {
+            let bytes = self.bytes();
+            lent.part(0, bytes)?.copy_from(stream, &self.memory().part(0, bytes)?)?;
+            self.storage = Storage::Lent(lent).into();
+        }
+        Ok(())
+    }
 }
 
 fn no_buffers_on_the_cpu() -> Error {

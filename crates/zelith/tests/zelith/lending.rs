@@ -35,6 +35,26 @@ fn a_tensor_and_its_buffer_are_one_memory() {
 }
 
 #[test]
+fn a_product_stays_in_the_lent_buffer_when_it_reads_it_or_is_split() {
+    for cards in ["bmg", "bmg,bmg"] {
+        bridge(cards).env("ZELITH_SELF_CHECK", "off").run(|| {
+            let device = Device::all_gpus().unwrap().with_split_threshold(0);
+            let in_buffer = |buffer| device.stream().unwrap().to_vec(buffer).unwrap();
+            let ones = Tensor::from_slice(&device, &[64, 64], &[1.0f32; 64 * 64]).unwrap();
+            let mut c = ones.clone();
+            let buffer = c.lend_buffer::<f32>().unwrap();
+            let product = Gemm::new(64, 64, 64);
+            product.clone().beta(2.0).run(&ones, &ones, &mut c).unwrap();
+            assert_eq!(in_buffer(&buffer), [66.0; 64 * 64]);
+
+            let alias = Tensor::from_buffer(&device, &[64, 64], &buffer).unwrap();
+            product.run(&alias, &alias, &mut c).unwrap();
+            assert_eq!(in_buffer(&buffer), [66.0 * 66.0 * 64.0; 64 * 64]);
+        });
+    }
+}
+
+#[test]
 fn other_gpus_keep_no_stale_copy_of_a_lent_tensor() {
     bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
         let device = Device::all_gpus().unwrap().with_split_threshold(0);
