@@ -97,6 +97,10 @@ fn buys_speed(value: Scalar, right_of: Option<BinaryOp>) -> bool {
     let (is_float, magnitude) = (value.dtype().is_float(), value.to_i64().unsigned_abs());
     match right_of {
         Some(BinaryOp::Pow | BinaryOp::ShiftLeft | BinaryOp::ShiftRight) => true,
+        // Exporters write GELU with this division, which is far dearer by an unknown number.
+        Some(BinaryOp::Div) if is_float && value.to_f64() as f32 == std::f32::consts::SQRT_2 => {
+            true
+        }
         _ if is_float => value.to_f64() == 0.0,
         Some(BinaryOp::Div | BinaryOp::Rem) => {
             magnitude <= SMALL_DIVISOR || magnitude.is_power_of_two()
