@@ -10,10 +10,24 @@ use crate::isa::{Access, Lanes, Message, Space, each_lane};
 
 impl Worker<'_> {
     pub(super) fn send(&mut self, message: &Message, lanes: &Lanes, thread: &mut Thread) -> Step {
-        let mut enabled = thread.registers.enabled(lanes);
-        if message.is_block {
-            enabled = enabled.min(1);
+        let enabled = thread.registers.enabled(lanes);
+        if message.is_masked_by_word && enabled.count_ones() as usize != lanes.count {
+            let is_enabled = |word: &usize| enabled >> (word % lanes.count) & 1 == 1;
+            for word in (0..message.elements).filter(is_enabled) {
+                let displacement = message.displacement + 4 * word as i64;
+                let data = message.data.map(|start| start + 4 * word);
+                self.send_lanes(
+                    &Message { displacement, data, elements: 1, ..*message },
+                    1,
+                    thread,
+                )?;
+            }
+            return Ok(());
         }
+        self.send_lanes(message, if message.is_block { enabled.min(1) } else { enabled }, thread)
+    }
+
+    fn send_lanes(&mut self, message: &Message, enabled: u32, thread: &mut Thread) -> Step {
         if enabled == 0 {
             return Ok(());
         }

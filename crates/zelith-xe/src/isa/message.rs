@@ -8,6 +8,7 @@ use crate::gpu::Generation;
 use crate::{Gpu, Step};
 
 /// A load, store or atomic operation. Offsets are those of registers.
+#[derive(Clone, Copy)]
 pub struct Message {
     pub access: Access,
     pub space: Space,
@@ -27,6 +28,8 @@ pub struct Message {
     pub element_stride: usize,
     /// One address, whose elements fill registers in order.
     pub is_block: bool,
+    /// A block whose words are enabled one by one: the lanes' mask repeats along it.
+    pub is_masked_by_word: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -182,6 +185,7 @@ pub fn decode_access(syntax: &Syntax, gpu: &Gpu) -> Step<Operation> {
         lane_stride,
         element_stride: vector_stride(data.map_or(0, |(_, length)| length)),
         is_block,
+        is_masked_by_word: false,
     }))
 }
 
@@ -249,16 +253,22 @@ pub fn decode_send(syntax: &Syntax, gpu: &Gpu) -> Step<Operation> {
             Ok(Operation::SignalBarrier(start_of(syntax.operand(1)?, gpu)?))
         }
         "ugm" | "slm" | "tgm" if descriptor & 0x3F == FENCE => Ok(Operation::Nothing(Pipe::Send)),
-        "dc0" if gpu.generation == Generation::XeHpg => data_port(syntax, descriptor, gpu),
+        "dc0" | "dc1" if gpu.generation == Generation::XeHpg => data_port(syntax, descriptor, gpu),
         _ => Err("this message is not modelled".into()),
     }
 }
 
-/// The older data port, which Arc A still uses for arguments and spills.
+/// The older data ports, which Arc A still uses for arguments and spills, and oneDNN for more.
 fn data_port(syntax: &Syntax, descriptor: u32, gpu: &Gpu) -> Step<Operation> {
+    const FLAT_BLOCK_READ: usize = 0x14;
+    const FLAT_BLOCK_WRITE: usize = 0x15;
     let field = |first: u32, bits: u32| (descriptor >> first & ((1 << bits) - 1)) as usize;
-    let (is_scratch, kind) = (field(18, 1) == 1, field(14, 4));
-    let is_store = if is_scratch { field(17, 1) == 1 } else { kind >= 8 };
+    let (is_second_port, kind) = (syntax.suffix == "dc1", field(14, 5));
+    if is_second_port && !matches!(kind, FLAT_BLOCK_READ | FLAT_BLOCK_WRITE) {
+        return Err("this message is not modelled".into());
+    }
+    let is_scratch = !is_second_port && field(18, 1) == 1;
+    let is_store = if is_second_port { kind == FLAT_BLOCK_WRITE } else { field(17, 1) == 1 };
     let payload = start_of(syntax.operand(1)?, gpu)?;
     let block = |bytes: usize| Message {
         access: if is_store { Access::Store } else { Access::Load },
@@ -278,9 +288,17 @@ fn data_port(syntax: &Syntax, descriptor: u32, gpu: &Gpu) -> Step<Operation> {
         lane_stride: 4,
         element_stride: 4,
         is_block: true,
+        is_masked_by_word: is_second_port,
     };
     let oword_bytes = 16 << field(8, 3).saturating_sub(1);
     let message = match kind {
+        // The header starts with a whole address. The size counts 16 bytes, or in mode 3 twice that.
+        _ if is_second_port => Message {
+            space: Space::Flat,
+            addresses: Some(payload),
+            address_bytes: 8,
+            ..block(if field(11, 2) == 3 { 2 * oword_bytes } else { oword_bytes })
+        },
         _ if is_scratch => {
             let (bytes, displacement) = (32 << field(12, 2), 32 * field(0, 12) as i64);
             let whole =
