@@ -10,7 +10,7 @@ use zelith::Device;
 use zelith_costs::baseline::Baseline;
 use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::table::Table;
-use zelith_costs::{SAMPLE, launches_of, models, operations, read_log, rig};
+use zelith_costs::{SAMPLE, models, operations, read_log, rig};
 use zelith_xe::Gpu;
 
 /// Executes Intel's machine code for zelith's kernels and oneDNN's, and prints what it costs
@@ -109,9 +109,7 @@ impl Args {
             let ours = operation.launches(&device)?;
             table.add([&operation.to_string(), "zelith"], &Vec::from_iter(&ours), useful_dpas);
             if let Some(capture) = Capture::of(operation, gpu)? {
-                let mut replay = Replay::new(&capture)?;
-                replay.prepare()?;
-                let theirs = launches_of(|| replay.run())?;
+                let theirs = Replay::new(&capture)?.run()?;
                 table.add(["", "oneDNN"], &Vec::from_iter(&theirs), useful_dpas);
             }
         }

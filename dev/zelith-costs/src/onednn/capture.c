@@ -81,6 +81,11 @@ CALLBACK(on_launch, ze_command_list_append_launch_kernel_params_t) {
         groups->groupCountX, groups->groupCountY, groups->groupCountZ);
 }
 
+CALLBACK(on_copy, ze_command_list_append_memory_copy_params_t) {
+    printf("{\"Copy\": {\"to\": %zu, \"from\": %zu, \"size\": %zu}}\n", (size_t)*call->pdstptr,
+        (size_t)*call->psrcptr, *call->psize);
+}
+
 CALLBACK(on_fill, ze_command_list_append_memory_fill_params_t) {
     printf("{\"Fill\": {\"address\": %zu, \"size\": %zu, \"pattern\": ", (size_t)*call->pptr, *call->psize);
     print_bytes(*call->ppattern, *call->ppattern_size);
@@ -95,6 +100,7 @@ static void start_tracing(void) {
         .Kernel.pfnSetArgumentValueCb = on_argument,
         .Kernel.pfnSetGroupSizeCb = on_group_size,
         .CommandList.pfnAppendLaunchKernelCb = on_launch,
+        .CommandList.pfnAppendMemoryCopyCb = on_copy,
         .CommandList.pfnAppendMemoryFillCb = on_fill,
     };
     CHECK(zeInit(0));
@@ -120,12 +126,18 @@ static dnnl_memory_t tensor(const char *name, int role, const_dnnl_memory_desc_t
     return memory;
 }
 
-static void execute(dnnl_primitive_desc_t description) {
+static void run(dnnl_primitive_desc_t description) {
     dnnl_primitive_t primitive;
     CHECK(dnnl_primitive_create(&primitive, description));
-    printf("\"Operation\"\n");
     CHECK(dnnl_primitive_execute(primitive, stream, argument_count, arguments));
     argument_count = 0;
+}
+
+// Marks the operation itself, apart from the reorders around it.
+static void execute(dnnl_primitive_desc_t description) {
+    printf("\"Begin\"\n");
+    run(description);
+    printf("\"End\"\n");
 }
 
 static void matmul(dnnl_data_type_t type, long m, long n, long k, bool has_bias) {
@@ -156,33 +168,54 @@ static void int4_matmul(long m, long n, long k, long group) {
     execute(description);
 }
 
-// Gives the copy.
-static dnnl_memory_t reorder(const char *from, const_dnnl_memory_desc_t source, const char *to, const_dnnl_memory_desc_t destination) {
+static dnnl_primitive_desc_t reorder(const_dnnl_memory_desc_t source, const_dnnl_memory_desc_t destination) {
     dnnl_primitive_desc_t description;
     CHECK(dnnl_reorder_primitive_desc_create(&description, source, engine, destination, engine, NULL));
-    tensor(from, DNNL_ARG_FROM, source);
-    dnnl_memory_t copy = tensor(to, DNNL_ARG_TO, destination);
-    execute(description);
+    return description;
+}
+
+// Gives a copy of the tensor `name` in the layout `wanted`.
+static dnnl_memory_t reordered(const char *name, const_dnnl_memory_desc_t plain, const_dnnl_memory_desc_t wanted) {
+    tensor(name, DNNL_ARG_FROM, plain);
+    dnnl_memory_t copy = tensor("reordered", DNNL_ARG_TO, wanted);
+    run(reorder(plain, wanted));
     return copy;
 }
 
-// oneDNN chooses the filters' layout, and reorders them first, as a program would when it loads them.
+// oneDNN chooses every layout, as it would inside a network. The reorders are no part of its cost.
 static void convolution(long batch, long channels, long side, long filters, long taps, long groups) {
-    dnnl_memory_desc_t input = describe(4, DIMS(batch, channels, side, side), dnnl_f16, dnnl_nhwc);
-    dnnl_memory_desc_t output = describe(4, DIMS(batch, filters, side, side), dnnl_f16, dnnl_nhwc);
+    dnnl_dims_t input = {batch, channels, side, side}, output = {batch, filters, side, side};
     dnnl_dims_t grouped = {groups, filters / groups, channels / groups, taps, taps}, padding = {taps / 2, taps / 2};
     int rank = groups > 1 ? 5 : 4;
-    dnnl_dim_t *shape = grouped + 5 - rank;
+    dnnl_dim_t *weights = grouped + 5 - rank;
     dnnl_primitive_desc_t description;
     CHECK(dnnl_convolution_forward_primitive_desc_create(&description, engine, dnnl_forward_inference,
-        dnnl_convolution_direct, input, describe(rank, shape, dnnl_f16, dnnl_format_tag_any), NULL, output,
-        DIMS(1, 1), NULL, padding, padding, NULL));
-    dnnl_memory_t weights = reorder("weights", describe(rank, shape, dnnl_f16, groups > 1 ? dnnl_abcde : dnnl_abcd),
-        "reordered", dnnl_primitive_desc_query_md(description, dnnl_query_weights_md, 0));
-    arguments[argument_count++] = (dnnl_exec_arg_t){DNNL_ARG_WEIGHTS, weights};
-    tensor("input", DNNL_ARG_SRC, input);
-    tensor("output", DNNL_ARG_DST, output);
+        dnnl_convolution_direct, describe(4, input, dnnl_f16, dnnl_format_tag_any),
+        describe(rank, weights, dnnl_f16, dnnl_format_tag_any), NULL,
+        describe(4, output, dnnl_f16, dnnl_format_tag_any), DIMS(1, 1), NULL, padding, padding, NULL));
+    dnnl_memory_t images = reordered("input", describe(4, input, dnnl_f16, dnnl_nhwc),
+        dnnl_primitive_desc_query_md(description, dnnl_query_src_md, 0));
+    dnnl_memory_t bank = reordered("weights", describe(rank, weights, dnnl_f16, groups > 1 ? dnnl_abcde : dnnl_abcd),
+        dnnl_primitive_desc_query_md(description, dnnl_query_weights_md, 0));
+
+    const_dnnl_memory_desc_t chosen = dnnl_primitive_desc_query_md(description, dnnl_query_dst_md, 0);
+    dnnl_memory_t result = tensor("result", DNNL_ARG_DST, chosen);
+    arguments[argument_count++] = (dnnl_exec_arg_t){DNNL_ARG_SRC, images};
+    arguments[argument_count++] = (dnnl_exec_arg_t){DNNL_ARG_WEIGHTS, bank};
     execute(description);
+
+    dnnl_memory_desc_t plain = describe(4, output, dnnl_f16, dnnl_nhwc);
+    arguments[argument_count++] = (dnnl_exec_arg_t){DNNL_ARG_FROM, result};
+    tensor("output", DNNL_ARG_TO, plain);
+    run(reorder(chosen, plain));
+}
+
+static void transpose(long rows, long columns) {
+    dnnl_memory_desc_t input = describe(2, DIMS(rows, columns), dnnl_f16, dnnl_ab);
+    dnnl_memory_desc_t output = describe(2, DIMS(rows, columns), dnnl_f16, dnnl_ba);
+    tensor("input", DNNL_ARG_FROM, input);
+    tensor("output", DNNL_ARG_TO, output);
+    execute(reorder(input, output));
 }
 
 static void attention(long heads, long key_heads, long queries, long keys, long size, bool is_causal) {
@@ -242,7 +275,7 @@ int main(int argc, char **argv) {
         layer_norm(n[0], n[1]);
     } else {
         CHECK(strcmp(argv[1], "transpose"));
-        reorder("input", describe(2, DIMS(n[0], n[1]), dnnl_f16, dnnl_ab), "output", describe(2, DIMS(n[0], n[1]), dnnl_f16, dnnl_ba));
+        transpose(n[0], n[1]);
     }
     // oneDNN's process-wide caches crash at an ordinary exit on the simulated driver.
     fflush(stdout);

@@ -32,8 +32,14 @@ enum Call {
         name: String,
         file: String,
     },
-    /// What follows belongs to the next primitive.
-    Operation,
+    /// The operation itself lies between these two.
+    Begin,
+    End,
+    Copy {
+        to: u64,
+        from: u64,
+        size: usize,
+    },
     Argument {
         kernel: u64,
         index: u32,

@@ -7,9 +7,11 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context as _, Result, ensure};
 use zelith_runtime::{Commands, Context, Device, DeviceBuffer, Stream};
 use zelith_sys::*;
+use zelith_xe::cost::Cost;
 use zelith_xe::{Binary, Parameter};
 
 use super::{Call, Capture};
+use crate::launches_of;
 
 /// A capture's buffers and kernels, on the rig's GPU.
 pub struct Replay<'a> {
@@ -19,8 +21,6 @@ pub struct Replay<'a> {
     buffers: BTreeMap<u64, DeviceBuffer<u8>>,
     /// By the handles that they had.
     kernels: HashMap<u64, NativeKernel>,
-    /// The first call that is not made yet.
-    next: usize,
 }
 
 struct NativeKernel {
@@ -44,7 +44,7 @@ impl<'a> Replay<'a> {
                 buffers.insert(address, context.alloc_device(size)?);
             }
         }
-        Ok(Self { capture, stream: context.stream()?, buffers, kernels: HashMap::new(), next: 0 })
+        Ok(Self { capture, stream: context.stream()?, buffers, kernels: HashMap::new() })
     }
 
     /// The rest of the buffer from a captured address on.
@@ -71,29 +71,30 @@ impl<'a> Replay<'a> {
         Ok(self.stream.to_vec(&self.tensor(name)?)?)
     }
 
-    /// Does what precedes the operation itself, such as reordering its weights.
-    pub fn prepare(&mut self) -> Result<()> {
-        let last = self.capture.calls.iter().rposition(|call| matches!(call, Call::Operation));
-        self.advance(last.context("the capture holds no operation")?)
+    /// Makes every call, and gives the launches of the operation itself, without its reorders.
+    pub fn run(&mut self) -> Result<Vec<Cost>> {
+        let calls = &self.capture.calls;
+        let begin = calls.iter().position(|call| matches!(call, Call::Begin));
+        let end = calls.iter().position(|call| matches!(call, Call::End));
+        let (begin, end) = begin.zip(end).context("the capture holds no operation")?;
+        self.make_all(&calls[..begin])?;
+        let launches = launches_of(|| self.make_all(&calls[begin..end]))?;
+        self.make_all(&calls[end..])?;
+        Ok(launches)
     }
 
-    /// Does all that remains, and waits.
-    pub fn run(&mut self) -> Result<()> {
-        self.advance(self.capture.calls.len())
-    }
-
-    fn advance(&mut self, end: usize) -> Result<()> {
-        for call in &self.capture.calls[self.next..end] {
-            self.make(call)?;
-        }
-        self.next = end;
+    fn make_all(&mut self, calls: &[Call]) -> Result<()> {
+        calls.iter().try_for_each(|call| self.make(call))?;
         Ok(self.stream.synchronize()?)
     }
 
     fn make(&mut self, call: &Call) -> Result<()> {
         let api = Api::get()?;
         match call {
-            Call::Allocate { .. } | Call::Tensor { .. } | Call::Operation => {}
+            Call::Allocate { .. } | Call::Tensor { .. } | Call::Begin | Call::End => {}
+            &Call::Copy { to, from, size } => {
+                self.stream.copy(&self.at(to)?.slice(..size)?, &self.at(from)?.slice(..size)?)?;
+            }
             Call::Kernel { kernel, name, file } => {
                 let binary = std::fs::read(self.capture.folder.join(file))?;
                 let loaded =

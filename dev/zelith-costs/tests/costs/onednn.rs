@@ -4,7 +4,6 @@ use anyhow::Result;
 use fastrand::Rng;
 use half::{bf16, f16};
 use zelith::DType::{self, BF16, F16, F32};
-use zelith_costs::launches_of;
 use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::operations::{INT4_GROUP, Operation};
 use zelith_rigs::{Rig, relative_error, set_faults};
@@ -163,7 +162,7 @@ fn judge(operation: Operation, gpu: &str) -> Result<Vec<Cost>> {
     let wanted = fill_and_work_out(operation, inputs);
     let size = wanted.len() * dtype.size();
     let before = replay.read("output")?;
-    let launches = launches_of(|| replay.run())?;
+    let launches = replay.run()?;
 
     let mut bytes = replay.read("output")?;
     anyhow::ensure!(bytes.split_off(size) == before[size..], "{operation} wrote past its output");
