@@ -26,6 +26,8 @@ pub struct Compiled {
     pub slm_size: u32,
     /// Whether it uses the matrix engine.
     pub has_dpas: bool,
+    /// Whether it makes Arc A run its execution units singly, and not in fused pairs.
+    pub disables_eu_fusion: bool,
 }
 
 impl Compiled {
@@ -80,6 +82,7 @@ fn try_ocloc(spirv: &[u8], target: &str, flags: &str) -> Result<Compiled, String
             private_size: largest("private_size:"),
             slm_size: largest("slm_size:"),
             has_dpas: values("has_dpas:").any(|value| value.trim() == "true"),
+            disables_eu_fusion: values("require_disable_eufusion:").any(|it| it.trim() == "true"),
         })
     };
     compile().map_err(|error| error.to_string())

@@ -15,6 +15,7 @@ mod sink;
 mod source;
 mod staged;
 mod streamed;
+mod stretch;
 
 pub(crate) use attention::{Attending, AttentionTiling, decode};
 pub(crate) use choice::{Method, methods};

@@ -7,8 +7,9 @@ use super::local::{Stager, Tile, TileLayout};
 use super::product::Product;
 use super::sink::{Share, Writer, scratch_len};
 use super::source::Edge;
+use super::stretch::Stretch;
 use crate::program::Generator;
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Recorder, div_rem};
 use crate::storage;
 
 /// The words that a work-item holds for loop counters, the epilogue and the like.
@@ -106,8 +107,7 @@ pub(super) fn multiply(
     tiling: &Tiling,
     parts: usize,
 ) -> Result<(), Error> {
-    let stretch = product.depth.div_ceil(parts).next_multiple_of(tiling.depth);
-    let parts = product.depth.div_ceil(stretch);
+    let parts = parts.min(product.depth.div_ceil(tiling.depth));
     product.in_parts(g, parts, |g, product| {
         let Some(plan) = tiling.plan(product, g.target) else {
             return Err(crate::unsupported(name, "room for its tiles", g.target));
@@ -116,12 +116,12 @@ pub(super) fn multiply(
         if plan.large_registers {
             k.prefer_large_registers();
         }
-        record(&k, product, tiling, &plan, stretch);
+        record(&k, product, tiling, &plan, parts);
         g.launch(&k, parts * product.tiles(tiling.tile()))
     })
 }
 
-fn record<'k>(k: &'k Recorder, product: &Product, tiling: &Tiling, plan: &Plan, stretch: usize) {
+fn record<'k>(k: &'k Recorder, product: &Product, tiling: &Tiling, plan: &Plan, parts: usize) {
     let &Plan { ref layouts, bytes, pins, .. } = plan;
     let (step, slice_depth) = (tiling.depth, tiling.depth / tiling.slices);
     let tile = product.assign(k, tiling.tile());
@@ -147,25 +147,23 @@ fn record<'k>(k: &'k Recorder, product: &Product, tiling: &Tiling, plan: &Plan, 
         sums.multiplier(if pins { tiles.map(Tile::pinned) } else { tiles }, slice_depth)
     };
 
-    // Stretches are counted back from the end, so that only a first step can be short.
-    let stretch = k.size(stretch);
-    let end = k.size(product.depth) - tile.part * stretch;
-    let start = end - ((end.min(stretch) + (step - 1)) & -(step as i32));
+    let stretch = Stretch::new(k, product.depth, step, parts, tile.part);
     let stages = [0, stage_bytes].map(|offset| k.fixed(offset));
-    store(fetch(start, Edge::Masked), stages[0]);
+    store(fetch(stretch.first, Edge::Masked), stages[0]);
     k.barrier();
 
-    let (next, last) = (k.variable(start + step), k.size(product.depth.saturating_sub(step)));
-    let stage_of = |depth: Index<'k>| div_rem((depth ^ start) & step, step).0 * stage_bytes;
+    let (next, taken) = (k.variable(stretch.second), k.variable(k.fixed(0)));
+    let last = k.size(product.depth.saturating_sub(step));
+    let stage_in_use = || div_rem((next.get() ^ stretch.second) & step, step).0 * stage_bytes;
     let take_step = |multiply: &dyn Fn()| {
         // The last step fetches a tile that nobody uses, which costs less than a branch.
-        let depth = next.get();
-        let fetched = fetch(depth.min(last), Edge::Inside);
+        let fetched = fetch(next.get().min(last), Edge::Inside);
         multiply();
-        store(fetched, stage_of(depth));
+        store(fetched, stage_in_use() ^ stage_bytes);
         k.barrier();
-        next.set(depth + step);
-        depth.less(end)
+        next.update(|next| next + step);
+        taken.update(|taken| taken + step);
+        taken.get().less(stretch.len)
     };
     if product.depth <= step {
         multiplier(stages[0])();
@@ -178,7 +176,7 @@ fn record<'k>(k: &'k Recorder, product: &Product, tiling: &Tiling, plan: &Plan, 
             more.get()
         });
     } else {
-        k.repeat_while(|| take_step(&multiplier(stage_of(next.get()) ^ stage_bytes)));
+        k.repeat_while(|| take_step(&multiplier(stage_in_use())));
     }
 
     let share = Share {

@@ -127,6 +127,20 @@ fn check_defaults(name: &str) {
 }
 
 #[test]
+fn defaults_keep_eu_fusion_on_arc_a() {
+    let target = Target::named("acm-g10").unwrap();
+    let mut calls: Vec<Call> = defaults(&target).into_iter().map(|(call, _)| call).collect();
+    calls.retain(|call| !matches!(call.op, Op::Attention(_)));
+    let deep = [[8, 3072, 8192], [64, 3072, 8192], [128, 128, 65_536]];
+    calls.extend(deep.map(|size| product(Case::new(BF16, size))));
+    let names: Vec<_> = calls.iter().map(|call| candidates(call, &target)[0].name()).collect();
+    assert!(names.iter().any(|name| name.contains("split_dpas")), "none is split: {names:?}");
+    for (call, name) in calls.iter().zip(names) {
+        assert!(!compile(call, &target).disables_eu_fusion, "{name}\n{call:?}");
+    }
+}
+
+#[test]
 fn attention_with_a_selecting_mask_and_a_guard_does_not_spill() {
     for (target, queries) in [("bmg", 512), ("acm-g10", 512), ("bmg", 1)] {
         let mut call = attention::call(F16, [queries, 512, 64, 64], None);
