@@ -4,7 +4,7 @@ use zelith_ir::{Error, Target};
 use zelith_ops::{Call, Layout, Op};
 
 use crate::formula::Formula;
-use crate::matrix::{self, Attending, AttentionTiling, Method, Product};
+use crate::matrix::{self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product};
 use crate::program::{Buffer, Generator, Program, Tensor};
 use crate::rows::{self, Reducing};
 use crate::{map, probe, scatter};
@@ -18,9 +18,7 @@ enum Way {
     /// The one kernel of an operation that has no choices.
     Plain,
     Gemm(Method),
-    Conv(Method),
-    /// A convolution as a sum over each window.
-    Windowed,
+    Conv(ConvMethod),
     Attention(AttentionTiling),
     /// Attention for a few queries, split along the keys.
     Decode,
@@ -47,9 +45,13 @@ impl Operands {
     fn product(&self, op: &Op) -> Option<Product> {
         match op {
             Op::Gemm(gemm) => Some(Product::of_gemm(gemm, &self.inputs, &self.outputs[0])),
-            Op::Conv(conv) => matrix::convolution(conv, &self.inputs, &self.outputs[0]),
-            _ => None,
+            _ => self.convolution(op)?.product(),
         }
+    }
+
+    fn convolution(&self, op: &Op) -> Option<Convolution> {
+        let Op::Conv(op) = op else { return None };
+        Some(Convolution::new(op, &self.inputs, &self.outputs[0]))
     }
 
     fn attending(&self, op: &Op) -> Option<Attending> {
@@ -75,12 +77,8 @@ pub fn candidates(call: &Call, target: &Target) -> Vec<Candidate> {
         _ if call.outputs[0].elements() == 0 => vec![Way::Plain],
         Op::Gemm(_) => methods().into_iter().map(Way::Gemm).collect(),
         Op::Conv(conv) => {
-            let mut ways: Vec<Way> = methods().into_iter().map(Way::Conv).collect();
-            if call.inputs[0].elements() > 0 {
-                let first = matrix::is_thin(conv, &call.inputs[1]);
-                ways.insert(if first { 0 } else { ways.len() }, Way::Windowed);
-            }
-            ways
+            let job = Convolution::new(conv, &operands.inputs, &operands.outputs[0]);
+            job.methods(target).into_iter().map(Way::Conv).collect()
         }
         op => match operands.attending(op) {
             Some(job) => {
@@ -113,7 +111,6 @@ impl Candidate {
             Way::Plain => "plain".to_owned(),
             Way::Gemm(method) => format!("gemm_{}", method.name()),
             Way::Conv(method) => format!("conv_{}", method.name()),
-            Way::Windowed => "conv_windowed".to_owned(),
             Way::Decode => "attention_decode".to_owned(),
             Way::Attention(tiling) => format!("attention_{}", tiling.name()),
         }
@@ -122,9 +119,10 @@ impl Candidate {
     /// Whether it runs on XMX, or on whatever the target has in its place.
     pub fn uses_matrix_engines(&self) -> bool {
         match &self.0 {
-            Way::Gemm(method) | Way::Conv(method) => method.uses_matrix_engines(),
+            Way::Gemm(method) => method.uses_matrix_engines(),
+            Way::Conv(method) => method.uses_matrix_engines(),
             Way::Attention(tiling) => tiling.uses_matrix_engines(),
-            Way::Plain | Way::Windowed | Way::Decode => false,
+            Way::Plain | Way::Decode => false,
         }
     }
 
@@ -134,11 +132,7 @@ impl Candidate {
     pub fn probe(&self, call: &Call) -> Option<(String, Call)> {
         let small = match (&self.0, &call.op) {
             (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
-            (Way::Conv(method), Op::Conv(conv)) => {
-                let (rows, _, depth) = method.probe_size();
-                probe::conv(call, conv, rows.map_or(3, |rows| rows + 3), depth)
-            }
-            (Way::Windowed, Op::Conv(conv)) => probe::conv(call, conv, 3, 0),
+            (Way::Conv(method), Op::Conv(conv)) => method.probe(call, conv),
             (Way::Attention(tiling), Op::Attention(op)) => {
                 probe::attention(call, op, Some(tiling.rows()))
             }
@@ -159,7 +153,7 @@ impl Candidate {
         let other_call = || crate::unsupported(&name, "a form for another operation", target);
         match (&self.0, op) {
             _ if call.outputs[0].elements() == 0 => {}
-            (Way::Gemm(method) | Way::Conv(method), _) => {
+            (Way::Gemm(method), _) => {
                 method.generate(g, &name, &operands.product(op).ok_or_else(other_call)?)?;
             }
             (Way::Attention(tiling), _) => {
@@ -168,8 +162,9 @@ impl Candidate {
             (Way::Decode, _) => {
                 matrix::decode::generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?
             }
-            (Way::Windowed, Op::Conv(conv)) => {
-                matrix::windowed(g, conv, &operands.inputs, &operands.outputs[0])?
+            (Way::Conv(method), _) => {
+                let job = operands.convolution(op).ok_or_else(other_call)?;
+                method.generate(g, &name, &job).ok_or_else(other_call)??
             }
             _ => plain(g, op, &operands).ok_or_else(other_call)??,
         }

@@ -8,6 +8,8 @@ use zelith_ops::{
 const PERIOD: usize = 64;
 /// The experts or pages of a pool.
 const POOL: usize = 3;
+/// Up to this many filters, a convolution is a product of a few rows.
+const FEW_FILTERS: usize = 4;
 /// The longest vector of a token.
 const MAX_HEAD_SIZE: usize = 256;
 
@@ -86,17 +88,59 @@ pub(crate) fn gemm(
     })
 }
 
-pub(crate) fn conv(call: &Call, conv: &Conv, filters: usize, depth: usize) -> Call {
-    let (images, filter) = (&call.inputs[0], &call.inputs[1]);
-    let [height, width] = [filter.shape[2], filter.shape[3]].map(|len| len.clamp(1, 7));
-    let channels = shortened(filter.shape[1], depth / (height * width), 1) % (4 * PERIOD) + 8;
-    let [y, x] = [0, 1].map(|axis| 12 * conv.stride[axis].min(4));
+/// One group with more than `filters` filters, or as few as it has for `None`.
+pub(crate) fn conv(call: &Call, conv: &Conv, filters: Option<usize>, depth: usize) -> Call {
+    let filter = &call.inputs[1].shape;
+    let (count, taps) = (filter[0] / conv.groups, window(call).iter().product::<usize>());
+    let count = match filters {
+        Some(least) if count > FEW_FILTERS || least > 0 => shortened(count, least.max(1), 1),
+        _ => count.min(FEW_FILTERS),
+    };
+    let channels = shortened(filter[1], (depth / taps).clamp(1, 4 * PERIOD), 1);
+    small_conv(call, Conv { groups: 1, ..conv.clone() }, [count, channels])
+}
+
+pub(crate) fn depthwise(call: &Call, conv: &Conv) -> Call {
+    let multiplier = (call.inputs[1].shape[0] / conv.groups).min(FEW_FILTERS);
+    let groups = shortened(conv.groups, 1, 1);
+    small_conv(call, Conv { groups, ..conv.clone() }, [groups * multiplier, 1])
+}
+
+/// The taps along each axis of a probe's filters.
+fn window(call: &Call) -> Vec<usize> {
+    let taps = &call.inputs[1].shape[2..];
+    taps.iter().map(|&len| len.clamp(1, if taps.len() == 2 { 7 } else { 3 })).collect()
+}
+
+/// Two images with over 256 outputs between them, and `filters` that start with these two lengths.
+fn small_conv(call: &Call, conv: Conv, filters: [usize; 2]) -> Call {
+    let pixels: &[usize] = if conv.axes.len() == 2 { &[11, 12] } else { &[3, 4, 12] };
+    let lengths = pixels.iter().zip(&conv.axes).map(|(len, axis)| (len + 1) * axis.stride.min(4));
+    let images: Vec<_> = [2, filters[1] * conv.groups].into_iter().chain(lengths).collect();
     let inputs = vec![
-        Layout::contiguous(images.dtype, &[2, channels, y, x]),
-        Layout::contiguous(filter.dtype, &[filters, channels, height, width]),
+        dense_like(&call.inputs[0], &images),
+        dense_like(&call.inputs[1], &[&filters[..], &window(call)].concat()),
     ];
-    let output = Layout::contiguous(DType::F32, &[2, filters, 11, 12]);
-    with_bias(inputs, output, 1, |epilogue| Op::Conv(Conv { groups: 1, epilogue, ..conv.clone() }))
+    let output = dense_like(&call.outputs[0], &[&[2, filters[0]], pixels].concat());
+    with_bias(inputs, output, 1, |epilogue| Op::Conv(Conv { epilogue, ..conv }))
+}
+
+/// A convolution's operand with no gaps: channels last, filters last or row-major, as `old` is.
+fn dense_like(old: &Layout, shape: &[usize]) -> Layout {
+    let (is_innermost, spatial) = (|axis: usize| old.strides[axis] == 1, 2..shape.len());
+    let order: Vec<usize> = if is_innermost(0) && old.shape[0] > 1 {
+        spatial.chain([1, 0]).collect()
+    } else if is_innermost(1) {
+        [0].into_iter().chain(spatial).chain([1]).collect()
+    } else {
+        (0..shape.len()).collect()
+    };
+    let (mut layout, mut stride) = (Layout::contiguous(old.dtype, shape), 1);
+    for axis in order.into_iter().rev() {
+        layout.strides[axis] = stride;
+        stride *= shape[axis] as isize;
+    }
+    layout
 }
 
 /// `rows` is `None` where the queries must stay as few as they are.

@@ -28,6 +28,9 @@ pub use {
     expr::{Expr, Term, TermId},
     gelu::gelu,
     layout::Layout,
-    op::{Attention, Call, Conv, Gemm, Normalization, Normalize, Op, Reduce, Reduction, Role},
+    op::{
+        Attention, Call, Conv, ConvAxis, Gemm, Normalization, Normalize, Op, Reduce, Reduction,
+        Role,
+    },
     operand::{Content, Encoding, Indexing, Operand, OperandInputs, Part},
 };

@@ -48,7 +48,7 @@ pub enum Op {
     Scatter(Option<Combine>),
     /// A batched matrix product.
     Gemm(Gemm),
-    /// A two-dimensional convolution.
+    /// A convolution of images or volumes.
     Conv(Conv),
     /// Scaled dot-product attention.
     Attention(Attention),
@@ -232,25 +232,47 @@ impl Gemm {
     }
 }
 
-/// Images `[n, c, h, w]` and filters `[o, c / groups, kh, kw]` into `[n, o, oh, ow]`.
+/// Images `[n, c, ..]` and filters `[o, c / groups, ..]` into `[n, o, ..]`.
 ///
-/// Types are as for [`Gemm`]. Output row `y` and filter row `r` meet at
-/// `y · stride + r · dilation - padding`, in an image whose rows stand `input_dilation` apart,
-/// with zeros between and around them; columns likewise. The output's shape is the caller's choice.
+/// Types are as for [`Gemm`]. The lengths of the output's spatial axes are the caller's choice.
+/// Channels-last operands have these same shapes, and other strides.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Conv {
-    /// Steps of the filter, down and across.
-    pub stride: [usize; 2],
-    /// Distances between filter taps.
-    pub dilation: [usize; 2],
-    /// Distances between image pixels: above 1 for a transposed convolution.
-    pub input_dilation: [usize; 2],
-    /// Zeros above and left of the image. Negative values crop.
-    pub padding: [isize; 2],
+    /// The two or three spatial axes.
+    pub axes: Vec<ConvAxis>,
     /// How many independent groups the channels form.
     pub groups: usize,
     /// What is stored.
     pub epilogue: Expr,
+}
+
+/// One spatial axis of a [`Conv`].
+///
+/// An output position and a filter tap meet at `position · stride + tap · dilation - padding`, in
+/// an image whose pixels stand `input_dilation` apart, with zeros between and around them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConvAxis {
+    /// The filter's step.
+    pub stride: usize,
+    /// The distance between filter taps.
+    pub dilation: usize,
+    /// The distance between image pixels: above 1 for a transposed convolution.
+    pub input_dilation: usize,
+    /// Zeros before the image. A negative value crops.
+    pub padding: isize,
+}
+
+impl ConvAxis {
+    /// Steps of 1, and no padding.
+    pub const PLAIN: Self = Self { stride: 1, dilation: 1, input_dilation: 1, padding: 0 };
+
+    /// The pixel, out of `len`, that an output position and a tap meet. `None` is a zero.
+    pub fn meeting(self, position: usize, tap: usize, len: usize) -> Option<usize> {
+        let spaced = position * self.stride + tap * self.dilation;
+        let spaced = spaced.checked_add_signed(-self.padding)?;
+        let pixel = spaced / self.input_dilation;
+        (spaced.is_multiple_of(self.input_dilation) && pixel < len).then_some(pixel)
+    }
 }
 
 /// `softmax(scale · q · kᵀ + mask) · v`, without ever storing the scores.

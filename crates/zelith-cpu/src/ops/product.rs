@@ -165,19 +165,25 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) ->
     let (images, filters) = (dense::<T>(operands, 0)?, dense::<T>(operands, 1)?);
     let [image, filter, output] =
         [&operands.layouts[0].shape[..], &operands.layouts[1].shape, target.shape];
-    let (channels, plane, taps) = (filter[1], image[2] * image[3], filter[2] * filter[3]);
+    let [plane, taps, pixels] = [image, filter, output].map(|it| it[2..].iter().product::<usize>());
+    let (channels, last) = (filter[1], conv.axes.len() - 1);
     let (m, k) = (filter[0] / conv.groups, channels * taps);
-    // The image row (axis 0) or column (axis 1) that an output position and a filter tap meet.
-    let meeting = |axis: usize, position: usize, tap: usize| {
-        let spaced = position * conv.stride[axis] + tap * conv.dilation[axis];
-        let spaced = usize::try_from(spaced as isize - conv.padding[axis]).ok()?;
-        let apart = conv.input_dilation[axis];
-        Some(spaced / apart)
-            .filter(|&index| spaced.is_multiple_of(apart) && index < image[2 + axis])
+    let [line, tap_line, output_line] = [image, filter, output].map(|shape| shape[2 + last]);
+    // Where the image line starts that a line of the output and a line of the filter meet.
+    let line_start = |mut position: usize, mut tap: usize| {
+        let (mut start, mut stride) = (0, line);
+        for (axis, geometry) in (2..2 + last).zip(&conv.axes).rev() {
+            start += stride
+                * geometry.meeting(position % output[axis], tap % filter[axis], image[axis])?;
+            (position, tap) = (position / output[axis], tap / filter[axis]);
+            stride *= image[axis];
+        }
+        Some(start)
     };
-    let columns = (0..filter[3] * output[3]).map(|i| meeting(1, i % output[3], i / output[3]));
+    let columns = (0..tap_line * output_line)
+        .map(|i| conv.axes[last].meeting(i % output_line, i / output_line, line));
     let columns: Vec<Option<usize>> = try_collect(columns)?;
-    let shape = [output[0] * conv.groups, m, output[2] * output[3]];
+    let shape = [output[0] * conv.groups, m, pixels];
     tiled(
         (shape, tile_shape(shape, k)),
         &conv.epilogue,
@@ -191,13 +197,12 @@ pub(super) fn conv<T: Real>(conv: &Conv, operands: &Operands, target: Target) ->
                 let pixels = &images[channel * plane..][..plane];
                 for tap in 0..taps {
                     let (mut y, mut x) =
-                        (tile.columns.start / output[3], tile.columns.start % output[3]);
+                        (tile.columns.start / output_line, tile.columns.start % output_line);
                     let end = patches.len() + width;
                     while patches.len() < end {
-                        let count = (output[3] - x).min(end - patches.len());
-                        let row =
-                            meeting(0, y, tap / filter[3]).map(|row| &pixels[row * image[3]..]);
-                        let columns = columns[tap % filter[3] * output[3] + x..][..count].iter();
+                        let count = (output_line - x).min(end - patches.len());
+                        let row = line_start(y, tap / tap_line).map(|start| &pixels[start..]);
+                        let columns = columns[tap % tap_line * output_line + x..][..count].iter();
                         patches.extend(columns.map(|&column| {
                             row.zip(column).map_or(T::zero(), |(row, column)| row[column])
                         }));

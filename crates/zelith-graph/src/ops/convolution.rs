@@ -1,6 +1,6 @@
 //! Convolution and pooling of `[batch, channels, ..]`.
 
-use zelith_ops::{Combine, Conv, DType, Expr, MAX_ELEMENTS, Op};
+use zelith_ops::{Combine, Conv, ConvAxis, DType, Expr, MAX_ELEMENTS, Op};
 
 use super::matrix::product_type;
 use crate::error::{invalid, require};
@@ -55,15 +55,8 @@ impl Window {
     }
 }
 
-/// One spatial axis of a [`Conv`].
-#[derive(Clone, Copy)]
-struct Axis {
-    stride: usize,
-    dilation: usize,
-    input_dilation: usize,
-    padding: isize,
-    outputs: usize,
-}
+/// One spatial axis of a [`Conv`], and the output's length along it.
+type Axis = (ConvAxis, usize);
 
 impl Graph {
     /// Convolves `[n, c, ..]` with filters `[o, c / groups, ..]`, with one window for each further axis.
@@ -80,7 +73,8 @@ impl Graph {
         let axes = spatial_axes(images, filters, windows)?.map(|(len, taps, window)| {
             let Window { stride, dilation, padding } = window;
             let outputs = window.positions(len, taps)?;
-            Ok(Axis { stride, dilation, input_dilation: 1, padding: padding.0 as isize, outputs })
+            let padding = padding.0 as isize;
+            Ok((ConvAxis { stride, dilation, input_dilation: 1, padding }, outputs))
         });
         self.convolve(images, filters, &axes.collect::<Result<Vec<_>>>()?, groups)
     }
@@ -105,7 +99,7 @@ impl Graph {
                 let outputs =
                     outputs.ok_or_else(|| invalid!("the padding {padding:?} leaves no output"))?;
                 let padding = span as isize - 1 - padding.0 as isize;
-                Ok(Axis { stride: 1, dilation, input_dilation: stride, padding, outputs })
+                Ok((ConvAxis { stride: 1, dilation, input_dilation: stride, padding }, outputs))
             },
         );
         let axes = axes.collect::<Result<Vec<_>>>()?;
@@ -133,26 +127,17 @@ impl Graph {
         axes: &[Axis],
         groups: usize,
     ) -> Result<Value> {
-        let &[down, across] = axes else {
-            if let &[along] = axes {
-                let flat =
-                    Axis { stride: 1, dilation: 1, input_dilation: 1, padding: 0, outputs: 1 };
-                let (images, filters) =
-                    (self.unsqueeze(images, &[2])?, self.unsqueeze(filters, &[2])?);
-                return self
-                    .squeeze(&self.convolve(&images, &filters, &[flat, along], groups)?, &[2]);
-            }
-            return self.convolve_volume(images, filters, axes, groups);
-        };
-        let conv = Conv {
-            stride: [down.stride, across.stride],
-            dilation: [down.dilation, across.dilation],
-            input_dilation: [down.input_dilation, across.input_dilation],
-            padding: [down.padding, across.padding],
-            groups,
-            epilogue: Expr::default(),
-        };
-        let shape = [images.shape()[0], filters.shape()[0], down.outputs, across.outputs];
+        if let &[along] = axes {
+            let (images, filters) = (self.unsqueeze(images, &[2])?, self.unsqueeze(filters, &[2])?);
+            let axes = [(ConvAxis::PLAIN, 1), along];
+            return self.squeeze(&self.convolve(&images, &filters, &axes, groups)?, &[2]);
+        }
+        if axes.len() > 3 {
+            return self.convolve_slices(images, filters, axes, groups);
+        }
+        let (axes, outputs): (Vec<_>, Vec<_>) = axes.iter().copied().unzip();
+        let conv = Conv { axes, groups, epilogue: Expr::default() };
+        let shape = [&[images.shape()[0], filters.shape()[0]], &outputs[..]].concat();
         self.add_one(
             self.node(Op::Conv(conv), &[images, filters], None)?,
             product_type(images.dtype()),
@@ -161,7 +146,7 @@ impl Graph {
     }
 
     /// Removes the first spatial axis, by making its outputs images and its taps channels.
-    fn convolve_volume(
+    fn convolve_slices(
         &self,
         images: &Value,
         filters: &Value,
@@ -171,9 +156,9 @@ impl Graph {
         let (&[n, c, len], rest) = (&images.shape()[..3], &images.shape()[3..]) else {
             return Err(invalid!("{:?} has no spatial axes", images.shape()));
         };
-        let (axis, filter) = (axes[0], filters.shape());
+        let ((axis, outputs), filter) = (axes[0], filters.shape());
         let slices =
-            self.map(images.dtype(), &[&[n, axis.outputs, c, filter[2]], rest].concat(), |at| {
+            self.map(images.dtype(), &[&[n, outputs, c, filter[2]], rest].concat(), |at| {
                 let mut index = at.positions();
                 let spaced =
                     index.remove(1) * axis.stride + index[2] * axis.dilation - axis.padding;
@@ -181,15 +166,11 @@ impl Graph {
                 let hits = (spaced % axis.input_dilation).equal(0) & index[2].is_within(len);
                 hits.select(at.lookup(images, &index), 0)
             })?;
-        let slices = self.reshape(&slices, &[&[n * axis.outputs, c * filter[2]], rest].concat())?;
+        let slices = self.reshape(&slices, &[&[n * outputs, c * filter[2]], rest].concat())?;
         let filters =
             self.reshape(filters, &[&[filter[0], filter[1] * filter[2]], &filter[3..]].concat())?;
         let flat = self.convolve(&slices, &filters, &axes[1..], groups)?;
-        self.transpose(
-            &self.reshape(&flat, &[&[n, axis.outputs], &flat.shape()[1..]].concat())?,
-            1,
-            2,
-        )
+        self.transpose(&self.reshape(&flat, &[&[n, outputs], &flat.shape()[1..]].concat())?, 1, 2)
     }
 
     /// The largest value in each window of `size` over the last axes. Padding never wins.

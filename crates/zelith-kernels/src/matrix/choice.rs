@@ -150,11 +150,12 @@ pub(crate) fn methods(product: &Product, target: &Target) -> Vec<Method> {
 /// between too, or every layer would want another kernel for each new size of image. Other products
 /// favour all loops alike.
 fn favourites(loops: &[Rated], product: &Product, target: &Target) -> Vec<Loop> {
-    if !matches!(product.sources[RIGHT], Source::Patches(_)) {
+    let Some(side) = product.sources.iter().position(|it| matches!(it, Source::Patches(_))) else {
         return loops.iter().map(|&(main_loop, _)| main_loop).collect();
-    }
+    };
     let best_for = |pixels: usize| {
-        let product = Product { size: [product.size[0], pixels], ..product.clone() };
+        let mut product = product.clone();
+        product.size[side] = pixels;
         let time = |&(main_loop, speed): &Rated| {
             Method { main_loop, split: false }.time(&product, target, speed)
         };

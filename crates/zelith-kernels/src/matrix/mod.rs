@@ -19,5 +19,5 @@ mod stretch;
 
 pub(crate) use attention::{Attending, AttentionTiling, decode};
 pub(crate) use choice::{Method, methods};
-pub(crate) use conv::{convolution, is_thin, windowed};
+pub(crate) use conv::{ConvMethod, Convolution};
 pub(crate) use product::Product;

@@ -90,7 +90,7 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
         cases.into_iter().map(|(case, matrix)| (product(case), matrix)).collect();
     for dtype in [F32, F16] {
         let conv = |images: [usize; 4], filters| {
-            conv::call(dtype, conv::same_size(1), images, filters, [images[2], images[3]])
+            conv::call(dtype, conv::same_size(1), images, filters, &images[2..])
         };
         let fused = [
             conv([32, 128, 56, 56], [128, 128, 3, 3]),

@@ -321,15 +321,19 @@ fn check_gemm(a: &Layout, b: &Layout, output: &Layout) -> Result<DType> {
 }
 
 fn check_conv(conv: &Conv, images: &Layout, filters: &Layout, output: &Layout) -> Result<DType> {
-    let steps = [conv.stride, conv.dilation, conv.input_dilation].concat();
+    let steps = conv.axes.iter().flat_map(|it| [it.stride, it.dilation, it.input_dilation]);
     require!(
-        steps.iter().chain([&conv.groups]).all(|step| (1..=MAX_ELEMENTS).contains(step))
-            && conv.padding.iter().all(|padding| padding.unsigned_abs() <= MAX_ELEMENTS),
+        steps.chain([conv.groups]).all(|step| (1..=MAX_ELEMENTS).contains(&step))
+            && conv.axes.iter().all(|axis| axis.padding.unsigned_abs() <= MAX_ELEMENTS),
         "a convolution's strides, dilations and groups must be positive, and fit 31 bits as its padding must"
     );
+    let axes = conv.axes.len();
+    require!(matches!(axes, 2 | 3), "a convolution has two or three spatial axes, not {axes}");
     let fits = match (&images.shape[..], &filters.shape[..], &output.shape[..]) {
-        (&[n, c, _, _], &[o, depth, _, _], &[batch, channels, _, _]) => {
-            (n, o, c) == (batch, channels, depth * conv.groups) && o.is_multiple_of(conv.groups)
+        (&[n, c, ..], &[o, depth, ..], &[batch, channels, ..]) => {
+            [images, filters, output].iter().all(|layout| layout.rank() == 2 + axes)
+                && (n, o, c) == (batch, channels, depth * conv.groups)
+                && o.is_multiple_of(conv.groups)
         }
         _ => false,
     };

@@ -4,8 +4,8 @@
 
 use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8};
 use zelith_ops::{
-    Attention, BinaryOp, Blocks, Call, Combine, Conv, DType, Encoding, Expr, Format, Gemm,
-    Indexing, Layout, Normalization, Normalize, Op, Operand, Reduce, Reduction, Term, TermId,
+    Attention, BinaryOp, Blocks, Call, Combine, Conv, ConvAxis, DType, Encoding, Expr, Format,
+    Gemm, Indexing, Layout, Normalization, Normalize, Op, Operand, Reduce, Reduction, Term, TermId,
     UnaryOp,
 };
 
@@ -113,14 +113,8 @@ fn special_products() -> Vec<Case> {
 
 fn convolutions() -> Vec<Case> {
     let convolution = |name: &str, dtype: DType, groups: usize, stride: usize| {
-        let conv = Conv {
-            stride: [stride; 2],
-            dilation: [1; 2],
-            input_dilation: [1; 2],
-            padding: [1; 2],
-            groups,
-            epilogue: plus(2),
-        };
+        let axes = vec![ConvAxis { stride, padding: 1, ..ConvAxis::PLAIN }; 2];
+        let conv = Conv { axes, groups, epilogue: plus(2) };
         let output = [2, 32, 15usize.div_ceil(stride), 17usize.div_ceil(stride)];
         let (images, filters) =
             (dense(dtype, &[2, 32, 15, 17]), dense(dtype, &[32, 32 / groups, 3, 3]));

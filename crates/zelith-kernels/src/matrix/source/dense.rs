@@ -70,7 +70,8 @@ pub(super) fn reader<'k>(k: &'k Recorder, tensor: &Tensor, batch: &[Index<'k>]) 
     })
 }
 
-fn masked<'k>(inside: Option<Value<'k, bool>>, x: Value<'k>) -> Value<'k> {
+/// `x`, or zeros where it is not `inside`.
+pub(in crate::matrix) fn masked<'k>(inside: Option<Value<'k, bool>>, x: Value<'k>) -> Value<'k> {
     let Some(inside) = inside else { return x };
     let whole_words = x.element().size() < 4 && x.element().size() * x.width() >= 4;
     let words = if whole_words { x.bitcast_to(Element::U32) } else { x };

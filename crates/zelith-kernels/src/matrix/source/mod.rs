@@ -11,7 +11,8 @@ mod patches;
 mod sparse;
 mod transposed;
 
-pub(super) use patches::Patches;
+pub(super) use dense::masked;
+pub(super) use patches::{Patches, constant_coordinates};
 
 use zelith_ir::Value;
 use zelith_ops::{DType, Encoding, Indexing, OperandInputs};
@@ -143,7 +144,7 @@ impl Source {
             Self::Dense(tensor) => dense::grain(tensor),
             Self::Sparse { values, .. } => sparse::grain(values),
             Self::Blocks(blocks) => blocks.grain(),
-            Self::Patches(_) => Grain { axis: OUTER, width: 4, least_depth: 1, least_outer: 1 },
+            Self::Patches(patches) => patches.grain(),
             Self::Expert(indexed) => indexed.pool.grain(),
             Self::Paged(indexed) => indexed.paged_grain(),
             Self::Transposed(transposed) => transposed.grain(),
@@ -156,7 +157,7 @@ impl Source {
         let run = width.min(patch[axis]);
         match self.stored() {
             Self::Dense(_) => elements / run * (2 + (run * self.dtype().size()).div_ceil(4)),
-            Self::Patches(_) => 4 * patch[OUTER] + 3 * elements,
+            Self::Patches(patches) => patches.words(patch),
             _ => 4 + 2 * elements,
         }
     }
@@ -197,7 +198,7 @@ impl Source {
             Self::Dense(tensor) => (dense::reader(k, tensor, batch), None),
             Self::Sparse { values, places } => (sparse::reader(k, values, places, batch), None),
             Self::Blocks(blocks) => (blocks.codes(k, batch), Some(blocks.factors(k, batch))),
-            Self::Patches(patches) => (patches.reader(k, batch[0]), None),
+            Self::Patches(patches) => (patches.reader(k, batch), None),
             Self::Expert(indexed) => indexed.pool.unscaled(k, &[indexed.expert(k, batch)]),
             Self::Paged(indexed) => (indexed.paged_reader(k, batch), None),
             Self::Transposed(transposed) => (transposed.reader(k, batch), None),
