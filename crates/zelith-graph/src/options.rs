@@ -99,6 +99,8 @@ pub struct PlanOptions {
     pub merge_products: bool,
     /// Whether constant right operands of products are stored as row-major `[k, n]`.
     pub row_major_weights: bool,
+    /// Whether convolutions and the steps between them store their images channels-last.
+    pub channels_last: bool,
     /// The most bytes in one arena.
     pub max_allocation: usize,
 }
@@ -111,6 +113,7 @@ impl Default for PlanOptions {
             fuse: true,
             merge_products: false,
             row_major_weights: false,
+            channels_last: false,
             max_allocation: usize::MAX,
         }
     }
@@ -119,6 +122,12 @@ impl Default for PlanOptions {
 impl PlanOptions {
     /// What suits a GPU whose allocations are limited to `max_allocation` bytes.
     pub fn for_gpu(max_allocation: usize) -> Self {
-        Self { merge_products: true, row_major_weights: true, max_allocation, ..Self::default() }
+        Self {
+            merge_products: true,
+            row_major_weights: true,
+            channels_last: true,
+            max_allocation,
+            ..Self::default()
+        }
     }
 }

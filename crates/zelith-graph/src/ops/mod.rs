@@ -18,4 +18,5 @@ pub use matrix::AttentionOptions;
 pub(crate) use normalize::normalize_op;
 pub use operand::{BlockFormat, Operand};
 pub use quantize::QuantizedWeights;
+pub(crate) use reduce::reduce_op;
 pub use resize::Interpolation;

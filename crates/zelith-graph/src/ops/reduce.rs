@@ -116,6 +116,6 @@ impl Graph {
     }
 }
 
-fn reduce_op(reduction: Reduction, space: Vec<usize>) -> Op {
+pub(crate) fn reduce_op(reduction: Reduction, space: Vec<usize>) -> Op {
     Op::Reduce(Reduce { reduction, space, value: Expr::default(), epilogue: Expr::default() })
 }

@@ -112,7 +112,7 @@ fn as_epilogue(
 ) -> Option<Node> {
     let is_attention = matches!(producer.op, Op::Attention(_));
     let (written, read_order) = (&producer.outputs[0].layout, memory_order(&view.layout));
-    if !(is_attention || producer.epilogue.is_some())
+    if !(is_attention || producer.epilogue.is_some() || producer.formula().is_some())
         || !program.is_whole(&view.with(view.layout.permuted(&read_order)))
     {
         return None;
@@ -125,16 +125,22 @@ fn as_epilogue(
     };
     let output = output.with(convert(&output.layout)?);
     // Kernels store rows: a transposing store would cost more than the copy that it saves.
-    let innermost = output.layout.shape.iter().rposition(|&len| len > 1);
+    let innermost = write_order.iter().copied().rfind(|&axis| written.shape[axis] > 1);
     if innermost.is_some_and(|axis| output.layout.strides[axis] != 1) {
         return None;
     }
+    let after = |first: &Formula| {
+        let moved = formula.moved(&view.layout.shape, convert)?;
+        let input = moved.views.iter().position(|other| other.tensor == view.tensor)?;
+        Some(substituted(&moved, input, first))
+    };
+    // A map that could not be inlined, because only its own axes tell the groups of a norm apart.
+    if let Some(value) = producer.formula() {
+        let fused = Node { value: Some(after(value)?), outputs: vec![output], ..producer.clone() };
+        return Some(fused).filter(|it| is_bounded(it) && it.outputs[0].layout.is_contiguous());
+    }
     let epilogue = match (&producer.epilogue, &formula.terms[..]) {
-        (Some(epilogue), _) => {
-            let moved = formula.moved(&view.layout.shape, convert)?;
-            let input = moved.views.iter().position(|other| other.tensor == view.tensor)?;
-            Some(substituted(&moved, input, epilogue))
-        }
+        (Some(epilogue), _) => Some(after(epilogue)?),
         // An explicit cast that it has taken over must not give way to another.
         (None, _)
             if written.dtype != producer.operands[0].layout.dtype

@@ -1,6 +1,7 @@
 //! The compiler's passes. Each visits every node once, with bounded work and no recursion.
 
 mod attention;
+mod channels_last;
 mod cleanup;
 mod compose;
 mod cursor;
@@ -27,6 +28,14 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
         // The layers of a model make equal masks.
         cleanup::share_common_nodes(program, results);
     }
+    if options.channels_last && channels_last::arrange(program, results, options.precision) {
+        if options.fuse {
+            // A norm over the channels now has trailing rows.
+            norms::recognize(program);
+        }
+        cleanup::share_common_nodes(program, results);
+        cleanup::remove_dead_nodes(program, results);
+    }
     cleanup::pin(program, results);
     if options.fuse {
         cleanup::remove_dead_nodes(program, results);
@@ -34,6 +43,9 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
         cleanup::remove_dead_nodes(program, results);
     }
     weights::derive(program);
+    if options.channels_last {
+        channels_last::lower_pointwise(program);
+    }
     if options.merge_products {
         merge::merge_products(program, options.max_allocation);
     }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use zelith_ops::{Content, DType, Encoding, Layout, Op, Role};
+use zelith_ops::{Combine, Content, DType, Encoding, Layout, Op, Reduction, Role, Term};
 
 use super::weights::side_by_side;
 use crate::formula::Formula;
@@ -84,7 +84,8 @@ fn narrowing(program: &Program, precision: Precision) -> Option<Narrowing> {
 /// For each tensor, whether its producer is to store it as `dtype`.
 ///
 /// A tensor is narrowed only as far as it is a matrix operand anyway, which keeps masks and
-/// residual streams in `f32`. Widening is always safe.
+/// residual streams in `f32`. So is one whose values are only passed on to narrowed tensors, by a
+/// concatenation or a max pool, since they round alike before and after. Widening is always safe.
 fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
     #[derive(Clone, Default)]
     struct Reads {
@@ -93,8 +94,20 @@ fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
         needs_its_type: bool,
     }
     let mut reads = vec![Reads::default(); program.tensors.len()];
-    for node in &program.nodes {
-        let matrices = matrices(node);
+    let mut stored_so = vec![false; program.tensors.len()];
+    // Backwards, so that a tensor's readers are all known when its node is reached.
+    for node in program.nodes.iter().rev() {
+        let output = &node.outputs[0];
+        let (tensor, own) = (&program.tensors[output.tensor], &reads[output.tensor]);
+        let loses_nothing =
+            dtype == DType::F32 || !own.by_formula || own.matrix_elements >= tensor.len;
+        stored_so[output.tensor] = is_convertible(output)
+            && !matches!(node.op, Op::Scan { .. } | Op::TopK { .. } | Op::Scatter(_))
+            && !tensor.pinned
+            && !own.needs_its_type
+            && loses_nothing;
+
+        let (matrices, rounds) = (matrices(node), stored_so[output.tensor] && only_picks(node));
         for (place, view) in node.reads().enumerate() {
             let reads = &mut reads[view.tensor];
             if matrices.contains(&place) {
@@ -103,23 +116,34 @@ fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
                     axes.filter(|(_, stride)| **stride != 0).map(|(len, _)| len).product::<usize>();
             } else if place < node.operands.len() {
                 reads.needs_its_type = true;
-            } else {
+            } else if !rounds {
                 reads.by_formula = true;
             }
         }
     }
-    let mut stored_so = vec![false; program.tensors.len()];
-    for node in program
-        .nodes
-        .iter()
-        .filter(|node| !matches!(node.op, Op::Scan { .. } | Op::TopK { .. } | Op::Scatter(_)))
-    {
-        let output = &node.outputs[0];
-        let (tensor, reads) = (&program.tensors[output.tensor], &reads[output.tensor]);
-        let loses_nothing =
-            dtype == DType::F32 || !reads.by_formula || reads.matrix_elements >= tensor.len;
-        stored_so[output.tensor] =
-            is_convertible(output) && !tensor.pinned && !reads.needs_its_type && loses_nothing;
-    }
     stored_so
+}
+
+/// Whether each result of `node` is one of the floats that it reads, or a constant, unchanged.
+fn only_picks(node: &Node) -> bool {
+    let Some(value) = &node.value else { return false };
+    let is_picking = match &node.op {
+        Op::Map(_) => true,
+        Op::Reduce(reduce) => {
+            matches!(reduce.reduction, Reduction::Fold(Combine::Max | Combine::Min))
+                && node.epilogue == Some(Formula::computed())
+        }
+        _ => false,
+    };
+    // For each term, whether it can be such a float.
+    let mut holds = Vec::with_capacity(value.terms.len());
+    for term in &value.terms {
+        holds.push(match *term {
+            Term::Select(_, x, y) => holds[x.index()] || holds[y.index()],
+            _ if term.operands().any(|id| holds[id.index()]) => return false,
+            Term::Input(input) | Term::Lookup { input, .. } => is_convertible(&value.views[input]),
+            _ => false,
+        });
+    }
+    is_picking
 }

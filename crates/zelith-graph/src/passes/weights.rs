@@ -1,5 +1,7 @@
 //! Moves work on weights out of the run, into recipes that are followed when they are loaded.
 
+use std::collections::HashSet;
+
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::Constant;
@@ -14,9 +16,11 @@ const SMALL_ELEMENTS: usize = 1024;
 /// Turns nodes that only transform whole weights into constants.
 pub(super) fn derive(program: &mut Program) {
     let mut stand_in: Vec<usize> = (0..program.tensors.len()).collect();
+    let convolutions = program.nodes.iter().filter(|node| matches!(node.op, Op::Conv(_)));
+    let filters: HashSet<_> = convolutions.map(|node| node.operands[1].tensor).collect();
     program.rewrite(|program, mut node| {
         node.reads_mut().for_each(|view| view.tensor = stand_in[view.tensor]);
-        match recipe(program, &node) {
+        match recipe(program, &node, filters.contains(&node.outputs[0].tensor)) {
             Some(constant) => {
                 let output = node.outputs.remove(0);
                 stand_in[output.tensor] = program.constant(constant, output.layout).tensor;
@@ -27,8 +31,9 @@ pub(super) fn derive(program: &mut Program) {
 }
 
 /// What reads part of a weight, or repeats it, tends to depend on the sizes of the inputs. It
-/// stays a step, or every new size would leave more constants behind.
-fn recipe(program: &Program, node: &Node) -> Option<Constant> {
+/// stays a step, or every new size would leave more constants behind. Filters are exempt: they
+/// are padded, and split into phases, in the same way for every size.
+fn recipe(program: &Program, node: &Node, is_filters: bool) -> Option<Constant> {
     let [output] = &node.outputs[..] else { return None };
     let len = |view: &View| program.tensors[view.tensor].len;
     if program.tensors[output.tensor].pinned
@@ -47,7 +52,8 @@ fn recipe(program: &Program, node: &Node) -> Option<Constant> {
     let whole = node.reads().all(|view| len(view) <= SMALL_ELEMENTS || read_of(view) >= len(view));
     let (call, inputs) = node.call();
     let gathers = call.op.formulas().any(Expr::checks_indices);
-    if !whole || gathers || len(output) > node.reads().map(len).sum() {
+    let keeps_size = whole && len(output) <= node.reads().map(len).sum();
+    if gathers || !(keeps_size || is_filters) {
         return None;
     }
     let inputs = inputs

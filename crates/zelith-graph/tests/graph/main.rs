@@ -1,7 +1,9 @@
 //! The operation library and the compiler, through the CPU executor.
 
+mod channels_last;
 mod compiler;
 mod memory;
+mod networks;
 mod operations;
 mod random;
 mod refusals;

@@ -1,5 +1,7 @@
 //! The graph compiler's results, on GPUs and on a real model.
 
+#[path = "../../../zelith-graph/tests/graph/networks.rs"]
+mod networks;
 #[path = "../../../zelith-graph/tests/graph/random.rs"]
 mod random;
 
@@ -10,9 +12,13 @@ use crate::support::{bridge, gpu};
 
 /// Compares the graph of `seed` on `device` with the unfused one on the CPU.
 fn assert_agrees(device: &Device, seed: u64) -> Report {
+    assert_case_agrees(device, random::case(seed), seed)
+}
+
+fn assert_case_agrees(device: &Device, case: random::Case, seed: u64) -> Report {
     let mut unfused = PlanOptions::default();
     unfused.fuse = false;
-    let random::Case { graph, inputs } = random::case(seed);
+    let random::Case { graph, inputs } = case;
     let (names, arrays): (Vec<String>, Vec<Array>) = inputs.into_iter().unzip();
     let want = CpuExecutor::new().run(&graph.plan(&unfused).unwrap(), &arrays).unwrap();
     let context =
@@ -36,6 +42,21 @@ fn random_graphs_agree_between_the_gpu_and_the_unfused_cpu() {
             let device = gpu();
             for seed in place * SEEDS_PER_PROFILE..(place + 1) * SEEDS_PER_PROFILE {
                 assert_agrees(&device, seed);
+            }
+        });
+    }
+}
+
+#[test]
+fn random_convolutional_networks_agree_between_the_gpu_and_the_unfused_cpu() {
+    const SEEDS_PER_PROFILE: u64 = 8;
+    for (place, profile) in (0..).zip(["tgllp", "acm-g10", "bmg"]) {
+        bridge(profile).run(|| {
+            let device = gpu();
+            for seed in place * SEEDS_PER_PROFILE..(place + 1) * SEEDS_PER_PROFILE {
+                let (graph, images) = networks::network(seed);
+                let inputs = vec![("images".to_owned(), images)];
+                assert_case_agrees(&device, random::Case { graph, inputs }, seed);
             }
         });
     }
