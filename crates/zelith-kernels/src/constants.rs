@@ -5,7 +5,7 @@
 //! constant: a length that happens to equal another number of the formula changes nothing.
 
 use zelith_ir::{Element, Value};
-use zelith_ops::{BinaryOp, DType, Scalar, Term};
+use zelith_ops::{BinaryOp, DType, Scalar, Term, is_gelu_coefficient};
 
 use crate::recorder::{Divisor, Recorder};
 use crate::storage;
@@ -101,7 +101,7 @@ fn buys_speed(value: Scalar, right_of: Option<BinaryOp>) -> bool {
         Some(BinaryOp::Div) if is_float && value.to_f64() as f32 == std::f32::consts::SQRT_2 => {
             true
         }
-        _ if is_float => value.to_f64() == 0.0,
+        _ if is_float => value.to_f64() == 0.0 || is_gelu_coefficient(value.to_f64() as f32),
         Some(BinaryOp::Div | BinaryOp::Rem) => {
             magnitude <= SMALL_DIVISOR || magnitude.is_power_of_two()
         }

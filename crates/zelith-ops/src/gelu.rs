@@ -42,6 +42,11 @@ pub fn gelu(x: TermId, dtype: DType, push: impl FnMut(Term) -> TermId) -> TermId
     terms.binary(Mul, x, below_x)
 }
 
+/// Whether `value` is one of the polynomial's numbers, which are the same in every [`gelu`].
+pub fn is_gelu_coefficient(value: f32) -> bool {
+    TAIL_FIT.iter().any(|&coefficient| coefficient as f32 == value)
+}
+
 struct Terms<Push> {
     push: Push,
     dtype: DType,

@@ -26,7 +26,7 @@ pub use {
     blocks::{Blocks, CodeValues, Factor, FileBlock, Format, SideTable, TableType},
     dtype::Scalar,
     expr::{Expr, Term, TermId},
-    gelu::gelu,
+    gelu::{gelu, is_gelu_coefficient},
     layout::Layout,
     op::{
         Attention, Call, Conv, ConvAxis, Gemm, Normalization, Normalize, Op, Reduce, Reduction,

@@ -124,8 +124,9 @@ fn a_text_detector_compiles_few_kernels_for_three_more_sizes() {
 #[test]
 fn operations_share_their_kernels_among_lengths_and_scalars() {
     type Build = fn(&Graph, &Value, usize) -> zelith::graph::Result<Value>;
-    let operations: [(&str, Build); 6] = [
+    let operations: [(&str, Build); 7] = [
         ("scale", |g, x, n| g.scale(x, n as f64 / 7.0)),
+        ("scale after GELU", |g, x, n| g.scale(&g.gelu(x)?, n as f64 / 7.0)),
         ("clamp", |g, x, n| g.clamp(x, 21.0, n as f64)),
         ("concat", |g, x, _| g.concat(&[x, &g.slice(x, 0, 0..20)?], 0)),
         ("mean", |g, x, _| g.mean(x, &[0])),
