@@ -9,6 +9,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use zelith::{Array, DType, Device, Model, Options, Result};
 use zelith_graph::PlanOptions;
+use zelith_onnx::Imported;
 use zelith_rigs::{Rig, minilm};
 
 const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
@@ -39,7 +40,10 @@ fn measure() -> Result<Value> {
         let shape = [1, tokens];
         let given = INPUTS.map(|name| (name, DType::I64, &shape[..]));
         plans.push(milliseconds(|| {
-            Ok(model.graph(&given, |_| None)?.graph.plan(&PlanOptions::for_gpu(usize::MAX))?)
+            let Imported::Whole(graph) = model.stages(&given, |_| None, |_| None)? else {
+                panic!("MiniLM has no cuts")
+            };
+            Ok(graph.plan(&PlanOptions::for_gpu(usize::MAX))?)
         })?);
         let zeros = Array::zeros(DType::I64, &shape)?;
         let inputs = INPUTS.map(|name| (name, zeros.clone()));
