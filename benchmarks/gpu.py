@@ -14,13 +14,14 @@ from pathlib import Path
 import checks
 import copies
 import decode
+import networks
 from bundle import Bundle
 from minilm import MiniLM
 from results import Results
 
 CHECKS = ["match", "selftest", "sanitize", "sanitize-selftest"]
 OPERATIONS = ["memory", "gemm", "sweep", "conv", "attention"]
-SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "decode", "overlap", "staged"]
+SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "networks", "decode", "overlap", "staged"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,6 +50,7 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
     if {"match", "sanitize", "minilm"} & set(sections):
         minilm.start_export()
     decoders = decode.start(bundle, options, results) if "decode" in sections else []
+    image_networks = networks.start(bundle, options, results) if "networks" in sections else []
     cases = checks.cases(bundle, minilm)
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) * 3 // 4)) as pool:
         for section, name, check in cases:
@@ -61,11 +63,15 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
     minilm.wait_until_idle()
     for decoder in decoders:
         decoder.wait_until_idle()
+    for network in image_networks:
+        network.wait_until_idle()
 
     if set(OPERATIONS) & set(sections):
         operations.measure(sections, bundle, results, options)
     if "minilm" in sections:
         minilm.measure(results)
+    for network in image_networks:
+        network.measure(results)
     for decoder in decoders:
         decoder.measure(results)
     if "overlap" in sections:

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use zelith::{Array, DType, Device, Model, Options, Tensor};
+use zelith::{Array, DType, Device, Model, Options, Precision, Tensor};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -30,6 +30,9 @@ struct Request {
     burst: usize,
     samples: usize,
     tune: bool,
+    /// Whether to run at `Precision::F16`.
+    #[serde(default)]
+    half: bool,
     /// Whether to time runs from and to host memory too.
     #[serde(default)]
     from_host: bool,
@@ -61,7 +64,8 @@ fn measure(device: &Device, request: &Request) -> Result<Value> {
         tensors.push((name.as_str(), Tensor::from_array(device, &array)?));
         arrays.push((name.as_str(), array));
     }
-    let executable = device.compile(model, &Options::default())?;
+    let options = Options::default().precision(request.half.then_some(Precision::F16));
+    let executable = device.compile(model, &options)?;
     let tuning = if request.tune { executable.tune(&arrays, |_, _| {})? } else { Vec::new() };
 
     let tensors: Vec<(&str, &Tensor)> = tensors.iter().map(|(name, on)| (*name, on)).collect();

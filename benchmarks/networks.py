@@ -1,0 +1,67 @@
+"""Whole image networks with random weights, beside PyTorch replayed as a CUDA graph."""
+
+import argparse
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from bundle import Bundle, print_profile, print_tuning, relative_error
+from results import Results, Row
+
+BATCH = 32
+TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
+# torchvision's names, and the least ratio that is wanted at each precision.
+TARGETS: dict[str, dict[str, float]] = {
+    "resnet50": {"f16": 0.6},
+    "convnext_tiny": {"f32": 1.0, "f16": 0.55},
+    "mobilenet_v2": {},
+    "vit_b_16": {},
+}
+
+
+class Network:
+    """PyTorch exports it in a process of its own, and waits there to time it."""
+
+    def __init__(self, name: str, bundle: Bundle, options: argparse.Namespace) -> None:
+        self.name, self.bundle, self.options = name, bundle, options
+        self.folder = bundle.new_folder()
+        command = [sys.executable, str(Path(__file__).with_name("networks_pytorch.py"))]
+        self.peer = bundle.worker(command, os.environ | {"OMP_NUM_THREADS": "4"})
+        request = {"task": "prepare", "name": name, "folder": self.folder}
+        request |= {"batch": 1, "device": "cpu"} if options.dry_run else {"batch": BATCH, "device": "cuda"}
+        self.preparing = ThreadPoolExecutor(1).submit(self.peer.ask, request)
+
+    def wait_until_idle(self) -> None:
+        wait([self.preparing])
+
+    def measure(self, results: Results) -> None:
+        for precision in TOLERANCES:
+            results.attempt("networks", f"{self.name} {precision}", partial(self.compare, precision))
+
+    def compare(self, precision: str) -> list[Row]:
+        self.preparing.result()
+        rule = {"burst": 1, "samples": 1} if self.options.dry_run else {"burst": 5, "samples": 15}
+        peers = self.peer.ask({"task": "time", "half": precision == "f16", **rule})
+        layout = min(peers, key=lambda layout: peers[layout])
+        model, inputs = self.folder / "model.onnx", {"x": self.folder / "images.npy"}
+        rows = []
+        for tune in [False, True] if self.options.tune else [False]:
+            settings = {"stride": 1, "half": precision == "f16", "profile": self.options.profile, "tune": tune}
+            reply, got = self.bundle.measure(model, inputs, **settings, **rule)
+            print_tuning(f"{self.name} {precision}", reply["tuning"])
+            if self.options.profile:
+                print_profile(f"{self.name} {precision}" + " tuned" * tune, reply["profile"])
+            time, error = reply["milliseconds"], relative_error(got, np.load(self.folder / "expected.npy").ravel())
+            row = Row(" tuned" * tune, error, TOLERANCES[precision], time, "", layout, peers[layout])
+            row.ratio, row.target, row.details = peers[layout] / time, TARGETS[self.name].get(precision), reply
+            row.remark = f"{reply['report']['launches']} launches"
+            rows.append(row)
+        return rows
+
+
+def start(bundle: Bundle, options: argparse.Namespace, results: Results) -> list[Network]:
+    wanted = [name for name in TARGETS if any(results.wants(f"{name} {precision}") for precision in TOLERANCES)]
+    return [Network(name, bundle, options) for name in wanted]
