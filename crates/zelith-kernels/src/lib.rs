@@ -31,6 +31,7 @@ mod rows;
 mod scalar;
 mod scatter;
 mod storage;
+mod transpose;
 
 pub use candidate::{Candidate, candidates, tuning_key};
 pub use program::{Argument, Buffer, Launch, Program};

@@ -1,15 +1,27 @@
 //! Elementwise kernels, which also serve for copies, gathers and padding.
 
+use std::cmp::Reverse;
+
 use zelith_ir::Error;
 
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
 use crate::program::{Generator, Tensor};
+use crate::transpose::Transposition;
 
 pub(crate) fn map(g: &mut Generator, formula: &Formula, output: &Tensor) -> Result<(), Error> {
-    let shape = output.shape();
-    let axes = Axes::merging(shape, 0..shape.len(), &[formula], &[output]);
+    // Neighbouring work-items write neighbouring elements, however the output lies in memory.
+    let mut order: Vec<usize> = (0..output.shape().len()).collect();
+    order.sort_by_key(|&axis| Reverse(output.layout.strides[axis].unsigned_abs()));
+    let axes = Axes::keeping(order);
     let (formula, output) = (axes.formula(formula), axes.tensor(output));
+
+    let shape = output.shape();
+    let axes = Axes::merging(shape, 0..shape.len(), &[&formula], &[&output]);
+    let (formula, output) = (axes.formula(&formula), axes.tensor(&output));
+    if let Some(transposition) = Transposition::of(&formula, &output) {
+        return transposition.generate(g);
+    }
     let width = vector_width(formula.aligned().chain([&output]));
     let count = output.layout.elements() / width;
 

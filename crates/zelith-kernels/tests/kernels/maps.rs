@@ -173,6 +173,36 @@ fn strided_operands(gpu: &Gpu) {
     }
 }
 
+on_profiles!(transpositions: tgllp, small_groups, nvidia, bmg_xe, acm_g10_xe);
+fn transpositions(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(1);
+    for (dtype, shape, unit) in [
+        (F16, [2, 72, 136], 8),
+        (BF16, [1, 131, 127], 1),
+        (F32, [3, 1900, 3], 1),
+        (F32, [2, 12, 700], 4),
+        (U8, [1, 4, 4100], 4),
+        (I64, [2, 70, 130], 2),
+        (Bool, [1, 1100, 16], 8),
+    ] {
+        // A copy; then two inputs that are both transposed; then one of each kind.
+        for transposed in [&[true][..], &[true, true], &[false, true]] {
+            let mut expr = Expr::input(0);
+            if transposed.len() == 2 {
+                let second = expr.push(Term::Input(1));
+                expr.push(Term::Binary(BinaryOp::Max, zelith_ops::TermId(0), second));
+            }
+            let inputs =
+                transposed.iter().map(|&is| padded(rng, dtype, &shape, is, unit)).collect();
+            let outputs = vec![padded(rng, dtype, &shape, false, unit)];
+            let call = Call { op: Op::Map(expr), inputs, outputs };
+            let program = candidates(&call, &gpu.target)[0].generate(&call, &gpu.target).unwrap();
+            assert_eq!(program.launches[0].module.name(), "transpose");
+            gpu.check(&call, &random_inputs(rng, &call.inputs), 0.0);
+        }
+    }
+}
+
 on_profiles!(indices_out_of_range: bmg, nvidia);
 fn indices_out_of_range(gpu: &Gpu) {
     let mut expr = Expr::default();

@@ -184,6 +184,10 @@ fn maps() -> Vec<Case> {
     let copy = Op::Map(Expr::input(0));
     cases.push(Case::new("transpose to f8e4m3", copy, transposed, vec![dense(F8E4M3, &shape)]));
 
+    let transposed = vec![dense(F16, &[136, 200]).permuted(&[1, 0])];
+    let output = vec![dense(F16, &[200, 136])];
+    cases.push(Case::new("transpose in tiles", Op::Map(Expr::input(0)), transposed, output));
+
     let mut lookup = Expr::input(1);
     let row = lookup.push(Term::CheckedIndex { index: TermId(0), len: 101 });
     let column = lookup.push(Term::Position(1));

@@ -3,3 +3,4 @@
 mod baseline;
 mod command;
 mod onednn;
+mod transposition;
