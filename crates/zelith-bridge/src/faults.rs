@@ -100,6 +100,7 @@ impl Faults {
         match fault.split_once('=').unwrap_or((fault, "")) {
             ("corrupt-matrix", "") => self.sabotage.matrices = true,
             ("corrupt-kernel", text) => self.sabotage.kernels.push(text.into()),
+            ("corrupt-tanh", text) => self.sabotage.tangents.push(text.into()),
             ("misread", "dpas") => self.misreading = Some(Misreading::DpasLaneOrder),
             ("misread", "mach") => self.misreading = Some(Misreading::Mach),
             ("slow-kernel", text) => self.kernels.push((text.into(), KernelFault::Slow)),

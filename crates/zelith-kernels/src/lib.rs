@@ -21,6 +21,7 @@
 mod axes;
 mod candidate;
 mod constants;
+mod epilogue_probe;
 mod formula;
 mod map;
 mod matrix;
@@ -34,6 +35,7 @@ mod storage;
 mod transpose;
 
 pub use candidate::{Candidate, candidates, tuning_key};
+pub use epilogue_probe::{unfused, with_epilogue_of};
 pub use program::{Argument, Buffer, Launch, Program};
 
 use zelith_ir::{Error, Target};

@@ -14,12 +14,12 @@ const FEW_FILTERS: usize = 4;
 const MAX_HEAD_SIZE: usize = 256;
 
 /// A length just past `least` that is as divisible as `len`, with `unit` still dividing it.
-fn shortened(len: usize, least: usize, unit: usize) -> usize {
+pub(crate) fn shortened(len: usize, least: usize, unit: usize) -> usize {
     least.next_multiple_of(unit.max(PERIOD)) + if unit > PERIOD { 0 } else { len % PERIOD }
 }
 
 /// A layout of another shape, with its axes in the same order and its lines aligned as they were.
-fn resized(old: &Layout, shape: &[usize]) -> Layout {
+pub(crate) fn resized(old: &Layout, shape: &[usize]) -> Layout {
     let mut order: Vec<usize> = (0..shape.len()).rev().collect();
     order.sort_by_key(|&axis| (old.shape[axis] == 1, old.strides[axis].unsigned_abs()));
     let (mut strides, mut extent) = (vec![0; shape.len()], 1);

@@ -67,6 +67,8 @@ pub struct Sabotage {
     pub matrices: bool,
     /// A kernel whose name contains one of these writes wrong numbers.
     pub kernels: Vec<String>,
+    /// A kernel whose name contains one of these takes sines for hyperbolic tangents.
+    pub tangents: Vec<String>,
     /// Offsets into global memory wrap at 2³².
     pub wrap_offsets: bool,
 }
@@ -105,19 +107,20 @@ pub fn lower(
     let mut kernels = reflect::signatures(&module)?;
     kernels.iter().try_for_each(|kernel| check::kernel(kernel, abilities))?;
 
-    let victims = |module: &Module| -> HashSet<Id> {
-        let named = kernels
-            .iter()
-            .filter(|kernel| sabotage.kernels.iter().any(|text| kernel.name.contains(text)));
+    let victims = |module: &Module, texts: &[String]| -> HashSet<Id> {
+        let named =
+            kernels.iter().filter(|kernel| texts.iter().any(|text| kernel.name.contains(text)));
         named
             .flat_map(|kernel| module.reachable(kernel.function))
             .map(|function| function.header.id)
             .collect()
     };
-    let early_victims = victims(&module);
+    let early_victims = victims(&module, &sabotage.kernels);
     sabotage::corrupt_matrices(&mut module, |function| {
         sabotage.matrices || early_victims.contains(&function)
     })?;
+    let tangent_victims = victims(&module, &sabotage.tangents);
+    sabotage::corrupt_tangents(&mut module, &tangent_victims)?;
     if sabotage.wrap_offsets {
         sabotage::wrap_offsets(&mut module)?;
     }
@@ -132,7 +135,7 @@ pub fn lower(
         plain::drop_declarations(&mut module, abilities.keeps_cooperative_matrices);
     }
 
-    let late_victims = victims(&module);
+    let late_victims = victims(&module, &sabotage.kernels);
     sabotage::corrupt_stores(&mut module, &late_victims)?;
     // Only the lowered form of 2D block I/O reports through a status word.
     if consumer == Consumer::IntelCompiler {

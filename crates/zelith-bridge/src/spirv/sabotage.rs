@@ -28,6 +28,19 @@ pub fn corrupt_matrices(module: &mut Module, chosen: impl Fn(Id) -> bool) -> Res
     })
 }
 
+/// Makes the given functions take a sine for each hyperbolic tangent.
+pub fn corrupt_tangents(module: &mut Module, functions: &HashSet<Id>) -> Result<()> {
+    module.rewrite(
+        |function| functions.contains(&function),
+        |_, _, inst| {
+            if inst.op == Op::ExtInst && inst.args[1] == OpenclStd100Op::tanh as u32 {
+                inst.args[1] = OpenclStd100Op::sin as u32;
+            }
+            Ok(false)
+        },
+    )
+}
+
 /// Alters every number that the given functions write to global memory.
 pub fn corrupt_stores(module: &mut Module, functions: &HashSet<Id>) -> Result<()> {
     module.rewrite(

@@ -1,5 +1,6 @@
 //! One GPU: its memory, its kernels, and what has been learned about them.
 
+mod check;
 mod harness;
 mod host;
 mod memory;
@@ -44,8 +45,7 @@ pub(crate) struct Gpu {
     pub host_ops: Mutex<BTreeSet<String>>,
     self_check: bool,
     kernels: Cache<Module, Arc<Once<Kernel>>>,
-    /// By the probe's name and its call.
-    verdicts: Cache<(String, Call), Arc<Once<Fitness>>>,
+    verdicts: Cache<check::Probe, Arc<Once<Fitness>>>,
     /// `None` for a call that the host runs.
     routines: Cache<Call, Option<Arc<Routine>>>,
     generation: AtomicU64,

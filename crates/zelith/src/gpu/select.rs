@@ -7,11 +7,8 @@ use zelith_ir::Target;
 use zelith_kernels::{Candidate, Program, candidates, tuning_key};
 use zelith_ops::Call;
 
-use super::{Fitness, Gpu, Harness, Refusal, Routine};
-use crate::cache::Once;
+use super::{Fitness, Gpu, Refusal, Routine};
 use crate::{Error, Result};
-
-const PASSED: &str = "passed";
 
 /// `None` where the target cannot run the call this way.
 pub(crate) fn generate(
@@ -111,81 +108,5 @@ impl Gpu {
         let compiler = self.context().device().compiler();
         let mut modules = program.launches.iter().map(|launch| launch.module.spirv());
         Some(Refusal::Fatal(modules.find_map(|spirv| compiler.fatal_build(spirv))?.to_string()))
-    }
-
-    /// Whether `candidate` gets its probe right. The device is asked once, and the answer stored.
-    pub fn verdict(&self, candidate: &Candidate, call: &Call) -> Result<Fitness> {
-        let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
-        let known = Once::of(&self.verdicts, probe.clone());
-        if let Some(verdict) = known.get() {
-            return Ok(verdict);
-        }
-        let probe = Probe::new(candidate, probe, call, &self.target)?;
-        let verdict = match self.store.verdicts.read(&probe.key) {
-            Some(text) if text == PASSED => Ok(()),
-            Some(why) => Err(Refusal::Unfit(why)),
-            None => self.examine(probe)?,
-        };
-        known.get_or_make(|| Ok(verdict.inspect_err(|why| self.warn(candidate, why))))
-    }
-
-    /// As [`Gpu::verdict`], but asks the device again and replaces what was stored.
-    pub fn fresh_verdict(&self, candidate: &Candidate, call: &Call) -> Result<Fitness> {
-        let Some(probe) = candidate.probe(call) else { return Ok(Ok(())) };
-        let verdict = self.examine(Probe::new(candidate, probe.clone(), call, &self.target)?)?;
-        Once::of(&self.verdicts, probe).set(verdict.clone());
-        Ok(verdict)
-    }
-
-    fn examine(&self, Probe { key, call, program }: Probe) -> Result<Fitness> {
-        let _span = tracing::debug_span!("self_check", operation = call.op.name()).entered();
-        let verdict = match self.try_load(&call, program)? {
-            Ok(routine) => Harness::new(self, &call)?.check(&routine)?.map_err(Refusal::Unfit),
-            Err(refusal) => Err(refusal),
-        };
-        let text = match &verdict {
-            Ok(()) => PASSED,
-            Err(Refusal::Unfit(why)) => why,
-            // Memory may be freed, and the record of a death may be deleted.
-            Err(Refusal::OutOfMemory(_) | Refusal::Fatal(_)) => return Ok(verdict),
-        };
-        if let Err(error) = self.store.verdicts.write(&key, text) {
-            tracing::debug!("cannot store a verdict: {error}");
-        }
-        Ok(verdict)
-    }
-
-    fn warn(&self, candidate: &Candidate, why: &Refusal) {
-        let (kernel, device) = (candidate.name(), &self.info().name);
-        tracing::warn!("kernel {kernel} is not used, because it fails on {device}: {why}");
-    }
-}
-
-/// A known-answer test of one candidate.
-struct Probe {
-    /// Holds the kernels themselves, so that no verdict outlives a change to them.
-    key: Vec<u8>,
-    call: Call,
-    program: Program,
-}
-
-impl Probe {
-    fn new(
-        candidate: &Candidate,
-        (name, small): (String, Call),
-        real: &Call,
-        target: &Target,
-    ) -> Result<Self> {
-        // A small call can be aligned otherwise, and then not fit the tiles. The real one serves.
-        let (call, program) = match generate(candidate, &small, target)? {
-            Some(program) => (small, program),
-            None => (real.clone(), candidate.generate(real, target)?),
-        };
-        let mut key = name.into_bytes();
-        for launch in &program.launches {
-            key.extend(launch.module.build_flags().as_bytes());
-            key.extend(launch.module.spirv());
-        }
-        Ok(Self { key, call, program })
     }
 }

@@ -1,10 +1,13 @@
 //! The first-use check and the self-test, on devices that get things wrong.
 
-use zelith::DType::{F16, F32};
-use zelith::{Device, Error};
+use zelith::DType::{F16, F32, I32};
+use zelith::graph::Value;
+use zelith::{Array, Device, Error, Graph, Options};
 use zelith_rigs::Rig;
 
-use crate::support::{Warnings, assert_refused, bridge, gpu, product_error};
+use crate::support::{
+    Warnings, assert_refused, bridge, gpu, product_error, random, relative_error,
+};
 
 const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 
@@ -33,6 +36,54 @@ fn wrong_matrix_kernels_are_dropped_with_a_warning_and_the_verdict_is_stored() {
     healthy.run(assert_warned);
     let updated = healthy.env("ZELITH_BRIDGE_OPTIONS", "driver-version=99");
     updated.run(|| assert_eq!(warnings_of_a_right_product(), [""; 0]));
+}
+
+/// A product of 400 rows, its sums in `f64`, and what the GPU gives for `epilogue` of it.
+fn fused_product(epilogue: impl Fn(&Graph, &Value) -> Value) -> (Vec<f64>, Vec<f64>) {
+    let [m, n, k] = [400, 400, 32];
+    let (a, b) = (random(1, F16, &[m, k]), random(2, F16, &[k, n]));
+    let graph = Graph::new();
+    let (x, weights) =
+        (graph.input("x", F16, &[m, k]).unwrap(), graph.constant(b.clone()).unwrap());
+    let product = graph.matmul(&x, &weights).unwrap();
+    let result = epilogue(&graph, &product);
+    graph.output("y", &result).unwrap();
+    let executable = gpu().compile(graph, &Options::default()).unwrap();
+    let got = executable.run(&[("x", a.clone())]).unwrap()[0].to_f64_vec();
+    assert_eq!(executable.report().launches, 1);
+    let (a, b) = (a.to_f64_vec(), b.to_f64_vec());
+    let sum = |at: usize| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum();
+    ((0..m * n).map(sum).collect(), got)
+}
+
+#[test]
+fn a_kernel_that_is_wrong_only_in_its_epilogue_is_dropped() {
+    let error = || {
+        let (sums, got) = fused_product(|graph, sums| graph.tanh(sums).unwrap());
+        relative_error(&got, &Vec::from_iter(sums.into_iter().map(f64::tanh)))
+    };
+    let rig = bridge("bmg").env(FAULTS, "corrupt-tanh=block2d");
+    rig.clone().env("ZELITH_SELF_CHECK", "off").run(|| assert!(error() > 0.1));
+    rig.run(|| {
+        let warnings = Warnings::collect();
+        assert!(error() < 2e-3);
+        assert!(warnings.take()[0].starts_with("kernel gemm_block2d"));
+    });
+}
+
+#[test]
+fn an_epilogue_that_fails_on_made_up_data_drops_no_kernel() {
+    // A sixteenth of a sum is an index into two rows. The check's sums overflow it; these do not.
+    bridge("bmg").run(|| {
+        let warnings = Warnings::collect();
+        let (sums, got) = fused_product(|graph, sums| {
+            let table = graph.constant(Array::from_vec(&[2], vec![5f32, 7.0]).unwrap()).unwrap();
+            let index = graph.cast(&graph.scale(sums, 0.0625).unwrap(), I32);
+            graph.gather(&table, &index.unwrap(), 0).unwrap()
+        });
+        assert!(sums.iter().all(|sum| sum.abs() < 16.0) && got.iter().all(|&value| value == 5.0));
+        assert_eq!(warnings.take(), [""; 0]);
+    });
 }
 
 #[test]
