@@ -1,6 +1,6 @@
 //! The functions of the OpenCL standard library.
 
-use spirv::{Op, OpenclStd100Op as Std};
+use spirv::{Capability, Op, OpenclStd100Op as Std};
 
 use crate::emit::OPENCL_STD;
 use crate::{Element, Float, Integer, Kind, Number, Operand, Value};
@@ -98,6 +98,17 @@ functions! {
     powf(exponent) = pow, "Raises it to a power.";
     atan2(x) = atan2, "The angle of the point `(x, self)`.";
     fmod(divisor) = fmod, "The exact remainder, with this value's sign.";
+}
+
+impl<'k> Value<'k, f32> {
+    /// The bits of the nearest bfloat16, or of the even one at a tie.
+    #[doc(hidden)]
+    pub fn round_to_bf16(self) -> Value<'k, u16> {
+        let (k, capability) = (self.k, Capability::BFloat16ConversionINTEL as u32);
+        k.require(k.target().bf16_rounding, "an instruction that rounds to bfloat16");
+        k.emitter().need_extension("SPV_INTEL_bfloat16_conversion", capability);
+        k.compute(Op::ConvertFToBF16INTEL, self.ty.of(Element::U16), &[self.id()])
+    }
 }
 
 impl<'k, T: Float> Value<'k, T> {

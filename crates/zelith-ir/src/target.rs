@@ -66,6 +66,9 @@ pub struct Target {
     pub block_2d: bool,
     /// Whether a memory message carries an offset, so that nearby addresses share a register.
     pub message_offsets: bool,
+    /// Whether one instruction rounds an `f32` to bfloat16.
+    #[doc(hidden)]
+    pub bf16_rounding: bool,
     /// The operands of [`Kernel::multiply_accumulate`](crate::Kernel::multiply_accumulate).
     pub matrix_formats: &'static [MatrixFormat],
     /// The shape of its cooperative matrices, which take `f16`, `bf16` and 8-bit integers.
@@ -141,6 +144,7 @@ impl Target {
             large_registers: false,
             block_2d: false,
             message_offsets: false,
+            bf16_rounding: false,
             matrix_formats: &[],
             cooperative_matrix: None,
         }
@@ -168,6 +172,7 @@ impl Target {
             target.cooperative_matrix =
                 Some(MatrixShape { m: 8, n: target.matrix_subgroup_size() });
         }
+        target.bf16_rounding = design.xmx >= Xmx::Dpas;
         target.matrix_formats = match design.xmx {
             Xmx::Absent | Xmx::Cooperative => &[],
             Xmx::Dpas if target.family == Family::XeHpg => &[F16, BF16, I8, U8],

@@ -37,6 +37,9 @@ pub(crate) fn widen(dtype: DType, stored: Value<'_>) -> Value<'_> {
 /// A value of any type as a stored element of `dtype`.
 pub(crate) fn narrow(dtype: DType, value: Value<'_>) -> Value<'_> {
     match dtype {
+        DType::BF16 if value.kernel().target().bf16_rounding => {
+            value.cast::<f32>().round_to_bf16().dynamic()
+        }
         DType::BF16 => {
             let value = value.cast::<f32>();
             let rounded = drop_bits(value.bitcast(), 16);

@@ -30,6 +30,8 @@ pub(super) fn target_of(device: &Device) -> Result<Target> {
     }
     if !can_use(device, "SPV_INTEL_subgroup_matrix_multiply_accumulate") {
         target.matrix_formats = &[];
+        // Only compilers that are new enough for those instructions are known to take this one.
+        target.bf16_rounding = false;
     }
     target.block_2d &= can_use(device, "SPV_INTEL_2d_block_io");
     Ok(target)
