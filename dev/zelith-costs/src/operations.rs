@@ -22,7 +22,14 @@ pub enum Operation {
         shape: [usize; 3],
         bias: bool,
     },
+    /// The weights are `[N, K]`, as a linear layer holds them.
+    Linear {
+        dtype: DType,
+        shape: [usize; 3],
+    },
+    /// The type is that of the activations and the result.
     Int4Matmul {
+        dtype: DType,
         shape: [usize; 3],
     },
     Attention {
@@ -62,7 +69,7 @@ const fn matmul(dtype: DType, shape: [usize; 3]) -> Operation {
 }
 
 /// What the table has, and the committed counts.
-pub const ALL: [Operation; 21] = [
+pub const ALL: [Operation; 32] = [
     matmul(DType::F16, [4096, 4096, 4096]),
     matmul(DType::BF16, [4096, 4096, 4096]),
     matmul(DType::F32, [2048, 2048, 2048]),
@@ -71,9 +78,20 @@ pub const ALL: [Operation; 21] = [
     matmul(DType::F16, [64, 3072, 8192]),
     matmul(DType::F16, [8, 3072, 8192]),
     matmul(DType::F16, [1, 8192, 3072]),
-    Int4Matmul { shape: [256, 8192, 3072] },
-    Int4Matmul { shape: [16, 8192, 3072] },
-    Int4Matmul { shape: [1, 8192, 3072] },
+    Int4Matmul { dtype: DType::F16, shape: [256, 8192, 3072] },
+    Int4Matmul { dtype: DType::BF16, shape: [256, 8192, 3072] },
+    Int4Matmul { dtype: DType::F16, shape: [64, 8192, 3072] },
+    Int4Matmul { dtype: DType::BF16, shape: [64, 8192, 3072] },
+    Int4Matmul { dtype: DType::F16, shape: [32, 8192, 3072] },
+    Int4Matmul { dtype: DType::F16, shape: [16, 8192, 3072] },
+    Int4Matmul { dtype: DType::F16, shape: [8, 8192, 3072] },
+    Int4Matmul { dtype: DType::BF16, shape: [8, 8192, 3072] },
+    Int4Matmul { dtype: DType::F16, shape: [1, 8192, 3072] },
+    Linear { dtype: DType::F16, shape: [512, 8192, 3072] },
+    Linear { dtype: DType::F16, shape: [64, 3072, 8192] },
+    Linear { dtype: DType::BF16, shape: [16, 3072, 8192] },
+    Linear { dtype: DType::F16, shape: [8, 3072, 8192] },
+    Matmul { dtype: DType::BF16, shape: [320, 256, 128], bias: true },
     Attention { heads: 24, key_heads: 8, queries: 1024, keys: 1024, head_size: 128 },
     Attention { heads: 32, key_heads: 8, queries: 1024, keys: 1024, head_size: 64 },
     Attention { heads: 24, key_heads: 8, queries: 1, keys: 4096, head_size: 128 },
@@ -92,7 +110,10 @@ impl fmt::Display for Operation {
             Matmul { dtype, shape: [m, n, k], bias } => {
                 write!(out, "matmul {dtype} {m}x{n}x{k}{}", if bias { " with bias" } else { "" })
             }
-            Int4Matmul { shape: [m, n, k] } => write!(out, "matmul int4 {m}x{n}x{k}"),
+            Linear { dtype, shape: [m, n, k] } => write!(out, "linear {dtype} {m}x{n}x{k}"),
+            Int4Matmul { dtype, shape: [m, n, k] } => {
+                write!(out, "matmul int4 {dtype} {m}x{n}x{k}")
+            }
             Attention { heads, key_heads, queries, keys, head_size } => {
                 let phase = if queries == 1 { "decode" } else { "causal" };
                 write!(
@@ -119,7 +140,9 @@ impl Operation {
     pub fn matrix_work(self) -> Option<usize> {
         match self {
             Matmul { dtype: DType::F32, .. } => None,
-            Matmul { shape: [m, n, k], .. } | Int4Matmul { shape: [m, n, k] } => Some(m * n * k),
+            Matmul { shape, .. } | Linear { shape, .. } | Int4Matmul { shape, .. } => {
+                Some(shape.iter().product())
+            }
             Attention { heads, queries, keys, head_size, .. } => {
                 let visible = queries * keys - queries * (queries - 1) / 2;
                 Some(2 * heads * visible * head_size)
@@ -165,9 +188,14 @@ impl Builder {
                 let product = self.graph.matmul(&x, &weights)?;
                 if bias { self.graph.add(&product, &self.weights(dtype, &[n])?)? } else { product }
             }
-            Int4Matmul { shape: [m, n, k] } => {
+            Linear { dtype, shape: [m, n, k] } => {
+                let weights = self.graph.transpose(&self.weights(dtype, &[n, k])?, 0, 1)?;
+                let x = self.input("x", dtype, &[m, k])?;
+                self.graph.matmul(&x, &weights)?
+            }
+            Int4Matmul { dtype, shape: [m, n, k] } => {
                 // Language models keep each output's weights together.
-                let x = self.input("x", F16, &[m, k])?;
+                let x = self.input("x", dtype, &[m, k])?;
                 let codes = self.graph.transpose(&self.weights(DType::U8, &[n, k / 2])?, 0, 1)?;
                 let scales =
                     self.graph.transpose(&self.weights(F16, &[n, k / INT4_GROUP])?, 0, 1)?;

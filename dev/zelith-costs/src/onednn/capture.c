@@ -2,7 +2,8 @@
 // one JSON object a line. Native binaries are saved in the current folder.
 //
 //   matmul f32|f16|bf16 M N K BIAS                   row-major operands
-//   int4 M N K GROUP                                 signed weights [N][K], f16 scales [K / GROUP][N]
+//   linear f32|f16|bf16 M N K BIAS                   weights [N][K]
+//   int4 f16|bf16 M N K GROUP                        signed weights [N][K], f16 scales [K / GROUP][N]
 //   conv BATCH CHANNELS SIDE FILTERS TAPS GROUPS     f16, channels last, filters [F][C / G][T][T]
 //   attention HEADS KEY_HEADS QUERIES KEYS SIZE CAUSAL
 //   softmax ROWS COLUMNS
@@ -140,8 +141,8 @@ static void execute(dnnl_primitive_desc_t description) {
     printf("\"End\"\n");
 }
 
-static void matmul(dnnl_data_type_t type, long m, long n, long k, bool has_bias) {
-    dnnl_memory_desc_t left = describe(2, DIMS(m, k), type, dnnl_ab), right = describe(2, DIMS(k, n), type, dnnl_ab);
+static void matmul(dnnl_data_type_t type, long m, long n, long k, bool has_bias, dnnl_format_tag_t order) {
+    dnnl_memory_desc_t left = describe(2, DIMS(m, k), type, dnnl_ab), right = describe(2, DIMS(k, n), type, order);
     dnnl_memory_desc_t output = describe(2, DIMS(m, n), type, dnnl_ab), bias = describe(2, DIMS(1, n), type, dnnl_ab);
     dnnl_primitive_desc_t description;
     CHECK(dnnl_matmul_primitive_desc_create(&description, engine, left, right, has_bias ? bias : NULL, output, NULL));
@@ -152,14 +153,14 @@ static void matmul(dnnl_data_type_t type, long m, long n, long k, bool has_bias)
     execute(description);
 }
 
-static void int4_matmul(long m, long n, long k, long group) {
-    dnnl_memory_desc_t left = describe(2, DIMS(m, k), dnnl_f16, dnnl_ab), right = describe(2, DIMS(k, n), dnnl_s4, dnnl_ba);
-    dnnl_memory_desc_t output = describe(2, DIMS(m, n), dnnl_f16, dnnl_ab);
+static void int4_matmul(dnnl_data_type_t type, long m, long n, long k, long group) {
+    dnnl_memory_desc_t left = describe(2, DIMS(m, k), type, dnnl_ab), right = describe(2, DIMS(k, n), dnnl_s4, dnnl_ba);
+    dnnl_memory_desc_t output = describe(2, DIMS(m, n), type, dnnl_ab);
     dnnl_primitive_attr_t attributes;
     dnnl_primitive_desc_t description;
     CHECK(dnnl_primitive_attr_create(&attributes));
     CHECK(dnnl_primitive_attr_set_scales(attributes, DNNL_ARG_WEIGHTS, 3, 2, DIMS(group, 1), dnnl_f16));
-    CHECK(dnnl_primitive_attr_set_fpmath_mode_v2(attributes, dnnl_fpmath_mode_f16, true));
+    CHECK(dnnl_primitive_attr_set_fpmath_mode_v2(attributes, type == dnnl_f16 ? dnnl_fpmath_mode_f16 : dnnl_fpmath_mode_bf16, true));
     CHECK(dnnl_matmul_primitive_desc_create(&description, engine, left, right, NULL, output, attributes));
     tensor("input", DNNL_ARG_SRC, left);
     tensor("weights", DNNL_ARG_WEIGHTS, right);
@@ -260,11 +261,11 @@ int main(int argc, char **argv) {
     start_tracing();
     CHECK(dnnl_engine_create(&engine, dnnl_gpu, 0));
     CHECK(dnnl_stream_create(&stream, engine, dnnl_stream_in_order));
-    if (!strcmp(argv[1], "matmul")) {
+    if (!strcmp(argv[1], "matmul") || !strcmp(argv[1], "linear")) {
         dnnl_data_type_t narrow = strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16;
-        matmul(strcmp(argv[2], "f32") ? narrow : dnnl_f32, n[1], n[2], n[3], n[4]);
+        matmul(strcmp(argv[2], "f32") ? narrow : dnnl_f32, n[1], n[2], n[3], n[4], strcmp(argv[1], "linear") ? dnnl_ab : dnnl_ba);
     } else if (!strcmp(argv[1], "int4")) {
-        int4_matmul(n[0], n[1], n[2], n[3]);
+        int4_matmul(strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16, n[1], n[2], n[3], n[4]);
     } else if (!strcmp(argv[1], "conv")) {
         convolution(n[0], n[1], n[2], n[3], n[4], n[5]);
     } else if (!strcmp(argv[1], "attention")) {

@@ -98,7 +98,10 @@ fn command_line(operation: Operation) -> Option<String> {
         } => {
             format!("matmul {dtype} {m} {n} {k} {}", u8::from(bias))
         }
-        Operation::Int4Matmul { shape: [m, n, k] } => format!("int4 {m} {n} {k} {INT4_GROUP}"),
+        Operation::Linear { dtype, shape: [m, n, k] } => format!("linear {dtype} {m} {n} {k} 0"),
+        Operation::Int4Matmul { dtype, shape: [m, n, k] } => {
+            format!("int4 {dtype} {m} {n} {k} {INT4_GROUP}")
+        }
         Operation::Attention { heads, key_heads, queries, keys, head_size } => {
             let is_causal = u8::from(queries > 1);
             format!("attention {heads} {key_heads} {queries} {keys} {head_size} {is_causal}")

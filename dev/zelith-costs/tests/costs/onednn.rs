@@ -17,15 +17,16 @@ const F16_MATMUL: Operation = matmul(F16, [256, 256, 256], false);
 const CONVOLUTION: Operation =
     Operation::Conv { batch: 2, channels: 64, side: 14, filters: 64, taps: 3, groups: 1 };
 
-const CASES: [Operation; 15] = [
+const CASES: [Operation; 16] = [
     matmul(F32, [96, 128, 80], false),
     matmul(F32, [67, 131, 61], true),
     F16_MATMUL,
     matmul(F16, [321, 250, 130], true),
     matmul(F16, [8, 512, 4096], false),
     matmul(BF16, [512, 512, 128], false),
-    Operation::Int4Matmul { shape: [64, 256, 512] },
-    Operation::Int4Matmul { shape: [1, 512, 1024] },
+    Operation::Linear { dtype: F16, shape: [16, 256, 512] },
+    Operation::Int4Matmul { dtype: F16, shape: [64, 256, 512] },
+    Operation::Int4Matmul { dtype: F16, shape: [1, 512, 1024] },
     CONVOLUTION,
     Operation::Conv { batch: 1, channels: 32, side: 15, filters: 32, taps: 3, groups: 32 },
     Operation::Attention { heads: 4, key_heads: 2, queries: 160, keys: 160, head_size: 64 },
@@ -85,7 +86,11 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
             let sums = product(shape, &left, |depth, column| right[depth * n + column]);
             sums.iter().zip(bias.iter().cycle()).map(|(sum, bias)| sum + bias).collect()
         }
-        Operation::Int4Matmul { shape: shape @ [m, n, k] } => {
+        Operation::Linear { shape: shape @ [m, n, k], .. } => {
+            let (left, right) = (inputs.random("input", m * k), inputs.random("weights", n * k));
+            product(shape, &left, |depth, column| right[column * k + depth])
+        }
+        Operation::Int4Matmul { shape: shape @ [m, n, k], .. } => {
             let (left, scales) =
                 (inputs.random("input", m * k), inputs.random("scales", k / INT4_GROUP * n));
             let codes: Vec<i8> = (0..n * k).map(|_| inputs.rng.i8(-8..8)).collect();
