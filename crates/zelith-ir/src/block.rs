@@ -22,7 +22,8 @@ pub struct Block {
 ///
 /// Reads outside it give zero and writes outside it are dropped. The hardware is silently wrong
 /// unless the base is aligned to 64 bytes, a row is 64 bytes to 16 MiB long and a multiple of 4,
-/// the pitch is a multiple of 16 bytes and at least a row, and each block starts on 4 bytes.
+/// the pitch is a multiple of 16 bytes, at least a row and under 16 MiB, and each block starts on
+/// 4 bytes.
 #[derive(Clone, Copy)]
 pub struct Surface<'k> {
     base: Pointer<'k>,

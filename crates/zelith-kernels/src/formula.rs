@@ -134,11 +134,45 @@ impl<'k> BoundFormula<'k> {
         self.run(at, computed.len(), computed)
     }
 
+    /// As an epilogue, for results that are not neighbours along the last axis. `read` and
+    /// `position` give an input's or an axis's value for each result, or one value for all.
+    pub fn finish_with(
+        &self,
+        computed: &[Value<'k>],
+        read: &dyn Fn(usize) -> Vec<Value<'k>>,
+        position: &dyn Fn(usize) -> Vec<Value<'k>>,
+    ) -> Vec<Value<'k>> {
+        self.walk(computed.len(), computed, read, position)
+    }
+
+    pub fn view(&self, input: usize) -> &View<'k> {
+        &self.views[input]
+    }
+
     pub fn checks_indices(&self) -> bool {
         self.status.is_some()
     }
 
     fn run(&self, at: &[Index<'k>], width: usize, computed: &[Value<'k>]) -> Vec<Value<'k>> {
+        let read = |input: usize| {
+            let view = &self.views[input];
+            let varies = view.tensor.layout.strides.last().is_some_and(|&s| s != 0);
+            view.load(at, if varies { width } else { 1 })
+        };
+        let position = |axis: usize| {
+            let count = if axis + 1 == at.len() { width } else { 1 };
+            (0..count).map(|i| (at[axis] + i).dynamic()).collect()
+        };
+        self.walk(width, computed, &read, &position)
+    }
+
+    fn walk(
+        &self,
+        width: usize,
+        computed: &[Value<'k>],
+        read: &dyn Fn(usize) -> Vec<Value<'k>>,
+        position: &dyn Fn(usize) -> Vec<Value<'k>>,
+    ) -> Vec<Value<'k>> {
         // A term that is the same for all neighbours is held, and so computed, once.
         let mut values: Vec<Vec<Value<'k>>> = Vec::with_capacity(self.terms.len());
         for bound in &self.terms {
@@ -146,15 +180,8 @@ impl<'k> BoundFormula<'k> {
                 // Each term that uses a constant has its own binding of it.
                 Term::Constant(_) => Vec::from_iter(self.fill),
                 Term::Computed => computed.to_vec(),
-                Term::Input(input) => {
-                    let view = &self.views[*input];
-                    let varies = view.tensor.layout.strides.last().is_some_and(|&s| s != 0);
-                    view.load(at, if varies { width } else { 1 })
-                }
-                Term::Position(axis) => {
-                    let count = if axis + 1 == at.len() { width } else { 1 };
-                    (0..count).map(|i| (at[*axis] + i).dynamic()).collect()
-                }
+                Term::Input(input) => read(*input),
+                Term::Position(axis) => position(*axis),
                 _ => self.apply_to_neighbours(bound, &values),
             };
             values.push(value);

@@ -179,6 +179,13 @@ impl Builder {
         Ok(self.graph.constant(Array::zeros(dtype, shape)?)?)
     }
 
+    /// Weights as language models hold them, with each output's together. They are inputs, since
+    /// the transposition of a constant would be folded.
+    fn by_column(&mut self, name: &'static str, dtype: DType, shape: [usize; 2]) -> Result<Value> {
+        let stored = self.input(name, dtype, &shape)?;
+        Ok(self.graph.transpose(&stored, 0, 1)?)
+    }
+
     fn build(&mut self, operation: Operation) -> Result<Value> {
         const F16: DType = DType::F16;
         Ok(match operation {
@@ -189,16 +196,14 @@ impl Builder {
                 if bias { self.graph.add(&product, &self.weights(dtype, &[n])?)? } else { product }
             }
             Linear { dtype, shape: [m, n, k] } => {
-                let weights = self.graph.transpose(&self.weights(dtype, &[n, k])?, 0, 1)?;
                 let x = self.input("x", dtype, &[m, k])?;
+                let weights = self.by_column("weights", dtype, [n, k])?;
                 self.graph.matmul(&x, &weights)?
             }
             Int4Matmul { dtype, shape: [m, n, k] } => {
-                // Language models keep each output's weights together.
                 let x = self.input("x", dtype, &[m, k])?;
-                let codes = self.graph.transpose(&self.weights(DType::U8, &[n, k / 2])?, 0, 1)?;
-                let scales =
-                    self.graph.transpose(&self.weights(F16, &[n, k / INT4_GROUP])?, 0, 1)?;
+                let codes = self.by_column("codes", DType::U8, [n, k / 2])?;
+                let scales = self.by_column("scales", F16, [n, k / INT4_GROUP])?;
                 let weights = zelith::graph::QuantizedWeights::new(codes, scales, 4);
                 self.graph.quantized_matmul(&x, &weights)?
             }

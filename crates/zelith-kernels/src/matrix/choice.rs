@@ -84,7 +84,6 @@ fn intel_fma() -> Vec<Rated> {
 }
 
 fn intel_matrix(target: &Target) -> Vec<Rated> {
-    let streamed = |sums, grid, steps| Loop::Streamed(Streaming { sums, grid, steps });
     let engine = if target.matrix_formats.is_empty() { Cooperative } else { Dpas };
     match target.family {
         Family::XeHpg => vec![
@@ -97,16 +96,16 @@ fn intel_matrix(target: &Target) -> Vec<Rated> {
             (tiled(Cooperative, 8, [16, 16], [4, 4], 1, 32), 1.4),
         ],
         Family::Xe2 => vec![
-            (streamed([40, 64], [8, 4], 4), 7.5),
-            (streamed([40, 64], [4, 4], 4), 7.1),
-            (streamed([32, 64], [8, 4], 2), 6.45),
-            (streamed([32, 32], [4, 4], 2), 5.5),
-            (streamed([16, 32], [2, 2], 1), 2.5),
             (tiled(engine, 16, [32, 32], [4, 4], 1, 32), 3.5),
             (tiled(engine, 16, [16, 16], [2, 2], 2, 64), 1.2),
         ],
         _ => Vec::new(),
     }
+}
+
+fn block2d(product: &Product) -> Vec<Rated> {
+    let tilings = streamed::tilings(product).into_iter();
+    tilings.map(|(tiling, speed)| (Loop::Streamed(tiling), speed)).collect()
 }
 
 fn sweeps(product: &Product) -> Vec<Rated> {
@@ -127,7 +126,7 @@ fn sweeps(product: &Product) -> Vec<Rated> {
 pub(crate) fn methods(product: &Product, target: &Target) -> Vec<Method> {
     let tiles = match target.family {
         Family::Nvidia => nvidia(),
-        _ => [intel_matrix(target), intel_fma()].concat(),
+        _ => [block2d(product), intel_matrix(target), intel_fma()].concat(),
     };
     let fit = |(main_loop, speed): Rated| Some((main_loop.fitted(product, target)?, speed));
     let loops: Vec<Rated> = sweeps(product).into_iter().chain(tiles).filter_map(fit).collect();
@@ -197,7 +196,7 @@ impl Loop {
     fn step(&self, product: &Product, target: &Target) -> usize {
         match self {
             Self::Staged(tiling) => tiling.depth,
-            Self::Streamed(tiling) => 32 * tiling.steps,
+            Self::Streamed(tiling) => tiling.depth(product),
             Self::Gemv(sweep) => sweep.coverage(product, group_size(target)).step(),
         }
     }
@@ -236,7 +235,9 @@ impl Method {
     pub fn probe_size(&self) -> (Option<usize>, usize, usize) {
         let (rows, columns, depth) = match self.main_loop {
             Loop::Staged(tiling) => (Some(tiling.tile()[0]), tiling.tile()[1], 2 * tiling.depth),
-            Loop::Streamed(tiling) => (Some(tiling.tile()[0]), tiling.tile()[1], 64 * tiling.steps),
+            Loop::Streamed(tiling) => {
+                (Some(tiling.tile()[0]), tiling.tile()[1], tiling.probe_depth())
+            }
             Loop::Gemv(_) => (None, 128, 4096),
         };
         (rows, columns, if self.split { depth.max(2 * SHORTEST_PART) } else { depth })
@@ -247,14 +248,14 @@ impl Method {
         match &self.main_loop {
             _ if product.depth == 0 => product.write_zeros(g),
             Loop::Staged(tiling) => staged::multiply(g, name, product, tiling, parts),
-            Loop::Streamed(tiling) => streamed::multiply(g, name, product, tiling),
+            Loop::Streamed(tiling) => streamed::multiply(g, name, product, tiling, parts),
             Loop::Gemv(sweep) => gemv::multiply(g, name, product, sweep, parts),
         }
     }
 
     /// Enough parts of the depth to give every core work.
     fn parts(&self, product: &Product, target: &Target) -> usize {
-        if !self.split || matches!(self.main_loop, Loop::Streamed(_)) {
+        if !self.split {
             return 1;
         }
         let wanted = target.cores * self.main_loop.groups_per_core(target);

@@ -9,7 +9,7 @@ use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::map::map;
 use crate::program::{Generator, Tensor};
-use crate::recorder::{Index, Recorder};
+use crate::recorder::{Index, Recorder, div_rem};
 use crate::rows::{Reducing, reduce};
 
 /// How many rows of tiles are visited together, so that their operands share the cache.
@@ -108,9 +108,11 @@ impl Product {
         let (rest, index) = k.divisor(down * across).div_rem(k.group_id(0));
         let (part, batch) = k.divisor(self.extent()[0]).div_rem(rest);
         let (band, index) = k.divisor(BAND * across).div_rem(index);
-        let height = (k.size(down) - band * BAND).min(BAND);
-        let column = (index.cast::<u32>() / height.cast::<u32>()).cast::<i32>();
-        let row = band * BAND + index - column * height;
+        // The last band may be shorter than the others.
+        let (whole, short) = (div_rem(index, BAND), k.divisor((down % BAND).max(1)).div_rem(index));
+        let is_whole = band.less(k.size(down / BAND));
+        let column = is_whole.select(whole.0, short.0);
+        let row = band * BAND + is_whole.select(whole.1, short.1);
         let batch = k.grid(&self.batch).coordinates(batch);
         Assignment { part, batch, origin: [row * tile[0], column * tile[1]] }
     }

@@ -31,6 +31,12 @@ impl Sink {
         Self { epilogue, output, is_images: true, has_parts: false }
     }
 
+    /// The output's coordinates that come before a tile's row and column, unless it is images.
+    pub fn matrix_of<'k>(&self, tile: &Assignment<'k>) -> Option<Vec<Index<'k>>> {
+        let part = self.has_parts.then_some(tile.part);
+        (!self.is_images).then(|| part.into_iter().chain(tile.batch.iter().copied()).collect())
+    }
+
     /// The sink for unfinished sums, in a tensor with an extra first axis.
     pub fn for_parts(&self, partial: &Tensor) -> Self {
         Self { epilogue: Formula::computed(), output: partial.clone(), has_parts: true, ..*self }
@@ -157,7 +163,12 @@ impl<'k> Writer<'k> {
 }
 
 /// Runs the one of `cases` that `number` names: registers cannot be indexed.
-fn switch(k: &Recorder, number: Index, cases: std::ops::Range<usize>, case: &dyn Fn(usize)) {
+pub(super) fn switch(
+    k: &Recorder,
+    number: Index,
+    cases: std::ops::Range<usize>,
+    case: &dyn Fn(usize),
+) {
     if cases.len() == 1 {
         return case(cases.start);
     }

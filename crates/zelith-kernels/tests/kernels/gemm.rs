@@ -113,7 +113,7 @@ impl Case {
     }
 
     /// Checks the candidates that `choose` keeps, and gives their names.
-    fn check(
+    pub fn check(
         &self,
         gpu: &Gpu,
         rng: &mut Rng,

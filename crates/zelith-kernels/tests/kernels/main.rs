@@ -1,6 +1,7 @@
 //! The generated kernels, executed through Level Zero and compiled by Intel's compiler.
 
 mod attention;
+mod block2d;
 mod compiled;
 mod conv;
 mod data;

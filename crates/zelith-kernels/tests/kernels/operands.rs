@@ -345,6 +345,21 @@ fn a_new_format_is_a_row(gpu: &Gpu) {
     }
 }
 
+on_profiles!(block_loads_take_experts_tables_and_offsets: bmg, bmg_xe);
+fn block_loads_take_experts_tables_and_offsets(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(6);
+    let [_, _, with_table, with_exponents, Encoding::Blocks(with_offsets)] = OTHER_ROWS else {
+        unreachable!("each row is a block format")
+    };
+    let with_offsets = blocks(with_offsets.format, 64);
+    for encoding in [Encoding::Dense, symmetric(8, 32), with_table, with_exponents, with_offsets] {
+        let mut call = product(rng, indexed(encoding, Indexing::Expert), F16, [9, 20, 384], true);
+        call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
+        let name = Problem::new(rng, call, &IN_RANGE).check(gpu);
+        assert!(name.contains("block2d"), "{name} for {encoding:?}");
+    }
+}
+
 // Whatever lies around a buffer is NaN, and the interpreter refuses a read beyond that.
 on_profiles!(a_wild_index_reads_the_nearest_matrix: bmg);
 fn a_wild_index_reads_the_nearest_matrix(gpu: &Gpu) {

@@ -27,6 +27,10 @@ impl<'k> ColumnSums<'k> {
         Self { k, piece, height, cells: (0..size[0] / height).map(row).collect() }
     }
 
+    pub fn cell(&self, row: usize, column: usize) -> Variable<'k> {
+        self.cells[row][column]
+    }
+
     /// One matrix instruction for each cell, given the operands of each row and column of cells.
     pub fn add_fragments(
         &self,

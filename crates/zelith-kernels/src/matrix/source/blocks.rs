@@ -1,8 +1,9 @@
 //! Operands in a block format, which are expanded in registers.
 
 use zelith_ir::Value;
-use zelith_ops::{Blocks, CodeValues, DType, Factor, Format, TableType};
+use zelith_ops::{Blocks, DType, Factor, Format, TableType};
 
+use super::codes::{Expansion, Factors, MANTISSA_BITS, Plane};
 use super::{Corner, Cursor, DEPTH, Edge, Grain, OUTER, Reader, dense};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
@@ -11,17 +12,12 @@ use crate::storage;
 /// The most codes along one axis of a patch, or across it too where they share bytes. Each takes a
 /// register once it is expanded.
 const MAX_CODES: usize = 32;
-/// An `f32` has this many bits of mantissa, so the lowest counts in ones from 2²³ up.
-const MANTISSA_BITS: u32 = 23;
-
-type Float<'k> = Value<'k, f32>;
-type Word<'k> = Value<'k, u32>;
 
 #[derive(Clone)]
 pub(in crate::matrix) struct BlockSource {
-    blocks: Blocks,
-    planes: Vec<Tensor>,
-    tables: Vec<Tensor>,
+    pub blocks: Blocks,
+    pub planes: Vec<Tensor>,
+    pub(super) tables: Vec<Tensor>,
 }
 
 impl BlockSource {
@@ -54,8 +50,58 @@ impl BlockSource {
         Grain { width, least_depth, ..first }
     }
 
+    /// The bits of a code in the first plane.
+    pub fn bits(&self) -> usize {
+        self.blocks.format.planes[0]
+    }
+
+    pub fn expansion(&self) -> Expansion {
+        let format = self.blocks.format;
+        let is_short = |table: usize| self.tables[table].dtype().size() == 2;
+        let has_short_scales = format.scale.constant == 1.0
+            && matches!(format.scale.tables, &[table] if is_short(table));
+        Expansion { format, has_short_scales }
+    }
+
     /// Gives what each code stands for, as `f32`.
     pub(super) fn codes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+        let (bytes, expansion) = (self.bytes(k, batch), self.expansion());
+        Box::new(move |corner, patch| {
+            let bytes = bytes(corner, patch);
+            Box::new(move |deeper, edge| {
+                let bytes = bytes(deeper, edge);
+                Box::new(move || {
+                    let lines = planes_by_line(expansion.format, &bytes(), patch);
+                    lines.iter().flat_map(|planes| expansion.values(planes, patch[DEPTH])).collect()
+                })
+            })
+        })
+    }
+
+    /// Gives the elements themselves, as `f32`.
+    pub(super) fn elements<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+        let (bytes, factors) = (self.bytes(k, batch), self.factors(k, batch));
+        let expansion = self.expansion();
+        Box::new(move |corner, patch| {
+            let (bytes, factors) = (bytes(corner, patch), factors(corner, patch));
+            Box::new(move |deeper, edge| {
+                let (bytes, factors) = (bytes(deeper, edge), factors(deeper, edge));
+                Box::new(move || {
+                    let (factors, mut elements) = (factors(), Vec::new());
+                    let lines = planes_by_line(expansion.format, &bytes(), patch);
+                    for (line, planes) in lines.iter().enumerate() {
+                        let offset = factors.get(patch[OUTER] + line).copied();
+                        let factors = Factors { scale: factors[line], offset };
+                        elements.extend(expansion.elements(planes, patch[DEPTH], factors));
+                    }
+                    elements
+                })
+            })
+        })
+    }
+
+    /// Gives a patch's bytes of one plane after those of another.
+    fn bytes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let format = self.blocks.format;
         let readers: Vec<_> = self.planes.iter().map(|it| dense::reader(k, it, batch)).collect();
         Box::new(move |corner, [lines, deep]| {
@@ -69,10 +115,7 @@ impl BlockSource {
                 for (cursor, bits) in &planes {
                     loads.push(cursor(depth >> (8 / bits).ilog2() as usize, edge));
                 }
-                Box::new(move || {
-                    let bytes: Vec<_> = loads.into_iter().map(|pending| pending()).collect();
-                    (0..lines).flat_map(|line| line_values(k, format, &bytes, line, deep)).collect()
-                })
+                Box::new(move || loads.into_iter().flat_map(|pending| pending()).collect())
             })
         })
     }
@@ -102,23 +145,21 @@ impl BlockSource {
     }
 }
 
-/// Gives the elements themselves, from [`BlockSource::codes`] and [`BlockSource::factors`].
-pub(super) fn scaled<'k>(codes: Reader<'k>, factors: Reader<'k>) -> Reader<'k> {
-    Box::new(move |corner, patch| {
-        let (codes, factors) = (codes(corner, patch), factors(corner, patch));
-        Box::new(move |deeper, edge| {
-            let (codes, factors) = (codes(deeper, edge), factors(deeper, edge));
-            Box::new(move || {
-                let factors = factors();
-                let (scales, offsets) = factors.split_at(patch[OUTER]);
-                let element = |(i, x): (usize, Value<'k>)| match offsets.get(i / patch[DEPTH]) {
-                    Some(&offset) => x.mul_add(scales[i / patch[DEPTH]], offset),
-                    None => x * scales[i / patch[DEPTH]],
-                };
-                codes().into_iter().enumerate().map(element).collect()
-            })
-        })
-    })
+/// The planes of each line of a patch, from what [`BlockSource::bytes`] gives.
+fn planes_by_line<'k>(
+    format: &Format,
+    mut bytes: &[Value<'k>],
+    [lines, deep]: [usize; 2],
+) -> Vec<Vec<Plane<'k>>> {
+    let mut by_line: Vec<Vec<Plane>> = (0..lines).map(|_| Vec::new()).collect();
+    for &bits in format.planes {
+        for planes in &mut by_line {
+            let (line, rest) = bytes.split_at(deep * bits / 8);
+            planes.push(Plane::of_bytes(line, bits));
+            bytes = rest;
+        }
+    }
+    by_line
 }
 
 /// Gives one `f32` for each outer position of a patch, from a table with an entry for every `span`
@@ -145,7 +186,7 @@ fn side_table<'k>(
     })
 }
 
-fn entry(entries: TableType, dtype: DType, stored: Value<'_>) -> Value<'_> {
+pub(super) fn entry(entries: TableType, dtype: DType, stored: Value<'_>) -> Value<'_> {
     match entries {
         TableType::Float => storage::widen(dtype, stored),
         TableType::U8 | TableType::I8 => stored.cast::<f32>().dynamic(),
@@ -158,96 +199,13 @@ fn entry(entries: TableType, dtype: DType, stored: Value<'_>) -> Value<'_> {
 }
 
 /// The scale or offset of one line, given each table's entries for all lines.
-fn factor<'k>(k: &'k Recorder, of: Factor, entries: &[Vec<Value<'k>>], line: usize) -> Value<'k> {
+pub(super) fn factor<'k>(
+    k: &'k Recorder,
+    of: Factor,
+    entries: &[Vec<Value<'k>>],
+    line: usize,
+) -> Value<'k> {
     let constant = (of.constant != 1.0).then(|| k.constant(of.constant).dynamic());
     let terms = of.tables.iter().map(|&table| entries[table][line]).chain(constant);
     terms.reduce(|product, term| product * term).unwrap_or_else(|| k.constant(1.0f32).dynamic())
-}
-
-/// One plane's bits for the codes of one line.
-struct Plane<'k> {
-    words: Vec<Word<'k>>,
-    bits: usize,
-    codes_per_word: usize,
-}
-
-impl<'k> Plane<'k> {
-    fn new(k: &'k Recorder, bytes: &[Value<'k>], bits: usize) -> Self {
-        if bytes.len() >= 4 {
-            let words = k.vector(bytes).bitcast::<u32>().components();
-            Self { words, bits, codes_per_word: 32 / bits }
-        } else {
-            let words = bytes.iter().map(|byte| byte.cast::<u32>()).collect();
-            Self { words, bits, codes_per_word: 8 / bits }
-        }
-    }
-
-    /// The word that holds a code's bits, and the place of the lowest.
-    fn locate(&self, code: usize) -> (Word<'k>, u32) {
-        (self.words[code / self.codes_per_word], (code % self.codes_per_word * self.bits) as u32)
-    }
-
-    fn mask(&self) -> u32 {
-        (1 << self.bits) - 1
-    }
-}
-
-/// What the `count` codes of one line stand for, given each plane's bytes for all lines.
-fn line_values<'k>(
-    k: &'k Recorder,
-    format: &Format,
-    bytes: &[Vec<Value<'k>>],
-    line: usize,
-    count: usize,
-) -> Vec<Value<'k>> {
-    let mut planes = Vec::new();
-    for (bytes, &bits) in bytes.iter().zip(format.planes) {
-        let len = count * bits / 8;
-        planes.push(Plane::new(k, &bytes[line * len..][..len], bits));
-    }
-    let value = |code| match format.values {
-        CodeValues::Minus(zero) => code_minus(&planes, code, zero),
-        CodeValues::Table(table) => looked_up(k, &planes[0], code, table),
-    };
-    (0..count).map(value).map(Value::dynamic).collect()
-}
-
-/// A code less `zero`.
-///
-/// Converting integers is slow on GPUs, so the code is instead written into a float's mantissa. In
-/// the float `2^(23 - shift)`, bit `shift` of the mantissa is worth 1. A code whose lowest bit lies
-/// there thus makes the float `2^(23 - shift) + code`, and one exact subtraction finishes it. So
-/// the first plane's bits need not move while they lie in the low half of their word: the exponent
-/// is chosen to suit them. The other planes' bits are moved to lie just above.
-fn code_minus<'k>(planes: &[Plane<'k>], code: usize, zero: u8) -> Float<'k> {
-    let (word, place) = planes[0].locate(code);
-    let (half, shift) = (if place >= 16 { word >> 16 } else { word }, place % 16);
-    let base = (1u32 << (MANTISSA_BITS - shift)) as f32;
-    let mut float = half & planes[0].mask() << shift | base.to_bits();
-    let mut wanted = shift + planes[0].bits as u32;
-    for plane in &planes[1..] {
-        let (word, place) = plane.locate(code);
-        let moved =
-            if place > wanted { word >> (place - wanted) } else { word << (wanted - place) };
-        float = float | moved & plane.mask() << wanted;
-        wanted += plane.bits as u32;
-    }
-    float.bitcast::<f32>() - (base + f32::from(zero))
-}
-
-/// A code's entry in a table of 16 bytes.
-///
-/// Registers cannot be indexed, so the table is four constant words. The code's upper two bits
-/// choose a word, and its lower two a byte. Entries are stored plus 128, so that they can become
-/// floats as in [`code_minus`].
-fn looked_up<'k>(k: &'k Recorder, plane: &Plane<'k>, code: usize, table: &[i8; 16]) -> Float<'k> {
-    let (word, place) = plane.locate(code);
-    let code = word >> place;
-    let biased = table.map(|entry| (i16::from(entry) + 128) as u8);
-    let quarter = |i: usize| k.constant(u32::from_le_bytes(biased.as_chunks().0[i]));
-    let (is_even, is_low) = ((code & 4).equal(0), (code & 8).equal(0));
-    let [low, high] = [0, 2].map(|i| is_even.select(quarter(i), quarter(i + 1)));
-    let byte = is_low.select(low, high) >> ((code & 3) << 3) & 0xff;
-    let base = (1u32 << MANTISSA_BITS) as f32;
-    (byte | base.to_bits()).bitcast::<f32>() - (base + 128.0)
 }

@@ -5,14 +5,19 @@
 //! tiles starts below zero, so that only the first tile needs a mask.
 
 mod blocks;
+mod codes;
 mod dense;
 mod indexed;
 mod patches;
+mod scales;
 mod sparse;
 mod transposed;
 
+pub(super) use blocks::BlockSource;
+pub(super) use codes::{Factors, Plane};
 pub(super) use dense::masked;
 pub(super) use patches::{Patches, constant_coordinates};
+pub(super) use scales::Scales;
 
 use zelith_ir::Value;
 use zelith_ops::{DType, Encoding, Indexing, OperandInputs};
@@ -20,7 +25,6 @@ use zelith_ops::{DType, Encoding, Indexing, OperandInputs};
 use crate::axes::Axes;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
-use blocks::BlockSource;
 use indexed::Indexed;
 use transposed::Transposed;
 
@@ -130,6 +134,22 @@ impl Source {
         }
     }
 
+    /// The pool, if an index chooses among experts.
+    pub fn without_experts(&self) -> &Self {
+        match self {
+            Self::Expert(indexed) => &indexed.pool,
+            _ => self,
+        }
+    }
+
+    /// Which matrix of [`Source::without_experts`] serves a place in the batch.
+    pub fn matrix_at<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Vec<Index<'k>> {
+        match self {
+            Self::Expert(indexed) => vec![indexed.expert(k, batch)],
+            _ => batch.to_vec(),
+        }
+    }
+
     pub fn dtype(&self) -> DType {
         match self {
             Self::Dense(tensor) | Self::Sparse { values: tensor, .. } => tensor.dtype(),
@@ -181,9 +201,9 @@ impl Source {
     }
 
     pub fn reader<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
-        match self.unscaled(k, batch) {
-            (codes, Some(factors)) => blocks::scaled(codes, factors),
-            (values, None) => values,
+        match self.without_experts() {
+            Self::Blocks(blocks) => blocks.elements(k, &self.matrix_at(k, batch)),
+            _ => self.unscaled(k, batch).0,
         }
     }
 
