@@ -1,4 +1,4 @@
-//! Whole runs, in `f16`. Counts depend on shapes and hardly on values, so only MiniLM has real weights.
+//! Whole runs, in `f16`. Counts depend on shapes and hardly on values, so most have no real weights.
 
 use std::fs::File;
 use std::io::Write;
@@ -20,9 +20,11 @@ pub type Runs = Vec<(String, Vec<Cost>)>;
 pub type Workload = fn(&Device) -> Result<Runs>;
 
 /// Each model's name and workload.
-pub const ALL: [(&str, Workload); 4] = [
+pub const ALL: [(&str, Workload); 6] = [
     ("MiniLM", minilm),
     ("ResNet-50", resnet_50),
+    ("ConvNeXt-T", convnext_t),
+    ("PP-OCR", pp_ocr_detector),
     ("Llama 3B f16", |device| llama_3b(device, None)),
     ("Llama 3B int4", |device| llama_3b(device, Some(Quantization::Int4))),
 ];
@@ -76,6 +78,53 @@ fn resnet_50(device: &Device) -> Result<Runs> {
     let executable = device.compile(graph, &in_f16())?;
     let inputs = [("images", Array::zeros(DType::F32, &SHAPE)?)];
     Ok(vec![("32 images".into(), launches_of(|| Ok(executable.run(&inputs)?))?)])
+}
+
+/// As torchvision writes it: each block turns its images channels-last and back.
+fn convnext_t(device: &Device) -> Result<Runs> {
+    const SHAPE: [usize; 4] = [32, 3, 224, 224];
+    const LAST: [isize; 4] = [0, 2, 3, 1];
+    const FIRST: [isize; 4] = [0, 3, 1, 2];
+    let g = Graph::new();
+    let weights =
+        |shape: &[usize]| -> Result<Value> { Ok(g.constant(Array::zeros(DType::F32, shape)?)?) };
+    let conv = |x: &Value, [filters, taps, groups]: [usize; 3], window: Window| -> Result<Value> {
+        let bank = weights(&[filters, x.shape()[1] / groups, taps, taps])?;
+        Ok(g.add(&g.conv(x, &bank, &[window; 2], groups)?, &weights(&[filters, 1, 1])?)?)
+    };
+    let norm = |images: &Value| -> Result<Value> {
+        let normal = g.layer_norm(&g.permute(images, &LAST)?, &[-1], 1e-6)?;
+        let channels = &images.shape()[1..2];
+        Ok(g.affine(&normal, &weights(channels)?, &weights(channels)?)?)
+    };
+    let linear = |x: &Value, outputs: usize| -> Result<Value> {
+        Ok(g.linear(x, &weights(&[outputs, x.shape()[3]])?, Some(&weights(&[outputs])?))?)
+    };
+
+    let stem = conv(&g.input("images", DType::F32, &SHAPE)?, [96, 4, 1], Window::new(4, 0))?;
+    let mut x = g.permute(&norm(&stem)?, &FIRST)?;
+    for (width, blocks) in [(96, 3), (192, 3), (384, 9), (768, 3)] {
+        if x.shape()[1] != width {
+            x = conv(&g.permute(&norm(&x)?, &FIRST)?, [width, 2, 1], Window::new(2, 0))?;
+        }
+        for _ in 0..blocks {
+            let mixed = norm(&conv(&x, [width, 7, width], Window::new(1, 3))?)?;
+            let change = linear(&g.gelu(&linear(&mixed, 4 * width)?)?, width)?;
+            x = g.add(&g.mul(&g.permute(&change, &FIRST)?, &weights(&[width, 1, 1])?)?, &x)?;
+        }
+    }
+    g.output("scores", &linear(&norm(&g.mean(&x, &[2, 3])?)?, 1000)?)?;
+
+    let executable = device.compile(g, &in_f16())?;
+    let inputs = [("images", Array::zeros(DType::F32, &SHAPE)?)];
+    Ok(vec![("32 images".into(), launches_of(|| Ok(executable.run(&inputs)?))?)])
+}
+
+/// Few and odd channels, depthwise and transposed convolutions, resizing and concatenation.
+fn pp_ocr_detector(device: &Device) -> Result<Runs> {
+    let executable = device.compile(Model::load(zelith_rigs::pp_ocr_detector())?, &in_f16())?;
+    let inputs = [("x", Array::zeros(DType::F32, &[1, 3, 736, 960])?)];
+    Ok(vec![("detector, 736x960".into(), launches_of(|| Ok(executable.run(&inputs)?))?)])
 }
 
 fn llama_3b(device: &Device, quantization: Option<Quantization>) -> Result<Runs> {

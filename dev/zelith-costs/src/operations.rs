@@ -39,8 +39,10 @@ pub enum Operation {
         keys: usize,
         head_size: usize,
     },
-    /// Square images and filters, with a stride of 1 and an output of the same size.
+    /// Square images and filters, with a stride of 1 and an output of the same size. Images are
+    /// channels-last, as they are inside a network.
     Conv {
+        dtype: DType,
         batch: usize,
         channels: usize,
         side: usize,
@@ -68,8 +70,17 @@ const fn matmul(dtype: DType, shape: [usize; 3]) -> Operation {
     Matmul { dtype, shape, bias: false }
 }
 
+const fn conv(
+    dtype: DType,
+    [channels, filters]: [usize; 2],
+    taps: usize,
+    groups: usize,
+) -> Operation {
+    Conv { dtype, batch: 32, channels, side: 56, filters, taps, groups }
+}
+
 /// What the table has, and the committed counts.
-pub const ALL: [Operation; 32] = [
+pub const ALL: [Operation; 33] = [
     matmul(DType::F16, [4096, 4096, 4096]),
     matmul(DType::BF16, [4096, 4096, 4096]),
     matmul(DType::F32, [2048, 2048, 2048]),
@@ -95,10 +106,11 @@ pub const ALL: [Operation; 32] = [
     Attention { heads: 24, key_heads: 8, queries: 1024, keys: 1024, head_size: 128 },
     Attention { heads: 32, key_heads: 8, queries: 1024, keys: 1024, head_size: 64 },
     Attention { heads: 24, key_heads: 8, queries: 1, keys: 4096, head_size: 128 },
-    Conv { batch: 32, channels: 128, side: 56, filters: 128, taps: 3, groups: 1 },
-    Conv { batch: 32, channels: 256, side: 56, filters: 64, taps: 1, groups: 1 },
-    Conv { batch: 32, channels: 128, side: 56, filters: 128, taps: 3, groups: 128 },
-    Conv { batch: 32, channels: 96, side: 56, filters: 96, taps: 7, groups: 96 },
+    conv(DType::F16, [128, 128], 3, 1),
+    conv(DType::BF16, [128, 128], 3, 1),
+    conv(DType::F16, [256, 64], 1, 1),
+    conv(DType::F16, [128, 128], 3, 128),
+    conv(DType::F16, [96, 96], 7, 96),
     Transpose { rows: 4096, columns: 4096 },
     Softmax { rows: 4096, columns: 4096 },
     LayerNorm { rows: 8192, columns: 384 },
@@ -121,11 +133,11 @@ impl fmt::Display for Operation {
                     "attention {phase} {heads}/{key_heads} heads of {head_size} {queries}x{keys}"
                 )
             }
-            Conv { batch, channels, side, filters, taps, groups } => {
+            Conv { dtype, batch, channels, side, filters, taps, groups } => {
                 let kind = if groups == channels { "depthwise" } else { "dense" };
                 write!(
                     out,
-                    "conv {kind} {taps}x{taps} {batch}x{channels}x{side}x{side} to {filters}"
+                    "conv {kind} {dtype} {taps}x{taps} {batch}x{channels}x{side}x{side} to {filters}"
                 )
             }
             Transpose { rows, columns } => write!(out, "transpose {rows}x{columns}"),
@@ -147,7 +159,7 @@ impl Operation {
                 let visible = queries * keys - queries * (queries - 1) / 2;
                 Some(2 * heads * visible * head_size)
             }
-            Conv { batch, channels, side, filters, taps, groups: 1 } => {
+            Conv { batch, channels, side, filters, taps, groups: 1, .. } => {
                 Some(batch * side * side * filters * channels * taps * taps)
             }
             _ => None,
@@ -215,10 +227,12 @@ impl Builder {
                 options.causal = (queries > 1).then_some(0);
                 self.graph.attention(&q, &k, &v, &options)?
             }
-            Conv { batch, channels, side, filters, taps, groups } => {
-                let x = self.input("x", F16, &[batch, channels, side, side])?;
-                let weights = self.weights(F16, &[filters, channels / groups, taps, taps])?;
-                self.graph.conv(&x, &weights, &[Window::new(1, taps / 2); 2], groups)?
+            Conv { dtype, batch, channels, side, filters, taps, groups } => {
+                let x = self.input("x", dtype, &[batch, side, side, channels])?;
+                let x = self.graph.permute(&x, &[0, 3, 1, 2])?;
+                let weights = self.weights(dtype, &[filters, channels / groups, taps, taps])?;
+                let y = self.graph.conv(&x, &weights, &[Window::new(1, taps / 2); 2], groups)?;
+                self.graph.permute(&y, &[0, 2, 3, 1])?
             }
             Transpose { rows, columns } => {
                 let x = self.input("x", F16, &[rows, columns])?;

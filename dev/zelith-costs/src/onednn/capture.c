@@ -184,19 +184,19 @@ static dnnl_memory_t reordered(const char *name, const_dnnl_memory_desc_t plain,
 }
 
 // oneDNN chooses every layout, as it would inside a network. The reorders are no part of its cost.
-static void convolution(long batch, long channels, long side, long filters, long taps, long groups) {
+static void convolution(dnnl_data_type_t type, long batch, long channels, long side, long filters, long taps, long groups) {
     dnnl_dims_t input = {batch, channels, side, side}, output = {batch, filters, side, side};
     dnnl_dims_t grouped = {groups, filters / groups, channels / groups, taps, taps}, padding = {taps / 2, taps / 2};
     int rank = groups > 1 ? 5 : 4;
     dnnl_dim_t *weights = grouped + 5 - rank;
     dnnl_primitive_desc_t description;
     CHECK(dnnl_convolution_forward_primitive_desc_create(&description, engine, dnnl_forward_inference,
-        dnnl_convolution_direct, describe(4, input, dnnl_f16, dnnl_format_tag_any),
-        describe(rank, weights, dnnl_f16, dnnl_format_tag_any), NULL,
-        describe(4, output, dnnl_f16, dnnl_format_tag_any), DIMS(1, 1), NULL, padding, padding, NULL));
-    dnnl_memory_t images = reordered("input", describe(4, input, dnnl_f16, dnnl_nhwc),
+        dnnl_convolution_direct, describe(4, input, type, dnnl_format_tag_any),
+        describe(rank, weights, type, dnnl_format_tag_any), NULL,
+        describe(4, output, type, dnnl_format_tag_any), DIMS(1, 1), NULL, padding, padding, NULL));
+    dnnl_memory_t images = reordered("input", describe(4, input, type, dnnl_nhwc),
         dnnl_primitive_desc_query_md(description, dnnl_query_src_md, 0));
-    dnnl_memory_t bank = reordered("weights", describe(rank, weights, dnnl_f16, groups > 1 ? dnnl_abcde : dnnl_abcd),
+    dnnl_memory_t bank = reordered("weights", describe(rank, weights, type, groups > 1 ? dnnl_abcde : dnnl_abcd),
         dnnl_primitive_desc_query_md(description, dnnl_query_weights_md, 0));
 
     const_dnnl_memory_desc_t chosen = dnnl_primitive_desc_query_md(description, dnnl_query_dst_md, 0);
@@ -205,7 +205,7 @@ static void convolution(long batch, long channels, long side, long filters, long
     arguments[argument_count++] = (dnnl_exec_arg_t){DNNL_ARG_WEIGHTS, bank};
     execute(description);
 
-    dnnl_memory_desc_t plain = describe(4, output, dnnl_f16, dnnl_nhwc);
+    dnnl_memory_desc_t plain = describe(4, output, type, dnnl_nhwc);
     arguments[argument_count++] = (dnnl_exec_arg_t){DNNL_ARG_FROM, result};
     tensor("output", DNNL_ARG_TO, plain);
     run(reorder(chosen, plain));
@@ -267,7 +267,7 @@ int main(int argc, char **argv) {
     } else if (!strcmp(argv[1], "int4")) {
         int4_matmul(strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16, n[1], n[2], n[3], n[4]);
     } else if (!strcmp(argv[1], "conv")) {
-        convolution(n[0], n[1], n[2], n[3], n[4], n[5]);
+        convolution(strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16, n[1], n[2], n[3], n[4], n[5], n[6]);
     } else if (!strcmp(argv[1], "attention")) {
         attention(n[0], n[1], n[2], n[3], n[4], n[5]);
     } else if (!strcmp(argv[1], "softmax")) {

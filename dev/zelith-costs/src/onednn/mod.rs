@@ -106,8 +106,8 @@ fn command_line(operation: Operation) -> Option<String> {
             let is_causal = u8::from(queries > 1);
             format!("attention {heads} {key_heads} {queries} {keys} {head_size} {is_causal}")
         }
-        Operation::Conv { batch, channels, side, filters, taps, groups } => {
-            format!("conv {batch} {channels} {side} {filters} {taps} {groups}")
+        Operation::Conv { dtype, batch, channels, side, filters, taps, groups } => {
+            format!("conv {dtype} {batch} {channels} {side} {filters} {taps} {groups}")
         }
         Operation::Transpose { rows, columns } => format!("transpose {rows} {columns}"),
         Operation::Softmax { rows, columns } => format!("softmax {rows} {columns}"),

@@ -14,8 +14,15 @@ const fn matmul(dtype: DType, shape: [usize; 3], bias: bool) -> Operation {
 }
 
 const F16_MATMUL: Operation = matmul(F16, [256, 256, 256], false);
-const CONVOLUTION: Operation =
-    Operation::Conv { batch: 2, channels: 64, side: 14, filters: 64, taps: 3, groups: 1 };
+const CONVOLUTION: Operation = Operation::Conv {
+    dtype: F16,
+    batch: 2,
+    channels: 64,
+    side: 14,
+    filters: 64,
+    taps: 3,
+    groups: 1,
+};
 
 const CASES: [Operation; 16] = [
     matmul(F32, [96, 128, 80], false),
@@ -28,7 +35,15 @@ const CASES: [Operation; 16] = [
     Operation::Int4Matmul { dtype: F16, shape: [64, 256, 512] },
     Operation::Int4Matmul { dtype: F16, shape: [1, 512, 1024] },
     CONVOLUTION,
-    Operation::Conv { batch: 1, channels: 32, side: 15, filters: 32, taps: 3, groups: 32 },
+    Operation::Conv {
+        dtype: F16,
+        batch: 1,
+        channels: 32,
+        side: 15,
+        filters: 32,
+        taps: 3,
+        groups: 32,
+    },
     Operation::Attention { heads: 4, key_heads: 2, queries: 160, keys: 160, head_size: 64 },
     Operation::Attention { heads: 6, key_heads: 2, queries: 1, keys: 300, head_size: 128 },
     Operation::Transpose { rows: 96, columns: 200 },
@@ -101,7 +116,7 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
                 f64::from(codes[column * k + depth]) * scales[depth / INT4_GROUP * n + column]
             })
         }
-        Operation::Conv { batch, channels, side, filters, taps, groups } => {
+        Operation::Conv { batch, channels, side, filters, taps, groups, .. } => {
             let depth = channels / groups;
             let images = inputs.random("input", batch * side * side * channels);
             let weights = inputs.random("weights", filters * depth * taps * taps);
