@@ -4,7 +4,7 @@ use fastrand::Rng;
 use zelith_ir::Target;
 use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F16, F32, I8};
-use zelith_ops::{BinaryOp, Call, Encoding, Expr, Gemm, Layout, Op, Term, UnaryOp};
+use zelith_ops::{BinaryOp, Call, Encoding, Expr, Gemm, Layout, Op, Scalar, Term, UnaryOp};
 use zelith_rigs::ocloc;
 
 use crate::data::{padded, random_inputs, relative_error, values};
@@ -142,6 +142,43 @@ fn no_tile_spills_and_only_slices_use_local_memory() {
                 assert_eq!(spilled, (0, 0), "{name} on {} with {weights:?}", target.name);
                 let is_sliced = name.split('x').nth(1) == Some("32");
                 assert_eq!(compiled.slm_size > 0, is_sliced, "{name}");
+            }
+        }
+    }
+}
+
+/// `x · (1 + function(x / √2)) / 2` of `x = sum + bias`. With `erf` that is GELU as ONNX files spell it.
+fn with_activation(function: UnaryOp) -> Call {
+    let (dtype, [m, n, k]) = (F16, [4096, 1536, 384]);
+    let mut e = Expr::default();
+    let [sum, bias] = [Term::Computed, Term::Input(2)].map(|term| e.push(term));
+    let biased = e.push(Term::Binary(BinaryOp::Add, sum, bias));
+    let [root, one, half] = [std::f64::consts::SQRT_2, 1.0, 0.5]
+        .map(|number| e.push(Term::Constant(Scalar::float(F32, number))));
+    let scaled = e.push(Term::Binary(BinaryOp::Div, biased, root));
+    let curve = e.push(Term::Unary(function, scaled));
+    let doubled = e.push(Term::Binary(BinaryOp::Add, curve, one));
+    let product = e.push(Term::Binary(BinaryOp::Mul, biased, doubled));
+    e.push(Term::Binary(BinaryOp::Mul, product, half));
+    let bias = Layout::contiguous(F32, &[n]).broadcast(&[m, n]).unwrap();
+    Call {
+        op: Op::Gemm(Gemm::new(e)),
+        inputs: vec![Layout::contiguous(dtype, &[m, k]), Layout::contiguous(dtype, &[k, n]), bias],
+        outputs: vec![Layout::contiguous(dtype, &[m, n])],
+    }
+}
+
+#[test]
+fn activations_fit_beside_the_sums_of_the_tallest_tiles() {
+    let tallest = named(&["block2d_320x256", "block2d_256x256"]);
+    for target in ["bmg", "pvc"].map(|name| Target::named(name).unwrap()) {
+        for function in [UnaryOp::Erf, UnaryOp::Tanh, UnaryOp::Exp, UnaryOp::Sin] {
+            let call = with_activation(function);
+            for candidate in tallest(&mut Rng::with_seed(0), candidates(&call, &target)) {
+                let (name, program) = (candidate.name(), candidate.generate(&call, &target));
+                let module = &program.unwrap().launches[0].module;
+                let compiled = ocloc(module.spirv(), target.name, module.build_flags());
+                assert_eq!(compiled.spill_size, 0, "{name} on {} with {function:?}", target.name);
             }
         }
     }

@@ -119,10 +119,16 @@ impl<'k> Finisher<'k> {
                 });
             }
         } else {
-            let chosen = k.variable(cell(0));
+            // The loop picks its cell through local memory. To pick among registers, Intel's
+            // compiler would first copy every sum, and spill.
+            let len = CELL_ROWS * LANES;
+            let memory = k.local_of(cell(0).element(), tiling.subgroups() * len);
+            let chosen = memory.at(k.subgroup_id() * len);
             k.for_range(0, down * across, 1, |number| {
-                switch(k, number, 0..down * across, &|i| chosen.set(cell(i)));
-                write(number, k.fixed(0), chosen.get());
+                switch(k, number, 0..down * across, &|i| chosen.block_write(cell(i)));
+                k.subgroup_barrier();
+                write(number, k.fixed(0), chosen.block_read(CELL_ROWS));
+                k.subgroup_barrier();
             });
         }
     }
