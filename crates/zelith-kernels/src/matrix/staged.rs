@@ -121,7 +121,7 @@ pub(super) fn multiply(
     })
 }
 
-fn record<'k>(k: &'k Recorder, product: &Product, tiling: &Tiling, plan: &Plan, parts: usize) {
+fn record(k: &Recorder, product: &Product, tiling: &Tiling, plan: &Plan, parts: usize) {
     let &Plan { ref layouts, bytes, pins, .. } = plan;
     let (step, slice_depth) = (tiling.depth, tiling.depth / tiling.slices);
     let tile = product.assign(k, tiling.tile());
