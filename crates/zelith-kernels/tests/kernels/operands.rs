@@ -1,7 +1,7 @@
 //! Block formats, experts and pages against `f64`, on the CPU executor and in the kernels.
 
 use fastrand::Rng;
-use zelith_kernels::candidates;
+use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F16, F32, I32};
 use zelith_ops::{
     Attention, Blocks, Call, CodeValues, Content, Encoding, Expr, Factor, Format, Gemm, Indexing,
@@ -250,6 +250,14 @@ impl Problem {
 
     /// Checks the CPU executor and one kernel, and gives that kernel's name.
     fn check(&self, gpu: &Gpu) -> String {
+        // A product this small may rank GEMV low, though a real one of as few rows takes it.
+        let all = candidates(&self.call, &gpu.target);
+        let candidate = all.iter().find(|it| it.name().contains("gemv")).unwrap_or(&all[0]);
+        self.check_with(gpu, candidate);
+        candidate.name()
+    }
+
+    fn check_with(&self, gpu: &Gpu, candidate: &Candidate) {
         let call = &self.call;
         let wanted = match &call.op {
             Op::Gemm(gemm) => self.product(&gemm.right_inputs()),
@@ -261,9 +269,6 @@ impl Problem {
         let error = relative_error(&on_cpu, &wanted);
         assert!(error <= 1e-5, "the CPU is off by {error}\n{call:?}");
 
-        // A product this small may rank GEMV low, though a real one of as few rows takes it.
-        let all = candidates(call, &gpu.target);
-        let candidate = all.iter().find(|it| it.name().contains("gemv")).unwrap_or(&all[0]);
         let outcome = gpu.run(call, candidate, &self.buffers).unwrap();
         let got = values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec();
         let tolerance = match call.inputs[0].dtype {
@@ -273,7 +278,6 @@ impl Problem {
         };
         let error = relative_error(&got, &wanted);
         assert!(error <= tolerance, "{} is off by {error}\n{call:?}", candidate.name());
-        candidate.name()
     }
 }
 
@@ -353,10 +357,20 @@ fn block_loads_take_experts_tables_and_offsets(gpu: &Gpu) {
     };
     let with_offsets = blocks(with_offsets.format, 64);
     for encoding in [Encoding::Dense, symmetric(8, 32), with_table, with_exponents, with_offsets] {
-        let mut call = product(rng, indexed(encoding, Indexing::Expert), F16, [9, 20, 384], true);
-        call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
-        let name = Problem::new(rng, call, &IN_RANGE).check(gpu);
-        assert!(name.contains("block2d"), "{name} for {encoding:?}");
+        let [layer, small] = [[9, 4096, 4096], [9, 20, 384]].map(|size| {
+            let mut call = product(rng, indexed(encoding, Indexing::Expert), F16, size, true);
+            call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
+            call
+        });
+        let default = candidates(&layer, &gpu.target)[0].name();
+        assert!(default.contains("block2d"), "{default} for {encoding:?}");
+
+        let all = candidates(&small, &gpu.target);
+        let problem = Problem::new(rng, small, &IN_RANGE);
+        for tile in [default.as_str(), "gemm_block2d_128x128"] {
+            let candidate = all.iter().find(|it| it.name().starts_with(tile));
+            problem.check_with(gpu, candidate.unwrap_or_else(|| panic!("{tile} is not offered")));
+        }
     }
 }
 
