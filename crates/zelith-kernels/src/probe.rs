@@ -4,12 +4,12 @@ use zelith_ops::{
     Attention, BinaryOp, Call, Conv, DType, Encoding, Expr, Gemm, Layout, Op, OperandInputs, Term,
 };
 
+use crate::matrix::FEW_ROWS;
+
 /// Sizes that agree modulo this have the same alignments.
 const PERIOD: usize = 64;
 /// The experts or pages of a pool.
 const POOL: usize = 3;
-/// Up to this many filters, a convolution is a product of a few rows.
-const FEW_FILTERS: usize = 4;
 /// The longest vector of a token.
 const MAX_HEAD_SIZE: usize = 256;
 
@@ -93,15 +93,15 @@ pub(crate) fn conv(call: &Call, conv: &Conv, filters: Option<usize>, depth: usiz
     let filter = &call.inputs[1].shape;
     let (count, taps) = (filter[0] / conv.groups, window(call).iter().product::<usize>());
     let count = match filters {
-        Some(least) if count > FEW_FILTERS || least > 0 => shortened(count, least.max(1), 1),
-        _ => count.min(FEW_FILTERS),
+        Some(least) => shortened(count, least, 1),
+        None => count.min(FEW_ROWS),
     };
     let channels = shortened(filter[1], (depth / taps).clamp(1, 4 * PERIOD), 1);
     small_conv(call, Conv { groups: 1, ..conv.clone() }, [count, channels])
 }
 
 pub(crate) fn depthwise(call: &Call, conv: &Conv) -> Call {
-    let multiplier = (call.inputs[1].shape[0] / conv.groups).min(FEW_FILTERS);
+    let multiplier = (call.inputs[1].shape[0] / conv.groups).min(FEW_ROWS);
     let groups = shortened(conv.groups, 1, 1);
     small_conv(call, Conv { groups, ..conv.clone() }, [groups * multiplier, 1])
 }

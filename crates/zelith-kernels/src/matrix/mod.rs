@@ -20,4 +20,4 @@ mod stretch;
 pub(crate) use attention::{Attending, AttentionTiling, decode};
 pub(crate) use choice::{Method, methods};
 pub(crate) use conv::{ConvMethod, Convolution};
-pub(crate) use product::Product;
+pub(crate) use product::{FEW_ROWS, Product};

@@ -15,7 +15,7 @@ use crate::rows::{Reducing, reduce};
 /// How many rows of tiles are visited together, so that their operands share the cache.
 const BAND: usize = 4;
 /// Up to this many rows, a product is bound by reading the other operand.
-pub(super) const FEW_ROWS: usize = 4;
+pub(crate) const FEW_ROWS: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct Product {

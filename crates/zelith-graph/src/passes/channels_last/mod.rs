@@ -20,7 +20,7 @@ pub(super) use pointwise::lower_pointwise;
 use super::compose::compose;
 use crate::Precision;
 use crate::formula::Formula;
-use crate::program::{Node, Origin, Program, TensorId, View};
+use crate::program::{Node, Program, TensorId, View};
 use crate::value::inverse;
 
 #[derive(Default)]
@@ -81,12 +81,10 @@ impl Pass {
         let permuted = result.layout.permuted(order);
         let stays = permuted.is_contiguous();
         let stored = if stays {
-            result.with(permuted)
+            result.with(Layout::contiguous(permuted.dtype, &permuted.shape))
         } else {
-            let layout = Layout::contiguous(permuted.dtype, &permuted.shape);
-            program.tensor(Origin::Node(program.nodes.len()), layout)
+            program.result(permuted.dtype, &permuted.shape)
         };
-        let stored = stored.with(Layout::contiguous(result.layout.dtype, &stored.layout.shape));
         let name = node.name.clone();
         node.outputs = vec![write(&stored)];
         program.push(node);

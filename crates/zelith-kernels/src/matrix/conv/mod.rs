@@ -66,7 +66,10 @@ impl ConvMethod {
                 probe::conv(call, conv, filters, depth)
             }
             Self::Depthwise => probe::depthwise(call, conv),
-            Self::Windowed => probe::conv(call, conv, Some(0), 0),
+            Self::Windowed => {
+                let has_many_filters = call.inputs[1].shape[0] / conv.groups > FEW_ROWS;
+                probe::conv(call, conv, has_many_filters.then_some(1), 0)
+            }
         }
     }
 

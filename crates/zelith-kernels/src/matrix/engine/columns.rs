@@ -31,17 +31,18 @@ impl<'k> ColumnSums<'k> {
         self.cells[row][column]
     }
 
-    /// One matrix instruction for each cell, given the operands of each row and column of cells.
+    /// One matrix instruction for each cell, given the operands of each row and column of cells
+    /// from the first on.
     pub fn add_fragments(
         &self,
         formats: [MatrixFormat; 2],
         left: &[Value<'k>],
         right: &[Value<'k>],
-        first_column: usize,
+        [first_row, first_column]: [usize; 2],
     ) {
         // Consecutive instructions that share their right operand issue back to back.
         for (column, &b) in (first_column..).zip(right) {
-            for (cells, &a) in self.cells.iter().zip(left) {
+            for (cells, &a) in self.cells[first_row..].iter().zip(left) {
                 cells[column].update(|c| self.k.multiply_accumulate(formats, a, b, c));
             }
         }
@@ -59,7 +60,7 @@ impl<'k> ColumnSums<'k> {
             let right = |i| tiles[RIGHT].at([lanes * i, at]).cast_to(Element::U32).block_read(8);
             let (left, right): (Vec<_>, Vec<_>) =
                 ((0..down).map(left).collect(), (0..across).map(right).collect());
-            self.add_fragments(formats, &left, &right, 0);
+            self.add_fragments(formats, &left, &right, [0, 0]);
         });
     }
 

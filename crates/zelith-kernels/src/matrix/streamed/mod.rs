@@ -254,7 +254,7 @@ fn multiply_dense<'k>(operands: &Operands, sums: &ColumnSums<'k>, at: &Position<
     for (i, strip) in at.strips.iter().enumerate() {
         let columns = right.right_fragments(strip.surface, strip.at, strip.cells);
         for (rows, columns) in rows.iter().zip(columns) {
-            sums.add_fragments(operands.formats, rows, &columns, i * STRIP / LANES);
+            sums.add_fragments(operands.formats, rows, &columns, [0, i * STRIP / LANES]);
         }
     }
 }

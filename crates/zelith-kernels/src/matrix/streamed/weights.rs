@@ -69,11 +69,14 @@ impl<'k, 'a> Weights<'k, 'a> {
             for first in (0..self.rows).step_by(MAX_HEIGHT) {
                 let corner = [at.origin[0] + first, at.depth + run * RUN];
                 let halves = left.left_fragments(at.left, corner, self.rows.min(MAX_HEIGHT));
-                match self.zeros {
-                    Some(zeros) => {
-                        self.add_scaled(sums, first / CELL_ROWS, &halves, &right, &factors, zeros)
+                let first_row = first / CELL_ROWS;
+                if let Some(zeros) = self.zeros {
+                    self.add_scaled(sums, first_row, &halves, &right, &factors, zeros);
+                } else {
+                    for (half, left) in halves.iter().enumerate() {
+                        let right: Vec<_> = right.iter().map(|column| column[half]).collect();
+                        sums.add_fragments(self.operands.formats, left, &right, [first_row, 0]);
                     }
-                    None => self.add(sums, first / CELL_ROWS, &halves, &right),
                 }
             }
         }
@@ -107,22 +110,6 @@ impl<'k, 'a> Weights<'k, 'a> {
         };
         let (first, second) = values.split_at(values.len() / 2);
         [first, second].map(|half| self.k.vector(half))
-    }
-
-    fn add(
-        &self,
-        sums: &ColumnSums<'k>,
-        first_row: usize,
-        left: &[Vec<Value<'k>>; 2],
-        right: &[Fragments<'k>],
-    ) {
-        for (half, left) in left.iter().enumerate() {
-            for (column, right) in right.iter().enumerate() {
-                for (row, &a) in (first_row..).zip(left) {
-                    sums.cell(row, column).update(|c| self.product(a, right[half], c));
-                }
-            }
-        }
     }
 
     /// `Σ x · (code − zero) · scale = scale · (Σ x · (bias + code) − Σ x · (bias + zero))`, where the
