@@ -4,7 +4,8 @@
 //   matmul f32|f16|bf16 M N K BIAS                   row-major operands
 //   linear f32|f16|bf16 M N K BIAS                   weights [N][K]
 //   int4 f16|bf16 M N K GROUP                        signed weights [N][K], f16 scales [K / GROUP][N]
-//   conv BATCH CHANNELS SIDE FILTERS TAPS GROUPS     f16, channels last, filters [F][C / G][T][T]
+//   conv f16|bf16 BATCH CHANNELS SIDE FILTERS TAPS GROUPS
+//                                                    channels last, filters [F][C / G][T][T]
 //   attention HEADS KEY_HEADS QUERIES KEYS SIZE CAUSAL
 //   softmax ROWS COLUMNS
 //   layer-norm ROWS COLUMNS
@@ -255,6 +256,11 @@ static void layer_norm(long rows, long columns) {
     execute(description);
 }
 
+static dnnl_data_type_t type_named(const char *name) {
+    if (!strcmp(name, "f32")) return dnnl_f32;
+    return strcmp(name, "bf16") ? dnnl_f16 : dnnl_bf16;
+}
+
 int main(int argc, char **argv) {
     long n[8] = {0};
     for (int i = 2; i < argc && i < 10; i++) n[i - 2] = atol(argv[i]);
@@ -262,12 +268,11 @@ int main(int argc, char **argv) {
     CHECK(dnnl_engine_create(&engine, dnnl_gpu, 0));
     CHECK(dnnl_stream_create(&stream, engine, dnnl_stream_in_order));
     if (!strcmp(argv[1], "matmul") || !strcmp(argv[1], "linear")) {
-        dnnl_data_type_t narrow = strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16;
-        matmul(strcmp(argv[2], "f32") ? narrow : dnnl_f32, n[1], n[2], n[3], n[4], strcmp(argv[1], "linear") ? dnnl_ab : dnnl_ba);
+        matmul(type_named(argv[2]), n[1], n[2], n[3], n[4], strcmp(argv[1], "linear") ? dnnl_ab : dnnl_ba);
     } else if (!strcmp(argv[1], "int4")) {
-        int4_matmul(strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16, n[1], n[2], n[3], n[4]);
+        int4_matmul(type_named(argv[2]), n[1], n[2], n[3], n[4]);
     } else if (!strcmp(argv[1], "conv")) {
-        convolution(strcmp(argv[2], "bf16") ? dnnl_f16 : dnnl_bf16, n[1], n[2], n[3], n[4], n[5], n[6]);
+        convolution(type_named(argv[2]), n[1], n[2], n[3], n[4], n[5], n[6]);
     } else if (!strcmp(argv[1], "attention")) {
         attention(n[0], n[1], n[2], n[3], n[4], n[5]);
     } else if (!strcmp(argv[1], "softmax")) {
