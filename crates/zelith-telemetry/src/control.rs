@@ -1,7 +1,7 @@
 //! Sets power limits, frequency ranges and performance factors, and reads each back.
 //!
 //! Writing takes root or an administrator. Opening a [`Control`] starts Sysman, which wakes every
-//! card.
+//! card. Under WSL it is refused, because starting Sysman there can crash the process.
 //!
 //! ```no_run
 //! use zelith_telemetry::control::Control;
@@ -21,7 +21,8 @@ use zelith_sys::*;
 
 use crate::reading::Outcome;
 use crate::sysman::calls::{check, get};
-use crate::sysman::card::{Card, limit_watts, parts};
+pub use crate::sysman::card::Bounds;
+use crate::sysman::card::{Card, PowerPart, is_wsl, limit_watts, parts};
 use crate::{Cause, Error, Missing, PciAddress};
 
 /// The clocks between which a domain may run.
@@ -64,7 +65,9 @@ pub struct Setting<T> {
     name: &'static str,
     tile: Option<u32>,
     description: String,
-    validate: fn(T) -> Result<(), &'static str>,
+    bounds: Bounds,
+    default: Option<T>,
+    validate: fn(T, Bounds) -> Result<(), String>,
     read: Arc<dyn Fn() -> Outcome<T> + Send + Sync>,
     write: Arc<dyn Fn(T) -> Outcome<()> + Send + Sync>,
 }
@@ -78,6 +81,17 @@ impl<T: Copy + PartialEq + fmt::Display> Setting<T> {
     /// The tile that it is for, or `None` for the whole card.
     pub fn tile(&self) -> Option<u32> {
         self.tile
+    }
+
+    /// The range that the driver states: in watts, in MHz, or of a factor. A frequency outside it
+    /// is refused. A power limit is left to the driver, which clamps it or may take a higher one.
+    pub fn bounds(&self) -> Bounds {
+        self.bounds
+    }
+
+    /// The value that resets it, if that is known. For a frequency, it is the hardware's range.
+    pub fn default_value(&self) -> Option<T> {
+        self.default
     }
 
     /// The value now.
@@ -94,9 +108,7 @@ impl<T: Copy + PartialEq + fmt::Display> Setting<T> {
     /// If the value is out of range, or the driver refuses it. The old value then stays.
     pub fn set(&self, value: T) -> Result<Change<T>, Error> {
         let refused = |why| failure(format!("set {self} to {value}"), why);
-        (self.validate)(value).map_err(|rule| {
-            refused(Missing::invalid(rule).with_error_kind(crate::ErrorKind::InvalidInput))
-        })?;
+        (self.validate)(value, self.bounds).map_err(|rule| refused(invalid_input(rule)))?;
         let before = self.get()?;
         match (self.write)(value).and_then(|()| (self.read)()) {
             Ok(after) => Ok(Change { before, requested: value, after }),
@@ -177,8 +189,35 @@ fn failure(action: String, why: Missing) -> Error {
     Error::Driver { action, why }
 }
 
-fn require(holds: bool, rule: &'static str) -> Result<(), &'static str> {
-    holds.then_some(()).ok_or(rule)
+fn invalid_input(rule: String) -> Missing {
+    Missing::invalid(rule).with_error_kind(crate::ErrorKind::InvalidInput)
+}
+
+fn require(holds: bool, rule: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(rule.to_owned()) }
+}
+
+/// Both kernel drivers refuse a clock that the hardware lacks, and by then Sysman may have written
+/// the other end of the range.
+fn validate_frequency(range: FrequencyRange, hardware: Bounds) -> Result<(), String> {
+    let FrequencyRange { min_mhz, max_mhz } = range;
+    let ordered = 0.0 <= min_mhz && min_mhz <= max_mhz && (1.0..=1e5).contains(&max_mhz);
+    require(ordered, "a range is a minimum and then a maximum, in MHz")?;
+    match hardware.min.zip(hardware.max) {
+        Some((min, max)) if min_mhz < min || max_mhz > max => {
+            Err(format!("the hardware allows {min}-{max} MHz"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether writing 0 switches `limit` off. Where it does not, the card is held to 0 W.
+///
+/// Linux takes 0 as "off" for all but the peak limit. Windows' driver, the one that says whether a
+/// locked switch is on, passes the number straight to the card.
+fn zero_switches_off(limit: &zes_power_limit_ext_desc_t) -> bool {
+    let is_linux = cfg!(unix) && limit.enabled == 0;
+    limit.enabledStateLocked == 0 || (is_linux && limit.level != ZES_POWER_LEVEL_PEAK)
 }
 
 /// The settings of one card.
@@ -193,7 +232,13 @@ impl Control {
     /// # Errors
     /// If Sysman cannot be started.
     pub fn all() -> Result<Vec<Self>, Error> {
-        let cards = Card::all().map_err(|why| failure("start Level Zero Sysman".into(), why))?;
+        let cards = if is_wsl() {
+            Err(Missing::unsupported("under WSL, starting it can crash the program")
+                .with_fix("change the card's settings from Windows"))
+        } else {
+            Card::all()
+        };
+        let cards = cards.map_err(|why| failure("start Level Zero Sysman".into(), why))?;
         Ok(cards.into_iter().map(|card| Self { card }).collect())
     }
 
@@ -224,7 +269,7 @@ impl Control {
     }
 
     /// The power limits in watts: `sustained`, `burst` and `peak`, those that the card has, in
-    /// that order. 0 means switched off.
+    /// that order. 0 means switched off, and is refused where the driver cannot do that.
     ///
     /// # Errors
     /// If there is none.
@@ -237,11 +282,11 @@ impl Control {
         let settings = self.card.power_parts().and_then(|parts| {
             let of_card = parts.iter().filter(|part| part.tile.is_none());
             let domains: Vec<_> =
-                of_card.map(|part| (part.handle, self.card.power_limits(part.handle))).collect();
-            let settings: Vec<_> = (levels.iter())
+                of_card.map(|part| (part, self.card.power_limits(part.handle))).collect();
+            let mut settings: Vec<_> = (levels.iter())
                 .filter_map(|&(level, name)| {
-                    let limits = domains.iter().flat_map(|(handle, limits)| {
-                        limits.iter().flatten().map(move |limit| (*handle, limit))
+                    let limits = domains.iter().flat_map(|(part, limits)| {
+                        limits.iter().flatten().map(move |limit| (*part, limit))
                     });
                     // The one that is in force, else the widest domain's.
                     let (domain, _) = limits
@@ -250,6 +295,10 @@ impl Control {
                     Some(self.power_limit(domain, level, name))
                 })
                 .collect();
+            // The driver states one default and one range, which are those of the limit in force.
+            for setting in settings.iter_mut().skip(1) {
+                (setting.default, setting.bounds) = (None, Bounds::default());
+            }
             match domains.into_iter().find_map(|(_, limits)| limits.err()) {
                 Some(why) if settings.is_empty() => Err(why),
                 _ => Ok(settings),
@@ -260,11 +309,11 @@ impl Control {
 
     fn power_limit(
         &self,
-        domain: zes_pwr_handle_t,
+        part: &PowerPart,
         level: zes_power_level_t,
         name: &'static str,
     ) -> Setting<f64> {
-        let (card, api) = (self.card.clone(), self.card.api);
+        let (card, api, domain) = (self.card.clone(), self.card.api, part.handle);
         let current = move || {
             let found = card.power_limits(domain)?.into_iter().find(|limit| limit.level == level);
             found.ok_or_else(|| Missing::unsupported("the driver no longer lists this limit"))
@@ -274,7 +323,9 @@ impl Control {
             name,
             tile: None,
             description: self.describe(name, "power limit", None),
-            validate: |watts| {
+            bounds: part.about.bounds,
+            default: part.about.default_limit.filter(|_| level != ZES_POWER_LEVEL_PEAK),
+            validate: |watts, _| {
                 require(
                     watts == 0.0 || (1.0..=1e4).contains(&watts),
                     "a limit is 1 to 10,000 W, or 0 for none",
@@ -283,6 +334,13 @@ impl Control {
             read: Arc::new(move || read().map(|limit| limit_watts(&limit))),
             write: Arc::new(move |watts| {
                 let mut limit = current()?;
+                if watts == 0.0 && limit_watts(&limit) == 0.0 {
+                    return Ok(());
+                }
+                if watts == 0.0 && !zero_switches_off(&limit) {
+                    let rule = "the driver cannot switch this limit off, and would enforce 0 W";
+                    return Err(invalid_input(rule.into()));
+                }
                 limit.enabled = (watts > 0.0).into();
                 if watts > 0.0 || limit.enabledStateLocked != 0 {
                     limit.limit = (watts * 1e3).round() as i32;
@@ -303,16 +361,15 @@ impl Control {
         let api = self.card.api;
         let settings = self.card.frequency_parts().map(|parts| {
             let settings = parts.into_iter().map(|part| {
-                let (handle, name) = (part.handle, part.about.0);
+                let (handle, (name, bounds)) = (part.handle, part.about);
+                let whole = bounds.min.zip(bounds.max);
                 Setting {
                     name,
                     tile: part.tile,
                     description: self.describe(name, "frequency range", part.tile),
-                    validate: |FrequencyRange { min_mhz, max_mhz }| {
-                        let ordered =
-                            0.0 <= min_mhz && min_mhz <= max_mhz && (1.0..=1e5).contains(&max_mhz);
-                        require(ordered, "a range is a minimum and then a maximum, in MHz")
-                    },
+                    bounds,
+                    default: whole.map(|(min_mhz, max_mhz)| FrequencyRange { min_mhz, max_mhz }),
+                    validate: validate_frequency,
                     read: Arc::new(move || {
                         let range: zes_freq_range_t = get!(api, zesFrequencyGetRange(handle))?;
                         Ok(FrequencyRange { min_mhz: range.min, max_mhz: range.max })
@@ -357,7 +414,10 @@ impl Control {
                     name: part.about,
                     tile: part.tile,
                     description: self.describe(part.about, "performance factor", part.tile),
-                    validate: |factor| {
+                    bounds: Bounds { min: Some(0.0), max: Some(100.0) },
+                    // Linux starts the media clock as "dynamic", which Sysman calls 0.
+                    default: Some(if cfg!(unix) && part.about == "media" { 0.0 } else { 50.0 }),
+                    validate: |factor, _| {
                         require((0.0..=100.0).contains(&factor), "a factor is 0 to 100")
                     },
                     read: Arc::new(move || get!(api, zesPerformanceFactorGetConfig(handle))),

@@ -60,5 +60,5 @@ pub use snapshot::{
     Clock, Device, ErrorCount, Fan, Kind, Process, Snapshot, State, Temperature, Tile,
 };
 #[cfg(feature = "sysman")]
-pub use sysman::needs_sysman_variable;
+pub use sysman::{is_wsl, needs_sysman_variable};
 pub use zelith_error::ErrorKind;

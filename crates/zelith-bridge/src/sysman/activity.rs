@@ -111,6 +111,8 @@ fn error_state(set: Arc<ErrorSet>, clear: ze_bool_t, state: &mut zes_ras_state_t
     state.category.fill(0);
     if set.kind == ZES_RAS_ERROR_TYPE_CORRECTABLE {
         state.category[ZES_RAS_ERROR_CAT_CACHE_ERRORS.0 as usize] = count;
+    } else {
+        state.category[ZES_RAS_ERROR_CAT_RESET.0 as usize] = script::constant("resets", 0);
     }
     Ok(())
 }

@@ -9,8 +9,18 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::settings::{items, number, variable};
 
 const COUNTERS: [&str; 5] = ["energy", "engine", "traffic", "pcie", "errors"];
-const OTHERS: [&str; 6] =
-    ["temperature", "used", "aggregates-only", "burst-only", "half-written", "legacy"];
+const OTHERS: [&str; 10] = [
+    "temperature",
+    "used",
+    "resets",
+    "aggregates-only",
+    "burst-only",
+    "half-written",
+    "tuned",
+    "rated-only",
+    "windows-limits",
+    "legacy",
+];
 
 /// Each read of a counter is a second after the one before, so that every rate is exact.
 const MICROS_PER_READ: u64 = 1_000_000;

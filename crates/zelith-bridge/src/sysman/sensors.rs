@@ -1,4 +1,4 @@
-//! Power, clocks, performance factors, temperatures and fans. Writes are clamped without a word.
+//! Power, clocks, performance factors, temperatures and fans. A power limit is clamped without a word.
 
 use std::sync::{Arc, Mutex};
 
@@ -49,10 +49,11 @@ impl Handles {
                 parts.one(tile, PowerDomain { domain, watts, limits: Mutex::new(limits.to_vec()) }),
             )
         };
+        let tuned = script::is_set("tuned");
         let limits = [
             (ZES_POWER_LEVEL_PEAK, 380_000),
             (ZES_POWER_LEVEL_BURST, 220_000),
-            (ZES_POWER_LEVEL_SUSTAINED, DEFAULT_MILLIWATTS),
+            (ZES_POWER_LEVEL_SUSTAINED, if tuned { 120_000 } else { DEFAULT_MILLIWATTS }),
         ];
         let limits = &limits[..if script::is_set("burst-only") { 2 } else { 3 }];
         // Each card draws a watt more than the one before it, so that a mix-up shows.
@@ -64,15 +65,16 @@ impl Handles {
         ];
         let tiles = (0..profile.tiles).filter(|_| profile.tiles > 1);
         power.extend(tiles.map(|tile| domain(Some(tile), ZES_POWER_DOMAIN_PACKAGE, 80, &[])));
-        let range = || Mutex::new(zes_freq_range_t { min: MIN_MHZ, max: profile.clock_mhz.into() });
+        let max = if tuned { 900.0 } else { profile.clock_mhz.into() };
+        let range = || Mutex::new(zes_freq_range_t { min: MIN_MHZ, max });
         let sensors = [
             (ZES_TEMP_SENSORS_GPU_MIN, 40),
             (ZES_TEMP_SENSORS_GPU, 70),
             (ZES_TEMP_SENSORS_MEMORY, 76),
         ];
         let factors = || {
-            [ZES_ENGINE_TYPE_FLAG_MEDIA, ZES_ENGINE_TYPE_FLAG_COMPUTE]
-                .map(|flag| (flag, Mutex::new(50.0_f64)))
+            [(ZES_ENGINE_TYPE_FLAG_MEDIA, 0.0_f64), (ZES_ENGINE_TYPE_FLAG_COMPUTE, 50.0)]
+                .map(|(flag, factor)| (flag, Mutex::new(factor)))
                 .into()
         };
         Self {
@@ -95,7 +97,13 @@ fn power_properties(power: Arc<Power>, properties: &mut zes_power_properties_t) 
     (properties.onSubdevice, properties.subdeviceId) = power.place();
     let can_control = !lock(&power.kind.limits).is_empty();
     properties.canControl = can_control.into();
-    (properties.defaultLimit, properties.minLimit, properties.maxLimit) = (-1, -1, -1);
+    properties.defaultLimit = -1;
+    (properties.minLimit, properties.maxLimit) = match can_control {
+        // For most cards on Linux, the driver gives the rated power as the highest limit.
+        true if script::is_set("rated-only") => (-1, DEFAULT_MILLIWATTS),
+        true => LIMIT_MILLIWATTS,
+        false => (-1, -1),
+    };
     // SAFETY: the chain, and the limit that it points to, are the client's and are there to be filled.
     unsafe {
         update_extension(properties.pNext, |extra: &mut zes_power_ext_properties_t| {
@@ -121,6 +129,9 @@ fn limits(power: Arc<Power>, count: &mut u32, slots: Slots<zes_power_limit_ext_d
     slots.fill_with(count, lock(&power.kind.limits).iter(), |slot, &(level, milliwatts)| {
         (slot.level, slot.limit, slot.limitUnit) = (level, milliwatts, ZES_LIMIT_UNIT_POWER);
         (slot.enabledStateLocked, slot.interval) = (1, 28_000);
+        if script::is_set("windows-limits") {
+            slot.enabled = 1;
+        }
     })
 }
 
@@ -135,6 +146,8 @@ fn set_limits(
             new.interval == 28_000,
             "validation error: the limit's averaging window was not kept",
         )?;
+        let zero_is_live = script::is_set("windows-limits") || new.level == ZES_POWER_LEVEL_PEAK;
+        demand(new.limit != 0 || !zero_is_live, "validation error: the card was limited to 0 W")?;
         let mut limits = lock(&power.kind.limits);
         let limit = limits.iter_mut().find(|limit| limit.0 == new.level);
         let (low, high) = LIMIT_MILLIWATTS;
@@ -171,10 +184,15 @@ fn range(clock: Arc<Clock>, range: &mut zes_freq_range_t) -> Status {
     clock.card.check()
 }
 
+/// The driver writes one end and then the other, and the kernel refuses a clock out of range.
 fn set_range(clock: Arc<Clock>, range: &zes_freq_range_t) -> Status {
     demand(range.min <= range.max, "the minimum is above the maximum")?;
-    let clamp = |mhz: f64| mhz.round().clamp(MIN_MHZ, clock.card.profile.clock_mhz.into());
-    *lock(&clock.kind.1) = zes_freq_range_t { min: clamp(range.min), max: clamp(range.max) };
+    let hardware = MIN_MHZ..=clock.card.profile.clock_mhz.into();
+    let zes_freq_range_t { min, max } = &mut *lock(&clock.kind.1);
+    for (end, mhz) in [(min, range.min.round()), (max, range.max.round())] {
+        ensure(hardware.contains(&mhz), ZE_RESULT_ERROR_UNKNOWN)?;
+        *end = mhz;
+    }
     clock.card.check()
 }
 

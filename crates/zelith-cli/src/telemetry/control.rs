@@ -5,8 +5,8 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use zelith_telemetry::control::{self, FrequencyRange, Guard, Setting};
-use zelith_telemetry::{Error, Monitor, Options};
+use zelith_telemetry::control::{self, Bounds, FrequencyRange, Guard, Setting};
+use zelith_telemetry::{Error, ErrorKind, Monitor, Options};
 
 use super::{GpuId, NO_GPU};
 use crate::console;
@@ -23,7 +23,7 @@ pub struct Control {
     /// The GPU: its number in `zelith smi`, or its PCI address. Needed for a change if there are several
     #[arg(short, long)]
     id: Option<GpuId>,
-    /// Set the power limit; 0 switches it off
+    /// Set the power limit; 0 switches it off, where the driver can
     #[arg(long, value_name = "WATTS")]
     power_limit: Option<f64>,
     /// Which power limit to set [default: sustained, or burst on a card without it]
@@ -41,6 +41,9 @@ pub struct Control {
     /// Set the frequency and the factor of the media engines instead
     #[arg(long, conflicts_with = "power_limit")]
     media: bool,
+    /// Put the power limit, the frequency ranges and the factors back to their defaults
+    #[arg(long, conflicts_with_all = ["power_limit", "frequency", "performance_factor", "tile", "media"])]
+    reset: bool,
 }
 
 fn parse_range(text: &str) -> Result<FrequencyRange, &'static str> {
@@ -54,6 +57,8 @@ fn parse_range(text: &str) -> Result<FrequencyRange, &'static str> {
 trait Value: Copy + PartialEq + Display {}
 impl<T: Copy + PartialEq + Display> Value for T {}
 
+type Held<T> = Vec<(Setting<T>, Guard<T>)>;
+
 impl Control {
     pub fn run(self) -> Result<()> {
         let mut cards = control::Control::all()?;
@@ -63,14 +68,13 @@ impl Control {
             cards = vec![control::Control::open(snapshot.devices[id.find(&snapshot)?].pci)?];
         }
         ensure!(!cards.is_empty(), NO_GPU);
-        let lines = if self.power_limit.is_none()
-            && self.frequency.is_none()
-            && self.performance_factor.is_none()
-        {
-            cards.iter().flat_map(settings).collect()
-        } else {
+        let sets =
+            self.power_limit.or(self.performance_factor).is_some() || self.frequency.is_some();
+        let lines = if sets || self.reset {
             ensure!(cards.len() == 1, "there are {} GPUs: choose one with --id", cards.len());
-            self.change(&cards[0])?
+            if self.reset { reset(&cards[0]) } else { self.change(&cards[0]) }?
+        } else {
+            cards.iter().flat_map(settings).collect()
         };
         Ok(lines.iter().try_for_each(|line| writeln!(console::stdout(), "{line}"))?)
     }
@@ -91,7 +95,7 @@ impl Control {
         value: Option<T>,
         list: impl FnOnce() -> Result<Vec<Setting<T>>, Error>,
         name: Option<&str>,
-    ) -> Result<Vec<(Setting<T>, Guard<T>)>> {
+    ) -> Result<Held<T>> {
         let Some(value) = value else { return Ok(Vec::new()) };
         let mut settings = list()?;
         let name = name.unwrap_or(match self.level {
@@ -112,7 +116,33 @@ impl Control {
     }
 }
 
-fn keep<T: Value>(held: Vec<(Setting<T>, Guard<T>)>, unit: &str) -> Vec<String> {
+/// Like a change, it resets all or nothing.
+fn reset(card: &control::Control) -> Result<Vec<String>> {
+    fn hold_defaults<T: Value>(settings: Result<Vec<Setting<T>>, Error>) -> Result<Held<T>> {
+        let settings = match settings {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Vec::new(),
+            listed => listed?,
+        };
+        let mut held = Vec::new();
+        for setting in settings {
+            match (setting.default_value(), setting.get()) {
+                (Some(default), Ok(now)) if now == default => {}
+                // The memory's clock is listed, but has no range to set.
+                (Some(_), _) if setting.name() == "memory" => {}
+                (Some(default), _) => held.push((setting.clone(), setting.hold(default)?)),
+                (None, _) => console::note(format_args!("{setting} stays: its default is unknown")),
+            }
+        }
+        Ok(held)
+    }
+    let power = hold_defaults(card.power_limits())?;
+    let frequency = hold_defaults(card.frequency_ranges())?;
+    let factor = hold_defaults(card.performance_factors())?;
+    let lines = [keep(power, " W"), keep(frequency, " MHz"), keep(factor, "")].concat();
+    Ok(if lines.is_empty() { vec![format!("{} has nothing to reset", card.pci())] } else { lines })
+}
+
+fn keep<T: Value>(held: Held<T>, unit: &str) -> Vec<String> {
     let keep = |(setting, guard): (Setting<T>, Guard<T>)| {
         let change = guard.keep();
         if change.was_adjusted() {
@@ -129,10 +159,9 @@ fn keep<T: Value>(held: Vec<(Setting<T>, Guard<T>)>, unit: &str) -> Vec<String> 
 
 fn settings(card: &control::Control) -> Vec<String> {
     fn show<T: Value>(settings: Result<Vec<Setting<T>>, Error>, unit: &str) -> Vec<String> {
-        let line = |setting: &Setting<T>| {
-            setting
-                .get()
-                .map_or_else(|error| error.to_string(), |value| format!("{setting}: {value}{unit}"))
+        let line = |setting: &Setting<T>| match setting.get() {
+            Ok(value) => format!("{setting}: {value}{unit}{}", allowed(setting, unit)),
+            Err(error) => error.to_string(),
         };
         settings.map_or_else(|error| vec![error.to_string()], |all| all.iter().map(line).collect())
     }
@@ -142,4 +171,17 @@ fn settings(card: &control::Control) -> Vec<String> {
         show(card.performance_factors(), ""),
     ]
     .concat()
+}
+
+/// The range and the default in brackets, as far as they are known.
+fn allowed<T: Value>(setting: &Setting<T>, unit: &str) -> String {
+    let range = match setting.bounds() {
+        Bounds { min: Some(min), max: Some(max), .. } => Some(format!("allowed {min}-{max}{unit}")),
+        Bounds { min: Some(min), .. } => Some(format!("allowed from {min}{unit}")),
+        Bounds { max: Some(max), .. } => Some(format!("allowed up to {max}{unit}")),
+        _ => None,
+    };
+    let default = setting.default_value().map(|default| format!("default {default}{unit}"));
+    let known: Vec<String> = range.into_iter().chain(default).collect();
+    if known.is_empty() { String::new() } else { format!(" ({})", known.join(", ")) }
 }

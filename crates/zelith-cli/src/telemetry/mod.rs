@@ -23,7 +23,7 @@ pub enum Command {
     Top(top::Top),
     /// Serve GPU metrics to Prometheus
     Serve(serve::Serve),
-    /// Show or set power limits, frequency ranges and performance factors
+    /// Show, set or reset power limits, frequency ranges and performance factors
     Control(control::Control),
     /// List hardware counters, or measure them around a launch
     Metrics(metrics::Metrics),
@@ -83,7 +83,7 @@ struct Sources {
 impl Sources {
     fn use_sysman(&self) -> bool {
         match self.sysman {
-            SysmanUse::Auto => self.root.is_none() && !std::path::Path::new("/dev/dxg").exists(),
+            SysmanUse::Auto => self.root.is_none() && !zelith_telemetry::is_wsl(),
             SysmanUse::On => true,
             SysmanUse::Off => false,
         }

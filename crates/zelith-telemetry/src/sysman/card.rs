@@ -18,6 +18,13 @@ pub fn needs_sysman_variable() -> bool {
     Api::get().is_ok_and(|api| api.zesInit.is_none())
 }
 
+/// Whether this is the Windows Subsystem for Linux, where starting Sysman can crash the process.
+pub fn is_wsl() -> bool {
+    // A container there has the device but not the variable.
+    let has_variable = std::env::var_os("WSL_DISTRO_NAME").is_some();
+    cfg!(unix) && (has_variable || std::path::Path::new("/dev/dxg").exists())
+}
+
 /// One card, as Sysman names it.
 #[derive(Clone)]
 pub(crate) struct Card {
@@ -66,8 +73,30 @@ macro_rules! parts {
 
 pub(crate) use parts;
 
-/// What a power domain covers, and its default limit in milliwatts.
-pub(crate) type PowerPart = Part<zes_pwr_handle_t, (Domain, i32)>;
+/// The lowest and the highest value that the driver states for a setting.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// The lowest, if it is stated.
+    pub min: Option<f64>,
+    /// The highest, if it is stated.
+    pub max: Option<f64>,
+}
+
+/// Sysman writes 0 or -1 for a bound that it does not know.
+fn stated(value: f64) -> Option<f64> {
+    (value.is_finite() && value > 0.0).then_some(value)
+}
+
+/// What a power domain covers, and what its limit can be, in watts.
+#[derive(Clone, Copy)]
+pub(crate) struct PowerDomain {
+    pub(crate) domain: Domain,
+    pub(crate) default_limit: Option<f64>,
+    pub(crate) bounds: Bounds,
+}
+
+pub(crate) type PowerPart = Part<zes_pwr_handle_t, PowerDomain>;
 
 impl Card {
     /// Every GPU, once each. This opens them all.
@@ -127,14 +156,16 @@ impl Card {
                 _ => continue,
             };
             let tile = (properties.onSubdevice != 0).then_some(properties.subdeviceId);
-            parts.push(Part {
-                handle,
-                tile,
-                about: (domain, default.limit.max(properties.defaultLimit)),
-            });
+            let watts = |milliwatts: i32| stated(f64::from(milliwatts) / 1e3);
+            let about = PowerDomain {
+                domain,
+                default_limit: watts(default.limit.max(properties.defaultLimit)),
+                bounds: Bounds { min: watts(properties.minLimit), max: watts(properties.maxLimit) },
+            };
+            parts.push(Part { handle, tile, about });
         }
-        parts.sort_by_key(|part| (part.tile, part.about.0));
-        parts.dedup_by_key(|part| (part.tile, part.about.0));
+        parts.sort_by_key(|part| (part.tile, part.about.domain));
+        parts.dedup_by_key(|part| (part.tile, part.about.domain));
         Ok(parts)
     }
 
@@ -148,10 +179,10 @@ impl Card {
         Ok(limits)
     }
 
-    /// The frequency domains, each with its name and the hardware's highest clock.
+    /// The frequency domains, each with its name and the hardware's range of clocks.
     pub(crate) fn frequency_parts(
         &self,
-    ) -> Outcome<Vec<Part<zes_freq_handle_t, (&'static str, f64)>>> {
+    ) -> Outcome<Vec<Part<zes_freq_handle_t, (&'static str, Bounds)>>> {
         parts!(
             self,
             zesDeviceEnumFrequencyDomains,
@@ -163,7 +194,7 @@ impl Card {
                     ZES_FREQ_DOMAIN_MEDIA => "media",
                     _ => "other",
                 };
-                (name, p.max)
+                (name, Bounds { min: stated(p.min), max: stated(p.max) })
             }
         )
     }
@@ -172,7 +203,7 @@ impl Card {
 /// A limit in watts; 0 if it is switched off.
 pub(crate) fn limit_watts(limit: &zes_power_limit_ext_desc_t) -> f64 {
     // On Linux the switch is locked and the driver leaves its state unset.
-    let on = limit.enabled != 0 || limit.enabledStateLocked != 0;
+    let on = limit.enabled != 0 || (cfg!(unix) && limit.enabledStateLocked != 0);
     if on { f64::from(limit.limit.max(0)) / 1e3 } else { 0.0 }
 }
 

@@ -9,7 +9,7 @@ mod sensors;
 use std::collections::HashMap;
 
 use self::card::Card;
-pub use self::card::needs_sysman_variable;
+pub use self::card::{is_wsl, needs_sysman_variable};
 use crate::counter::{Counter, Fall};
 use crate::merge::{Pairing, merge};
 use crate::power::PowerMeter;

@@ -57,7 +57,7 @@ fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcom
                 micros: counter.timestamp,
                 fall: Fall::Reset,
             });
-            (part.about.0, energy)
+            (part.about.domain, energy)
         });
         let power =
             history.meters.entry(domains[0].tile).or_default().update(energies, Source::Sysman);
@@ -67,8 +67,8 @@ fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcom
         }
         power.store(device);
         device.power_limit_w = reading(power_limit(card, domains));
-        let default = domains.iter().map(|part| part.about.1).find(|&milliwatts| milliwatts > 0);
-        device.power_default_limit_w = reading(known(f64::from(default.unwrap_or(-1)) / 1e3));
+        let default = domains.iter().find_map(|part| part.about.default_limit);
+        device.power_default_limit_w = reading(known(default.unwrap_or(-1.0)));
     }
     Ok(())
 }
@@ -88,7 +88,7 @@ fn read_clocks(card: &Card, device: &mut Device) -> Outcome<()> {
     for part in card.frequency_parts()? {
         let state: Outcome<zes_freq_state_t> = get!(card.api, zesFrequencyGetState(part.handle));
         let range: Outcome<zes_freq_range_t> = get!(card.api, zesFrequencyGetRange(part.handle));
-        let (domain, hardware_max) = part.about;
+        let (domain, hardware) = part.about;
         if domain == "render" {
             let volts = state.clone().and_then(|state| known(state.currentVoltage));
             device.voltage_v.fill(reading(volts));
@@ -105,7 +105,7 @@ fn read_clocks(card: &Card, device: &mut Device) -> Outcome<()> {
             requested_mhz: reading(state.and_then(|state| known(state.request))),
             min_mhz: reading(range.clone().and_then(|range| known(range.min))),
             max_mhz: reading(range.and_then(|range| known(range.max))),
-            hardware_max_mhz: reading(known(hardware_max)),
+            hardware_max_mhz: reading(known(hardware.max.unwrap_or(-1.0))),
             throttle_reasons: reading(reasons),
             ..Clock::default()
         });

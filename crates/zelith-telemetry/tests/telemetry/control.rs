@@ -3,6 +3,7 @@
 use std::fmt::{Debug, Display};
 
 use zelith_rigs::Rig;
+use zelith_telemetry::ErrorKind;
 use zelith_telemetry::control::{Control, FrequencyRange, Setting};
 
 use crate::PCI;
@@ -58,7 +59,7 @@ fn each_control_is_set_read_back_and_restored_and_a_clamp_is_reported() {
             (vec![190.0, 220.0, 380.0], 4, 4)
         );
         exercise(&power, 120.5, 900.0, 400.0);
-        exercise(&clocks, range(600.0, 900.0), range(100.0, 9000.0), range(300.0, 1600.0));
+        exercise(&clocks, range(600.0, 900.0), range(300.4, 1599.6), range(300.0, 1600.0));
         exercise(&factors, 75.0, 99.0, 100.0);
     });
 }
@@ -141,5 +142,40 @@ fn nonsense_never_reaches_the_driver() {
                 .to_string()
                 .contains("offers none")
         );
+    });
+}
+
+#[test]
+fn a_frequency_outside_the_hardwares_range_is_refused_before_either_end_is_written() {
+    run_logged(Rig::bridge("bmg"), || {
+        let clock = card().frequency_ranges().unwrap().remove(0);
+        assert_eq!(clock.default_value(), Some(range(300.0, 2850.0)));
+        for outside in [range(299.0, 900.0), range(600.0, 2851.0)] {
+            let error = clock.set(outside).unwrap_err();
+            assert!(error.to_string().contains("allows 300-2850 MHz"), "{error}");
+            assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        }
+        assert_eq!(calls("zesFrequencySet"), 0);
+    });
+}
+
+#[test]
+fn a_limit_of_zero_is_refused_where_the_card_would_enforce_it() {
+    for (script, refused) in [("", [false, false, true]), ("windows-limits", [true; 3])] {
+        scripted("bmg", script, "").run(|| {
+            for (limit, refused) in card().power_limits().unwrap().iter().zip(refused) {
+                let before = limit.get().unwrap();
+                let kind = limit.set(0.0).err().map(|error| error.kind());
+                assert_eq!(kind, refused.then_some(ErrorKind::InvalidInput));
+                assert_eq!(limit.get().unwrap(), if refused { before } else { 0.0 });
+            }
+        });
+    }
+}
+
+#[test]
+fn under_wsl_sysman_is_not_started() {
+    scripted("bmg", "", "zesInit=abort").env("WSL_DISTRO_NAME", "Debian").run(|| {
+        assert!(Control::all().err().unwrap().to_string().contains("WSL"));
     });
 }

@@ -147,6 +147,34 @@ fn control_shows_sets_and_reports_a_clamp() {
 }
 
 #[test]
+fn control_shows_what_is_allowed_and_resets_what_was_tuned() {
+    let run = |script, line| {
+        succeeds(&mut on(&Rig::bridge("bmg").env("ZELITH_BRIDGE_SYSMAN", script), line))
+    };
+    let shown = run("tuned", "control").stdout;
+    assert!(shown.contains(": 120 W (allowed 50-400 W, default 190 W)\n"), "{shown}");
+    assert!(shown.contains(": 300-900 MHz (allowed 300-2850 MHz, default 300-2850 MHz)\n"));
+    assert!(run("rated-only", "control").stdout.contains("(allowed up to 190 W, default 190 W)"));
+    let reset = run("tuned", "control --reset");
+    let expected = [
+        "the sustained power limit of 0000:03:00.0: 190 W (was 120 W)",
+        "the media frequency range of 0000:03:00.0: 300-2850 MHz (was 300-900 MHz)",
+        "the render frequency range of 0000:03:00.0: 300-2850 MHz (was 300-900 MHz)",
+    ];
+    assert_eq!(reset.stdout.lines().take(3).collect::<Vec<_>>(), expected);
+    assert!(reset.stderr.contains("burst power limit of 0000:03:00.0 stays"), "{}", reset.stderr);
+    assert!(run("", "control --reset").stdout.starts_with("0000:03:00.0 has nothing to reset"));
+}
+
+#[test]
+fn under_wsl_no_command_starts_sysman_unless_told_to() {
+    let rig = Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "zesInit=abort");
+    let rig = rig.env("WSL_DISTRO_NAME", "Debian");
+    assert!(exits_with(1, &mut on(&rig, "control -i 0")).stderr.contains("from Windows"));
+    succeeds(&mut on(&rig, "smi --json"));
+}
+
+#[test]
 fn a_denied_write_undoes_the_rest_of_its_command_and_watching_writes_nothing() {
     let folder = FakeLinux::default();
     let log = folder.root().join("calls");
