@@ -56,6 +56,10 @@ pub struct Design {
     pub architecture: Architecture,
     /// The Xe-cores of a typical part.
     pub cores: usize,
+    /// The last-level cache of a typical part, in KiB.
+    pub cache_kib: usize,
+    /// The bytes that a typical part's memory moves in one clock of its cores.
+    pub memory_bytes_per_clock: usize,
     /// Whether a typical part shares the host's memory.
     pub integrated: bool,
     /// Whether kernels are slower on shared memory than on device memory.
@@ -73,6 +77,9 @@ const TIGER_LAKE: Design = Design {
     versions: (0, 0)..=(12, 54),
     architecture: Architecture::XeLp,
     cores: 6,
+    cache_kib: 3840,
+    // 68 GB/s at 1.3 GHz.
+    memory_bytes_per_clock: 52,
     integrated: true,
     slow_shared_memory: false,
     xmx: Xmx::Absent,
@@ -84,6 +91,9 @@ const ALCHEMIST: Design = Design {
     versions: (12, 55)..=(12, 57),
     architecture: Architecture::XeHpg,
     cores: 32,
+    cache_kib: 16 << 10,
+    // 560 GB/s at 2.4 GHz.
+    memory_bytes_per_clock: 233,
     integrated: false,
     slow_shared_memory: false,
     xmx: Xmx::Dpas,
@@ -95,6 +105,9 @@ const PONTE_VECCHIO: Design = Design {
     versions: (12, 60)..=(12, 60),
     architecture: Architecture::XeHpc,
     cores: 64,
+    cache_kib: 192 << 10,
+    // 1,638 GB/s for each tile, at 1.6 GHz.
+    memory_bytes_per_clock: 1024,
     xmx_speedup: Some(16),
     ..ALCHEMIST
 };
@@ -107,6 +120,9 @@ const METEOR_LAKE: Design = Design {
     versions: (12, 70)..=(12, 73),
     architecture: Architecture::XeLpg,
     cores: 8,
+    cache_kib: 4 << 10,
+    // 120 GB/s at 2.35 GHz.
+    memory_bytes_per_clock: 51,
     slow_shared_memory: true,
     ..TIGER_LAKE
 };
@@ -125,6 +141,9 @@ const BATTLEMAGE: Design = Design {
     versions: (20, 0)..=(20, 3),
     architecture: Architecture::Xe2,
     cores: 20,
+    cache_kib: 18 << 10,
+    // 456 GB/s at 2.85 GHz.
+    memory_bytes_per_clock: 160,
     ..ALCHEMIST
 };
 
@@ -132,6 +151,9 @@ const LUNAR_LAKE: Design = Design {
     name: "lnl-m",
     versions: (20, 4)..=(29, LAST_RELEASE),
     cores: 8,
+    cache_kib: 8 << 10,
+    // 137 GB/s at 2.05 GHz.
+    memory_bytes_per_clock: 67,
     integrated: true,
     ..BATTLEMAGE
 };

@@ -56,6 +56,10 @@ pub struct Target {
     pub local_memory: usize,
     /// Xe-cores, or their like: what one work-group occupies.
     pub cores: usize,
+    /// The size of its last-level cache, or 0 if that is unknown.
+    pub cache_bytes: usize,
+    /// What its memory moves in one clock of its cores, or 0 if that is unknown.
+    pub memory_bytes_per_clock: usize,
     /// Whether it shares the host's memory and last-level cache.
     pub integrated: bool,
     /// Whether it has `f64`.
@@ -139,6 +143,8 @@ impl Target {
             max_work_group: 512,
             local_memory: 64 << 10,
             cores,
+            cache_bytes: 0,
+            memory_bytes_per_clock: 0,
             integrated,
             fp64: false,
             large_registers: false,
@@ -151,7 +157,11 @@ impl Target {
     }
 
     fn intel(design: &Design) -> Self {
-        let xe_lp = Self::plain(design.name, design.cores, design.integrated);
+        let xe_lp = Self {
+            cache_bytes: design.cache_kib << 10,
+            memory_bytes_per_clock: design.memory_bytes_per_clock,
+            ..Self::plain(design.name, design.cores, design.integrated)
+        };
         let xe_lpg =
             Self { max_work_group: 1024, fp64: true, large_registers: true, ..xe_lp.clone() };
         let mut target = match design.architecture {

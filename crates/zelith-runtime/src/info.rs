@@ -8,6 +8,7 @@ use crate::{
     Result,
     discover::Driver,
     ffi::{Caller, call, enumerate, fetch},
+    memory_speed,
     module::spirv_extensions,
 };
 
@@ -147,6 +148,10 @@ pub struct DeviceInfo {
     pub clock_mhz: u32,
     /// The memory that it can allocate in all; 0 if the driver does not say.
     pub memory_bytes: u64,
+    /// That memory's peak bandwidth; 0 if the driver does not say, as for most GPUs.
+    pub memory_gigabytes_per_second: u32,
+    /// The size of its last-level cache; 0 if the driver does not say.
+    pub cache_bytes: u64,
     /// The size of the largest single allocation, without large buffers.
     pub max_allocation_bytes: u64,
     /// The most work-items in a work-group.
@@ -250,6 +255,14 @@ impl DeviceInfo {
             (compute, module, memories, groups, pci_address(driver, device)?)
         };
 
+        // SAFETY: the caller vouches for the device.
+        let (cache_bytes, memory_gigabytes_per_second) = unsafe {
+            (
+                memory_speed::cache_bytes(driver, device),
+                memory_speed::gigabytes_per_second(driver, device),
+            )
+        };
+
         let ip_version = (ip.ipVersion != 0).then_some(IpVersion(ip.ipVersion));
         let spirv_version = ze_api_version_t(module.spirvVersionSupported);
         let sub_group_sizes = compute.subGroupSizes.iter().copied();
@@ -275,6 +288,8 @@ impl DeviceInfo {
             memory_bytes: memories
                 .iter()
                 .fold(0, |sum, memory| sum.saturating_add(memory.totalSize)),
+            memory_gigabytes_per_second,
+            cache_bytes,
             max_allocation_bytes: basic.maxMemAllocSize,
             max_group_size: compute.maxTotalGroupSize,
             max_group_dimensions: [

@@ -50,6 +50,7 @@ mod handles;
 mod info;
 mod label;
 mod memory;
+mod memory_speed;
 mod module;
 mod peers;
 mod queue;

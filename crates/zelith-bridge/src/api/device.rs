@@ -170,6 +170,18 @@ fn memory_properties(
             (profile.memory_bus.0, profile.memory_bus.1 * device.tile_count());
         (slot.flags, slot.totalSize) = (0, device.memory_bytes());
         set_text(&mut slot.name, if profile.tiles > 1 { "HBM" } else { "DDR" });
+        if has_extension(ZE_DEVICE_MEMORY_PROPERTIES_EXT_NAME) {
+            let gigabytes_per_second = slot.maxClockRate * (slot.maxBusWidth / 8) / 1000;
+            // SAFETY: this is the client's chain of properties to fill.
+            unsafe {
+                update_extension(slot.pNext, |more: &mut ze_device_memory_ext_properties_t| {
+                    more.physicalSize = device.memory_bytes();
+                    more.readBandwidth = gigabytes_per_second;
+                    more.writeBandwidth = gigabytes_per_second;
+                    more.bandwidthUnit = ZE_BANDWIDTH_UNIT_BYTES_PER_NANOSEC;
+                });
+            }
+        }
     })
 }
 

@@ -11,12 +11,13 @@ use crate::device::{Driver, MACHINE};
 use crate::settings::SETTINGS;
 
 /// Each extension, with the minor API version that brought it.
-const EXTENSIONS: [(&str, u16); 10] = [
+const EXTENSIONS: [(&str, u16); 11] = [
     (ZE_FLOAT_ATOMICS_EXT_NAME, 1),
     (ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, 1),
     (ZE_EU_COUNT_EXT_NAME, 3),
     (ZE_PCI_PROPERTIES_EXT_NAME, 3),
     (ZE_MEMORY_COMPRESSION_HINTS_EXT_NAME, 3),
+    (ZE_DEVICE_MEMORY_PROPERTIES_EXT_NAME, 4),
     (ZE_BFLOAT16_CONVERSIONS_EXT_NAME, 5),
     (ZE_DEVICE_IP_VERSION_EXT_NAME, 5),
     (ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME, 5),

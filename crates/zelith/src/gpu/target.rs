@@ -23,7 +23,19 @@ pub(super) fn target_of(device: &Device) -> Result<Target> {
     target.fp64 = info.fp64;
     target.integrated = info.integrated;
     if let Some(cores @ 1..) = info.eu_count.checked_div(info.eus_per_core) {
+        // A smaller card has a narrower bus, but a smaller integrated GPU has the same memory.
+        if !info.integrated {
+            target.memory_bytes_per_clock =
+                target.memory_bytes_per_clock * cores as usize / target.cores;
+        }
         target.cores = cores as usize;
+    }
+    let megabytes_per_second = 1000 * info.memory_gigabytes_per_second as usize;
+    if let Some(bytes @ 1..) = megabytes_per_second.checked_div(info.clock_mhz as usize) {
+        target.memory_bytes_per_clock = bytes;
+    }
+    if info.cache_bytes > 0 {
+        target.cache_bytes = info.cache_bytes as usize;
     }
     if !can_use(device, "SPV_KHR_cooperative_matrix") {
         target.cooperative_matrix = None;

@@ -39,6 +39,20 @@ fn auto_prefers_the_discrete_gpu() {
 }
 
 #[test]
+fn the_target_has_the_cache_and_bandwidth_of_the_device_or_else_its_design() {
+    // An Arc B580 reports 456 GB/s at 2,850 MHz. An Iris Xe reports no bandwidth.
+    for (name, kib, bytes_per_clock) in [("bmg", 18 << 10, 160), ("tgllp", 3840, 52)] {
+        Rig::bridge(name).run(|| {
+            let (device, info) = (gpu(), zelith_runtime::Device::preferred().unwrap());
+            let (target, info) = (device.target().unwrap(), info.info());
+            assert_eq!(info.memory_gigabytes_per_second, if name == "bmg" { 456 } else { 0 });
+            assert_eq!((info.cache_bytes as usize, target.cache_bytes), (kib << 10, kib << 10));
+            assert_eq!(target.memory_bytes_per_clock, bytes_per_clock);
+        });
+    }
+}
+
+#[test]
 fn the_target_has_the_limits_that_the_device_reports() {
     Rig::bridge("acm-g10").env("ZELITH_BRIDGE_OPTIONS", "max-group-size=256").run(|| {
         let device = gpu();
