@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use spirv::{
-    AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, MemoryModel,
-    Op, StorageClass,
+    AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, LinkageType,
+    MemoryModel, Op, StorageClass,
 };
 
 use crate::types::{Element, Type};
@@ -48,7 +48,10 @@ pub(crate) struct Emitter {
     declared: HashMap<Vec<u32>, Id>,
     built_ins: Vec<(BuiltIn, Id)>,
     parameters: Vec<(Id, Id)>,
+    imports: HashMap<String, Id>,
     decorations: Section,
+    /// Of the imported functions.
+    prototypes: Section,
     pub globals: Section,
     pub variables: Section,
     pub body: Section,
@@ -169,6 +172,25 @@ impl Emitter {
         id
     }
 
+    /// A function that the driver's compiler supplies. `signature` starts with the result's type.
+    pub fn import(&mut self, name: &str, signature: &[Id]) -> Id {
+        if let Some(&id) = self.imports.get(name) {
+            return id;
+        }
+        self.need(Capability::Linkage);
+        let (ty, id) = (self.declare(Op::TypeFunction, None, signature), self.fresh());
+        let linkage = [string(name), vec![LinkageType::Import as u32]].concat();
+        self.decorate(id, Decoration::LinkageAttributes, &linkage);
+        self.prototypes.define(Op::Function, signature[0], id, &[0, ty]);
+        for &ty in &signature[1..] {
+            let parameter = self.fresh();
+            self.prototypes.define(Op::FunctionParameter, ty, parameter, &[]);
+        }
+        self.prototypes.push(Op::FunctionEnd, &[]);
+        self.imports.insert(name.to_owned(), id);
+        id
+    }
+
     pub fn assemble(&mut self, name: &str, work_group: [usize; 3], subgroup: usize) -> Vec<u8> {
         for capability in [Capability::Addresses, Capability::Kernel, Capability::SubgroupDispatch]
         {
@@ -202,6 +224,7 @@ impl Emitter {
         );
         out.0.extend(&self.decorations.0);
         out.0.extend(&self.globals.0);
+        out.0.extend(&self.prototypes.0);
 
         out.define(Op::Function, void, ENTRY_POINT, &[0, signature]);
         for &(ty, id) in &self.parameters {

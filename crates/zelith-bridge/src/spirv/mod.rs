@@ -15,6 +15,7 @@ mod plain;
 mod reference;
 mod reflect;
 mod sabotage;
+mod split_mma;
 
 use std::collections::HashSet;
 
@@ -104,6 +105,7 @@ pub fn lower(
 ) -> Result<Lowered> {
     let mut module = Module::parse(words)?;
     check::module(&module, abilities)?;
+    split_mma::check(&module, abilities)?;
     let mut kernels = reflect::signatures(&module)?;
     kernels.iter().try_for_each(|kernel| check::kernel(kernel, abilities))?;
 
@@ -128,6 +130,7 @@ pub fn lower(
     if consumer == Consumer::PlainEngine {
         if let Some(unit) = &abilities.matrices {
             cooperative::lower(&mut module, unit, abilities.keeps_cooperative_matrices)?;
+            split_mma::lower(&mut module, abilities.max_group_size)?;
             mma::lower(&mut module, unit)?;
         }
         block_io::lower(&mut module)?;

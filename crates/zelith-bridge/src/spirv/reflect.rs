@@ -5,6 +5,7 @@ use rspirv::spirv::{ExecutionMode, Op, StorageClass};
 use super::Result;
 use super::block_io::is_block_io;
 use super::module::{Id, Inst, Module, string};
+use super::split_mma;
 
 /// What a kernel parameter takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +28,7 @@ pub struct Signature {
     pub local_bytes: u64,
     /// Its lowered form takes the address of a status word after `parameters`.
     pub reports_status: bool,
-    /// It has matrix instructions of either extension.
+    /// It has matrix instructions of any extension.
     pub uses_matrices: bool,
 }
 
@@ -43,6 +44,7 @@ fn signature(module: &Module, entry: &Inst) -> Result<Signature> {
         let mut modes = module.declared(Op::ExecutionMode);
         modes.find(|inst| inst.args[..2] == [function, mode as u32]).map(|inst| &inst.args[2..])
     };
+    let split = split_mma::imports(module);
     let mut local_bytes = 0u64;
     for variable in module.globals.iter().filter(|inst| inst.op == Op::Variable) {
         if let Some((StorageClass::Workgroup, pointee)) = module.pointer(variable.ty)
@@ -65,15 +67,16 @@ fn signature(module: &Module, entry: &Inst) -> Result<Signature> {
         subgroup_size: mode(ExecutionMode::SubgroupSize).and_then(|size| size.first().copied()),
         local_bytes,
         reports_status: module.reaches(function, is_block_io),
-        uses_matrices: module.reaches(function, |op| {
-            matches!(
-                op,
-                Op::SubgroupMatrixMultiplyAccumulateINTEL
-                    | Op::CooperativeMatrixLoadKHR
-                    | Op::CooperativeMatrixStoreKHR
-                    | Op::CooperativeMatrixMulAddKHR
-            )
-        }),
+        uses_matrices: reachable.iter().any(|it| split.contains_key(&it.header.id))
+            || module.reaches(function, |op| {
+                matches!(
+                    op,
+                    Op::SubgroupMatrixMultiplyAccumulateINTEL
+                        | Op::CooperativeMatrixLoadKHR
+                        | Op::CooperativeMatrixStoreKHR
+                        | Op::CooperativeMatrixMulAddKHR
+                )
+            }),
     })
 }
 

@@ -7,6 +7,7 @@ use rspirv::spirv::{Op, OpenclStd100Op, StorageClass};
 use super::Result;
 use super::emit::Code;
 use super::module::{Id, Inst, Module};
+use super::split_mma;
 
 fn global_pointee(module: &Module, pointer: Id) -> Option<Id> {
     let (storage, pointee) = module.pointer(module.type_of(pointer))?;
@@ -15,8 +16,10 @@ fn global_pointee(module: &Module, pointer: Id) -> Option<Id> {
 
 /// Makes each matrix instruction of the chosen functions add its product twice.
 pub fn corrupt_matrices(module: &mut Module, chosen: impl Fn(Id) -> bool) -> Result<()> {
+    let split = split_mma::imports(module);
     module.rewrite(chosen, |code, _, inst| {
         let accumulator = match inst.op {
+            Op::FunctionCall if split.contains_key(&inst.args[0]) => 3,
             Op::SubgroupMatrixMultiplyAccumulateINTEL => 3,
             Op::CooperativeMatrixMulAddKHR => 2,
             _ => return Ok(false),
