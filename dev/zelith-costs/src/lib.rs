@@ -6,6 +6,7 @@ pub mod baseline;
 pub mod models;
 pub mod onednn;
 pub mod operations;
+pub mod ratings;
 pub mod table;
 
 use std::path::{Path, PathBuf};

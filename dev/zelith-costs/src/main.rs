@@ -10,7 +10,7 @@ use zelith::Device;
 use zelith_costs::baseline::Baseline;
 use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::table::Table;
-use zelith_costs::{SAMPLE, models, operations, read_log, rig};
+use zelith_costs::{SAMPLE, models, operations, ratings, read_log, rig};
 use zelith_xe::Gpu;
 
 /// Executes Intel's machine code for zelith's kernels and oneDNN's, and prints what it costs
@@ -31,6 +31,9 @@ struct Args {
     /// Replace the committed counts that the tests compare with
     #[arg(long, conflicts_with_all = ["names", "sample"])]
     commit: bool,
+    /// Print the rating of each tile of a matrix product; NAMES then select among kernels
+    #[arg(long, conflicts_with_all = ["commit", "program"])]
+    ratings: bool,
     /// Run this program, with its arguments, and total its launches
     #[arg(last = true, conflicts_with_all = ["names", "commit"])]
     program: Vec<OsString>,
@@ -46,6 +49,7 @@ fn main() -> Result<()> {
     }
     match &args.on {
         Some(gpu) if args.commit => Baseline::measure()?.commit(gpu),
+        Some(gpu) if args.ratings => args.print_ratings(gpu),
         Some(gpu) => args.print_table(gpu),
         None => args.start_on_each_gpu(),
     }
@@ -71,7 +75,8 @@ impl Args {
     fn start_on_each_gpu(&self) -> Result<()> {
         let mut names = operations::ALL.map(|operation| operation.to_string()).to_vec();
         names.extend(models::ALL.map(|(name, _)| name.to_owned()));
-        ensure!(names.iter().any(|name| self.wants(name)), "choose among:\n{}", names.join("\n"));
+        let is_known = self.ratings || names.iter().any(|name| self.wants(name));
+        ensure!(is_known, "choose among:\n{}", names.join("\n"));
         let all: Vec<&str> = Gpu::ALL.iter().map(|gpu| gpu.name).collect();
         let gpus = match self.gpu.is_empty() {
             true if self.commit => all.clone(),
@@ -94,6 +99,15 @@ impl Args {
             if !self.program.is_empty() {
                 print_log(log.path())?;
             }
+        }
+        Ok(())
+    }
+
+    fn print_ratings(&self, gpu: &str) -> Result<()> {
+        let context = zelith_runtime::Context::new(&zelith_runtime::Device::preferred()?)?;
+        let target = zelith_ir::Target::named(gpu)?;
+        for (name, rating) in ratings::measure(&context, &target, |name| self.wants(name))? {
+            writeln!(std::io::stdout(), "{gpu}  {name:<34}{rating:.2}")?;
         }
         Ok(())
     }
