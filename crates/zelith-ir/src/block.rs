@@ -102,6 +102,13 @@ impl<'k> Surface<'k> {
         Self { base: self.base.or_else(condition, other.base), extent }
     }
 
+    /// The same matrix with another number of rows, which is at least 1.
+    #[doc(hidden)]
+    pub fn with_rows(mut self, rows: Value<'k, i32>) -> Self {
+        self.extent[1] = rows;
+        self
+    }
+
     /// Starts to bring blocks into the cache.
     pub fn prefetch(self, block: Block, at: [Value<'k, i32>; 2]) {
         self.transfer(Op::Subgroup2DBlockPrefetchINTEL, block, at, None);

@@ -1,12 +1,15 @@
 //! Formulas together with the tensors that they read, and their translation to instructions.
 
 use zelith_ir::{Element, Pointer, Value};
-use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term};
+use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term, UnaryOp};
 
 use crate::constants::{Constant, Constants};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View};
 use crate::{scalar, storage};
+
+/// The most terms of a [short](Formula::is_short) formula.
+const SHORT_TERMS: usize = 16;
 
 /// An [`Expr`] whose input numbers refer to its own list of tensors.
 #[derive(Clone, Debug)]
@@ -41,6 +44,19 @@ impl Formula {
     pub fn aligned(&self) -> impl Iterator<Item = &Tensor> {
         let aligned = |input: &usize| self.expr.terms.contains(&Term::Input(*input));
         (0..self.tensors.len()).filter(aligned).map(|input| &self.tensors[input])
+    }
+
+    /// Whether it comes to so few instructions that it can be written out for each of a tile's
+    /// sums. Library functions and lookups take dozens.
+    pub fn is_short(&self) -> bool {
+        use BinaryOp::{Add, Less, LessOrEqual, Max, Min, Mul, Sub};
+        let is_cheap = |term: &Term| match term {
+            Term::Unary(op, _) => matches!(op, UnaryOp::Neg | UnaryOp::Abs),
+            Term::Binary(op, ..) => matches!(op, Add | Sub | Mul | Max | Min | Less | LessOrEqual),
+            Term::Lookup { .. } | Term::CheckedIndex { .. } => false,
+            _ => true,
+        };
+        self.expr.terms.len() <= SHORT_TERMS && self.expr.terms.iter().all(is_cheap)
     }
 
     pub fn uses_position(&self, axis: usize) -> bool {

@@ -2,19 +2,19 @@
 //!
 //! The depth is split among the work-items of a work-group, whose sums meet at the end.
 
-use zelith_ir::{Error, Family, Value, Variable};
+use zelith_ir::{Error, Family, Target, Value, Variable};
 
 use super::engine::{LEFT, RIGHT};
 use super::product::Product;
 use super::sink::Writer;
 use super::source::{Corner, DEPTH, Edge, Grain, OUTER, Source};
-use crate::program::Generator;
+use crate::program::{Generator, group_size};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
 /// Patches that a work-item reads at once, to keep the memory busy.
 const IN_FLIGHT: usize = 4;
-/// The most weights that a work-item holds at once.
+/// The most elements that a work-item holds at once.
 const MAX_HELD: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,19 +47,30 @@ impl Sweep {
         format!("gemv_{}x{}", self.abreast, self.columns)
     }
 
-    pub(super) fn coverage(&self, product: &Product, group_size: usize) -> Coverage {
+    pub(super) fn coverage(&self, product: &Product, target: &Target) -> Coverage {
+        let group_size = group_size(target);
         let Grain { axis, width, least_depth, .. } = product.sources[RIGHT].grain();
         let least_depth = least_depth.max(product.sources[LEFT].grain().least_depth);
         // A sparse operand comes in fours exactly.
         let is_sparse = |source: &Source| matches!(source.stored(), Source::Sparse { .. });
-        let deepest =
-            if product.sources.iter().any(is_sparse) { 4 } else { width.max(least_depth) };
+        let room = most_held(product, target) / product.size[0].next_power_of_two();
+        let deepest = if product.sources.iter().any(is_sparse) {
+            4
+        } else {
+            width.min(room).max(least_depth)
+        };
         let (abreast, rest) = (self.abreast.min(group_size), (group_size / self.abreast).max(1));
         match axis {
             OUTER => Coverage { axis, patch: [width.min(8), least_depth], items: [abreast, rest] },
             _ => Coverage { axis, patch: [self.columns, deepest], items: [rest, abreast] },
         }
     }
+}
+
+/// Registers are half as wide before Xe2, and there is no room for as many codes with their scales.
+fn most_held(product: &Product, target: &Target) -> usize {
+    let is_narrow = matches!(target.family, Family::XeLp | Family::XeHpg);
+    if is_narrow && product.sources[RIGHT].is_blocks() { MAX_HELD / 2 } else { MAX_HELD }
 }
 
 pub(super) fn multiply(
@@ -69,7 +80,7 @@ pub(super) fn multiply(
     sweep: &Sweep,
     parts: usize,
 ) -> Result<(), Error> {
-    let coverage = sweep.coverage(product, g.group_size());
+    let coverage = sweep.coverage(product, g.target);
     let stretch = product.depth.div_ceil(parts).next_multiple_of(coverage.step());
     let (parts, tile) = (product.depth.div_ceil(stretch), [product.size[0], coverage.columns()]);
     product.in_parts(g, parts, |g, product| {
@@ -112,9 +123,7 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
     };
 
     let step = coverage.step();
-    // Registers are half as wide before Xe2, and there is no room for as many codes with their scales.
-    let is_tight = factors.is_some() && matches!(k.target().family, Family::XeLp | Family::XeHpg);
-    let held = if is_tight { MAX_HELD / 2 } else { MAX_HELD };
+    let held = most_held(product, k.target());
     let at_once = (held / ((patch[OUTER] + rows - 1) * patch[DEPTH])).clamp(1, IN_FLIGHT);
     let at_once = 1 << at_once.ilog2();
     let start = tile.part * k.size(stretch);

@@ -41,6 +41,17 @@ impl TileLayout {
         Self { dtype, size, digits: by_axis, lines: None, bytes: stride * dtype.size() }
     }
 
+    /// Blocks of 256 bytes, each moved eight banks on from the last. Neighbouring work-items that
+    /// store to the same place in different blocks then use different banks.
+    pub fn staggered(mut self) -> Self {
+        let block = 256 / self.dtype.size();
+        for (_, stride) in self.digits.iter_mut().flatten().filter(|digit| digit.1 >= block) {
+            *stride += *stride / 8;
+        }
+        self.bytes += self.bytes / 8;
+        self
+    }
+
     /// Offsets add up as long as the coordinates that are added share no bits.
     pub fn offset(&self, at: [usize; 2]) -> usize {
         let mut offset = 0;
@@ -78,6 +89,12 @@ impl TileLayout {
         let share = size[OUTER] * size[DEPTH] / (items * least[1 - axis]);
         let mut patch = least;
         patch[axis] = width.min(share).min(size[axis]).max(least[axis]);
+        // Where the words of neighbouring lines lie side by side, one line would be stored word by word.
+        let interleaves_lines = self.lines.is_none() && self.offset([1, 0]) == self.packed_depth();
+        if axis == DEPTH && interleaves_lines && matches!(source, Source::Dense(_)) {
+            patch[OUTER] = (share / (2 * self.packed_depth())).clamp(1, 4);
+            patch[DEPTH] = patch[DEPTH].min(share / patch[OUTER]).max(1);
+        }
         patch
     }
 
@@ -141,9 +158,22 @@ impl<'k> Tile<'k, '_> {
 
     /// Stores a patch that stands at a multiple of its size, in as few vectors as can be.
     pub fn store(self, at: [usize; 2], patch: [usize; 2], from: DType, values: &[Value<'k>]) {
+        let values =
+            Vec::from_iter(values.iter().map(|&x| storage::convert(from, self.layout.dtype, x)));
+        self.store_patch(at, patch, &values, patch[OUTER] > 1 && patch[DEPTH] > 1);
+    }
+
+    /// `interleaves` says that the elements of a word come from different vectors.
+    fn store_patch(
+        self,
+        at: [usize; 2],
+        patch: [usize; 2],
+        values: &[Value<'k>],
+        interleaves: bool,
+    ) {
         let place = |(i, &x): (usize, &Value<'k>)| {
             let offset = self.layout.offset([at[0] + i / patch[DEPTH], at[1] + i % patch[DEPTH]]);
-            (offset, storage::convert(from, self.layout.dtype, x))
+            (offset, x)
         };
         let mut placed: Vec<_> = values.iter().enumerate().map(place).collect();
         placed.sort_by_key(|&(offset, _)| offset);
@@ -153,8 +183,11 @@ impl<'k> Tile<'k, '_> {
         let width = width.into_iter().find(|&w| placed.chunks(w).all(contiguous)).unwrap_or(1);
         for run in placed.chunks(width) {
             let values: Vec<_> = run.iter().map(|&(_, x)| x).collect();
-            let values =
-                if patch[OUTER] > 1 && patch[DEPTH] > 1 { interleaved(&values) } else { values };
+            let values = match patch[OUTER] > 1 && patch[DEPTH] > 1 {
+                true if interleaves => interleaved(&values),
+                true => whole_words(&values),
+                false => values,
+            };
             let vector = values[0].kernel().vector(&values);
             self.corner().at(run[0].0).cast_to(vector.element()).store(vector);
         }
@@ -164,7 +197,8 @@ impl<'k> Tile<'k, '_> {
 /// Shares out the copying of a source's tiles among the work-group.
 pub(super) struct Stager<'k> {
     k: &'k Recorder,
-    dtype: DType,
+    /// Whether the elements of a word come from different vectors.
+    interleaves: bool,
     patch: [usize; 2],
     /// The corner of this work-item's first patch, and those of all its patches from there.
     corner: [Index<'k>; 2],
@@ -194,12 +228,12 @@ impl<'k> Stager<'k> {
         };
         Self {
             k,
-            dtype: source.dtype(),
+            interleaves: axis == OUTER && patch[OUTER] > 1 && patch[DEPTH] > 1,
             patch,
             corner: [OUTER, DEPTH].map(|to| if to == axis { fast } else { slow } * patch[to]),
             steps: (0..patches).step_by(items).map(step).collect(),
             busy: (patches < items).then(|| me.less(patches)),
-            reader: source.reader(k, batch),
+            reader: source.reader_as(k, batch, layout.dtype),
         }
     }
 
@@ -216,7 +250,7 @@ impl<'k> Stager<'k> {
         let store = || {
             let mine = tile.from(self.corner);
             for (&step, pending) in self.steps.iter().zip(fetched) {
-                mine.store(step, self.patch, self.dtype, &pending());
+                mine.store_patch(step, self.patch, &pending(), self.interleaves);
             }
         };
         match self.busy {
@@ -231,6 +265,15 @@ impl<'k> Strip<'k> {
     pub fn fetch(&self, depth: Index<'k>, edge: Edge) -> Vec<Pending<'k>> {
         self.cursors.iter().map(|cursor| cursor(depth, edge)).collect()
     }
+}
+
+/// Narrow values whose neighbours in a word were loaded with them, and need not be taken apart.
+fn whole_words<'k>(values: &[Value<'k>]) -> Vec<Value<'k>> {
+    let (k, size) = (values[0].kernel(), values[0].element().size());
+    if size >= 4 || values.len() * size < 4 {
+        return values.to_vec();
+    }
+    values.chunks(4 / size).map(|parts| k.vector(parts).bitcast_to(Element::U32)).collect()
 }
 
 /// Narrow values from different vectors, joined a word at a time, which takes the fewest moves.

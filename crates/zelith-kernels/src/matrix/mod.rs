@@ -1,8 +1,9 @@
 //! Matrix products, and what is built on their loops: convolution and attention.
 //!
-//! A [`Product`] reads two [`source::Source`]s and writes to a [`sink::Sink`]. One of three main
-//! loops lies between: `staged` (through local memory, on any [`engine::Engine`]), `streamed`
-//! (2D block loads straight into matrix instructions) and `gemv` (for a few rows).
+//! A [`Product`] reads two [`source::Source`]s and writes to a [`sink::Sink`]. One of four main
+//! loops lies between: `staged` (through local memory, on any [`engine::Engine`]), `paired` (only one
+//! operand through it, for Arc A), `streamed` (2D block loads straight into matrix instructions) and
+//! `gemv` (for a few rows).
 
 mod attention;
 mod choice;
@@ -10,6 +11,7 @@ mod conv;
 mod engine;
 mod gemv;
 mod local;
+mod paired;
 mod product;
 mod sink;
 mod source;

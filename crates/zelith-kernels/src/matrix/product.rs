@@ -13,7 +13,7 @@ use crate::recorder::{Index, Recorder, div_rem};
 use crate::rows::{Reducing, reduce};
 
 /// How many rows of tiles are visited together, so that their operands share the cache.
-const BAND: usize = 4;
+pub(super) const BAND: usize = 4;
 /// Up to this many rows, a product is bound by reading the other operand.
 pub(crate) const FEW_ROWS: usize = 4;
 

@@ -46,9 +46,10 @@ impl Sink {
 /// A sink as one work-group sees it.
 pub(super) struct Writer<'k> {
     k: &'k Recorder,
-    size: [Index<'k>; 2],
-    /// How many neighbouring columns are written at once.
+    pub size: [Index<'k>; 2],
+    /// How many neighbouring columns are written at once, and the most that could be.
     pub width: usize,
+    pub widest: usize,
     coordinates: Box<dyn Fn([Index<'k>; 2]) -> Vec<Index<'k>> + 'k>,
     epilogue: BoundFormula<'k>,
     output: View<'k>,
@@ -57,8 +58,29 @@ pub(super) struct Writer<'k> {
 /// Where a sub-group's sums belong, and who else holds a share of them.
 pub(super) struct Share<'k> {
     pub origin: [Index<'k>; 2],
-    /// Sub-groups with the same origin and other stretches of the depth: they are neighbours.
+    /// Sub-groups with the same origin and other stretches of the depth.
     pub slices: usize,
+    /// The sub-group's place in an order in which those are neighbours.
+    pub member: Index<'k>,
+}
+
+/// A sub-group's sums, as they leave its registers.
+pub(super) struct Pieces<'a, 'k> {
+    /// The rows and columns of each.
+    pub size: [usize; 2],
+    /// How many there are down and across.
+    pub count: [usize; 2],
+    pub spill: Box<Spill<'a, 'k>>,
+}
+
+/// As [`Sums::spill`].
+type Spill<'a, 'k> = dyn Fn([usize; 2], Pointer<'k>, usize) + 'a;
+
+impl<'a, 'k> Pieces<'a, 'k> {
+    pub fn of(sums: &'a dyn Sums<'k>) -> Self {
+        let spill = Box::new(|piece, to, pitch| sums.spill(piece, to, pitch));
+        Self { size: sums.piece(), count: sums.pieces(), spill }
+    }
 }
 
 /// The elements of local memory that a sub-group needs to finish pieces of this size.
@@ -85,14 +107,16 @@ impl<'k> Writer<'k> {
                 [part.as_slice(), &[pixel[0], batch[0] * size[0] + row], &pixel[1..]].concat()
             }
         };
+        let width = match output.widest_vector(last, 4) {
+            // Each width is one more kernel for every layer, as the size of the images changes.
+            2 if *is_images => 1,
+            width => width,
+        };
         Self {
             k,
             size,
-            width: match output.widest_vector(last, 4) {
-                // Each width is one more kernel for every layer, as the size of the images changes.
-                2 if *is_images => 1,
-                width => width,
-            },
+            width,
+            widest: if *is_images { width } else { output.widest_vector(last, 16) },
             coordinates: Box::new(coordinates),
             epilogue: epilogue.bind(k),
             output: k.writing(output),
@@ -122,13 +146,13 @@ impl<'k> Writer<'k> {
     /// epilogue's code small and its accesses contiguous, however the sums lie in registers.
     ///
     /// `scratch` holds [`scratch_len`] elements for each sub-group.
-    pub fn drain(&self, sums: &dyn Sums<'k>, share: &Share<'k>, scratch: Pointer<'k>) {
+    pub fn drain(&self, sums: &Pieces<'_, 'k>, share: &Share<'k>, scratch: Pointer<'k>) {
         let (k, lanes, piece, [down, across]) =
-            (self.k, self.k.subgroup_size(), sums.piece(), sums.pieces());
+            (self.k, self.k.subgroup_size(), sums.size, sums.count);
         let (pitch, len) = (scratch_pitch(piece[1]), scratch_len(piece));
-        let (team, slice) = div_rem(k.subgroup_id(), share.slices);
+        let (team, slice) = div_rem(share.member, share.slices);
         let (mine, shared) =
-            (scratch.at(k.subgroup_id() * len), scratch.at(team * (share.slices * len)));
+            (scratch.at(share.member * len), scratch.at(team * (share.slices * len)));
         let wait = || if share.slices == 1 { k.subgroup_barrier() } else { k.barrier() };
         let (members, elements) = (share.slices * lanes, piece[0] * piece[1]);
         let width = self.width.min((elements / members).max(1));
@@ -136,7 +160,7 @@ impl<'k> Writer<'k> {
 
         k.for_range(0, down * across, 1, |number| {
             switch(k, number, 0..down * across, &|i| {
-                sums.spill([i / across, i % across], mine, pitch)
+                (sums.spill)([i / across, i % across], mine, pitch)
             });
             wait();
             let (row, column) = div_rem(number, across);

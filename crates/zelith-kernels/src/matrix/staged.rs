@@ -5,7 +5,7 @@ use zelith_ir::{Error, Family, Target};
 use super::engine::{Engine, LEFT, RIGHT};
 use super::local::{Stager, Tile, TileLayout};
 use super::product::Product;
-use super::sink::{Share, Writer, scratch_len};
+use super::sink::{Pieces, Share, Writer, scratch_len};
 use super::source::Edge;
 use super::stretch::Stretch;
 use crate::program::Generator;
@@ -14,6 +14,8 @@ use crate::storage;
 
 /// The words that a work-item holds for loop counters, the epilogue and the like.
 const OTHER_WORDS: usize = 14;
+/// The words by which that estimate may fall short.
+const MARGIN: usize = 6;
 
 /// All lengths are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,7 +70,7 @@ impl Tiling {
             Family::Xe2 => 2048 / self.lanes,
             _ => 1024 / self.lanes,
         };
-        let large_registers = words > small_file && target.large_registers;
+        let large_registers = words + MARGIN > small_file && target.large_registers;
         let (file, most_items) = if large_registers {
             (2 * small_file, target.max_work_group / 2)
         } else {
@@ -182,7 +184,8 @@ fn record(k: &Recorder, product: &Product, tiling: &Tiling, plan: &Plan, parts: 
     let share = Share {
         origin: [0, 1].map(|axis| tile.origin[axis] + corner[axis]),
         slices: tiling.slices,
+        member: k.subgroup_id(),
     };
     let scratch = memory.cast_to(storage::computed_as(product.sum()));
-    Writer::new(k, product, &tile).drain(&*sums, &share, scratch);
+    Writer::new(k, product, &tile).drain(&Pieces::of(&*sums), &share, scratch);
 }

@@ -16,7 +16,7 @@ fn block2d(all: Vec<Candidate>) -> Vec<Candidate> {
     all.into_iter().filter(|candidate| candidate.name().contains("block2d")).collect()
 }
 
-fn named(names: &'static [&str]) -> impl Fn(&mut Rng, Vec<Candidate>) -> Vec<Candidate> {
+pub fn named(names: &'static [&str]) -> impl Fn(&mut Rng, Vec<Candidate>) -> Vec<Candidate> {
     move |_, all| {
         let find = |name: &&str| {
             let found = all.iter().find(|it| it.name().starts_with(&format!("gemm_{name}")));
@@ -26,7 +26,7 @@ fn named(names: &'static [&str]) -> impl Fn(&mut Rng, Vec<Candidate>) -> Vec<Can
     }
 }
 
-fn by_column(case: Case) -> Case {
+pub fn by_column(case: Case) -> Case {
     Case { transposed: [false, true, false], ..case }
 }
 
@@ -98,8 +98,12 @@ fn with_long_epilogue(rng: &mut Rng, case: Case, finish: UnaryOp, output: DType)
 
 on_profiles!(epilogues_in_registers: bmg, bmg_xe);
 fn epilogues_in_registers(gpu: &Gpu) {
+    check_long_epilogues(gpu, &["block2d_160x256", "block2d_64x64", "block2d_8x32"]);
+}
+
+pub fn check_long_epilogues(gpu: &Gpu, tiles: &'static [&str]) {
     let (rng, [m, n, k]) = (&mut Rng::with_seed(3), [43, 38, 48]);
-    let tiles = named(&["block2d_160x256", "block2d_64x64", "block2d_8x32"]);
+    let tiles = named(tiles);
     // Each tolerance is half a unit in the output's last place.
     for (finish, function, output, tolerance) in [
         (UnaryOp::Abs, f64::abs as fn(f64) -> f64, BF16, 4e-3),
@@ -148,7 +152,7 @@ fn no_tile_spills_and_only_slices_use_local_memory() {
 }
 
 /// `x · (1 + function(x / √2)) / 2` of `x = sum + bias`. With `erf` that is GELU as ONNX files spell it.
-fn with_activation(function: UnaryOp) -> Call {
+pub fn with_activation(function: UnaryOp) -> Call {
     let (dtype, [m, n, k]) = (F16, [4096, 1536, 384]);
     let mut e = Expr::default();
     let [sum, bias] = [Term::Computed, Term::Input(2)].map(|term| e.push(term));

@@ -80,6 +80,8 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
         (Case::new(F16, [1, 16_384, 16_384]), false),
         (transposed(F16, [4, 4096, 4096], false, true), false),
         (quantized(1), false),
+        (quantized(4), true),
+        (quantized(16), true),
         (quantized(512), true),
     ];
     cases.extend([F16, BF16, I8, F8E4M3, F8E5M2].map(|dtype| (Case::new(dtype, LARGE), true)));
@@ -95,6 +97,8 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
         let fused = [
             conv([32, 128, 56, 56], [128, 128, 3, 3]),
             conv([1, 512, 7, 7], [512, 512, 3, 3]),
+            conv::channels_last(conv([32, 128, 56, 56], [128, 128, 3, 3]), 0),
+            conv::channels_last(conv([1, 512, 7, 7], [512, 512, 3, 3]), 0),
             attention::call(dtype, [4096, 4096, 64, 64], Some(0)),
             attention::call(dtype, [1000, 1000, 128, 128], None),
             attention::call(dtype, [19, 19, 32, 32], None),
@@ -211,7 +215,4 @@ fn main_loops_are_as_tight_as_onednn_s() {
         assert!(ours.instructions * dpas <= instructions * ours.dpas, "{target} {dtype}: {ours:?}");
         assert!(loaded * dpas <= bytes * ours.dpas, "{target} {dtype} loads {loaded} bytes");
     }
-    let (_, ours) = main_loop(F16, "acm-g10");
-    println!("acm-g10 f16: {} instructions, {} dpas", ours.instructions, ours.dpas);
-    assert!(2 * ours.instructions * 96 <= 3 * 228 * ours.dpas, "{ours:?}");
 }

@@ -1,7 +1,9 @@
 //! Convolutions against the CPU executor.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
-use zelith_kernels::candidates;
+use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F16, F32, U8};
 use zelith_ops::{Call, Conv, ConvAxis, Layout, Op};
 
@@ -114,6 +116,31 @@ fn channels_last_geometry(gpu: &Gpu) {
         let call = random_call::<4>(rng, dtype, sizes, &[1, 1, 2]);
         check_two(gpu, rng, &call);
     }
+}
+
+on_profiles!(lines_of_whole_vectors: acm_g10, bmg, pvc, bmg_xe, acm_g10_xe);
+fn lines_of_whole_vectors(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(gpu.target.name.len() as u64);
+    let kind = if gpu.target.block_2d { "conv_block2d" } else { "conv_dpasw" };
+    let mut calls = vec![random_call::<5>(rng, F16, [1, 32, 32], &[1])];
+    for (dtype, sizes) in [(F16, [1, 32, 96]), (BF16, [2, 64, 32]), (U8, [1, 64, 64])].repeat(3) {
+        calls.push(random_call::<4>(rng, dtype, sizes, &[1]));
+    }
+    calls.push(channels_last(
+        call(F16, same_size(1), [2, 160, 5, 19], [32, 160, 3, 3], &[5, 19]),
+        0,
+    ));
+    let mut checked = BTreeSet::new();
+    for (i, call) in calls.iter().enumerate() {
+        let mut all = candidates(call, &gpu.target);
+        all.retain(|candidate| candidate.name().starts_with(kind));
+        all.sort_by_key(Candidate::name);
+        // A line that is shorter than its stride is not offered 2D loads.
+        let Some(candidate) = all.iter().cycle().nth(i) else { continue };
+        assert!(gpu.agrees(call, candidate, &random_inputs(rng, &call.inputs), 1e-5));
+        checked.insert(candidate.name());
+    }
+    assert!(checked.len() >= 4, "only {checked:?}");
 }
 
 on_profiles!(volumes: tgllp, acm_g10, bmg, nvidia);

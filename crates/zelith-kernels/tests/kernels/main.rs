@@ -2,6 +2,7 @@
 
 mod attention;
 mod block2d;
+mod choice;
 mod compiled;
 mod conv;
 mod data;
@@ -9,5 +10,6 @@ mod gemm;
 mod gpu;
 mod maps;
 mod operands;
+mod paired;
 mod rows;
 mod tuning_keys;

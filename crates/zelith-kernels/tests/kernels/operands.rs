@@ -375,6 +375,18 @@ fn block_loads_take_experts_tables_and_offsets(gpu: &Gpu) {
 }
 
 // Whatever lies around a buffer is NaN, and the interpreter refuses a read beyond that.
+on_profiles!(lanes_hold_experts_in_every_format: acm_g10_xe);
+fn lanes_hold_experts_in_every_format(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(7);
+    for encoding in [Encoding::Dense, symmetric(8, 32), Q5_1].into_iter().chain(OTHER_ROWS) {
+        let call = product(rng, indexed(encoding, Indexing::Expert), F16, [9, 20, 768], true);
+        let all = candidates(&call, &gpu.target);
+        let held = all.iter().find(|it| it.name().contains("dpasw_columns"));
+        let held = held.unwrap_or_else(|| panic!("{encoding:?} is not held"));
+        Problem::new(rng, call, &IN_RANGE).check_with(gpu, held);
+    }
+}
+
 on_profiles!(a_wild_index_reads_the_nearest_matrix: bmg);
 fn a_wild_index_reads_the_nearest_matrix(gpu: &Gpu) {
     let (rng, wild) = (&mut Rng::with_seed(5), [POOL as i32, -1, i32::MAX, i32::MIN]);

@@ -3,4 +3,5 @@
 mod baseline;
 mod command;
 mod onednn;
+mod products;
 mod transposition;

@@ -66,7 +66,7 @@ pub(super) fn format_of(dtype: DType) -> Option<MatrixFormat> {
 }
 
 /// Types staged for matrix engines have a format; the builder refuses this stand-in if one did not.
-fn format(dtype: DType) -> MatrixFormat {
+pub(super) fn format(dtype: DType) -> MatrixFormat {
     format_of(dtype).unwrap_or(MatrixFormat::TF32)
 }
 

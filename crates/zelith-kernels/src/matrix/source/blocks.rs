@@ -1,10 +1,10 @@
 //! Operands in a block format, which are expanded in registers.
 
 use zelith_ir::Value;
-use zelith_ops::{Blocks, DType, Factor, Format, TableType};
+use zelith_ops::{Blocks, CodeValues, DType, Factor, Format, TableType};
 
 use super::codes::{Expansion, Factors, MANTISSA_BITS, Plane};
-use super::{Corner, Cursor, DEPTH, Edge, Grain, OUTER, Reader, dense};
+use super::{Biased, Corner, Cursor, DEPTH, Edge, Grain, OUTER, Reader, dense, then};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 use crate::storage;
@@ -55,6 +55,12 @@ impl BlockSource {
         self.blocks.format.planes[0]
     }
 
+    /// Whether an element is only a code of one plane, less a constant, times a scale.
+    pub fn is_symmetric(&self) -> bool {
+        let format = self.blocks.format;
+        matches!((format.planes, format.values, format.offset), ([_], CodeValues::Minus(_), None))
+    }
+
     pub fn expansion(&self) -> Expansion {
         let format = self.blocks.format;
         let is_short = |table: usize| self.tables[table].dtype().size() == 2;
@@ -100,6 +106,14 @@ impl BlockSource {
         })
     }
 
+    /// Gives the codes in pairs, as [`Biased::pairs`] does. A patch has whole words of one line.
+    pub fn biased<'k>(&self, k: &'k Recorder, batch: &[Index<'k>], biased: Biased) -> Reader<'k> {
+        then(self.bytes(k, batch), move |bytes| {
+            let words = k.vector(&bytes).bitcast::<u32>().components();
+            words.into_iter().flat_map(|word| biased.pairs(word)).collect()
+        })
+    }
+
     /// Gives a patch's bytes of one plane after those of another.
     fn bytes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let format = self.blocks.format;
@@ -122,7 +136,7 @@ impl BlockSource {
 
     /// Gives an `f32` scale for each outer position of a patch, and then as many offsets if the
     /// format has them.
-    pub(super) fn factors<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+    pub fn factors<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let Blocks { format, group } = self.blocks;
         let mut readers = Vec::new();
         for (table, tensor) in format.tables.iter().zip(&self.tables) {

@@ -17,8 +17,19 @@ pub(super) fn grain(tensor: &Tensor) -> Grain {
     Grain { axis, width, least_depth: 1, least_outer: 1 }
 }
 
+/// Whether one message brings 32 bytes to each lane.
+pub(super) fn has_long_loads(k: &Recorder) -> bool {
+    k.subgroup_size() == 8
+}
+
+/// The longest vector of up to 32 bytes along `axis`.
+pub(super) fn longest_run(tensor: &Tensor, axis: usize) -> usize {
+    tensor.widest_vector(tensor.shape().len() - 2 + axis, 32 / tensor.dtype().size())
+}
+
 pub(super) fn reader<'k>(k: &'k Recorder, tensor: &Tensor, batch: &[Index<'k>]) -> Reader<'k> {
     let (view, Grain { axis, width, .. }) = (k.reading(tensor), grain(tensor));
+    let width = if has_long_loads(k) { longest_run(tensor, axis) } else { width };
     let (base, start) = (view.base, view.position(batch));
     let strides = [OUTER, DEPTH].map(|axis| view.strides[batch.len() + axis]);
     let page_stride = view.strides[0];

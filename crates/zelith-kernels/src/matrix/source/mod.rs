@@ -4,6 +4,7 @@
 //! outer positions are clamped, since those sums are dropped, and a depth that does not fill its
 //! tiles starts below zero, so that only the first tile needs a mask.
 
+mod biased;
 mod blocks;
 mod codes;
 mod dense;
@@ -13,6 +14,7 @@ mod scales;
 mod sparse;
 mod transposed;
 
+pub(super) use biased::{Biased, RUN};
 pub(super) use blocks::BlockSource;
 pub(super) use codes::{Factors, Plane};
 pub(super) use dense::masked;
@@ -25,6 +27,7 @@ use zelith_ops::{DType, Encoding, Indexing, OperandInputs};
 use crate::axes::Axes;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
+use crate::storage;
 use indexed::Indexed;
 use transposed::Transposed;
 
@@ -91,6 +94,20 @@ pub(super) type Cursor<'k> = Box<dyn Fn(Index<'k>, Edge) -> Pending<'k> + 'k>;
 /// Prepares for patches of a size from a corner on. Positions are multiples of the size.
 pub(super) type Reader<'k> = Box<dyn Fn(Corner<'k>, [usize; 2]) -> Cursor<'k> + 'k>;
 
+/// `reader`, with `change` applied to each patch once it has arrived.
+fn then<'k>(
+    reader: Reader<'k>,
+    change: impl Fn(Vec<Value<'k>>) -> Vec<Value<'k>> + Copy + 'k,
+) -> Reader<'k> {
+    Box::new(move |corner, patch| {
+        let cursor = reader(corner, patch);
+        Box::new(move |deeper, edge| {
+            let pending = cursor(deeper, edge);
+            Box::new(move || change(pending()))
+        })
+    })
+}
+
 impl Source {
     /// An operand of a call. `arrange` gives a part the axes `[batch.., outer, depth]`, where the
     /// depth is the packed axis.
@@ -134,6 +151,10 @@ impl Source {
         }
     }
 
+    pub fn is_blocks(&self) -> bool {
+        matches!(self.stored(), Self::Blocks(_))
+    }
+
     /// The pool, if an index chooses among experts.
     pub fn without_experts(&self) -> &Self {
         match self {
@@ -159,6 +180,17 @@ impl Source {
         }
     }
 
+    /// Roughly what an element takes in memory. Each pixel of an image stands for all its taps.
+    pub fn element_bytes(&self) -> f64 {
+        let size = self.dtype().size() as f64;
+        match self.stored() {
+            Self::Blocks(it) => it.blocks.format.planes.iter().sum::<usize>() as f64 / 8.0,
+            Self::Sparse { .. } => size / 2.0,
+            Self::Patches(patches) => size / patches.filter[1..].iter().product::<usize>() as f64,
+            _ => size,
+        }
+    }
+
     pub fn grain(&self) -> Grain {
         match self {
             Self::Dense(tensor) => dense::grain(tensor),
@@ -168,6 +200,15 @@ impl Source {
             Self::Expert(indexed) => indexed.pool.grain(),
             Self::Paged(indexed) => indexed.paged_grain(),
             Self::Transposed(transposed) => transposed.grain(),
+        }
+    }
+
+    /// The deepest patch of one line, for a source that is contiguous along the depth.
+    pub fn longest_line(&self) -> usize {
+        match self.without_experts() {
+            Self::Dense(tensor) => dense::longest_run(tensor, DEPTH),
+            Self::Patches(patches) => patches.shared_tap(),
+            other => other.grain().width,
         }
     }
 
@@ -205,6 +246,14 @@ impl Source {
             Self::Blocks(blocks) => blocks.elements(k, &self.matrix_at(k, batch)),
             _ => self.unscaled(k, batch).0,
         }
+    }
+
+    /// As [`Source::reader`], with the elements as `dtype` is stored.
+    pub fn reader_as<'k>(&self, k: &'k Recorder, batch: &[Index<'k>], dtype: DType) -> Reader<'k> {
+        let from = self.dtype();
+        then(self.reader(k, batch), move |patch| {
+            patch.into_iter().map(|x| storage::convert(from, dtype, x)).collect()
+        })
     }
 
     /// As [`Source::reader`], but with a block format's factors apart: a scale for each outer

@@ -4,6 +4,7 @@
 use zelith_ir::Value;
 use zelith_ops::ConvAxis;
 
+use super::dense::has_long_loads;
 use super::{Corner, DEPTH, Edge, Grain, OUTER, Reader, masked};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
@@ -81,15 +82,23 @@ impl Patches {
         geometry.padding > 0 || geometry.input_dilation > 1 || last.is_none()
     }
 
+    /// The most elements along the depth that always belong to one tap: a power of two.
+    pub(super) fn shared_tap(&self) -> usize {
+        if self.grain().axis == DEPTH { 1 << (self.filter[0] | 64).trailing_zeros() } else { 1 }
+    }
+
+    /// Of one matrix of the batch, among all pixels of the output.
+    pub fn first_pixel<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Index<'k> {
+        let inner = self.stacking.iter().skip(1);
+        batch.iter().zip(inner).fold(k.fixed(0), |first, (&at, &len)| (first + at) * k.size(len))
+    }
+
     /// `batch` ends with the group.
     pub(super) fn reader<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let (view, channels) = (k.reading(&self.images), self.filter[0]);
         let (base, first, strides) = (view.base, view.position(&[]), view.strides);
         let start = first + batch[batch.len() - 1] * k.size(channels) * strides[1];
-        let mut first_pixel = k.fixed(0);
-        for (&at, &inner) in batch.iter().zip(self.stacking.iter().skip(1)) {
-            first_pixel = (first_pixel + at) * k.size(inner);
-        }
+        let first_pixel = self.first_pixel(k, batch);
         let (grid, last) =
             (k.grid(&self.pixels), k.size(self.pixels.iter().product::<usize>() - 1));
         let axis = |i: usize| BoundAxis {
@@ -113,7 +122,12 @@ impl Patches {
             };
             let corners: Vec<_> = (0..lines).map(corner).collect();
             let (axes, window) = (axes.clone(), patches.filter[1..].to_vec());
-            let run = patches.run(deep);
+            let span = patches.shared_tap().min(deep);
+            let longest = 32 / patches.images.dtype().size();
+            let run = match has_long_loads(k) {
+                true => patches.images.widest_vector(1, longest.min(span)),
+                false => patches.run(deep),
+            };
             Box::new(move |deeper, edge| {
                 let tap = |step: usize| {
                     let depth = first_depth + deeper + step;
@@ -129,13 +143,14 @@ impl Patches {
                     let exists = (edge == Edge::Masked).then(|| depth.greater_or_equal(0));
                     (Offset::new(channel * channel_step, places.collect(), &axes), exists)
                 };
-                let taps: Vec<_> = (0..deep).step_by(run).map(tap).collect();
+                let taps: Vec<_> = (0..deep).step_by(span).map(tap).collect();
                 let mut loads = Vec::new();
                 for corner in &corners {
                     for (tap, exists) in &taps {
                         let (position, inside) = corner.meeting(tap, &axes, *exists);
                         let position = inside.map_or(position, |it| it.select(position, first));
-                        loads.push((inside, base.at(position).load_vector(run)));
+                        let load = |at| (inside, base.at(position).at(at).load_vector(run));
+                        loads.extend((0..span).step_by(run).map(load));
                     }
                 }
                 Box::new(move || {

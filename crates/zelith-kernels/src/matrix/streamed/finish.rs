@@ -1,14 +1,14 @@
 //! The epilogue in registers: each cell of sums is finished where it lies, and leaves by a 2D store.
 
 use zelith_ir::{Block, Element, Surface, Value};
-use zelith_ops::{BinaryOp, DType, Term, UnaryOp};
+use zelith_ops::{DType, Term};
 
 use super::matrix::Matrix;
 use super::{CELL_ROWS, LANES, Streaming};
-use crate::formula::{BoundFormula, Formula};
+use crate::formula::BoundFormula;
 use crate::matrix::engine::ColumnSums;
 use crate::matrix::product::{Assignment, Product};
-use crate::matrix::sink::switch;
+use crate::matrix::sink::{Sink, switch};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -19,8 +19,6 @@ const COLUMNS: usize = 1;
 const SHARED_CELLS: usize = 8;
 /// The cells that are finished together, so that their loads overlap.
 const BAND_CELLS: usize = 4;
-/// The longest epilogue, in terms, that is written out for every cell.
-const UNROLLED_TERMS: usize = 16;
 
 pub(super) struct Finisher<'k> {
     k: &'k Recorder,
@@ -46,6 +44,14 @@ enum Reading<'k> {
     Lookup,
 }
 
+/// Where a row of cells belongs.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'k> {
+    pub first: Index<'k>,
+    /// The row from which on its sums are dropped, if that can be before the output's end.
+    pub end: Option<Index<'k>>,
+}
+
 /// A lane's column, with the inputs that depend on nothing else.
 struct Column<'k> {
     /// That of the sub-group's first lane.
@@ -59,24 +65,16 @@ fn in_cells(tensor: &Tensor) -> Option<Matrix<'_>> {
     Matrix::of(tensor, COLUMNS).filter(|matrix| matches!(matrix.size(), 2 | 4))
 }
 
-/// Whether it comes to few instructions. Library functions and lookups take dozens.
-fn is_short(epilogue: &Formula) -> bool {
-    use BinaryOp::{Add, Less, LessOrEqual, Max, Min, Mul, Sub};
-    let is_cheap = |term: &Term| match term {
-        Term::Unary(op, _) => matches!(op, UnaryOp::Neg | UnaryOp::Abs),
-        Term::Binary(op, ..) => matches!(op, Add | Sub | Mul | Max | Min | Less | LessOrEqual),
-        Term::Lookup { .. } => false,
-        _ => true,
-    };
-    epilogue.expr.terms.len() <= UNROLLED_TERMS && epilogue.expr.terms.iter().all(is_cheap)
+/// Whether the output takes 2D stores, and no sum from outside it could be reported as a bad index.
+pub(super) fn takes(sink: &Sink) -> bool {
+    in_cells(&sink.output).is_some() && !sink.epilogue.expr.checks_indices()
 }
 
 impl<'k> Finisher<'k> {
-    /// `None` if the output takes no 2D stores, or if a sum from outside it could be reported as a
-    /// bad index.
+    /// `None` unless it [`takes`] the product's sink.
     pub fn new(k: &'k Recorder, product: &Product, tile: &Assignment<'k>) -> Option<Self> {
         let (epilogue, matrix) = (&product.sink.epilogue, product.sink.matrix_of(tile)?);
-        let output = in_cells(&product.sink.output).filter(|_| !epilogue.expr.checks_indices())?;
+        let output = in_cells(&product.sink.output).filter(|_| takes(&product.sink))?;
         let reading = |(input, tensor): (usize, &Tensor)| match in_cells(tensor) {
             _ if !epilogue.expr.terms.contains(&Term::Input(input)) => Reading::Lookup,
             _ if tensor.layout.strides[matrix.len()] == 0 => Reading::Column,
@@ -87,7 +85,7 @@ impl<'k> Finisher<'k> {
             k,
             last: product.size.map(|len| k.size(len - 1)),
             epilogue: epilogue.bind(k),
-            is_short: is_short(epilogue),
+            is_short: epilogue.is_short(),
             inputs: epilogue.tensors.iter().enumerate().map(reading).collect(),
             output: output.writing(k, &matrix),
             dtype: output.tensor.dtype(),
@@ -95,26 +93,33 @@ impl<'k> Finisher<'k> {
         })
     }
 
-    /// Finishes a sub-group's sums, whose first is at `origin`.
-    pub fn finish(&self, sums: &ColumnSums<'k>, tiling: &Streaming, origin: [Index<'k>; 2]) {
+    /// Finishes a sub-group's sums. `rows` places each row of its cells, given its number.
+    pub fn finish(
+        &self,
+        sums: &ColumnSums<'k>,
+        tiling: &Streaming,
+        rows: &dyn Fn(Index<'k>) -> Rows<'k>,
+        first_column: Index<'k>,
+    ) {
         let (k, [down, across]) = (self.k, [tiling.sums[0] / CELL_ROWS, tiling.sums[1] / LANES]);
         let cell = |number: usize| sums.cell(number / across, number % across).get();
         let write = |number: Index<'k>, first_row: Index<'k>, sums: Value<'k>| {
             let (row, column) = div_rem(number, across);
-            let column = self.column(origin[1] + column * LANES);
-            self.write(origin[0] + row * CELL_ROWS + first_row, &column, sums);
+            let (rows, column) = (rows(row), self.column(first_column + column * LANES));
+            self.write(Rows { first: rows.first + first_row, ..rows }, &column, sums);
         };
         if tiling.slices > 1 {
             add_slices(k, tiling, &Vec::from_iter((0..down * across).map(cell)), &write);
         } else if self.is_short {
-            let columns = Vec::from_iter((0..across).map(|i| self.column(origin[1] + i * LANES)));
+            let columns =
+                Vec::from_iter((0..across).map(|i| self.column(first_column + i * LANES)));
             for band in (0..down).step_by(BAND_CELLS / across) {
                 // The branch also keeps Intel's compiler from starting on all cells at once, for
                 // which it has no registers.
-                k.when((origin[0] + band * CELL_ROWS).less_or_equal(self.last[0]), || {
+                k.when(rows(k.fixed(band)).first.less_or_equal(self.last[0]), || {
                     for number in (band * across..down * across).take(BAND_CELLS) {
-                        let row = origin[0] + number / across * CELL_ROWS;
-                        self.write(row, &columns[number % across], cell(number));
+                        let rows = rows(k.fixed(number / across));
+                        self.write(rows, &columns[number % across], cell(number));
                     }
                 });
             }
@@ -145,9 +150,14 @@ impl<'k> Finisher<'k> {
         self.epilogue.view(input).load(&[self.matrix.as_slice(), &[row, column]].concat(), 1)[0]
     }
 
-    /// Finishes sums that have a component for each row from `first_row` on. The hardware drops
+    /// Finishes sums that have a component for each row from the first on. The hardware drops
     /// those outside the output.
-    fn write(&self, first_row: Index<'k>, column: &Column<'k>, sums: Value<'k>) {
+    fn write(
+        &self,
+        Rows { first: first_row, end }: Rows<'k>,
+        column: &Column<'k>,
+        sums: Value<'k>,
+    ) {
         let (at, height) = ([first_row, column.first], sums.width());
         let rows = || (0..height).map(|i| (first_row + i).min(self.last[0]));
         let read = |input: usize| match &self.inputs[input] {
@@ -167,7 +177,8 @@ impl<'k> Finisher<'k> {
         };
         let values = self.epilogue.finish_with(&sums.components(), &read, &position);
         let stored: Vec<_> = values.into_iter().map(|x| storage::narrow(self.dtype, x)).collect();
-        self.output.store(self.k.vector(&stored), at);
+        let output = end.map_or(self.output, |end| self.output.with_rows(end));
+        output.store(self.k.vector(&stored), at);
     }
 }
 

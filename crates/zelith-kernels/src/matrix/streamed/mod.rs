@@ -9,7 +9,9 @@
 //! memory's latency, so they neither prefetch nor wait for each other.
 
 mod bias;
+mod convolution;
 mod finish;
+mod lines;
 mod matrix;
 mod operands;
 mod prefetch;
@@ -20,13 +22,14 @@ use zelith_ops::DType;
 
 use super::engine::{ColumnSums, LEFT, RIGHT};
 use super::product::Product;
-use super::sink::{Share, Writer, scratch_len};
+use super::sink::{Pieces, Share, Writer, scratch_len};
 use super::source::Source;
 use crate::program::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use bias::Bias;
-use finish::Finisher;
+pub(super) use convolution::padded_rows;
+use finish::{Finisher, Rows};
 use operands::Operands;
 use prefetch::Prefetcher;
 use weights::Weights;
@@ -47,36 +50,43 @@ pub(crate) struct Streaming {
     /// The sub-groups down and across a work-group.
     grid: [usize; 2],
     /// The sub-groups that share each tile of sums, and take the turns of the loop in rotation.
-    slices: usize,
+    pub(super) slices: usize,
     /// The steps in one turn of the loop. The last turn may run past the depth, on zeros.
     steps: usize,
     /// Whether it is for products so shallow that starting and finishing a tile is most of the work.
-    is_shallow: bool,
+    pub(super) is_shallow: bool,
 }
 
-/// The tilings to offer for `product`, each with its expected speed against the FMA peak.
+/// The tilings to offer for `product`, each with its [rating](super::choice).
 pub(super) fn tilings(product: &Product) -> Vec<(Streaming, f64)> {
     let tall = |sums, grid, steps| Streaming { sums, grid, slices: 1, steps, is_shallow: false };
     let short = |rows, slices, steps| Streaming { slices, ..tall([rows, STRIP], [1, 1], steps) };
-    match product.sources[RIGHT].stored() {
-        Source::Blocks(_) => vec![
-            (tall([128, 16], [1, 8], 1), 6.0),
-            (short(8, 8, 1), 2.0),
-            (short(16, 8, 1), 3.0),
-            (short(32, 4, 1), 4.0),
-            (short(64, 4, 1), 4.5),
+    match [&product.sources[LEFT], product.sources[RIGHT].stored()] {
+        [Source::Patches(_), _] => vec![
+            (tall([32, 64], [4, 2], 1), 7.46),
+            (tall([32, 64], [8, 1], 1), 7.46),
+            (tall([32, 32], [8, 1], 1), 7.12),
+            (short(32, 4, 1), 7.10),
+        ],
+        [_, Source::Blocks(_)] => vec![
+            (tall([128, 16], [1, 8], 1), 6.62),
+            (short(8, 8, 1), 2.87),
+            (short(16, 8, 1), 3.93),
+            (short(32, 4, 1), 4.56),
+            (short(64, 4, 1), 6.26),
         ],
         _ => vec![
-            (tall([40, 64], [8, 4], 4), 7.5),
-            (tall([40, 64], [4, 4], 4), 7.1),
-            (tall([32, 64], [8, 4], 2), 6.45),
-            (tall([32, 32], [4, 4], 2), 5.5),
-            (tall([16, 32], [2, 2], 1), 2.5),
-            (Streaming { is_shallow: true, ..tall([32, 32], [2, 2], 2) }, 4.5),
-            (short(8, 8, 2), 1.0),
-            (short(16, 8, 2), 1.7),
-            (short(32, 8, 2), 2.6),
-            (short(64, 8, 2), 3.4),
+            (tall([40, 64], [8, 4], 4), 7.58),
+            (tall([40, 64], [4, 4], 4), 7.57),
+            // Rated 7.46. It is held back for the two above, which load an eighth fewer bytes.
+            (tall([32, 64], [8, 4], 2), 6.60),
+            (tall([32, 32], [4, 4], 2), 7.12),
+            (tall([16, 32], [2, 2], 1), 6.24),
+            (Streaming { is_shallow: true, ..tall([32, 32], [2, 2], 2) }, 7.12),
+            (short(8, 8, 2), 4.96),
+            (short(16, 8, 2), 6.37),
+            (short(32, 8, 2), 7.13),
+            (short(64, 8, 2), 7.47),
         ],
     }
 }
@@ -93,8 +103,7 @@ impl Streaming {
     /// The depth that a work-group covers in one turn of the loop, where an element is 16 bits
     /// wide or a code 4.
     pub(super) fn depth(&self, product: &Product) -> usize {
-        let is_blocks = matches!(product.sources[RIGHT].stored(), Source::Blocks(_));
-        self.slices * self.steps * if is_blocks { 128 } else { 32 }
+        self.slices * self.steps * if product.sources[RIGHT].is_blocks() { 128 } else { 32 }
     }
 
     /// A depth at which every sub-group loops, whatever the operands.
@@ -110,11 +119,12 @@ impl Streaming {
     pub(super) fn suits(&self, product: &Product, target: &Target) -> bool {
         // Intel's compiler copies tf32 operands, and so has less room for sums.
         let most_sums = if product.dtypes()[LEFT] == DType::F32 { 32 * 32 } else { 40 * 64 };
+        let of_lines = convolution::with_lines(product).map(|(_, product)| product);
         target.block_2d
             && (!self.is_shallow || product.depth <= SHALLOW)
             && self.sums[0] * self.sums[1] <= most_sums
             && self.subgroups() * LANES <= target.max_work_group
-            && Operands::of(product, target).is_some()
+            && Operands::of(of_lines.as_ref().unwrap_or(product), target).is_some()
     }
 }
 
@@ -126,6 +136,9 @@ pub(super) fn multiply(
     tiling: &Streaming,
     parts: usize,
 ) -> Result<(), Error> {
+    if matches!(product.sources[LEFT], Source::Patches(_)) {
+        return convolution::convolve(g, name, product, tiling);
+    }
     let Some(operands) = Operands::of(product, g.target) else {
         return Err(crate::unsupported(name, "2D block loads of such operands", g.target));
     };
@@ -240,11 +253,12 @@ fn record<'k>(
     }
 
     if let Some(finisher) = Finisher::new(k, product, &tile) {
-        finisher.finish(&sums, tiling, origin);
+        let rows = |row: Index<'k>| Rows { first: origin[0] + row * CELL_ROWS, end: None };
+        finisher.finish(&sums, tiling, &rows, origin[1]);
     } else {
         let scratch = k.local_of(sum, tiling.subgroups() * scratch_len(PIECE));
-        let share = Share { origin, slices: tiling.slices };
-        Writer::new(k, product, &tile).drain(&sums, &share, scratch);
+        let share = Share { origin, slices: tiling.slices, member: k.subgroup_id() };
+        Writer::new(k, product, &tile).drain(&Pieces::of(&sums), &share, scratch);
     }
 }
 

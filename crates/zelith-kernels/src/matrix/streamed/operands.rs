@@ -6,11 +6,8 @@ use zelith_ops::DType;
 use super::matrix::{LINE_BYTES, Matrix};
 use crate::matrix::engine::{LEFT, RIGHT, format_of};
 use crate::matrix::product::Product;
-use crate::matrix::source::{BlockSource, DEPTH, Source};
+use crate::matrix::source::{BlockSource, DEPTH, RUN, Source};
 use crate::recorder::Index;
-
-/// The codes that a cache line of 16-bit activations meets. They must share a scale.
-pub(super) const RUN: usize = LINE_BYTES / 2;
 
 /// Which matrix of its tensor each side is.
 pub(super) type Batches<'k> = [Vec<Index<'k>>; 2];

@@ -1,0 +1,79 @@
+//! 4-bit codes as the operand of a matrix instruction, with no scale.
+//!
+//! A code that is written into the mantissa of a 16-bit float is added to it, which takes under two
+//! instructions for each pair of codes. The sums are then scaled, a group at a time:
+//! `Σ x · (code − zero) · scale = scale · (Σ x · (bias + code) − Σ x · (bias + zero))`.
+//! All columns share the last sum.
+
+use zelith_ir::{MatrixFormat, Value};
+use zelith_ops::CodeValues;
+
+use super::BlockSource;
+use crate::recorder::Recorder;
+
+/// The codes that two matrix instructions take. They must share a scale.
+pub(in crate::matrix) const RUN: usize = 32;
+/// Scaling the sums takes half as many matrix instructions again. Up to this many rows they hide
+/// behind the reading of the weights.
+const MOST_ROWS: usize = 32;
+
+type Word<'k> = Value<'k, u32>;
+
+#[derive(Clone, Copy)]
+pub(in crate::matrix) struct Biased {
+    format: MatrixFormat,
+    zero: u8,
+}
+
+impl Biased {
+    /// `None` if the format has other codes, or if so many `rows` had better scale each weight.
+    pub fn of(source: &BlockSource, format: MatrixFormat, rows: usize) -> Option<Self> {
+        let blocks = source.blocks;
+        match (blocks.format.values, blocks.format.offset, blocks.format.planes) {
+            (CodeValues::Minus(zero @ ..16), None, [4])
+                if rows <= MOST_ROWS && blocks.group.is_multiple_of(RUN) =>
+            {
+                Some(Self { format, zero })
+            }
+            _ => None,
+        }
+    }
+
+    /// For each pair of a word's codes: the bits of a 16-bit float, and the place in its mantissa
+    /// that is worth 1.
+    fn biases(self) -> [(u32, u32); 4] {
+        // 1024 and 64 in `f16`, and 128 in bfloat16, whose mantissa has no room for a second place.
+        match self.format {
+            MatrixFormat::F16 => [(0x6400, 0), (0x6400, 0), (0x5400, 4), (0x5400, 4)],
+            _ => [(0x4300, 0); 4],
+        }
+    }
+
+    /// An operand that is `−(bias + zero)` throughout.
+    pub fn negated_zeros(self, k: &Recorder) -> Value<'_> {
+        const SIGNS: u32 = 0x8000_8000;
+        // Intel's compiler would write a constant to registers again for each use. It cannot see that
+        // this is zero.
+        let nothing = (k.lane() & k.size(0)).cast::<u32>();
+        let negated = |(bias, shift): (u32, u32)| {
+            (nothing | SIGNS | ((bias | u32::from(self.zero) << shift) * 0x1_0001)).dynamic()
+        };
+        let pairs = self.biases().map(negated);
+        k.vector(&[pairs, pairs].concat())
+    }
+
+    /// The eight codes of a word as four pairs of 16-bit floats, each the code plus its bias.
+    pub fn pairs(self, word: Word<'_>) -> [Value<'_>; 4] {
+        // Exchanging codes 1 and 3 with 4 and 6 gives the order 0 4 2 6 1 5 3 7, where the two codes of
+        // a pair lie at the same place in the two halves. One mask then takes both.
+        let difference = (word ^ word >> 12) & 0xf0f0;
+        let sorted = word ^ (difference * 0x1001);
+        let (places, biases) = ([0, 8, 4, 12], self.biases());
+        std::array::from_fn(|pair| {
+            let (bias, shift) = biases[pair];
+            let moved =
+                if places[pair] == shift { sorted } else { sorted >> (places[pair] - shift) };
+            (moved & 0x000f_000f << shift | (bias * 0x1_0001)).dynamic()
+        })
+    }
+}
