@@ -4,6 +4,7 @@ use zelith_ir::{Error, Target};
 use zelith_ops::{Call, Layout, Op};
 
 use crate::formula::Formula;
+use crate::matrix::decode::{self, Decoding};
 use crate::matrix::{self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product};
 use crate::program::{Buffer, Generator, Program, Tensor};
 use crate::rows::{self, Reducing};
@@ -21,7 +22,7 @@ enum Way {
     Conv(ConvMethod),
     Attention(AttentionTiling),
     /// Attention for a few queries, split along the keys.
-    Decode,
+    Decode(Decoding),
 }
 
 /// A call's operands as the tensors of a program.
@@ -83,11 +84,7 @@ pub fn candidates(call: &Call, target: &Target) -> Vec<Candidate> {
         op => match operands.attending(op) {
             Some(job) => {
                 let tiled = job.tilings(target).into_iter().map(Way::Attention);
-                matrix::decode::suits(&job)
-                    .then_some(Way::Decode)
-                    .into_iter()
-                    .chain(tiled)
-                    .collect()
+                Decoding::of(&job, target).map(Way::Decode).into_iter().chain(tiled).collect()
             }
             None => vec![Way::Plain],
         },
@@ -111,7 +108,7 @@ impl Candidate {
             Way::Plain => "plain".to_owned(),
             Way::Gemm(method) => format!("gemm_{}", method.name()),
             Way::Conv(method) => format!("conv_{}", method.name()),
-            Way::Decode => "attention_decode".to_owned(),
+            Way::Decode(_) => "attention_decode".to_owned(),
             Way::Attention(tiling) => format!("attention_{}", tiling.name()),
         }
     }
@@ -122,7 +119,7 @@ impl Candidate {
             Way::Gemm(method) => method.uses_matrix_engines(),
             Way::Conv(method) => method.uses_matrix_engines(),
             Way::Attention(tiling) => tiling.uses_matrix_engines(),
-            Way::Plain | Way::Decode => false,
+            Way::Plain | Way::Decode(_) => false,
         }
     }
 
@@ -134,9 +131,11 @@ impl Candidate {
             (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
             (Way::Conv(method), Op::Conv(conv)) => method.probe(call, conv),
             (Way::Attention(tiling), Op::Attention(op)) => {
-                probe::attention(call, op, Some(tiling.rows()))
+                probe::attention(call, op, tiling.probe_queries())
             }
-            (Way::Decode, Op::Attention(op)) => probe::attention(call, op, None),
+            (Way::Decode(decoding), Op::Attention(op)) => {
+                probe::decoding(call, op, decoding.probe_keys())
+            }
             _ => return None,
         };
         let (form, _) = Operands::of(&small).describe(&small.op)?;
@@ -159,9 +158,12 @@ impl Candidate {
             (Way::Attention(tiling), _) => {
                 tiling.generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?;
             }
-            (Way::Decode, _) => {
-                matrix::decode::generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?
-            }
+            (Way::Decode(decoding), _) => decode::generate(
+                g,
+                &name,
+                &operands.attending(op).ok_or_else(other_call)?,
+                *decoding,
+            )?,
             (Way::Conv(method), _) => {
                 let job = operands.convolution(op).ok_or_else(other_call)?;
                 method.generate(g, &name, &job).ok_or_else(other_call)??

@@ -143,26 +143,43 @@ fn dense_like(old: &Layout, shape: &[usize]) -> Layout {
     layout
 }
 
-/// `rows` is `None` where the queries must stay as few as they are.
-pub(crate) fn attention(call: &Call, op: &Attention, rows: Option<usize>) -> Call {
-    let (queries, keys) = (call.inputs[0].shape[2], op.key_inputs().tokens(&call.inputs));
-    let (queries, keys) =
-        (rows.map_or(queries, |rows| shortened(queries, rows, 1)), shortened(keys, 128, 1));
+/// Two heads of at least `rows` queries.
+pub(crate) fn attention(call: &Call, op: &Attention, rows: usize) -> Call {
+    let queries = shortened(call.inputs[0].shape[2], rows, 1);
+    // Under a length the queries are the last tokens.
+    small_attention(call, op, [2, queries, if op.has_lengths { queries.max(128) } else { 128 }])
+}
+
+/// As few queries as it has, and as many heads for each key.
+pub(crate) fn decoding(call: &Call, op: &Attention, keys: usize) -> Call {
+    let (queries, key_heads) = (&call.inputs[0].shape, call.inputs[1].shape[1]);
+    small_attention(call, op, [queries[1] / key_heads, queries[2], keys])
+}
+
+/// One key head with at least so many keys. Each bound that the call has cuts through them.
+fn small_attention(call: &Call, op: &Attention, [heads, queries, keys]: [usize; 3]) -> Call {
+    let keys = shortened(op.key_inputs().tokens(&call.inputs), keys, 1);
     let cut = |len: usize, encoding: Encoding| {
         len.min(MAX_HEAD_SIZE.next_multiple_of(encoding.block_len()))
     };
     let depth = cut(call.inputs[0].shape[3], op.keys.encoding);
     let columns = cut(call.outputs[0].shape[3], op.values.encoding);
-    let mut inputs = vec![resized(&call.inputs[0], &[1, 2, queries, depth])];
+    let mut inputs = vec![resized(&call.inputs[0], &[1, heads, queries, depth])];
     inputs.extend(one_head(call, &op.key_inputs(), keys, depth));
     inputs.extend(one_head(call, &op.value_inputs(), keys, columns));
-    inputs.extend(call.inputs.get(op.mask_input()).map(|it| resized(it, &[1, 2, queries, keys])));
+    inputs.extend(op.lengths_input().map(|lengths| resized(&call.inputs[lengths], &[1])));
+    inputs
+        .extend(call.inputs.get(op.mask_input()).map(|it| resized(it, &[1, heads, queries, keys])));
     let op = Attention {
-        scale: (depth as f32).sqrt().recip(),
-        causal: op.causal.map(|_| (keys / 2) as isize),
+        // Scores this far apart make the running softmax rescale its sums.
+        scale: 32.0 / (depth as f32).sqrt(),
+        causal: op.causal.map(|_| {
+            if op.has_lengths { 0 } else { keys.saturating_sub(queries + 3).max(keys / 2) as isize }
+        }),
+        window: op.window.map(|_| keys * 5 / 6),
         ..*op
     };
-    let output = Layout::contiguous(DType::F32, &[1, 2, queries, columns]);
+    let output = Layout::contiguous(DType::F32, &[1, heads, queries, columns]);
     Call { op: Op::Attention(op), inputs, outputs: vec![output] }
 }
 

@@ -17,13 +17,13 @@ pub(crate) const COUNT: &str = "count";
 /// `f32 [1, vocabulary]`.
 pub(crate) const LOGITS: &str = "logits";
 
-/// The graph for `chunk` tokens at a time, none of which lies past the first `keys` of the cache.
-pub(crate) fn graph(layout: &Layout, chunk: usize, keys: usize) -> crate::Result<Graph> {
+/// The graph for `chunk` tokens at a time.
+pub(crate) fn graph(layout: &Layout, chunk: usize) -> crate::Result<Graph> {
     let g = Graph::new();
     let frequencies = layout.config.rotary.frequencies(layout.config.head_size);
     let frequencies = Array::from_vec(&[frequencies.len()], frequencies);
     let frequencies = g.constant(frequencies.map_err(zelith::Error::from)?)?;
-    Builder::new(&g, layout, chunk, keys)?.model(&frequencies)?;
+    Builder::new(&g, layout, chunk)?.model(&frequencies)?;
     Ok(g)
 }
 
@@ -31,7 +31,6 @@ struct Builder<'a> {
     g: &'a Graph,
     layout: &'a Layout,
     chunk: usize,
-    keys: usize,
     residents: HashMap<&'a str, Value>,
 }
 
@@ -41,21 +40,15 @@ struct Positions {
     cos_sin: Value,
     /// Where each element of the new keys and values goes in a cache.
     slots: Value,
-    /// `[chunk, keys]` for each length of window.
-    masks: HashMap<Option<usize>, Value>,
+    /// `[1]`: the tokens in the cache once the whole chunk is, with its padding.
+    length: Value,
 }
 
 impl<'a> Builder<'a> {
-    fn new(g: &'a Graph, layout: &'a Layout, chunk: usize, keys: usize) -> Result<Self> {
+    fn new(g: &'a Graph, layout: &'a Layout, chunk: usize) -> Result<Self> {
         let residents = layout.state().chain(layout.weights().flat_map(Weight::residents));
         let declare = |it: &'a Resident| Ok((&*it.name, g.input(&it.name, it.dtype, &it.shape)?));
-        Ok(Self {
-            g,
-            layout,
-            chunk,
-            keys,
-            residents: residents.map(declare).collect::<Result<_>>()?,
-        })
+        Ok(Self { g, layout, chunk, residents: residents.map(declare).collect::<Result<_>>()? })
     }
 
     fn value(&self, resident: &Resident) -> &Value {
@@ -72,7 +65,7 @@ impl<'a> Builder<'a> {
         let positions = self.positions(frequencies, &count)?;
         let mut x = self.embed(&tokens)?;
         for (layer, window) in layout.layers.iter().zip(&layout.config.windows) {
-            let attended = self.attend(layer, &x, &positions, &positions.masks[window])?;
+            let attended = self.attend(layer, &x, &positions, *window)?;
             x = self.project(&layer.output, &attended, Some(&x))?;
             x = self.project(&layer.down, &self.gated(layer, &x)?, Some(&x))?;
         }
@@ -89,7 +82,7 @@ impl<'a> Builder<'a> {
     }
 
     fn positions(&self, frequencies: &Value, count: &Value) -> Result<Positions> {
-        let &Self { g, layout, chunk, keys, .. } = self;
+        let &Self { g, layout, chunk, .. } = self;
         let (config, first) = (&layout.config, self.value(&layout.position));
         g.label("rotary angles");
         let cos_sin = g.map(DType::F32, &[2, chunk, 1, 1, config.head_size / 2], |at| {
@@ -104,17 +97,9 @@ impl<'a> Builder<'a> {
             let is_kept = row.less(at.read(count)) & position.less(layout.context);
             is_kept.select(slot + at.position(2), -1)
         })?;
-        g.label("mask");
-        let mut masks = HashMap::new();
-        for &window in &config.windows {
-            let mask = g.map(DType::F32, &[chunk, keys], |at| {
-                let age = at.read(first) + at.position(0) - at.position(1);
-                let is_seen = age.is_within(window.unwrap_or(i32::MAX as usize));
-                is_seen.select(at.float(DType::F32, 0.0), f64::NEG_INFINITY)
-            })?;
-            masks.insert(window, mask);
-        }
-        Ok(Positions { cos_sin, slots, masks })
+        g.label("length");
+        let length = g.apply(first, |first| first + chunk)?;
+        Ok(Positions { cos_sin, slots, length })
     }
 
     fn embed(&self, tokens: &Value) -> Result<Value> {
@@ -132,8 +117,14 @@ impl<'a> Builder<'a> {
     }
 
     /// Puts the keys and values in the cache, and gives `[chunk, heads · head size]`.
-    fn attend(&self, layer: &Layer, x: &Value, at: &Positions, mask: &Value) -> Result<Value> {
-        let &Self { g, layout, chunk, keys, .. } = self;
+    fn attend(
+        &self,
+        layer: &Layer,
+        x: &Value,
+        at: &Positions,
+        window: Option<usize>,
+    ) -> Result<Value> {
+        let &Self { g, layout, chunk, .. } = self;
         let (heads, key_heads) = (layout.config.heads, layout.config.key_heads);
         let size = layout.config.head_size;
         let qkv = self.project(&layer.qkv, &self.normalize(x, &layer.attention_norm)?, None)?;
@@ -147,11 +138,13 @@ impl<'a> Builder<'a> {
         g.update(self.value(&layer.cache), &cache)?;
 
         let queries = g.unsqueeze(&g.transpose(&qkv[0], 0, 1)?, &[0])?;
-        let in_use = g.unsqueeze(&g.slice(&cache, 1, 0..keys)?, &[0])?;
-        let in_use = g.split(&in_use, 1, &[key_heads; 2])?;
+        let cache = g.split(&g.unsqueeze(&cache, &[0])?, 1, &[key_heads; 2])?;
         let mut options = AttentionOptions::default();
-        options.mask = Some(mask.clone());
-        let attended = g.attention(&queries, &in_use[0], &in_use[1], &options)?;
+        (options.causal, options.window) = (Some(0), window);
+        options.lengths = Some(at.length.clone());
+        // Padding may lie so far past the cache's end that its window holds no key.
+        options.zero_if_all_masked = true;
+        let attended = g.attention(&queries, &cache[0], &cache[1], &options)?;
         g.reshape(&g.transpose(&attended, 1, 2)?, &[chunk, heads * size])
     }
 

@@ -28,8 +28,8 @@ pub struct LanguageModel {
     /// The position first, then the caches and the weights. Every graph takes them all.
     tensors: Vec<Named>,
     decode: Executable,
-    /// By the size of the chunk and the number of keys.
-    prefills: LruCache<[usize; 2], Executable>,
+    /// By the size of the chunk.
+    prefills: LruCache<usize, Executable>,
     prefill_host_ops: BTreeSet<String>,
     precision_warnings: Vec<String>,
     history: Vec<u32>,
@@ -62,8 +62,7 @@ impl LanguageModel {
         config.tied = config.tied && !checkpoint.has_own_head(&table)?;
         let layout = Layout::new(&config, options, table.precision)?;
         let Uploaded { tensors, warnings } = upload(&layout, &checkpoint, device, &mut progress)?;
-        let decode =
-            device.compile(layers::graph(&layout, 1, layout.context)?, &Options::default())?;
+        let decode = device.compile(layers::graph(&layout, 1)?, &Options::default())?;
         let mut model = Self {
             layout,
             tensors,
@@ -177,9 +176,9 @@ impl LanguageModel {
         let outputs = if tokens.len() == 1 {
             self.decode.run_with_state(&[(TOKENS, integers(padded)?)], &mut self.tensors)?
         } else {
-            let [chunk, keys] = self.prefill_shape(tokens.len());
-            let prefill = self.prefills.try_get_or_insert([chunk, keys], || {
-                let graph = layers::graph(&self.layout, chunk, keys)?;
+            let chunk = self.chunk_for(tokens.len());
+            let prefill = self.prefills.try_get_or_insert(chunk, || {
+                let graph = layers::graph(&self.layout, chunk)?;
                 self.decode.device().compile(graph, &Options::default()).map_err(Error::from)
             })?;
             padded.resize(chunk, 0);
@@ -194,13 +193,10 @@ impl LanguageModel {
         Ok(outputs[LOGITS].to_vec().map_err(zelith::Error::from)?)
     }
 
-    /// The size of the chunk, and the number of keys, of the graph for `count` more tokens.
-    fn prefill_shape(&self, count: usize) -> [usize; 2] {
+    /// The size of the chunk that takes `count` tokens.
+    fn chunk_for(&self, count: usize) -> usize {
         let device = self.decode.device();
-        let chunk =
-            CHUNKS.into_iter().find(|&size| device.is_gpu() && size >= count).unwrap_or(count);
-        let keys = (self.history.len() + count).next_power_of_two().max(LARGEST_CHUNK);
-        [chunk, keys.min(self.context())]
+        CHUNKS.into_iter().find(|&size| device.is_gpu() && size >= count).unwrap_or(count)
     }
 }
 

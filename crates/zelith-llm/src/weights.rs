@@ -214,8 +214,7 @@ impl Layout {
         let Config { hidden, intermediate, vocabulary, .. } = self.config;
         let cache: u64 = self.state().map(Resident::bytes).sum();
         // A generous count of the floats that the largest chunk has alive at once.
-        let floats =
-            LARGEST_CHUNK * (4 * hidden + 3 * intermediate + 2 * self.context) + vocabulary;
+        let floats = LARGEST_CHUNK * (4 * hidden + 3 * intermediate) + vocabulary;
         let needed = self.weight_bytes() + cache + (floats * size_of::<f32>()) as u64;
         match device.memory_available() {
             Some(available) if available < needed => {
@@ -237,6 +236,6 @@ impl Config {
     /// and shapes of its inputs may change from one version to the next.
     pub fn decode_graph(&self, options: &LoadOptions) -> Result<Graph> {
         let layout = Layout::new(self, options, Precision::BF16)?;
-        crate::layers::graph(&layout, 1, layout.context)
+        crate::layers::graph(&layout, 1)
     }
 }

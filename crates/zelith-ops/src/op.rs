@@ -278,16 +278,23 @@ impl ConvAxis {
 /// `softmax(scale · q · kᵀ + mask) · v`, without ever storing the scores.
 ///
 /// Inputs are `q [b, h, s, d]`, `k [b, g, t, d]` and `v [b, g, t, e]` of one float type, then
-/// perhaps a float `mask [b, h, s, t]`. Query head `i` uses key head `i / (h / g)`. The output is
-/// `[b, h, s, e]`, of any float type. Keys and values that are not dense take several inputs each.
+/// perhaps `i32` `lengths [b]`, then perhaps a float `mask [b, h, s, t]`. Query head `i` uses key
+/// head `i / (h / g)`. The output is `[b, h, s, e]`, of any float type. Keys and values that are not
+/// dense take several inputs each.
 ///
-/// A key that the mask sets to -∞ need not be read, so NaN in it or its value may go unnoticed.
+/// A key that a bound hides, or the mask sets to -∞, need not be read, so NaN in it or its value may
+/// go unnoticed.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// Multiplies the scores.
     pub scale: f32,
     /// With `Some(shift)`, query `i` sees only the keys up to `i + shift`.
     pub causal: Option<isize>,
+    /// With `causal`, a query sees only this many keys: the last of those up to its bound.
+    pub window: Option<usize>,
+    /// Whether each sequence has a length, which is clamped to `0..=t + s`. Keys from there on are
+    /// not seen, and the queries are the last `s` tokens: the causal shift grows by `length - s`.
+    pub has_lengths: bool,
     /// Whether a query whose scores are all -∞ gives zeros, or NaN as softmax would.
     pub zero_if_all_masked: bool,
     /// Whether a query with a score that is NaN or +∞ gives zeros, or NaN as softmax would.
@@ -310,6 +317,8 @@ impl Attention {
         Self {
             scale,
             causal,
+            window: None,
+            has_lengths: false,
             zero_if_all_masked: false,
             zero_if_nan: false,
             mask_replaces: false,
@@ -328,9 +337,26 @@ impl Attention {
         self.values.inputs_from(self.key_inputs().end())
     }
 
+    /// The input that holds the lengths.
+    pub fn lengths_input(&self) -> Option<usize> {
+        self.has_lengths.then(|| self.value_inputs().end())
+    }
+
     /// The input that is the mask, if the call has that many.
     pub fn mask_input(&self) -> usize {
-        self.value_inputs().end()
+        self.value_inputs().end() + usize::from(self.has_lengths)
+    }
+
+    /// Where the window starts and where the causal bound stops, counted from a query's number
+    /// plus its sequence's length, if it has one. Each is cut short where it could only lie
+    /// further outside the keys, so that sums with it do not overflow.
+    pub fn band(&self, queries: usize, keys: usize) -> [Option<isize>; 2] {
+        let (queries, keys) = (queries as i128, keys as i128);
+        let back = if self.has_lengths { queries } else { 0 };
+        let end = self.causal.map(|shift| shift as i128 + 1 - back);
+        let start = end.zip(self.window).map(|(end, window)| end - window as i128);
+        let lowest = -queries - if self.has_lengths { keys + queries } else { 0 };
+        [start, end].map(|offset| Some(offset?.clamp(lowest, keys) as isize))
     }
 }
 
@@ -357,6 +383,8 @@ identified_by!(Attention, |a: &Attention| {
     (
         a.scale.to_bits(),
         a.causal,
+        a.window,
+        a.has_lengths,
         a.zero_if_all_masked,
         a.zero_if_nan,
         a.mask_replaces,

@@ -15,12 +15,18 @@ const PERIOD: usize = 65_521;
 ///
 /// Floats are sixteenths between -1 and 1. Their products sum exactly in any order, so a right
 /// kernel is not failed because a rounding in its epilogue went the other way. Integers wider
-/// than a byte may be indices, and are in range for any axis.
+/// than a byte may be indices, and are in range for any axis. Attention's lengths cover most keys.
 pub(crate) fn inputs(call: &Call) -> Result<Vec<Array>> {
     let mut random = fastrand::Rng::with_seed(1);
     let input = |(index, layout): (usize, &Layout)| {
         let (dtype, bytes) = (layout.dtype, layout.required_bytes().unwrap_or(0));
         let len = bytes / dtype.size();
+        if let Op::Attention(op) = &call.op
+            && op.lengths_input() == Some(index)
+        {
+            let length = op.key_inputs().tokens(&call.inputs) * 7 / 8;
+            return Ok(Array::from_vec(&[len], vec![length as i32; len])?);
+        }
         let role = call.op.role(index);
         let value = |_| match role {
             Role::Part { content: Content::Places, .. } => {

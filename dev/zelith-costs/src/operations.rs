@@ -33,6 +33,7 @@ pub enum Operation {
         shape: [usize; 3],
     },
     Attention {
+        dtype: DType,
         heads: usize,
         key_heads: usize,
         queries: usize,
@@ -70,6 +71,10 @@ const fn matmul(dtype: DType, shape: [usize; 3]) -> Operation {
     Matmul { dtype, shape, bias: false }
 }
 
+const fn prefill(dtype: DType, heads: usize, head_size: usize) -> Operation {
+    Attention { dtype, heads, key_heads: 8, queries: 1024, keys: 1024, head_size }
+}
+
 const fn conv(
     dtype: DType,
     [channels, filters]: [usize; 2],
@@ -80,7 +85,7 @@ const fn conv(
 }
 
 /// What the table has, and the committed counts.
-pub const ALL: [Operation; 33] = [
+pub const ALL: [Operation; 35] = [
     matmul(DType::F16, [4096, 4096, 4096]),
     matmul(DType::BF16, [4096, 4096, 4096]),
     matmul(DType::F32, [2048, 2048, 2048]),
@@ -103,9 +108,18 @@ pub const ALL: [Operation; 33] = [
     Linear { dtype: DType::BF16, shape: [16, 3072, 8192] },
     Linear { dtype: DType::F16, shape: [8, 3072, 8192] },
     Matmul { dtype: DType::BF16, shape: [320, 256, 128], bias: true },
-    Attention { heads: 24, key_heads: 8, queries: 1024, keys: 1024, head_size: 128 },
-    Attention { heads: 32, key_heads: 8, queries: 1024, keys: 1024, head_size: 64 },
-    Attention { heads: 24, key_heads: 8, queries: 1, keys: 4096, head_size: 128 },
+    prefill(DType::F16, 24, 128),
+    prefill(DType::BF16, 24, 128),
+    prefill(DType::F16, 32, 64),
+    prefill(DType::BF16, 32, 64),
+    Attention {
+        dtype: DType::F16,
+        heads: 24,
+        key_heads: 8,
+        queries: 1,
+        keys: 4096,
+        head_size: 128,
+    },
     conv(DType::F16, [128, 128], 3, 1),
     conv(DType::BF16, [128, 128], 3, 1),
     conv(DType::F16, [256, 64], 1, 1),
@@ -126,11 +140,11 @@ impl fmt::Display for Operation {
             Int4Matmul { dtype, shape: [m, n, k] } => {
                 write!(out, "matmul int4 {dtype} {m}x{n}x{k}")
             }
-            Attention { heads, key_heads, queries, keys, head_size } => {
+            Attention { dtype, heads, key_heads, queries, keys, head_size } => {
                 let phase = if queries == 1 { "decode" } else { "causal" };
                 write!(
                     out,
-                    "attention {phase} {heads}/{key_heads} heads of {head_size} {queries}x{keys}"
+                    "attention {phase} {dtype} {heads}/{key_heads} heads of {head_size} {queries}x{keys}"
                 )
             }
             Conv { dtype, batch, channels, side, filters, taps, groups } => {
@@ -219,10 +233,10 @@ impl Builder {
                 let weights = zelith::graph::QuantizedWeights::new(codes, scales, 4);
                 self.graph.quantized_matmul(&x, &weights)?
             }
-            Attention { heads, key_heads, queries, keys, head_size } => {
-                let q = self.input("q", F16, &[1, heads, queries, head_size])?;
-                let k = self.input("k", F16, &[1, key_heads, keys, head_size])?;
-                let v = self.input("v", F16, &[1, key_heads, keys, head_size])?;
+            Attention { dtype, heads, key_heads, queries, keys, head_size } => {
+                let q = self.input("q", dtype, &[1, heads, queries, head_size])?;
+                let k = self.input("k", dtype, &[1, key_heads, keys, head_size])?;
+                let v = self.input("v", dtype, &[1, key_heads, keys, head_size])?;
                 let mut options = AttentionOptions::default();
                 options.causal = (queries > 1).then_some(0);
                 self.graph.attention(&q, &k, &v, &options)?

@@ -21,13 +21,24 @@ const KEYS: usize = 256;
 pub(super) fn attention<T: Real>(
     attention: &Attention,
     operands: &Operands,
-    mut target: Target,
+    target: Target,
 ) -> Result {
+    let bounds = Bounds::new(attention, operands);
     if let Some(layouts) = heads_as_queries(attention, operands.layouts) {
         let shape = [&layouts[0].shape[..3], &target.shape[3..]].concat();
         let operands = Operands { layouts: &layouts, failure: Default::default(), ..*operands };
-        return self::attention::<T>(attention, &operands, Target { shape: &shape, ..target });
+        let target = Target { shape: &shape, ..target };
+        return attend_all::<T>(attention, &operands, &bounds, target);
     }
+    attend_all::<T>(attention, operands, &bounds, target)
+}
+
+fn attend_all<T: Real>(
+    attention: &Attention,
+    operands: &Operands,
+    bounds: &Bounds,
+    mut target: Target,
+) -> Result {
     let cache = KeysAndValues {
         keys: Matrices::of_tokens(&attention.key_inputs(), operands),
         values: Matrices::of_tokens(&attention.value_inputs(), operands),
@@ -39,11 +50,42 @@ pub(super) fn attention<T: Real>(
         out.par_chunks_mut(QUERIES * width * dtype.size()).enumerate().try_for_each(
             |(block, out)| {
                 let rows = block * QUERIES..queries.min((block + 1) * QUERIES);
-                write(&attend::<T>(attention, operands, &cache, head, &rows)?, dtype, out);
+                write(&attend::<T>(attention, operands, &cache, bounds, head, &rows)?, dtype, out);
                 Ok(())
             },
         )
     })
+}
+
+/// Which keys each query sees, apart from the mask.
+struct Bounds {
+    band: [Option<isize>; 2],
+    lengths: Option<Vec<i32>>,
+    queries: usize,
+    keys: usize,
+}
+
+impl Bounds {
+    fn new(attention: &Attention, operands: &Operands) -> Self {
+        let Operands { layouts, buffers, .. } = operands;
+        let (queries, keys) = (layouts[0].shape[2], attention.key_inputs().tokens(layouts));
+        let lengths = attention.lengths_input().map(|input| {
+            let mut lengths = vec![0; layouts[input].elements()];
+            Source::new(&layouts[input], buffers[input]).read(0, &mut lengths);
+            lengths
+        });
+        Self { band: attention.band(queries, keys), lengths, queries, keys }
+    }
+
+    /// Rows past the queries are further heads of a single query.
+    fn visible(&self, sequence: usize, row: usize) -> Range<usize> {
+        let length = (self.lengths.as_ref())
+            .map(|lengths| (lengths[sequence].max(0) as usize).min(self.keys + self.queries));
+        let limit = length.map_or(self.keys, |length| length.min(self.keys));
+        let place = row % self.queries + length.unwrap_or(0);
+        let [start, end] = self.band.map(|it| Some(place.saturating_add_signed(it?).min(limit)));
+        start.unwrap_or(0)..end.unwrap_or(limit)
+    }
 }
 
 struct KeysAndValues<'a> {
@@ -94,7 +136,7 @@ fn heads_as_queries(attention: &Attention, layouts: &[Layout]) -> Option<Vec<Lay
     let (&[batch, heads, 1, _], key_heads) = (&layouts[0].shape[..], layouts[1].shape[1]) else {
         return None;
     };
-    if heads == key_heads || attention.causal.is_some() {
+    if heads == key_heads {
         return None;
     }
     let regrouped = |(place, layout): (usize, &Layout)| {
@@ -131,6 +173,7 @@ fn attend<T: Real>(
     attention: &Attention,
     operands: &Operands,
     cache: &KeysAndValues,
+    bounds: &Bounds,
     head: usize,
     rows: &Range<usize>,
 ) -> Result<Vec<T>> {
@@ -138,20 +181,17 @@ fn attend<T: Real>(
     let (depth, width, keys) = (0..layouts[0].shape[3], cache.value_size, cache.tokens);
     let mask_input = attention.mask_input();
     let key_head = head / (layouts[0].shape[1] / layouts[1].shape[1]);
-    let visible = |query: usize| match attention.causal {
-        Some(shift) => (query + 1).saturating_add_signed(shift).min(keys),
-        None => keys,
-    };
+    let visible = |row: usize| bounds.visible(head / layouts[0].shape[1], row);
     let [mut converted_queries, mut converted, mut scores, mut mask] = [const { Vec::new() }; 4];
     let q = submatrix(&layouts[0], head, rows, &depth);
     let q = Matrix::of(&q, buffers[0], &mut converted_queries)?;
     let mut results = try_zeros::<T>(rows.len() * width)?;
     let mut softmaxes = vec![Running { largest: T::neg_infinity(), sum: T::zero() }; rows.len()];
-    let all = 0..visible(rows.end - 1);
-    let in_use = layouts
-        .get(mask_input)
-        .map(|mask| unmasked::<T>(&submatrix(mask, head, rows, &all), buffers[mask_input]));
-    let in_use = in_use.unwrap_or(Ok(all))?;
+    let mut in_use = visible(rows.start).start..visible(rows.end - 1).end;
+    if let Some(mask) = layouts.get(mask_input) {
+        let within = unmasked::<T>(&submatrix(mask, head, rows, &in_use), buffers[mask_input])?;
+        in_use = in_use.start + within.start..in_use.start + within.end;
+    }
     let mut next = in_use.start;
     while next < in_use.end {
         let [key, value] = [&cache.keys, &cache.values].map(|it| cache.locate(it, key_head, next));
@@ -173,11 +213,13 @@ fn attend<T: Real>(
             clear_replaced(&mut scores, &mask);
         }
         for (row, scores) in scores.chunks_mut(columns.len()).enumerate() {
-            let seen = visible(rows.start + row).saturating_sub(columns.start).min(columns.len());
-            let (scores, hidden) = scores.split_at_mut(seen);
-            hidden.fill(T::zero());
-            let (mask, result) =
-                (&mask[row * columns.len()..], &mut results[row * width..][..width]);
+            let seen = visible(rows.start + row);
+            let [start, end] =
+                [seen.start, seen.end].map(|key| key.saturating_sub(columns.start).min(count));
+            scores[..start].fill(T::zero());
+            scores[end..].fill(T::zero());
+            let (scores, mask) = (&mut scores[start..end], &mask[row * count + start..]);
+            let result = &mut results[row * width..][..width];
             absorb(&mut softmaxes[row], T::of(attention.scale.into()), scores, mask, result);
         }
         let v = value.read(&cache.values, [width, count], &mut converted)?;

@@ -176,6 +176,39 @@ fn convolution_of_volumes_follows_its_definition() {
 }
 
 #[test]
+fn attention_keeps_to_each_sequence_s_length_and_window() {
+    let (t, lengths) = (300, [290i32, 5, -4, i32::MAX]);
+    for (s, causal, window) in
+        [(1, Some(0), Some(9)), (140, Some(0), Some(20)), (7, Some(-1), None), (7, None, None)]
+    {
+        let shapes = [[4, 2, s, 3], [4, 1, t, 3], [4, 1, t, 2]];
+        let inputs = [0, 1, 2].map(|i| random(i as u64, DType::F32, &shapes[i]));
+        let [q, k, v] = inputs.each_ref().map(|input| input.to_f64_vec());
+        let want = indices([4, 2, s, 2]).map(|[b, h, i, e]| {
+            let length = (lengths[b] as isize).clamp(0, (t + s) as isize);
+            let place = length - (s - i) as isize + causal.unwrap_or(0);
+            let ages = 0..window.map_or(isize::MAX, |window| window as isize);
+            let is_seen =
+                |j: isize| j < length && (causal.is_none() || ages.contains(&(place - j)));
+            let (mut weighted, mut total) = (0.0, 0.0);
+            for j in (0..t).filter(|&j| is_seen(j as isize)) {
+                let (query, key) = ((2 * b + h) * s + i, b * t + j);
+                let score: f64 = (0..3).map(|d| q[query * 3 + d] * k[key * 3 + d]).sum();
+                let weight = (0.5 * score).exp();
+                (weighted, total) = (weighted + weight * v[key * 2 + e], total + weight);
+            }
+            weighted / total
+        });
+        let op = Attention { window, has_lengths: true, ..Attention::new(0.5, causal) };
+        let ([q, k, v], lengths) = (inputs.each_ref(), Array::from_slice(&[4], &lengths).unwrap());
+        assert_close(
+            &run(Op::Attention(op), &[q, k, v, &lengths], DType::F32, &[4, 2, s, 2]),
+            want,
+        );
+    }
+}
+
+#[test]
 fn attention_spans_blocks_groups_heads_and_masks() {
     let (s, t) = (131, 270);
     let shapes = [[1, 4, s, 3], [1, 2, t, 3], [1, 2, t, 2], [1, 4, s, t]];

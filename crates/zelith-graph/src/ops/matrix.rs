@@ -17,6 +17,12 @@ pub struct AttentionOptions {
     pub mask: Option<Value>,
     /// With `Some(shift)`, query `i` sees only the keys up to `i + shift`.
     pub causal: Option<isize>,
+    /// With `causal`, a sliding window: a query sees only the last so many keys up to its bound.
+    pub window: Option<usize>,
+    /// How many keys each sequence has: `i32` that broadcasts to `[b]`, and is read on the device.
+    /// Later keys are not seen and cost nothing. The queries are then the sequence's last `s`
+    /// tokens, so the causal shift grows by `length - s`. A length is clamped to `0..=t + s`.
+    pub lengths: Option<Value>,
     /// Whether a query that sees no key gives zeros, or NaN as softmax would.
     pub zero_if_all_masked: bool,
 }
@@ -130,16 +136,21 @@ impl Graph {
             })
         });
         let mask = mask.transpose()?;
+        let lengths = options.lengths.as_ref().map(|lengths| self.broadcast(lengths, &[b]));
+        let lengths = lengths.transpose()?;
         let scale = options.scale.unwrap_or_else(|| (d as f32).sqrt().recip());
         let op = Op::Attention(Attention {
             zero_if_all_masked: options.zero_if_all_masked,
             mask_replaces: options.mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool),
+            window: options.window,
+            has_lengths: lengths.is_some(),
             keys: keys.form,
             values: values.form,
             ..Attention::new(scale, options.causal)
         });
         let stored = [self.inputs_of(keys)?, self.inputs_of(values)?].concat();
-        let operands: Vec<&Value> = [q].into_iter().chain(&stored).chain(&mask).collect();
+        let operands: Vec<&Value> =
+            [q].into_iter().chain(&stored).chain(&lengths).chain(&mask).collect();
         self.add_one(self.node(op, &operands, None)?, q.dtype(), &[b, h, s, e])
     }
 

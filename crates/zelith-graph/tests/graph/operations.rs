@@ -99,6 +99,23 @@ fn attention_averages_what_each_query_may_see() {
 }
 
 #[test]
+fn attention_takes_the_last_tokens_of_a_length_through_a_window() {
+    let inputs = [floats(&[1, 1, 2, 1], &[0.; 2]), counting(&[1, 1, 6, 1]), floats(&[1], &[5.])];
+    let attend = |g: &Graph, [q, v, length]: [&Value; 3]| {
+        let mut options = AttentionOptions::default();
+        (options.window, options.lengths) = (Some(3), Some(g.cast(length, DType::I32)?));
+        let refusal = |it: &AttentionOptions| g.attention(q, v, v, it).unwrap_err().to_string();
+        assert!(refusal(&options).contains("only causal attention can have a window"));
+        options.causal = Some(0);
+        let mut wrong = options.clone();
+        wrong.lengths = Some(length.clone());
+        assert!(refusal(&wrong).contains("lengths are i32"));
+        g.attention(q, v, v, &options)
+    };
+    check(inputs, attend, &[1, 1, 2, 1], &[2., 3.]);
+}
+
+#[test]
 fn rope_turns_pairs() {
     let inputs =
         || [floats(&[4], &[1., 2., 3., 4.]), floats(&[2], &[0., 1.]), floats(&[2], &[1., 0.])];

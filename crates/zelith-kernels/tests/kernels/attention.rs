@@ -1,11 +1,12 @@
 //! Fused attention against the CPU executor.
 
 use fastrand::Rng;
-use zelith_kernels::candidates;
+use zelith_ir::Target;
+use zelith_kernels::{candidates, with_epilogue_of};
 use zelith_ops::DType::{self, BF16, F16, F32};
 use zelith_ops::{Attention, Call, Layout, Op};
 
-use crate::data::{POISON, buffer, random_inputs, relative_error, values};
+use crate::data::{POISON, buffer, pick, positions, random_inputs, relative_error, values};
 use crate::gpu::Gpu;
 use crate::on_profiles;
 
@@ -29,6 +30,16 @@ pub fn call(
     }
 }
 
+/// As a language model has it: causal, in a cache with a length, and stored in the queries' type.
+pub fn cached(dtype: DType, size: [usize; 4], window: Option<usize>) -> Call {
+    let mut call = call(dtype, size, None);
+    call.op =
+        Op::Attention(Attention { window, has_lengths: true, ..Attention::new(0.5, Some(0)) });
+    call.inputs.push(Layout::contiguous(DType::I32, &[2]));
+    call.outputs[0].dtype = dtype;
+    call
+}
+
 fn tolerance(dtype: DType) -> f64 {
     match dtype {
         F32 => 1e-5,
@@ -37,7 +48,7 @@ fn tolerance(dtype: DType) -> f64 {
     }
 }
 
-on_profiles!(shapes: tgllp, acm_g10, bmg, nvidia, pvc);
+on_profiles!(shapes: tgllp, acm_g10, arl_h, bmg, nvidia, pvc);
 fn shapes(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(1);
     for (dtype, size, causal) in [
@@ -51,6 +62,57 @@ fn shapes(gpu: &Gpu) {
     ] {
         let call = call(dtype, size, causal);
         gpu.check(&call, &random_inputs(rng, &call.inputs), tolerance(dtype));
+    }
+}
+
+/// Lengths, causal bounds, windows and masks at random. Tokens past a length hold NaN.
+fn random_case(rng: &mut Rng) -> (Call, Vec<Vec<u8>>) {
+    let (dtype, size) = (pick(rng, &[F16, F16, BF16, F32]), pick(rng, &[20, 32, 64, 128]));
+    let (key_heads, heads_per_key) = (rng.usize(1..=2), pick(rng, &[1, 3, 7]));
+    let queries =
+        if rng.u8(..3) == 0 { rng.usize(1..=4) } else { rng.usize(5..150 / heads_per_key) };
+    let keys = queries + if queries <= 4 { rng.usize(..400) } else { rng.usize(..70) };
+    let heads = |dtype, heads, tokens| Layout::contiguous(dtype, &[2, heads, tokens, size]);
+    let cache = heads(dtype, key_heads, keys);
+    let mut layouts = vec![heads(dtype, key_heads * heads_per_key, queries), cache.clone(), cache];
+    let mut inputs = random_inputs(rng, &layouts);
+
+    let causal = (rng.u8(..4) > 0).then(|| rng.isize(-3..=3));
+    let op = Attention {
+        window: causal.filter(|_| rng.bool()).map(|_| rng.usize(1..=keys)),
+        has_lengths: rng.bool(),
+        zero_if_all_masked: true,
+        // Scores of this size keep outgrowing their reference.
+        ..Attention::new(pick(rng, &[0.2, -0.2, 3.0]), causal)
+    };
+    if op.has_lengths {
+        let lengths = [rng.usize(1..=keys), rng.usize(keys..keys + queries + 3)];
+        let unused = layouts[1].sliced(0, 0, 1, 1).sliced(2, lengths[0], keys - lengths[0], 1);
+        for at in positions(&unused) {
+            inputs[1..]
+                .iter_mut()
+                .for_each(|it| it[at * dtype.size()..][..dtype.size()].fill(POISON));
+        }
+        layouts.push(Layout::contiguous(DType::I32, &[2]));
+        inputs.push(buffer(&layouts[3], &lengths.map(|length| length as f64)));
+    }
+    let output = heads(F32, key_heads * heads_per_key, queries);
+    if rng.u8(..4) == 0 {
+        let mask = Layout::contiguous(F32, &[output.shape[1], queries, keys]);
+        inputs.extend(random_inputs(rng, std::slice::from_ref(&mask)));
+        layouts.push(mask.broadcast(&[2, output.shape[1], queries, keys]).unwrap());
+    }
+    (Call { op: Op::Attention(op), inputs: layouts, outputs: vec![output] }, inputs)
+}
+
+on_profiles!(random_bounds: tgllp, mtl, acm_g10, arl_h, bmg, nvidia, acm_g10_xe, bmg_xe);
+fn random_bounds(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(6);
+    for turn in 0..16 {
+        let (call, inputs) = random_case(rng);
+        let candidates = candidates(&call, &gpu.target);
+        let candidate = &candidates[rng.usize(..candidates.len()) * (turn % 2)];
+        assert!(gpu.agrees(&call, candidate, &inputs, tolerance(call.inputs[0].dtype)));
     }
 }
 
@@ -102,6 +164,22 @@ fn every_tiling_passes_its_probe(gpu: &Gpu) {
     for candidate in candidates(&call, &gpu.target) {
         let (_, probe) = candidate.probe(&call).unwrap();
         assert!(gpu.agrees(&probe, &candidate, &random_inputs(rng, &probe.inputs), 1e-3));
+    }
+}
+
+#[test]
+fn the_first_use_check_runs_the_very_kernels_of_a_call() {
+    for target in ["acm-g10", "bmg", "mtl"].map(|name| Target::named(name).unwrap()) {
+        for (queries, keys) in [(1, 4096), (1, 64), (512, 4096)] {
+            let call = cached(BF16, [queries, keys, 128, 128], Some(1000));
+            let candidate = &candidates(&call, &target)[0];
+            let probe = with_epilogue_of(&call, &candidate.probe(&call).unwrap().1);
+            let [real, checked] = [&call, &probe].map(|call| -> Vec<_> {
+                let launches = candidate.generate(call, &target).unwrap().launches;
+                launches.into_iter().map(|launch| launch.module).collect()
+            });
+            assert!(real == checked, "{} on {}", candidate.name(), target.name);
+        }
     }
 }
 

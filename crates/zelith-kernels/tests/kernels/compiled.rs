@@ -101,10 +101,11 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
             conv::channels_last(conv([1, 512, 7, 7], [512, 512, 3, 3]), 0),
             attention::call(dtype, [4096, 4096, 64, 64], Some(0)),
             attention::call(dtype, [1000, 1000, 128, 128], None),
+            attention::cached(dtype, [512, 4096, 128, 128], None),
             attention::call(dtype, [19, 19, 32, 32], None),
         ];
         calls.extend(fused.map(|call| (call, dtype == F16)));
-        calls.push((attention::call(dtype, [1, 4096, 128, 128], None), false));
+        calls.push((attention::cached(dtype, [1, 4096, 128, 128], None), false));
     }
     calls
 }
@@ -134,13 +135,23 @@ fn check_defaults(name: &str) {
 fn defaults_keep_eu_fusion_on_arc_a() {
     let target = Target::named("acm-g10").unwrap();
     let mut calls: Vec<Call> = defaults(&target).into_iter().map(|(call, _)| call).collect();
-    calls.retain(|call| !matches!(call.op, Op::Attention(_)));
     let deep = [[8, 3072, 8192], [64, 3072, 8192], [128, 128, 65_536]];
     calls.extend(deep.map(|size| product(Case::new(BF16, size))));
     let names: Vec<_> = calls.iter().map(|call| candidates(call, &target)[0].name()).collect();
     assert!(names.iter().any(|name| name.contains("split_dpas")), "none is split: {names:?}");
     for (call, name) in calls.iter().zip(names) {
         assert!(!compile(call, &target).disables_eu_fusion, "{name}\n{call:?}");
+    }
+}
+
+#[test]
+fn every_attention_kernel_keeps_eu_fusion_on_arc_a() {
+    let target = Target::named("acm-g10").unwrap();
+    let call = attention::cached(BF16, [512, 4096, 64, 64], Some(300));
+    for candidate in candidates(&call, &target).iter().filter(|it| it.uses_matrix_engines()) {
+        let module = &candidate.generate(&call, &target).unwrap().launches[0].module;
+        let compiled = ocloc(module.spirv(), target.name, module.build_flags());
+        assert!(compiled.has_dpas && !compiled.disables_eu_fusion, "{}", candidate.name());
     }
 }
 

@@ -46,6 +46,7 @@ impl Gpu {
         let (device, options, target) = match name.as_str() {
             "nvidia" => ("native", "vendor=0x10de", "native-cuda"),
             "small-groups" => ("tgllp", "max-group-size=128", "tgllp"),
+            "arl-h" => ("acm-g10", "", "arl-h"),
             "native" => ("native", "", "native-cpu"),
             name => (name, "", name),
         };

@@ -3,8 +3,8 @@
 mod operand;
 
 use crate::{
-    BinaryOp, Call, Combine, Conv, DType, Expr, Layout, MAX_ELEMENTS, MAX_RANK, Normalize, Op,
-    Reduce, Reduction, Term, UnaryOp,
+    Attention, BinaryOp, Call, Combine, Conv, DType, Expr, Layout, MAX_ELEMENTS, MAX_RANK,
+    Normalize, Op, Reduce, Reduction, Term, UnaryOp,
 };
 
 /// Why an operation cannot take its operands.
@@ -67,7 +67,8 @@ impl Call {
             {
                 let k = operand::keys_or_values(&op.key_inputs(), inputs, &inputs[0])?;
                 let v = operand::keys_or_values(&op.value_inputs(), inputs, output)?;
-                return check_attention([&inputs[0], &k, &v], inputs.get(op.mask_input()), output);
+                check_attention([&inputs[0], &k, &v], inputs.get(op.mask_input()), output)?;
+                return check_attention_bounds(op, inputs);
             }
             (op, inputs) => {
                 return Err(InvalidCall(format!(
@@ -346,6 +347,25 @@ fn check_conv(conv: &Conv, images: &Layout, filters: &Layout, output: &Layout) -
         output.shape
     );
     product_type(images, filters)
+}
+
+fn check_attention_bounds(op: &Attention, inputs: &[Layout]) -> Result {
+    require!(op.window.is_none() || op.causal.is_some(), "only causal attention can have a window");
+    if let Some(lengths) = op.lengths_input().map(|input| &inputs[input]) {
+        let (batch, queries) = (inputs[0].shape[0], inputs[0].shape[2]);
+        require!(
+            lengths.dtype == DType::I32 && lengths.shape == [batch],
+            "attention's lengths are i32 [{batch}], not {} {:?}",
+            lengths.dtype,
+            lengths.shape
+        );
+        let keys = op.key_inputs().tokens(inputs);
+        require!(
+            keys.saturating_add(queries) <= MAX_ELEMENTS / 4,
+            "{keys} keys and {queries} queries are too many for attention with lengths"
+        );
+    }
+    Ok(())
 }
 
 fn check_attention([q, k, v]: [&Layout; 3], mask: Option<&Layout>, output: &Layout) -> Result {

@@ -146,10 +146,18 @@ fn attention() -> Vec<Case> {
         let op = Attention { keys: cache, values: cache, ..Attention::new(0.125, None) };
         Case::new(format!("f16 {name}"), Op::Attention(op), inputs, vec![heads])
     };
+    let bounded = |name: &str, queries: usize| {
+        let (heads, keys) = (dense(F16, &[1, 4, queries, 64]), dense(F16, &[1, 2, 150, 64]));
+        let inputs = vec![heads.clone(), keys.clone(), keys, dense(I32, &[1])];
+        let op = Attention { window: Some(90), has_lengths: true, ..Attention::new(0.5, Some(0)) };
+        Case::new(format!("f16 {name}"), Op::Attention(op), inputs, vec![heads])
+    };
     vec![
         attend("masked", F32, 77, None),
         attend("causal", F16, 150, Some(0)).with_every_kernel(),
         attend("one query", F16, 1, None),
+        bounded("with a window and a length", 77),
+        bounded("one query with a window and a length", 1),
         paged("on int8 pages", 21),
         paged("one query on int8 pages", 1),
     ]

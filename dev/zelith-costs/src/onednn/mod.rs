@@ -102,7 +102,7 @@ fn command_line(operation: Operation) -> Option<String> {
         Operation::Int4Matmul { dtype, shape: [m, n, k] } => {
             format!("int4 {dtype} {m} {n} {k} {INT4_GROUP}")
         }
-        Operation::Attention { heads, key_heads, queries, keys, head_size } => {
+        Operation::Attention { dtype: DType::F16, heads, key_heads, queries, keys, head_size } => {
             let is_causal = u8::from(queries > 1);
             format!("attention {heads} {key_heads} {queries} {keys} {head_size} {is_causal}")
         }
@@ -112,7 +112,7 @@ fn command_line(operation: Operation) -> Option<String> {
         Operation::Transpose { rows, columns } => format!("transpose {rows} {columns}"),
         Operation::Softmax { rows, columns } => format!("softmax {rows} {columns}"),
         Operation::LayerNorm { rows, columns } => format!("layer-norm {rows} {columns}"),
-        Operation::Matmul { .. } => return None,
+        Operation::Matmul { .. } | Operation::Attention { .. } => return None,
     })
 }
 

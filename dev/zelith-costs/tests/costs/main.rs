@@ -1,5 +1,6 @@
 //! Tests on Intel's machine code.
 
+mod attention;
 mod baseline;
 mod command;
 mod onednn;

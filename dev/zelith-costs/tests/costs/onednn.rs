@@ -44,8 +44,22 @@ const CASES: [Operation; 16] = [
         taps: 3,
         groups: 32,
     },
-    Operation::Attention { heads: 4, key_heads: 2, queries: 160, keys: 160, head_size: 64 },
-    Operation::Attention { heads: 6, key_heads: 2, queries: 1, keys: 300, head_size: 128 },
+    Operation::Attention {
+        dtype: DType::F16,
+        heads: 4,
+        key_heads: 2,
+        queries: 160,
+        keys: 160,
+        head_size: 64,
+    },
+    Operation::Attention {
+        dtype: DType::F16,
+        heads: 6,
+        key_heads: 2,
+        queries: 1,
+        keys: 300,
+        head_size: 128,
+    },
     Operation::Transpose { rows: 96, columns: 200 },
     Operation::Softmax { rows: 33, columns: 1024 },
     Operation::LayerNorm { rows: 33, columns: 384 },
@@ -137,7 +151,7 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
             };
             (0..batch * side * side * filters).map(output).collect()
         }
-        Operation::Attention { heads, key_heads, queries, keys, head_size } => {
+        Operation::Attention { heads, key_heads, queries, keys, head_size, .. } => {
             let q = inputs.random("input", heads * queries * head_size);
             let [k, v] =
                 ["keys", "values"].map(|name| inputs.random(name, key_heads * keys * head_size));

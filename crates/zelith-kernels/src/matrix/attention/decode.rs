@@ -1,261 +1,460 @@
 //! Attention for a few queries, where all that counts is reading the keys and values fast.
 //!
-//! The keys are split among work-groups, and within one among teams of a few lanes. Each team keeps
-//! a running softmax of its own, and these are merged at the end. Keys that are masked out
-//! altogether are not read, so a cache costs only as much as is in use.
+//! A work-group has one token's query heads that share a key head, and a part of the keys that the
+//! token sees. Each step has three phases, which meet in local memory: a few lanes for each key
+//! compute its scores, a sub-group for each head turns those into weights, and then a few lanes for
+//! each value weigh it. Keys that the mask hides altogether are not read.
 
-use std::f32::consts::LOG2_E;
-
-use zelith_ir::{Error, Pointer, Value, Variable};
+use zelith_ir::{Error, Pointer, Target, Value, Variable};
 use zelith_ops::DType;
 
-use super::{Attending, masked};
-use crate::matrix::source::{Corner, Cursor, DEPTH, Edge, Grain, Pending, Source};
-use crate::program::Generator;
+use super::bounds::{Bounds, Span};
+use super::merge::{self, HEADER, weight};
+use super::{Attending, Float, masked, shortfall};
+use crate::matrix::source::{Corner, DEPTH, Edge, Grain, Pending, Source};
+use crate::program::{Generator, Tensor, group_size};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
-/// Keys that a team reads at once.
-const IN_FLIGHT: usize = 2;
 const MAX_QUERIES: usize = 4;
 const MAX_HEAD_SIZE: usize = 256;
 const MAX_PARTS: usize = 32;
+/// Work-groups for each core, so that some read while others wait at a barrier.
+const GROUPS_PER_CORE: usize = 4;
 /// The most neighbouring elements of a token that a lane takes.
 const MAX_RUN: usize = 8;
+/// The most keys of one step.
+const MAX_STEP: usize = 64;
+/// The lanes that share a key.
+const KEY_LANES: usize = 4;
+/// The most of a key, or of some values, that a lane waits for at once.
+const BYTES_IN_FLIGHT: usize = 64;
+/// The weights that one read of local memory gives.
+const WEIGHTS: usize = 4;
+/// The most weighted values in a lane with the usual registers, and in local memory as teams add theirs up.
+const MAX_SUMS: usize = 32;
+const MAX_SHARED_SUMS: usize = 4096;
 
-type Float<'k> = Value<'k, f32>;
-
-pub(crate) fn suits(job: &Attending) -> bool {
-    let [_, queries, keys, depth] = job.extent();
-    let sizes_fit = (1..=MAX_HEAD_SIZE).contains(&depth) && job.output.shape()[3] <= MAX_HEAD_SIZE;
-    let takes_whole_bytes =
-        [&job.keys, &job.values].iter().all(|source| source.grain().least_depth <= run_len(job));
-    queries <= MAX_QUERIES
-        && keys > 0
-        && sizes_fit
-        && takes_whole_bytes
-        && job.queries.dtype() != DType::F64
+/// Whether several work-groups share a token's keys, and a second launch merges their results.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Decoding {
+    is_split: bool,
 }
 
-/// How many neighbouring elements of a key, and of a value, a lane takes at once.
-fn run_len(job: &Attending) -> usize {
-    let longest = |source: &Source| match (source.stored(), source.grain()) {
+impl Decoding {
+    /// `None` if the call is not for this kernel.
+    pub fn of(job: &Attending, target: &Target) -> Option<Self> {
+        let [_, queries, keys, depth] = job.extent();
+        let suits = queries <= MAX_QUERIES
+            && keys > 0
+            && (1..=MAX_HEAD_SIZE).contains(&depth)
+            && job.value_size() <= MAX_HEAD_SIZE
+            && job.queries.dtype() != DType::F64;
+        suits.then(|| Self { is_split: Shape::new(job, target).parts(job, target) > 1 })
+    }
+
+    /// How many keys give some work-groups a second step, and leave an eighth for a length to hide.
+    pub fn probe_keys(self) -> usize {
+        MAX_STEP * if self.is_split { MAX_PARTS * 5 / 4 } else { 3 }
+    }
+}
+
+/// How many neighbouring elements of a token a lane takes at once: `most`, if it can choose.
+fn run_len(source: &Source, most: usize) -> usize {
+    match (source.stored(), source.grain()) {
         // A run may be several vectors.
-        (Source::Dense(tensor), _) => tensor.widest_vector(3, MAX_RUN),
-        (_, Grain { axis: DEPTH, width, least_depth, .. }) => width.max(least_depth).min(MAX_RUN),
+        (Source::Dense(tensor), _) => tensor.widest_vector(3, most),
+        (_, Grain { axis: DEPTH, width, least_depth, .. }) => width.min(most).max(least_depth),
         (_, Grain { least_depth, .. }) => least_depth,
-    };
-    longest(&job.keys).min(longest(&job.values))
-}
-
-pub(crate) fn generate(g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
-    let ([heads, queries, keys, depth], shape) = (job.extent(), job.output.shape());
-    let (rows, columns, width) = (heads * queries, shape[3], run_len(job));
-    let members =
-        (depth.max(columns) / width).next_power_of_two().clamp(g.group_size() / 32, g.lanes());
-    let teams = g.group_size() / members;
-    let parts =
-        keys.div_ceil(teams * IN_FLIGHT).min((2 * g.target.cores).div_ceil(rows)).min(MAX_PARTS);
-    // A record is the largest score, the sum of the weights, and the weighted values.
-    let record = 2 + columns;
-    let partial = (parts > 1).then(|| g.scratch(DType::F32, &[rows, parts * record]));
-
-    let k = g.kernel(name);
-    let (row, part) = k.divisor(parts).div_rem(k.group_id(0));
-    let at = k.grid(&shape[..3]).coordinates(row);
-    let key_head = k.divisor(job.heads_per_key()).div_rem(at[1]).0;
-    let (team, member) = div_rem(k.subgroup_id() * k.subgroup_size() + k.lane(), members);
-    let share = Share { k: &k, member, members, width };
-    let scale = k.factor(job.op.scale);
-    let query = share.tokens(&Source::Dense(job.queries.clone()), [at[0], at[1]], depth);
-    let query: Vec<_> = query.finish(query.fetch(at[2])).into_iter().map(|x| x * scale).collect();
-    let key_tokens = share.tokens(&job.keys, [at[0], key_head], depth);
-    let value_tokens = share.tokens(&job.values, [at[0], key_head], columns);
-    let mask = job.mask.as_ref().map(|mask| k.reading(mask));
-    let visible = job.visibility(&k)(at[2]);
-
-    let running = Running::new(&k, columns.div_ceil(members * width) * width);
-    // Parts take turns along the keys, so that all have work however much of a cache is in use.
-    k.for_range(part * (teams * IN_FLIGHT), visible, k.size(parts * teams * IN_FLIGHT), |first| {
-        let biased = |i: usize| {
-            let key = first + team * IN_FLIGHT + i;
-            let (seen, key) = (key.less(visible), key.min(visible - 1));
-            let bias = mask.as_ref().map_or(k.constant(0.0), |mask| {
-                mask.load(&[at[0], at[1], at[2], key], 1)[0].cast()
-            });
-            (key, seen.select(bias, f32::NEG_INFINITY))
-        };
-        let keys: [_; IN_FLIGHT] = std::array::from_fn(biased);
-        let any = keys
-            .iter()
-            .fold(k.constant(false), |any, &(_, bias)| any | bias.not_equal(f32::NEG_INFINITY));
-        k.when(k.subgroup_any(any), || {
-            let read =
-                keys.map(|(key, bias)| (key_tokens.fetch(key), value_tokens.fetch(key), bias));
-            for (key, values, bias) in read {
-                let (key, values) = (key_tokens.finish(key), value_tokens.finish(values));
-                let score = masked(share.dot(&query, &key), bias, job.op.mask_replaces);
-                k.when(bias.not_equal(f32::NEG_INFINITY), || running.add(score, &values));
-            }
-        });
-    });
-
-    let records = k.local::<f32>(teams * record);
-    running.write(&share, records.at(team * record), columns);
-    k.barrier();
-    k.for_range(k.local_id(0), columns, k.group_size(), |column| {
-        let merged = merge(&k, records, k.fixed(teams), record, column);
-        match &partial {
-            None => finish(&k, job, &at, column, merged),
-            Some(partial) => {
-                let mine = k.writing(partial).address(&[row, part * record]).cast::<f32>();
-                k.when(column.equal(0), || (0..2).for_each(|i| mine.at(i).store(merged[i])));
-                mine.at(column + 2).store(merged[2]);
-            }
-        }
-    });
-    g.launch(&k, rows * parts)?;
-
-    let Some(partial) = partial else { return Ok(()) };
-    let k = g.kernel("attention_merge");
-    k.when(k.global_id(0).less(k.size(rows * columns)), || {
-        let (row, column) = div_rem(k.global_id(0), columns);
-        let merged =
-            merge(&k, k.reading(&partial).address(&[row]).cast(), k.size(parts), record, column);
-        finish(&k, job, &k.grid(&shape[..3]).coordinates(row), column, merged);
-    });
-    g.launch(&k, (rows * columns).div_ceil(k.group_size()))
-}
-
-/// A lane's share of the vectors that its team handles.
-struct Share<'k> {
-    k: &'k Recorder,
-    member: Index<'k>,
-    members: usize,
-    width: usize,
-}
-
-impl<'k> Share<'k> {
-    /// The starts of its runs in a vector of `len`, which may lie past the end.
-    fn runs(&self, len: usize) -> impl Iterator<Item = Index<'k>> {
-        (0..len).step_by(self.members * self.width).map(|start| self.member * self.width + start)
-    }
-
-    /// Prepares to read its share of the tokens of one head, whose vectors are `len` long.
-    ///
-    /// The tokens are made the source's depth, so that the rest of each address is worked out
-    /// here, outside the loop over the keys.
-    fn tokens(&self, source: &Source, head: [Index<'k>; 2], len: usize) -> Tokens<'k> {
-        let reader = source.transposed(len).reader(self.k, &head);
-        let is_ragged = !len.is_multiple_of(self.members * self.width);
-        let run = |start: Index<'k>| {
-            let cursor = reader(Corner::new(start, self.k.fixed(0)), [self.width, 1]);
-            (cursor, is_ragged.then(|| start.less(len)))
-        };
-        Tokens { dtype: source.dtype(), runs: self.runs(len).map(run).collect() }
-    }
-
-    fn dot(&self, a: &[Float<'k>], b: &[Float<'k>]) -> Float<'k> {
-        let mine = a.iter().zip(b).fold(self.k.constant(0.0), |sum, (&a, &b)| a.mul_add(b, sum));
-        (0..self.members.ilog2()).fold(mine, |sum, bit| sum + self.k.shuffle_xor(sum, 1 << bit))
     }
 }
 
-/// A lane's share of each token of one head.
-struct Tokens<'k> {
-    dtype: DType,
-    /// Each with whether it lies inside the vector, where that is in doubt.
-    runs: Vec<(Cursor<'k>, Option<Value<'k, bool>>)>,
+/// The sizes that the kernel is written for.
+#[derive(Clone, Copy)]
+struct Shape {
+    /// The query heads of a work-group: all of a key head, unless they are too many for the registers.
+    heads: usize,
+    /// The keys of one step.
+    keys: usize,
+    key_run: usize,
+    /// The depth, padded to whole turns of `key_runs` runs for each lane.
+    depth: usize,
+    key_runs: usize,
+    value_run: usize,
+    /// The lanes that share a value, and the runs of each.
+    value_lanes: usize,
+    value_runs: usize,
+    /// How many values those lanes read at once.
+    values_in_flight: usize,
 }
 
-impl<'k> Tokens<'k> {
-    fn fetch(&self, token: Index<'k>) -> Vec<Pending<'k>> {
-        self.runs.iter().map(|(cursor, _)| cursor(token, Edge::Inside)).collect()
-    }
-
-    /// The elements that were fetched, with zeros past the end of the vector.
-    fn finish(&self, fetched: Vec<Pending<'k>>) -> Vec<Float<'k>> {
-        let mut elements = Vec::new();
-        for (pending, (_, inside)) in fetched.into_iter().zip(&self.runs) {
-            for stored in pending() {
-                let x: Float = storage::widen(self.dtype, stored).typed();
-                elements.push(inside.map_or(x, |inside| inside.select(x, 0.0)));
-            }
-        }
-        elements
-    }
-}
-
-/// `exp(score - highest)`, which is zero while there is no score at all.
-fn weight<'k>(score: Float<'k>, highest: Float<'k>) -> Float<'k> {
-    ((score - highest.max(f32::MIN)) * LOG2_E).fast_exp2()
-}
-
-struct Running<'k> {
-    highest: Variable<'k, f32>,
-    total: Variable<'k, f32>,
-    sums: Vec<Variable<'k, f32>>,
-}
-
-impl<'k> Running<'k> {
-    fn new(k: &'k Recorder, len: usize) -> Self {
-        let zero = || k.variable(k.constant(0.0));
-        let highest = k.variable(k.constant(f32::NEG_INFINITY));
-        Self { highest, total: zero(), sums: (0..len).map(|_| zero()).collect() }
-    }
-
-    fn add(&self, score: Float<'k>, values: &[Float<'k>]) {
-        let highest = self.highest.get().max(score);
-        let (old, new) = (weight(self.highest.get(), highest), weight(score, highest));
-        self.highest.set(highest);
-        self.total.update(|total| total.mul_add(old, new));
-        self.sums
-            .iter()
-            .zip(values)
-            .for_each(|(sum, &x)| sum.update(|sum| x.mul_add(new, sum * old)));
-    }
-
-    fn write(&self, share: &Share<'k>, record: Pointer<'k, f32>, columns: usize) {
-        share.k.when(share.member.equal(0), || {
-            record.store(self.highest.get());
-            record.at(1).store(self.total.get());
-        });
-        for (start, sums) in share.runs(columns).zip(self.sums.chunks(share.width)) {
-            share.k.when(start.less(columns), || {
-                sums.iter()
-                    .enumerate()
-                    .for_each(|(i, sum)| record.at(start + 2 + i).store(sum.get()));
-            });
+impl Shape {
+    fn new(job: &Attending, target: &Target) -> Self {
+        let items = group_size(target);
+        let (key_run, value_run) = (run_len(&job.keys, MAX_RUN), run_len(&job.values, MAX_RUN / 2));
+        let needed = job.extent()[3].div_ceil(KEY_LANES * key_run);
+        let in_flight = BYTES_IN_FLIGHT / (key_run * job.keys.dtype().size());
+        let key_runs = needed.div_ceil(needed.div_ceil(in_flight.clamp(1, 4)));
+        let keys = items / KEY_LANES;
+        let runs = job.value_size().div_ceil(value_run);
+        let value_lanes = runs.next_power_of_two().clamp(items * WEIGHTS / keys, items);
+        let value_runs = runs.div_ceil(value_lanes);
+        let fitting = BYTES_IN_FLIGHT / (value_runs * value_run * job.values.dtype().size());
+        // Under a mask, all of their weights are in registers too.
+        let most = if job.mask.is_some() { WEIGHTS } else { 2 * WEIGHTS };
+        let values_in_flight =
+            (1 << fitting.clamp(WEIGHTS, most).ilog2()).min(keys * value_lanes / items);
+        let most_sums = if target.large_registers { 2 * MAX_SUMS } else { MAX_SUMS };
+        let most_heads = most_sums / (value_run * value_runs).max(4);
+        Self {
+            heads: (1..=most_heads)
+                .rfind(|&it| job.heads_per_key().is_multiple_of(it))
+                .unwrap_or(1),
+            keys,
+            key_run,
+            depth: needed.next_multiple_of(key_runs) * KEY_LANES * key_run,
+            key_runs,
+            value_run,
+            value_lanes,
+            value_runs,
+            values_in_flight,
         }
     }
+
+    /// The sequences, the groups of heads, and the queries.
+    fn grid(&self, job: &Attending) -> [usize; 3] {
+        let size = job.output.shape();
+        [size[0], size[1] / self.heads, size[2]]
+    }
+
+    /// How many work-groups should share a token's keys.
+    fn parts(&self, job: &Attending, target: &Target) -> usize {
+        let seen = job.extent()[2].min(job.op.window.unwrap_or(usize::MAX));
+        let wanted = (GROUPS_PER_CORE * target.cores).div_ceil(self.grid(job).iter().product());
+        seen.div_ceil(self.keys).min(wanted).clamp(1, MAX_PARTS)
+    }
 }
 
-/// The largest score, the sum of the weights and one weighted value, over `count` records.
-fn merge<'k>(
-    k: &'k Recorder,
-    records: Pointer<'k, f32>,
-    count: Index<'k>,
-    len: usize,
-    column: Index<'k>,
-) -> [Float<'k>; 3] {
-    let Running { highest, total, sums } = Running::new(k, 1);
-    k.for_range(0, count, 1, |i| highest.update(|highest| highest.max(records.at(i * len).load())));
-    k.for_range(0, count, 1, |i| {
-        let record = records.at(i * len);
-        let factor = weight(record.load(), highest.get());
-        total.update(|total| record.at(1).load().mul_add(factor, total));
-        sums[0].update(|sum| record.at(column + 2).load().mul_add(factor, sum));
-    });
-    [highest, total, sums[0]].map(Variable::get)
-}
-
-fn finish<'k>(
-    k: &'k Recorder,
+pub(crate) fn generate(
+    g: &mut Generator,
+    name: &str,
     job: &Attending,
-    row: &[Index<'k>],
-    column: Index<'k>,
-    [_, total, sum]: [Float<'k>; 3],
-) {
-    let value = job.guarded(sum * job.reciprocal(total), total);
-    k.writing(&job.output).store(&[row, &[column]].concat(), &[value.dynamic()]);
+    decoding: Decoding,
+) -> Result<(), Error> {
+    // The narrowest sub-groups leave each lane the most registers.
+    let k = Recorder::new(name, g.target, g.group_size(), g.target.matrix_subgroup_size());
+    let (shape, size) = (Shape::new(job, g.target), job.output.shape());
+    if shape.heads * (shape.value_run * shape.value_runs).max(4) > MAX_SUMS {
+        k.prefer_large_registers();
+    }
+    let grid = shape.grid(job);
+    let parts = if decoding.is_split { shape.parts(job, g.target) } else { 1 };
+    let records = decoding
+        .is_split
+        .then(|| g.scratch(DType::F32, &[size[0], size[1], size[2], parts, HEADER + size[3]]));
+
+    let (row, part) = k.divisor(parts).div_rem(k.group_id(0));
+    let at = k.grid(&grid).coordinates(row);
+    let span = Bounds::new(&k, job).of(at[0]).seen_by(at[2]);
+    let group = Group::new(&k, job, shape, [at[0], at[1] * shape.heads, at[2]], span);
+    let queries = group.read_queries();
+    // Parts take turns along the keys, so that all have work however much of a cache is in use.
+    let first = span.start + part * shape.keys;
+    k.when(part.equal(0) | first.less(span.end), || {
+        k.for_range(first, span.end, k.size(parts * shape.keys), |first| {
+            group.step(queries, first)
+        });
+        group.write(records.as_ref(), part);
+    });
+    g.launch(&k, grid.iter().product::<usize>() * parts)?;
+    records.map_or(Ok(()), |records| merge::generate(g, job, &records, shape.keys))
+}
+
+struct Group<'k, 'a> {
+    k: &'k Recorder,
+    job: &'a Attending,
+    shape: Shape,
+    /// The sequence, the first head and the query.
+    at: [Index<'k>; 3],
+    key_head: [Index<'k>; 2],
+    span: Span<'k>,
+    /// `[heads, keys]`: a step's scores, and then its weights.
+    scores: Pointer<'k, f32>,
+    /// For each head: the highest score, the sum of the weights, and what the latest step
+    /// multiplies the earlier sums by.
+    highest: Pointer<'k, f32>,
+    totals: Pointer<'k, f32>,
+    decays: Pointer<'k, f32>,
+    /// This lane's weighted values for each head.
+    sums: Vec<Vec<Variable<'k, f32>>>,
+}
+
+impl<'k, 'a> Group<'k, 'a> {
+    fn new(
+        k: &'k Recorder,
+        job: &'a Attending,
+        shape: Shape,
+        at: [Index<'k>; 3],
+        span: Span<'k>,
+    ) -> Self {
+        let [highest, totals, decays] = [(); 3].map(|()| k.local::<f32>(shape.heads));
+        k.when(k.local_id(0).less(shape.heads), || {
+            highest.at(k.local_id(0)).store(f32::NEG_INFINITY);
+            totals.at(k.local_id(0)).store(0.0);
+        });
+        let zeros =
+            |_| (0..shape.value_runs * shape.value_run).map(|_| k.variable(k.constant(0.0)));
+        Self {
+            k,
+            job,
+            shape,
+            at,
+            key_head: [at[0], k.divisor(job.heads_per_key()).div_rem(at[1]).0],
+            span,
+            scores: k.local(shape.heads * shape.keys),
+            highest,
+            totals,
+            decays,
+            sums: (0..shape.heads).map(|head| zeros(head).collect()).collect(),
+        }
+    }
+
+    /// Puts the scaled queries in local memory, each at the end of its padded depth.
+    fn read_queries(&self) -> Pointer<'k, f32> {
+        let (&Self { k, job, at, .. }, Shape { heads, depth, .. }) = (self, self.shape);
+        let (shared, queries) = (k.local::<f32>(heads * depth), k.reading(&job.queries));
+        let (first, scale) = (shortfall(k, job.extent()[3], depth).0, k.factor(job.op.scale));
+        let read = |start: usize| {
+            let i = (k.local_id(0) + start).min(heads * depth - 1);
+            let (head, element) = div_rem(i, depth);
+            let element = first + element;
+            let x = queries.load(&[at[0], at[1] + head, at[2], element.max(0)], 1)[0].cast::<f32>();
+            (start, element.greater_or_equal(0).select(x * scale, 0.0))
+        };
+        for (start, x) in (0..heads * depth).step_by(k.group_size()).map(read).collect::<Vec<_>>() {
+            let i = k.local_id(0) + start;
+            k.when(i.less(heads * depth), || shared.at(i).store(x));
+        }
+        k.barrier();
+        shared
+    }
+
+    /// Takes the keys and values from `first` on.
+    fn step(&self, queries: Pointer<'k, f32>, first: Index<'k>) {
+        let (k, Shape { keys, value_lanes, values_in_flight, .. }) = (self.k, self.shape);
+        let place = self.value_share().0 * values_in_flight;
+        let stride = k.group_size() / value_lanes * values_in_flight;
+        // Where no mask can spare them, the values are on their way while the keys are scored.
+        let is_early = stride == keys && self.job.mask.is_none();
+        let early = is_early.then(|| self.fetch_values(first + place));
+        self.score(queries, first);
+        k.barrier();
+        self.weigh();
+        k.barrier();
+        for (head, sums) in self.sums.iter().enumerate() {
+            let decay = self.decays.at(head).load();
+            sums.iter().for_each(|sum| sum.update(|sum| sum * decay));
+        }
+        match early {
+            Some(values) => self.add_values(place, || values),
+            None => k.for_range(place, (self.span.end - first).min(keys), stride, |place| {
+                self.add_values(place, || self.fetch_values(first + place));
+            }),
+        }
+        k.barrier();
+    }
+
+    /// Scores a step's keys from `first` on. Those that a head does not see get -∞.
+    fn score(&self, queries: Pointer<'k, f32>, first: Index<'k>) {
+        let (&Self { k, job, at, span, .. }, Shape { heads, keys, .. }) = (self, self.shape);
+        let (place, member) = div_rem(k.local_id(0), KEY_LANES);
+        let token = (first + place).min(span.end - 1);
+        let mask = job.mask.as_ref().map(|mask| k.reading(mask));
+        let bias = |head: usize| {
+            let bias = mask.as_ref().map_or(k.constant(0.0), |mask| {
+                mask.load(&[at[0], at[1] + head, at[2], token], 1)[0].cast()
+            });
+            (first + place).less(span.end).select(bias, f32::NEG_INFINITY)
+        };
+        let biases: Vec<_> = (0..heads).map(bias).collect();
+        let is_seen: Vec<_> = biases.iter().map(|bias| bias.not_equal(f32::NEG_INFINITY)).collect();
+
+        let dots: Vec<_> = (0..heads).map(|_| k.variable(k.constant(0.0))).collect();
+        k.when(any(&is_seen), || self.multiply(queries, token, member, &dots));
+        let score = |head: usize| {
+            let bits = 0..KEY_LANES.ilog2();
+            let dot = bits.fold(dots[head].get(), |sum, bit| sum + k.shuffle_xor(sum, 1 << bit));
+            is_seen[head].select(masked(dot, biases[head], job.op.mask_replaces), biases[head])
+        };
+        let scores: Vec<_> = (0..heads).map(score).collect();
+        k.when(member.equal(0), || {
+            for (head, score) in scores.into_iter().enumerate() {
+                self.scores.at(place).at(head * keys).store(score);
+            }
+        });
+    }
+
+    /// Adds this lane's share of each head's product with a key to `dots`.
+    fn multiply(
+        &self,
+        queries: Pointer<'k, f32>,
+        token: Index<'k>,
+        member: Index<'k>,
+        dots: &[Variable<'k, f32>],
+    ) {
+        let (&Self { k, job, .. }, Shape { depth, key_run, key_runs, .. }) = (self, self.shape);
+        let (first, edge) = shortfall(k, job.extent()[3], depth);
+        let reader = job.keys.reader(k, &self.key_head);
+        let cursor = reader(Corner::new(token, member * key_run), [1, key_run]);
+        let (stride, width) = (KEY_LANES * key_run, key_run.min(4));
+        k.for_range(0, depth, key_runs * stride, |start| {
+            let fetched: Vec<_> =
+                (0..key_runs).map(|run| cursor(first + start + run * stride, edge)).collect();
+            for (run, pending) in fetched.into_iter().enumerate() {
+                let key = widened(&job.keys, pending());
+                for (head, dot) in dots.iter().enumerate() {
+                    let query =
+                        queries.at(start + member * key_run).at(head * depth + run * stride);
+                    let parts = (0..key_run).step_by(width).map(|i| query.at(i).load_vector(width));
+                    for (x, &y) in parts.flat_map(Value::components).zip(&key) {
+                        dot.update(|dot| x.mul_add(y, dot));
+                    }
+                }
+            }
+        });
+    }
+
+    /// Turns the scores into weights.
+    fn weigh(&self) {
+        let (k, Shape { heads, keys, .. }) = (self.k, self.shape);
+        let lanes = k.subgroup_size();
+        k.for_range(k.subgroup_id(), heads, k.group_size() / lanes, |head| {
+            let mine = self.scores.at(head * keys + k.lane());
+            let scores: Vec<_> = (0..keys).step_by(lanes).map(|i| mine.at(i).load()).collect();
+            let (old, total) = (self.highest.at(head).load(), self.totals.at(head).load());
+            let highest = k.subgroup_max(scores.iter().fold(old, |highest, &x| highest.max(x)));
+            let mut sum = k.constant(0.0);
+            for (i, &score) in scores.iter().enumerate() {
+                let weight = weight(score, highest);
+                mine.at(i * lanes).store(weight);
+                sum = sum + weight;
+            }
+            let (sum, decay) = (k.subgroup_sum(sum), weight(old, highest));
+            k.subgroup_barrier();
+            k.when(k.lane().equal(0), || {
+                self.highest.at(head).store(highest);
+                self.totals.at(head).store(total.mul_add(decay, sum));
+                self.decays.at(head).store(decay);
+            });
+        });
+    }
+
+    /// The team that this lane weighs values with, and where its runs of them start.
+    fn value_share(&self) -> (Index<'k>, Vec<Index<'k>>) {
+        let Shape { value_run, value_lanes, value_runs, .. } = self.shape;
+        let (team, member) = div_rem(self.k.local_id(0), value_lanes);
+        (team, (0..value_runs).map(|run| (member + run * value_lanes) * value_run).collect())
+    }
+
+    /// Starts to read this lane's runs of the values from `first` on.
+    fn fetch_values(&self, first: Index<'k>) -> Vec<Vec<Pending<'k>>> {
+        let (&Self { k, job, span, .. }, Shape { value_run, .. }) = (self, self.shape);
+        let (starts, reader) = (self.value_share().1, job.values.reader(k, &self.key_head));
+        // Lanes past the end of a value repeat its last run, and their sums are dropped.
+        let last_run = k.size(job.value_size() - value_run);
+        let run = |i: usize, start: Index<'k>| {
+            let corner = Corner::new((first + i).min(span.end - 1), start.min(last_run));
+            reader(corner, [1, value_run])(k.fixed(0), Edge::Inside)
+        };
+        let value = |i| starts.iter().map(|&start| run(i, start)).collect();
+        (0..self.shape.values_in_flight).map(value).collect()
+    }
+
+    /// Weighs the values from a `place` in the step on.
+    fn add_values(&self, place: Index<'k>, fetch: impl FnOnce() -> Vec<Vec<Pending<'k>>>) {
+        let (&Self { k, job, .. }, Shape { heads, keys, values_in_flight, .. }) =
+            (self, self.shape);
+        let weights = |head: usize, first: usize| {
+            self.scores.at(place).at(head * keys + first).load_vector(WEIGHTS).components()
+        };
+        let add = |is_used: Option<&[Value<'k, bool>]>| {
+            let mut fetched = fetch().into_iter();
+            for first in (0..values_in_flight).step_by(WEIGHTS) {
+                let mut values = Vec::new();
+                for (i, runs) in (first..first + WEIGHTS).zip(&mut fetched) {
+                    let value =
+                        widened(&job.values, runs.into_iter().flat_map(|run| run()).collect());
+                    // A value that the mask hides from all heads may hold anything.
+                    let kept = |x| is_used.map_or(x, |is_used| is_used[i].select(x, 0.0));
+                    values.push(value.into_iter().map(kept).collect::<Vec<_>>());
+                }
+                for (head, sums) in self.sums.iter().enumerate() {
+                    for (weight, value) in weights(head, first).into_iter().zip(&values) {
+                        for (sum, x) in sums.iter().zip(value) {
+                            sum.update(|sum| x.mul_add(weight, sum));
+                        }
+                    }
+                }
+            }
+        };
+        if job.mask.is_none() {
+            return add(None);
+        }
+        let mut is_used = vec![k.constant(false); values_in_flight];
+        for head in 0..heads {
+            let weights = (0..values_in_flight).step_by(WEIGHTS).flat_map(|it| weights(head, it));
+            is_used.iter_mut().zip(weights).for_each(|(used, x)| *used = *used | x.not_equal(0.0));
+        }
+        k.when(any(&is_used), || add(Some(&is_used)));
+    }
+
+    /// Adds up the teams' sums, a few heads at a time, and stores the results or else the records.
+    fn write(&self, records: Option<&Tensor>, part: Index<'k>) {
+        let (&Self { k, job, at, .. }, Shape { heads, value_run, value_lanes, value_runs, .. }) =
+            (self, self.shape);
+        let (teams, len) = (k.group_size() / value_lanes, value_lanes * value_runs * value_run);
+        let at_once = (MAX_SHARED_SUMS / (teams * len)).clamp(1, heads);
+        let (shared, (team, starts)) = (k.local::<f32>(at_once * teams * len), self.value_share());
+        let (output, columns) =
+            (k.writing(records.unwrap_or(&job.output)), k.size(job.value_size()));
+        for (first_head, sums) in (0..).step_by(at_once).zip(self.sums.chunks(at_once)) {
+            for (head, sums) in sums.iter().enumerate() {
+                let sums: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
+                for (&start, run) in starts.iter().zip(sums.chunks(value_run)) {
+                    shared.at((team + head * teams) * len + start).store(k.vector(run));
+                }
+            }
+            k.barrier();
+            k.for_range(k.local_id(0), sums.len() * len, k.group_size(), |i| {
+                let (head, column) = div_rem(i, len);
+                let mine = shared.at(head * (teams * len) + column);
+                let sum =
+                    (1..teams).fold(mine.load(), |sum, team| sum + mine.at(team * len).load());
+                let head = head + first_head;
+                let (highest, total) = (self.highest.at(head).load(), self.totals.at(head).load());
+                k.when(column.less(columns), || {
+                    if records.is_none() {
+                        let result = job.guarded(sum * job.reciprocal(total), total);
+                        return output
+                            .store(&[at[0], at[1] + head, at[2], column], &[result.dynamic()]);
+                    }
+                    let record = output.address(&[at[0], at[1] + head, at[2], part]).cast::<f32>();
+                    k.when(column.equal(0), || {
+                        record.store(highest);
+                        record.at(1).store(total);
+                    });
+                    record.at(column + HEADER).store(sum);
+                });
+            });
+            k.barrier();
+        }
+    }
+}
+
+fn any<'k>(conditions: &[Value<'k, bool>]) -> Value<'k, bool> {
+    conditions[1..].iter().fold(conditions[0], |any, &condition| any | condition)
+}
+
+fn widened<'k>(source: &Source, stored: Vec<Value<'k>>) -> Vec<Float<'k>> {
+    stored.into_iter().map(|x| storage::widen(source.dtype(), x).typed()).collect()
 }

@@ -1,16 +1,71 @@
 //! Fused attention, which never stores its scores.
 
+mod bounds;
 pub(crate) mod decode;
+mod merge;
+mod products;
+mod rows;
+mod softmax;
+mod staged;
+mod streamed;
 mod tiled;
+mod tiles;
+mod walk;
 
-pub(crate) use tiled::AttentionTiling;
+use zelith_ir::{Error, Target, Value};
+use zelith_ops::{Attention, DType, Layout};
 
-use zelith_ir::Value;
-use zelith_ops::{Attention, Layout};
-
-use super::source::Source;
-use crate::program::Tensor;
+use super::source::{Edge, Grain, OUTER, Source};
+use crate::program::{Generator, Tensor};
 use crate::recorder::{Index, Recorder};
+
+type Float<'k> = Value<'k, f32>;
+
+/// A kernel for many queries, with its tile sizes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum AttentionTiling {
+    Streamed(streamed::Streaming),
+    Staged(staged::Staging),
+    Tiled(tiled::Tiling),
+}
+
+impl AttentionTiling {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Streamed(tiling) => tiling.name(),
+            Self::Staged(tiling) => tiling.name(),
+            Self::Tiled(tiling) => tiling.name(),
+        }
+    }
+
+    pub fn uses_matrix_engines(&self) -> bool {
+        match self {
+            Self::Streamed(_) => true,
+            Self::Staged(tiling) => tiling.uses_matrix_engines(),
+            Self::Tiled(tiling) => tiling.uses_matrix_engines(),
+        }
+    }
+
+    /// How many queries fill several work-groups, if two heads share their keys.
+    pub fn probe_queries(&self) -> usize {
+        match self {
+            Self::Streamed(tiling) => tiling.rows(),
+            Self::Staged(tiling) => tiling.tile()[0] / 2 + 1,
+            Self::Tiled(tiling) => tiling.rows(),
+        }
+    }
+
+    pub fn generate(&self, g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
+        match self {
+            _ if job.extent().contains(&0) => {
+                Err(crate::unsupported(name, "attention without keys", g.target))
+            }
+            Self::Streamed(tiling) => tiling.generate(g, name, job),
+            Self::Staged(tiling) => tiling.generate(g, name, job),
+            Self::Tiled(tiling) => tiling.generate(g, name, job),
+        }
+    }
+}
 
 /// One attention call.
 pub(crate) struct Attending {
@@ -21,6 +76,7 @@ pub(crate) struct Attending {
     values: Source,
     key_heads: usize,
     key_count: usize,
+    lengths: Option<Tensor>,
     mask: Option<Tensor>,
     output: Tensor,
 }
@@ -35,6 +91,7 @@ impl Attending {
             values: Source::of(&op.value_inputs(), inputs, Tensor::clone),
             key_heads: inputs[1].shape()[1],
             key_count: op.key_inputs().tokens(&layouts),
+            lengths: op.lengths_input().map(|input| inputs[input].clone()),
             mask: inputs.get(op.mask_input()).cloned(),
             output: output.clone(),
         }
@@ -45,7 +102,22 @@ impl Attending {
         let [q, k, v] = self.sources().map(|source| source.describe());
         let mask = if self.mask.is_some() { " masked" } else { "" };
         let causal = if self.op.causal.is_some() { " causal" } else { "" };
-        format!("{q} {k} {v}{mask}{causal}")
+        let window = if self.op.window.is_some() { " window" } else { "" };
+        let lengths = if self.lengths.is_some() { " lengths" } else { "" };
+        format!("{q} {k} {v}{mask}{causal}{window}{lengths}")
+    }
+
+    /// The tilings that `target` can run, the one expected to be fastest first.
+    pub fn tilings(&self, target: &Target) -> Vec<AttentionTiling> {
+        let streamed = streamed::tilings(self, target).into_iter().map(AttentionTiling::Streamed);
+        let staged = staged::tilings(self, target).into_iter().map(AttentionTiling::Staged);
+        let mut tilings: Vec<_> = streamed.chain(staged).collect();
+        // Scores go through local memory only on an engine that has no kernel to keep them out.
+        let served: Vec<_> = tilings.iter().map(AttentionTiling::uses_matrix_engines).collect();
+        let tiled = tiled::tilings(self, target).into_iter().map(AttentionTiling::Tiled);
+        tilings.extend(tiled.filter(|tiling| !served.contains(&tiling.uses_matrix_engines())));
+        tilings.sort_by_key(|tiling| !tiling.uses_matrix_engines());
+        tilings
     }
 
     /// Heads in all, queries, keys, and the size of a query.
@@ -56,7 +128,7 @@ impl Attending {
 
     /// Queries, keys and values as the two products take them: the depth of the values is tokens.
     fn sources(&self) -> [Source; 3] {
-        let values = self.values.transposed(self.output.shape()[3]);
+        let values = self.values.transposed(self.value_size());
         [Source::Dense(self.queries.clone()), self.keys.clone(), values]
     }
 
@@ -64,13 +136,28 @@ impl Attending {
         self.queries.shape()[1] / self.key_heads
     }
 
-    /// Gives a function from a query to how many keys it sees.
-    fn visibility<'k>(&self, k: &'k Recorder) -> impl Fn(Index<'k>) -> Index<'k> + use<'k> {
-        let [_, queries, keys, _] = self.extent();
-        let shift =
-            self.op.causal.map(|shift| k.signed(shift.clamp(-(queries as isize), keys as isize)));
-        let keys = k.size(keys);
-        move |query| shift.map_or(keys, |shift| (query + shift + 1).max(0).min(keys))
+    fn value_size(&self) -> usize {
+        self.output.shape()[3]
+    }
+
+    /// The type in which matrix engines multiply: weights need the range and precision of 16 bits.
+    fn operand_type(&self) -> DType {
+        if self.queries.dtype().size() == 1 { DType::F16 } else { self.queries.dtype() }
+    }
+
+    /// How many neighbouring elements of the mask are read at once. A length may end anywhere.
+    fn mask_width(&self) -> usize {
+        let mask = self.mask.as_ref().filter(|_| self.lengths.is_none());
+        mask.map_or(1, |mask| mask.widest_vector(3, 4))
+    }
+
+    /// Tiles start at a multiple of this many keys, so that vectors along the keys are aligned.
+    fn key_unit(&self) -> usize {
+        let width = |source: &Source| match source.grain() {
+            Grain { axis: OUTER, width, .. } => width,
+            _ => 1,
+        };
+        width(&self.keys).max(width(&self.values)).max(self.mask_width())
     }
 
     /// What a row's weighted values are multiplied by, given the sum of its weights.
@@ -92,4 +179,16 @@ fn masked<'k>(score: Value<'k, f32>, mask: Value<'k, f32>, replaces: bool) -> Va
     } else {
         score + mask
     }
+}
+
+/// Where a vector of `len` elements starts if it fills the end of `padded`, and so how it is read.
+fn shortfall(k: &Recorder, len: usize, padded: usize) -> (Index<'_>, Edge) {
+    if len == padded {
+        return (k.fixed(0), Edge::Inside);
+    }
+    (k.signed(len as isize - padded as isize), Edge::Masked)
+}
+
+fn dynamic<'k>(values: &[Float<'k>]) -> Vec<Value<'k>> {
+    values.iter().map(|x| x.dynamic()).collect()
 }

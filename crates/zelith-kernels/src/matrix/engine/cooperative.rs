@@ -1,5 +1,7 @@
 //! Sums in cooperative matrices.
 
+use std::ops::Range;
+
 use zelith_ir::{Accumulator, MatrixShape, Order, Pointer};
 use zelith_ops::DType;
 
@@ -7,6 +9,9 @@ use super::{LEFT, RIGHT, Sums, along_depth, format};
 use crate::matrix::local::Tile;
 use crate::matrix::source::{DEPTH, OUTER};
 use crate::recorder::Recorder;
+
+/// The most that are in registers at once.
+const RIGHT_FRAGMENTS: usize = 8;
 
 pub(super) struct CooperativeSums<'k> {
     k: &'k Recorder,
@@ -48,7 +53,7 @@ impl<'k> Sums<'k> for CooperativeSums<'k> {
             let counts = [self.cells.len(), self.cells[0].len()];
             let stride = self.k.cooperative_depth(format(tiles[LEFT].layout.dtype));
             along_depth(self.k, tiles, [depth, stride, 16 * counts[0] * counts[1]], |tiles, at| {
-                let [left, right] = [LEFT, RIGHT].map(|side| -> Vec<_> {
+                let fragments = |side: usize, cells: Range<usize>| -> Vec<_> {
                     let (layout, row_axis) = (tiles[side].layout, [DEPTH, OUTER][side]);
                     let (order, pitch) = match layout.lines {
                         Some((axis, pitch)) if axis == row_axis => (Order::RowMajor, pitch),
@@ -65,13 +70,16 @@ impl<'k> Sums<'k> for CooperativeSums<'k> {
                             pitch,
                         )
                     };
-                    (0..counts[side]).map(fragment).collect()
-                });
-                for (column, &b) in right.iter().enumerate() {
-                    self.cells
-                        .iter()
-                        .zip(&left)
-                        .for_each(|(cells, &a)| cells[column].add_product(a, b));
+                    cells.map(fragment).collect()
+                };
+                let left = fragments(LEFT, 0..counts[LEFT]);
+                for first in (0..counts[RIGHT]).step_by(RIGHT_FRAGMENTS) {
+                    let right = fragments(RIGHT, first..counts[RIGHT].min(first + RIGHT_FRAGMENTS));
+                    for (column, b) in (first..).zip(right) {
+                        for (cells, &a) in self.cells.iter().zip(&left) {
+                            cells[column].add_product(a, b);
+                        }
+                    }
                 }
             });
         })

@@ -1,0 +1,324 @@
+//! Attention for Max, Arc B and later: 2D block loads straight into matrix instructions.
+//!
+//! A sub-group has a few queries of one head, with a key in each lane of their scores. That is how
+//! the second product takes its left operand, so nothing passes through local memory, and there is
+//! no barrier. The sub-groups of a work-group have the same key head, and share it in the cache.
+
+use zelith_ir::{Block, Element, Error, MatrixFormat, Surface, Target, Value, Variable};
+use zelith_ops::DType;
+
+use super::bounds::{Band, Bounds};
+use super::softmax::{Softmax, Spread};
+use super::{Attending, Float};
+use crate::matrix::engine::format_of;
+use crate::matrix::source::Source;
+use crate::program::{Generator, Tensor};
+use crate::recorder::{Index, Recorder, div_rem};
+use crate::storage;
+
+const LANES: usize = 16;
+/// The rows of a matrix instruction.
+const CELL: usize = 8;
+/// The keys of one step.
+const KEYS: usize = 32;
+/// The elements of a token that one load takes: a cache line.
+const LINE: usize = 32;
+const PREFETCH_STEPS: usize = 2;
+/// The sums of a sub-group fill at most half of its registers.
+const MAX_SUMS: usize = 16 * 128;
+const MAX_HEAD_SIZE: usize = 256;
+const MAX_SURFACE: usize = 1 << 24;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Streaming {
+    /// Of a sub-group: 8 or 16.
+    queries: usize,
+    subgroups: usize,
+}
+
+/// Operands that keep the rules of 2D block I/O.
+struct Operands<'a> {
+    format: MatrixFormat,
+    keys: &'a Tensor,
+    values: &'a Tensor,
+}
+
+impl<'a> Operands<'a> {
+    fn of(job: &'a Attending, target: &Target) -> Option<Self> {
+        let (Source::Dense(keys), Source::Dense(values)) = (&job.keys, &job.values) else {
+            return None;
+        };
+        let format = format_of(keys.dtype()).filter(|_| keys.dtype().size() == 2)?;
+        let suits = target.block_2d
+            && target.matrix_formats.contains(&format)
+            && matches!(job.output.dtype().size(), 2 | 4)
+            && [&job.queries, keys, values, &job.output].into_iter().all(is_surface);
+        suits.then_some(Self { format, keys, values })
+    }
+}
+
+/// Whether each head of a tensor is a surface with a row for each token.
+fn is_surface(tensor: &Tensor) -> bool {
+    let (layout, size) = (&tensor.layout, tensor.dtype().size());
+    let (row, pitch) = (layout.shape[3] * size, layout.strides[2].max(0) as usize * size);
+    let mut bases = layout.strides[..2].iter().map(|it| it.unsigned_abs()).chain([layout.offset]);
+    layout.strides[3] == 1
+        && bases.all(|elements| (elements * size).is_multiple_of(64))
+        && layout.shape[3] <= MAX_HEAD_SIZE
+        && row >= 64
+        && row.is_multiple_of(4)
+        && (row..MAX_SURFACE).contains(&pitch)
+        && pitch.is_multiple_of(16)
+        && layout.shape[2] <= MAX_SURFACE
+}
+
+/// Gives the first `tokens` of one head, counted in elements of `dtype`.
+fn surface<'k>(
+    k: &'k Recorder,
+    tensor: &Tensor,
+    head: [Index<'k>; 2],
+    tokens: Index<'k>,
+    dtype: DType,
+) -> Surface<'k> {
+    let count = |elements: usize| k.size(elements * tensor.dtype().size() / dtype.size());
+    let base = k.reading(tensor).address(&head).cast_to(storage::stored_as(dtype));
+    base.surface(tokens, count(tensor.shape()[3]), count(tensor.layout.strides[2] as usize))
+}
+
+/// The tilings that `target` can run, the one expected to be fastest first.
+pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Streaming> {
+    // A mask takes as many registers as the scores.
+    let most_sums = if job.mask.is_some() { MAX_SUMS / 2 } else { MAX_SUMS };
+    let mut tilings = vec![];
+    for (queries, subgroups) in [(16, 8), (8, 8), (16, 16)] {
+        let fits = queries == CELL || queries * job.value_size().max(job.extent()[3]) <= most_sums;
+        if fits && subgroups * LANES <= target.max_work_group {
+            tilings.push(Streaming { queries, subgroups });
+        }
+    }
+    // Short tiles keep more cores busy.
+    if tilings.len() > 1 && (job.extent()[1] <= CELL || tilings[0].groups(job) < target.cores) {
+        tilings.swap(0, 1);
+    }
+    tilings.retain(|_| Operands::of(job, target).is_some());
+    tilings
+}
+
+impl Streaming {
+    pub fn name(&self) -> String {
+        format!("block2d_{}x{KEYS}_{}x{LANES}", self.rows(), self.subgroups)
+    }
+
+    /// The queries of a work-group.
+    pub fn rows(&self) -> usize {
+        self.queries * self.subgroups
+    }
+
+    /// The sub-groups of one key head.
+    fn tiles(&self, job: &Attending) -> usize {
+        job.extent()[1].div_ceil(self.queries) * job.heads_per_key()
+    }
+
+    fn groups(&self, job: &Attending) -> usize {
+        self.tiles(job).div_ceil(self.subgroups) * job.output.shape()[0] * job.key_heads
+    }
+
+    pub fn generate(&self, g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
+        let Some(operands) = Operands::of(job, g.target) else {
+            return Err(crate::unsupported(name, "2D block loads of such operands", g.target));
+        };
+        let k = Recorder::new(name, g.target, self.subgroups * LANES, LANES);
+        k.prefer_large_registers();
+        let (shape, tiles) = (job.output.shape(), self.tiles(job));
+        let grid = [tiles.div_ceil(self.subgroups), shape[0], job.key_heads];
+        let at = k.grid(&grid).coordinates(k.group_id(0));
+        // The last queries have the most keys, so they start first.
+        let tile = k.size(tiles - 1) - at[0] * self.subgroups - k.subgroup_id();
+        k.when(tile.greater_or_equal(0), || {
+            let (tile, head) = k.divisor(job.heads_per_key()).div_rem(tile);
+            let subgroup = Subgroup {
+                k: &k,
+                job,
+                operands,
+                tiling: *self,
+                head: [at[1], at[2] * k.size(job.heads_per_key()) + head],
+                key_head: [at[1], at[2]],
+                first_query: tile * self.queries,
+                queries: k.size(shape[2]),
+            };
+            subgroup.attend(Bounds::new(&k, job).of(at[1]));
+        });
+        g.launch(&k, self.groups(job))
+    }
+}
+
+struct Subgroup<'k, 'a> {
+    k: &'k Recorder,
+    job: &'a Attending,
+    operands: Operands<'a>,
+    tiling: Streaming,
+    head: [Index<'k>; 2],
+    key_head: [Index<'k>; 2],
+    first_query: Index<'k>,
+    /// How many the head has.
+    queries: Index<'k>,
+}
+
+/// Matrix results, by their rows and columns.
+type Cells<T> = Vec<Vec<T>>;
+
+impl<'k> Subgroup<'k, '_> {
+    fn attend(&self, band: Band<'k>) {
+        let (&Self { k, job, first_query, .. }, rows) = (self, self.tiling.queries);
+        let query = |row: usize| (first_query + row).min(self.queries - 1);
+        let span = band.seen_by_any(first_query, query(rows - 1));
+        let inner = band.seen_by_all(first_query, query(rows - 1));
+        // Past the last key that is seen, loads give zeros.
+        let tokens = |tensor, dtype| surface(k, tensor, self.key_head, span.end.max(1), dtype);
+        let keys = tokens(self.operands.keys, DType::U32);
+        let values = tokens(self.operands.values, DType::U16);
+        let prefetch = self.prefetcher([tokens(self.operands.keys, DType::U16), values]);
+        let queries = surface(k, &job.queries, self.head, self.queries, DType::U16);
+        let zero = || k.variable(k.constant(0.0f32).splat(CELL));
+        let across = job.value_size().div_ceil(LINE) * LINE / LANES;
+        let sums: Cells<_> =
+            (0..rows / CELL).map(|_| (0..across).map(|_| zero()).collect()).collect();
+        let softmax = Softmax::new(k, job, Spread::Columns(rows));
+        let last_key = k.size(job.extent()[2] - 1);
+
+        let first = span.start & -(KEYS as i32);
+        let current = k.variable(first);
+        (1..PREFETCH_STEPS).for_each(|step| prefetch(first + step * KEYS));
+        k.repeat_while(|| {
+            let key = current.get();
+            prefetch(key + PREFETCH_STEPS * KEYS);
+            let cells = self.scores(queries, keys, key);
+            let key_of = |cell: usize| key + cell * LANES + k.lane();
+            let row = |row: usize| {
+                let score = |(i, cell): (usize, &Float<'k>)| {
+                    let at = [self.head[0], self.head[1], query(row), key_of(i).min(last_key)];
+                    softmax.with_mask(&[cell.component(row % CELL)], at)[0]
+                };
+                cells[row / CELL].iter().enumerate().map(score).collect()
+            };
+            let seen = || {
+                let column = |i| band.seeing(key_of(i), self.queries).holds_each(first_query, rows);
+                let columns: Vec<_> = (0..KEYS / LANES).map(column).collect();
+                (0..rows).map(|row| columns.iter().map(|column| column[row]).collect()).collect()
+            };
+            let weights = softmax.weigh(
+                &(0..rows).map(row).collect(),
+                inner.cuts(key, KEYS),
+                seen,
+                |factors| {
+                    for (sums, factors) in sums.iter().zip(factors.chunks(CELL)) {
+                        sums.iter().for_each(|sum| sum.update(|sum| sum * k.vector(factors)));
+                    }
+                },
+            );
+            self.add_values(values, key, &self.left_operands(&weights), &sums);
+            current.set(key + KEYS);
+            current.get().less(span.end)
+        });
+        self.write(&sums, &softmax);
+    }
+
+    /// Gives a function that starts to fetch this sub-group's share of a step's keys and values.
+    fn prefetcher(&self, [keys, values]: [Surface<'k>; 2]) -> impl Fn(Index<'k>) + use<'k> {
+        let counts = [self.job.extent()[3], self.job.value_size()].map(|len| len.div_ceil(LINE));
+        let mut blocks = Vec::new();
+        for first in (0..counts[0] + counts[1]).step_by(self.tiling.subgroups) {
+            let number = div_rem(self.k.subgroup_id() + first, counts[0] + counts[1]).1;
+            let is_key = number.less(counts[0]);
+            let line = is_key.select(number, number - counts[0]);
+            blocks.push((keys.or_else(is_key, values), line * LINE));
+        }
+        move |key| blocks.iter().for_each(|(surface, at)| surface.prefetch(lines(KEYS), [key, *at]))
+    }
+
+    /// The products with a step's keys. The queries come from the cache each time, which leaves
+    /// their registers to the softmax.
+    fn scores(&self, queries: Surface<'k>, keys: Surface<'k>, key: Index<'k>) -> Cells<Float<'k>> {
+        let (k, down) = (self.k, self.tiling.queries / CELL);
+        let mut cells = vec![vec![k.constant(0.0f32).splat(CELL); KEYS / LANES]; down];
+        for line in 0..self.job.extent()[3].div_ceil(LINE) {
+            let at = [self.first_query, k.fixed(line * LINE)];
+            for (half, queries) in
+                queries.load(lines(self.tiling.queries), at).chunks(down).enumerate()
+            {
+                let word = k.fixed((line * LINE + half * LANES) / 2);
+                for column in 0..KEYS / LANES {
+                    let keys = keys.load_transposed([key + column * LANES, word]);
+                    for (cells, &queries) in cells.iter_mut().zip(queries) {
+                        cells[column] = self.multiply(queries, keys, cells[column]);
+                    }
+                }
+            }
+        }
+        cells
+    }
+
+    /// For each 16 keys, the weights of each 8 queries.
+    fn left_operands(&self, weights: &[Vec<Float<'k>>]) -> Vec<Value<'k>> {
+        let mut operands = Vec::new();
+        for column in 0..KEYS / LANES {
+            for rows in weights.chunks(CELL) {
+                let narrow = |row: &Vec<Float<'k>>| {
+                    storage::narrow(self.operands.keys.dtype(), row[column].dynamic())
+                };
+                let rows: Vec<_> = rows.iter().map(narrow).collect();
+                operands.push(self.k.vector(&rows).bitcast_to(Element::U16));
+            }
+        }
+        operands
+    }
+
+    fn add_values(
+        &self,
+        values: Surface<'k>,
+        key: Index<'k>,
+        weights: &[Value<'k>],
+        sums: &Cells<Variable<'k, f32>>,
+    ) {
+        for line in 0..sums[0].len() * LANES / LINE {
+            let values = values.load_packed(lines(KEYS), [key, self.k.fixed(line * LINE)]);
+            for (half, weights) in weights.chunks(sums.len()).enumerate() {
+                for (column, values) in (2 * line..).zip(values.chunks(KEYS / LANES)) {
+                    for (sums, &weights) in sums.iter().zip(weights) {
+                        sums[column].update(|sum| self.multiply(weights, values[half], sum));
+                    }
+                }
+            }
+        }
+    }
+
+    fn multiply(&self, left: Value<'k>, right: Value<'k>, sum: Float<'k>) -> Float<'k> {
+        self.k.multiply_accumulate([self.operands.format; 2], left, right, sum)
+    }
+
+    fn write(&self, sums: &Cells<Variable<'k, f32>>, softmax: &Softmax<'k>) {
+        let (&Self { k, job, .. }, layout) = (self, &self.job.output.layout);
+        let (columns, pitch) = (k.size(layout.shape[3]), k.signed(layout.strides[2]));
+        let output =
+            k.writing(&job.output).address(&self.head).surface(self.queries, columns, pitch);
+        let total = softmax.total();
+        let [factors, totals] = [job.reciprocal(total), total].map(|it| softmax.for_each_row(it));
+        for (i, sums) in sums.iter().enumerate() {
+            for (column, sum) in sums.iter().enumerate() {
+                let result = |(row, sum): (usize, Float<'k>)| {
+                    let result = job.guarded(sum * factors[i * CELL + row], totals[i * CELL + row]);
+                    storage::narrow(layout.dtype, result.dynamic())
+                };
+                let cell: Vec<_> =
+                    sum.get().components().into_iter().enumerate().map(result).collect();
+                output
+                    .store(k.vector(&cell), [self.first_query + i * CELL, k.fixed(column * LANES)]);
+            }
+        }
+    }
+}
+
+/// Blocks of 16-bit elements that are a cache line wide.
+fn lines(height: usize) -> Block {
+    Block { width: LANES, height, count: LINE / LANES }
+}
