@@ -1,18 +1,19 @@
 """The CPU executor beside onnxruntime, and how the graph compiler scales. Linux only.
 
-Each figure comes from a process of its own. This one imports nothing large, because a child's peak memory starts
-from its parent's.
+`models` needs numpy, onnx, onnxruntime and huggingface_hub. It prints a Markdown table, and fails if an output differs
+from onnxruntime's.
 """
 
 import argparse
 import json
-import math
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from array import array
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,78 +21,135 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 MIB = 1 << 20
 
-
-@dataclass
-class Usage:
-    reply: dict[str, Any]
-    cpu_seconds: float
-    peak_bytes: int
+# The sides take so many turns. Each lasts at least this long, and this many runs.
+TURNS = 5
+TURN_SECONDS = 0.15
+TURN_RUNS = 2
 
 
-def build(example: str) -> str:
-    command = ["cargo", "build", "--release", "--message-format=json", "--workspace", "--example", example]
+def build(package: str, example: str) -> str:
+    command = ["cargo", "build", "--release", "--message-format=json", "--package", package, "--example", example]
     messages = subprocess.run(command, cwd=HERE, check=True, stdout=subprocess.PIPE, text=True).stdout
     return [path for line in messages.splitlines() if (path := json.loads(line).get("executable"))][-1]
 
 
-def measure(command: list[Any], threads: int = 1) -> Usage:
+@dataclass
+class Side:
+    """A process that holds a model, and runs it when asked."""
+
+    process: subprocess.Popen[str]
+
+    def processor_milliseconds(self) -> float:
+        # The clock that `clock_getcpuclockid` gives.
+        return time.clock_gettime(~self.process.pid << 3 | 2) * 1000
+
+    def run(self, processor_time: bool) -> float:
+        assert self.process.stdin and self.process.stdout
+        before = self.processor_milliseconds()
+        print(file=self.process.stdin, flush=True)
+        if not (answer := self.process.stdout.readline()):
+            sys.exit(f"{self.process.args!r} failed")
+        return self.processor_milliseconds() - before if processor_time else float(answer)
+
+    def turn(self, processor_time: bool) -> list[float]:
+        times: list[float] = []
+        while len(times) < TURN_RUNS or sum(times) < TURN_SECONDS * 1000:
+            times.append(self.run(processor_time))
+        return times
+
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def start(command: list[Any], threads: int) -> Iterator[Side]:
     environment = os.environ | {"RAYON_NUM_THREADS": str(threads)}
-    with subprocess.Popen([str(word) for word in command], env=environment, stdout=subprocess.PIPE) as child:
-        reply = child.stdout.read() if child.stdout else b""
-        _, status, usage = os.wait4(child.pid, 0)
-    if status != 0:
-        sys.exit(f"{command[0]} failed")
-    return Usage(json.loads(reply), usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        side = Side(process)
+        side.run(processor_time=False)
+        yield side
 
 
-def relative_error(got: Path, want: Path) -> float:
-    # A sample keeps this process small.
-    ours, theirs = (array("f", path.read_bytes())[::16] for path in (got, want))
-    return math.dist(ours, theirs) / math.hypot(*theirs)
+def take_turns(commands: list[list[Any]], threads: int, processor_time: bool) -> tuple[list[float], list[float]]:
+    """Each side's median milliseconds, and its peak resident MiB."""
+    with ExitStack() as stack:
+        sides = [stack.enter_context(start(command, threads)) for command in commands]
+        times: list[list[float]] = [[] for _ in sides]
+        for _ in range(TURNS):
+            for side, own in zip(sides, times, strict=True):
+                own += side.turn(processor_time)
+        return [statistics.median(own) for own in times], [side.peak_mib() for side in sides]
 
 
-def compare(model: Path, folder: Path) -> None:
-    sides: list[list[Any]] = [[build("time_encoder")], [sys.executable, HERE / "cpu_onnxruntime.py"]]
-    outputs = [folder / "zelith", folder / "onnxruntime"]
-    print("Each pair is zelith / onnxruntime. Wanted: ratios of at most 2, and a peak under the limit.")
-    print(f"{'shape':7} threads {'median ms':>23} {'least ms':>23} {'CPU ms per run':>23} {'peak MiB':>11} limit error")
-    for threads in sorted({1, len(os.sched_getaffinity(0))}):
-        for batch, tokens, runs in [(1, 16, 201), (1, 128, 61), (16, 128, 7)]:
-            figures, usages = [], []
-            for side, output in zip(sides, outputs, strict=True):
-                once, often = (measure([*side, model, batch, tokens, count, output], threads) for count in (1, runs))
-                times = often.reply["milliseconds"][1:]
-                cpu_ms = (often.cpu_seconds - once.cpu_seconds) * 1000 / len(times)
-                figures.append([statistics.median(times), min(times), cpu_ms])
-                usages.append(often)
-            pairs = " ".join(f"{a:7.1f} /{b:7.1f} = {a / b:4.2f}" for a, b in zip(*figures, strict=True))
-            peaks = " /".join(f"{usage.peak_bytes / MIB:5.0f}" for usage in usages)
-            limit = (2 * model.stat().st_size + usages[0].reply["activation_bytes"]) / MIB
-            print(f"{batch:2}x{tokens:<4} {threads:7} {pairs} {peaks} {limit:4.0f} {relative_error(*outputs):.0e}")
+def milliseconds(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def models(options: argparse.Namespace) -> None:
+    # `scaling` needs none of these, and the peak memory of its children starts from that of this process.
+    import cpu_onnxruntime
+    import numpy as np
+    from cpu_models import MODELS
+
+    if unknown := set(options.only) - {model.name for model in MODELS}:
+        sys.exit(f"no model is called {', '.join(unknown)}: choose from {', '.join(model.name for model in MODELS)}")
+    program = options.program or build("zelith-onnx", "time_model")
+    headings = "".join(f" {count} thread{'s' * (count > 1)}, ms | Ratio |" for count in options.threads)
+    print(f"| Model | Input |{headings} Peak MiB | Error |")
+    print("|---" * (4 + 2 * len(options.threads)) + "|")
+    wrong = []
+    for model in [model for model in MODELS if not options.only or model.name in options.only]:
+        for shape in model.shapes:
+            files = model.file(options.folder), model.input_folder(options.folder, shape)
+            want = cpu_onnxruntime.load(*files, max(options.threads), optimize=False)().ravel().astype(np.float64)
+            cells, errors = [model.title if shape == model.shapes[0] else "", " × ".join(map(str, shape))], []
+            for threads in options.threads:
+                with tempfile.NamedTemporaryFile() as output:
+                    commands = [[program, *files, output.name], [sys.executable, cpu_onnxruntime.__file__, *files]]
+                    (ours, theirs), peaks = take_turns(commands, threads, options.processor_time)
+                    got = np.fromfile(output.name, np.float32)
+                errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+                cells += [f"{milliseconds(ours)} / {milliseconds(theirs)}", f"{ours / theirs:.2f}"]
+            cells += [f"{peaks[0]:.0f} / {peaks[1]:.0f}", f"{np.max(errors):.0e}".replace("e-0", "e-")]
+            print(f"| {' | '.join(cells)} |".replace("|  |", "| |"), flush=True)
+            if not np.max(errors) <= model.tolerance:
+                wrong.append(f"{model.name} at {shape}")
+    if wrong:
+        sys.exit(f"these differ from onnxruntime: {', '.join(wrong)}")
 
 
 def scaling() -> None:
-    program = build("large_graph")
+    program = build("zelith-graph", "large_graph")
     print("graph    nodes  steps  CPU s  µs/node  peak MiB  arena/live peak")
     for kind in ["chain", "layers", "wide"]:
         for nodes in [12_500, 25_000, 50_000, 100_000]:
-            usage = measure([program, kind, nodes])
-            time = f"{usage.cpu_seconds:6.2f} {usage.cpu_seconds / nodes * 1e6:8.1f}"
-            memory = f"{usage.peak_bytes / MIB:9.0f} {usage.reply['arena_over_live_peak']:16.2f}"
-            print(f"{kind:6} {nodes:7} {usage.reply['steps']:6} {time} {memory}")
+            environment = os.environ | {"RAYON_NUM_THREADS": "1"}
+            with subprocess.Popen([program, kind, str(nodes)], env=environment, stdout=subprocess.PIPE) as child:
+                answer = child.stdout.read() if child.stdout else b""
+                _, status, usage = os.wait4(child.pid, 0)
+            if status != 0:
+                sys.exit(f"{program} failed")
+            reply, seconds = json.loads(answer), usage.ru_utime + usage.ru_stime
+            memory = f"{usage.ru_maxrss * 1024 / MIB:9.0f} {reply['arena_over_live_peak']:16.2f}"
+            print(f"{kind:6} {nodes:7} {reply['steps']:6} {seconds:6.2f} {seconds / nodes * 1e6:8.1f} {memory}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("encoder", help="a text encoder beside onnxruntime").add_argument("model", type=Path)
+    compare = commands.add_parser("models", help="whole models beside onnxruntime")
+    compare.add_argument("folder", type=Path, help="where the models are kept; missing ones are fetched")
+    compare.add_argument("--only", nargs="+", default=[], metavar="MODEL")
+    compare.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    compare.add_argument("--processor-time", action="store_true", help="for a busy machine, with one thread")
+    compare.add_argument("--program", type=Path, help="a build of the example time_model")
     commands.add_parser("scaling", help="compile time and memory up to 100,000 nodes")
     options = parser.parse_args()
     if options.command == "scaling":
         scaling()
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(options.model, Path(folder))
+        models(options)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ impl Integer for i64 {}
 impl Integer for u64 {}
 
 #[inline(always)]
-fn zip<T: Pod, U: Pod>(x: &[u8], y: &[u8], out: &mut [u8], f: impl Fn(T, T) -> U) {
+pub(crate) fn zip<T: Pod, U: Pod>(x: &[u8], y: &[u8], out: &mut [u8], f: impl Fn(T, T) -> U) {
     let operands = cast_slice::<u8, T>(x).iter().zip(cast_slice::<u8, T>(y));
     for (out, (&x, &y)) in cast_slice_mut::<u8, U>(out).iter_mut().zip(operands) {
         *out = f(x, y);
@@ -40,7 +40,7 @@ pub(crate) fn minimum<T: Lane>(x: T, y: T) -> T {
     if x < y || is_nan(x) { x } else { y }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(crate) fn unary(op: UnaryOp, dtype: DType, x: &[u8], out: &mut [u8]) {
     match (dtype, op) {
         (DType::F32, UnaryOp::Exp) => map(x, out, math::exp),
@@ -191,7 +191,8 @@ pub(crate) fn select(dtype: DType, condition: &[i32], x: &[u8], y: &[u8], out: &
         let choices = cast_slice::<u8, T>(x).iter().zip(cast_slice::<u8, T>(y));
         let out = cast_slice_mut::<u8, T>(out).iter_mut();
         for ((out, &condition), (&x, &y)) in out.zip(condition).zip(choices) {
-            *out = if condition != 0 { x } else { y };
+            // Written as a choice, it would choose between addresses and not vectorise.
+            *out = y ^ (x ^ y) & T::from(condition != 0).wrapping_neg();
         }
     }; I32: u32, F32: u32; u64)
 }

@@ -8,10 +8,12 @@ use multiversion::multiversion;
 use num_traits::{AsPrimitive, Float, NumAssign};
 use zelith_ops::DType;
 
+use crate::matrix::{Matrix, multiply_f32, multiply_f64};
+use crate::microkernel::Word;
 use crate::storage::{Stored, with_stored};
 
 /// How many values are computed at a time: a few such blocks stay in the first-level cache.
-pub(crate) const BLOCK: usize = 512;
+pub(crate) const BLOCK: usize = 1024;
 
 /// A type that values are held in while they are computed.
 pub(crate) trait Lane: Pod + NumAssign + PartialOrd + Send + Sync {
@@ -28,25 +30,12 @@ macro_rules! lanes {
 
 lanes!(i32 => I32, i64 => I64, u64 => U64, f32 => F32, f64 => F64);
 
-/// A routine of the `gemm` crates. It takes the sizes `m`, `n` and `k`; the result, with its steps
-/// between columns and between rows; whether to read it; both operands, with their steps; the
-/// factors of the old result and of the product; and whether to conjugate each of the three.
-#[rustfmt::skip]
-pub(crate) type Product<T> = unsafe fn(
-    usize, usize, usize,
-    *mut T, isize, isize, bool,
-    *const T, isize, isize,
-    *const T, isize, isize,
-    T, T,
-    bool, bool, bool,
-    gemm_common::Parallelism,
-);
-
 /// A floating-point lane.
 pub(crate) trait Real: Lane + Float + AsPrimitive<f64> {
     fn of(value: f64) -> Self;
     fn exponential(self) -> Self;
-    fn product() -> Product<Self>;
+    /// Does the work of [`Matrix::multiply`].
+    fn multiply(factors: [Matrix<Self>; 2], out: &mut [Self], accumulate: bool);
 }
 
 impl Real for f32 {
@@ -60,8 +49,8 @@ impl Real for f32 {
         crate::math::exp(self)
     }
 
-    fn product() -> Product<Self> {
-        gemm_f32::gemm::f32::get_gemm_fn()
+    fn multiply(factors: [Matrix<Self>; 2], out: &mut [Self], accumulate: bool) {
+        multiply_f32(factors, out, accumulate);
     }
 }
 
@@ -74,8 +63,8 @@ impl Real for f64 {
         self.exp()
     }
 
-    fn product() -> Product<Self> {
-        gemm_f64::gemm::f64::get_gemm_fn()
+    fn multiply(factors: [Matrix<Self>; 2], out: &mut [Self], accumulate: bool) {
+        multiply_f64(f64::microkernel(), factors, out, accumulate);
     }
 }
 
@@ -123,17 +112,33 @@ pub(crate) fn map<T: Pod, U: Pod>(x: &[u8], out: &mut [u8], f: impl Fn(T) -> U) 
     }
 }
 
+/// `x as i32`, in a form that vectorises.
+#[inline(always)]
+fn truncate(x: f32) -> i32 {
+    const LIMIT: f32 = -(i32::MIN as f32);
+    let inside = if x.abs() < LIMIT { x } else { 0.0 };
+    // SAFETY: the value is finite, and in range.
+    let whole = unsafe { inside.to_int_unchecked() };
+    let whole = if x >= LIMIT { i32::MAX } else { whole };
+    if x <= -LIMIT { i32::MIN } else { whole }
+}
+
 /// Converts lanes of `from` into lanes of `to`.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(crate) fn cast(from: DType, to: DType, x: &[u8], out: &mut [u8]) {
     if to == DType::Bool {
         return with_lane!(from, T => map(x, out, |x: T| i32::from(x != T::default())));
     }
-    with_lane!(from, T => with_lane!(to, U => map(x, out, <T as AsPrimitive<U>>::as_)));
+    if (lane_of(from), lane_of(to)) == (DType::F32, DType::I32) {
+        map(x, out, truncate);
+    } else {
+        with_lane!(from, T => with_lane!(to, U => map(x, out, <T as AsPrimitive<U>>::as_)));
+    }
     wrap(to, out);
 }
 
 /// Reduces lanes to the values that `dtype` can hold.
+#[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn wrap(dtype: DType, lanes: &mut [u8]) {
     if lane_of(dtype) != dtype {
         with_stored!(dtype, S => for lane in cast_slice_mut(lanes) {
@@ -142,15 +147,14 @@ pub(crate) fn wrap(dtype: DType, lanes: &mut [u8]) {
     }
 }
 
-/// Folds with several independent partial results, so that the loop vectorises.
-#[inline(always)]
-pub(crate) fn fold<T: Copy>(
+/// Folds with `WAYS` independent partial results, so that the loop vectorises.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(crate) fn fold<T: Copy, const WAYS: usize>(
     values: &[T],
     identity: T,
     term: impl Fn(T) -> T,
     combine: impl Fn(T, T) -> T,
 ) -> T {
-    const WAYS: usize = 16;
     let (chunks, rest) = values.as_chunks::<WAYS>();
     let mut total = identity;
     if !chunks.is_empty() {
@@ -160,9 +164,14 @@ pub(crate) fn fold<T: Copy>(
                 partial[way] = combine(partial[way], term(chunk[way]));
             }
         }
-        total = partial.into_iter().fold(identity, &combine);
+        for &value in &partial {
+            total = combine(total, value);
+        }
     }
-    rest.iter().fold(total, |total, &value| combine(total, term(value)))
+    for &value in rest {
+        total = combine(total, term(value));
+    }
+    total
 }
 
 /// The sum of `term` over `values`. Blocks are added in `f64`, so that long rows stay accurate.
@@ -170,7 +179,7 @@ pub(crate) fn fold<T: Copy>(
 pub(crate) fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T) -> f64 {
     let mut total = 0.0;
     for block in values.chunks(BLOCK) {
-        total += fold(block, T::zero(), &term, |a, b| a + b).as_();
+        total += fold::<_, 16>(block, T::zero(), &term, |a, b| a + b).as_();
     }
     total
 }
@@ -178,5 +187,5 @@ pub(crate) fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T) -> f64 {
 /// The largest value that is not NaN, or -∞.
 #[inline(always)]
 pub(crate) fn largest<T: Real>(values: &[T]) -> T {
-    fold(values, T::neg_infinity(), |x| x, |a, b| if b > a { b } else { a })
+    fold::<_, 16>(values, T::neg_infinity(), |x| x, |a, b| if b > a { b } else { a })
 }

@@ -21,7 +21,9 @@ mod magnitudes;
 mod math;
 mod matrix;
 mod memory;
+mod microkernel;
 mod ops;
+mod scratch;
 mod storage;
 
 pub use array::{Array, Element};
@@ -34,7 +36,7 @@ pub use {
     array::HostBuffer,
     magnitudes::Magnitudes,
     memory::{require_room, try_collect, try_reserve, try_zeros},
-    ops::{evaluate, run_call},
+    ops::{evaluate, run_call, run_valid_call},
 };
 
 /// Why an array could not be made or read, or a call could not run.

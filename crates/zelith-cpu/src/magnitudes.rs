@@ -60,7 +60,7 @@ impl Array {
 fn of_block<T: Real>(values: &[T]) -> Magnitudes {
     let is_finite = |x: T| x.abs() < T::infinity();
     let finite_size = |x: T| if is_finite(x) { x.abs() } else { T::zero() };
-    let largest = fold(values, T::zero(), finite_size, |a, b| if b > a { b } else { a });
+    let largest = fold::<_, 16>(values, T::zero(), finite_size, |a, b| if b > a { b } else { a });
     let non_finite: u32 = values.iter().map(|&x| u32::from(!is_finite(x))).sum();
     Magnitudes { largest: largest.as_(), non_finite: non_finite as usize }
 }

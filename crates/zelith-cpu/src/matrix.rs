@@ -7,6 +7,8 @@ use zelith_ops::Layout;
 use crate::Result;
 use crate::lanes::Real;
 use crate::memory::try_resize;
+use crate::microkernel::{Left, Microkernel, Prefetch, Product, Right, RowStarts, row_pitch};
+use crate::scratch::Scratch;
 use crate::storage::Source;
 
 /// A matrix whose every element lies inside `values`.
@@ -58,35 +60,90 @@ impl<'a, T: Real> Matrix<'a, T> {
     pub fn multiply(self, right: Self, out: &mut [T], accumulate: bool) {
         let ([m, k], [depth, n]) = (self.shape, right.shape);
         assert!(k == depth && out.len() == m * n);
-        // The routine wants a column-major result. A single column is one; otherwise the transpose is.
-        let (left, right) =
-            if n == 1 { (self, right) } else { (right.transposed(), self.transposed()) };
-        let (rows, columns) = (left.shape[0], right.shape[1]);
-        // SAFETY: `new` checked that both operands lie inside their slices, and `out` has exactly
-        // m·n elements. No step is negative.
-        unsafe {
-            T::product()(
-                rows,
-                columns,
-                k,
-                out.as_mut_ptr(),
-                rows as isize,
-                1,
-                accumulate,
-                left.values.as_ptr(),
-                left.strides[1] as isize,
-                left.strides[0] as isize,
-                right.values.as_ptr(),
-                right.strides[1] as isize,
-                right.strides[0] as isize,
-                T::one(),
-                T::one(),
-                false,
-                false,
-                false,
-                gemm_common::Parallelism::None,
-            );
+        T::multiply([self, right], out, accumulate);
+    }
+
+    /// Copies some elements of one row.
+    fn copy_row(self, row: usize, first_column: usize, out: &mut [T]) {
+        let values = &self.values[row * self.strides[0] + first_column * self.strides[1]..];
+        for (step, out) in out.iter_mut().enumerate() {
+            *out = values[step * self.strides[1]];
         }
+    }
+}
+
+/// By way of the `gemm` crates, which have kernels for every orientation of the operands.
+pub(crate) fn multiply_f32([left, right]: [Matrix<f32>; 2], out: &mut [f32], accumulate: bool) {
+    // The routine wants a column-major result. A single column is one; otherwise the transpose is.
+    let (left, right) = match right.shape[1] {
+        1 => (left, right),
+        _ => (right.transposed(), left.transposed()),
+    };
+    let ([rows, depth], columns) = (left.shape, right.shape[1]);
+    assert!(right.shape[0] == depth && out.len() == rows * columns);
+    // SAFETY: `Matrix::new` checked that both operands lie inside their slices, and `out` has an
+    // element for each sum. No step is negative.
+    unsafe {
+        gemm_f32::gemm::f32::get_gemm_fn()(
+            rows,
+            columns,
+            depth,
+            out.as_mut_ptr(),
+            rows as isize,
+            1,
+            accumulate,
+            left.values.as_ptr(),
+            left.strides[1] as isize,
+            left.strides[0] as isize,
+            right.values.as_ptr(),
+            right.strides[1] as isize,
+            right.strides[0] as isize,
+            1.0,
+            1.0,
+            false,
+            false,
+            false,
+            gemm_common::Parallelism::None,
+        );
+    }
+}
+
+/// Copies a block of each operand at a time for the microkernel.
+pub(crate) fn multiply_f64(
+    microkernel: Microkernel<f64>,
+    [left, right]: [Matrix<f64>; 2],
+    out: &mut [f64],
+    accumulate: bool,
+) {
+    const MAX_DEPTH: usize = 96;
+    const BLOCK_WORDS: usize = 1 << 16;
+    let ([rows, k], columns) = (left.shape, right.shape[1]);
+    if !accumulate {
+        out.fill(0.0);
+    }
+    if out.is_empty() {
+        return;
+    }
+    let pitch = row_pitch(columns);
+    let step = (BLOCK_WORDS / pitch.max(rows)).min(k).clamp(1, MAX_DEPTH);
+    let starts = &RowStarts::new((0..step).map(|row| row * pitch).collect());
+    let (mut a, mut b) = (Scratch::small(rows * step), Scratch::small(step * pitch));
+    for terms in pieces(k, step) {
+        let depth = terms.len();
+        for (row, a) in a.chunks_mut(step).enumerate() {
+            left.copy_row(row, terms.start, &mut a[..depth]);
+        }
+        for (term, b) in terms.zip(b.chunks_mut(pitch)) {
+            right.copy_row(term, 0, &mut b[..columns]);
+            b[columns..].fill(0.0);
+        }
+        microkernel.multiply(Product {
+            left: Left { bytes: bytemuck::cast_slice(&a), rows, stride: step * size_of::<f64>() },
+            right: Right { words: &b, starts, depth, columns },
+            sums: out,
+            accumulate: true,
+            prefetch: Prefetch::default(),
+        });
     }
 }
 

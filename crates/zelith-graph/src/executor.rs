@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use zelith_cpu::{Array, HostBuffer, run_call};
+use zelith_cpu::{Array, HostBuffer, run_valid_call};
 
 use crate::error::{invalid, require};
 use crate::{Buffer, Constant, ConstantId, Plan, Port, Result, Step};
@@ -192,7 +192,7 @@ impl Memory<'_> {
                 .filter(|(input, _)| **input == buffer)
                 .for_each(|(_, read)| *read = bytes);
         }
-        run_call(call, &reads, &mut writes).map_err(|error| match error {
+        run_valid_call(call, &reads, &mut writes).map_err(|error| match error {
             zelith_cpu::Error::IndexOutOfRange { index: stray, len } => {
                 plan.describe_index_failure(index, Some((stray, len)))
             }

@@ -60,6 +60,11 @@ impl<'a> Matrices<'a> {
         matrices
     }
 
+    /// The stored matrix that one product of a batch takes.
+    pub fn matrix_of(&self, batch: usize) -> usize {
+        self.index.as_ref().map_or(batch, |experts| experts[batch])
+    }
+
     /// The shape of the first part.
     pub fn stored_shape(&self) -> &[usize] {
         &self.parts[0].shape

@@ -1,13 +1,17 @@
 //! Reductions, scans and scatters: whatever combines values, which it does in 64 bits.
 
+use std::convert::identity as unchanged;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use multiversion::multiversion;
 use rayon::prelude::*;
-use zelith_ops::{Combine, DType, Expr, Layout, Reduce, Reduction};
+use zelith_ops::{Combine, DType, Expr, Layout, Reduce, Reduction, Term};
 
 use super::select::arg_reduce;
 use super::{TASK_ELEMENTS, Target, map, rows_per_task};
-use crate::arithmetic::{maximum, minimum};
-use crate::formula::{Formula, Operands};
-use crate::lanes::{BLOCK, Lane, fold};
+use crate::arithmetic::{maximum, minimum, zip};
+use crate::formula::{Formula, Operands, Space};
+use crate::lanes::{BLOCK, Lane, fold, lane_of};
 use crate::matrix::pieces;
 use crate::storage::{Source, write};
 
@@ -28,12 +32,13 @@ pub(super) trait Wide: Lane {
         }
     }
 
-    fn combined(self, combine: Combine, values: &[Self], identity: Self) -> Self {
+    #[inline]
+    fn combined(self, combine: Combine, other: Self) -> Self {
         match combine {
-            Combine::Sum => self.plus(fold(values, identity, |x| x, Self::plus)),
-            Combine::Product => self.times(fold(values, identity, |x| x, Self::times)),
-            Combine::Max => fold(values, self, |x| x, maximum),
-            Combine::Min => fold(values, self, |x| x, minimum),
+            Combine::Sum => self.plus(other),
+            Combine::Product => self.times(other),
+            Combine::Max => maximum(self, other),
+            Combine::Min => minimum(self, other),
             _ => unreachable!("{combine:?} has no CPU code"),
         }
     }
@@ -46,10 +51,12 @@ macro_rules! wide {
                 $limits(dtype)
             }
 
+            #[inline(always)]
             fn plus(self, other: Self) -> Self {
                 $plus(self, other)
             }
 
+            #[inline(always)]
             fn times(self, other: Self) -> Self {
                 $times(self, other)
             }
@@ -57,6 +64,8 @@ macro_rules! wide {
     };
 }
 
+// Only for the largest and the least, which lose nothing in it.
+wide!(f32, std::ops::Add::add, std::ops::Mul::mul, |_| (f32::NEG_INFINITY, f32::INFINITY));
 wide!(f64, std::ops::Add::add, std::ops::Mul::mul, |_| (f64::NEG_INFINITY, f64::INFINITY));
 wide!(u64, u64::wrapping_add, u64::wrapping_mul, |_| (0, u64::MAX));
 wide!(i64, i64::wrapping_add, i64::wrapping_mul, |dtype: DType| {
@@ -91,8 +100,12 @@ pub(super) fn visit_rows<T: Lane>(
     let (mut evaluator, mut block) = (value.evaluator(), [T::zero(); BLOCK]);
     let (mut row, mut column) = (0, 0);
     for range in pieces(rows * len, BLOCK) {
-        evaluator.read(start + range.start, &mut block[..range.len()]);
-        let mut rest = &block[..range.len()];
+        let mut rest = if lane_of(value.dtype()) == T::DTYPE {
+            cast_slice(evaluator.lanes(start + range.start, range.len()))
+        } else {
+            evaluator.read(start + range.start, &mut block[..range.len()]);
+            &block[..range.len()]
+        };
         while let Some(piece) = rest.split_off(..rest.len().min(len - column))
             && !piece.is_empty()
         {
@@ -105,26 +118,113 @@ pub(super) fn visit_rows<T: Lane>(
     }
 }
 
+/// Whether the values of neighbouring outputs fill vectors better than one output's own do, as in
+/// a pool or the sums of columns.
+fn runs_across_outputs(reduce: &Reduce, operands: &Operands, kept: usize) -> bool {
+    const SHORT: usize = 16;
+    let (outputs, window) = reduce.space.split_at(kept);
+    let innermost = |shape: &[usize]| shape.iter().rposition(|&len| len > 1);
+    let (Some(across), Some(along)) = (innermost(outputs), innermost(window)) else {
+        return false;
+    };
+    let prefers = |term: &Term| match *term {
+        Term::Input(input) => {
+            let strides = &operands.layouts[input].strides;
+            strides[across] == 1 && strides[kept + along] > 1
+        }
+        Term::Lookup { .. } => window[along] < SHORT,
+        _ => false,
+    };
+    matches!(reduce.reduction, Reduction::Fold(_))
+        && outputs[across] >= SHORT / 2
+        && reduce.value.terms.iter().any(prefers)
+}
+
 pub(super) fn reduce(reduce: &Reduce, operands: &Operands, mut target: Target) {
-    let value = Formula::value(&reduce.value, operands, &reduce.space);
-    let len: usize = reduce.space[target.shape.len()..].iter().product();
+    let (kept, outputs) = (target.shape.len(), target.shape.iter().product::<usize>());
+    let len: usize = reduce.space[kept..].iter().product();
+    let across = runs_across_outputs(reduce, operands, kept);
+    let space = Space::rotated(&reduce.space, if across { kept } else { 0 });
+    let value = Formula::value(&reduce.value, operands, &space);
     let is_arg = matches!(reduce.reduction, Reduction::Arg { .. });
     let computed = if is_arg { DType::I64 } else { value.dtype() };
     let epilogue = Formula::new(&reduce.epilogue, operands, target.shape, computed);
-    let dtype = target.dtype;
-    target.tasks(rows_per_task(len)).for_each(|(first, out)| {
-        let (start, shape) = (first * len, (out.len() / dtype.size(), len));
-        let mut epilogue = epilogue.evaluator();
-        with_wide!(value.dtype(), T => match reduce.reduction {
-            Reduction::Fold(combine) => {
-                epilogue.write(first, &fold_rows::<T>(combine, &value, start, shape), dtype, out);
+    let (dtype, task) = (target.dtype, if across { BLOCK } else { rows_per_task(len) });
+    target.tasks(task).for_each_init(
+        || epilogue.evaluator(),
+        |epilogue, (first, out)| {
+            let (start, shape) = (first * len, (out.len() / dtype.size(), len));
+            macro_rules! fold_as {
+                ($T:ty, $combine:expr) => {{
+                    let totals = match across {
+                        true => fold_across::<$T>($combine, &value, (first, outputs), shape),
+                        false => fold_rows::<$T>($combine, &value, start, shape),
+                    };
+                    epilogue.write(first, &totals, dtype, out)
+                }};
             }
-            Reduction::Arg { largest, last } => {
-                let positions = arg_reduce::<T>(largest, last, &value, start, shape);
-                epilogue.write(first, &positions, dtype, out);
+            match reduce.reduction {
+                Reduction::Fold(combine @ (Combine::Max | Combine::Min))
+                    if computed == DType::F32 =>
+                {
+                    fold_as!(f32, combine)
+                }
+                Reduction::Fold(combine) => with_wide!(computed, T => fold_as!(T, combine)),
+                Reduction::Arg { largest, last } => with_wide!(value.dtype(), T => {
+                    let positions = arg_reduce::<T>(largest, last, &value, start, shape);
+                    epilogue.write(first, &positions, dtype, out);
+                }),
             }
-        });
-    });
+        },
+    );
+}
+
+/// The totals of `count` outputs from `first` on, where the space has all `outputs` innermost.
+fn fold_across<T: Wide>(
+    combine: Combine,
+    value: &Formula,
+    (first, outputs): (usize, usize),
+    (count, len): (usize, usize),
+) -> Vec<T> {
+    let mut totals = vec![T::identity(combine, value.dtype()); count];
+    let (mut evaluator, mut converted, mut next) =
+        (value.evaluator(), totals.clone(), totals.clone());
+    for start in (0..len).map(|tap| tap * outputs + first) {
+        let values = if lane_of(value.dtype()) == T::DTYPE {
+            cast_slice(evaluator.lanes(start, count))
+        } else {
+            evaluator.read(start, &mut converted);
+            &converted[..]
+        };
+        combine_each(combine, &totals, values, &mut next);
+        std::mem::swap(&mut totals, &mut next);
+    }
+    totals
+}
+
+/// In place, the extremes would become masked stores, which are slow on AMD's processors.
+#[multiversion(targets("x86_64+avx2"))]
+fn combine_each<T: Wide>(combine: Combine, totals: &[T], values: &[T], out: &mut [T]) {
+    let (totals, values) = (cast_slice(totals), cast_slice(values));
+    match combine {
+        Combine::Sum => zip(totals, values, cast_slice_mut(out), T::plus),
+        Combine::Product => zip(totals, values, cast_slice_mut(out), T::times),
+        Combine::Max => zip(totals, values, cast_slice_mut(out), maximum::<T>),
+        Combine::Min => zip(totals, values, cast_slice_mut(out), minimum::<T>),
+        _ => unreachable!("{combine:?} has no CPU code"),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn fold_into<T: Wide>(total: T, combine: Combine, values: &[T], identity: T) -> T {
+    match combine {
+        Combine::Sum => total.plus(fold::<_, 16>(values, identity, unchanged, T::plus)),
+        Combine::Product => total.times(fold::<_, 16>(values, identity, unchanged, T::times)),
+        // Looking for NaN makes each of these steps wait longer.
+        Combine::Max => fold::<_, 32>(values, total, unchanged, maximum),
+        Combine::Min => fold::<_, 32>(values, total, unchanged, minimum),
+        _ => unreachable!("{combine:?} has no CPU code"),
+    }
 }
 
 fn fold_rows<T: Wide>(
@@ -139,10 +239,10 @@ fn fold_rows<T: Wide>(
         let half = len / 2;
         let part = |start, len| fold_rows::<T>(combine, value, start, (1, len));
         let (left, right) = rayon::join(|| part(start, half), || part(start + half, len - half));
-        totals[0] = left[0].combined(combine, &right, identity);
+        totals[0] = left[0].combined(combine, right[0]);
     } else {
         visit_rows(value, start, (rows, len), |row, _, values| {
-            totals[row] = totals[row].combined(combine, values, identity);
+            totals[row] = fold_into(totals[row], combine, values, identity);
         });
     }
     totals
@@ -159,7 +259,7 @@ pub(super) fn scan(combine: Combine, exclusive: bool, operands: &Operands, mut t
                 let values = &mut block[..out.len() / dtype.size()];
                 source.read(start, values);
                 for value in values.iter_mut() {
-                    let next = total.combined(combine, &[*value], identity);
+                    let next = total.combined(combine, *value);
                     *value = if exclusive { total } else { next };
                     (total, column) = if column + 1 == len { (identity, 0) } else { (next, column + 1) };
                 }
@@ -197,7 +297,7 @@ pub(super) fn scatter(combine: Option<Combine>, operands: &Operands, target: Tar
                 };
                 let mut present = [T::default()];
                 Source::new(&one, element).read(0, &mut present);
-                write(&[update.combined(combine, &present, T::identity(combine, dtype))], dtype, element);
+                write(&[update.combined(combine, present[0])], dtype, element);
             }
         }
     });

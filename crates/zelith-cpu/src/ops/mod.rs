@@ -2,19 +2,21 @@
 
 mod attention;
 mod compressed;
-#[cfg(target_arch = "x86_64")]
-mod dots;
+mod conv;
 mod fold;
+mod gemm;
 mod normalize;
-mod product;
+#[cfg(test)]
+mod samples;
 mod select;
+mod tiles;
 
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
-use crate::formula::{Formula, Operands};
+use crate::formula::{Formula, Operands, Space};
 use crate::lanes::with_types;
 use crate::storage::spread;
 use crate::{Array, HostBuffer, Result};
@@ -27,6 +29,12 @@ const TASK_ELEMENTS: usize = 8192;
 /// Bytes of an output buffer that its layout does not cover are left as they are.
 pub fn run_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result {
     call.validate()?;
+    run_valid_call(call, inputs, outputs)
+}
+
+/// As [`run_call`], for a call that has passed [`Call::validate`], as the steps of a plan have.
+/// Any other may panic.
+pub fn run_valid_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result {
     let input_sizes: Vec<usize> = inputs.iter().map(|buffer| buffer.len()).collect();
     let output_sizes: Vec<usize> = outputs.iter().map(|buffer| buffer.len()).collect();
     call.validate_buffers(&input_sizes, &output_sizes)?;
@@ -63,7 +71,7 @@ pub fn evaluate(call: &Call, inputs: &[&[u8]]) -> Result<Vec<Array>> {
     call.validate()?;
     let sizes = call.outputs.iter().map(|layout| layout.elements() * layout.dtype.size());
     let mut buffers = sizes.map(HostBuffer::zeroed).collect::<Result<Vec<_>>>()?;
-    run_call(
+    run_valid_call(
         &call,
         inputs,
         &mut buffers.iter_mut().map(|buffer| &mut **buffer).collect::<Vec<_>>(),
@@ -94,14 +102,6 @@ fn rows_per_task(len: usize) -> usize {
 
 fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) -> Result {
     let target = targets.remove(0);
-    // Sums of products of bytes are exact in f64.
-    macro_rules! with_real {
-        ($function:path, $op:expr) => {{
-            use $function as function;
-            let lane = operands.layouts[0].dtype.computed_as();
-            with_types!(lane, T => function::<T>($op, operands, target); F32: f32; f64)
-        }};
-    }
     match op {
         Op::Map(value) => map(value, operands, target),
         Op::Reduce(reduce) => fold::reduce(reduce, operands, target),
@@ -109,15 +109,19 @@ fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) -> Result {
         &Op::Scan { combine, exclusive } => fold::scan(combine, exclusive, operands, target),
         &Op::TopK { largest } => select::top_k(largest, operands, target, targets.remove(0))?,
         &Op::Scatter(combine) => fold::scatter(combine, operands, target),
-        Op::Gemm(gemm) => with_real!(product::gemm, gemm)?,
-        Op::Conv(conv) => with_real!(product::conv, conv)?,
-        Op::Attention(attention) => with_real!(attention::attention, attention)?,
+        Op::Gemm(gemm) => gemm::gemm(gemm, operands, target)?,
+        Op::Conv(conv) => conv::conv(conv, operands, target)?,
+        Op::Attention(attention) => {
+            let lane = operands.layouts[0].dtype.computed_as();
+            with_types!(lane, T => attention::attention::<T>(attention, operands, target); F32: f32; f64)?
+        }
     }
     Ok(())
 }
 
 fn map(value: &Expr, operands: &Operands, mut target: Target) {
-    let (formula, dtype) = (Formula::value(value, operands, target.shape), target.dtype);
+    let (formula, dtype) =
+        (Formula::value(value, operands, &Space::row_major(target.shape)), target.dtype);
     target.tasks(TASK_ELEMENTS).for_each_init(
         || formula.evaluator(),
         |evaluator, (start, out)| evaluator.write::<f32>(start, &[], dtype, out),

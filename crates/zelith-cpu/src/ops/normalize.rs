@@ -6,14 +6,14 @@ use zelith_ops::{Normalization, Normalize};
 
 use super::{Target, rows_per_task};
 use crate::Result;
-use crate::formula::{Formula, Operands};
+use crate::formula::{Formula, Operands, Space};
 use crate::lanes::{Real, largest, sum, with_types};
 use crate::memory::try_resize;
 
 pub(super) fn normalize(normalize: &Normalize, operands: &Operands, mut target: Target) -> Result {
     let (dtype, shape) = (target.dtype, target.shape);
     let len: usize = shape[shape.len() - normalize.axes..].iter().product();
-    let value = Formula::value(&normalize.value, operands, shape);
+    let value = Formula::value(&normalize.value, operands, &Space::row_major(shape));
     let epilogue = Formula::new(&normalize.epilogue, operands, shape, value.dtype());
     with_types!(value.dtype(), T => target.tasks(rows_per_task(len) * len).try_for_each_init(
         || (value.evaluator(), epilogue.evaluator(), Vec::new()),
@@ -35,7 +35,7 @@ fn update<T: Real>(row: &mut [T], f: impl Fn(T) -> T) {
 }
 
 /// Replaces each value by `exp(value - shift)`, and returns their sum.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(super) fn exponentiate<T: Real>(row: &mut [T], shift: T) -> T {
     for value in row.iter_mut() {
         *value = (*value - shift).exponential();
@@ -43,7 +43,7 @@ pub(super) fn exponentiate<T: Real>(row: &mut [T], shift: T) -> T {
     T::of(sum(row, |x| x))
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 fn normalize_row<T: Real>(normalization: Normalization, row: &mut [T]) {
     let len = row.len() as f64;
     match normalization {

@@ -1,6 +1,7 @@
 //! The primitives against their definitions, written out naively in `f64`.
 
 mod formulas;
+mod large_formulas;
 mod products;
 mod rows;
 

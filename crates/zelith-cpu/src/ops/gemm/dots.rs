@@ -8,8 +8,8 @@ use std::ops::{Range, RangeInclusive};
 use bytemuck::cast;
 use zelith_ops::{DType, Encoding, Layout};
 
-use super::compressed::{LEAST_GROUP, symmetric_bits};
 use crate::formula::Operands;
+use crate::ops::compressed::{LEAST_GROUP, symmetric_bits};
 use crate::storage::Source;
 
 const MAX_ROWS: usize = 4;

@@ -1,0 +1,59 @@
+//! How much memory convolutions take. It is a program of its own, because it counts every allocation.
+
+use std::alloc::{GlobalAlloc, Layout as Allocation, System};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use zelith_cpu::run_call;
+use zelith_ops::{Call, Conv, ConvAxis, DType, Expr, Layout, Op};
+
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it hands every request to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, allocation: Allocation) -> *mut u8 {
+        PEAK.fetch_max(IN_USE.fetch_add(allocation.size(), Relaxed) + allocation.size(), Relaxed);
+        // SAFETY: the caller's promises.
+        unsafe { System.alloc(allocation) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, allocation: Allocation) {
+        IN_USE.fetch_sub(allocation.size(), Relaxed);
+        // SAFETY: the caller's promises.
+        unsafe { System.dealloc(pointer, allocation) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn convolutions_take_at_most_their_operands_again_and_a_few_tiles() {
+    const TILES: usize = 2 << 20;
+    let plain = ConvAxis::PLAIN;
+    let hops = ConvAxis { input_dilation: 256, padding: 1023, ..plain };
+    let apart = ConvAxis { dilation: 400, padding: 400, ..plain };
+    let cases: [(&[ConvAxis], [&[usize]; 3]); 5] = [
+        (&[plain; 2], [&[1, 1, 1, 100_000], &[1, 1, 1, 2000], &[1, 1, 1, 98_001]]),
+        (&[plain; 2], [&[1, 1, 1, 100_999], &[1, 1, 1, 100_000], &[1, 1, 1, 1000]]),
+        (&[plain, hops], [&[1, 66, 1, 400], &[1, 66, 1, 1024], &[1, 1, 1, 103_168]]),
+        (&[apart; 2], [&[1, 2, 500, 500], &[2, 2, 3, 3], &[1, 2, 500, 500]]),
+        (&[plain; 3], [&[1, 8, 24, 40, 40], &[2, 8, 7, 7, 7], &[1, 2, 18, 34, 34]]),
+    ];
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    for (axes, shapes) in cases {
+        let layouts = shapes.map(|shape| Layout::contiguous(DType::F32, shape));
+        let [images, filters, mut sums] = layouts.each_ref().map(|it| vec![0; it.elements() * 4]);
+        let op = Op::Conv(Conv { axes: axes.to_vec(), groups: 1, epilogue: Expr::computed() });
+        let call = Call { op, inputs: layouts[..2].to_vec(), outputs: layouts[2..].to_vec() };
+        let before = IN_USE.load(Relaxed);
+        PEAK.store(before, Relaxed);
+        pool.install(|| run_call(&call, &[&images, &filters], &mut [&mut sums])).unwrap();
+        let (taken, operands) =
+            (PEAK.load(Relaxed) - before, images.len() + filters.len() + sums.len());
+        assert!(taken <= operands + TILES, "{taken} bytes for {shapes:?}");
+    }
+}
