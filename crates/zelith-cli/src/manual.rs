@@ -14,16 +14,23 @@ pub fn print_page(command: Command) -> Result<()> {
     command.build();
     let mut page = Vec::new();
     Man::new(command.clone()).render(&mut page)?;
+    add_subcommands(&command, "ZELITH", &mut page)?;
+    Ok(console::stdout().write_all(&page)?)
+}
+
+fn add_subcommands(command: &Command, title: &str, page: &mut Vec<u8>) -> Result<()> {
     for subcommand in command.get_subcommands() {
-        writeln!(page, ".SH \"ZELITH {}\"", subcommand.get_name().to_uppercase())?;
+        let title = format!("{title} {}", subcommand.get_name().to_uppercase());
+        writeln!(page, ".SH \"{title}\"")?;
         let manual = Man::new(subcommand.clone());
         let mut sections = Vec::new();
         manual.render_synopsis_section(&mut sections)?;
         manual.render_description_section(&mut sections)?;
         manual.render_options_section(&mut sections)?;
         page.extend(String::from_utf8(sections)?.replace("\n.SH ", "\n.SS ").bytes());
+        add_subcommands(subcommand, &title, page)?;
     }
-    Ok(console::stdout().write_all(&page)?)
+    Ok(())
 }
 
 /// Prints a completion script.

@@ -41,6 +41,7 @@ mod options;
 mod pci;
 #[cfg(any(unix, feature = "sysman"))]
 mod power;
+mod product;
 mod reading;
 mod record;
 mod snapshot;

@@ -49,6 +49,10 @@ pub(crate) fn merge(device: &mut Device, mut extra: Device) {
     if extra.kind.value().is_some() && device.kind.source() == Some(Source::Sysfs) {
         device.kind = take(&mut extra.kind);
     }
+    // sysfs derives the UUID, and the driver has the last word on it.
+    if extra.uuid.value().is_some() {
+        device.uuid = take(&mut extra.uuid);
+    }
     // A count of whole engines misses no process, as a sum over clients can.
     let from_clients =
         matches!(device.engines.source(), Some(Source::Fdinfo | Source::PartialFdinfo));

@@ -12,8 +12,12 @@ pub(crate) type Now = Arc<dyn Fn() -> Duration + Send + Sync>;
 pub struct Options {
     pub(crate) root: Option<PathBuf>,
     pub(crate) now: Now,
+    #[cfg_attr(windows, expect(dead_code, reason = "Windows lists no card as asleep"))]
+    pub(crate) wake: bool,
     #[cfg(feature = "sysman")]
     pub(crate) sysman: bool,
+    #[cfg(feature = "sysman")]
+    pub(crate) sysman_at_once: bool,
 }
 
 impl Default for Options {
@@ -24,6 +28,9 @@ impl Default for Options {
             now: Arc::new(move || start.elapsed()),
             #[cfg(feature = "sysman")]
             sysman: false,
+            #[cfg(feature = "sysman")]
+            sysman_at_once: false,
+            wake: false,
         }
     }
 }
@@ -35,6 +42,22 @@ impl Options {
     #[must_use]
     pub fn sysman(mut self, enabled: bool) -> Self {
         self.sysman = enabled;
+        self
+    }
+
+    /// Starts Sysman, if it is a source, at the first sample. That wakes each sleeping card once.
+    #[cfg(feature = "sysman")]
+    #[must_use]
+    pub fn sysman_at_once(mut self, enabled: bool) -> Self {
+        self.sysman_at_once = enabled;
+        self
+    }
+
+    /// Reads every card at every sample, though that wakes it and keeps it awake. On xe it also
+    /// allows the driver's own load counters, which hold the GPU out of its idle state.
+    #[must_use]
+    pub fn wake(mut self, enabled: bool) -> Self {
+        self.wake = enabled;
         self
     }
 

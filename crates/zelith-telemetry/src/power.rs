@@ -6,8 +6,17 @@ use crate::counter::{Counter, Fall, Step};
 use crate::reading::Outcome;
 use crate::{Cause, Device, Missing, Reading, Source};
 
-/// More than any card draws: a counter that climbs faster has jumped.
-const MAX_WATTS: f64 = 2500.0;
+/// More than any card draws.
+pub(crate) const MAX_WATTS: f64 = 2500.0;
+
+/// The most that a card with this critical limit and this rated power can draw. A counter that
+/// climbs faster has jumped.
+///
+/// The critical limit is what the card throttles its briefest spikes to, at about twice its rating.
+pub(crate) fn ceiling(critical_watts: Option<f64>, rated_watts: Option<f64>) -> f64 {
+    let bounds = [critical_watts.map(|watts| 1.25 * watts), rated_watts.map(|watts| 3.0 * watts)];
+    bounds.into_iter().flatten().reduce(f64::max).map_or(MAX_WATTS, |watts| watts.min(MAX_WATTS))
+}
 
 /// The 32-bit energy register laps in seven minutes at 600 W, and only a read widens it.
 const MAX_GAP_MICROS: u64 = 400_000_000;
@@ -36,10 +45,10 @@ struct Channel {
 }
 
 impl Channel {
-    fn advance(&mut self, domain: Domain, energy: Energy) -> Outcome<Step> {
+    fn advance(&mut self, domain: Domain, energy: Energy, ceiling: f64) -> Outcome<Step> {
         let step = self.counter.advance(energy.microjoules, energy.micros, energy.fall)?;
-        if step.rate() > MAX_WATTS {
-            return Err(Missing::invalid("the energy counter jumped"));
+        if step.rate() > ceiling {
+            return Err(Missing::energy_jumped());
         }
         if step.count == 0 && domain != Domain::Gpu {
             return Err(Missing::invalid("the energy counter does not move"));
@@ -73,6 +82,7 @@ impl PowerMeter {
         &mut self,
         reads: impl IntoIterator<Item = (Domain, Outcome<Energy>)>,
         source: Source,
+        ceiling: f64,
     ) -> Power {
         let candidates = reads.into_iter().map(|(domain, energy)| {
             // Battlemage answers a failed read with 0 and success.
@@ -81,7 +91,7 @@ impl PowerMeter {
                 _ => Ok(energy),
             });
             let channel = self.channels.entry(domain).or_default();
-            let step = energy.clone().and_then(|energy| channel.advance(domain, energy));
+            let step = energy.clone().and_then(|energy| channel.advance(domain, energy, ceiling));
             // A counter that has worked stays chosen, so one bad read does not change the domain.
             (
                 (!channel.has_advanced, energy.is_err() && !channel.has_advanced, domain),

@@ -13,7 +13,7 @@ pub(crate) type Outcome<T> = Result<T, Missing>;
 words! {
     /// Where a value came from.
     pub enum Source {
-        /// The driver's files under `/sys`.
+        /// The kernel's files, and what the PCI id in them tells of the product.
         Sysfs = "sysfs",
         /// The card's hardware monitor.
         Hwmon = "hwmon",
@@ -25,7 +25,7 @@ words! {
         Ioctl = "ioctl",
         /// The driver's whole-device performance counters.
         Pmu = "pmu",
-        /// The processor's energy counter for its graphics part.
+        /// The processor's energy counters.
         Rapl = "rapl",
         /// Level Zero Sysman.
         Sysman = "sysman",
@@ -85,6 +85,11 @@ impl Missing {
     #[cfg(any(unix, feature = "sysman"))]
     pub(crate) fn invalid(reason: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Cause::Invalid, reason)
+    }
+
+    #[cfg(any(unix, feature = "sysman"))]
+    pub(crate) fn energy_jumped() -> Self {
+        Self::invalid("the energy counter jumped by more than the card can draw")
     }
 
     pub(crate) fn first_sample() -> Self {

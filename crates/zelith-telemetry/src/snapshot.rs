@@ -32,7 +32,7 @@ impl Snapshot {
     /// The card, and the tile if it is one, that a compute device's UUID names.
     ///
     /// Compute APIs may number tiles as devices and hide some, so positions do not carry over.
-    /// UUIDs come from Sysman.
+    /// Those of tiles, and of Max cards, come from Sysman.
     pub fn locate(&self, uuid: [u8; 16]) -> Option<(&Device, Option<&Tile>)> {
         let uuid = uuid_text(uuid);
         self.devices.iter().find_map(|device| {
@@ -78,6 +78,9 @@ record! {
         name: String,
         /// Whether it is awake.
         state: State,
+        /// True if the readings are those of an earlier sample. An idle card is left alone for a
+        /// little longer than it takes to suspend: about 2 seconds on xe, and 14 on i915.
+        repeated: bool,
         /// Its tiles, if it has several.
         tiles: Vec<Tile>,
         /// Its frequency domains.
@@ -96,6 +99,8 @@ record! {
         driver_version: String,
         /// The UUID that compute APIs give the card.
         uuid: String,
+        /// Whether it drives a display that is on.
+        display_active: bool,
         /// The load of the busiest engine class.
         utilization_percent: f64,
         /// The load of each engine class.
@@ -138,6 +143,14 @@ record! {
         memory_write_bytes_per_s: f64,
         /// The traffic that the card's memory can carry.
         memory_max_bytes_per_s: f64,
+        /// The system's memory that an integrated GPU's buffers take.
+        system_memory_used_bytes: u64,
+        /// The system's memory that they can take.
+        system_memory_total_bytes: u64,
+        /// The temperature of the whole processor that an integrated GPU is part of.
+        cpu_package_temperature_c: f64,
+        /// The mean power of that whole processor, the GPU's included.
+        cpu_package_power_w: f64,
         /// The PCIe generation that the link runs at.
         pcie_generation: u32,
         /// The lanes that the link runs with.
@@ -250,6 +263,8 @@ record! {
     readings {
         /// Its name, as it chose it. Escape it before showing it.
         name: String,
+        /// The start of its command line, with a space between arguments. Escape it too.
+        command: String,
         /// Its buffers in the card's memory.
         vram_bytes: u64,
         /// Its buffers in the system's memory.
@@ -284,6 +299,28 @@ impl Device {
             index
         });
         &mut self.tiles[index]
+    }
+
+    /// Whether the card was left untouched by this sample.
+    #[cfg(feature = "sysman")]
+    pub(crate) fn is_left_alone(&self) -> bool {
+        self.state == State::Suspended || self.repeated
+    }
+
+    /// Takes from an earlier reading what sleep does not change.
+    pub(crate) fn keep_constants(&mut self, awake: &Self) {
+        macro_rules! keep {
+            ($($field:ident),*) => {$(
+                if awake.$field.value().is_some() {
+                    self.$field = awake.$field.clone();
+                }
+            )*};
+        }
+        self.name.clone_from(&awake.name);
+        keep!(kind, uuid, driver_version, ecc_enabled, frequency_max_mhz);
+        keep!(power_limit_w, power_default_limit_w, pcie_max_generation, pcie_max_width);
+        keep!(memory_total_bytes, memory_cpu_visible_bytes, memory_max_bytes_per_s);
+        keep!(system_memory_total_bytes);
     }
 
     /// Derives the headline figures that are still missing from the lists.

@@ -76,7 +76,10 @@ impl FakeLinux {
         link(format!("../../../bus/pci/drivers/{driver}"), &function.join("driver"));
         let (drm, node) = (function.join("drm").join(name), format!("/dev/dri/{render}"));
         let card = FakeCard { pci, function, drm, node, driver: driver.to_owned() };
-        card.set_all("", &format!("vendor=0x8086 device={id:#06x} power/runtime_status=active"));
+        card.set_all(
+            "",
+            &format!("vendor=0x8086 device={id:#06x} revision=0x08 power/runtime_status=active"),
+        );
         card
     }
 
@@ -113,6 +116,21 @@ impl FakeLinux {
     pub fn process(&self, pid: u32, name: &str) {
         self.write(&format!("proc/{pid}/comm"), name);
         fs::create_dir_all(self.root().join(format!("proc/{pid}/fd"))).expect("a writable tree");
+    }
+
+    /// Gives a process a command line: the words of `line`.
+    pub fn command_line(&self, pid: u32, line: &str) {
+        let arguments = line.replace(' ', "\0") + "\0";
+        fs::write(self.root().join(format!("proc/{pid}/cmdline")), arguments).expect("a process");
+    }
+
+    /// Gives the processor 16 GiB of memory, a package at 55 °C, and its energy counter.
+    pub fn processor(&self, package_microjoules: u64) {
+        self.write("proc/meminfo", "MemTotal:       16777216 kB\nMemFree:         9000000 kB");
+        self.write("sys/class/hwmon/hwmon2/temp1_label", "Package id 0");
+        self.write("sys/class/hwmon/hwmon2/temp1_input", 55_000);
+        self.write("sys/class/powercap/intel-rapl:0/name", "package-0");
+        self.write("sys/class/powercap/intel-rapl:0/energy_uj", package_microjoules);
     }
 
     /// Points a descriptor of a process at `target`.

@@ -21,17 +21,18 @@ const SINGLE_ENGINES: [(zes_engine_group_t, u64); 6] = [
     (ZES_ENGINE_GROUP_COMPUTE_SINGLE, 100),
     (ZES_ENGINE_GROUP_COMPUTE_SINGLE, 60),
     (ZES_ENGINE_GROUP_COPY_SINGLE, 20),
+    // One video engine, which the driver lists under both names.
     (ZES_ENGINE_GROUP_MEDIA_DECODE_SINGLE, 40),
-    (ZES_ENGINE_GROUP_MEDIA_ENCODE_SINGLE, 4),
+    (ZES_ENGINE_GROUP_MEDIA_ENCODE_SINGLE, 40),
 ];
 
 /// The means of the engines above.
 const AGGREGATES: [(zes_engine_group_t, u64); 5] = [
-    (ZES_ENGINE_GROUP_ALL, 39),
+    (ZES_ENGINE_GROUP_ALL, 45),
     (ZES_ENGINE_GROUP_RENDER_ALL, 10),
     (ZES_ENGINE_GROUP_COMPUTE_ALL, 80),
     (ZES_ENGINE_GROUP_COPY_ALL, 20),
-    (ZES_ENGINE_GROUP_MEDIA_ALL, 22),
+    (ZES_ENGINE_GROUP_MEDIA_ALL, 40),
 ];
 
 pub struct Handles {

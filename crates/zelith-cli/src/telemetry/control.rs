@@ -20,7 +20,7 @@ enum Level {
 
 #[derive(Args)]
 pub struct Control {
-    /// The GPU: its number in `zelith smi`, or its PCI address. Needed for a change if there are several
+    /// The GPU: its number in `zelith smi`, PCI address or UUID. Needed for a change if there are several
     #[arg(short, long)]
     id: Option<GpuId>,
     /// Set the power limit; 0 switches it off, where the driver can
@@ -64,7 +64,8 @@ impl Control {
         let mut cards = control::Control::all()?;
         if let Some(id) = self.id {
             // The numbers are those of `smi`, which also lists cards that Sysman lacks.
-            let snapshot = Monitor::open(Options::default().sysman(true))?.sample();
+            let snapshot =
+                Monitor::open(Options::default().sysman(true).sysman_at_once(true))?.sample();
             cards = vec![control::Control::open(snapshot.devices[id.find(&snapshot)?].pci)?];
         }
         ensure!(!cards.is_empty(), NO_GPU);

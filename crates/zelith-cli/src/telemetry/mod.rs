@@ -6,6 +6,7 @@ mod serve;
 mod smi;
 mod text;
 mod top;
+mod words;
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand, ValueEnum};
-use zelith_telemetry::{Monitor, Options, PciAddress, Reading, Snapshot};
+use zelith_telemetry::{Device, Monitor, Options, PciAddress, Reading, Snapshot};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -61,9 +62,9 @@ impl Command {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum SysmanUse {
-    /// Unless --root is given or this is WSL, where starting it can crash
+    /// Once every card is awake; never with --root, or under WSL where it can crash
     Auto,
-    /// Always
+    /// Always, even if starting it wakes a card
     On,
     /// Never: no part of Level Zero is loaded
     Off,
@@ -73,11 +74,14 @@ enum SysmanUse {
 #[derive(Args)]
 struct Sources {
     /// Read DIR/sys and DIR/proc, and nothing of this machine
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR")]
     root: Option<PathBuf>,
     /// Whether Level Zero Sysman adds to the system's figures
-    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     sysman: SysmanUse,
+    /// Read sleeping cards too, which wakes them and keeps them awake
+    #[arg(long, global = true)]
+    wake: bool,
 }
 
 impl Sources {
@@ -90,7 +94,8 @@ impl Sources {
     }
 
     fn open(&self) -> Result<Sampler> {
-        let options = Options::default().sysman(self.use_sysman());
+        let options = Options::default().wake(self.wake).sysman(self.use_sysman());
+        let options = options.sysman_at_once(matches!(self.sysman, SysmanUse::On));
         let monitor =
             Monitor::open(self.root.iter().fold(options, |options, root| options.root(root)))?;
         Ok(Sampler { monitor, own_pid: self.root.is_none().then(std::process::id) })
@@ -120,6 +125,7 @@ impl Sampler {
 enum GpuId {
     Index(usize),
     Pci(PciAddress),
+    Uuid(u128),
 }
 
 impl FromStr for GpuId {
@@ -127,8 +133,16 @@ impl FromStr for GpuId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let id = text.parse().map(Self::Index).or_else(|_| text.parse().map(Self::Pci));
-        id.map_err(|_| "give a GPU's number in `zelith smi`, or its PCI address such as 03:00.0")
+        (parse_uuid(text).map(Self::Uuid).or(id.ok())).ok_or(
+            "give a GPU's number in `zelith smi`, its PCI address such as 03:00.0, or its UUID",
+        )
     }
+}
+
+/// With or without its dashes, and the `GPU-` that nvidia-smi puts first.
+fn parse_uuid(text: &str) -> Option<u128> {
+    let digits = text.strip_prefix("GPU-").unwrap_or(text).replace('-', "");
+    u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32)
 }
 
 impl GpuId {
@@ -138,6 +152,10 @@ impl GpuId {
         let (found, name) = match self {
             Self::Index(index) => ((index < devices.len()).then_some(index), index.to_string()),
             Self::Pci(pci) => (devices.iter().position(|d| d.pci == pci), pci.to_string()),
+            Self::Uuid(uuid) => {
+                let of = |device: &Device| parse_uuid(device.uuid.value()?);
+                (devices.iter().position(|d| of(d) == Some(uuid)), format!("{uuid:032x}"))
+            }
         };
         found.with_context(|| {
             format!("there is no GPU {name}: `zelith smi` lists {}", devices.len())

@@ -9,6 +9,7 @@ fn the_manual_has_a_section_for_every_command_in_the_help() {
         let heading = format!(".SH \"ZELITH {}\"", command.to_uppercase());
         assert!(command == "help" || page.contains(&heading), "no section for {command}");
     }
+    assert!(page.contains(".SH \"ZELITH SMI DMON\""));
 }
 
 #[test]

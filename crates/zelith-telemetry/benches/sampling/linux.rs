@@ -1,8 +1,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use zelith_rigs::{FakeCard, FakeLinux};
-use zelith_telemetry::{Monitor, Options};
+use zelith_rigs::{FakeCard, FakeLinux, Rig};
+use zelith_telemetry::{Monitor, Options, Source};
 
 const FILES_PER_PROCESS: u32 = 16;
 const PROCESSES_PER_CLIENT: u32 = 20;
@@ -21,7 +21,8 @@ impl Machine {
         let tree = FakeLinux::default();
         let cards = (0..cards).map(|n| tree.b580(n, &format!("0000:{:02x}:00.0", n + 3))).collect();
         let now = || Duration::from_secs(SECOND.load(Ordering::Relaxed));
-        let monitor = Monitor::open(Options::default().root(tree.root()).clock(now)).unwrap();
+        let monitor =
+            Monitor::open(Options::default().sysman(true).root(tree.root()).clock(now)).unwrap();
         let machine = Self { tree, cards, monitor };
         (0..processes).for_each(|pid| machine.start(pid));
         machine
@@ -29,6 +30,7 @@ impl Machine {
 
     fn start(&self, pid: u32) {
         self.tree.process(pid, "worker");
+        self.tree.command_line(pid, "/usr/bin/worker --model large --batch-size 256");
         (0..FILES_PER_PROCESS).for_each(|fd| self.tree.open(pid, fd, "/dev/null"));
         if pid.is_multiple_of(PROCESSES_PER_CLIENT) {
             let engines = ["rcs", "bcs", "vcs", "vecs", "ccs"]
@@ -53,8 +55,11 @@ impl Machine {
     fn sample(&mut self) -> f64 {
         SECOND.fetch_add(1, Ordering::Relaxed);
         let start = cpu_milliseconds();
-        assert_eq!(self.monitor.sample().devices.len(), self.cards.len());
-        cpu_milliseconds() - start
+        let devices = self.monitor.sample().devices;
+        let cost = cpu_milliseconds() - start;
+        assert_eq!(devices.len(), self.cards.len());
+        assert!(devices.iter().all(|card| card.memory_used_bytes.source() == Some(Source::Sysman)));
+        cost
     }
 
     fn median_sample(&mut self) -> f64 {
@@ -96,13 +101,31 @@ fn memory_over_time(cards: u32, processes: u32) -> (f64, f64) {
     (early, resident_megabytes())
 }
 
+/// Runs each part in a process of its own, whose Sysman has as many cards as its tree.
 pub fn run() {
-    let full = std::env::args().any(|argument| argument == "--full");
-    let (cards, processes) = if full { (8, 1000) } else { (2, 40) };
+    let has = |flag: &str| std::env::args().any(|argument| argument == flag);
+    let (cards, processes) = if has("--full") { (8, 1000) } else { (2, 40) };
+    if has("--memory-part") {
+        return memory(cards, processes);
+    } else if has("--time-part") {
+        return time();
+    }
+    for (part, cards) in [("--time-part", 8), ("--memory-part", cards)] {
+        let rig = Rig::bridge(&vec!["bmg@interpreter"; cards as usize].join(",")).without_checks();
+        let mut command = rig.command(std::env::current_exe().unwrap());
+        assert!(command.args(std::env::args().skip(1)).arg(part).status().unwrap().success());
+    }
+}
+
+fn memory(cards: u32, processes: u32) {
     let (early, late) = memory_over_time(cards, processes);
     println!(
         "{cards} cards, {processes} processes: {early:.1} MB after 1,000 samples, {late:.1} MB after 100,000"
     );
+    assert!(late < 30.0 && late < early + 1.0, "the target was missed: flat, and under 30 MB");
+}
+
+fn time() {
     let [small, large] = [1000, 10_000].map(|processes| {
         let mut machine = Machine::new(8, processes);
         let (first, steady) = (machine.sample(), machine.median_sample());
@@ -111,6 +134,6 @@ pub fn run() {
         steady
     });
     println!("ten times the processes cost {:.1} times as much", large / small);
-    let met = small < 20.0 && large <= 10.0 * small && late < 30.0 && late < early + 1.0;
-    assert!(met, "a target was missed: under 20 ms, at most ten times, flat under 30 MB");
+    let met = small < 20.0 && large <= 10.0 * small;
+    assert!(met, "a target was missed: under 20 ms, and at most ten times");
 }

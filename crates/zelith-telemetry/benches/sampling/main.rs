@@ -1,4 +1,5 @@
-//! The cost of a sample on a made-up tree: `cargo bench -p zelith-telemetry --bench sampling`.
+//! The cost of a sample as the command takes it by default, on a made-up tree and the bridge's Sysman:
+//! `cargo bench -p zelith-telemetry --features sysman --bench sampling`.
 
 #[cfg(target_os = "linux")]
 mod linux;

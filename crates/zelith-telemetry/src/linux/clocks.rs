@@ -72,7 +72,16 @@ pub(super) struct Gt {
     layout: &'static Layout,
 }
 
-pub(super) fn find_gts(card: &Card, integrated: bool) -> Vec<Gt> {
+/// The actual and the highest render clock of a card on i915, which gives both without waking it.
+pub(super) fn i915_render_mhz(card: &Card) -> Option<(f64, f64)> {
+    let gts = if card.driver == Driver::I915 { find_gts(card, false) } else { Vec::new() };
+    let gt = gts.first()?;
+    let [actual, .., hardware_max] = gt.layout.frequencies;
+    let read = |file| files::scaled(&gt.folder.join(file), 1.0).ok();
+    read(actual).zip(read(hardware_max))
+}
+
+pub(super) fn find_gts(card: &Card, discrete: bool) -> Vec<Gt> {
     let inside = |folder: &Path, prefix: &str| -> Vec<(u32, PathBuf)> {
         let numbers = files::numbered(&files::names(folder), prefix, "");
         numbers.into_iter().map(|n| (n, folder.join(format!("{prefix}{n}")))).collect()
@@ -90,7 +99,7 @@ pub(super) fn find_gts(card: &Card, integrated: bool) -> Vec<Gt> {
     }
     for (id, folder) in inside(&card.drm.join("gt"), "gt") {
         // A second GT is the media block of a processor, or the second tile of a card.
-        let (tile, media) = if integrated { (0, id > 0) } else { (id, false) };
+        let (tile, media) = if discrete { (id, false) } else { (0, id > 0) };
         gts.push(Gt { id, tile, media, folder, layout: &I915 });
     }
     if !gts.iter().any(|gt| gt.folder.join(I915.frequencies[0]).exists())

@@ -70,6 +70,12 @@ impl Sum {
 }
 
 impl Fdinfo {
+    /// A process's opens of a card, on a kernel whose fdinfo says nothing of them.
+    pub(super) fn uncounted(pci: PciAddress, pid: u32) -> Self {
+        let [vram, host, shared] = [(); 3].map(|()| Sum::default().finish());
+        Self { pci, client: pid.into(), classes: BTreeMap::new(), vram, host, shared }
+    }
+
     /// `None` if the text does not say which client it is about.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (mut pci, mut client) = (None, None);

@@ -6,7 +6,7 @@ use super::cards::Card;
 use super::{History, files};
 use crate::counter::Fall;
 use crate::options::Now;
-use crate::power::{Domain, Energy};
+use crate::power::{Domain, Energy, MAX_WATTS, ceiling};
 use crate::reading::Outcome;
 use crate::snapshot::plausible_celsius;
 use crate::{Device, Fan, Missing, Reading, Source, Temperature};
@@ -26,17 +26,25 @@ pub(super) fn read(card: &Card, history: &mut History, now: &Now, device: &mut D
     device.temperature_c = none("temperature");
     device.fan_rpm = none("fan");
     let parent = card.function.join("hwmon");
+    let mut most = MAX_WATTS;
     for name in files::names(&parent) {
         let folder = parent.join(name);
         let hwmon = Hwmon { files: files::names(&folder), folder };
         let name = files::text(&hwmon.folder.join("name")).unwrap_or_default();
         if let Some(tile) = name.strip_prefix("i915_gt").and_then(|gt| gt.parse().ok()) {
             let meter = history.tile_power.entry(tile).or_default();
-            device.tile_mut(tile).power_w = meter.update(hwmon.energies(now), Source::Hwmon).watts;
+            device.tile_mut(tile).power_w =
+                meter.update(hwmon.energies(now), Source::Hwmon, MAX_WATTS).watts;
         } else if name == card.driver.name() || hwmon.is_only_one(&parent) {
-            history.power.update(hwmon.energies(now), Source::Hwmon).store(device);
             hwmon.read_limits(device);
+            most = ceiling(hwmon.limit(&["_crit"]).ok(), device.power_default_limit_w.get());
+            history.power.update(hwmon.energies(now), Source::Hwmon, most).store(device);
             hwmon.read_sensors(device);
+        }
+    }
+    for tile in &mut device.tiles {
+        if tile.power_w.get().is_some_and(|watts| watts > most) {
+            tile.power_w = Reading::Missing(Missing::energy_jumped());
         }
     }
 }
@@ -79,7 +87,7 @@ impl Hwmon {
     }
 
     /// The first limit that is switched on. One that cannot be read ends the search, as the next
-    /// would pass for it. The critical limit, about twice the real one, is never used.
+    /// would pass for it.
     fn limit(&self, suffixes: &[&str]) -> Outcome<f64> {
         for suffix in suffixes {
             let mut channels = self.channels("power", suffix);
@@ -94,6 +102,7 @@ impl Hwmon {
         Err(Missing::unsupported("the limit is switched off, or the driver does not report it"))
     }
 
+    /// The critical limit, about twice the real one, is never shown.
     fn read_limits(&self, device: &mut Device) {
         device.power_limit_w = Reading::new(self.limit(&["_max", "_cap"]), Source::Hwmon);
         device.power_default_limit_w = Reading::new(self.limit(&["_rated_max"]), Source::Hwmon);

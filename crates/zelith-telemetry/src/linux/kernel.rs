@@ -1,10 +1,13 @@
-//! The two system calls that no tree of files can stand in for.
+//! The system calls that no tree of files can stand in for.
 
 use std::ffi::c_void;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+
+const DRM_MAJOR: u32 = 226;
 
 /// An open render node.
 pub(super) trait Node {
@@ -15,6 +18,9 @@ pub(super) trait Node {
 }
 
 pub(super) trait Kernel: Send {
+    /// The minor number of the DRM node that `path` leads to, whatever it is called. It is not opened.
+    fn drm_minor(&self, path: &Path) -> io::Result<Option<u32>>;
+
     fn open_node(&self, path: &Path) -> io::Result<Box<dyn Node>>;
 
     /// Opens a system-wide performance counter. Each read gives its value as a native `u64`.
@@ -40,6 +46,13 @@ impl Node for File {
 }
 
 impl Kernel for Host {
+    fn drm_minor(&self, path: &Path) -> io::Result<Option<u32>> {
+        let about = path.metadata()?;
+        let device = about.rdev() as rustix::fs::Dev;
+        let is_drm = about.file_type().is_char_device() && rustix::fs::major(device) == DRM_MAJOR;
+        Ok(is_drm.then(|| rustix::fs::minor(device)))
+    }
+
     fn open_node(&self, path: &Path) -> io::Result<Box<dyn Node>> {
         Ok(Box::new(OpenOptions::new().read(true).write(true).open(path)?))
     }

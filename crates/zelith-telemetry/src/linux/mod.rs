@@ -1,17 +1,20 @@
 //! The Linux baseline: what i915 and xe tell anyone who asks, with no Level Zero.
 
 mod cards;
+mod cgroup;
+mod clients;
 mod clocks;
 mod fdinfo;
 mod files;
 mod hwmon;
+mod integrated;
 mod kernel;
 mod names;
 mod pcie;
 mod pmu;
 mod processes;
 mod query;
-mod rapl;
+mod sleep;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod usage;
@@ -19,29 +22,51 @@ mod usage;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use self::cards::{Card, Cards};
+use self::cards::{Access, Card, Cards, Driver};
+use self::clients::Clients;
+use self::clocks::Gt;
 use self::kernel::Kernel;
+use self::processes::Descriptors;
+use self::sleep::Rest;
 use crate::options::Now;
 use crate::power::PowerMeter;
+use crate::reading::Outcome;
 use crate::record::Record;
-use crate::{Cause, Device, Kind, Missing, Options, PciAddress, Reading, Snapshot, Source, State};
+use crate::{Cause, Device, Kind, Missing, Options, PciAddress, Reading, Snapshot, Source};
+
+/// What does not change while a card is bound to its driver.
+struct Identity {
+    name: String,
+    uuid: Outcome<String>,
+    driver_version: Outcome<String>,
+}
 
 /// What is remembered of one card between samples.
 #[derive(Default)]
 struct History {
-    name: Option<String>,
+    identity: Option<Identity>,
     idle: clocks::IdleCounters,
     power: PowerMeter,
+    package_power: PowerMeter,
     tile_power: HashMap<u32, PowerMeter>,
     usage: usage::Usage,
     pmu: pmu::Pmu,
+    rest: Option<Rest>,
+    /// The time that it has spent out of suspend.
+    active_ms: Option<u64>,
 }
 
-pub(crate) struct Linux {
+/// The machine that is read, and how.
+struct System {
     root: PathBuf,
     now: Now,
     /// Absent when reading a tree that is not this machine's.
     kernel: Option<Box<dyn Kernel>>,
+    wake: bool,
+}
+
+pub(crate) struct Linux {
+    system: System,
     processes: processes::Processes,
     histories: HashMap<PciAddress, History>,
 }
@@ -51,66 +76,143 @@ impl Linux {
     pub(crate) const PAIRING: crate::merge::Pairing = crate::merge::Pairing::Address;
 
     pub(crate) fn new(options: &Options) -> Self {
-        Self {
+        let system = System {
             root: options.root.clone().unwrap_or_else(|| "/".into()),
             now: options.now.clone(),
             kernel: options.root.is_none().then(|| Box::new(kernel::Host) as _),
-            processes: processes::Processes::default(),
-            histories: HashMap::new(),
-        }
+            wake: options.wake,
+        };
+        Self { system, processes: processes::Processes::default(), histories: HashMap::new() }
     }
 
     pub(crate) fn sample(&mut self, snapshot: &mut Snapshot) {
-        let cards = Cards::discover(&self.root);
-        self.histories.retain(|pci, _| cards.intel.iter().any(|card| card.pci == *pci));
-        let clients = self.processes.clients(&self.root.join("proc"), &cards, &self.now);
-        for card in &cards.intel {
-            let mut history = self.histories.remove(&card.pci).unwrap_or_default();
-            let mut device = if card.asleep {
-                (history.usage, history.pmu) = Default::default();
-                let why = "the card is suspended, and reading it would wake it";
-                Device {
-                    state: State::Suspended,
-                    ..Device::unknown(&Missing::new(Cause::Asleep, why))
-                }
-            } else {
-                self.read(card, &clients, &mut history)
-            };
-            device.pci = card.pci;
-            device.driver = Reading::new(Ok(card.driver.name().to_owned()), Source::Sysfs);
-            device.kind.fill(card.kind());
-            let name = || names::product_name(card.id, self.kernel.is_some());
-            device.name.clone_from(history.name.get_or_insert_with(name));
-            self.histories.insert(card.pci, history);
+        let Self { system, processes, histories } = self;
+        let mut cards = Cards::discover(&system.root);
+        histories.retain(|pci, _| cards.intel.iter().any(|card| card.pci == *pci));
+        let proc = system.root.join("proc");
+        let open = if system.wake || cards.intel.iter().any(|card| card.access != Access::Asleep) {
+            // A real /proc may be mounted under another root, as a host's is in a container.
+            let host = proc.join("self").is_symlink().then_some(&kernel::Host as _);
+            processes.scan(&proc, system.kernel.as_deref().or(host), &system.now)
+        } else {
+            *processes = processes::Processes::default();
+            Descriptors::none(Ok(false))
+        };
+        // Sensors come before clients: xe wakes an engine for each fdinfo, and its clock would show it.
+        let mut devices = Vec::new();
+        for card in &mut cards.intel {
+            let history = histories.entry(card.pci).or_default();
+            card.access = system.access(card, history, &open);
+            devices.push(system.read_card(card, history));
+        }
+        let clients = Clients::read(&proc, &open, &cards, &system.now);
+        for (card, (mut device, gts)) in cards.intel.iter().zip(devices) {
+            let history = histories.entry(card.pci).or_default();
+            if card.access == Access::Read {
+                system.read_load(card, &gts, &clients, history, &mut device);
+                history.rest = Rest::begin(card, &device, open.of(card), (system.now)());
+            }
             snapshot.devices.push(device);
         }
     }
+}
 
-    fn read(&self, card: &Card, clients: &processes::Clients, history: &mut History) -> Device {
-        let mut device = Device::default();
-        let kernel = self.kernel.as_deref();
-        query::read_memory(kernel, card, &mut device);
-        device.kind.fill(card.kind());
-        let integrated = device.kind.get() == Some(Kind::Integrated);
-        let gts = clocks::find_gts(card, integrated);
-        clocks::read(card, &gts, &mut history.idle, &self.now, &mut device);
-        hwmon::read(card, history, &self.now, &mut device);
-        if integrated {
-            rapl::read(&self.root, &mut history.power, &self.now, &mut device);
-            device.memory_used_bytes = Reading::Missing(Missing::shared_memory());
-            device.memory_total_bytes = Reading::Missing(Missing::shared_memory());
-        } else {
-            pcie::read(card, &mut device);
+impl System {
+    fn access(&self, card: &Card, history: &History, open: &Descriptors) -> Access {
+        match (card.access, &history.rest) {
+            _ if self.wake => Access::Read,
+            (Access::Read, Some(rest)) if !rest.is_over(card, &open.of(card), (self.now)()) => {
+                Access::Resting
+            }
+            (access, _) => access,
         }
-        match kernel {
-            // Open counters keep the card awake, so they are closed while nobody can be using it.
-            Some(kernel) if clients.may_use(card.pci) => {
-                history.pmu.read(kernel, &self.root, card, &gts, &self.now, &mut device);
+    }
+
+    /// All that does not depend on the card's clients.
+    fn read_card(&self, card: &Card, history: &mut History) -> (Device, Vec<Gt>) {
+        let active_ms = files::number(&card.function.join("power/runtime_active_time")).ok();
+        let before = std::mem::replace(&mut history.active_ms, active_ms);
+        let (mut device, mut gts) = (Device::default(), Vec::new());
+        match card.access {
+            Access::Asleep => {
+                (history.usage, history.pmu, history.rest) = Default::default();
+                let has_run = before.is_some() && before != active_ms;
+                device = sleep::suspended(&self.root, card, has_run);
+            }
+            Access::Resting => device.repeated = true,
+            Access::Read => gts = self.read_sensors(card, history, &mut device),
+        }
+        device.kind.fill(card.kind());
+        if device.kind.get() == Some(Kind::Integrated) {
+            integrated::read(&self.root, history, &self.now, &mut device);
+        }
+        let identity = history.identity.get_or_insert_with(|| self.identify(card));
+        (device.pci, device.name) = (card.pci, identity.name.clone());
+        device.uuid.fill(Reading::new(identity.uuid.clone(), Source::Sysfs));
+        device.driver = Reading::new(Ok(card.driver.name().to_owned()), Source::Sysfs);
+        device.driver_version.fill(Reading::new(identity.driver_version.clone(), Source::Sysfs));
+        device.display_active = Reading::new(Ok(card.drives_a_display()), Source::Sysfs);
+        (device, gts)
+    }
+
+    fn identify(&self, card: &Card) -> Identity {
+        // Sysman reports the same file.
+        let version = self.root.join("sys/module").join(card.driver.name()).join("srcversion");
+        Identity {
+            name: names::product_name(card.id, self.kernel.is_some()),
+            uuid: card.uuid(),
+            driver_version: files::text(&version),
+        }
+    }
+
+    fn read_sensors(&self, card: &Card, history: &mut History, device: &mut Device) -> Vec<Gt> {
+        query::read_memory(self.kernel.as_deref(), &self.root, card, device);
+        if device.memory_used_bytes.value().is_none() {
+            cgroup::fill_memory(&self.root, card, device);
+        }
+        device.kind.fill(card.kind());
+        let gts = clocks::find_gts(card, device.kind.get() == Some(Kind::Discrete));
+        clocks::read(card, &gts, &mut history.idle, &self.now, device);
+        hwmon::read(card, history, &self.now, device);
+        if device.kind.get() != Some(Kind::Integrated) {
+            pcie::read(card, device);
+        }
+        gts
+    }
+
+    fn read_load(
+        &self,
+        card: &Card,
+        gts: &[Gt],
+        clients: &Clients,
+        history: &mut History,
+        device: &mut Device,
+    ) {
+        let was_open = history.pmu.is_open();
+        // xe's counters keep the GPU awake, and with guests they count the host's work alone.
+        let is_allowed = card.driver == Driver::I915 || (self.wake && !card.has_guests());
+        match self.kernel.as_deref() {
+            Some(kernel) if is_allowed && (clients.may_use(card.pci) || card.has_guests()) => {
+                history.pmu.read(kernel, &self.root, card, gts, &self.now, device);
             }
             _ => history.pmu = pmu::Pmu::default(),
         }
-        device.fill(history.usage.read(card.pci, clients));
+        if card.driver == Driver::Xe && (was_open || history.pmu.is_open()) {
+            let why =
+                Missing::new(Cause::Invalid, "reading the card's load counters keeps it awake");
+            for clock in &mut device.clocks {
+                clock.awake_percent = Reading::Missing(why.clone());
+            }
+        }
+        device.fill(history.usage.read(card, clients));
+        if device.kind.get() == Some(Kind::Integrated) {
+            device.system_memory_used_bytes.fill(usage::system_memory(card, clients));
+        }
         device.summarize();
-        device
+        // Whoever may be hidden, a GPU that never left its idle state had no load.
+        if device.awake_percent.get().is_some_and(|awake| awake < 0.5) {
+            device.utilization_percent.fill(Reading::new(Ok(0.0), Source::Sysfs));
+            device.engines.fill(Reading::new(Ok(Vec::new()), Source::Sysfs));
+        }
     }
 }

@@ -1,4 +1,6 @@
 //! The drivers' performance counters: the only count of engine time that misses no process.
+//!
+//! i915's cost the card nothing. While one of xe's is open, the GPU can neither idle nor suspend.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -44,6 +46,10 @@ impl EngineCounter {
 pub(super) struct Pmu(Option<Outcome<Vec<EngineCounter>>>);
 
 impl Pmu {
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.0, Some(Ok(_)))
+    }
+
     pub(super) fn read(
         &mut self,
         kernel: &dyn Kernel,
@@ -54,7 +60,8 @@ impl Pmu {
         device: &mut Device,
     ) {
         let integrated = device.kind.get() == Some(Kind::Integrated);
-        let open = || EventSource::find(kernel, root, card, integrated)?.open_engines(card, gts);
+        let open =
+            || EventSource::find(kernel, root, card, integrated)?.open_engines(root, card, gts);
         match self.0.get_or_insert_with(open) {
             Ok(engines) => {
                 let shares: Vec<_> =
@@ -102,7 +109,7 @@ impl<'a> EventSource<'a> {
         Ok(Self { kernel, number: files::number(&folder.join("type"))?, folder, cpu })
     }
 
-    fn open_engines(&self, card: &Card, gts: &[Gt]) -> Outcome<Vec<EngineCounter>> {
+    fn open_engines(&self, root: &Path, card: &Card, gts: &[Gt]) -> Outcome<Vec<EngineCounter>> {
         let mut engines = Vec::new();
         let mut add = |tile, class, busy, total| {
             engines.push(EngineCounter { tile, class, busy, total, counter: Counter::default() });
@@ -116,7 +123,7 @@ impl<'a> EventSource<'a> {
                 }
             }
         } else {
-            for engine in query::xe_engines(self.kernel, card)? {
+            for engine in query::xe_engines(self.kernel, root, card)? {
                 let tile = gts.iter().find(|gt| gt.id == engine.gt.into()).map_or(0, |gt| gt.tile);
                 let terms = [
                     ("gt", engine.gt),

@@ -1,18 +1,16 @@
 //! Finds who has a card open, without walking every descriptor of every process each time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::Duration;
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, readlinkat, statat};
 
-use super::cards::Cards;
-use super::fdinfo::{self, Fdinfo};
+use super::cards::{Card, minor_of};
 use super::files;
-use crate::PciAddress;
+use super::kernel::Kernel;
 use crate::options::Now;
 use crate::reading::Outcome;
 
@@ -24,37 +22,67 @@ const MAX_REWALKS_PER_SECOND: u64 = 70;
 /// The inode that the kernel gives the first PID namespace.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-/// One open of a card, however many descriptors and processes share it.
-pub(super) struct Client {
-    pub(super) info: Fdinfo,
-    pub(super) read_at: Duration,
-    pub(super) pids: Vec<u32>,
+/// Devices that nearly every process has open, and that are not worth a second look.
+const COMMON_DEVICES: [&str; 4] = ["/dev/null", "/dev/pts/", "/dev/shm/", "/dev/tty"];
+
+/// The DRM node that a descriptor is open on.
+pub(super) struct Node {
+    pub(super) minor: Option<u32>,
+    /// False if `minor` is only what the node's name suggests.
+    pub(super) is_certain: bool,
 }
 
-pub(super) struct Clients {
-    by_id: BTreeMap<(PciAddress, u64), Client>,
-    pub(super) names: HashMap<u32, Outcome<String>>,
+pub(super) struct Descriptor {
+    pub(super) pid: u32,
+    pub(super) fd: u32,
+    pub(super) node: Node,
+}
+
+/// Every open DRM node. Listing them touches no card.
+pub(super) struct Descriptors {
+    pub(super) list: Vec<Descriptor>,
     /// Whether every process could be looked into, or why none could be listed.
     pub(super) all_visible: Outcome<bool>,
 }
 
-impl Clients {
-    pub(super) fn of(&self, pci: PciAddress) -> impl Iterator<Item = &Client> {
-        self.by_id.range((pci, 0)..=(pci, u64::MAX)).map(|(_, client)| client)
+impl Descriptors {
+    pub(super) fn none(all_visible: Outcome<bool>) -> Self {
+        Self { list: Vec::new(), all_visible }
     }
 
-    /// False only if it is certain that nobody has the card open.
-    pub(super) fn may_use(&self, pci: PciAddress) -> bool {
-        self.all_visible != Ok(true) || self.of(pci).next().is_some()
+    /// The process and the descriptor of each open of `card`, in order.
+    pub(super) fn of(&self, card: &Card) -> Vec<(u32, u32)> {
+        let own = self.list.iter().filter(|d| d.node.minor.is_some_and(|m| card.has_minor(m)));
+        let mut opens: Vec<_> = own.map(|descriptor| (descriptor.pid, descriptor.fd)).collect();
+        opens.sort_unstable();
+        opens
     }
+}
 
-    fn add(&mut self, pid: u32, process: &Path, info: Fdinfo, read_at: Duration) {
-        let new = Client { read_at, pids: Vec::new(), info };
-        let client = self.by_id.entry((new.info.pci, new.info.client)).or_insert(new);
-        if client.pids.last() != Some(&pid) {
-            client.pids.push(pid);
+/// `/proc`. Paths are taken from the open folder: resolving each from the root is most of the cost.
+struct Proc<'a> {
+    path: &'a Path,
+    folder: File,
+    /// Absent if the links are those of a copy, and so lead to this machine's devices.
+    kernel: Option<&'a dyn Kernel>,
+}
+
+impl Proc<'_> {
+    /// The node behind a descriptor, whose link is `link` in `folder`.
+    fn node(&self, folder: impl AsFd, link: &str, pid: u32, fd: u32) -> io::Result<Option<Node>> {
+        let target = readlinkat(folder, link, Vec::new())?;
+        let target = target.to_string_lossy();
+        let name =
+            target.rsplit_once("/dev/dri/").map(|(_, name)| name.trim_end_matches(" (deleted)"));
+        // Only devices are asked for their number: any other file may be on a server that hangs.
+        let is_device = target.starts_with("/dev/")
+            && !COMMON_DEVICES.iter().any(|common| target.starts_with(common));
+        if let Some(kernel) = self.kernel.filter(|_| is_device || name.is_some())
+            && let Ok(minor) = kernel.drm_minor(&self.path.join(format!("{pid}/fd/{fd}")))
+        {
+            return Ok(minor.map(|minor| Node { minor: Some(minor), is_certain: true }));
         }
-        self.names.entry(pid).or_insert_with(|| files::line(&process.join("comm")));
+        Ok(name.map(|name| Node { minor: minor_of(name), is_certain: false }))
     }
 }
 
@@ -76,22 +104,21 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    pub(super) fn clients(&mut self, proc: &Path, cards: &Cards, now: &Now) -> Clients {
+    pub(super) fn scan(
+        &mut self,
+        path: &Path,
+        kernel: Option<&dyn Kernel>,
+        now: &Now,
+    ) -> Descriptors {
         let mut previous = std::mem::take(&mut self.walks);
-        let mut clients =
-            Clients { by_id: BTreeMap::new(), names: HashMap::new(), all_visible: Ok(false) };
-        if cards.intel.iter().all(|card| card.asleep) {
-            return clients;
-        }
-        let (entries, folder) =
-            match fs::read_dir(proc).and_then(|entries| Ok((entries, File::open(proc)?))) {
-                Ok((entries, folder)) => (entries.map_while(Result::ok), folder),
-                Err(error) => {
-                    return Clients { all_visible: Err(files::explain(proc, &error)), ..clients };
-                }
-            };
+        let (entries, proc) = match fs::read_dir(path)
+            .and_then(|entries| Ok((entries, File::open(path)?)))
+        {
+            Ok((entries, folder)) => (entries.map_while(Result::ok), Proc { path, folder, kernel }),
+            Err(error) => return Descriptors::none(Err(files::explain(path, &error))),
+        };
         self.walks.reserve(previous.len());
-        let mut all_visible = sees_whole_machine(proc);
+        let (mut list, mut all_visible) = (Vec::new(), sees_whole_machine(path));
         let second = now().as_secs();
         let pids: Vec<u32> =
             entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
@@ -100,22 +127,18 @@ impl Processes {
             // Offset by the id, so that each sample walks only some of the processes.
             let wait = interval - second.wrapping_add(pid.into()) % interval;
             let due = second.saturating_add(wait);
-            let walk = Walk::refresh(previous.remove(&pid), &folder, pid, second, due);
+            let walk = Walk::refresh(previous.remove(&pid), &proc, pid, second, due);
             all_visible &= !walk.denied;
-            for fd in &walk.drm_fds {
+            for &fd in &walk.drm_fds {
                 // The number may since have been reused, perhaps for a card that is asleep.
-                let node = drm_node(&folder, &format!("{pid}/fd/{fd}"));
-                let readable = node.map(|node| node.is_some_and(|node| cards.may_read(&node)));
-                let process = proc.join(pid.to_string());
-                match readable.and_then(|yes| yes.then(|| read_fdinfo(&process, *fd)).transpose()) {
-                    Ok(Some(info)) => clients.add(pid, &process, info, now()),
-                    Ok(None) => {}
+                match proc.node(&proc.folder, &format!("{pid}/fd/{fd}"), pid, fd) {
+                    Ok(node) => list.extend(node.map(|node| Descriptor { pid, fd, node })),
                     Err(error) => all_visible &= has_vanished(&error),
                 }
             }
             self.walks.insert(pid, walk);
         }
-        Clients { all_visible: Ok(all_visible), ..clients }
+        Descriptors { list, all_visible: Ok(all_visible) }
     }
 
     #[cfg(all(test, target_os = "linux"))]
@@ -125,11 +148,10 @@ impl Processes {
 }
 
 impl Walk {
-    /// Paths are taken from an open folder: resolving each from the root is most of the cost.
-    fn refresh(last: Option<Self>, proc: &File, pid: u32, second: u64, due: u64) -> Self {
+    fn refresh(last: Option<Self>, proc: &Proc, pid: u32, second: u64, due: u64) -> Self {
         let folder = format!("{pid}/fd");
         let walk = || -> io::Result<Self> {
-            let about = statat(proc, &folder, AtFlags::empty())?;
+            let about = statat(&proc.folder, &folder, AtFlags::empty())?;
             let stamp = [about.st_size as u64, about.st_ctime as u64, about.st_ctime_nsec as u64];
             if let Some(last) = last
                 && last.stamp == stamp
@@ -139,12 +161,12 @@ impl Walk {
                 return Ok(last);
             }
             let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let mut links = Dir::new(openat(proc, &folder, flags, Mode::empty())?)?;
+            let mut links = Dir::new(openat(&proc.folder, &folder, flags, Mode::empty())?)?;
             let mut walk = Self { stamp, due, ..Self::default() };
             while let Some(link) = links.read().transpose()? {
                 let name = link.file_name().to_string_lossy();
                 let Ok(fd) = name.parse() else { continue };
-                match drm_node(links.fd()?, &name) {
+                match proc.node(links.fd()?, &name, pid, fd) {
                     Ok(Some(_)) => walk.drm_fds.push(fd),
                     Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error),
                     _ => {}
@@ -156,7 +178,7 @@ impl Walk {
     }
 }
 
-fn has_vanished(error: &io::Error) -> bool {
+pub(super) fn has_vanished(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
 }
 
@@ -164,21 +186,4 @@ fn has_vanished(error: &io::Error) -> bool {
 fn sees_whole_machine(proc: &Path) -> bool {
     files::link_name(&proc.join("self/ns/pid"))
         .is_none_or(|namespace| namespace == HOST_PID_NAMESPACE && proc.join("1").exists())
-}
-
-/// The name of the node in `/dev/dri` that a descriptor's link points to.
-fn drm_node(folder: impl AsFd, link: &str) -> io::Result<Option<String>> {
-    let target = readlinkat(folder, link, Vec::new())?;
-    let node = target.to_str().ok().and_then(|target| target.rsplit_once("/dev/dri/"));
-    Ok(node.map(|(_, node)| node.trim_end_matches(" (deleted)").to_owned()))
-}
-
-fn read_fdinfo(process: &Path, fd: u32) -> io::Result<Fdinfo> {
-    let mut bytes = files::head(&process.join(format!("fdinfo/{fd}")), fdinfo::LIMIT)?;
-    if bytes.len() == fdinfo::LIMIT {
-        // Half a number would pass for a smaller one.
-        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').unwrap_or(0));
-    }
-    // A client that cannot be identified is as good as hidden.
-    Fdinfo::parse(&String::from_utf8_lossy(&bytes)).ok_or(ErrorKind::InvalidData.into())
 }

@@ -1,9 +1,10 @@
-//! The drivers' query ioctls: the only place where the size and use of VRAM are found.
+//! The drivers' query ioctls: the size and use of the GPU's memory, and xe's engines.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::cards::{Card, Driver};
+use super::cards::{Card, Driver, minor_of};
+use super::files;
 use super::kernel::{Kernel, Node};
 use crate::reading::Outcome;
 use crate::{Cause, Device, EngineClass, Kind, Missing, Reading, Source};
@@ -15,6 +16,7 @@ const XE_QUERY_ENGINES: u32 = 0;
 const XE_QUERY_MEM_REGIONS: u32 = 1;
 const REGION_BYTES: usize = 88;
 const ENGINE_BYTES: usize = 32;
+const SYSTEM_MEMORY_CLASS: u16 = 0;
 const DEVICE_MEMORY_CLASS: u16 = 1;
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
@@ -62,15 +64,33 @@ fn ask(node: &dyn Node, driver: Driver, id: u32, reply: &mut [u8]) -> io::Result
     }
 }
 
+/// The card's render node. In a container it may have another name, and its own may be another card's.
+fn find_node(kernel: &dyn Kernel, root: &Path, card: &Card) -> Outcome<PathBuf> {
+    let name =
+        card.render_node().ok_or_else(|| Missing::unsupported("the card has no render node"))?;
+    let folder = root.join("dev/dri");
+    let usual = folder.join(name);
+    let is_own = |path: &PathBuf| kernel.drm_minor(path).ok() == Some(minor_of(name));
+    match kernel.drm_minor(&usual) {
+        Ok(minor) if minor == minor_of(name) => Ok(usual),
+        found => files::names(&folder)
+            .iter()
+            .map(|name| folder.join(name))
+            .find(is_own)
+            .ok_or_else(|| {
+                explain(&usual, &found.err().unwrap_or(io::Error::from_raw_os_error(libc::ENOENT)))
+            }),
+    }
+}
+
 /// The entries of a reply, which starts with their number.
 fn entries<const SIZE: usize>(
     kernel: &dyn Kernel,
+    root: &Path,
     card: &Card,
     id: u32,
 ) -> Outcome<Vec<[u8; SIZE]>> {
-    let node =
-        card.render_node().ok_or_else(|| Missing::unsupported("the card has no render node"))?;
-    let path = Path::new("/dev/dri").join(node);
+    let path = find_node(kernel, root, card)?;
     let query = || {
         let node = kernel.open_node(&path)?;
         let mut reply = vec![0; ask(&*node, card.driver, id, &mut [])?.min(MAX_REPLY_BYTES)];
@@ -90,7 +110,7 @@ fn explain(node: &Path, error: &io::Error) -> Missing {
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => missing(Cause::Denied)
             .with_fix("join the node's group (usually `render`) and log in again"),
-        Some(libc::ENOENT) => missing(Cause::Failed).with_fix("pass /dev/dri into the container"),
+        Some(libc::ENOENT) => missing(Cause::Denied).with_fix("pass /dev/dri into the container"),
         Some(libc::ECANCELED) => {
             missing(Cause::Failed).with_fix("the card is wedged: rebind the driver, or reboot")
         }
@@ -106,8 +126,9 @@ fn u64_at(entry: &[u8], offset: usize) -> u64 {
     u64::from_ne_bytes(std::array::from_fn(|byte| entry[offset + byte]))
 }
 
-/// The memory of one tile.
+/// The memory of one tile, or the system's.
 struct Region {
+    class: u16,
     total: u64,
     used: Outcome<u64>,
     cpu_visible: u64,
@@ -126,11 +147,11 @@ impl Region {
                 used.ok_or_else(|| Missing::invalid("the driver's used memory exceeds its total"))
             }
         };
-        Self { total, used, cpu_visible: u64_at(entry, 24) }
+        Self { class: u16_at(entry, 0), total, used, cpu_visible: u64_at(entry, 24) }
     }
 }
 
-fn device_regions(kernel: Option<&dyn Kernel>, card: &Card) -> Outcome<Vec<Region>> {
+fn regions(kernel: Option<&dyn Kernel>, root: &Path, card: &Card) -> Outcome<Vec<Region>> {
     let kernel = kernel.ok_or_else(|| {
         Missing::unsupported(
             "it takes an ioctl on the card, and only a tree of files is being read",
@@ -138,16 +159,36 @@ fn device_regions(kernel: Option<&dyn Kernel>, card: &Card) -> Outcome<Vec<Regio
     })?;
     let id =
         if card.driver == Driver::I915 { I915_QUERY_MEMORY_REGIONS } else { XE_QUERY_MEM_REGIONS };
-    let all = entries(kernel, card, id)?;
-    let on_device = all.iter().filter(|entry| u16_at(*entry, 0) == DEVICE_MEMORY_CLASS);
-    Ok(on_device.map(|entry| Region::parse(entry, card.driver)).collect())
+    Ok(entries(kernel, root, card, id)?
+        .iter()
+        .map(|entry| Region::parse(entry, card.driver))
+        .collect())
 }
 
-pub(super) fn read_memory(kernel: Option<&dyn Kernel>, card: &Card, device: &mut Device) {
-    let regions = device_regions(kernel, card);
-    if let Ok(regions) = &regions {
-        let kind = if regions.is_empty() { Kind::Integrated } else { Kind::Discrete };
-        device.kind = Reading::new(Ok(kind), Source::Ioctl);
+pub(super) fn read_memory(
+    kernel: Option<&dyn Kernel>,
+    root: &Path,
+    card: &Card,
+    device: &mut Device,
+) {
+    let mut regions = regions(kernel, root, card);
+    if let Ok(regions) = &mut regions {
+        if let [system] = &regions[..]
+            && system.class == SYSTEM_MEMORY_CLASS
+        {
+            device.system_memory_total_bytes = Reading::new(Ok(system.total), Source::Ioctl);
+            // i915 does not count what it takes of the system's memory.
+            if card.driver == Driver::Xe {
+                device.system_memory_used_bytes = Reading::new(system.used.clone(), Source::Ioctl);
+            }
+        }
+        // A function that only manages guests lists no region at all.
+        let is_listed = !regions.is_empty();
+        regions.retain(|region| region.class == DEVICE_MEMORY_CLASS);
+        if is_listed {
+            let kind = if regions.is_empty() { Kind::Integrated } else { Kind::Discrete };
+            device.kind = Reading::new(Ok(kind), Source::Ioctl);
+        }
         for (id, region) in (0..).zip(regions) {
             let tile = device.tile_mut(id);
             tile.memory_total_bytes = Reading::new(Ok(region.total), Source::Ioctl);
@@ -179,12 +220,12 @@ pub(super) struct XeEngine {
     pub(super) gt: u16,
 }
 
-pub(super) fn xe_engines(kernel: &dyn Kernel, card: &Card) -> Outcome<Vec<XeEngine>> {
+pub(super) fn xe_engines(kernel: &dyn Kernel, root: &Path, card: &Card) -> Outcome<Vec<XeEngine>> {
     use EngineClass::{Compute, Copy, Media, MediaEnhance, Render};
     let engine = |entry: &[u8; ENGINE_BYTES]| {
         let class_number = u16_at(entry, 0);
         let class = *[Render, Copy, Media, MediaEnhance, Compute].get(usize::from(class_number))?;
         Some(XeEngine { class, class_number, instance: u16_at(entry, 2), gt: u16_at(entry, 4) })
     };
-    Ok(entries(kernel, card, XE_QUERY_ENGINES)?.iter().filter_map(engine).collect())
+    Ok(entries(kernel, root, card, XE_QUERY_ENGINES)?.iter().filter_map(engine).collect())
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use zelith_rigs::FakeLinux;
 
+use super::cards::minor_of;
 use super::kernel::{Host, Node};
 use super::*;
 use crate::EngineClass;
@@ -23,6 +24,8 @@ struct FakeDriver {
     /// Class, instance and GT.
     engines: Vec<[u16; 3]>,
     node_error: Option<i32>,
+    /// The minor number behind each node's name in a container. Without any, names are the kernel's.
+    renamed: Vec<(&'static str, u32)>,
     /// How far each permitted counter moves between reads.
     counters: HashMap<u64, u64>,
     calls: Arc<Mutex<Vec<String>>>,
@@ -83,8 +86,18 @@ impl Read for Ticking {
 }
 
 impl Kernel for FakeDriver {
+    fn drm_minor(&self, path: &Path) -> io::Result<Option<u32>> {
+        let target = std::fs::read_link(path).unwrap_or_else(|_| path.to_owned());
+        let name = target.file_name().unwrap().to_str().unwrap();
+        if self.renamed.is_empty() {
+            return Ok(minor_of(name));
+        }
+        let node = self.renamed.iter().find(|node| node.0 == name);
+        node.map(|node| Some(node.1)).ok_or(io::Error::from_raw_os_error(libc::ENOENT))
+    }
+
     fn open_node(&self, path: &Path) -> io::Result<Box<dyn Node>> {
-        self.calls.lock().unwrap().push(path.display().to_string());
+        self.calls.lock().unwrap().push(path.file_name().unwrap().display().to_string());
         self.node_error.map_or_else(
             || Ok(Box::new(self.clone()) as _),
             |e| Err(io::Error::from_raw_os_error(e)),
@@ -111,10 +124,9 @@ impl Machine {
         let options = Options::default()
             .root(tree.root())
             .clock(move || Duration::from_secs(clock.load(Relaxed)));
-        Self {
-            linux: Linux { kernel: Some(Box::new(driver.clone())), ..Linux::new(&options) },
-            second,
-        }
+        let mut linux = Linux::new(&options);
+        linux.system.kernel = Some(Box::new(driver.clone()));
+        Self { linux, second }
     }
 
     fn sample(&mut self) -> Vec<Device> {
@@ -149,7 +161,7 @@ fn xe_gives_used_memory_for_each_tile_and_shows_a_small_bar() {
     assert_eq!(device.memory_used_bytes.get(), Some(3 * GIB));
     assert_eq!(device.memory_cpu_visible_bytes.get(), Some(GIB / 4));
     assert_eq!(device.tiles[1].memory_used_bytes.get(), Some(2 * GIB));
-    assert_eq!(driver.calls.lock().unwrap()[0], "/dev/dri/renderD128");
+    assert_eq!(driver.calls.lock().unwrap()[0], "renderD128");
 }
 
 #[test]
@@ -174,6 +186,33 @@ fn a_gpu_with_no_device_region_is_integrated_wherever_it_sits() {
     let device = second_sample(&tree, &with_regions(&[(0, 32 * GIB, GIB, 0)]));
     assert_eq!(device.kind, Reading::new(Ok(Kind::Integrated), Source::Ioctl));
     assert_eq!(device.memory_total_bytes.missing(), Some(&Missing::shared_memory()));
+    assert_eq!(
+        (device.system_memory_used_bytes.get(), device.system_memory_total_bytes.get()),
+        (Some(GIB), Some(32 * GIB))
+    );
+}
+
+#[test]
+fn in_a_container_a_node_is_known_by_its_device_number_and_not_by_its_name() {
+    for (name, path) in [("renderD128", "/dev/dri/renderD128"), ("gpu", "/dev/gpu")] {
+        let tree = FakeLinux::default();
+        let first = tree.a770(0, "0000:01:00.0");
+        let second = tree.b580(1, "0000:09:00.0");
+        tree.write("dev/dri/renderD128", "");
+        tree.process(7, "worker");
+        tree.client(7, 3, &second, 1, "drm-resident-vram0:\t1 MiB");
+        tree.open(7, 3, path);
+        let renamed = vec![("renderD128", 129), (name, 129)];
+        let driver = FakeDriver { renamed, ..with_regions(&[(1, GIB, 5, 0)]) };
+        let mut machine = Machine::new(&tree, &driver);
+        let absent = machine.sample().remove(0).memory_total_bytes;
+        assert!(absent.missing().unwrap().fix().unwrap().contains("container"), "{absent:?}");
+        first.set("power/runtime_status", "suspended");
+        let passed = machine.sample().remove(1);
+        assert_eq!(passed.memory_used_bytes.get(), Some(5));
+        assert_eq!(passed.processes.value().unwrap()[0].pid, 7);
+        assert_eq!(passed.all_processes_visible.get(), Some(true));
+    }
 }
 
 #[test]
@@ -230,8 +269,7 @@ fn the_i915_pmu_is_preferred_to_fdinfo_when_permitted() {
     assert_eq!(engines, [(EngineClass::Render, 0.25), (EngineClass::Compute, 1.5)]);
 }
 
-#[test]
-fn the_xe_pmu_is_addressed_by_its_format_files_and_split_by_tile() {
+fn two_tiles_with_xe_pmu() -> (FakeLinux, zelith_rigs::FakeCard, FakeDriver) {
     let tree = FakeLinux::default();
     let card = tree.b580(0, "0000:03:00.0");
     card.xe_gt(1, 2, "rc", 1600);
@@ -257,7 +295,33 @@ fn the_xe_pmu_is_addressed_by_its_format_files_and_split_by_tile() {
         .into(),
         ..with_regions(&[(1, GIB, 1, 0)])
     };
-    let device = second_sample(&tree, &driver);
+    (tree, card, driver)
+}
+
+#[test]
+fn the_xe_pmu_is_not_opened_unless_asked_for_nor_on_a_card_with_guests() {
+    let (tree, card, driver) = two_tiles_with_xe_pmu();
+    assert!(second_sample(&tree, &driver).awake_percent.value().is_some());
+    card.set("sriov_numvfs", 2);
+    let mut machine = Machine::new(&tree, &driver);
+    machine.linux.system.wake = true;
+    machine.sample();
+    assert!(!driver.calls.lock().unwrap().contains(&"counter".into()));
+}
+
+#[test]
+fn the_xe_pmu_is_addressed_by_its_format_files_and_hides_the_time_awake_that_it_falsifies() {
+    let (tree, _, driver) = two_tiles_with_xe_pmu();
+    let mut machine = Machine::new(&tree, &driver);
+    machine.linux.system.wake = true;
+    machine.sample();
+    let device = machine.sample().remove(0);
+    tree.exit(7);
+    let just_closed = machine.sample().remove(0);
+    for device in [&device, &just_closed] {
+        assert!(device.awake_percent.missing().unwrap().reason().contains("keeps it awake"));
+    }
+    assert!(machine.sample()[0].awake_percent.value().is_some());
     assert_eq!(device.utilization_percent, Reading::new(Ok(75.0), Source::Pmu));
     let tiles: Vec<_> =
         device.tiles.iter().map(|t| (t.utilization_percent.get(), t.frequency_mhz.get())).collect();
@@ -274,7 +338,7 @@ fn no_node_is_opened_on_a_suspended_card_and_no_counter_on_an_unused_one() {
     card.set("power/runtime_status", "active");
     tree.exit(7);
     second_sample(&tree, &driver);
-    assert_eq!(*driver.calls.lock().unwrap(), ["/dev/dri/renderD128"; 2]);
+    assert_eq!(*driver.calls.lock().unwrap(), ["renderD128"; 2]);
 }
 
 #[test]
@@ -296,6 +360,7 @@ fn what_has_vanished_is_forgotten() {
 
 #[test]
 fn the_real_system_calls_reach_the_kernel() {
+    assert_eq!(Host.drm_minor(Path::new("/dev/null")).unwrap(), None);
     let not_a_gpu = Host.open_node(Path::new("/dev/null")).unwrap();
     // SAFETY: /dev/null takes no ioctl, so it never looks at the argument.
     let refused = unsafe { not_a_gpu.ioctl(0xc028_6440, std::ptr::null_mut()) }.unwrap_err();

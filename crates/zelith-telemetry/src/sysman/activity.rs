@@ -4,22 +4,25 @@ use zelith_sys::*;
 
 use super::calls::{get, list};
 use super::card::{Card, parts};
-use super::{History, reading};
+use super::{History, Lists, reading};
 use crate::load::set_from_engines;
 use crate::reading::Outcome;
 use crate::{Device, EngineClass, Kind, Missing, Process, Reading, Source};
 
-pub(super) fn read(card: &Card, history: &mut History, device: &mut Device) {
-    match engine_shares(card, history) {
-        Ok(shares) => set_from_engines(device, &shares, Source::Sysman),
-        Err(why) => {
+pub(super) fn read(card: &Card, lists: Lists, history: &mut History, device: &mut Device) {
+    match lists.engines.then(|| engine_shares(card, history)) {
+        Some(Ok(shares)) => set_from_engines(device, &shares, Source::Sysman),
+        Some(Err(why)) => {
             device.engines = Reading::Missing(why.clone());
             device.utilization_percent = Reading::Missing(why);
         }
+        None => {}
     }
     read_memory(card, history, device);
-    let integrated = device.kind.get() == Some(Kind::Integrated);
-    device.processes = reading(processes(card, integrated));
+    if lists.processes {
+        let integrated = device.kind.get() == Some(Kind::Integrated);
+        device.processes = reading(processes(card, integrated));
+    }
 }
 
 /// The class of a group, and whether the group is one engine or the mean of several.
@@ -28,6 +31,9 @@ fn classify(group: zes_engine_group_t) -> Option<(EngineClass, bool)> {
         ZES_ENGINE_GROUP_RENDER_SINGLE => (EngineClass::Render, true),
         ZES_ENGINE_GROUP_COMPUTE_SINGLE => (EngineClass::Compute, true),
         ZES_ENGINE_GROUP_COPY_SINGLE => (EngineClass::Copy, true),
+        // Linux has one kind of video engine, and Sysman lists each under both names.
+        ZES_ENGINE_GROUP_MEDIA_DECODE_SINGLE if cfg!(unix) => (EngineClass::Media, true),
+        ZES_ENGINE_GROUP_MEDIA_ENCODE_SINGLE if cfg!(unix) => return None,
         ZES_ENGINE_GROUP_MEDIA_DECODE_SINGLE => (EngineClass::MediaDecode, true),
         ZES_ENGINE_GROUP_MEDIA_ENCODE_SINGLE => (EngineClass::MediaEncode, true),
         ZES_ENGINE_GROUP_MEDIA_CODEC_SINGLE => (EngineClass::Media, true),

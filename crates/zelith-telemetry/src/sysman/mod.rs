@@ -53,16 +53,39 @@ struct Watched {
     was_paired: bool,
 }
 
-#[derive(Default)]
+/// Which of Sysman's costly lists a card is asked for.
+#[derive(Clone, Copy)]
+struct Lists {
+    /// On xe, listing them opens counters for good, and those keep the GPU awake.
+    engines: bool,
+    /// On Linux, each call walks all of `/proc` and reads what the baseline has just read.
+    processes: bool,
+}
+
+impl Lists {
+    const ALL: Self = Self { engines: true, processes: true };
+
+    fn beside(baseline: &Device) -> Self {
+        let kernel_driver = baseline.driver.value().map(String::as_str);
+        Self { engines: kernel_driver != Some("xe"), processes: kernel_driver.is_none() }
+    }
+}
+
 pub(crate) struct Sysman {
+    /// Whether to start even though that wakes a card.
+    at_once: bool,
     started: Option<Outcome<Vec<Watched>>>,
 }
 
 impl Sysman {
+    pub(crate) fn new(at_once: bool) -> Self {
+        Self { at_once, started: None }
+    }
+
     /// Adds to the operating system's devices, and appends cards that only Sysman knows.
     pub(crate) fn add_to(&mut self, snapshot: &mut Snapshot, pairing: Pairing) {
         let asleep = snapshot.devices.iter().find(|device| device.state == State::Suspended);
-        if let (None, Some(asleep)) = (&self.started, asleep) {
+        if let (None, Some(asleep), false) = (&self.started, asleep, self.at_once) {
             let note =
                 format!("Sysman is not in use: starting it would wake the card at {}", asleep.pci);
             return snapshot.notes.push(note);
@@ -79,23 +102,29 @@ impl Sysman {
             match pairing.find(&snapshot.devices[..baseline_len], &addresses, watched.card.pci) {
                 Some(index) => {
                     watched.was_paired = true;
-                    if snapshot.devices[index].state == State::Active {
-                        merge(&mut snapshot.devices[index], watched.read());
-                    }
+                    let device = &mut snapshot.devices[index];
+                    let lists = Lists::beside(device);
+                    let extra = if device.is_left_alone() {
+                        watched.identity()
+                    } else {
+                        watched.read(lists)
+                    };
+                    merge(device, extra);
                 }
                 // The card is gone, though the driver still has a handle for it.
                 None if watched.was_paired => watched.history = History::default(),
-                None => snapshot.devices.push(watched.read()),
+                None => snapshot.devices.push(watched.read(Lists::ALL)),
             }
         }
     }
 }
 
 impl Watched {
-    fn read(&mut self) -> Device {
-        let Self { card, history, .. } = self;
+    /// What Sysman said when it started. The card is not touched.
+    fn identity(&self) -> Device {
+        let card = &self.card;
         let identity = || card.identity.clone();
-        let mut device = Device {
+        Device {
             pci: card.pci,
             name: identity()
                 .map_or_else(|_| crate::snapshot::UNNAMED.into(), |identity| identity.name),
@@ -103,11 +132,16 @@ impl Watched {
             uuid: reading(identity().and_then(|identity| identity.uuid)),
             driver_version: reading(identity().and_then(|identity| identity.driver_version)),
             ..Device::default()
-        };
-        for (id, uuid) in identity().map(|identity| identity.tile_uuids).unwrap_or_default() {
-            device.tile_mut(id).uuid = reading(uuid);
         }
-        activity::read(card, history, &mut device);
+    }
+
+    fn read(&mut self, lists: Lists) -> Device {
+        let mut device = self.identity();
+        let Self { card, history, .. } = self;
+        for (id, uuid) in card.identity.iter().flat_map(|identity| &identity.tile_uuids) {
+            device.tile_mut(*id).uuid = reading(uuid.clone());
+        }
+        activity::read(card, lists, history, &mut device);
         sensors::read(card, history, &mut device);
         health::read(card, history, &mut device);
         device.summarize();

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use zelith_sys::*;
 
 use super::calls::{get, list};
-use super::card::{Card, PowerPart, limit_watts, parts};
+use super::card::{Card, limit_watts, parts};
 use super::{History, known, reading};
 use crate::counter::Fall;
-use crate::power::Energy;
+use crate::power::{Energy, ceiling};
 use crate::reading::Outcome;
 use crate::snapshot::plausible_celsius;
 use crate::{Clock, Device, Fan, Missing, Reading, Source, Temperature};
@@ -48,6 +48,10 @@ pub(super) fn read(card: &Card, history: &mut History, device: &mut Device) {
 
 fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcome<()> {
     let parts = card.power_parts()?;
+    let of_card = || parts.iter().filter(|part| part.tile.is_none());
+    let limits: Vec<_> = of_card().map(|part| card.power_limits(part.handle)).collect();
+    let rated = of_card().find_map(|part| part.about.default_limit);
+    let most = ceiling(first_limit(&limits, &[ZES_POWER_LEVEL_PEAK]).ok(), rated);
     // The card's domains include its tiles', so each is metered apart and nothing is added.
     for domains in parts.chunk_by(|a, b| a.tile == b.tile) {
         let energies = domains.iter().map(|part| {
@@ -59,25 +63,31 @@ fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcom
             });
             (part.about.domain, energy)
         });
-        let power =
-            history.meters.entry(domains[0].tile).or_default().update(energies, Source::Sysman);
+        let power = history.meters.entry(domains[0].tile).or_default().update(
+            energies,
+            Source::Sysman,
+            most,
+        );
         if let Some(tile) = domains[0].tile {
             device.tile_mut(tile).power_w = power.watts;
             continue;
         }
         power.store(device);
-        device.power_limit_w = reading(power_limit(card, domains));
-        let default = domains.iter().find_map(|part| part.about.default_limit);
-        device.power_default_limit_w = reading(known(default.unwrap_or(-1.0)));
+        // The peak limit is about twice the real one, and is never shown.
+        let levels = [ZES_POWER_LEVEL_SUSTAINED, ZES_POWER_LEVEL_BURST];
+        device.power_limit_w = reading(first_limit(&limits, &levels));
+        device.power_default_limit_w = reading(known(rated.unwrap_or(-1.0)));
     }
     Ok(())
 }
 
-/// The first limit that is switched on. The peak limit is about twice the real one, and never used.
-fn power_limit(card: &Card, domains: &[PowerPart]) -> Outcome<f64> {
-    let lists: Vec<_> = domains.iter().map(|part| card.power_limits(part.handle)).collect();
+/// The first limit of these levels that is switched on, in any of the domains' lists.
+fn first_limit(
+    lists: &[Outcome<Vec<zes_power_limit_ext_desc_t>>],
+    levels: &[zes_power_level_t],
+) -> Outcome<f64> {
     let at = |level| lists.iter().flatten().flatten().filter(move |limit| limit.level == level);
-    let mut watts = at(ZES_POWER_LEVEL_SUSTAINED).chain(at(ZES_POWER_LEVEL_BURST)).map(limit_watts);
+    let mut watts = levels.iter().copied().flat_map(at).map(limit_watts);
     watts.find(|&watts| watts > 0.0).ok_or_else(|| {
         let failure = lists.iter().find_map(|list| list.as_ref().err().cloned());
         failure.unwrap_or_else(|| Missing::unsupported("no power limit is switched on"))

@@ -16,7 +16,9 @@ pub(crate) use self::system::Windows;
 use crate::counter::{Counter, Fall};
 use crate::load::{Load, busiest};
 use crate::reading::Outcome;
-use crate::{Device, Engine, EngineClass, Missing, PciAddress, Process, Reading, Source};
+use crate::{
+    Device, Engine, EngineClass, Kind, Missing, PciAddress, Process, Reading, Source, product,
+};
 
 /// A row of `Win32_PnPSignedDriver`. `Win32_VideoController` has no location, and its 32-bit
 /// `AdapterRAM` is wrong for any card.
@@ -28,6 +30,13 @@ struct AdapterRow {
     device_name: Option<String>,
     driver_version: Option<String>,
     location: Option<String>,
+}
+
+impl AdapterRow {
+    /// The PCI id in `PCI\VEN_8086&DEV_E20B&...`.
+    fn product_id(&self) -> Option<u16> {
+        u16::from_str_radix(self.device_id.as_ref()?.split_once("&DEV_")?.1.get(..4)?, 16).ok()
+    }
 }
 
 /// One process's time on one engine. Both numbers count 100 ns.
@@ -49,22 +58,33 @@ struct MemoryRow {
     shared_usage: u64,
 }
 
+/// A row of `Win32_Process`.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ProcessRow {
+    process_id: u32,
+    name: String,
+    command_line: Option<String>,
+}
+
 /// Everything that one sample asks of Windows.
 struct Rows {
     adapters: Vec<AdapterRow>,
     engines: Outcome<Vec<EngineRow>>,
     adapter_memory: Outcome<Vec<MemoryRow>>,
     process_memory: Outcome<Vec<MemoryRow>>,
-    process_names: HashMap<u32, String>,
+    processes: Vec<ProcessRow>,
 }
 
 /// What a counter's name says, as in `pid_7_luid_0x00000000_0x0000C6F6_phys_0_eng_2_engtype_Copy`.
 struct Instance {
     pid: Option<u32>,
     luid: u64,
-    /// The physical adapter's and the engine's numbers, and the engine's class.
-    engine: Option<(u32, u32, EngineClass)>,
+    engine: Option<EngineId>,
 }
+
+/// The engine's type, such as `videodecode`, then the physical adapter's and the engine's numbers.
+type EngineId = (String, u32, u32);
 
 impl Instance {
     fn parse(name: &str) -> Option<Self> {
@@ -74,16 +94,23 @@ impl Instance {
         let mut half = || u32::from_str_radix(halves.next()?.strip_prefix("0x")?, 16).ok();
         let luid = u64::from(half()?) << 32 | u64::from(half()?);
         let engine =
-            || Some((number("_phys_")?, number("_eng_")?, engine_class(after("_engtype_")?)));
+            || Some((engine_type(after("_engtype_")?), number("_phys_")?, number("_eng_")?));
         Some(Self { pid: number("pid_"), luid, engine: engine() })
     }
 }
 
-fn engine_class(name: &str) -> EngineClass {
+/// `Compute_0` and `Compute_1` are of one type.
+fn engine_type(name: &str) -> String {
     let name = name.to_ascii_lowercase().replace(' ', "");
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_').to_owned()
+}
+
+fn engine_class(name: &str) -> EngineClass {
     let classes = [
         ("3d", EngineClass::Render),
         ("compute", EngineClass::Compute),
+        // What newer drivers call the GPU's compute engine. The NPU is another adapter.
+        ("neural", EngineClass::Compute),
         ("copy", EngineClass::Copy),
         ("videodecode", EngineClass::MediaDecode),
         ("videoencode", EngineClass::MediaEncode),
@@ -111,7 +138,7 @@ fn reading<T>(outcome: Outcome<T>) -> Reading<T> {
 /// One process's share of one engine.
 struct Share {
     pid: u32,
-    engine: (u32, u32, EngineClass),
+    engine: EngineId,
     share: Outcome<f64>,
 }
 
@@ -121,13 +148,21 @@ fn load<'a>(shares: impl Iterator<Item = &'a Share>) -> Outcome<Vec<Engine>> {
     let mut unknown = Missing::unsupported("Windows has no engine counters for this");
     for Share { engine, share, .. } in shares {
         match share {
-            Ok(share) => *by_engine.entry(*engine).or_default() += share,
+            Ok(share) => *by_engine.entry(engine).or_default() += share,
             Err(why) => unknown = why.clone(),
         }
     }
-    let mut load = Load::default();
-    by_engine.iter().for_each(|(&(.., class), &share)| load.add_engine(class, share));
-    if by_engine.is_empty() { Err(unknown) } else { Ok(load.engines()) }
+    let mut by_type = BTreeMap::<_, Load>::new();
+    for ((name, ..), share) in by_engine {
+        by_type.entry(name).or_default().add_engine(engine_class(name), share);
+    }
+    // Engines of different types cannot take each other's work, so a class shows its busiest type.
+    let mut engines: Vec<Engine> = by_type.values().flat_map(Load::engines).collect();
+    engines.sort_by(|a, b| {
+        a.class.cmp(&b.class).then(b.utilization_percent.total_cmp(&a.utilization_percent))
+    });
+    engines.dedup_by_key(|engine| engine.class);
+    if engines.is_empty() { Err(unknown) } else { Ok(engines) }
 }
 
 /// The previous engine counters, by name.
@@ -196,16 +231,21 @@ fn device(
         let none = || Missing::unsupported("Windows has no memory counters for this adapter");
         if usage.is_empty() { Err(none()) } else { Ok(usage) }
     };
-    let vram =
-        |bytes| if pci.is_processor_graphics() { Err(Missing::shared_memory()) } else { bytes };
+    let integrated = product::kind(adapter.product_id(), pci) == Some(Kind::Integrated);
+    let vram = |bytes| if integrated { Err(Missing::shared_memory()) } else { bytes };
+    let adapter_bytes = |part: fn(&(u64, u64)) -> u64| {
+        let sum = |all: BTreeMap<_, _>| all.values().map(part).fold(0, u64::saturating_add);
+        usage(&rows.adapter_memory).map(sum)
+    };
     let process = |(pid, (dedicated, shared)): (Option<u32>, (u64, u64))| {
-        let name = rows.process_names.get(&pid?).cloned();
+        let row = rows.processes.iter().find(|row| Some(row.process_id) == pid);
+        let row = row.ok_or_else(|| Missing::unsupported("Windows no longer lists the process"));
+        let hidden = || Missing::unsupported("Windows does not give its command line");
         let engines = engines(pid);
         Some(Process {
             pid: pid?,
-            name: reading(
-                name.ok_or_else(|| Missing::unsupported("Windows no longer lists the process")),
-            ),
+            name: reading(row.clone().map(|row| row.name.clone())),
+            command: reading(row.and_then(|row| row.command_line.clone().ok_or_else(hidden))),
             vram_bytes: reading(vram(Ok(dedicated))),
             host_bytes: reading(Ok(shared)),
             utilization_percent: busiest(&engines),
@@ -223,9 +263,12 @@ fn device(
         ),
         utilization_percent: busiest(&engines),
         engines,
-        memory_used_bytes: reading(vram(
-            usage(&rows.adapter_memory).map(|all| all.values().map(|bytes| bytes.0).sum()),
-        )),
+        memory_used_bytes: reading(vram(adapter_bytes(|bytes| bytes.0))),
+        system_memory_used_bytes: if integrated {
+            reading(adapter_bytes(|bytes| bytes.0.saturating_add(bytes.1)))
+        } else {
+            Reading::default()
+        },
         processes: reading(
             usage(&rows.process_memory).map(|all| all.into_iter().filter_map(process).collect()),
         ),

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use windows_sys::Wdk::Graphics::Direct3D::{
     D3DKMT_ADAPTERADDRESS, D3DKMT_CLOSEADAPTER, D3DKMT_OPENADAPTERFROMLUID,
@@ -25,13 +24,6 @@ const COUNTERS: &str = "Win32_PerfRawData_GPUPerformanceCounters";
 
 /// Listing the adapters takes Windows a second or more.
 const ADAPTER_LIST_LIFE: Duration = Duration::from_secs(60);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ProcessRow {
-    process_id: u32,
-    name: String,
-}
 
 pub(crate) struct Windows {
     now: Now,
@@ -74,8 +66,8 @@ impl Windows {
                 &format!("SELECT Name, DedicatedUsage, SharedUsage FROM {COUNTERS}_GPU{of}Memory"),
             )
         };
-        let processes: Vec<ProcessRow> =
-            query(&wmi, "SELECT ProcessId, Name FROM Win32_Process").unwrap_or_default();
+        let processes = query(&wmi, "SELECT ProcessId, Name, CommandLine FROM Win32_Process")
+            .unwrap_or_default();
         Ok(Rows {
             adapters,
             engines: query(
@@ -84,7 +76,7 @@ impl Windows {
             ),
             adapter_memory: memory("Adapter"),
             process_memory: memory("Process"),
-            process_names: processes.into_iter().map(|row| (row.process_id, row.name)).collect(),
+            processes,
         })
     }
 }

@@ -51,7 +51,11 @@ fn rows(seconds: u64) -> Rows {
             memory(IGPU.into(), 128 << 20, 1 << 30),
         ]),
         process_memory: Ok(vec![memory(format!("pid_7_{ARC}"), 5 << 30, 1 << 20)]),
-        process_names: [(7, "game.exe".to_owned())].into(),
+        processes: vec![ProcessRow {
+            process_id: 7,
+            name: "game.exe".into(),
+            command_line: Some("game.exe -fast".into()),
+        }],
     }
 }
 
@@ -81,10 +85,36 @@ fn counters_reach_the_adapter_at_their_pci_location() {
     assert_eq!(load(&arc), [(EngineClass::Render, 1, 30.0), (EngineClass::Compute, 2, 50.0)]);
     assert_eq!(load(&igpu), [(EngineClass::MediaDecode, 1, 5.0)]);
     assert_eq!((arc.memory_used_bytes.get(), igpu.memory_used_bytes.get()), (Some(6 << 30), None));
+    assert_eq!(igpu.system_memory_used_bytes.get(), Some((1 << 30) + (128 << 20)));
     let game = &arc.processes.value().unwrap()[0];
     assert_eq!(game.name.value().unwrap(), "game.exe");
     assert_eq!((game.vram_bytes.get(), game.host_bytes.get()), (Some(5 << 30), Some(1 << 20)));
+    assert_eq!(game.command.value().unwrap(), "game.exe -fast");
     assert_eq!(game.utilization_percent.get(), Some(50.0));
+}
+
+#[test]
+fn the_neural_engine_is_compute_and_unlike_engines_are_not_averaged() {
+    let shares =
+        [("Neural", 1.0), ("Compute_0", 0.0), ("GSC", 0.5), ("", 0.0), ("Security_1", 0.0)];
+    let shares: Vec<Share> = (0..)
+        .zip(shares)
+        .map(|(number, (name, share))| {
+            let instance = Instance::parse(&format!("pid_7_{ARC}_eng_{number}_engtype_{name}"));
+            Share { pid: 7, engine: instance.unwrap().engine.unwrap(), share: Ok(share) }
+        })
+        .collect();
+    let engines = load(shares.iter()).unwrap();
+    let loads: Vec<_> = engines.iter().map(|e| (e.class, e.utilization_percent)).collect();
+    assert_eq!(loads, [(EngineClass::Compute, 100.0), (EngineClass::Other, 50.0)]);
+}
+
+#[test]
+fn a_discrete_card_at_the_address_of_processor_graphics_keeps_its_memory() {
+    let mut rows = rows(1);
+    rows.adapters[2].device_id = Some(r"PCI\VEN_8086&DEV_E20B&SUBSYS_00000000\6&1".into());
+    let devices = Counters::default().devices(&rows, locate);
+    assert_eq!(devices[1].memory_used_bytes.get(), Some(128 << 20));
 }
 
 #[test]

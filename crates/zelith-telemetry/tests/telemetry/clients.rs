@@ -204,3 +204,53 @@ fn this_machines_own_processes_can_be_walked() {
     watch.next();
     assert_eq!(watch.next().processes.source(), Some(Source::Fdinfo));
 }
+
+#[test]
+fn a_client_is_found_by_its_address_when_its_node_has_another_cards_name() {
+    for (driver, vendor) in [("i915", "0x8086"), ("nvidia", "0x10de"), ("amdgpu", "0x1002")] {
+        let tree = FakeLinux::default();
+        let first = tree.card(0, "0000:01:00.0", driver, 0x2504);
+        first.set("vendor", vendor);
+        let mut card = tree.b580(1, PCI);
+        card.node.clone_from(&first.node);
+        tree.process(40, "worker");
+        let mut watch = Watch::new(&tree);
+        let mut at = |step: u64| {
+            tree.client(40, 3, &card, 1, &compute(step * 80, step * 100));
+            let device = watch.after(1).devices.pop().unwrap();
+            (device.utilization_percent.get(), device.all_processes_visible.get())
+        };
+        assert_eq!([at(1), at(2)][1], (Some(80.0), Some(true)));
+        // A copy of a tree has no device numbers, so this descriptor might wake the first card.
+        first.set("power/runtime_status", "suspended");
+        assert_eq!(at(3), (None, Some(false)));
+    }
+}
+
+#[test]
+fn a_card_that_is_shared_with_guests_is_not_called_idle() {
+    let (tree, card, mut watch) = b580_with_processes(&[40]);
+    card.set("sriov_numvfs", 1);
+    watch.next();
+    let unseen = watch.next();
+    assert!(unseen.utilization_percent.missing().unwrap().reason().contains("virtual functions"));
+    let [_, seen] = [1, 2].map(|step| {
+        tree.client(40, 3, &card, 1, &compute(step * 10, step * 100));
+        watch.after(15).devices.remove(0).utilization_percent
+    });
+    assert_eq!((seen.get(), seen.source()), (Some(10.0), Some(Source::PartialFdinfo)));
+}
+
+#[test]
+fn a_kernel_with_no_drm_fdinfo_lists_its_processes_and_does_not_ask_for_root() {
+    let tree = FakeLinux::default();
+    let card = tree.a770(0, PCI);
+    tree.process(40, "player");
+    tree.command_line(40, "/usr/bin/player --loop film.mkv");
+    tree.open(40, 3, &card.node);
+    tree.write("proc/40/fdinfo/3", "pos:\t0\nflags:\t02");
+    let device = Watch::new(&tree).next();
+    let why = device.utilization_percent.missing().unwrap();
+    assert_eq!((why.cause(), why.fix()), (Cause::Unsupported, None));
+    assert_eq!(process(&device, 40).command.value().unwrap(), "/usr/bin/player --loop film.mkv");
+}

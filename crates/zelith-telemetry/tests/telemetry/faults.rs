@@ -36,7 +36,7 @@ fn c_path(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap()
 }
 
-fn files_under(folder: &Path) -> Vec<PathBuf> {
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
     entries
         .flat_map(|entry| match entry.file_type().unwrap() {
@@ -48,7 +48,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Whether `action` opens any of `files`.
-fn opens_any(files: &[PathBuf], action: impl FnOnce()) -> bool {
+pub fn opens_any(files: &[PathBuf], action: impl FnOnce()) -> bool {
     // SAFETY: the descriptor is new and owned by `events`, and each path ends in a NUL.
     let mut events = unsafe {
         let events = libc::inotify_init1(libc::IN_NONBLOCK | libc::IN_CLOEXEC);
@@ -80,7 +80,17 @@ fn a_suspended_card_is_left_asleep_while_its_neighbour_is_read() {
         assert!(asleep.missing().all(|(_, why)| why.cause() == Cause::Asleep));
         assert_eq!(
             asleep.sources().map(|(field, _)| field).collect::<Vec<_>>(),
-            ["kind", "driver"]
+            [
+                "kind",
+                "driver",
+                "uuid",
+                "display_active",
+                "utilization_percent",
+                "engines",
+                "frequency_max_mhz",
+                "power_limit_w",
+                "memory_total_bytes"
+            ]
         );
         assert_eq!(awake.temperature_c.get(), Some(54.0));
     }));

@@ -8,6 +8,7 @@ mod faults;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod sensors;
+mod sleep;
 #[cfg(feature = "sysman")]
 mod sysman;
 

@@ -197,3 +197,74 @@ fn a_root_with_no_sys_folder_is_refused() {
     let error = Monitor::open(Options::default().root(tree.root().join("typo"))).err().unwrap();
     assert!(error.to_string().contains("typo"), "{error}");
 }
+
+#[test]
+fn power_that_the_cards_own_limits_rule_out_is_not_believed_or_added_up() {
+    for limits in ["power1_crit=328000000", "power1_rated_max=150000000"] {
+        let (_tree, card, mut watch) = xe_with(limits);
+        let samples = [1000, 1120, 2620, 2940].map(|joules| {
+            card.hwmon(&format!("energy1_input={joules}000000"));
+            watch.next()
+        });
+        assert_eq!(
+            samples.each_ref().map(|d| d.power_w.get()),
+            [None, Some(120.0), None, Some(320.0)]
+        );
+        assert_eq!(samples[3].energy_j.get(), Some(1440.0));
+    }
+}
+
+#[test]
+fn the_id_and_not_the_address_says_what_a_gpu_is() {
+    for (pci, id, name, kind) in [
+        ("0000:06:10.0", 0x7d55, "Intel Arc Graphics (Meteor Lake)", Kind::Integrated),
+        ("0000:06:10.0", 0xb080, "Intel Arc B390", Kind::Integrated),
+        ("0000:00:02.0", 0xe212, "Intel Arc Pro B50", Kind::Discrete),
+        ("0000:00:02.0", 0xe223, "Intel Arc Pro B70", Kind::Discrete),
+    ] {
+        let tree = FakeLinux::default();
+        let card = tree.card(0, pci, "i915", id);
+        card.set_all("drm/card0/gt", "gt0/rps_act_freq_mhz=800 gt1/rps_act_freq_mhz=1300");
+        let device = Watch::new(&tree).next();
+        assert_eq!((&*device.name, device.kind.get()), (name, Some(kind)));
+        if kind == Kind::Integrated {
+            assert_eq!((device.tiles.len(), &*device.clocks[1].domain), (0, "media"));
+        }
+    }
+}
+
+#[test]
+fn an_integrated_gpu_has_the_systems_memory_and_the_packages_sensors_under_their_own_names() {
+    let tree = FakeLinux::default();
+    let card = tree.card(0, "0000:00:02.0", "i915", 0x46a6);
+    let hold = |pid, shared| {
+        tree.process(pid, "worker");
+        let lines = format!("drm-resident-system0:\t100 MiB\ndrm-shared-system0:\t{shared} MiB");
+        tree.client(pid, 3, &card, pid.into(), &lines);
+    };
+    let mut watch = Watch::new(&tree);
+    let mut at = |joules: u64| {
+        tree.processor(joules * 1_000_000);
+        watch.next()
+    };
+    hold(40, 0);
+    let [_, alone] = [at(100), at(112)];
+    assert_eq!(
+        (alone.system_memory_used_bytes.get(), alone.system_memory_total_bytes.get()),
+        (Some(100 << 20), Some(16 << 30))
+    );
+    assert_eq!(
+        (alone.cpu_package_power_w.get(), alone.cpu_package_temperature_c.get()),
+        (Some(12.0), Some(55.0))
+    );
+    assert_eq!(
+        (alone.power_w.get(), alone.temperature_c.get(), alone.memory_total_bytes.get()),
+        (None, None, None)
+    );
+    hold(40, 30);
+    hold(41, 30);
+    let used = at(124).system_memory_used_bytes;
+    assert_eq!((used.get(), used.source()), (Some(170 << 20), Some(Source::PartialFdinfo)));
+    card.set("power/runtime_status", "suspended");
+    assert_eq!(at(129).cpu_package_power_w.get(), Some(5.0));
+}

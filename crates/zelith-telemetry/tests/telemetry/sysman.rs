@@ -52,13 +52,8 @@ fn every_kind_of_figure_is_read_and_rates_wait_for_a_second_sample() {
         ] {
             assert_eq!(cause(rate), Cause::Pending);
         }
-        let engines = [
-            ("render", 1, 10.0),
-            ("compute", 2, 80.0),
-            ("copy", 1, 20.0),
-            ("decode", 1, 40.0),
-            ("encode", 1, 4.0),
-        ];
+        let engines =
+            [("render", 1, 10.0), ("compute", 2, 80.0), ("copy", 1, 20.0), ("media", 1, 40.0)];
         assert_eq!(
             (classes(&card.engines), &card.utilization_percent),
             (engines.to_vec(), &sysman(80.0))
@@ -108,7 +103,7 @@ fn aggregate_groups_stand_in_only_when_there_are_no_single_engines() {
         let [_, card] = samples();
         assert_eq!(
             classes(&card.engines),
-            [("render", 1, 10.0), ("compute", 1, 80.0), ("copy", 1, 20.0), ("media", 1, 22.0)]
+            [("render", 1, 10.0), ("compute", 1, 80.0), ("copy", 1, 20.0), ("media", 1, 40.0)]
         );
     });
 }
@@ -183,11 +178,9 @@ fn the_kernels_figures_stay_and_sysman_fills_their_gaps_on_the_right_card() {
             a770.memory_total_bytes.get() > Some(15 << 30)
                 && b580.memory_total_bytes.get() < Some(12 << 30)
         );
-        assert_eq!((&*b580.name, &b580.utilization_percent), ("Intel Arc B580", &sysman(80.0)));
-        assert_eq!(
-            (process(&b580, 4100).vram_bytes.get(), process(&b580, 977).vram_bytes.get()),
-            (Some(1 << 20), Some(64 << 20))
-        );
+        assert_eq!((&*a770.name, &a770.utilization_percent), ("Intel Arc A770", &sysman(80.0)));
+        assert_eq!(process(&b580, 4100).vram_bytes.get(), Some(1 << 20));
+        assert_eq!(b580.uuid.source(), Some(Source::Sysman));
     });
 }
 
@@ -310,6 +303,44 @@ fn sysman_is_not_started_or_asked_while_a_card_sleeps() {
         assert_eq!(in_state("active").0.devices[0].memory_used_bytes, sysman(4 << 30));
         let (asleep, made) = in_state("suspended");
         assert_eq!((made, asleep.devices.len(), asleep.devices[0].state), (0, 1, State::Suspended));
+        assert_eq!(asleep.devices[0].memory_total_bytes.source(), Some(Source::Sysman));
+    });
+}
+
+#[test]
+fn started_at_once_it_serves_the_cards_that_are_awake_and_asks_nothing_of_the_others() {
+    run_logged(Rig::bridge("bmg,bmg"), || {
+        let tree = FakeLinux::default();
+        tree.b580(0, PCI).set("power/runtime_status", "suspended");
+        tree.b580(1, "0000:04:00.0").set("power/autosuspend_delay_ms", 1000);
+        let mut watch = Watch::with(&tree, Options::default().sysman(true).sysman_at_once(true));
+        watch.next();
+        // The third sample finds the second card resting.
+        for [asleep, awake] in [1, 1].map(|s| <[_; 2]>::try_from(watch.after(s).devices).unwrap()) {
+            assert_eq!(
+                (asleep.memory_used_bytes.get(), &awake.memory_used_bytes),
+                (None, &sysman(4 << 30))
+            );
+        }
+        assert_eq!(calls("zesMemoryGetState"), 2);
+    });
+}
+
+#[test]
+fn beside_the_kernel_sysman_neither_walks_proc_nor_opens_xes_counters() {
+    run_logged(Rig::bridge("bmg"), || {
+        let tree = FakeLinux::default();
+        tree.b580(0, PCI);
+        assert_eq!(watch(&tree).next().memory_used_bytes, sysman(4 << 30));
+        assert_eq!(["zesDeviceProcessesGetState", "zesDeviceEnumEngineGroups"].map(calls), [0, 0]);
+    });
+}
+
+#[test]
+fn power_far_above_the_peak_limit_is_not_believed() {
+    scripted("bmg", "energy=1000000000/2500000000", "").run(|| {
+        let [_, jumped, next] = samples();
+        assert_eq!((cause(&jumped.power_w), next.power_w.get()), (Cause::Invalid, Some(150.0)));
     });
 }
 

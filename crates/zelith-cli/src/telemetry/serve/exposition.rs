@@ -92,6 +92,11 @@ fn identity(card: &mut Series, device: &Device) {
         "1 if the card is asleep, and so was not read.",
         Some((device.state == State::Suspended).into()),
     );
+    card.put(
+        "readings_repeated",
+        "1 while an idle card is left alone, and its last values are repeated.",
+        Some(device.repeated.into()),
+    );
     for (field, source) in device.sources() {
         card.with("field", field).with("source", source).put(
             "source_info",
@@ -132,6 +137,16 @@ fn sensors(card: &mut Series, device: &Device) {
     card.put("energy_joules_total", "Energy used.", device.energy_j.get());
     card.put("voltage_volts", "Voltage of the GPU.", device.voltage_v.get());
     card.put("temperature_celsius", "Temperature of the GPU package.", device.temperature_c.get());
+    card.put(
+        "cpu_package_temperature_celsius",
+        "Temperature of the processor that an integrated GPU is part of.",
+        device.cpu_package_temperature_c.get(),
+    );
+    card.put(
+        "cpu_package_power_watts",
+        "Mean power of that whole processor, the GPU's included.",
+        device.cpu_package_power_w.get(),
+    );
     for temperature in &device.temperatures {
         card.with("sensor", &temperature.sensor).put(
             "sensor_temperature_celsius",
@@ -173,6 +188,16 @@ fn sensors(card: &mut Series, device: &Device) {
 fn memory_and_link(card: &mut Series, device: &Device) {
     card.put("memory_used_bytes", "The card's memory in use.", count(&device.memory_used_bytes));
     card.put("memory_size_bytes", "Size of the card's memory.", count(&device.memory_total_bytes));
+    card.put(
+        "system_memory_used_bytes",
+        "The system's memory that an integrated GPU's buffers take.",
+        count(&device.system_memory_used_bytes),
+    );
+    card.put(
+        "system_memory_size_bytes",
+        "The system's memory that they can take.",
+        count(&device.system_memory_total_bytes),
+    );
     card.put(
         "memory_healthy",
         "1 if no memory module is degraded.",

@@ -1,18 +1,24 @@
 //! `zelith smi`: one reading, or one every few seconds.
 
+mod dmon;
+mod fields;
 mod query;
+mod report;
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use clap::Args;
-use serde_json::Value;
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
 use zelith_telemetry::{Device, Snapshot, State};
 
+use self::dmon::Dmon;
 use self::query::{Format, Query};
-use super::{GpuId, NO_GPU, Sources, parse_interval, text};
+use super::{GpuId, NO_GPU, Sources, SysmanUse, parse_interval, text, words};
 use crate::console::{self, printable};
+use crate::in_use;
 
 /// The time over which a single reading's rates are taken.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -37,17 +43,29 @@ fn parse_milliseconds(text: &str) -> Result<Duration, &'static str> {
     milliseconds.map(Duration::from_millis).ok_or("give a whole number of milliseconds, from 1")
 }
 
+#[derive(Subcommand)]
+enum View {
+    /// Print a line for each GPU every second, as `nvidia-smi dmon` does
+    Dmon(Dmon),
+}
+
 #[derive(Args)]
+#[command(disable_help_subcommand = true)]
 pub struct Smi {
+    #[command(subcommand)]
+    view: Option<View>,
     #[command(flatten)]
     pub(super) sources: Sources,
-    /// Show only these GPUs: numbers or PCI addresses
-    #[arg(short, long, value_name = "ID,...", value_delimiter = ',')]
+    /// Show only these GPUs: numbers, PCI addresses or UUIDs
+    #[arg(short, long, global = true, value_name = "ID,...", value_delimiter = ',')]
     id: Vec<GpuId>,
+    /// Write to this file, replacing it, in place of standard output
+    #[arg(short, long, global = true, value_name = "FILE")]
+    filename: Option<PathBuf>,
     /// Print every value as JSON; with --loop, one line for each reading
     #[arg(long, group = "view")]
     json: bool,
-    /// Print every value with its source, or the reason why it is missing
+    /// Print a full report: each value with its source, or the reason why it is missing
     #[arg(short = 'q', long = "query", group = "view")]
     details: bool,
     /// List the GPUs, one to a line
@@ -78,6 +96,15 @@ pub struct Smi {
 
 impl Smi {
     fn period(&self) -> Result<Option<Duration>> {
+        if let Some(View::Dmon(dmon)) = &self.view {
+            let has_query = self.query_gpu.is_some() || self.query_compute_apps.is_some();
+            let has_view = self.json || self.details || self.list_gpus || has_query;
+            ensure!(
+                !has_view && self.repeat.is_none() && self.loop_ms.is_none(),
+                "dmon has its own columns and period: `zelith smi dmon --help` lists its options"
+            );
+            return Ok(Some(dmon.delay));
+        }
         Ok(match (self.repeat, self.milliseconds) {
             (None, _) => self.loop_ms,
             (Some(Loop::Every(period)), None) | (Some(Loop::MillisecondsFollow), Some(period)) => {
@@ -87,10 +114,25 @@ impl Smi {
         })
     }
 
+    fn output(&self) -> Result<Box<dyn Write>> {
+        let Some(path) = &self.filename else { return Ok(Box::new(console::stdout())) };
+        let file = in_use::writes(path).and_then(|()| Ok(File::create(path)?));
+        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Box::new(BufWriter::new(file)))
+    }
+
+    fn print(&self, out: &mut dyn Write, lines: &[String]) -> Result<()> {
+        let printed = lines.iter().try_for_each(|line| writeln!(out, "{line}"));
+        let printed = printed.and_then(|()| out.flush());
+        match &self.filename {
+            Some(path) => printed.with_context(|| format!("cannot write {}", path.display())),
+            None => Ok(printed?),
+        }
+    }
+
     pub fn run(self) -> Result<()> {
-        let mut out = console::stdout();
         if self.help_query_gpu {
-            return Ok(out.write_all(query::help().as_bytes())?);
+            return self.print(&mut self.output()?, &[query::help()]);
         }
         let query = match (&self.query_gpu, &self.query_compute_apps) {
             (Some(fields), _) => Some(Query::of_gpus(fields, &self.format)?),
@@ -104,25 +146,28 @@ impl Smi {
         // By address, as numbers shift when a card goes.
         let chosen = self.id.iter().map(|id| Ok(snapshot.devices[id.find(&snapshot)?].pci));
         let chosen = chosen.collect::<Result<Vec<_>>>()?;
+        let mut out = self.output()?;
         if !self.list_gpus && snapshot.devices.iter().any(|device| device.state == State::Active) {
             std::thread::sleep(period.map_or(FIRST_INTERVAL, |period| period.min(FIRST_INTERVAL)));
             snapshot = sampler.sample();
         }
-        if let Some(header) = query.as_ref().and_then(Query::header) {
-            writeln!(out, "{header}")?;
-        }
-        let mut due = Instant::now();
+        let dmon = self.view.as_ref().map(|View::Dmon(dmon)| dmon);
+        let header = query.as_ref().and_then(Query::header).or(dmon.map(Dmon::header));
+        self.print(&mut out, header.as_slice())?;
+        let (mut due, mut printed) = (Instant::now(), 0);
         loop {
             let all = snapshot.devices.iter().enumerate();
             let devices: Vec<_> =
                 all.filter(|(_, d)| chosen.is_empty() || chosen.contains(&d.pci)).collect();
-            let lines = match &query {
-                Some(query) => query.rows(&snapshot, &devices),
-                None => self.lines(&snapshot, &devices, period.is_some())?,
+            let lines = match (&query, dmon) {
+                (Some(query), _) => query.rows(&snapshot, &devices),
+                (_, Some(dmon)) => dmon.rows(&snapshot, &devices),
+                _ => self.lines(&snapshot, &devices, period.is_some())?,
             };
-            lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-            out.flush()?;
-            let Some(period) = period else { return Ok(()) };
+            self.print(&mut out, &lines)?;
+            printed += 1;
+            let is_done = dmon.is_some_and(|dmon| dmon.count == Some(printed));
+            let Some(period) = period.filter(|_| !is_done) else { return Ok(()) };
             due = (due + period).max(Instant::now());
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
             snapshot = sampler.sample();
@@ -140,32 +185,42 @@ impl Smi {
             shown.devices = devices.iter().map(|&(_, device)| device.clone()).collect();
             return Ok(vec![text::json(&shown, !repeats)?]);
         }
-        let title = |&(index, device): &(usize, &Device)| {
-            format!("GPU {index}: {} (PCI: {})", printable(&device.name), device.pci)
-        };
         if self.list_gpus {
-            return Ok(devices.iter().map(title).collect());
+            return Ok(devices.iter().map(|&(index, device)| listing(index, device)).collect());
         }
         let mut lines = Vec::new();
         if repeats {
             lines.push(format!("\n{}", text::local_time(snapshot, "%F %T")));
         }
         if self.details {
-            for entry in devices {
-                lines.push(title(entry));
-                describe(&serde_json::to_value(entry.1)?, 1, &mut lines);
-            }
-        } else {
-            lines.extend(overview(devices));
+            lines.extend(report::lines(snapshot, devices));
+            return Ok(lines);
         }
-        lines.extend(snapshot.notes.iter().map(|note| printable(note)));
+        lines.extend(overview(devices));
+        // A source that is always absent is news only to one who asked for it.
+        if matches!(self.sources.sysman, SysmanUse::On) {
+            lines.extend(snapshot.notes.iter().map(|note| printable(note)));
+        }
         Ok(lines)
     }
 }
 
+fn listing(index: usize, device: &Device) -> String {
+    let uuid = device.uuid.value().map(|uuid| format!(" (UUID: {uuid})")).unwrap_or_default();
+    printable(&format!("GPU {index}: {} (PCI: {}){uuid}", device.name, device.pci))
+}
+
 fn overview(devices: &[(usize, &Device)]) -> Vec<String> {
-    let rows = devices.iter().map(|&(index, device)| text::device_row(index, device));
-    let mut lines = text::table(text::DEVICE_COLUMNS, rows, &[1, 2]);
+    let mut rows: Vec<_> = devices.iter().map(|&(index, d)| text::device_row(index, d)).collect();
+    let table =
+        |rows: &[[String; 8]]| text::table(text::DEVICE_COLUMNS, rows.iter().cloned(), &[1, 2]);
+    if table(&rows).iter().any(|line| words::width(line) > text::PAGE_WIDTH) {
+        rows.iter_mut().for_each(|row| row[1] = text::shorter_name(&row[1]));
+    }
+    let mut lines = table(&rows);
+    if rows.iter().any(text::has_shared_mark) {
+        lines.push(text::SHARED_LEGEND.into());
+    }
     let processes: Vec<_> = (devices.iter())
         .flat_map(|&(index, device)| {
             device
@@ -180,10 +235,12 @@ fn overview(devices: &[(usize, &Device)]) -> Vec<String> {
         lines.push(String::new());
         lines.extend(text::table(text::PROCESS_COLUMNS, processes.into_iter(), &[5]));
     } else if devices.iter().any(|(_, device)| device.processes.value().is_some()) {
-        lines.push("\nNo process was found using a GPU.".into());
+        let is_hidden = |device: &Device| device.all_processes_visible.get() == Some(false);
+        let visible = if devices.iter().any(|d| is_hidden(d.1)) { "visible " } else { "" };
+        lines.push(format!("\nNo {visible}process was found using a GPU."));
     }
     let caveats = devices.iter().flat_map(|&(index, device)| {
-        text::caveats(device).into_iter().map(move |caveat| format!("GPU {index} {caveat}"))
+        text::alerts(device).into_iter().map(move |caveat| format!("GPU {index} {caveat}"))
     });
     let caveats: Vec<_> = caveats.collect();
     if !caveats.is_empty() {
@@ -191,32 +248,4 @@ fn overview(devices: &[(usize, &Device)]) -> Vec<String> {
     }
     lines.extend(caveats);
     lines
-}
-
-/// One line for each field of a stored record, and a block for each record in a list.
-fn describe(record: &Value, depth: usize, lines: &mut Vec<String>) {
-    let fields = record.as_object().into_iter().flatten();
-    for (name, value) in fields.filter(|(name, _)| !["sources", "missing"].contains(&name.as_str()))
-    {
-        let parts = value.as_array().filter(|parts| parts.first().is_some_and(Value::is_object));
-        let shown = match value {
-            _ if parts.is_some() => String::new(),
-            Value::Null => record["missing"][name].as_str().unwrap_or_default().to_owned(),
-            Value::String(text) => text.clone(),
-            Value::Number(number) if number.is_f64() => {
-                format!("{:.2}", number.as_f64().unwrap_or_default())
-            }
-            other => other.to_string(),
-        };
-        let source = record["sources"][name]
-            .as_str()
-            .map(|source| format!(" ({source})"))
-            .unwrap_or_default();
-        let label = format!("{}{name}", "  ".repeat(depth));
-        lines.push(printable(format!("{label:30}{shown}{source}").trim_end()));
-        for (position, part) in parts.into_iter().flatten().enumerate() {
-            lines.push(format!("{}[{position}]", "  ".repeat(depth + 1)));
-            describe(part, depth + 2, lines);
-        }
-    }
 }

@@ -1,7 +1,10 @@
 //! `zelith top`: a live view, or a recording played back.
 
+mod details;
+mod graphs;
 mod recording;
 mod state;
+mod tables;
 mod view;
 
 use std::io::{self, IsTerminal};
@@ -34,11 +37,14 @@ pub struct Top {
     /// Seconds between samples [default: 1, or the pace of the recording]
     #[arg(short = 'd', long, value_name = "SECONDS", value_parser = parse_interval)]
     interval: Option<Duration>,
+    /// Show only processes whose id, name or command line holds this text
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
     /// Also write each sample to a new file. Without a terminal, only record
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Play a recording back
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["record", "root", "sysman"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["record", "root", "sysman", "wake"])]
     pub(super) replay: Option<PathBuf>,
 }
 
@@ -143,7 +149,7 @@ impl Top {
         }
         let _screen = Screen::enter()?;
         let mut terminal = Terminal::new(CrosstermBackend::new(io::stdout()))?;
-        let mut state = State::default();
+        let mut state = State::new(self.filter.clone().unwrap_or_default());
         let mut due = Some(Instant::now());
         let mut changed = true;
         while !stop.load(Ordering::Relaxed) {
@@ -169,6 +175,8 @@ impl Top {
                 {
                     match key.code {
                         KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => break,
+                        code if state.is_typing => state.type_filter(code),
+                        KeyCode::Esc if !state.filter.is_empty() => state.filter.clear(),
                         KeyCode::Char('q') | KeyCode::Esc => break,
                         code => state.press(code),
                     }

@@ -1,5 +1,6 @@
 //! `smi`, `top`, `serve`, `control` and `metrics`.
 
+mod nvidia;
 mod serve;
 mod smi;
 mod sysman;
@@ -28,10 +29,20 @@ impl Machine {
         tree.a770(0, "0000:08:00.0");
         tree.b580(2, "0000:0c:00.0").set("power/runtime_status", "suspended");
         tree.process(4100, "trainer");
+        tree.command_line(4100, "/opt/venv/bin/trainer --model resnet50 --batch-size 256");
         tree.process(52, HOSTILE_NAME);
         let machine = Self { tree, b580 };
         machine.work(1);
         machine
+    }
+
+    /// Adds an integrated GPU, which is then the first.
+    fn with_integrated(self) -> Self {
+        let gpu = self.tree.card(3, "0000:00:02.0", "xe", 0x64a0);
+        gpu.xe_gt(0, 0, "rc", 800);
+        self.tree.process(900, "compositor");
+        self.tree.client(900, 3, &gpu, 900, "drm-resident-gtt:\t512 MiB");
+        self
     }
 
     /// Moves the counters on: the trainer keeps compute 75% busy, the other render 25%.
@@ -44,6 +55,7 @@ impl Machine {
             );
             self.tree.client(pid, 3, &self.b580, pid.into(), &lines);
         }
+        self.tree.processor(step * 250_000);
         self.b580.hwmon(&format!("energy1_input={}", 5_000_000_000 + step * 1_000_000));
     }
 

@@ -19,7 +19,7 @@ fn while_working(line: &str, is_whole: impl Fn(&str) -> bool) -> String {
 }
 
 #[test]
-fn the_table_fits_80_columns_and_says_why_cells_are_empty() {
+fn the_table_fits_80_columns_and_tells_of_faults_but_not_of_what_is_always_so() {
     let table = while_working("smi", |table| table.contains("75%") && table.contains("25%"));
     assert!(
         table.lines().take(8).all(|line| line.chars().count() <= 80) && !has_control_codes(&table),
@@ -34,10 +34,52 @@ fn the_table_fits_80_columns_and_says_why_cells_are_empty() {
     );
     assert_eq!(
         lines[2..4],
-        ["1 Arc A770 08:00.0 0% - -/190 W 54°C 2100 MHz", "2 Arc B580 0c:00.0 asleep - - - -"]
+        [
+            "1 Arc A770 08:00.0 0% - -/190 W 54°C 2100 MHz",
+            "2 Arc B580 0c:00.0 asleep -/12288 MiB - - -"
+        ]
     );
     assert_eq!(lines[7], "0 4100 75% 2048 MiB <1 MiB trainer");
-    assert!(table.contains("GPU 1 power: the energy counter does not move"), "{table}");
+    assert_eq!(lines[8..], ["", "GPU 1 power: the energy counter does not move"]);
+}
+
+#[test]
+fn an_integrated_gpus_row_marks_what_it_shares_and_wake_reads_a_sleeping_card() {
+    let machine = Machine::new().with_integrated();
+    let table = machine.while_working(|| {
+        eventually(|| {
+            let table = succeeds(&mut machine.zelith("smi --wake -i 0,3")).stdout;
+            if table.contains(" W* ") { Ok(squeezed(&table)) } else { Err(table) }
+        })
+    });
+    assert!(
+        table[1].contains(" 512/16384 MiB* ") && table[1].ends_with(" 55°C* 800 MHz"),
+        "{table:?}"
+    );
+    assert!(table[2].ends_with("-/190 W 61°C 2400 MHz") && table[3].starts_with("* "), "{table:?}");
+}
+
+#[test]
+fn the_report_has_sections_sources_and_reasons_within_80_columns() {
+    let report = succeeds(&mut Machine::new().with_integrated().zelith("smi -q")).stdout;
+    let fits = report.lines().all(|line| line.chars().count() <= 80 || line.contains('/'));
+    assert!(fits && !has_control_codes(&report), "{report}");
+    let mut rest = &*squeezed(&report).join("\n");
+    for part in [
+        "GPU 0: Intel Arc Graphics (Lunar Lake)\n",
+        "Memory, shared with the system\nUsed by the GPU 512.0 MiB fdinfo\n",
+        "Temperature\nProcessor package 55°C hwmon\n",
+        "GPU 1: Intel Arc B580\n",
+        "Memory\nNot known used, size, CPU-visible size: it takes an ioctl",
+        "Power\n",
+        "Limit 190 W hwmon\n",
+        "Clock: media\nActual 1200 MHz sysfs\n",
+        "Process 4100: trainer\nCommand /opt/venv/bin/trainer --model",
+        "GPU 3: Intel Arc B580\n",
+        "asleep, and left so: --wake reads the rest",
+    ] {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in\n{report}")).1;
+    }
 }
 
 #[test]
@@ -80,14 +122,8 @@ fn queries_print_as_nvidia_smi_does() {
         query("--query-compute-apps=pid,process_name,used_memory --format=csv,noheader"),
         concat!(r#"52,"'=1+\u{1b}[31m\u{9b}""a\"",\nb", 4096 MiB"#, "\n4100, trainer, 2048 MiB\n")
     );
-    assert_eq!(query("-L").lines().nth(1), Some("GPU 1: Intel Arc A770 (PCI: 0000:08:00.0)"));
+    assert_eq!(query("-L").lines().count(), 3);
     assert!(query("--help-query-gpu").contains("utilization.gpu [%]"));
-    let details = query("-q -i 0");
-    assert!(
-        squeezed(&details).contains(&"temperature_c 61.00 (hwmon)".into())
-            && !has_control_codes(&details),
-        "{details}"
-    );
 }
 
 #[test]
@@ -111,6 +147,9 @@ fn mistakes_are_named() {
     let machine = Machine::new();
     for (status, line, advice) in [
         (1, "smi --query-gpu=name,watts", "\"watts\" is not a field"),
+        (1, "smi --query-gpu=inforom.", "is not a field"),
+        (1, "smi --json dmon", "dmon has its own"),
+        (2, "smi dmon -s x", "pucvmet"),
         (1, "smi -i 3", "there is no GPU 3"),
         (1, "top", "needs a terminal"),
         (2, "smi -i first", "PCI address"),

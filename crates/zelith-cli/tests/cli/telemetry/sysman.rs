@@ -30,8 +30,24 @@ fn smi_uses_sysman_on_a_new_loader_and_on_an_old_one() {
         [Rig::bridge("bmg"), Rig::bridge("bmg").old_loader().env("ZELITH_BRIDGE_SYSMAN", "legacy")]
     {
         let printed = succeeds(&mut merged(&rig, query, &FakeLinux::default())).stdout;
-        assert_eq!(printed.lines().next(), Some("80 %, 50 %, 4 %, 4096 MiB, 150.00 W"));
+        assert_eq!(printed.lines().next(), Some("80 %, 50 %, 40 %, 4096 MiB, 150.00 W"));
     }
+}
+
+#[test]
+fn engine_resets_are_not_ecc_errors() {
+    let rig = Rig::bridge("bmg").env("ZELITH_BRIDGE_SYSMAN", "resets=5");
+    let run = |line| succeeds(&mut merged(&rig, line, &FakeLinux::default())).stdout;
+    let query = "smi --format=noheader --query-gpu=ecc.errors.corrected.volatile.total,ecc.errors.uncorrected.volatile.total";
+    assert_eq!(run(query).lines().next(), Some("2, 0"));
+    assert!(squeezed(&run("smi -q")).contains(&"Uncorrected errors reset 5 sysman".into()));
+}
+
+#[test]
+fn sysman_on_does_not_wait_for_a_sleeping_card() {
+    let line = "smi -i 0 --query-gpu=memory.used --format=noheader";
+    let printed = succeeds(&mut merged(&Rig::bridge("bmg"), line, &Machine::new().tree)).stdout;
+    assert_eq!(printed.lines().next(), Some("4096 MiB"));
 }
 
 #[test]
@@ -103,8 +119,7 @@ fn top_shows_engines_and_tiles() {
         "compute ×4",
         "0 80% 4096 MiB 80 W 70°C",
         "1 40% 2048 MiB 40 W 65°C",
-        "decode",
-        "encode",
+        "media ×2",
     ]);
 }
 

@@ -1,13 +1,14 @@
 //! `top` in a real terminal: a tmux server of the test's own.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use serde_json::Value;
 use tempfile::TempDir;
 use zelith_rigs::debian;
 
-use super::{Machine, Running, eventually, squeezed};
+use super::{HOSTILE_NAME, Machine, Running, eventually, squeezed};
 use crate::support::{ZELITH, exits_with, succeeds, zelith};
 
 pub struct Terminal(TempDir);
@@ -15,11 +16,15 @@ pub struct Terminal(TempDir);
 impl Terminal {
     /// Runs `zelith top ARGUMENTS` at 80×24, then shows its status and the terminal's modes.
     pub fn top(arguments: &str) -> Self {
+        Self::of_size(["-x80", "-y24"], arguments)
+    }
+
+    fn of_size([width, height]: [&str; 2], arguments: &str) -> Self {
         let terminal = Self(tempfile::tempdir().unwrap());
         let script = format!(
             "sh -c 'echo $$ >pid; exec \"$0\" \"$@\"' '{ZELITH}' top {arguments}; echo status $?; stty -a | grep -o '.icanon'; read -r _"
         );
-        let mut start = terminal.tmux(&["-f", "/dev/null", "new-session", "-d", "-x80", "-y24"]);
+        let mut start = terminal.tmux(&["-f", "/dev/null", "new-session", "-d", width, height]);
         succeeds(start.current_dir(&terminal.0).args(["sh", "-c", &script]));
         terminal
     }
@@ -65,37 +70,82 @@ impl Drop for Terminal {
 #[test]
 fn keys_sort_select_and_explain_and_any_size_is_survived() {
     let machine = Machine::new();
+    machine.tree.command_line(52, &format!("/bin/{HOSTILE_NAME}"));
     let terminal = Terminal::top(&format!("-d 0.2 --root '{}'", machine.tree.root().display()));
-    let hostile = r"=1+\u{1b}[31m";
     machine.while_working(|| {
-        let graphs = ["Load 75%", "Power", "Temp 61°C", "█"];
+        let graphs =
+            ["Load 75%", "Power", "Temp 61°C", "Clock 2400 MHz", "█", "0–100%", "0–2850 MHz"];
         let engines = ["Engines (fdinfo)", "render ×1", "25%", "compute ×1", "75%"];
         terminal.shows(
             &[
                 &["2400 MHz", "Arc A770", "asleep"][..],
                 &graphs,
                 &engines,
-                &["Load▼", "trainer", hostile, "q quit"],
+                &["Load▼", "compute 75% trainer --model resnet50…\n", "render 25%", "q quit"],
             ]
             .concat(),
         );
     });
     terminal.press("v");
-    terminal.shows(&["VRAM▼", hostile, "trainer"]);
+    terminal.shows(&["VRAM▼", "0 52", "trainer"]);
     terminal.press("v");
-    terminal.shows(&["VRAM▲", "trainer", hostile]);
+    terminal.shows(&["VRAM▲", "trainer", "0 52"]);
     terminal.press("Tab");
     terminal.shows(&["Temp 54°C"]);
     terminal.press("Right");
     terminal.press("?");
     terminal.shows(&["Why", "reading it would wake it"]);
     terminal.press("?");
-    for (width, height, sign) in [("9", "3", ""), ("200", "60", "q quit"), ("30", "12", "q quit")] {
+    for (width, height, sign) in
+        [("9", "3", ""), ("200", "60", r"=1+\u{1b}[31m"), ("30", "12", "q quit")]
+    {
         succeeds(&mut terminal.tmux(&["resize-window", "-x", width, "-y", height]));
         terminal.shows(&["GPU", sign]);
     }
     terminal.press("q");
     terminal.ended_cleanly();
+}
+
+#[test]
+fn a_large_terminal_opens_on_the_busiest_card_is_filled_and_filters() {
+    let machine = Machine::new().with_integrated();
+    let arguments = format!("-d 0.2 --root '{}'", machine.tree.root().display());
+    machine.while_working(|| {
+        let terminal = Terminal::of_size(["-x160", "-y50"], &arguments);
+        let command = "compute 75% /opt/venv/bin/trainer --model resnet50 --batch-size 256";
+        let graphs = ["Load 75%", "100┤", "50┤", "0┤", "last", "Clock 2400 MHz", "2850┤"];
+        let screen = terminal.shows(&[&graphs[..], &["Engines", command, "compositor"]].concat());
+        let used = screen.lines().filter(|line| !line.is_empty()).count();
+        assert_eq!(used, 50, "{screen}");
+        // A `q` that is typed into the filter does not quit.
+        for key in ["/", "RESq", "BSpace", "Enter"] {
+            terminal.press(key);
+        }
+        let filtered = terminal.shows(&[command, "filter: RES Esc clears"]);
+        assert!(!filtered.contains("compositor"), "{filtered}");
+        terminal.press("Escape");
+        terminal.shows(&["compositor", "q quit"]);
+        terminal.press("Left");
+        terminal.shows(&["System memory 0.5 GiB", "Package power", "Package temperature 55°C"]);
+        terminal.press("q");
+        terminal.ended_cleanly();
+    });
+}
+
+#[test]
+fn a_recording_of_the_first_release_plays_and_its_fields_all_remain() {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/telemetry/recording-1.jsonl");
+    let terminal = Terminal::top(&format!("--replay '{}'", file.display()));
+    terminal.shows(&["end of recording\n", "Arc B580", "asleep", "Load 88%", "python3", "ffmpeg"]);
+    let text = fs::read_to_string(&file).unwrap();
+    let old: Value = serde_json::from_str(text.lines().nth(1).unwrap()).unwrap();
+    let new = succeeds(&mut Machine::new().zelith("smi --json")).stdout;
+    let new: Value = serde_json::from_str(&new).unwrap();
+    for part in ["", "/clocks/0", "/processes/0", "/temperatures/0", "/fans/0"] {
+        let old = old["devices"][1].pointer(part).unwrap().as_object().unwrap();
+        let new = new["devices"][0].pointer(part).unwrap();
+        assert!(old.keys().all(|field| new.get(field).is_some()), "{part}");
+    }
 }
 
 #[test]

@@ -1,0 +1,91 @@
+//! What is known of a suspended card, and how an idle one is left alone so that it can suspend.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::cards::Card;
+use super::{cgroup, clocks, files, names};
+use crate::record::Record;
+use crate::{Cause, Device, Missing, Reading, Source, State};
+
+/// Reading a card wakes its engines for a moment, so an idle one is never quite at 0.
+const IDLE_AWAKE_PERCENT: f64 = 5.0;
+
+fn sysfs<T>(value: T) -> Reading<T> {
+    Reading::new(Ok(value), Source::Sysfs)
+}
+
+/// A pause in reading an idle card.
+///
+/// Each read restarts the driver's timer, which suspends the card after a second on xe and ten on
+/// i915. A card that is read more often than that never sleeps.
+pub(super) struct Rest {
+    since: Duration,
+    length: Duration,
+    /// The process and descriptor of each open of the card.
+    opens: Vec<(u32, u32)>,
+}
+
+impl Rest {
+    /// A rest for a card that has just been read as `device`, if it is idle and could suspend.
+    pub(super) fn begin(
+        card: &Card,
+        device: &Device,
+        opens: Vec<(u32, u32)>,
+        now: Duration,
+    ) -> Option<Self> {
+        if !is_idle(device) || device.display_active.get() == Some(true) {
+            return None;
+        }
+        let power = card.function.join("power");
+        if files::text(&power.join("control")).is_ok_and(|control| control == "on") {
+            return None;
+        }
+        // A negative delay means never.
+        let delay: u32 = files::number(&power.join("autosuspend_delay_ms")).ok()?;
+        // The kernel's timer may run a quarter late.
+        let length = Duration::from_millis(delay.into()).mul_f64(1.25) + Duration::from_secs(1);
+        Some(Self { since: now, length, opens })
+    }
+
+    pub(super) fn is_over(&self, card: &Card, opens: &[(u32, u32)], now: Duration) -> bool {
+        let has_expired = now.checked_sub(self.since).is_none_or(|rested| rested >= self.length);
+        // i915's rest is long, but its clock can be read without restarting the timer.
+        let is_working = || clocks::i915_render_mhz(card).is_some_and(|(actual, _)| actual > 0.0);
+        has_expired || opens != self.opens || is_working()
+    }
+}
+
+fn is_idle(device: &Device) -> bool {
+    let load = &device.utilization_percent;
+    let is_whole_load = load.source().is_some_and(|source| source != Source::PartialFdinfo);
+    let is_seldom_awake = device.awake_percent.get().is_some_and(|a| a < IDLE_AWAKE_PERCENT);
+    load.get().is_none_or(|load| load < 0.5) && (is_whole_load || is_seldom_awake)
+}
+
+/// A suspended card, from files that do not wake it. `has_run` says that it was awake at some
+/// time since the previous sample.
+pub(super) fn suspended(root: &Path, card: &Card, has_run: bool) -> Device {
+    let why = Missing::new(Cause::Asleep, "the card is suspended, and reading it would wake it");
+    let mut device = Device { state: State::Suspended, ..Device::unknown(&why) };
+    if !has_run {
+        (device.utilization_percent, device.engines) = (sysfs(0.0), sysfs(Vec::new()));
+    }
+    if let Some((_, hardware_max)) = clocks::i915_render_mhz(card) {
+        device.frequency_max_mhz = sysfs(hardware_max);
+    }
+    cgroup::fill_memory(root, card, &mut device);
+    if let Some(total) = card.id.and_then(|id| names::sold_with(id, aperture(card))) {
+        device.memory_total_bytes.fill(sysfs(total));
+    }
+    device
+}
+
+/// The size of BAR 2, the processor's window on the card's memory.
+fn aperture(card: &Card) -> Option<u64> {
+    let resources = files::text(&card.function.join("resource")).ok()?;
+    let mut words = resources.lines().nth(2)?.split(' ');
+    let mut address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    let (start, end) = (address()?, address()?);
+    end.checked_sub(start)?.checked_add(1)
+}
