@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
 use std::io::Write;
 use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
 
 use zelith_sys::*;
 use zelith_xe::Misreading;
@@ -42,6 +43,25 @@ pub enum KernelFault {
     Lose,
 }
 
+/// Slows one card in proportion to its work.
+#[derive(Clone)]
+pub struct Throttle {
+    /// Its place in `ZELITH_BRIDGE`.
+    pub card: usize,
+    pub per_group: Duration,
+    /// Only kernels whose names hold this are slowed.
+    pub kernels: String,
+}
+
+impl Throttle {
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.splitn(3, ':');
+        let (card, microseconds) = (number(parts.next()?)?, number::<u32>(parts.next()?)?);
+        let per_group = Duration::from_micros(microseconds.into());
+        Some(Self { card, per_group, kernels: parts.next().unwrap_or("").into() })
+    }
+}
+
 /// How access to another card's memory goes wrong.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PeerFault {
@@ -55,6 +75,7 @@ pub enum PeerFault {
 pub struct Faults {
     calls: Vec<CallFault>,
     pub kernels: Vec<(String, KernelFault)>,
+    pub throttles: Vec<Throttle>,
     pub sabotage: Sabotage,
     pub misreading: Option<Misreading>,
     pub peer: Option<PeerFault>,
@@ -106,6 +127,7 @@ impl Faults {
             ("slow-kernel", text) => self.kernels.push((text.into(), KernelFault::Slow)),
             ("hang-kernel", text) => self.kernels.push((text.into(), KernelFault::Hang)),
             ("lose-kernel", text) => self.kernels.push((text.into(), KernelFault::Lose)),
+            ("throttle", text) => self.throttles.push(Throttle::parse(text)?),
             ("multi-device-context", "") => self.multi_device_context = true,
             ("spin", "") => self.spins = true,
             ("peer", "first") => self.peer = Some(PeerFault::FirstAllocation),

@@ -39,6 +39,10 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
         }
     }
 
+    pub fn replace(&self, key: K, value: V) {
+        lock(&self.0).put(key, value);
+    }
+
     pub fn clear(&self) {
         lock(&self.0).clear();
     }

@@ -11,7 +11,7 @@ use zelith_ops::Call;
 use zelith_runtime::Commands;
 
 use crate::gpu::{Gpu, Memory, Operands, Routine, Source, Weight};
-use crate::team::{Operand, SplitCall, Team};
+use crate::team::{Division, Operand, SplitCall, Team};
 use crate::{Error, Result};
 
 /// The size of the word in which kernels report an index out of range.
@@ -51,6 +51,8 @@ pub(crate) struct Schedule {
     /// The size of each temporary buffer, which all steps share.
     pub scratch: Vec<usize>,
     pub checks_indices: bool,
+    /// The divisions of its large steps, even of those whose rows all went to the first member.
+    divisions: Vec<Division>,
 }
 
 /// The memory of one run.
@@ -65,7 +67,9 @@ pub(crate) struct Places {
 impl Schedule {
     pub fn new(gpu: &Gpu, team: Option<&Team>, plan: &Plan) -> Result<Self> {
         let _span = tracing::debug_span!("schedule", steps = plan.steps.len()).entered();
-        let actions = choose_actions(gpu, team, plan)?;
+        let mut divisions = Vec::new();
+        let splits = plan.steps.iter().map(|step| split_step(team, plan, step, &mut divisions));
+        let actions = choose_actions(gpu, plan, splits.collect::<Result<_>>()?)?;
 
         let (mut for_kernels, mut for_host) = (BTreeSet::new(), BTreeSet::new());
         for (step, action) in plan.steps.iter().zip(&actions) {
@@ -90,7 +94,7 @@ impl Schedule {
             }
         }
         let arrays = arrays.collect::<Result<_>>()?;
-        Ok(Self { actions, weights, arrays, scratch, checks_indices })
+        Ok(Self { actions, weights, arrays, scratch, checks_indices, divisions })
     }
 
     pub fn launches(&self) -> usize {
@@ -112,14 +116,12 @@ impl Schedule {
 }
 
 /// How each step is run. Distinct calls build their kernels in parallel.
-fn choose_actions(gpu: &Gpu, team: Option<&Team>, plan: &Plan) -> Result<Vec<Action>> {
-    let (mut splits, mut distinct, mut seen) = (Vec::new(), Vec::<&Call>::new(), HashSet::new());
-    for step in &plan.steps {
-        let split = split_step(team, plan, step)?;
+fn choose_actions(gpu: &Gpu, plan: &Plan, splits: Vec<Option<SplitCall>>) -> Result<Vec<Action>> {
+    let (mut distinct, mut seen) = (Vec::<&Call>::new(), HashSet::new());
+    for (step, split) in plan.steps.iter().zip(&splits) {
         if split.is_none() && seen.insert(&step.call) {
             distinct.push(&step.call);
         }
-        splits.push(split);
     }
     let built = distinct.into_par_iter().with_max_len(1).map(|call| Ok((call, gpu.routine(call)?)));
     let routines: HashMap<_, _> = built.collect::<Result<_>>()?;
@@ -130,19 +132,34 @@ fn choose_actions(gpu: &Gpu, team: Option<&Team>, plan: &Plan) -> Result<Vec<Act
     Ok(plan.steps.iter().zip(splits).map(action).collect())
 }
 
-fn split_step(team: Option<&Team>, plan: &Plan, step: &Step) -> Result<Option<SplitCall>> {
+/// The step as slabs, if it is split. Its division joins `divisions`.
+fn split_step(
+    team: Option<&Team>,
+    plan: &Plan,
+    step: &Step,
+    divisions: &mut Vec<Division>,
+) -> Result<Option<SplitCall>> {
     let Some(team) = team else { return Ok(None) };
+    let Some(division) = team.division_of(&step.call)? else { return Ok(None) };
+    if !divisions.contains(&division) {
+        divisions.push(division.clone());
+    }
     let constant = |buffer: &Buffer| match *buffer {
         Buffer::Constant(index) => Some(&plan.constants[index]),
         _ => None,
     };
-    team.split_step(&step.call, &step.inputs.iter().map(constant).collect::<Vec<_>>())
+    team.split_step(&step.call, &division, &step.inputs.iter().map(constant).collect::<Vec<_>>())
 }
 
 impl Prepared {
     /// The schedule of a plan that is known to be for a GPU.
     pub fn on_gpu(&self) -> &Schedule {
         self.schedule.as_ref().expect("the plan was prepared for a GPU")
+    }
+
+    /// Whether `team` would still divide its steps as it did.
+    pub fn is_current(&self, team: &Team) -> bool {
+        self.on_gpu().divisions.iter().all(|division| team.is_current(division))
     }
 
     /// What the status word of a finished run says. A step leaves its number there, from 1.

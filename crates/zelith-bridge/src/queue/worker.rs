@@ -174,6 +174,7 @@ impl Worker<'_> {
     fn launch(&mut self, work: &Arc<Work>, may_repeat: bool) -> Result<(), Stop> {
         check_allocations(work)?;
         self.account(work)?;
+        self.throttle(work)?;
         self.latest = None;
         self.unmarked_work.push(work.clone());
         work.migrations().for_each(Migration::begin_work);
@@ -216,6 +217,28 @@ impl Worker<'_> {
             }
         }
         if self.card.is_working() { Ok(()) } else { Err(Stop::Abandoned) }
+    }
+
+    fn throttle(&mut self, work: &Work) -> Result<(), Stop> {
+        let throttles = faults::current().throttles.clone();
+        let mut delay = Duration::ZERO;
+        for throttle in throttles.iter().filter(|throttle| throttle.card == self.card.index) {
+            let launches = work.commands.iter().filter_map(|command| match command {
+                Command::Launch(launch) => Some(launch),
+                _ => None,
+            });
+            for (launch, name) in launches.zip(&work.kernels) {
+                if name.contains(&throttle.kernels) {
+                    let groups = launch.group_count.into_iter().fold(1, u32::saturating_mul);
+                    delay += throttle.per_group * groups;
+                }
+            }
+        }
+        if !delay.is_zero() {
+            self.drain()?;
+            std::thread::sleep(delay);
+        }
+        Ok(())
     }
 
     fn write(&mut self, destination: usize, words: &[u64]) -> Result<(), Stop> {

@@ -83,7 +83,25 @@ impl Form {
     }
 }
 
+impl Compiled {
+    /// Whether `team` would still divide its rows as it did.
+    pub fn is_current(&self, team: &Team) -> bool {
+        match &self.form {
+            Form::Whole(prepared, _) => prepared.is_current(team),
+            Form::Batch(batch) => team.is_current(&batch.division),
+        }
+    }
+}
+
 impl Variant {
+    /// One that is not stays in the cache, with its weights, since its division may come back.
+    fn is_current(&self, team: Option<&Team>) -> bool {
+        team.is_none_or(|team| match &self.route {
+            Route::Whole(compiled) => compiled.is_current(team),
+            Route::Staged(paths) => paths.is_current(team),
+        })
+    }
+
     fn takes_shapes_of(&self, inputs: &[Input<'_>]) -> bool {
         let ports = self.inputs.iter().map(|(dtype, shape)| (*dtype, shape.as_slice()));
         ports.eq(inputs.iter().map(Input::signature))
@@ -157,9 +175,9 @@ impl Executable {
         let Ok((team, rows)) = self.rows_of(graph, Parallelism::Batch) else {
             return Ok(vec![(&self.device, graph.plan(&self.plan_options(&self.device))?)]);
         };
-        let plans = slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
+        let slabs = slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
         let members = self.device.members();
-        Ok(plans.into_iter().map(|(member, _, plan)| (&members[member], plan)).collect())
+        Ok(slabs.plans.into_iter().map(|(member, _, plan)| (&members[member], plan)).collect())
     }
 
     fn plan_options(&self, device: &Device) -> PlanOptions {
@@ -181,7 +199,7 @@ impl Executable {
         let fits = |it: &&Arc<Variant>| it.parallelism == parallelism && it.takes_shapes_of(inputs);
         let fitting: Vec<_> = lock(&self.variants).iter().filter(fits).cloned().collect();
         for variant in fitting {
-            if variant.takes_values_of(inputs)? {
+            if variant.is_current(self.device.team()) && variant.takes_values_of(inputs)? {
                 return Ok(Some(variant));
             }
         }
@@ -274,8 +292,9 @@ impl Executable {
             }
             Form::Batch(batch) => Form::Batch(batch.refreshed(&self.device)?),
         };
+        let work = work_of(&form, self.device.members().len());
         Ok(Arc::new(Variant {
-            route: Route::Whole(Arc::new(Compiled { form, work: compiled.work.clone() })),
+            route: Route::Whole(Arc::new(Compiled { form, work })),
             parallelism: variant.parallelism,
             inputs: variant.inputs.clone(),
             values_read: variant.values_read.clone(),

@@ -75,6 +75,8 @@ pub struct Share {
     pub device: String,
     /// Its part of the arithmetic of all runs, from 0 to 1.
     pub fraction: f64,
+    /// Its part of the arithmetic of the latest run. A split by speed changes it between runs.
+    pub latest_fraction: f64,
     /// How long it was waited for, over all runs.
     pub busy_ms: f64,
 }
@@ -165,10 +167,15 @@ impl Tally {
 
     fn shares(&self, device: &Device) -> Vec<Share> {
         let total: f64 = self.members.iter().map(|(work, _)| work).sum();
+        let latest_total: f64 = self.latest.iter().flat_map(|compiled| &compiled.work).sum();
+        let latest = |member: usize| -> f64 {
+            self.latest.iter().map(|compiled| compiled.work[member] / latest_total).sum()
+        };
         let share = |(index, &(work, busy)): (usize, &(f64, Duration))| Share {
             index,
             device: device.members()[index].name().to_owned(),
             fraction: work / total,
+            latest_fraction: latest(index),
             busy_ms: milliseconds(busy),
         };
         self.members.iter().enumerate().map(share).filter(|share| share.fraction > 0.0).collect()

@@ -17,6 +17,7 @@ use super::{Executable, NodeTime, Outputs};
 use crate::cache::lock;
 use crate::execution::{Input, Times};
 use crate::stopwatch::{milliseconds, timed};
+use crate::team::Team;
 use crate::{Device, Result, Tensor};
 
 /// The stages that runs with inputs of some shapes have gone through.
@@ -25,6 +26,16 @@ pub(super) struct Paths {
     parallelism: Parallelism,
     /// What followed the first stage. The most recently taken is first.
     known: Mutex<VecDeque<Arc<[Link]>>>,
+}
+
+impl Paths {
+    /// Whether `team` would still divide the rows of every known stretch as it did.
+    pub fn is_current(&self, team: &Team) -> bool {
+        let known = lock(&self.known);
+        let later = known.iter().flat_map(|path| path.iter()).map(|link| &link.stage);
+        let mut stretches = later.chain([&self.first]).filter_map(|stage| stage.stretch.as_ref());
+        stretches.all(|stretch| stretch.compiled.is_current(team))
+    }
 }
 
 /// A stage, and the outcome of the one before it that leads to it.

@@ -11,13 +11,14 @@ use zelith_ops::{DType, Op};
 use super::{Input, Times, Workspace};
 use crate::gpu::Gpu;
 use crate::schedule::Prepared;
-use crate::team::{Team, arithmetic, side_by_side};
+use crate::team::{Division, Team, arithmetic, side_by_side};
 use crate::{Device, Result};
 
 #[derive(Clone)]
 pub(crate) struct Batch {
     pub slabs: Vec<BatchSlab>,
     pub count: usize,
+    pub division: Division,
     cut_inputs: Vec<bool>,
     /// Each whole output, and its [run](Rows::outputs).
     outputs: Vec<(Port, Option<usize>)>,
@@ -31,13 +32,19 @@ pub(crate) struct BatchSlab {
     pub prepared: Arc<Prepared>,
 }
 
-/// Each member that gets rows, with those rows and its plan for them.
+/// A batch before its kernels are built.
+pub(crate) struct SlabPlans {
+    division: Division,
+    /// Each member that gets rows, with those rows and its plan for them.
+    pub plans: Vec<(usize, Range<usize>, Plan)>,
+}
+
 pub(crate) fn slab_plans(
     team: &Team,
     graph: &Graph,
     rows: &Rows,
     options: impl Fn(&Gpu) -> PlanOptions,
-) -> Result<Vec<(usize, Range<usize>, Plan)>> {
+) -> Result<SlabPlans> {
     let main_type = || {
         let mut unlimited = options(team.gpu(0));
         unlimited.max_allocation = usize::MAX;
@@ -50,7 +57,9 @@ pub(crate) fn slab_plans(
         let plan = rows.slab(range.clone())?.plan(&options(team.gpu(member)))?;
         Ok((member, range, plan))
     };
-    team.divide(rows.count(), main_type)?.into_iter().map(plan).collect()
+    let division = team.divide(rows.count(), main_type)?;
+    let plans = division.shares().into_iter().map(plan).collect::<Result<_>>()?;
+    Ok(SlabPlans { division, plans })
 }
 
 impl Batch {
@@ -58,7 +67,7 @@ impl Batch {
     pub fn new(
         device: &Device,
         rows: &Rows,
-        plans: Vec<(usize, Range<usize>, Plan)>,
+        SlabPlans { division, plans }: SlabPlans,
     ) -> Result<Self> {
         let slab = |(member, rows, plan): (usize, _, _)| {
             Ok(BatchSlab {
@@ -70,6 +79,7 @@ impl Batch {
         Ok(Self {
             slabs: plans.into_iter().map(slab).collect::<Result<_>>()?,
             count: rows.count(),
+            division,
             cut_inputs: rows.cut_inputs().to_vec(),
             outputs: rows.outputs().to_vec(),
         })
@@ -135,8 +145,13 @@ impl Batch {
             Ok(end)
         })?;
         let mut busy = vec![Duration::ZERO; device.members().len()];
+        let mut times = Vec::new();
         for (slab, span) in self.slabs.iter().zip(spans) {
             busy[slab.member] = span.end - span.start;
+            times.push((slab.member, busy[slab.member]));
+        }
+        if let Some(team) = device.team() {
+            team.observe(&self.division, &times);
         }
         let outputs = (self.outputs.iter().zip(buffers))
             .map(|((port, _), buffer)| Ok(Array::from_bytes(port.dtype, &port.shape, buffer)?));

@@ -12,7 +12,7 @@ use zelith_ops::{Call, Expr, Layout, Op};
 use zelith_runtime::DEVICE_TRACE_TARGET;
 
 use super::slab::{axis_to_cut, cut, rebase};
-use super::{Replicas, Team, arithmetic, side_by_side};
+use super::{CallKey, Division, Replicas, Team, arithmetic, side_by_side};
 use crate::Result;
 use crate::gpu::{Gpu, Memory, Routine, Weight};
 
@@ -28,8 +28,7 @@ pub(crate) struct SplitCall {
     /// The first member's comes last, since the others wait for its stream to send their inputs.
     slabs: Vec<CallSlab>,
     operation: &'static str,
-    /// The length of the axis that is cut.
-    rows: usize,
+    division: Division,
 }
 
 /// Some rows of a call, and the launches that one member runs for them.
@@ -71,14 +70,25 @@ struct Piece {
 }
 
 impl Team {
-    /// As [`Team::split_step`], for operands that are all tensors. The answer is kept.
-    pub fn split_call(&self, call: &Call) -> Result<Option<Arc<SplitCall>>> {
-        if !self.is_worth_splitting(call) {
+    /// How the rows of `call` are divided now. `None` if it is too small, or cannot be cut.
+    pub fn division_of(&self, call: &Call) -> Result<Option<Division>> {
+        if arithmetic(call) < self.threshold as f64 {
             return Ok(None);
         }
-        let generation = self.members.iter().map(|gpu| gpu.generation()).sum();
-        let make = || Ok(self.split_step(call, &[])?.map(Arc::new));
-        self.calls.get_or_make((call.clone(), generation), make)
+        let Some(axis) = axis_to_cut(call, self.members.len()) else { return Ok(None) };
+        self.divide(call.outputs[0].shape[axis], || Ok(call.inputs[0].dtype)).map(Some)
+    }
+
+    /// As [`Team::split_step`], for operands that are all tensors. The answer is kept.
+    pub fn split_call(&self, call: &Call) -> Result<Option<Arc<SplitCall>>> {
+        let Some(division) = self.division_of(call)? else { return Ok(None) };
+        let key = CallKey {
+            call: call.clone(),
+            generation: self.members.iter().map(|gpu| gpu.generation()).sum(),
+            counts: division.counts.clone(),
+            is_trial: division.is_trial,
+        };
+        self.calls.get_or_make(key, || Ok(self.split_step(call, &division, &[])?.map(Arc::new)))
     }
 
     /// `None` for a call that the first member should run alone. The inputs that have an entry in
@@ -86,30 +96,31 @@ impl Team {
     pub fn split_step(
         &self,
         call: &Call,
+        division: &Division,
         constants: &[Option<&Constant>],
     ) -> Result<Option<SplitCall>> {
-        let pieces = self.pieces(call, constants)?;
-        let rows = pieces.iter().map(|piece| piece.rows.len()).sum();
+        let pieces = self.pieces(call, division, constants);
         let slabs = pieces.into_iter().rev().map(|piece| self.build(piece, constants));
         let slabs = slabs.collect::<Result<Option<Vec<_>>>>()?.filter(|slabs| !slabs.is_empty());
-        Ok(slabs.map(|slabs| SplitCall { slabs, operation: call.op.name(), rows }))
+        let (operation, division) = (call.op.name(), division.clone());
+        Ok(slabs.map(|slabs| SplitCall { slabs, operation, division }))
     }
 
     /// The member and the call of each slab. None where the first member runs it alone.
     pub fn slab_calls(&self, call: &Call) -> Result<Vec<(usize, Call)>> {
-        Ok(self.pieces(call, &[])?.into_iter().map(|piece| (piece.member, piece.call)).collect())
+        let Some(division) = self.division_of(call)? else { return Ok(Vec::new()) };
+        let pieces = self.pieces(call, &division, &[]);
+        Ok(pieces.into_iter().map(|piece| (piece.member, piece.call)).collect())
     }
 
-    fn is_worth_splitting(&self, call: &Call) -> bool {
-        arithmetic(call) >= self.threshold as f64
-    }
-
-    fn pieces(&self, whole: &Call, constants: &[Option<&Constant>]) -> Result<Vec<Piece>> {
-        let axis = axis_to_cut(whole, self.members.len());
-        let Some(axis) = axis.filter(|_| self.is_worth_splitting(whole)) else {
-            return Ok(Vec::new());
-        };
-        let mut shares = self.divide(whole.outputs[0].shape[axis], || Ok(whole.inputs[0].dtype))?;
+    fn pieces(
+        &self,
+        whole: &Call,
+        division: &Division,
+        constants: &[Option<&Constant>],
+    ) -> Vec<Piece> {
+        let Some(axis) = axis_to_cut(whole, self.members.len()) else { return Vec::new() };
+        let mut shares = division.shares();
         if let [(0, _)] = shares[..] {
             shares.clear();
         }
@@ -125,7 +136,7 @@ impl Team {
             });
             Piece { member, rows, inputs: inputs.collect(), call, place }
         };
-        Ok(shares.into_iter().map(piece).collect())
+        shares.into_iter().map(piece).collect()
     }
 
     /// `None` if the member has no kernel for it.
@@ -169,7 +180,8 @@ impl SplitCall {
 
     /// Each member that has a slab, and its part of the work.
     pub fn fractions(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.slabs.iter().map(|slab| (slab.member, slab.rows.len() as f64 / self.rows as f64))
+        let rows = self.division.rows() as f64;
+        self.slabs.iter().map(move |slab| (slab.member, slab.rows.len() as f64 / rows))
     }
 
     /// Waits for every slab, and queues their results into `output`. Returns each member that had
@@ -196,6 +208,7 @@ impl SplitCall {
             self.trace(slab, gpu, &span);
             times.push((slab.member, span.end - span.start));
         }
+        team.observe(&self.division, &times);
         Ok(times)
     }
 

@@ -1,6 +1,8 @@
 //! Several tiles or cards that share work, and how it is divided among them.
 
+mod balance;
 mod call;
+mod division;
 mod in_flight;
 mod replicas;
 mod slab;
@@ -8,18 +10,21 @@ mod speed;
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::ops::Range;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use zelith_ops::{Call, DType};
 
+use balance::Balance;
 pub(crate) use call::{Operand, SplitCall};
+pub(crate) use division::Division;
+use division::{in_proportion, in_turn};
 pub(crate) use in_flight::side_by_side;
 pub(crate) use replicas::Replicas;
 pub(crate) use slab::arithmetic;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, lock};
 use crate::gpu::Gpu;
 use crate::{Error, Result};
 
@@ -44,7 +49,8 @@ pub enum Split {
     Even,
     /// `rows:N`: this many for each in turn, and whatever is left for the last.
     Rows(NonZeroUsize),
-    /// `speed`: in proportion to the speed of a matrix product, measured once on each.
+    /// `speed`: in proportion to the speed of a matrix product on each, and then to their
+    /// speeds in the runs themselves. Rows move away from a card that throttles, and back.
     Speed,
 }
 
@@ -85,38 +91,54 @@ pub(crate) struct Team {
     /// The least arithmetic of a call that is split.
     pub threshold: u64,
     speeds: Cache<DType, Arc<[f64]>>,
-    /// By the call and the team's generation. `None` for one that the first member runs alone.
-    calls: Cache<(Call, u64), Option<Arc<SplitCall>>>,
+    balance: Mutex<Balance>,
+    /// `None` for a call that the first member runs alone.
+    calls: Cache<CallKey, Option<Arc<SplitCall>>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
+    call: Call,
+    generation: u64,
+    counts: Vec<usize>,
+    is_trial: bool,
 }
 
 impl Team {
     pub fn new(members: Vec<Arc<Gpu>>, split: Split, threshold: u64) -> Self {
         let (speeds, calls) = (Cache::new(REMEMBERED), Cache::new(REMEMBERED));
-        Self { members, split, threshold, speeds, calls }
+        let balance = Mutex::new(Balance::new(members.len()));
+        Self { members, split, threshold, speeds, balance, calls }
     }
 
     pub fn gpu(&self, member: usize) -> &Gpu {
         &self.members[member]
     }
 
-    /// The members that get some of `rows`, each with its own. Speed is that of products of `dtype`.
-    pub fn divide(
-        &self,
-        rows: usize,
-        dtype: impl FnOnce() -> Result<DType>,
-    ) -> Result<Vec<(usize, Range<usize>)>> {
+    /// Divides `rows` among the members. Speed is at first that of products of `dtype`.
+    pub fn divide(&self, rows: usize, dtype: impl FnOnce() -> Result<DType>) -> Result<Division> {
         let members = self.members.len();
-        let counts = match self.split {
-            Split::Rows(each) => in_turn(rows, each.get(), members),
-            Split::Speed => in_proportion(rows, &self.speeds(dtype()?)?),
-            Split::Auto if !self.is_of_one_model() => in_proportion(rows, &self.speeds(dtype()?)?),
-            Split::Auto | Split::Even => in_proportion(rows, &vec![1.0; members]),
-        };
-        let ranges = counts.into_iter().scan(0, |end, count| {
-            let start = std::mem::replace(end, *end + count);
-            Some(start..*end)
-        });
-        Ok(ranges.enumerate().filter(|(_, rows)| !rows.is_empty()).collect())
+        Ok(match self.split {
+            Split::Rows(each) => Division::fixed(in_turn(rows, each.get(), members)),
+            Split::Speed => self.by_speed(rows, self.speeds(dtype()?)?),
+            Split::Auto if !self.is_of_one_model() => self.by_speed(rows, self.speeds(dtype()?)?),
+            Split::Auto | Split::Even => Division::fixed(in_proportion(rows, &vec![1.0; members])),
+        })
+    }
+
+    fn by_speed(&self, rows: usize, speeds: Arc<[f64]>) -> Division {
+        lock(&self.balance).divide(rows, speeds, Instant::now())
+    }
+
+    /// Whether the same rows would still be divided like this.
+    pub fn is_current(&self, division: &Division) -> bool {
+        let Some(speeds) = &division.speeds else { return true };
+        self.by_speed(division.rows(), Arc::clone(speeds)) == *division
+    }
+
+    /// Lets later divisions follow how long each member that had rows took over them.
+    pub fn observe(&self, division: &Division, times: &[(usize, Duration)]) {
+        lock(&self.balance).observe(division, times);
     }
 
     fn is_of_one_model(&self) -> bool {
@@ -126,22 +148,4 @@ impl Team {
         };
         (1..self.members.len()).all(|member| model(member) == model(0))
     }
-}
-
-fn in_turn(rows: usize, each: usize, members: usize) -> Vec<usize> {
-    let left = |member: usize| rows.saturating_sub(each.saturating_mul(member));
-    (0..members).map(|at| if at + 1 == members { left(at) } else { left(at).min(each) }).collect()
-}
-
-/// Each gets the whole part of its due. The rest go to whoever would finish them soonest.
-fn in_proportion(rows: usize, speeds: &[f64]) -> Vec<usize> {
-    let total: f64 = speeds.iter().sum();
-    let mut counts: Vec<usize> =
-        speeds.iter().map(|speed| (rows as f64 * speed / total) as usize).collect();
-    for _ in counts.iter().sum()..rows {
-        let time = |member: usize| (counts[member] + 1) as f64 / speeds[member];
-        let soonest = (0..speeds.len()).min_by(|&a, &b| time(a).total_cmp(&time(b)));
-        counts[soonest.expect("a team has members")] += 1;
-    }
-    counts
 }

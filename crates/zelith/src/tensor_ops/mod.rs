@@ -73,8 +73,17 @@ impl Tensor {
                 .collect(),
             generation: device.generation(),
         };
-        let PlanCache { prepared, cpu } = device.plan_cache();
-        let prepared = prepared.get_or_make(key, || prepare(device, name, operands, build))?;
+        let PlanCache { prepared: known, cpu } = device.plan_cache();
+        let prepared = match known.get(&key) {
+            Some(prepared) if device.team().is_none_or(|team| prepared.is_current(team)) => {
+                prepared
+            }
+            _ => {
+                let prepared = prepare(device, name, operands, build)?;
+                known.replace(key, Arc::clone(&prepared));
+                prepared
+            }
+        };
         prepared.start(device, cpu, operands)
     }
 }

@@ -2,6 +2,7 @@
 
 mod models;
 mod products;
+mod throttling;
 
 use zelith::{DType, Device, DeviceChoice, Options, Split, Tensor, tiles};
 use zelith_rigs::{Rig, counter};
