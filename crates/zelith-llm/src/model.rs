@@ -151,6 +151,18 @@ impl LanguageModel {
         Ok(self.decode.profile_with_state(&[(TOKENS, integers(vec![0])?)], &self.tensors)?)
     }
 
+    /// As [`profile`](Self::profile), with a measurement around each node, as in
+    /// [`Executable::profile_around`].
+    pub fn profile_around<T>(
+        &self,
+        measure: impl FnMut(
+            &zelith::runtime::Stream,
+            &mut dyn FnMut() -> zelith::Result<()>,
+        ) -> zelith::Result<T>,
+    ) -> Result<Vec<(NodeTime, Option<T>)>> {
+        Ok(self.decode.profile_around(&[(TOKENS, integers(vec![0])?)], &self.tensors, measure)?)
+    }
+
     /// Finds and stores the fastest kernels for a step that takes one token, as
     /// [`Executable::tune`] does.
     pub fn tune(&self, progress: impl FnMut(usize, usize)) -> Result<Vec<Tuning>> {

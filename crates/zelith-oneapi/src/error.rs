@@ -57,6 +57,34 @@ pub enum Error {
     /// The driver or the device failed.
     #[error(transparent)]
     Runtime(#[from] zelith_runtime::Error),
+
+    /// zelith refused a tensor, or its own part of the work failed.
+    #[error(transparent)]
+    Tensor(zelith::Error),
+}
+
+impl From<Error> for zelith::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Runtime(error) => Self::Runtime(error),
+            Error::Tensor(error) => error,
+            other => Self::External { kind: other.kind(), cause: Box::new(other) },
+        }
+    }
+}
+
+impl From<zelith::Error> for Error {
+    fn from(error: zelith::Error) -> Self {
+        match error {
+            zelith::Error::Runtime(error) => Self::Runtime(error),
+            zelith::Error::Invalid(advice) => Self::Invalid(advice),
+            zelith::Error::External { kind, cause } => match cause.downcast() {
+                Ok(own) => *own,
+                Err(cause) => Self::Tensor(zelith::Error::External { kind, cause }),
+            },
+            other => Self::Tensor(other),
+        }
+    }
 }
 
 impl Error {
@@ -70,6 +98,7 @@ impl Error {
             Self::Failed { .. } => ErrorKind::Backend,
             Self::Invalid(_) => ErrorKind::InvalidInput,
             Self::Runtime(error) => error.kind(),
+            Self::Tensor(error) => error.kind(),
         }
     }
 }

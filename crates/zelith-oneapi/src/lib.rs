@@ -1,4 +1,4 @@
-//! Intel's oneDNN and oneMKL on zelith's buffers and streams.
+//! Intel's oneDNN and oneMKL on zelith's tensors and buffers, and as candidates in its tuning.
 //!
 //! Both are optional and loaded at run time: this crate builds, and its programs start, without
 //! them. They need Linux and Intel's own GPU driver.
@@ -26,6 +26,8 @@
 //! | find the libraries, and build the C++ shim that reaches them | [`Installation`] |
 //! | queue a product, or a convolution with bias and ReLU | [`OneDnn`] |
 //! | multiply with oneMKL's GEMM | [`OneMkl`] |
+//! | run a [`zelith::Gemm`] on tensors | [`OneDnn::gemm`], [`OneMkl::gemm`] |
+//! | let tuning choose them where they are fastest | [`OneDnn::add_to`], [`OneMkl::add_to`] |
 //! | give the sizes | [`Matmul`], [`Convolution`] |
 
 #[macro_use]
@@ -34,6 +36,7 @@ mod ffi;
 mod dnnl;
 mod error;
 mod installation;
+mod library;
 mod mkl;
 mod problem;
 mod shim;

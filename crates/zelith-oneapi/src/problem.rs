@@ -2,6 +2,8 @@
 
 use bytemuck::Pod;
 use half::{bf16, f16};
+use zelith::DType;
+use zelith::library::Product;
 use zelith_runtime::DeviceBuffer;
 
 use crate::{Error, Result};
@@ -13,18 +15,9 @@ const MAX_STEP: usize = u16::MAX as usize;
 /// A type that the libraries compute with: `f32`, or [`half`]'s `f16` or `bf16`.
 pub trait Element: Pod + sealed::Sealed {}
 
-pub(crate) use sealed::DataType;
-
 mod sealed {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum DataType {
-        F32,
-        F16,
-        BF16,
-    }
-
     pub trait Sealed {
-        const DATA_TYPE: DataType;
+        const DATA_TYPE: zelith::DType;
     }
 }
 
@@ -32,7 +25,7 @@ macro_rules! elements {
     ($($type:ty => $name:ident),*) => {$(
         impl Element for $type {}
         impl sealed::Sealed for $type {
-            const DATA_TYPE: DataType = DataType::$name;
+            const DATA_TYPE: DType = DType::$name;
         }
     )*};
 }
@@ -65,6 +58,10 @@ impl Matmul {
     /// Whether `b` is stored as n × k, as the weights of a linear layer are.
     pub fn transpose_b(self, transposed: bool) -> Self {
         Self { transpose_b: transposed, ..self }
+    }
+
+    pub(crate) fn product(&self, dtype: DType) -> Product {
+        Product::dense(dtype, [self.m, self.n, self.k], [self.transpose_a, self.transpose_b])
     }
 
     pub(crate) fn check<T: Element>(&self, [a, b, c]: [&DeviceBuffer<T>; 3]) -> Result<()> {

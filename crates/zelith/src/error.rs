@@ -68,6 +68,15 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
 
+    /// Code from outside this crate failed: another library's product, or a measurement of yours.
+    #[error("{cause}")]
+    External {
+        /// What sort of failure it was.
+        kind: ErrorKind,
+        /// Its own error.
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+
     /// A model could not be read, or does not take these inputs.
     #[error(transparent)]
     Model(#[from] zelith_onnx::Error),
@@ -96,6 +105,7 @@ impl Error {
             Self::NoSuchGpu { .. } => ErrorKind::Unavailable,
             Self::Corrupted | Self::NoWorkingKernel { .. } => ErrorKind::Backend,
             Self::StoreTuning(cause) => ErrorKind::of_io(cause),
+            Self::External { kind, .. } => *kind,
             Self::Model(error) => error.kind(),
             Self::Host(error) => error.kind(),
             Self::Kernel(error) => error.kind(),

@@ -25,6 +25,7 @@
 //!
 //! Without a GPU, [`Device::auto`] takes the CPU, on which all of this but your own kernels works
 //! too. Warnings, such as a kernel that was dropped for a wrong answer, are [`tracing`] events.
+//! Each run of an [`Executable`] or a [`Gemm`], and each operation on tensors, has a span.
 //!
 //! The Cargo feature `serde` makes reports, profiles, checks and tuning results serializable.
 
@@ -52,6 +53,8 @@ pub use executable::{
     Computation, Executable, NodeTime, Options, Outputs, Report, Share, Sharing, kernels_for,
 };
 pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
+#[doc(hidden)]
+pub use gpu::library;
 pub use gpu::{KernelTiming, Tuning};
 pub use self_test::Check;
 pub use team::Split;

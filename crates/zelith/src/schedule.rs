@@ -32,6 +32,14 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// Its launches, if a recorded list can hold them.
+    pub fn recordable(&self) -> Option<&Routine> {
+        match self {
+            Self::Launch(routine) if routine.is_recordable() => Some(routine),
+            _ => None,
+        }
+    }
+
     pub fn launches(&self) -> usize {
         match self {
             Self::Launch(routine) => routine.launches(),
@@ -207,6 +215,9 @@ impl Prepared {
         tensors: &[Operand<'_>],
     ) -> Result<Vec<(usize, Duration)>> {
         let (step, schedule) = (&self.plan.steps[index], self.on_gpu());
+        if let Action::Launch(routine) = &schedule.actions[index] {
+            return self.queue_step(index, routine, places, &*gpu.stream).map(|()| Vec::new());
+        }
         let (Action::Split(split), Some(team)) = (&schedule.actions[index], team) else {
             return self.run_step_on_host(index, gpu, places).map(|()| Vec::new());
         };

@@ -4,25 +4,57 @@ use std::ffi::{c_int, c_void};
 use std::hash::{Hash, Hasher};
 use std::ptr::null;
 
+use zelith::DType;
+use zelith::library::Product;
+
 use super::engine::{Engine, Owned, call, create};
 use super::sys::*;
-use crate::problem::DataType;
-use crate::{Convolution, Matmul, Result};
+use crate::library::byte_offsets;
+use crate::{Convolution, Error, Result};
 
 /// Everything that a primitive depends on. Its sizes have been checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
-    Matmul(DataType, Matmul),
-    Convolution { data_type: DataType, sizes: Convolution, bias: bool },
+    Matmul(Product),
+    Convolution { data_type: DType, sizes: Convolution, bias: bool },
 }
 
 impl Hash for Operation {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Matmul(_, sizes) => [sizes.m, sizes.n, sizes.k].hash(state),
+            Self::Matmul(product) => product.hash(state),
             Self::Convolution { sizes, .. } => [sizes.input, sizes.weights].hash(state),
         }
     }
+}
+
+/// oneDNN's GPU kernels assume this of every address, and do not check it.
+pub(crate) const ALIGNMENT: usize = 64;
+
+/// Whether oneDNN can be told where the product's matrices lie. They may not overlap, except that
+/// one factor may be a single matrix for the whole batch.
+pub(crate) fn can_describe(product: &Product) -> bool {
+    let [a_is_shared, b_is_shared, _] = product.matrices.map(|matrix| matrix.batch_stride == 0);
+    let nests = |mut layout: zelith::library::Layout| {
+        if layout.strides[0] == 0 {
+            layout.shape[0] = 1;
+        }
+        let mut axes: Vec<_> = layout.strides.iter().zip(layout.shape).collect();
+        axes.retain(|&(_, len)| len > 1);
+        axes.sort_unstable();
+        axes.windows(2).all(|pair| *pair[1].0 >= pair[0].0 * pair[0].1 as isize)
+    };
+    byte_offsets(product).iter().all(|offset| offset.is_multiple_of(ALIGNMENT))
+        && !(a_is_shared && b_is_shared)
+        && product.layouts().into_iter().all(nests)
+}
+
+/// What is done to each sum, in this order.
+#[derive(Clone, Copy)]
+struct PostOps {
+    alpha: f32,
+    beta: f32,
+    relu: bool,
 }
 
 type Layout = Owned<dnnl_memory_desc>;
@@ -42,7 +74,7 @@ pub(crate) struct Primitive {
 impl Engine {
     pub fn primitive(&self, operation: Operation) -> Result<Primitive> {
         let (description, layouts) = match operation {
-            Operation::Matmul(data_type, sizes) => self.matmul(data_type, sizes),
+            Operation::Matmul(product) => self.matmul(&product),
             Operation::Convolution { data_type, sizes, bias } => {
                 self.convolution(data_type, sizes, bias)
             }
@@ -98,19 +130,22 @@ impl Engine {
         }
     }
 
-    fn matmul(
-        &self,
-        data_type: DataType,
-        Matmul { m, n, k, transpose_a, transpose_b }: Matmul,
-    ) -> Result<(Owned<dnnl_primitive_desc>, Vec<Layout>)> {
-        let matrix = |rows, columns, transposed| match transposed {
-            true => self.strided(data_type, &[rows, columns], &[1, rows]),
-            false => self.dense(data_type, &[rows, columns]),
-        };
-        let (a, b, c) =
-            (matrix(m, k, transpose_a)?, matrix(k, n, transpose_b)?, matrix(m, n, false)?);
+    /// The layouts count from each matrix's first element.
+    fn matmul(&self, product: &Product) -> Result<(Owned<dnnl_primitive_desc>, Vec<Layout>)> {
+        let [a, b, c] = product.layouts().map(|mut layout| {
+            // A batch of one is broadcast. Its stride must still step over the whole matrix.
+            if layout.strides[0] == 0 {
+                let spans = (1..3).map(|axis| layout.strides[axis] * layout.shape[axis] as isize);
+                (layout.strides[0], layout.shape[0]) = (spans.max().unwrap_or(1), 1);
+            }
+            let strides: Vec<usize> = layout.strides.iter().map(|it| it.unsigned_abs()).collect();
+            let first = usize::from(product.batch == 1);
+            self.strided(layout.dtype, &layout.shape[first..], &strides[first..])
+        });
+        let (a, b, c) = (a?, b?, c?);
+        let post_ops = PostOps { alpha: product.alpha(), beta: product.beta(), relu: false };
         let (api, engine, attributes) =
-            (&self.runtime.api, self.engine.raw, self.attributes(false)?);
+            (&self.runtime.api, self.engine.raw, self.attributes(post_ops)?);
         // SAFETY: every object is alive, and oneDNN copies what it keeps.
         let description = unsafe {
             create!(
@@ -131,7 +166,7 @@ impl Engine {
 
     fn convolution(
         &self,
-        data_type: DataType,
+        data_type: DType,
         sizes: Convolution,
         bias: bool,
     ) -> Result<(Owned<dnnl_primitive_desc>, Vec<Layout>)> {
@@ -144,7 +179,10 @@ impl Engine {
         let (strides, padding) = (dims(&sizes.strides), dims(&sizes.padding));
         // oneDNN counts the gaps between taps, so its dense window has 0 where ours has 1.
         let gaps = dims(&sizes.dilations.map(|dilation| dilation - 1));
-        let (api, attributes) = (&self.runtime.api, self.attributes(sizes.relu)?);
+        let (api, attributes) = (
+            &self.runtime.api,
+            self.attributes(PostOps { alpha: 1.0, beta: 0.0, relu: sizes.relu })?,
+        );
         // SAFETY: every object is alive, and oneDNN copies what it keeps.
         let description = unsafe {
             create!(
@@ -170,7 +208,10 @@ impl Engine {
     }
 
     /// Scratch memory is ours, so that it comes from the pool and counts against the budget.
-    fn attributes(&self, relu: bool) -> Result<Owned<dnnl_primitive_attr>> {
+    fn attributes(
+        &self,
+        PostOps { alpha, beta, relu }: PostOps,
+    ) -> Result<Owned<dnnl_primitive_attr>> {
         let (runtime, api) = (&self.runtime, &self.runtime.api);
         // SAFETY: every object is alive, and the attributes copy the post-operations.
         unsafe {
@@ -180,14 +221,26 @@ impl Engine {
                 runtime,
                 api.dnnl_primitive_attr_set_scratchpad_mode(made.raw, dnnl_scratchpad_mode_user)
             )?;
+            let after = create!(runtime, api.dnnl_post_ops_create(), dnnl_post_ops_destroy)?;
+            if alpha != 1.0 {
+                call!(
+                    runtime,
+                    api.dnnl_post_ops_append_eltwise(after.raw, dnnl_eltwise_linear, alpha, 0.0)
+                )?;
+            }
+            if beta != 0.0 {
+                call!(
+                    runtime,
+                    api.dnnl_post_ops_append_sum(after.raw, beta, 0, dnnl_data_type_undef)
+                )?;
+            }
             if relu {
-                let after = create!(runtime, api.dnnl_post_ops_create(), dnnl_post_ops_destroy)?;
                 call!(
                     runtime,
                     api.dnnl_post_ops_append_eltwise(after.raw, dnnl_eltwise_relu, 0.0, 0.0)
                 )?;
-                call!(runtime, api.dnnl_primitive_attr_set_post_ops(made.raw, after.raw))?;
             }
+            call!(runtime, api.dnnl_primitive_attr_set_post_ops(made.raw, after.raw))?;
             Ok(made)
         }
     }
@@ -198,17 +251,18 @@ impl Engine {
         unsafe { query(description.raw, dnnl_query_scratchpad_md, 0) }
     }
 
-    fn dense(&self, data_type: DataType, shape: &[usize]) -> Result<Layout> {
+    fn dense(&self, data_type: DType, shape: &[usize]) -> Result<Layout> {
         let strides: Vec<usize> =
             (1..=shape.len()).map(|inner| shape[inner..].iter().product()).collect();
         self.strided(data_type, shape, &strides)
     }
 
-    fn strided(&self, data_type: DataType, shape: &[usize], strides: &[usize]) -> Result<Layout> {
+    fn strided(&self, data_type: DType, shape: &[usize], strides: &[usize]) -> Result<Layout> {
         let data_type = match data_type {
-            DataType::F32 => dnnl_f32,
-            DataType::F16 => dnnl_f16,
-            DataType::BF16 => dnnl_bf16,
+            DType::F32 => dnnl_f32,
+            DType::F16 => dnnl_f16,
+            DType::BF16 => dnnl_bf16,
+            other => return Err(Error::Unsupported(format!("oneDNN is not used for {other}"))),
         };
         let (api, rank) = (&self.runtime.api, shape.len() as c_int);
         let (shape, strides) = (dims(shape), dims(strides));

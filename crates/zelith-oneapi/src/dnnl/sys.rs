@@ -47,12 +47,14 @@ constants! {
     DNNL_ARG_SCRATCHPAD: c_int = 80;
     dnnl_success: Status = 0;
     dnnl_unimplemented: Status = 3;
+    dnnl_data_type_undef: c_uint = 0;
     dnnl_f16: c_uint = 1;
     dnnl_bf16: c_uint = 2;
     dnnl_f32: c_uint = 3;
     dnnl_forward_inference: c_uint = 96;
     dnnl_convolution_direct: c_uint = 1;
     dnnl_eltwise_relu: c_uint = 32;
+    dnnl_eltwise_linear: c_uint = 38;
     dnnl_scratchpad_mode_user: c_uint = 1;
     dnnl_query_scratchpad_md: c_uint = 136;
     dnnl_sycl_interop_usm: c_uint = 0;
@@ -79,6 +81,9 @@ functions! {
         dnnl_post_ops_create(made: *mut *mut dnnl_post_ops) -> Status;
         dnnl_post_ops_append_eltwise(
             post_ops: *mut dnnl_post_ops, algorithm: c_uint, alpha: f32, beta: f32
+        ) -> Status;
+        dnnl_post_ops_append_sum(
+            post_ops: *mut dnnl_post_ops, scale: f32, zero_point: c_int, data_type: c_uint
         ) -> Status;
         dnnl_post_ops_destroy(post_ops: *mut dnnl_post_ops) -> Status;
 

@@ -84,22 +84,34 @@ const char *zelith_guard(void (*work)(void *), void *state) {
 
 #ifdef ZELITH_MKL
 
-const char *zelith_gemm(const zelith_sycl *sycl, int type, int64_t m, int64_t n, int64_t k,
-                        bool transpose_a, bool transpose_b, const void *a, const void *b, void *c) {
+const char *zelith_gemm(const zelith_sycl *sycl, int64_t m, int64_t n, int64_t k, int64_t batch,
+                        float alpha, const zelith_matrices *a, const zelith_matrices *b, float beta,
+                        const zelith_matrices *c) {
+  namespace blas = oneapi::mkl::blas::row_major;
+  using oneapi::mkl::bfloat16;
   using oneapi::mkl::transpose;
-  auto gemm = [&](auto element) {
-    using T = decltype(element);
-    oneapi::mkl::blas::row_major::gemm(
-        queue_of(sycl), transpose_a ? transpose::T : transpose::N,
-        transpose_b ? transpose::T : transpose::N, m, n, k, 1.0f, static_cast<const T *>(a),
-        transpose_a ? m : k, static_cast<const T *>(b), transpose_b ? k : n, 0.0f,
-        static_cast<T *>(c), n);
+  const auto op_a = a->transposed ? transpose::T : transpose::N;
+  const auto op_b = b->transposed ? transpose::T : transpose::N;
+  auto gemm = [&](auto factor, auto result, auto scalar) {
+    const auto *x = static_cast<const decltype(factor) *>(a->first);
+    const auto *y = static_cast<const decltype(factor) *>(b->first);
+    auto *z = static_cast<decltype(result) *>(c->first);
+    const decltype(scalar) of_product = alpha, of_old = beta;
+    if (batch == 1)
+      blas::gemm(queue_of(sycl), op_a, op_b, m, n, k, of_product, x, a->leading, y, b->leading,
+                 of_old, z, c->leading);
+    else
+      blas::gemm_batch(queue_of(sycl), op_a, op_b, m, n, k, of_product, x, a->leading, a->stride, y,
+                       b->leading, b->stride, of_old, z, c->leading, c->stride, batch);
   };
+  const bool widens = c->element == zelith_f32;
+  const sycl::half half{};
   return guarded([&] {
-    switch (type) {
-    case zelith_f32: return gemm(float());
-    case zelith_f16: return gemm(sycl::half());
-    case zelith_bf16: return gemm(oneapi::mkl::bfloat16());
+    switch (a->element) {
+    case zelith_f32: return gemm(0.0f, 0.0f, 0.0f);
+    case zelith_f16: return widens ? gemm(half, 0.0f, 0.0f) : gemm(half, half, half);
+    case zelith_bf16:
+      return widens ? gemm(bfloat16(), 0.0f, 0.0f) : gemm(bfloat16(), bfloat16(), 0.0f);
     default: throw std::invalid_argument("unknown element type");
     }
   });

@@ -28,9 +28,20 @@ bool zelith_close(const struct zelith_sycl *sycl);
 // Calls `work`, and catches what it throws.
 const char *zelith_guard(void (*work)(void *), void *state);
 
-// Queues c = a·b for dense row-major matrices.
-const char *zelith_gemm(const struct zelith_sycl *sycl, int type, int64_t m, int64_t n, int64_t k,
-                        bool transpose_a, bool transpose_b, const void *a, const void *b, void *c);
+// A batch of row-major matrices. Distances are in elements.
+struct zelith_matrices {
+  void *first;
+  int element;
+  bool transposed;
+  int64_t leading;
+  int64_t stride;
+};
+
+// Queues c = alpha·a·b + beta·c, for each of the batch. c has the type of a and b, or is f32.
+const char *zelith_gemm(const struct zelith_sycl *sycl, int64_t m, int64_t n, int64_t k,
+                        int64_t batch, float alpha, const struct zelith_matrices *a,
+                        const struct zelith_matrices *b, float beta,
+                        const struct zelith_matrices *c);
 // Empties oneMKL's caches, which hold SYCL contexts.
 const char *zelith_empty_mkl_caches(void);
 

@@ -11,6 +11,14 @@ structures! {
         context: *mut c_void,
         queue: *mut c_void,
     }
+
+    zelith_matrices {
+        first: *mut c_void,
+        element: c_int,
+        transposed: bool,
+        leading: i64,
+        stride: i64,
+    }
 }
 
 constants! {
@@ -31,8 +39,9 @@ functions! {
     /// Only in a shim that was built with oneMKL.
     MklApi {
         zelith_gemm(
-            sycl: *const zelith_sycl, data_type: c_int, m: i64, n: i64, k: i64, transpose_a: bool,
-            transpose_b: bool, a: *const c_void, b: *const c_void, c: *mut c_void
+            sycl: *const zelith_sycl, m: i64, n: i64, k: i64, batch: i64, alpha: f32,
+            a: *const zelith_matrices, b: *const zelith_matrices, beta: f32,
+            c: *const zelith_matrices
         ) -> *const c_char;
         zelith_empty_mkl_caches() -> *const c_char;
     }

@@ -6,6 +6,7 @@ mod installation;
 mod numbers;
 mod simulated;
 mod spy;
+mod tensors;
 
 use zelith_rigs::{Rig, cache_dir, onednn, onemkl};
 

@@ -3,13 +3,13 @@
 use std::ffi::{c_char, c_void};
 
 use half::{bf16, f16};
+use zelith::DType;
 use zelith_rigs::{Rig, opencl_cpu_runtime, relative_error};
 
 use super::{assert_fails, installation, with_libraries};
 use crate::dnnl::engine::{Engine, Loaded};
 use crate::dnnl::primitive::Operation;
 use crate::mkl::Blas;
-use crate::problem::DataType;
 use crate::shim::{self, Sycl, sys::MklApi};
 use crate::{Convolution, Element, Matmul, ffi};
 
@@ -80,11 +80,15 @@ fn onednn_computes_what_the_descriptors_mean() {
     on_the_cpu(|| {
         let loaded = Loaded::new(&installation()).unwrap();
         let engine = Engine::on_sycl(&loaded, Sycl::on_cpu(loaded.shim.unwrap()).unwrap()).unwrap();
-        let data_type = DataType::F32;
+        let data_type = DType::F32;
         for sizes in products() {
             let (a, b, want) = product(sizes);
-            let error =
-                onednn_error(&engine, Operation::Matmul(data_type, sizes), [&a, &b, &[]], &want);
+            let error = onednn_error(
+                &engine,
+                Operation::Matmul(sizes.product(data_type)),
+                [&a, &b, &[]],
+                &want,
+            );
             assert!(error < 1e-6, "{sizes:?}: {error}");
         }
         let plain = Convolution::new([2, 6, 11, 14], [4, 6, 3, 2]);
@@ -115,8 +119,9 @@ fn check_onemkl<T: Element + Into<f32>>(blas: &Blas, narrow: fn(f32) -> T, toler
         let (a, b, want) = product(sizes);
         let c = vec![f32::NAN; want.len()];
         let mut matrices = [a, b, c].map(|x| x.into_iter().map(narrow).collect::<Vec<_>>());
+        let addresses = matrices.each_mut().map(|x| x.as_mut_ptr().cast());
         // SAFETY: the vectors have the product's sizes, and the CPU can reach them.
-        unsafe { blas.gemm(2, sizes, matrices.each_mut().map(|x| x.as_mut_ptr())) }.unwrap();
+        unsafe { blas.gemm(2, &sizes.product(T::DATA_TYPE), addresses) }.unwrap();
         let got: Vec<f32> = matrices[2].iter().map(|&x| x.into()).collect();
         let error = relative_error(&got, &want);
         println!("{:?} {sizes:?}: {error:.1e}", T::DATA_TYPE);
@@ -135,8 +140,9 @@ fn onemkl_is_right_to_the_rounding_of_each_type() {
         check_onemkl(&blas, bf16::from_f32, bf16::EPSILON.into());
 
         let mut one = 1.0f32;
+        let product = Matmul::new(usize::MAX, 1, 1).product(DType::F32);
         // SAFETY: oneMKL refuses a negative size before it touches anything.
-        let negative = unsafe { blas.gemm(1, Matmul::new(usize::MAX, 1, 1), [&raw mut one; 3]) };
+        let negative = unsafe { blas.gemm(1, &product, [(&raw mut one).cast(); 3]) };
         assert_fails(negative, "oneMKL's GEMM failed: ");
     });
 }

@@ -21,6 +21,7 @@ pub(crate) use plan_cache::{PlanCache, PlanKey};
 pub use tiles::{Tile, tiles};
 
 use crate::cache::lock;
+use crate::gpu::library::Library;
 use crate::gpu::{Gpu, Tuning};
 use crate::stopwatch::time_per_repeat;
 use crate::team::Team;
@@ -148,7 +149,7 @@ impl Device {
     /// The stream that operations on tensors are queued on, on a GPU. Your own kernels can join
     /// them there.
     pub fn stream(&self) -> Option<&Stream> {
-        self.as_gpu().map(|gpu| &gpu.stream)
+        self.as_gpu().map(|gpu| &*gpu.stream)
     }
 
     /// How many more bytes its tensors can take. On a GPU that is what is left of the context's
@@ -207,6 +208,24 @@ impl Device {
                 self.synchronize()
             })
         })
+    }
+
+    /// Lets a library's products compete in tuning, and serve where they have won. `open` opens it
+    /// on the stream of each GPU.
+    #[doc(hidden)]
+    pub fn add_library<L: Library + 'static>(
+        &self,
+        open: impl Fn(Arc<Stream>) -> Result<L>,
+    ) -> Result<()> {
+        if !self.is_gpu() {
+            return Err(Error::Invalid("that needs a GPU".to_owned()));
+        }
+        let gpus = self.members().iter().map(Self::known_gpu);
+        let opened = gpus.map(|gpu| Ok((gpu, open(Arc::clone(&gpu.stream))?)));
+        for (gpu, library) in opened.collect::<Result<Vec<_>>>()? {
+            gpu.add_library(library);
+        }
+        Ok(())
     }
 
     /// Tunes `call` on the GPU that runs it, or each of its slabs on the one that runs that.

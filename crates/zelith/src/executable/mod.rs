@@ -5,6 +5,7 @@ mod computation;
 mod outputs;
 mod overflow;
 mod plans;
+mod profile;
 mod report;
 mod stages;
 
@@ -14,15 +15,14 @@ use std::{fmt, ptr};
 
 use zelith_cpu::Array;
 use zelith_graph::{CpuExecutor, Plan, Step};
-use zelith_kernels::tuning_key;
 
 use computation::Built;
 pub use computation::{Computation, Options, kernels_for};
 pub use outputs::Outputs;
 use overflow::OverflowWatch;
 use plans::{Compiled, Form, Parallelism, Route, Variant};
+use report::Tally;
 pub use report::{NodeTime, Report, Share, Sharing};
-use report::{Tally, node_times};
 use stages::StagedRun;
 
 use crate::cache::lock;
@@ -124,6 +124,7 @@ impl Executable {
         inputs: &[(&str, Array)],
         state: &mut [(N, Tensor)],
     ) -> Result<Outputs> {
+        let _span = tracing::debug_span!("Executable::run", device = self.device.name()).entered();
         let parallelism = Parallelism::for_state(state);
         let mut given = arrays(inputs);
         given
@@ -188,6 +189,8 @@ impl Executable {
     /// queues the launches one by one and does not wait for them. Several GPUs share its large
     /// operations, which are waited for, but not its batch. Each cut in a model's plan is waited for too.
     pub fn run_on_device(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs<Tensor>> {
+        let device = self.device.name();
+        let _span = tracing::debug_span!("Executable::run_on_device", device).entered();
         let given = inputs.iter().map(|&(name, tensor)| (name, Input::Tensor(tensor)));
         let (variant, inputs) = self.prepare(given.collect(), Parallelism::Operations)?;
         let compiled = match &variant.route {
@@ -214,71 +217,6 @@ impl Executable {
         lock(&self.tally).report(&self.device, self.overflows.warnings())
     }
 
-    /// Runs a few times, and returns the time of each node in the order in which they ran.
-    /// State is given as arrays here, and is not changed. Of a batch that is split among several
-    /// GPUs, this times the first slab.
-    pub fn profile(&self, inputs: &[(&str, Array)]) -> Result<Vec<NodeTime>> {
-        self.profile_with_state::<&str>(inputs, &[])
-    }
-
-    /// As [`profile`](Self::profile), with further inputs that are on the device. Those that the
-    /// graph updates are copied first.
-    pub fn profile_with_state<N: AsRef<str>>(
-        &self,
-        inputs: &[(&str, Array)],
-        state: &[(N, Tensor)],
-    ) -> Result<Vec<NodeTime>> {
-        let mut copies: Vec<Tensor> = state.iter().map(|(_, tensor)| tensor.clone()).collect();
-        let mut given = arrays(inputs);
-        let names = state.iter().map(|(name, _)| name.as_ref());
-        given.extend(names.zip(copies.iter_mut().map(Input::State)));
-        let (variant, inputs) = self.prepare(given, Parallelism::for_state(state))?;
-        match &variant.route {
-            Route::Whole(compiled) => self.profile_compiled(compiled, inputs),
-            Route::Staged(paths) => {
-                let mut run = StagedRun::new(self, paths, &inputs);
-                run.profile = Some(Vec::new());
-                run.arrays()?;
-                Ok(run.profile.unwrap_or_default())
-            }
-        }
-    }
-
-    fn profile_compiled(
-        &self,
-        compiled: &Compiled,
-        mut inputs: Vec<Input<'_>>,
-    ) -> Result<Vec<NodeTime>> {
-        let prepared = match &compiled.form {
-            Form::Whole(prepared, _) => prepared,
-            Form::Batch(batch) => {
-                let (slab, member) = (&batch.slabs[0], batch.slabs[0].member);
-                let (device, arrays) =
-                    (&self.device.members()[member], batch.inputs_of(slab, &inputs)?);
-                let inputs: Vec<_> = arrays.iter().map(Input::Array).collect();
-                let times =
-                    self.in_workspaces(|it| it[member].profile(device, &slab.prepared, &inputs))?;
-                return Ok(node_times(&slab.prepared, times));
-            }
-        };
-        claim_state(prepared, &mut inputs)?;
-        let on_cpu = || {
-            let copies = inputs.iter().map(|it| Tensor::from_array(&self.device, &it.to_array()?));
-            let mut copies = copies.collect::<Result<Vec<_>>>()?;
-            prepared.run_on_cpu(
-                &self.device,
-                &self.cpu,
-                copies.iter_mut().map(Input::State).collect(),
-            )
-        };
-        let times = match self.device.is_gpu() {
-            true => self.in_workspaces(|it| it[0].profile(&self.device, prepared, &inputs))?,
-            // The first run converts weights and touches fresh memory.
-            false => on_cpu().and_then(|_| on_cpu())?.1,
-        };
-        Ok(node_times(prepared, times))
-    }
-
     /// Times every kernel that gives right answers for each product, convolution and attention in
     /// a run on `inputs`, and stores the fastest for this device and driver. Later runs use them,
     /// in any process.
@@ -294,7 +232,8 @@ impl Executable {
         let (mut steps, mut keys) = (Vec::new(), HashSet::new());
         for (device, plan) in self.plans_to_tune(inputs)? {
             let is_new = |step: &Step| {
-                tuning_key(&step.call).is_some_and(|key| keys.insert((ptr::from_ref(device), key)))
+                let key = device.as_gpu().and_then(|gpu| gpu.tuned_together(&step.call));
+                key.is_some_and(|key| keys.insert((ptr::from_ref(device), key)))
             };
             steps.extend(plan.steps.into_iter().filter(is_new).map(|step| (device, step)));
         }

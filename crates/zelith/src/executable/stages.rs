@@ -13,6 +13,7 @@ use zelith_graph::Narrowing;
 use zelith_onnx::stage::{HostStep, Operand, Stage};
 
 use super::plans::{Compiled, Form, Parallelism, planning_span};
+use super::profile::Profile;
 use super::{Executable, NodeTime, Outputs};
 use crate::cache::lock;
 use crate::execution::{Input, Times};
@@ -141,7 +142,7 @@ impl Slot {
 }
 
 /// One run through the stages.
-pub(super) struct StagedRun<'a> {
+pub(super) struct StagedRun<'a, 'm> {
     executable: &'a Executable,
     paths: &'a Paths,
     inputs: &'a [Input<'a>],
@@ -156,10 +157,10 @@ pub(super) struct StagedRun<'a> {
     /// The time of all but importing and compiling.
     pub times: Times,
     /// The time of each node so far, if that is wanted.
-    pub profile: Option<Vec<NodeTime>>,
+    pub profile: Option<&'a mut Profile<'m>>,
 }
 
-impl<'a> StagedRun<'a> {
+impl<'a> StagedRun<'a, '_> {
     pub fn new(executable: &'a Executable, paths: &'a Paths, inputs: &'a [Input<'a>]) -> Self {
         let slot = |input: &Input<'_>| match input {
             Input::Array(array) => Slot::on_host((*array).clone()),
@@ -269,7 +270,7 @@ impl<'a> StagedRun<'a> {
         self.times.whole += time;
         if let (Some(node), Some(profile)) = (stage.host.node(), &mut self.profile) {
             let on_host = self.executable.device.is_gpu();
-            profile.push(NodeTime {
+            profile.nodes.push(NodeTime {
                 name: node.name.clone(),
                 operation: node.operator.to_owned(),
                 on_host,
@@ -303,7 +304,7 @@ impl<'a> StagedRun<'a> {
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let inputs = || arrays.iter().map(Input::Array).collect();
         if let Some(profile) = &mut self.profile {
-            profile.extend(self.executable.profile_compiled(&stretch.compiled, inputs())?);
+            self.executable.profile_compiled(&stretch.compiled, inputs(), profile)?;
         }
         let (outputs, times) = self.executable.run_compiled(&stretch.compiled, inputs())?;
         self.times.whole += times.whole;
@@ -324,7 +325,7 @@ impl<'a> StagedRun<'a> {
         })?;
         if let Some(profile) = &mut self.profile {
             let inputs = tensors.iter().map(Input::Tensor).collect();
-            profile.extend(self.executable.profile_compiled(&stretch.compiled, inputs)?);
+            self.executable.profile_compiled(&stretch.compiled, inputs, profile)?;
         }
         let inputs: Vec<&Tensor> = tensors.iter().collect();
         let (outputs, queueing) = timed(|| prepared.start(device, cpu, &inputs))?;

@@ -13,7 +13,7 @@ use zelith_graph::{Binding, CpuExecutor, Plan};
 use zelith_ops::DType;
 
 pub(crate) use batch::{Batch, slab_plans};
-pub(crate) use replay::{Times, Workspace};
+pub(crate) use replay::{Meter, Times, Workspace};
 
 use crate::schedule::{Prepared, Schedule};
 use crate::{Device, Result, Tensor};

@@ -14,7 +14,7 @@ impl Prepared {
         gpu: &Gpu,
         inputs: &[&Tensor],
     ) -> Result<Vec<Tensor>> {
-        let (schedule, stream) = (self.on_gpu(), &gpu.stream);
+        let (schedule, stream) = (self.on_gpu(), &*gpu.stream);
         let mut checks = IndexChecks::merged(inputs.iter().copied())?;
         let mut outputs = self.new_outputs(device)?;
         let places = Places {

@@ -4,17 +4,21 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use zelith_cpu::Array;
-use zelith_runtime::{CommandList, Context, Event, Recorder};
+use zelith_runtime::{CommandList, Context, Event, Recorder, Stream};
 
 use super::Input;
 use super::staging::StagingBuffer;
-use crate::gpu::{Gpu, Memory, Packing};
+use crate::gpu::{Gpu, Memory, Packing, Routine};
 use crate::schedule::{Action, Places, Prepared, STATUS_BYTES};
 use crate::stopwatch::{median, timed};
 use crate::{Device, Result};
 
 /// How many runs a profile takes the median of, after one to warm up.
 const PROFILED_RUNS: usize = 3;
+
+/// Measures one step, given its number, a stream, and a function that queues the step there.
+pub(crate) type Meter<'a> =
+    dyn FnMut(usize, &Stream, &mut dyn FnMut() -> Result<()>) -> Result<()> + 'a;
 
 /// The memory of one run at a time, and the lists that were recorded for it.
 ///
@@ -38,7 +42,7 @@ struct Recording {
     /// The staging buffer and the offset of the status word, then of each output.
     outbound: Vec<(usize, usize)>,
     places: Places,
-    /// One list, or more with steps that are split or run on the host between them.
+    /// One list, or more with the steps that no list can hold between them.
     segments: Vec<Segment>,
 }
 
@@ -191,7 +195,10 @@ impl Workspace {
                         times.extend(list.kernel_times()?.iter().map(|time| time.duration));
                     }
                     Segment::Unlisted(step) => {
-                        let run = || run_unlisted(device, prepared, *step, &recording.places);
+                        let run = || {
+                            run_unlisted(device, prepared, *step, &recording.places)?;
+                            device.synchronize()
+                        };
                         times.push(timed(run)?.1);
                     }
                 }
@@ -199,11 +206,35 @@ impl Workspace {
             recording.take_outputs(&self.outbound, prepared)?;
             let mut times = times.into_iter();
             for (samples, action) in samples.iter_mut().zip(actions) {
-                let count = if matches!(action, Action::Launch(_)) { action.launches() } else { 1 };
+                let count = action.recordable().map_or(1, Routine::launches);
                 samples.push(times.by_ref().take(count).sum());
             }
         }
         Ok(samples.into_iter().map(|mut samples| median(samples.split_off(1))).collect())
+    }
+
+    /// Runs once on the device's stream, with each step that launches kernels inside `meter`.
+    pub fn run_metered(
+        &mut self,
+        device: &Device,
+        prepared: &Arc<Prepared>,
+        inputs: &[Input<'_>],
+        meter: &mut Meter<'_>,
+    ) -> Result<()> {
+        let Replay { recording, inbound, outbound, .. } = self.replay(device, prepared, inputs)?;
+        let (stream, places) = (&*device.known_gpu().stream, &recording.places);
+        recording.put_inputs(inbound, inputs)?;
+        inbound.iter().try_for_each(|buffer| buffer.send(stream, buffer.memory().len()))?;
+        for (step, action) in prepared.on_gpu().actions.iter().enumerate() {
+            let Action::Launch(routine) = action else {
+                run_unlisted(device, prepared, step, places)?;
+                continue;
+            };
+            stream.synchronize()?;
+            meter(step, stream, &mut || prepared.queue_step(step, routine, places, stream))?;
+        }
+        outbound[0].fetch(stream, STATUS_BYTES)?;
+        outbound[0].read(0, STATUS_BYTES, |status| prepared.outcome(status))?
     }
 
     fn record(
@@ -227,7 +258,7 @@ impl Workspace {
             buffer.send(segments.recorder()?, bytes)?;
         }
         for (index, action) in prepared.on_gpu().actions.iter().enumerate() {
-            if let Action::Launch(routine) = action {
+            if let Some(routine) = action.recordable() {
                 prepared.queue_step(index, routine, &places, segments.recorder()?)?;
             } else {
                 segments.close_list()?;
@@ -333,6 +364,10 @@ impl Replay<'_> {
                 Segment::List(list) => return Ok(Some(list.submit()?)),
                 Segment::Unlisted(step) => {
                     run_unlisted(self.device, self.prepared, *step, places)?;
+                    // The next list would wait for a library here, and hold up the other GPUs.
+                    if let Action::Launch(_) = self.prepared.on_gpu().actions[*step] {
+                        return Ok(Some(self.device.known_gpu().stream.event()?));
+                    }
                 }
             }
         }

@@ -19,7 +19,7 @@ impl StagingBuffer {
         let buffer = match gpu.allocate_exchanged(bytes.max(STATUS_BYTES))? {
             Memory::Shared(buffer) => Self::Shared(buffer),
             memory => {
-                memory.part(0, STATUS_BYTES)?.fill(&gpu.stream, 0)?;
+                memory.part(0, STATUS_BYTES)?.fill(&*gpu.stream, 0)?;
                 let pinned = gpu.context().alloc_host(memory.len())?;
                 Self::Pinned(memory, pinned)
             }

@@ -1,6 +1,7 @@
 //! The general matrix product, in the manner of BLAS.
 
 mod epilogue;
+mod in_library;
 mod sparse;
 
 use zelith_ops::{Call, DType, Encoding, Layout, Op};
@@ -164,7 +165,13 @@ impl Gemm {
         b: impl Into<RightOperand<'b>>,
         c: &mut Tensor,
     ) -> Result<()> {
+        let _span = self.span(a, None).entered();
         c.change_within_buffer(|c| self.run_into(a, b.into(), c))
+    }
+
+    fn span(&self, a: &Tensor, library: Option<&str>) -> tracing::Span {
+        let ([m, n, k], batch, device) = (self.sizes, self.batch, a.device().name());
+        tracing::debug_span!("Gemm::run", m, n, k, batch, dtype = %a.dtype(), device, library)
     }
 
     fn run_into(&self, a: &Tensor, b: RightOperand<'_>, c: &mut Tensor) -> Result<()> {

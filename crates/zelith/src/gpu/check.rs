@@ -1,9 +1,10 @@
 //! The first-use check: known-answer tests of a kernel on this device, and their verdicts.
 
 use zelith_ir::Target;
-use zelith_kernels::{Candidate, Program, unfused, with_epilogue_of};
+use zelith_kernels::{Candidate, Program, candidates, unfused, with_epilogue_of};
 use zelith_ops::Call;
 
+use super::library::{Offered, or_refusal};
 use super::{Fitness, Gpu, Harness, Refusal, Routine, generate};
 use crate::cache::Once;
 use crate::sample::{self, Verdict, compare};
@@ -68,17 +69,14 @@ impl Gpu {
             Some(why) => Err(Refusal::Unfit(why)),
             None => self.examine(probe)?,
         };
-        known.get_or_make(|| Ok(verdict.inspect_err(|why| self.warn(candidate, why))))
+        known.get_or_make(|| Ok(verdict.inspect_err(|why| self.warn(&candidate.name(), why))))
     }
 
     fn examine(&self, GeneratedProbe { probe, key, program }: GeneratedProbe) -> Result<Fitness> {
         let call = &probe.call;
         let _span = tracing::debug_span!("self_check", operation = call.op.name()).entered();
         let verdict = match self.try_load(call, program)? {
-            Ok(routine) if probe.is_of_epilogue => {
-                self.check_epilogue(call, &routine)?.map_err(Refusal::Unfit)
-            }
-            Ok(routine) => Harness::new(self, call)?.check(&routine)?.map_err(Refusal::Unfit),
+            Ok(routine) => self.check(&probe, &routine)?.map_err(Refusal::Unfit),
             Err(refusal) => Err(refusal),
         };
         let text = match &verdict {
@@ -91,6 +89,46 @@ impl Gpu {
             tracing::debug!("cannot store a verdict: {error}");
         }
         Ok(verdict)
+    }
+
+    /// Whether a library gets the probes of our default kernel right. It can be updated unseen, so
+    /// its verdicts are not stored.
+    pub(super) fn library_verdict(&self, offered: &Offered, call: &Call) -> Result<Fitness> {
+        let default = candidates(call, &self.target).into_iter().next();
+        for mut probe in default.iter().flat_map(|candidate| probes(candidate, call)) {
+            probe.name = offered.name.to_owned();
+            let known = Once::of(&self.verdicts, probe.clone());
+            let verdict = match known.get() {
+                Some(verdict) => verdict,
+                None => or_refusal(self.examine_library(offered, probe, call))?
+                    .and_then(|verdict| verdict.map_err(Refusal::Unfit)),
+            };
+            known.set(verdict.clone());
+            if verdict.is_err() {
+                return Ok(verdict);
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn examine_library(&self, offered: &Offered, mut probe: Probe, real: &Call) -> Result<Verdict> {
+        let _span = tracing::debug_span!("self_check", operation = offered.name).entered();
+        let mut routine = self.load_library(offered, &probe.call)?;
+        if routine.is_none() {
+            probe.call = real.clone();
+            routine = self.load_library(offered, real)?;
+        }
+        match routine {
+            Some(routine) => self.check(&probe, &routine),
+            None => Ok(Err("it no longer takes this product".to_owned())),
+        }
+    }
+
+    fn check(&self, probe: &Probe, routine: &Routine) -> Result<Verdict> {
+        match probe.is_of_epilogue {
+            true => self.check_epilogue(&probe.call, routine),
+            false => Harness::new(self, &probe.call)?.check(routine),
+        }
     }
 
     /// On made-up data an epilogue can turn a last bit into a whole step, cast infinity to an
@@ -118,8 +156,8 @@ impl Gpu {
         Ok(if compare(call, &got, &want).is_ok() { Ok(()) } else { verdict })
     }
 
-    pub(super) fn warn(&self, candidate: &Candidate, why: &Refusal) {
-        let (kernel, device) = (candidate.name(), &self.info().name);
+    pub(super) fn warn(&self, kernel: &str, why: &Refusal) {
+        let device = &self.info().name;
         tracing::warn!("kernel {kernel} is not used, because it fails on {device}: {why}");
     }
 }

@@ -45,7 +45,7 @@ impl<'a> Harness<'a> {
 
     /// The whole of each output buffer, after one run.
     pub fn run(&self, routine: &Routine) -> Result<Vec<Array>> {
-        let stream = &self.gpu.stream;
+        let stream = &*self.gpu.stream;
         for output in &self.outputs {
             output.fill(stream, UNWRITTEN)?;
         }
@@ -65,7 +65,17 @@ impl<'a> Harness<'a> {
     }
 
     /// The median time of one run, among several in a row.
+    ///
+    /// A routine that no list can hold is waited for each time, as it would be between two lists.
     pub fn time(&self, routine: &Routine) -> Result<Duration> {
+        if !routine.is_recordable() {
+            let stream = &*self.gpu.stream;
+            let run = |_| {
+                self.queue(routine, stream, 1)?;
+                Ok(stream.event()?.wait()?)
+            };
+            return time_per_repeat(|repeats| Ok(move || (0..repeats).try_for_each(run)));
+        }
         time_per_repeat(|repeats| {
             let recorder = self.gpu.context().record()?;
             self.queue(routine, &recorder, repeats)?;

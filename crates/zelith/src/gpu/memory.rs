@@ -13,8 +13,9 @@ use crate::Result;
 pub(crate) const ALIGNMENT: usize = 256;
 
 /// A handle to some bytes: a whole number of words, since kernels may touch bytes by the word.
+#[doc(hidden)]
 #[derive(Clone)]
-pub(crate) enum Memory {
+pub enum Memory {
     Device(DeviceBuffer<u8>),
     Shared(SharedBuffer<u8>),
 }
@@ -67,13 +68,18 @@ impl Gpu {
     }
 }
 
+#[expect(clippy::len_without_is_empty, reason = "only zelith's own crates see it")]
 impl Memory {
     pub fn len(&self) -> usize {
         either!(self, buffer => buffer.len())
     }
 
     pub fn address(&self) -> usize {
-        either!(self, buffer => buffer.as_ptr().addr())
+        self.as_ptr().addr()
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        either!(self, buffer => buffer.as_ptr())
     }
 
     pub fn part(&self, offset: usize, bytes: usize) -> Result<Self> {

@@ -3,7 +3,9 @@
 mod check;
 mod harness;
 mod host;
+pub mod library;
 mod memory;
+mod product;
 mod refusal;
 mod routine;
 mod select;
@@ -38,7 +40,7 @@ use crate::cache::{Cache, Once};
 const REMEMBERED: usize = 4096;
 
 pub(crate) struct Gpu {
-    pub stream: Stream,
+    pub stream: Arc<Stream>,
     pub target: Target,
     store: TuningStore,
     /// The operations on tensors that the host has run.
@@ -50,12 +52,14 @@ pub(crate) struct Gpu {
     routines: Cache<Call, Option<Arc<Routine>>>,
     generation: AtomicU64,
     weights: Mutex<weights::Uploaded>,
+    /// Other libraries whose products compete with our kernels.
+    libraries: Mutex<Vec<library::Offered>>,
 }
 
 impl Gpu {
     pub fn new(context: &Context) -> Result<Self> {
         Ok(Self {
-            stream: context.stream()?,
+            stream: Arc::new(context.stream()?),
             target: target::target_of(context.device())?,
             store: TuningStore::new(context.device()),
             self_check: std::env::var_os("ZELITH_SELF_CHECK").is_none_or(|value| value != "off"),
@@ -64,6 +68,7 @@ impl Gpu {
             routines: Cache::new(REMEMBERED),
             generation: AtomicU64::new(0),
             weights: Mutex::default(),
+            libraries: Mutex::default(),
             host_ops: Mutex::default(),
         })
     }

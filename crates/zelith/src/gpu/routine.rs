@@ -5,6 +5,7 @@ use zelith_kernels::{Argument, Buffer, Program};
 use zelith_ops::Call;
 use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
 
+use super::library::LibraryRoutine;
 use super::{Gpu, Memory, Source};
 use crate::cache::Once;
 use crate::{Error, Result};
@@ -13,6 +14,15 @@ pub(crate) struct Routine {
     /// The least sizes in bytes of the inputs, the outputs and the scratch buffers.
     sizes: [Vec<usize>; 3],
     launches: Vec<(Kernel, Grid, Vec<Argument>)>,
+    /// Another library's work, in place of any launches.
+    library: Option<LibraryRoutine>,
+}
+
+fn sizes(call: &Call, scratch: Vec<usize>) -> [Vec<usize>; 3] {
+    let [inputs, outputs] = [&call.inputs, &call.outputs].map(|layouts| {
+        layouts.iter().map(|layout| layout.required_bytes().unwrap_or(usize::MAX)).collect()
+    });
+    [inputs, outputs, scratch]
 }
 
 /// The memory that one use of a routine works on.
@@ -35,17 +45,14 @@ impl Gpu {
             let grid = Grid::new(launch.groups, launch.module.work_group().map(|len| len as u32));
             launches.push((self.kernel(launch.module)?, grid, launch.arguments));
         }
-        let [inputs, outputs] = [&call.inputs, &call.outputs].map(|layouts| {
-            layouts.iter().map(|layout| layout.required_bytes().unwrap_or(usize::MAX)).collect()
-        });
-        Ok(Routine { sizes: [inputs, outputs, program.scratch], launches })
+        Ok(Routine { sizes: sizes(call, program.scratch), launches, library: None })
     }
 
     /// Queues a routine of one output that checks no indices, with scratch from the pool.
     pub fn queue(&self, routine: &Routine, inputs: &[Memory], output: &Memory) -> Result<()> {
         let (outputs, scratch) =
             (std::slice::from_ref(output), &self.allocate_all_queued(routine.scratch())?);
-        routine.queue(&self.stream, Operands { inputs, outputs, scratch, status: None })
+        routine.queue(&*self.stream, Operands { inputs, outputs, scratch, status: None })
     }
 
     /// Queues a call of one output that checks no indices. With no kernel for it, the host runs it.
@@ -75,8 +82,21 @@ impl Gpu {
 }
 
 impl Routine {
+    pub(super) fn of_library(call: &Call, library: LibraryRoutine, scratch: Vec<usize>) -> Self {
+        Self { sizes: sizes(call, scratch), launches: Vec::new(), library: Some(library) }
+    }
+
+    /// A library works on the GPU's own stream, so only that can be given its routine.
+    pub fn is_recordable(&self) -> bool {
+        self.library.is_none()
+    }
+
+    /// A library's product counts as one.
     pub fn launches(&self) -> usize {
-        self.launches.len()
+        match &self.library {
+            Some(library) => 1 + library.epilogue.as_deref().map_or(0, Self::launches),
+            None => self.launches.len(),
+        }
     }
 
     /// The size of each temporary buffer.
@@ -86,6 +106,9 @@ impl Routine {
 
     /// Whether it needs [`Operands::status`].
     pub fn checks_indices(&self) -> bool {
+        if let Some(library) = &self.library {
+            return library.epilogue.as_deref().is_some_and(Self::checks_indices);
+        }
         let status = Argument::Buffer(Buffer::Status);
         self.launches.iter().any(|(.., arguments)| arguments.contains(&status))
     }
@@ -98,6 +121,10 @@ impl Routine {
         };
         if ![inputs, outputs, scratch].into_iter().zip(&self.sizes).all(holds) {
             return Err(Error::Invalid("an operand does not fit its buffer".to_owned()));
+        }
+        if let Some(library) = &self.library {
+            // SAFETY: the sizes have just been checked.
+            return unsafe { library.queue(commands, operands) };
         }
         for (kernel, grid, arguments) in &self.launches {
             let argument = |argument: &Argument| match *argument {

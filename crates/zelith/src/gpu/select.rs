@@ -49,6 +49,9 @@ impl Gpu {
     }
 
     fn select(&self, call: &Call) -> Result<Option<Routine>> {
+        if let Some(routine) = self.winning_library(call)? {
+            return Ok(Some(routine));
+        }
         let mut ranked = candidates(call, &self.target);
         if let Some(winner) = self.winner(call) {
             ranked.sort_by_key(|candidate| candidate.name() != winner);
@@ -61,9 +64,9 @@ impl Gpu {
                 Ok(()) if ranked.len() == 1 && self.fatal_build(&program).is_none() => {
                     Ok(self.load(call, program)?)
                 }
-                Ok(()) => {
-                    self.try_load(call, program)?.inspect_err(|why| self.warn(candidate, why))
-                }
+                Ok(()) => self
+                    .try_load(call, program)?
+                    .inspect_err(|why| self.warn(&candidate.name(), why)),
                 Err(why) => Err(why),
             };
             match loaded {

@@ -54,6 +54,6 @@ fn time_matmul(gpu: &Gpu, dtype: DType, side: usize) -> Result<Duration> {
 
 fn zeros(gpu: &Gpu, layout: &Layout) -> Result<Memory> {
     let memory = gpu.allocate_queued(layout.elements() * layout.dtype.size())?;
-    memory.fill(&gpu.stream, 0)?;
+    memory.fill(&*gpu.stream, 0)?;
     Ok(memory)
 }

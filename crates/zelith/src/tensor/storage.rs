@@ -36,7 +36,7 @@ impl Storage {
             return Ok(Self::Host(copy));
         };
         let copy = gpu.allocate_queued(self.memory().len())?;
-        copy.copy_from(&gpu.stream, self.memory())?;
+        copy.copy_from(&*gpu.stream, self.memory())?;
         Ok(Self::on_gpu(copy))
     }
 

@@ -33,6 +33,7 @@ impl Tensor {
         operands: [&Self; N],
         build: impl FnOnce(&Graph, [&Value; N]) -> Built<Value>,
     ) -> Result<Self> {
+        let _span = span("compute", &operands).entered();
         let device = common_device(&operands)?;
         let prepared = prepare(device, "compute", &operands, Box::new(one_result(build)))?;
         Ok(prepared.start(device, &device.plan_cache().cpu, &operands)?.remove(0))
@@ -64,6 +65,7 @@ impl Tensor {
         operands: &[&Self],
         build: Build<'_>,
     ) -> Result<Vec<Self>> {
+        let _span = span(name, operands).entered();
         let device = common_device(operands)?;
         let key = PlanKey {
             operation: format!("{name}{arguments:?}"),
@@ -86,6 +88,10 @@ impl Tensor {
         };
         prepared.start(device, cpu, operands)
     }
+}
+
+fn span(operation: &str, operands: &[&Tensor]) -> tracing::Span {
+    tracing::debug_span!("Tensor", operation, ?operands)
 }
 
 fn one_result<const N: usize>(

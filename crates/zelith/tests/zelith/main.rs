@@ -11,11 +11,13 @@ mod graphs;
 mod layers;
 #[cfg(target_os = "linux")]
 mod lending;
+mod libraries;
 mod minilm;
 mod numbers;
 mod old_drivers;
 mod onnx;
 mod operands;
+mod profiles;
 mod safety;
 mod sizes;
 mod split;
