@@ -32,6 +32,8 @@ pub struct Card {
     pub engine: Arc<dyn Engine>,
     pub engine_name: String,
     pub pci_bus: u32,
+    /// How many kernels it has begun to run.
+    pub launches: AtomicU64,
     health: AtomicU8,
     /// Where kernels report broken 2D block rules.
     status_word: OnceLock<engine::Result<Box<dyn Memory>>>,
@@ -117,6 +119,7 @@ fn read_cards(list: &str) -> Result<Vec<Arc<Card>>, String> {
             engine,
             engine_name: engine_name.into(),
             pci_bus: 3 + index as u32,
+            launches: AtomicU64::new(0),
             health: AtomicU8::new(Health::Working as u8),
             status_word: OnceLock::new(),
             switched_on: Instant::now(),

@@ -23,7 +23,7 @@
 //! |---|---|
 //! | none | The operating system's figures. The binary holds no reference to Level Zero |
 //! | `sysman` | Level Zero Sysman as a further source, and the `control` module |
-//! | `metrics` | Hardware counters around a launch, in the `metrics` module |
+//! | `metrics` | Hardware counters around a launch or over time, in the `metrics` module |
 
 #[cfg(feature = "sysman")]
 pub mod control;

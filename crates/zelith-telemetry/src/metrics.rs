@@ -1,4 +1,5 @@
-//! Hardware counters, measured around the work that is queued on a stream.
+//! Hardware counters, measured around the work that is queued on a stream, or
+//! [sampled over time](Profiler::stream).
 //!
 //! ```no_run
 //! use zelith_runtime::{Commands, Context, Device};
@@ -17,6 +18,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod streamer;
+mod values;
+
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::ptr::null_mut;
@@ -29,10 +33,10 @@ use zelith_sys::*;
 use crate::reading::Outcome;
 use crate::sysman::calls::{check, get, list};
 use crate::{Cause, Error, ErrorKind, Missing};
+pub use streamer::{Sample, Streamer};
 
 /// More than one query's data can be.
 const MAX_RAW_BYTES: usize = 16 << 20;
-const MAX_VALUES: u32 = 1 << 20;
 
 /// The devices whose counters are in use. Level Zero forbids two threads to activate groups on one
 /// device at once, and to deactivate a group under a running query.
@@ -93,10 +97,15 @@ pub struct Group {
     pub description: String,
     /// Whether it can be measured around work. Some groups can only be sampled over time.
     pub measurable: bool,
-    /// Its counters.
+    /// Whether it can be sampled over time.
+    pub streamable: bool,
+    /// Its counters. Those that a [`Streamer`] gives may differ a little.
     pub metrics: Vec<Metric>,
     #[serde(skip)]
     handle: zet_metric_group_handle_t,
+    /// The driver's other group of this name, if sampling over time takes one.
+    #[serde(skip)]
+    over_time: Option<Box<Group>>,
 }
 
 /// The value of a counter.
@@ -246,7 +255,13 @@ fn groups(api: &Api, device: ze_device_handle_t) -> Outcome<Vec<Group>> {
         handles.into_iter().map(|handle| group(api, handle)).collect::<Outcome<_>>()?;
     // The driver lists a group once for each way of sampling it.
     groups.sort_by(|a, b| (&a.name, b.measurable).cmp(&(&b.name, a.measurable)));
-    groups.dedup_by(|later, earlier| later.name == earlier.name);
+    groups.dedup_by(|later, earlier| {
+        let is_same = later.name == earlier.name;
+        if is_same && later.streamable && !earlier.streamable {
+            (earlier.streamable, earlier.over_time) = (true, Some(Box::new(later.clone())));
+        }
+        is_same
+    });
     Ok(groups)
 }
 
@@ -262,11 +277,13 @@ fn group(api: &Api, handle: zet_metric_group_handle_t) -> Outcome<Group> {
         name: text(&about.name),
         description: text(&about.description),
         measurable: about.samplingType & ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED != 0,
+        streamable: about.samplingType & ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED != 0,
         metrics: list!(api, zetMetricGet(handle))?
             .into_iter()
             .map(metric)
             .collect::<Outcome<_>>()?,
         handle,
+        over_time: None,
     })
 }
 
@@ -393,52 +410,9 @@ impl Drop for Query<'_> {
     }
 }
 
-/// Each tile's values. Drivers before API 1.2 can work out only one tile's.
-fn values_by_tile(
-    api: &Api,
-    group: zet_metric_group_handle_t,
-    raw: &[u8],
-) -> Outcome<Vec<Vec<zet_typed_value_t>>> {
-    let kind = ZET_METRIC_GROUP_CALCULATION_TYPE_METRIC_VALUES;
-    let calculate = |[sets, total]: &mut [u32; 2], sizes, values| {
-        // SAFETY: `sizes` and `values` are null, or hold `sets` and `total` items.
-        let result = unsafe {
-            api.zetMetricGroupCalculateMultipleMetricValuesExp(
-                group,
-                kind,
-                raw.len(),
-                raw.as_ptr(),
-                sets,
-                total,
-                sizes,
-                values,
-            )
-        };
-        check("zetMetricGroupCalculateMultipleMetricValuesExp", result)
-    };
-    let mut counts = [0; 2];
-    if let Err(why) = calculate(&mut counts, null_mut(), null_mut()) {
-        return match why.cause() {
-            Cause::Unsupported | Cause::Failed => Ok(vec![list!(
-                api,
-                zetMetricGroupCalculateMetricValues(group, kind, raw.len(), raw.as_ptr())
-            )?]),
-            _ => Err(why),
-        };
-    }
-    if counts.iter().any(|&count| count > MAX_VALUES) {
-        return Err(Missing::invalid("the driver has an impossible number of counter values"));
-    }
-    let mut sizes = vec![0; counts[0] as usize];
-    let mut values = vec![zet_typed_value_t::default(); counts[1] as usize];
-    calculate(&mut counts, sizes.as_mut_ptr(), values.as_mut_ptr())?;
-    let mut values = values.into_iter();
-    Ok(sizes.into_iter().map(|size| values.by_ref().take(size as usize).collect()).collect())
-}
-
 fn measurements(api: &Api, group: &Group, raw: &[u8]) -> Outcome<Vec<Measurement>> {
     let mut all = Vec::new();
-    for (tile, values) in (0..).zip(values_by_tile(api, group.handle, raw)?) {
+    for (tile, values) in (0..).zip(values::calculate(api, group.handle, raw)?.tiles) {
         let known = group
             .metrics
             .iter()

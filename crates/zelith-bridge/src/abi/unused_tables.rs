@@ -20,6 +20,6 @@ empty_tables! {
 empty_tables! {
     zetGetCommandListExpProcAddrTable zetGetDebugProcAddrTable zetGetDeviceProcAddrTable
     zetGetKernelProcAddrTable zetGetMetricDecoderExpProcAddrTable zetGetMetricExpProcAddrTable
-    zetGetMetricProgrammableExpProcAddrTable zetGetMetricStreamerProcAddrTable
+    zetGetMetricProgrammableExpProcAddrTable
     zetGetMetricTracerExpProcAddrTable zetGetModuleProcAddrTable zetGetTracerExpProcAddrTable
 }

@@ -1,7 +1,9 @@
-//! Scripted hardware counters. They count the launches between a query's begin and end, and make
-//! the rest up from that number.
+//! Scripted hardware counters. They count the launches between a query's begin and end, or in a
+//! streamer's period, and make the rest up from that number.
 
 mod query;
+mod report;
+mod streamer;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -12,14 +14,14 @@ use crate::abi::{Items, Slots, Status, demand, ensure, handles, set_text};
 use crate::device::Device;
 use crate::settings::variable;
 use crate::sync::lock;
+use report::Report;
 
 #[derive(Clone, Copy)]
 struct Metric {
     name: &'static str,
     description: &'static str,
     unit: &'static str,
-    /// Its value after that many launches.
-    value: fn(u64) -> zet_typed_value_t,
+    value: fn(Report) -> zet_typed_value_t,
 }
 
 const fn typed(kind: zet_value_type_t, value: zet_value_t) -> zet_typed_value_t {
@@ -31,22 +33,23 @@ const METRICS: [Metric; 4] = [
         name: "GpuTime",
         description: "Time elapsed on the GPU.",
         unit: "ns",
-        value: |launches| {
-            typed(ZET_VALUE_TYPE_UINT64, zet_value_t { ui64: launches * 5_000_000_000 })
-        },
+        value: |report| typed(ZET_VALUE_TYPE_UINT64, zet_value_t { ui64: report.nanoseconds }),
     },
     Metric {
         name: "Launches",
         description: "Kernels launched.",
         unit: "events",
-        value: |launches| typed(ZET_VALUE_TYPE_UINT32, zet_value_t { ui32: launches as u32 }),
+        value: |report| typed(ZET_VALUE_TYPE_UINT32, zet_value_t { ui32: report.launches as u32 }),
     },
     Metric {
         name: "XveActive",
         description: "Share of time in which the vector engines ran.",
         unit: "percent",
-        value: |launches| {
-            typed(ZET_VALUE_TYPE_FLOAT32, zet_value_t { fp32: launches.min(1) as f32 * 62.5 })
+        value: |report| {
+            typed(
+                ZET_VALUE_TYPE_FLOAT32,
+                zet_value_t { fp32: report.launches.min(1) as f32 * 62.5 },
+            )
         },
     },
     Metric {
@@ -55,6 +58,18 @@ const METRICS: [Metric; 4] = [
         unit: "",
         value: |_| typed(ZET_VALUE_TYPE_BOOL8, zet_value_t { b8: 0 }),
     },
+];
+
+const SAMPLED_METRICS: [Metric; 4] = [
+    METRICS[0],
+    Metric {
+        name: "QueryBeginTime",
+        description: "When the period began.",
+        unit: "ns",
+        value: |report| typed(ZET_VALUE_TYPE_UINT64, zet_value_t { ui64: report.begin }),
+    },
+    METRICS[1],
+    METRICS[2],
 ];
 
 struct Group {
@@ -70,7 +85,7 @@ handle!(zet_metric_handle_t => Metric);
 /// As on Intel's driver, a group is listed once for each way in which it can be sampled.
 static GROUPS: LazyLock<[zet_metric_group_handle_t; 3]> = LazyLock::new(|| {
     [
-        ("ComputeBasic", ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED, &METRICS[..1]),
+        ("ComputeBasic", ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED, &SAMPLED_METRICS[..]),
         ("ComputeBasic", ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_EVENT_BASED, &METRICS[..]),
         ("EuStallSampling", ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED, &METRICS[2..3]),
     ]
@@ -119,16 +134,29 @@ fn metric_properties(metric: Arc<Metric>, properties: &mut zet_metric_properties
     set_text(&mut properties.name, metric.name);
     set_text(&mut properties.description, metric.description);
     set_text(&mut properties.resultUnits, metric.unit);
-    properties.resultType = (metric.value)(0).r#type;
+    properties.resultType = (metric.value)(Report::default()).r#type;
     Ok(())
 }
 
-/// Raw data is the number of launches, once for each tile.
-fn values(group: &Group, raw: &[u8]) -> Vec<zet_typed_value_t> {
-    let tiles = raw.as_chunks().0.iter().map(|&launches| u64::from_ne_bytes(launches));
-    tiles
-        .flat_map(|launches| group.metrics.iter().map(move |metric| (metric.value)(launches)))
-        .collect()
+fn values(group: &Group, reports: &[Report]) -> impl Iterator<Item = zet_typed_value_t> {
+    let reports = reports.iter().filter(|report| !report.is_baseline);
+    reports.flat_map(|&report| group.metrics.iter().map(move |metric| (metric.value)(report)))
+}
+
+/// As on Intel's driver, the count that is asked for first includes reports that give no values.
+fn fill_values(
+    group: &Group,
+    tiles: &[Vec<Report>],
+    count: &mut u32,
+    slots: Slots<zet_typed_value_t>,
+) -> Status {
+    let is_counting = *count == 0;
+    slots.fill(count, tiles.iter().flat_map(|reports| values(group, reports)))?;
+    if is_counting {
+        let baselines = tiles.iter().flatten().filter(|report| report.is_baseline).count();
+        *count += (baselines * group.metrics.len()) as u32;
+    }
+    Ok(())
 }
 
 fn calculate(
@@ -139,11 +167,9 @@ fn calculate(
     count: &mut u32,
     slots: Slots<zet_typed_value_t>,
 ) -> Status {
-    demand(
-        size == size_of::<u64>(),
-        "the data of several tiles needs the call for multiple values",
-    )?;
-    slots.fill(count, values(&group, raw.get(size)?))
+    let tiles = report::decode(raw.get(size)?)?;
+    demand(tiles.len() == 1, "the data of several tiles needs the call for multiple values")?;
+    fill_values(&group, &tiles, count, slots)
 }
 
 #[expect(clippy::too_many_arguments, reason = "the C function has them")]
@@ -157,8 +183,10 @@ fn calculate_sets(
     set_sizes: Slots<u32>,
     slots: Slots<zet_typed_value_t>,
 ) -> Status {
-    set_sizes.fill(set_count, vec![group.metrics.len() as u32; size / size_of::<u64>()])?;
-    slots.fill(total_count, values(&group, raw.get(size)?))
+    let tiles = report::decode(raw.get(size)?)?;
+    set_sizes
+        .fill(set_count, tiles.iter().map(|reports| values(&group, reports).count() as u32))?;
+    fill_values(&group, &tiles, total_count, slots)
 }
 
 table! {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use zelith_sys::*;
 
 use super::Group;
+use super::report::{self, Report};
 use crate::abi::{Items, Slots, Status, demand, ensure, handles};
 use crate::api::{CommandList, Context};
 use crate::device::Device;
@@ -41,6 +42,10 @@ fn activate(
     groups: Items<zet_metric_group_handle_t>,
 ) -> Status {
     demand(count <= 1, "the groups share one domain, so only one can be active")?;
+    demand(
+        !super::streamer::is_open_on(&device),
+        "validation error: a group was deactivated while it was streamed",
+    )?;
     let group =
         groups.get(count as usize)?.first().map(|group| handles::find(group.0)).transpose()?;
     let mut active = lock(&ACTIVE);
@@ -51,12 +56,16 @@ fn activate(
     Ok(())
 }
 
+pub(super) fn is_active(device: &Device, group: &Arc<Group>) -> bool {
+    lock(&ACTIVE).get(&device.card.index).is_some_and(|active| Arc::ptr_eq(active, group))
+}
+
 impl Pool {
     fn check_active(&self) -> Status {
-        let is_active = lock(&ACTIVE)
-            .get(&self.device.card.index)
-            .is_some_and(|active| Arc::ptr_eq(active, &self.group));
-        demand(is_active, "validation error: the metric group is not active")
+        demand(
+            is_active(&self.device, &self.group),
+            "validation error: the metric group is not active",
+        )
     }
 }
 
@@ -116,9 +125,17 @@ fn end(
 /// The launches all count on the first tile.
 fn data(query: Arc<Query>, size: &mut usize, bytes: Slots<u8>) -> Status {
     ensure(query.done.is_set(), ZE_RESULT_NOT_READY)?;
-    let mut tiles = vec![0; query.pool.device.tile_count() as usize];
-    tiles[0] = lock(&query.launches).unwrap_or(0);
-    bytes.fill_bytes(size, bytemuck::cast_slice::<u64, u8>(&tiles))
+    let (tiles, launches) = (query.pool.device.tile_count(), lock(&query.launches).unwrap_or(0));
+    let of_tile = |tile: u32| {
+        let launches = if tile == 0 { launches } else { 0 };
+        Report {
+            tile: tile.into(),
+            launches,
+            nanoseconds: launches * 5_000_000_000,
+            ..Report::default()
+        }
+    };
+    bytes.fill_bytes(size, &report::encode(tiles, (0..tiles).map(of_tile)))
 }
 
 table! {

@@ -196,6 +196,7 @@ impl Worker<'_> {
             (faults.kernels.clone(), faults.peer)
         };
         faults::adjust("launches", work.kernels.len() as i64);
+        self.card.launches.fetch_add(work.kernels.len() as u64, SeqCst);
         for name in &work.kernels {
             faults::log(format_args!("launches +1 {name}"));
             for (_, fault) in kernel_faults.iter().filter(|(text, _)| name.contains(text)) {

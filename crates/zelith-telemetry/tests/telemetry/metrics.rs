@@ -1,22 +1,29 @@
-//! Hardware counters around launches.
+//! Hardware counters around launches, and over time.
+
+use std::time::Duration;
 
 use zelith_ir::{Kernel, Target};
 use zelith_rigs::Rig;
-use zelith_runtime::{Arg, Commands, Context, Device, Grid, devices};
+use zelith_runtime::{Arg, Commands, Context, Device, Grid, Stream, devices};
 use zelith_telemetry::ErrorKind;
-use zelith_telemetry::metrics::{Profiler, Value};
+use zelith_telemetry::metrics::{Profiler, Sample, Value};
 
 use crate::sysman::{calls, run_logged, scripted};
 
-/// Launches once before measuring and `launches` times during it.
-fn measure(launches: u32) -> Vec<(u32, String, Value)> {
+/// Adds 1 to each of 16 floats.
+fn counting_kernel(context: &Context) -> zelith_runtime::Kernel {
     let k = Kernel::new("count", &Target::named("bmg").unwrap(), [16, 1, 1], 16);
     let (x, i) = (k.output::<f32>(), k.global_id(0));
     x.at(i).store(x.at(i).load() + 1.0);
+    context.module(k.finish().unwrap().spirv()).unwrap().kernel("count").unwrap()
+}
+
+/// Launches once before measuring and `launches` times during it.
+fn measure(launches: u32) -> Vec<(u32, String, Value)> {
     let device = Device::preferred().unwrap();
     let mut profiler = Profiler::new(&device).unwrap();
     let context = Context::new(&device).unwrap();
-    let kernel = context.module(k.finish().unwrap().spirv()).unwrap().kernel("count").unwrap();
+    let kernel = counting_kernel(&context);
     let stream = context.stream().unwrap();
     let x = stream.to_device(&[0.0_f32; 16]).unwrap();
     // SAFETY: each work-item touches one element, and there are as many of both.
@@ -123,4 +130,108 @@ fn a_second_profiler_cannot_take_the_counters_from_a_running_one() {
         let lost = inner.measure("ComputeBasic", &stream, || ()).unwrap_err();
         assert_eq!(lost.kind(), ErrorKind::DeviceLost);
     });
+}
+
+#[test]
+fn a_streamer_gives_each_period_once_and_sees_the_launches_of_any_context() {
+    let old_driver = Rig::interpreted("bmg").env("ZELITH_BRIDGE_OPTIONS", "api=1.1");
+    let two_tiles = Rig::interpreted("pvc").env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE");
+    for (rig, tiles) in [
+        (Rig::interpreted("bmg"), 1),
+        (old_driver.env("ZET_ENABLE_METRICS", "1"), 1),
+        (two_tiles, 2),
+    ] {
+        rig.run(|| {
+            let device = Device::preferred().unwrap();
+            let (mut profiler, context) =
+                (Profiler::new(&device).unwrap(), Context::new(&device).unwrap());
+            let mut idle =
+                profiler.stream("ComputeBasic", &context, Duration::from_secs(4)).unwrap();
+            assert_eq!(idle.read().unwrap(), []);
+            drop(idle);
+
+            let mut streamer =
+                profiler.stream("computebasic", &context, Duration::from_millis(3)).unwrap();
+            let names: Vec<_> = streamer.metrics().iter().map(|metric| &metric.name).collect();
+            assert_eq!(names, ["GpuTime", "QueryBeginTime", "Launches", "XveActive"]);
+            // The bridge rounds down to a power of two.
+            let period = 1 << 21;
+            assert_eq!(streamer.period(), Duration::from_nanos(period));
+            let (stream, mut samples) =
+                (Context::new(&device).unwrap().stream().unwrap(), Vec::new());
+            for launches in [2, 0, 3] {
+                launch(&stream, launches);
+                std::thread::sleep(Duration::from_millis(10));
+                samples.extend(streamer.read().unwrap());
+            }
+
+            for tile in 0..tiles {
+                let of_tile = || samples.iter().filter(|sample| sample.tile == tile);
+                let begins: Vec<u64> = of_tile().map(|sample| integer(sample, 1)).collect();
+                assert!(
+                    begins.len() >= 12 && begins.iter().zip(1..).all(|(&at, n)| at == n * period)
+                );
+                let launches: u64 = of_tile().map(|sample| integer(sample, 2)).sum();
+                assert_eq!(launches, if tile == 0 { 5 } else { 0 });
+            }
+            assert_eq!(streamer.overflows(), 0);
+        });
+    }
+}
+
+#[test]
+fn a_streamer_that_is_read_too_seldom_says_so_and_keeps_the_rest() {
+    Rig::interpreted("bmg").run(|| {
+        let device = Device::preferred().unwrap();
+        let (mut profiler, context) =
+            (Profiler::new(&device).unwrap(), Context::new(&device).unwrap());
+        let mut streamer =
+            profiler.stream("EuStallSampling", &context, Duration::from_micros(9)).unwrap();
+        std::thread::sleep(70_000 * streamer.period());
+        assert!(streamer.read().unwrap().len() >= 65_536);
+        assert_eq!(streamer.overflows(), 1);
+    });
+}
+
+#[test]
+fn a_streamer_has_the_counters_to_itself_and_gives_them_back() {
+    let faults = "zetMetricStreamerOpen#1=fail,zetMetricStreamerReadData#1=count";
+    Rig::interpreted("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", faults).run(|| {
+        let devices = devices().unwrap();
+        let mut profiler = Profiler::new(&devices[0]).unwrap();
+        let [own, other] = [0, 1].map(|index| Context::new(&devices[index]).unwrap());
+        let (second, stream) = (Duration::from_secs(1), own.stream().unwrap());
+        for (context, period, advice) in [
+            (&other, second, "another device"),
+            (&own, Duration::ZERO, "from 1 µs to 4 s"),
+            (&own, 5 * second, "from 1 µs to 4 s"),
+            (&own, second, "perf_stream_paranoid"),
+        ] {
+            let error = profiler.stream("ComputeBasic", context, period).unwrap_err().to_string();
+            assert!(error.contains(advice), "{error}");
+        }
+        let mut streamer = profiler.stream("ComputeBasic", &own, second).unwrap();
+        assert!(streamer.read().unwrap_err().to_string().contains("bytes of counter data"));
+        let refusal = profiler.measure("ComputeBasic", &stream, || ()).unwrap_err();
+        assert!(refusal.to_string().contains("another measurement"), "{refusal}");
+        drop(streamer);
+        assert_eq!(zelith_rigs::counter("active_metric_groups"), 0);
+        profiler.measure("ComputeBasic", &stream, || ()).unwrap();
+    });
+}
+
+fn integer(sample: &Sample, counter: usize) -> u64 {
+    let Some(Value::Integer(value)) = sample.values[counter] else { panic!("{sample:?}") };
+    value
+}
+
+/// Launches a kernel that many times, and waits for it.
+fn launch(stream: &Stream, times: u32) {
+    let (kernel, x) =
+        (counting_kernel(stream.context()), stream.to_device(&[0.0_f32; 16]).unwrap());
+    for _ in 0..times {
+        // SAFETY: each work-item touches one element, and there are as many of both.
+        unsafe { stream.launch(&kernel, Grid::linear(16, 16), &[Arg::write(&x)]) }.unwrap();
+    }
+    stream.synchronize().unwrap();
 }
