@@ -8,18 +8,23 @@ use anyhow::Result;
 use zelith::runtime::{self, ContextOptions};
 use zelith::{Device, DeviceChoice, ErrorKind};
 
+use crate::power_limit;
+
 /// The devices that the command has opened, kept until [`close`] has asked them about its error.
 static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 
-/// `--timeout`.
+/// `--timeout` and `--power-limit`.
 #[derive(clap::Args)]
 pub struct GpuOptions {
     /// Give up when a GPU has not answered for this long; 0 waits for ever
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
     timeout: Duration,
+    /// Hold each card's power limit at this until the command ends; needs root
+    #[arg(long, value_name = "WATTS", value_parser = power_limit::parse_watts)]
+    power_limit: Option<f64>,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("give a number of seconds, such as 30 or 0.5")
 }
@@ -33,6 +38,9 @@ impl GpuOptions {
         }
         let device = Device::open_with(choice, &options)?;
         OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(device.clone());
+        if let Some(watts) = self.power_limit {
+            power_limit::hold(&device, watts)?;
+        }
         Ok(device)
     }
 }

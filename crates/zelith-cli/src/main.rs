@@ -17,16 +17,19 @@ mod manual;
 mod oneapi;
 mod options;
 mod output;
+mod power_limit;
+mod profile;
 mod run;
 mod selftest;
 mod telemetry;
 mod trace;
+mod tuning;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::layer::SubscriberExt;
 
 /// Run models on Intel GPUs, and watch those GPUs.
@@ -56,7 +59,7 @@ enum Command {
     Selftest(selftest::Args),
     /// Measure TFLOP/s and GB/s against the device's peak, and tune its kernels
     Bench(bench::Args),
-    /// Show where Intel's oneDNN and oneMKL are, and prepare them for bench and selftest
+    /// Show where Intel's oneDNN and oneMKL are, and prepare them for use
     Oneapi(oneapi::Args),
     #[command(flatten)]
     Telemetry(telemetry::Command),
@@ -78,6 +81,7 @@ impl Cli {
         )?;
         // The trace of a failed command is the one most worth having.
         let result = gpus::close(self.dispatch());
+        let result = result.and_then(|()| power_limit::restore());
         result.and(trace.map_or(Ok(()), |trace| trace.finish()))
     }
 
@@ -103,12 +107,23 @@ fn main() -> ExitCode {
     if let Some(status) = compiler::serve_if_asked() {
         return status;
     }
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     #[cfg(target_os = "linux")]
     compiler::announce_fatal_builds();
     if let Command::Telemetry(command) = &cli.command {
         // SAFETY: no thread has been started yet.
         unsafe { command.prepare_environment() };
     }
-    console::exit_code(|| cli.run())
+    let limits_power = matches
+        .subcommand()
+        .is_some_and(|(_, options)| options.try_contains_id("power_limit").unwrap_or(false));
+    if limits_power && zelith_telemetry::needs_sysman_variable() {
+        // SAFETY: no thread has been started yet.
+        unsafe { std::env::set_var("ZES_ENABLE_SYSMAN", "1") };
+    }
+    let status = console::exit_code(|| cli.run());
+    power_limit::restore_or_warn();
+    interrupt::obey_pending_signal();
+    status
 }

@@ -1,11 +1,11 @@
-//! `zelith oneapi`, and opening Intel's libraries for `bench` and `selftest`.
+//! `zelith oneapi`, and opening Intel's libraries for other commands.
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use zelith::Device;
 use zelith::runtime::Stream;
-use zelith_oneapi::{Error, Installation};
+use zelith_oneapi::{Error, Installation, OneDnn, OneMkl};
 
 use crate::console::{self, printable};
 
@@ -44,6 +44,22 @@ pub fn open<'a, Library>(
 ) -> Result<Library, String> {
     let stream = device.stream().ok_or("that needs a GPU")?;
     new(&Installation::find(), stream).map_err(|error| error.to_string())
+}
+
+/// `--oneapi`: makes each library that works on `device` a candidate there. One of them must.
+pub fn add_to(device: &Device) -> Result<()> {
+    let installation = Installation::find();
+    match (OneDnn::add_to(&installation, device), OneMkl::add_to(&installation, device)) {
+        (Ok(()), Ok(())) => {}
+        (Err(why), Ok(())) => console::note(format_args!("oneDNN is left out: {why}")),
+        (Ok(()), Err(why)) => console::note(format_args!("oneMKL is left out: {why}")),
+        (Err(onednn), Err(onemkl)) => {
+            let mut reasons = vec![onednn.to_string(), onemkl.to_string()];
+            reasons.dedup();
+            bail!("--oneapi can use neither oneDNN nor oneMKL: {}", reasons.join("; "));
+        }
+    }
+    Ok(())
 }
 
 /// Says in one line which libraries are left out, given each one's reason if it is.

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use zelith::{
-    Array, Device, DeviceChoice, Executable, NodeTime, Options, Precision, Report, Sharing, Split,
-};
+use zelith::{Device, DeviceChoice, Options, Precision, Report, Sharing, Split};
 
 use crate::console;
 use crate::gpus::GpuOptions;
 use crate::output::{Destination, Staged};
+use crate::profile::{Node, ProfileOptions, Subject};
+use crate::tuning::TuneOptions;
 
 /// `--precision`.
 #[derive(clap::Args)]
@@ -41,16 +41,18 @@ struct StoredReport<'a> {
     format: u32,
     #[serde(flatten)]
     report: &'a Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Vec<Node>>,
 }
 
-/// `--device`, `--split`, `--timeout`, `--precision`, `--report` and `--profile`.
+/// The options of every command that runs a model.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
     /// Where to run: auto, cpu, gpu, gpu:N or gpu:all
     #[arg(long, default_value_t)]
     device: DeviceChoice,
-    /// How gpu:all divides rows: even, speed, rows:N for each, or auto (by speed if the GPUs differ)
+    /// How gpu:all divides rows: even, speed (which follows a card that throttles), rows:N for each, or auto (by speed if the GPUs differ)
     #[arg(long, value_name = "HOW", default_value_t)]
     split: Split,
     /// Where gpu:all cannot split the batch, it shares operations of this much arithmetic [default: 1000000000]
@@ -63,9 +65,10 @@ pub struct RunOptions {
     /// Write the device, launches, host operations, memory and time as JSON
     #[arg(long, value_name = "FILE.json")]
     report: Option<PathBuf>,
-    /// Print the time that each node takes, on standard error
-    #[arg(long)]
-    profile: bool,
+    #[command(flatten)]
+    profile: ProfileOptions,
+    #[command(flatten)]
+    pub tuning: TuneOptions,
 }
 
 impl RunOptions {
@@ -76,6 +79,7 @@ impl RunOptions {
             !splits || self.device == DeviceChoice::AllGpus,
             "--split and --split-threshold divide work among GPUs: add --device gpu:all"
         );
+        self.profile.prepare(self.device)?;
         let mut device = self.gpus.open(self.device)?.with_split(self.split);
         if let Some(operations) = self.split_threshold {
             device = device.with_split_threshold(operations);
@@ -83,6 +87,8 @@ impl RunOptions {
         if self.device == DeviceChoice::Auto {
             console::note(format_args!("running on {}: {}", device.name(), device.reason()));
         }
+        self.profile.check(&device)?;
+        self.tuning.prepare(&device)?;
         Ok(device)
     }
 
@@ -91,23 +97,16 @@ impl RunOptions {
         self.report.as_deref().map(Destination::new).transpose()
     }
 
-    /// After the last run: names host operations, stages the report and profiles `inputs`.
+    /// After the last run: names host operations, profiles `subject` and stages the report.
     pub fn review<'a>(
         &self,
-        executable: &Executable,
-        inputs: &[(&str, Array)],
+        subject: Subject<'_>,
         destination: Option<&'a Destination>,
     ) -> Result<Option<Staged<'a>>> {
-        self.review_with(&executable.report(), || Ok(executable.profile(inputs)?), destination)
-    }
-
-    /// As [`review`](Self::review), for what is no single executable.
-    pub fn review_with<'a>(
-        &self,
-        report: &Report,
-        profile: impl FnOnce() -> Result<Vec<NodeTime>>,
-        destination: Option<&'a Destination>,
-    ) -> Result<Option<Staged<'a>>> {
+        let report = &match subject {
+            Subject::Run(executable, _) => executable.report(),
+            Subject::Token(model) => model.report(),
+        };
         if !report.host_ops.is_empty() {
             console::note(format_args!("these ran on the host: {}", report.host_ops.join(", ")));
         }
@@ -120,26 +119,8 @@ impl RunOptions {
                 "only the first GPU worked, as the batch cannot be split: {why}"
             ));
         }
-        if self.profile {
-            print_profile(&profile()?);
-        }
-        let stored = StoredReport { format: REPORT_FORMAT, report };
+        let profile = self.profile.run(subject)?;
+        let stored = StoredReport { format: REPORT_FORMAT, report, profile };
         destination.map(|destination| destination.stage_json(&stored)).transpose()
     }
-}
-
-fn print_profile(nodes: &[NodeTime]) {
-    let total: f64 = nodes.iter().map(|node| node.milliseconds).sum();
-    console::line("        ms   share  launches  operation     node");
-    for node in nodes {
-        let share = 100.0 * node.milliseconds / total.max(f64::MIN_POSITIVE);
-        let launches = if node.on_host { "host".to_owned() } else { node.launches.to_string() };
-        console::line(format_args!(
-            "{:10.4}  {share:5.1}%  {launches:>8}  {:12}  {}",
-            node.milliseconds,
-            console::printable(&node.operation),
-            console::printable(&node.name),
-        ));
-    }
-    console::line(format_args!("{total:10.4}  in all"));
 }

@@ -1,5 +1,6 @@
 //! `zelith bench`: speed against the device's peak and Intel's libraries, and tuning.
 
+mod bandwidth;
 mod peak;
 mod peers;
 mod workloads;
@@ -14,6 +15,7 @@ use zelith::{Device, DeviceChoice, Tuning};
 
 use crate::console::{self, printable};
 use crate::evidence::{Evidence, Progress};
+use peak::Bound;
 use peers::Peers;
 use workloads::{Measured, Workload};
 
@@ -27,6 +29,12 @@ pub struct Args {
     /// First time every kernel that gives right answers, and store the fastest for this GPU
     #[arg(long)]
     tune: bool,
+    /// Let oneDNN and oneMKL compete in --tune, and use them where they have won
+    #[arg(long)]
+    oneapi: bool,
+    /// The memory's rated bandwidth, where it is not the product's usual one [default: the product's]
+    #[arg(long, value_name = "GB/S", value_parser = gigabytes_per_second)]
+    bandwidth: Option<f64>,
     /// The side of the matrices; all else scales with it [default: 4096, or 1024 on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(16..=16384))]
     size: Option<u16>,
@@ -36,6 +44,11 @@ pub struct Args {
     /// Where to write the report
     #[arg(long, value_name = "FILE.json", default_value = "zelith-bench.json")]
     report: PathBuf,
+}
+
+fn gigabytes_per_second(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate| (1.0..=1e6).contains(rate));
+    rate.ok_or("give a number of GB/s, such as 89.6")
 }
 
 #[derive(Serialize)]
@@ -72,6 +85,9 @@ impl Args {
         console::note(format_args!("measuring {}: {}", device.name(), device.reason()));
         ensure!(device.is_gpu() || !self.tune, "only a GPU has kernels to tune: leave out --tune");
         let workloads = self.workloads(&device)?;
+        if self.oneapi {
+            crate::oneapi::add_to(&device)?;
+        }
         let mut peers = Peers::open(&device);
 
         let progress = Progress::new(if self.tune { "tuning" } else { "measuring" }.to_owned())?;
@@ -130,12 +146,13 @@ impl Args {
                 failure: outcome.err().map(|error| error.to_string()),
             }
         };
+        let given_peak = self.bandwidth.filter(|_| matches!(workload.bound, Bound::Memory));
         Ok(Measurement {
             name: workload.name,
             shape: workload.shape.clone(),
             median_ms: milliseconds(time),
             rate: rate(time),
-            peak: workload.bound.peak(device),
+            peak: given_peak.or_else(|| workload.bound.peak(device)),
             unit: workload.bound.unit(),
             tuning,
             peers: peers.into_iter().map(compare).collect(),

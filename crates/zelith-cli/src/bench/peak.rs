@@ -1,8 +1,9 @@
 //! The most that a device could do, where that is known.
 
-use zelith::runtime::DeviceInfo;
 use zelith::{DType, Device};
 use zelith_hardware::Design;
+
+use super::bandwidth;
 
 const INTEL: u32 = 0x8086;
 
@@ -31,11 +32,15 @@ impl Bound {
 
     /// The peak of `device`, in [`Bound::unit`].
     pub fn peak(self, device: &Device) -> Option<f64> {
-        let (info, target) = (device.stream()?.context().device().info(), device.target()?);
-        if info.vendor_id != INTEL || info.ip_version.is_none_or(|version| version.0 == 0) {
+        let (gpu, target) = (device.stream()?.context().device(), device.target()?);
+        let info = gpu.info();
+        if info.vendor_id != INTEL {
             return None;
         }
-        let Self::Arithmetic(dtype) = self else { return memory_gigabytes_per_second(info) };
+        let Self::Arithmetic(dtype) = self else {
+            let tiles = gpu.sub_devices().map_or(1, |tiles| tiles.len().max(1));
+            return bandwidth::rated(info.device_id, info.memory_bytes, tiles);
+        };
         // A lane does one multiplication and one addition per clock.
         let lanes = f64::from(info.eu_count) * f64::from(info.eu_simd_width);
         let vector = self.in_units(2.0 * lanes * f64::from(info.clock_mhz) * 1e6);
@@ -52,18 +57,5 @@ impl Bound {
             _ => return None,
         };
         (peak > 0.0).then_some(peak)
-    }
-}
-
-/// Level Zero does not report it, so these are the published figures of some cards.
-fn memory_gigabytes_per_second(info: &DeviceInfo) -> Option<f64> {
-    match info.device_id {
-        // Arc A770, in its 16 GB form.
-        0x56a0 if info.memory_bytes > 12 << 30 => Some(560.0),
-        // Arc B580.
-        0xe20b => Some(456.0),
-        // Max 1550, of which this device may be one tile.
-        0x0bd5 => Some(3277.0 * f64::from(info.eu_count) / 1024.0),
-        _ => None,
     }
 }

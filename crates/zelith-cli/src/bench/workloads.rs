@@ -66,7 +66,9 @@ pub fn all(size: usize) -> Vec<Workload> {
     // Two products, of which the causal mask spares half.
     let scores = heads.iter().product::<usize>() * size;
 
-    // At the default size these are far larger than any cache.
+    // At the default size these are far larger than an Arc's cache. The sum, which is held against
+    // the rated bandwidth, has 1 GiB, since a Max caches 204 MB on each tile.
+    let long = [(16 * size * size).min(1 << 28).max(4 * size * size)];
     let (rows, flat) = ([4 * size, size], [4 * size * size]);
     let weights = [4 * size, 2 * size];
     vec![
@@ -81,7 +83,7 @@ pub fn all(size: usize) -> Vec<Workload> {
         Workload::memory("gemv f16", F16, &[&weights, &[2 * size]], 1, matmul),
         Workload::memory("copy", F32, &[&flat], 2, |_, x| Ok(x[0].clone())),
         Workload::memory("add", F32, &[&flat, &flat], 3, |g, x| g.add(&x[0], &x[1])),
-        Workload::memory("sum", F32, &[&flat], 1, |g, x| g.sum(&x[0], &[0])),
+        Workload::memory("sum", F32, &[&long], 1, |g, x| g.sum(&x[0], &[0])),
         Workload::memory("scan", F32, &[&flat], 2, |g, x| g.scan(Combine::Sum, &x[0], 0, false)),
         Workload::memory("softmax", F32, &[&rows], 2, |g, x| g.softmax(&x[0], -1)),
         Workload::memory("layer norm", F32, &[&rows], 2, |g, x| g.layer_norm(&x[0], &[-1], 1e-5)),
@@ -150,9 +152,14 @@ impl Workload {
     }
 }
 
-/// Zeros would flatter a GPU, which compresses them and spends less power on them.
+/// Zeros, even in the low bits of a float, would flatter a GPU, which compresses them and spends less power on them.
 fn random(dtype: DType, shape: &[usize]) -> Result<Array> {
-    let mut bytes = vec![0; shape.iter().product()];
-    fastrand::fill(&mut bytes);
+    let (len, mut random) = (shape.iter().product(), fastrand::Rng::new());
+    if dtype.is_float() {
+        let values: Vec<f32> = (0..len).map(|_| 2.0 * random.f32() - 1.0).collect();
+        return Ok(Array::from_vec(shape, values)?.cast(dtype)?);
+    }
+    let mut bytes = vec![0; len];
+    random.fill(&mut bytes);
     Ok(Array::from_bytes(I8, shape, bytes)?.cast(dtype)?)
 }

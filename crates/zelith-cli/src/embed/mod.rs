@@ -16,6 +16,7 @@ use zelith::Array;
 use crate::hub::ModelFiles;
 use crate::options::RunOptions;
 use crate::output::{Destination, Staged};
+use crate::profile::Subject;
 use crate::{console, in_use};
 use encoder::Encoder;
 use tokens::Tokenizer;
@@ -68,11 +69,13 @@ impl Args {
         files.tidy();
         let encoder = Encoder::load(&model, &device, &self.running.compile.options())?;
         let batches = tokenizer.batches(&texts)?;
-        let rows =
-            encoder.embed(&batches).with_context(|| format!("cannot run {}", model.display()))?;
+        let cannot_run = || format!("cannot run {}", model.display());
+        let largest = encoder.inputs(&batches[0]).with_context(cannot_run)?;
+        let subject = Subject::Run(&encoder.executable, &largest);
+        self.running.tuning.run(subject).with_context(cannot_run)?;
+        let rows = encoder.embed(&batches).with_context(cannot_run)?;
 
-        let largest = encoder.inputs(&batches[0])?;
-        let report = self.running.review(&encoder.executable, &largest, report.as_ref())?;
+        let report = self.running.review(subject, report.as_ref())?;
         let matrix = Array::from_vec(&[rows.len(), rows[0].len()], rows.concat())?;
         let saved =
             output.as_ref().map(|to| to.stage(|file| Ok(zelith_npy::write(file, &matrix)?)));

@@ -17,6 +17,7 @@ use zelith_llm::{
 use crate::hub::ModelFiles;
 use crate::options::RunOptions;
 use crate::output::Staged;
+use crate::profile::Subject;
 use crate::{console, in_use, interrupt};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -124,6 +125,7 @@ impl Args {
         config.check_fits(&device, &options)?;
         fetch::weights(&files, &folder)?;
         let mut model = load(&folder, &device, &options)?;
+        self.running.tuning.run(Subject::Token(&model))?;
 
         let start = Instant::now();
         let tokens = model.generate(&prompt, &sampling)?;
@@ -131,11 +133,7 @@ impl Args {
         let reading = (prompt.len(), start.elapsed());
         interrupt::deferred(|ctrl_c| print::stream(text, reading, ctrl_c))?;
         interrupt::deferred(|_| {
-            let staged = self.running.review_with(
-                &model.report(),
-                || Ok(model.profile()?),
-                report.as_ref(),
-            )?;
+            let staged = self.running.review(Subject::Token(&model), report.as_ref())?;
             staged.into_iter().try_for_each(Staged::commit)
         })
     }

@@ -12,6 +12,7 @@ use zelith::{Array, DType, Model, Outputs};
 
 use crate::options::RunOptions;
 use crate::output::{Destination, Staged};
+use crate::profile::Subject;
 use crate::{console, in_use};
 use inputs::Source;
 
@@ -57,6 +58,8 @@ impl Args {
         let cannot_run = || format!("cannot run {}", self.model.display());
         let options = self.running.compile.options();
         let executable = device.compile(model, &options).with_context(cannot_run)?;
+        let subject = Subject::Run(&executable, &inputs);
+        self.running.tuning.run(subject).with_context(cannot_run)?;
         for _ in 1..self.repeat.get() {
             executable.run(&inputs).with_context(cannot_run)?;
         }
@@ -66,7 +69,7 @@ impl Args {
             console::note(format_args!("the median of {} runs is {median:.3} ms", self.repeat));
         }
 
-        let report = self.running.review(&executable, &inputs, report.as_ref())?;
+        let report = self.running.review(subject, report.as_ref())?;
         let saved = output.as_ref().map(|output| stage(output, &outputs, single_array));
         saved.transpose()?.into_iter().chain(report).try_for_each(Staged::commit)?;
         if output.is_none() { print_first_values(&outputs) } else { Ok(()) }

@@ -1,20 +1,25 @@
-//! `zelith metrics`: lists hardware counters, and measures them around a launch.
+//! `zelith metrics`: lists hardware counters, measures them around a launch, or streams them.
 
 use std::io::Write;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result};
 use clap::Args;
 use zelith_ir::{Kernel, Target};
 use zelith_runtime::{Arg, Commands, Context, ContextOptions, Device, Grid, ModuleOptions};
-use zelith_telemetry::metrics::{Group, Measurement, Profiler};
+use zelith_telemetry::metrics::{Group, Measurement, Metric, Profiler, Sample};
 
 use super::text;
 use crate::console::{self, printable};
+use crate::gpus::seconds;
+use crate::interrupt;
 
 /// The launch takes milliseconds, so a GPU that needs longer than this is stuck.
-const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const ELEMENTS: usize = 1 << 22;
 const GROUP_SIZE: usize = 256;
+/// How often a stream is read, and Ctrl-C noticed.
+const READ_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct Metrics {
@@ -23,6 +28,15 @@ pub struct Metrics {
     /// Measure the group around one launch of a kernel that scales 16 MiB of floats
     #[arg(long, requires = "group")]
     measure: bool,
+    /// Sample the group over time, whatever the GPU runs, and print CSV or lines of JSON
+    #[arg(long, requires = "group", conflicts_with = "measure")]
+    stream: bool,
+    /// The time between samples, which the hardware rounds
+    #[arg(long, value_name = "SECONDS", requires = "stream", default_value = "0.1", value_parser = seconds)]
+    interval: Duration,
+    /// Stop streaming after this long [default: at Ctrl-C]
+    #[arg(long, value_name = "SECONDS", requires = "stream", value_parser = seconds)]
+    duration: Option<Duration>,
     /// The GPU, by its number in `zelith devices` [default: the preferred one]
     #[arg(long, value_name = "N")]
     gpu: Option<usize>,
@@ -41,6 +55,7 @@ impl Metrics {
         let mut profiler = Profiler::new(&device)?;
         let (json, table) = match &self.group {
             None => (text::json(&profiler.groups(), true)?, group_table(profiler.groups())),
+            Some(name) if self.stream => return self.stream(&device, &mut profiler, name),
             Some(name) if self.measure => {
                 let counters = measure_a_launch(&device, &mut profiler, name)?;
                 (text::json(&counters, true)?, result_table(&counters))
@@ -59,15 +74,75 @@ impl Metrics {
         };
         Ok(writeln!(console::stdout(), "{}", if self.json { json } else { table.join("\n") })?)
     }
+
+    fn stream(&self, device: &Device, profiler: &mut Profiler, group: &str) -> Result<()> {
+        interrupt::deferred(|ctrl_c| {
+            let mut streamer = profiler.stream(group, &Context::new(device)?, self.interval)?;
+            console::note(format_args!("sampling every {:?}", streamer.period()));
+            if !self.json {
+                writeln!(console::stdout(), "{}", csv_header(streamer.metrics()))?;
+            }
+            let (start, mut has_warned) = (Instant::now(), false);
+            let time_left =
+                || self.duration.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
+            while !ctrl_c.was_pressed() && !time_left().is_zero() {
+                std::thread::sleep(READ_EVERY.min(time_left()));
+                let read_ms = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64;
+                for sample in streamer.read()? {
+                    let line = match self.json {
+                        true => json_line(read_ms, streamer.metrics(), &sample)?,
+                        false => csv_line(read_ms, &sample),
+                    };
+                    writeln!(console::stdout(), "{line}")?;
+                }
+                if streamer.overflows() > 0 && !std::mem::replace(&mut has_warned, true) {
+                    console::warning(
+                        "samples came faster than they were read, and some are lost: raise --interval",
+                    );
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn csv_header(metrics: &[Metric]) -> String {
+    let mut header = "unix_time_ms,tile".to_owned();
+    for Metric { name, unit, .. } in metrics {
+        let column = if unit.is_empty() { name.clone() } else { format!("{name} [{unit}]") };
+        header += &format!(",{}", printable(&column).replace([',', '"'], " "));
+    }
+    header
+}
+
+fn csv_line(read_ms: u64, sample: &Sample) -> String {
+    let mut line = format!("{read_ms},{}", sample.tile);
+    for value in &sample.values {
+        line += &format!(",{}", value.map(|value| value.to_string()).unwrap_or_default());
+    }
+    line
+}
+
+fn json_line(read_ms: u64, metrics: &[Metric], sample: &Sample) -> serde_json::Result<String> {
+    let names = metrics.iter().map(|metric| &metric.name);
+    let values: std::collections::BTreeMap<_, _> = names.zip(&sample.values).collect();
+    let line =
+        serde_json::json!({ "unix_time_ms": read_ms, "tile": sample.tile, "values": values });
+    text::json(&line, false)
 }
 
 fn group_table(groups: &[Group]) -> Vec<String> {
     let rows = groups.iter().map(|group| {
-        let measurable = if group.measurable { "yes" } else { "no" };
-        [&group.name, &group.metrics.len().to_string(), measurable, &group.description]
-            .map(printable)
+        let [measurable, streamable] =
+            [group.measurable, group.streamable].map(|is| if is { "yes" } else { "no" });
+        let count = group.metrics.len().to_string();
+        [&group.name, &count, measurable, streamable, &group.description].map(printable)
     });
-    text::table(["Group", "Counters", "Measurable", "Description"], rows, &[0, 2, 3])
+    text::table(
+        ["Group", "Counters", "Measurable", "Streamable", "Description"],
+        rows,
+        &[0, 2, 3, 4],
+    )
 }
 
 fn result_table(counters: &[Measurement]) -> Vec<String> {

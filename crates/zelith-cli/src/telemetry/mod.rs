@@ -26,7 +26,7 @@ pub enum Command {
     Serve(serve::Serve),
     /// Show, set or reset power limits, frequency ranges and performance factors
     Control(control::Control),
-    /// List hardware counters, or measure them around a launch
+    /// List hardware counters, measure them around a launch, or stream them
     Metrics(metrics::Metrics),
 }
 

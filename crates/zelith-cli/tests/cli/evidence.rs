@@ -79,6 +79,50 @@ fn bench_gives_rates_against_the_peak_where_it_is_known() {
 }
 
 #[test]
+fn bench_holds_a_sum_against_the_bandwidth_of_the_card_or_of_the_tile() {
+    let folder = Folder::new();
+    for (card, hierarchy, more, rated) in [
+        ("acm-g10", "FLAT", "", 560.0),
+        ("pvc", "FLAT", "", 1638.4),
+        ("pvc", "COMPOSITE", "", 3276.8),
+        ("lnl-m", "FLAT", "", 136.5),
+        ("tgllp", "FLAT", "--bandwidth 68", 68.0),
+    ] {
+        let rig = Rig::interpreted(card).env("ZE_FLAT_DEVICE_HIERARCHY", hierarchy);
+        let printed =
+            succeeds(&mut folder.zelith_on(&rig, &format!("bench --size 16 --only sum {more}")));
+        assert!(
+            printed.stdout.contains(&format!("% of the peak of {rated:.1}")),
+            "{}",
+            printed.stdout
+        );
+    }
+}
+
+#[test]
+fn a_model_is_tuned_at_its_own_sizes_and_a_second_process_uses_the_winner() {
+    let script = "np.save('x', np.ones((32, 32), 'f4'))
+model('m.onnx', 'g (float[32, 32] x) => (float[32, 32] y) { y = MatMul(x, x) }')";
+    let (folder, rig) = (Folder::made_by(script), Rig::bridge("tgllp@interpreter"));
+    let logged = rig.clone().env("ZELITH_BRIDGE_LOG", folder.join("log"));
+    let last_product = || {
+        succeeds(&mut folder.zelith_on(&logged, "run m.onnx --input x.npy"));
+        let log = std::fs::read_to_string(folder.join("log")).unwrap();
+        let mut kernels = log.lines().rev().filter_map(|line| line.strip_prefix("launches +1 "));
+        kernels.find(|name| name.starts_with("gemm")).unwrap().to_owned()
+    };
+    let default = last_product();
+    let slowed = rig.env(FAULTS, format!("slow-kernel={default}"));
+    let stderr = succeeds(&mut folder.zelith_on(&slowed, "run m.onnx --input x.npy --tune")).stderr;
+    let winner = last_product();
+    assert!(winner != default && stderr.contains(&format!("{winner} is the fastest")), "{stderr}");
+    folder.assert_refuses(
+        &mut folder.zelith("run m.onnx --input x.npy --tune"),
+        &["leave out --tune"],
+    );
+}
+
+#[test]
 fn bench_tunes_and_a_second_process_uses_the_winner() {
     let (folder, rig) = (Folder::new(), Rig::bridge("tgllp@interpreter"));
     let line = "bench --size 64 --only bf16";

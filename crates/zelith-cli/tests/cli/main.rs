@@ -1,6 +1,7 @@
 //! Tests of the real `zelith` program.
 
 mod console;
+mod counters;
 mod devices;
 mod doctor;
 mod embed;
@@ -16,6 +17,7 @@ mod mock_hub;
 mod old_drivers;
 mod oneapi;
 mod overflow;
+mod power_limit;
 mod run;
 mod split;
 mod support;

@@ -49,6 +49,21 @@ fn once_the_shim_is_built_bench_and_selftest_use_the_libraries() {
         }
     }
 
+    // Tuning checks the libraries like any kernel, and nothing is computed in simulation.
+    exits_with(
+        1,
+        &mut folder.zelith_on(&rig, "bench --size 32 --only gemv --oneapi --tune --report t.json"),
+    );
+    let with_libraries = folder.json("t.json")["error"].as_str().unwrap().to_owned();
+    exits_with(
+        1,
+        &mut folder.zelith_on(&rig, "bench --size 32 --only gemv --tune --report t.json"),
+    );
+    let tried = |error: &str| -> usize {
+        error.split_once(" tried").unwrap().0.rsplit('(').next().unwrap().parse().unwrap()
+    };
+    assert_eq!(tried(&with_libraries), tried(folder.json("t.json")["error"].as_str().unwrap()) + 2);
+
     // Here oneMKL keeps the context to the end, so it leaks; destroying it would crash the exit.
     let mut second =
         folder.zelith_on(&rig.clone().second_sycl_adapter(), "bench --size 32 --only bf16");
@@ -72,6 +87,8 @@ fn absent_libraries_and_other_drivers_take_one_line() {
         assert!(note(&printed).starts_with("note: no comparison with oneDNN or oneMKL: "));
         assert_eq!(note(&printed).matches(words).count(), 1);
         assert!(rows[0]["rate"].is_f64() && libraries(&rows[0]).is_empty());
+        let mut asked_for = folder.zelith_on(&rig, "bench --size 32 --oneapi");
+        folder.assert_refuses(&mut asked_for, &["neither oneDNN nor oneMKL", words]);
     }
 }
 

@@ -100,3 +100,26 @@ fn texts_are_embedded_on_two_cards() {
     assert_eq!((&report["split"], &report["shares"][1]["index"]), (&json!("batch"), &json!(1)));
     check(&folder, &TEXTS, 512, "assert error(np.load('out.npy'), want) < 1e-4");
 }
+
+#[test]
+fn a_split_by_speed_leaves_a_card_that_throttles_under_the_model() {
+    let script =
+        "x = np.random.default_rng(0).standard_normal((16, 512)).astype('f4'); np.save('x', x)
+model('wide.onnx', 'g (float[n, 512] x) => (float[n, 512] y) { y = Softmax(x) }')";
+    // The products that are timed at first use find the cards alike.
+    let faults = "throttle=0:4000,throttle=1:4000,throttle=1:16000:softmax";
+    let (folder, rig) =
+        (Folder::made_by(script), Rig::bridge("tgllp@interpreter,tgllp@interpreter"));
+    let rig = rig.env("ZELITH_BRIDGE_FAULTS", faults).env("ZELITH_SELF_CHECK", "off");
+    for (how, is_left) in [("speed", true), ("even", false)] {
+        let line = line("wide", &format!("--split {how} --repeat 12 --output y.npy"));
+        succeeds(&mut folder.zelith_on(&rig, &line));
+        let report = folder.json("r.json");
+        assert_eq!(
+            report["shares"][1]["latest_fraction"].as_f64().unwrap() < 0.35,
+            is_left,
+            "{report}"
+        );
+        folder.python("e = np.exp(np.load('x.npy')); assert error(np.load('y.npy'), e / e.sum(1, keepdims=True)) < 1e-6");
+    }
+}

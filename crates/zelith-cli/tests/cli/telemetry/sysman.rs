@@ -220,7 +220,7 @@ fn a_denied_write_undoes_the_rest_of_its_command_and_watching_writes_nothing() {
 fn metrics_lists_groups_and_counters_and_measures_a_launch() {
     let rig = Rig::bridge("bmg");
     let lines = |line| squeezed(&succeeds(&mut on(&rig, line)).stdout);
-    assert_eq!(lines("metrics")[1], "ComputeBasic 4 yes Scripted by the bridge");
+    assert_eq!(lines("metrics")[1], "ComputeBasic 4 yes yes Scripted by the bridge");
     assert_eq!(lines("metrics ComputeBasic")[1], "GpuTime ns Time elapsed on the GPU.");
     assert_eq!(
         lines("metrics ComputeBasic --measure")[2..4],
