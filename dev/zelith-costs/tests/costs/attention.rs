@@ -47,7 +47,7 @@ fn prefill_is_tight_on_bmg() {
 
 #[test]
 fn prefill_is_tight_on_acm_g10() {
-    check_prefill("acm-g10", [12.5, 15.0]);
+    check_prefill("acm-g10", [9.0, 12.0]);
 }
 
 /// The last `queries` tokens of `length`, in a cache of one key head.

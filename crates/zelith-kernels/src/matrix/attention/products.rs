@@ -22,6 +22,7 @@ pub(super) struct Products<'k> {
     tiles: [TokenTile; 2],
     /// `None` for FMA in `f32`.
     format: Option<MatrixFormat>,
+    is_paired: bool,
     /// A matrix instruction's operands and results, or else single elements.
     query: Vec<Variable<'k>>,
     sums: Vec<Variable<'k>>,
@@ -29,7 +30,12 @@ pub(super) struct Products<'k> {
 
 impl<'k> Products<'k> {
     /// For `depth` elements of each query and `columns` of each value.
-    pub fn new(k: &'k Recorder, tiles: &[TokenTile; 2], [depth, columns]: [usize; 2]) -> Self {
+    pub fn new(
+        k: &'k Recorder,
+        tiles: &[TokenTile; 2],
+        [depth, columns]: [usize; 2],
+        is_paired: bool,
+    ) -> Self {
         let format = format_of(tiles[0].dtype);
         let zeros = |element, width, count| -> Vec<_> {
             (0..count).map(|_| k.variable(k.integer(element, 0).splat(width))).collect()
@@ -42,7 +48,7 @@ impl<'k> Products<'k> {
             ),
             None => (zeros(Element::F32, 1, depth), zeros(Element::F32, 1, columns)),
         };
-        Self { k, tiles: tiles.clone(), format, query, sums }
+        Self { k, tiles: tiles.clone(), format, is_paired, query, sums }
     }
 
     /// Starts anew, with a query whose elements are stored as `dtype`.
@@ -63,13 +69,14 @@ impl<'k> Products<'k> {
         words.chunks(FRAGMENT[1] / 2).map(|words| self.k.vector(words)).collect()
     }
 
-    /// How many bytes into a tile this lane's reads start.
-    pub fn share(&self) -> Index<'k> {
+    /// How many bytes into the keys (0) or the values (1) this lane's reads start.
+    pub fn share(&self, tile: usize) -> Index<'k> {
         let (k, [rows, step]) = (self.k, FRAGMENT);
         if self.format.is_none() || k.subgroup_size() == step {
             return k.fixed(0);
         }
-        k.lane() * (4 * rows)
+        let next = 2 * self.tiles[tile].offset([[rows, 0], [0, rows]][tile]);
+        k.lane() * (4 * rows) + (k.subgroup_id() & 1) * if self.is_paired { next } else { 0 }
     }
 
     /// The query's products with `count` keys of a tile, from `first` on.
@@ -124,6 +131,9 @@ impl<'k> Products<'k> {
 
     /// Adds a product with each of `rights` to each cell. `left` reads the fragment that starts at a
     /// row, for the right operand of a number.
+    ///
+    /// A pair of sub-groups reads two fragments between them, and multiplies first by the upper
+    /// halves of both and then by the lower ones.
     fn multiply(
         &self,
         format: MatrixFormat,
@@ -132,20 +142,43 @@ impl<'k> Products<'k> {
         cells: &mut [Value<'k>],
     ) {
         let (k, rows, formats) = (self.k, FRAGMENT[0], [format; 2]);
+        let firsts = (0..cells.len()).step_by(if self.is_paired { 2 } else { 1 });
         let reads: Vec<_> =
-            (0..rights.len()).flat_map(|i| (0..cells.len()).map(move |cell| (cell, i))).collect();
+            (0..rights.len()).flat_map(|i| firsts.clone().map(move |cell| (cell, i))).collect();
+        let multiply = |cells: &mut [Value<'k>], (cell, i): (usize, usize), left, half: usize| {
+            let left = k.vector(&Value::components(left)[half * rows / 2..][..rows / 2]);
+            let cell = &mut cells[cell + half];
+            *cell = k.split_multiply_accumulate(formats, left, rights[i], *cell);
+        };
         // Intel's compiler keeps this order. More reads in flight would not fit the registers.
         for reads in reads.chunks(2) {
             let lefts: Vec<_> = reads.iter().map(|&(cell, i)| left(cell * rows, i)).collect();
-            for (&(cell, i), left) in reads.iter().zip(lefts) {
-                cells[cell] = k.multiply_accumulate(formats, left, rights[i], cells[cell]);
+            if !self.is_paired {
+                for (&(cell, i), left) in reads.iter().zip(lefts) {
+                    cells[cell] = k.multiply_accumulate(formats, left, rights[i], cells[cell]);
+                }
+                continue;
             }
+            // Each run of instructions with the same right operand costs a dummy one, so where runs
+            // would be short there are none.
+            let order: &[(usize, usize)] = match reads {
+                [_] => &[(0, 0), (0, 1)],
+                [(first, _), (second, _)] if first == second => &[(0, 0), (1, 1), (1, 0), (0, 1)],
+                _ => &[(0, 0), (0, 1), (1, 0), (1, 1)],
+            };
+            order.iter().for_each(|&(read, half)| multiply(cells, reads[read], lefts[read], half));
         }
     }
 
     /// The rows of some cells, in the order of the tile's.
     fn in_order(&self, cells: impl Iterator<Item = Value<'k>>) -> Vec<Float<'k>> {
-        cells.flat_map(|cell| cell.typed().components()).collect()
+        let mut rows: Vec<_> = cells.flat_map(|cell| cell.typed().components()).collect();
+        if self.is_paired {
+            for both in rows.chunks_mut(2 * FRAGMENT[0]) {
+                both[FRAGMENT[0] / 2..][..FRAGMENT[0]].rotate_left(FRAGMENT[0] / 2);
+            }
+        }
+        rows
     }
 
     fn fragment(&self, tile: usize, memory: Pointer<'k, u8>, at: [usize; 2]) -> Value<'k> {

@@ -27,6 +27,8 @@ const COPYING_COST: usize = 6;
 pub(crate) struct Staging {
     /// `Dpas` or `Shuffle`.
     engine: Engine,
+    /// Whether neighbouring sub-groups share the reading of fragments, by `dpasw`.
+    is_paired: bool,
     lanes: usize,
     subgroups: usize,
     /// The sub-groups that share their queries.
@@ -41,8 +43,12 @@ pub(crate) struct Staging {
 /// The tilings that `target` can run, the one expected to be fastest first.
 pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Staging> {
     let mut tilings = Vec::new();
-    for (engine, count) in [(Engine::Dpas, 4), (Engine::Shuffle, 3)] {
-        let tiling = |subgroups| Staging::new(job, target, engine, subgroups);
+    // The kernel without `dpasw` is there for a card that fails the check of those with it.
+    let unpaired = if target.has_split_multiply() { 1 } else { 4 };
+    let kinds =
+        [(Engine::Dpas, true, 3), (Engine::Dpas, false, unpaired), (Engine::Shuffle, false, 3)];
+    for (engine, is_paired, count) in kinds {
+        let tiling = |subgroups| Staging::new(job, target, engine, is_paired, subgroups);
         let mut sized: Vec<_> = [64, 48, 32, 24, 16, 8, 4].into_iter().filter_map(tiling).collect();
         sized.sort_by_key(|tiling| tiling.cost(job, target));
         tilings.extend(sized.into_iter().take(count));
@@ -51,7 +57,13 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Staging> {
 }
 
 impl Staging {
-    fn new(job: &Attending, target: &Target, engine: Engine, subgroups: usize) -> Option<Self> {
+    fn new(
+        job: &Attending,
+        target: &Target,
+        engine: Engine,
+        is_paired: bool,
+        subgroups: usize,
+    ) -> Option<Self> {
         let (lanes, lens) = (target.matrix_subgroup_size(), [job.extent()[3], job.value_size()]);
         let has_format = format_of(job.operand_type())
             .is_some_and(|format| target.matrix_formats.contains(&format));
@@ -73,18 +85,27 @@ impl Staging {
         };
         let most_items = target.max_work_group / if target.large_registers { 2 } else { 1 };
         let fits = slices <= MAX_SLICES
-            && subgroups.is_multiple_of(slices)
+            && subgroups.is_multiple_of(slices * if is_paired { 2 } else { 1 })
+            && (!is_paired || target.has_split_multiply())
             && subgroups * lanes <= most_items
             && target.subgroup_sizes.contains(&lanes);
-        let tilings =
-            [2, 1].map(|runs| Self { engine, lanes, subgroups, slices, widths, run, runs });
+        let tilings = [2, 1].map(|runs| Self {
+            engine,
+            is_paired,
+            lanes,
+            subgroups,
+            slices,
+            widths,
+            run,
+            runs,
+        });
         tilings.into_iter().find(|it| fits && it.local_bytes(job) <= target.local_memory)
     }
 
     pub fn name(&self) -> String {
         let (Self { lanes, subgroups, .. }, [rows, keys]) = (self, self.tile());
         let [depth, columns] = self.widths.map(|width| width * self.slices);
-        let engine = self.engine.name();
+        let engine = if self.is_paired { "dpasw" } else { self.engine.name() };
         format!("{engine}_{rows}x{keys}x{depth}x{columns}_{subgroups}x{lanes}")
     }
 
@@ -174,15 +195,17 @@ impl Staging {
             let (query, head) = heads.div_rem(first_row + team * self.lanes + k.lane());
             (walk.first_head + head, query)
         };
-        let (products, softmax) =
-            (Products::new(k, &tiles, self.widths), Softmax::new(k, job, Spread::Rows));
+        let (products, softmax) = (
+            Products::new(k, &tiles, self.widths, self.is_paired),
+            Softmax::new(k, job, Spread::Rows),
+        );
         let [head, query, start, end] = [(); 4].map(|()| k.variable(k.fixed(0)));
         // Each takes turns between the stages. Intel's compiler would take a plain sum apart, and
         // add it up again for every read.
         let reads = [0, 1].map(|operand| {
             let slice_len = tiles[operand].offset([0, self.widths[operand]]);
             let slice = slice * (slice_len * tiles[operand].dtype.size());
-            let start = start_of(operand, k.fixed(0)) + slice + products.share();
+            let start = start_of(operand, k.fixed(0)) + slice + products.share(operand);
             k.variable(start)
         });
         let begin = |first_row| {

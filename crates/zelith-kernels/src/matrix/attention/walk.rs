@@ -5,7 +5,7 @@
 //! a causal bound each then takes two blocks in its one loop, an early and a late one, whose keys
 //! add up to about the same for all. Steps that are left over see no key.
 
-use zelith_ir::{Family, Target, Value};
+use zelith_ir::{Target, Value};
 
 use super::Attending;
 use super::bounds::{Band, Bounds};
@@ -65,9 +65,7 @@ impl Division {
     pub fn new(job: &Attending, target: &Target, footprint: Footprint) -> Self {
         let ([_, queries, key_count, _], op) = (job.extent(), &job.op);
         let blocks = (queries * footprint.heads).div_ceil(footprint.rows);
-        let is_lockstep = footprint.uses_matrix_engines
-            && target.family == Family::XeHpg
-            && !target.matrix_formats.is_empty();
+        let is_lockstep = footprint.uses_matrix_engines && target.has_split_multiply();
         // Behind a long history or a short window, all blocks have about as many keys anyway.
         let is_triangle = op.causal.is_some()
             && (op.has_lengths || 4 * queries > key_count)
