@@ -36,12 +36,14 @@ fn check_squares(batch: usize, seed: u64, square: impl FnOnce(Array) -> Vec<f64>
 /// recover, until it has nearly half again. `run(seed)` gives the card's share of one run.
 fn loses_and_regains(card: usize, slowdown: u32, low: f64, mut run: impl FnMut(u64) -> f64) {
     let (mut shares, start) = (Vec::new(), Instant::now());
-    let mut run_until = |is_reached: &dyn Fn(f64) -> bool| loop {
-        shares.push(run(shares.len() as u64));
-        if is_reached(shares[shares.len() - 1]) {
-            break;
+    // A share must hold for two of the balance's windows, so that one that swings does not pass.
+    let mut run_until = |is_reached: &dyn Fn(f64) -> bool| {
+        let mut held = 0;
+        while held < 10 {
+            shares.push(run(shares.len() as u64));
+            held = if is_reached(shares[shares.len() - 1]) { held + 1 } else { 0 };
+            assert!(start.elapsed() < Duration::from_secs(120), "{shares:?}");
         }
-        assert!(start.elapsed() < Duration::from_secs(60), "{shares:?}");
     };
     let is_level = |share: f64| (0.35..=0.65).contains(&share);
     run_until(&is_level);

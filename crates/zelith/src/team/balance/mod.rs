@@ -18,20 +18,39 @@ const LEAST_SAVING: f64 = 0.05;
 /// How long a member goes without rows before its first trial. Each further wait is twice as long.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// The windows that pass before a change that was undone is tried again. They double each time.
+const FIRST_PATIENCE: usize = 2;
+const LONGEST_PATIENCE: usize = 1024;
+/// Paces that differ by less than this factor are taken for the same.
+const SAME_PACE: f64 = 1.1;
 
 pub(super) struct Balance {
     /// Each member's speed now, over its speed at first use. Only their ratios matter.
     paces: Vec<f64>,
-    /// The latest runs. `None` for one that was too short to judge.
-    window: Vec<Option<Run>>,
+    window: Vec<Run>,
     window_is_trial: bool,
     /// When the members without rows get their next trial.
     trial_due: Option<Instant>,
     wait: Duration,
+    /// The change that the next window is to confirm.
+    attempt: Option<Attempt>,
+    /// The paces of the last change that was undone, and for how many more windows they are ignored.
+    refused: Option<(Vec<f64>, usize)>,
+    patience: usize,
+}
+
+/// A GPU's time rises in steps, by tiles and waves, so shares that promise a saving may bring none.
+struct Attempt {
+    paces_before: Vec<f64>,
+    rows: usize,
+    seconds_before: f64,
 }
 
 /// What one run showed.
 struct Run {
+    rows: usize,
+    /// The time of its slowest member.
+    longest: Duration,
     /// The pace of each member that had rows.
     paces: Vec<Option<f64>>,
     /// The part of its time that a division by those paces would have saved.
@@ -46,6 +65,9 @@ impl Balance {
             window_is_trial: false,
             trial_due: None,
             wait: FIRST_WAIT,
+            attempt: None,
+            refused: None,
+            patience: FIRST_PATIENCE,
         }
     }
 
@@ -77,29 +99,24 @@ impl Balance {
             return;
         }
 
-        let runs: Vec<Run> = self.window.drain(..).flatten().collect();
+        let runs = std::mem::take(&mut self.window);
         let was_trial = std::mem::take(&mut self.window_is_trial);
-        let saving = median(runs.iter().map(|run| run.saving)).unwrap_or(0.0);
-        if runs.len() > WINDOW / 2 && (was_trial || saving >= LEAST_SAVING) {
-            self.adopt(&runs);
-        }
         if was_trial {
-            (self.trial_due, self.wait) = (None, LONGEST_WAIT.min(2 * self.wait));
-        } else if times.len() == self.paces.len() {
+            if let Some(paces) = self.measured_paces(&runs) {
+                self.paces = paces;
+            }
+            (self.attempt, self.trial_due) = (None, None);
+            self.wait = LONGEST_WAIT.min(2 * self.wait);
+            return;
+        }
+        self.steer(&runs);
+        if times.len() == self.paces.len() {
             (self.trial_due, self.wait) = (None, FIRST_WAIT);
         }
     }
 
-    fn judge(
-        &self,
-        division: &Division,
-        speeds: &[f64],
-        times: &[(usize, Duration)],
-    ) -> Option<Run> {
-        let longest = times.iter().map(|(_, time)| *time).max()?;
-        if longest < SHORTEST_RUN {
-            return None;
-        }
+    fn judge(&self, division: &Division, speeds: &[f64], times: &[(usize, Duration)]) -> Run {
+        let longest = times.iter().map(|(_, time)| *time).max().unwrap_or_default();
         let rows_per_second = |&(member, time): &(usize, Duration)| {
             division.counts[member] as f64 / time.max(Duration::from_micros(1)).as_secs_f64()
         };
@@ -115,15 +132,63 @@ impl Balance {
         for (&(member, _), rate) in times.iter().zip(rates) {
             paces[member] = Some(scale * rate / speeds[member]);
         }
-        Some(Run { paces, saving })
+        Run { rows: division.rows(), longest, paces, saving }
     }
 
-    fn adopt(&mut self, runs: &[Run]) {
-        for (member, pace) in self.paces.iter_mut().enumerate() {
-            *pace = median(runs.iter().filter_map(|run| run.paces[member])).unwrap_or(*pace);
+    /// Undoes the last change if these `runs` are no faster for it, or else makes one if they ask for it.
+    fn steer(&mut self, runs: &[Run]) {
+        let rows = runs[0].rows;
+        let is_one_size = runs.iter().all(|run| run.rows == rows);
+        let seconds = median(runs.iter().map(|run| run.longest.as_secs_f64())).unwrap_or(0.0);
+        if let Some(attempt) = self.attempt.take().filter(|it| is_one_size && it.rows == rows) {
+            if seconds >= attempt.seconds_before {
+                let tried = std::mem::replace(&mut self.paces, attempt.paces_before);
+                self.refused = Some((tried, self.patience));
+                self.patience = LONGEST_PATIENCE.min(2 * self.patience);
+                return;
+            }
+            (self.refused, self.patience) = (None, FIRST_PATIENCE);
         }
-        tracing::debug!(paces = ?self.paces, "the members' speeds have changed");
+
+        let Some(paces) = self.promising_paces(runs) else { return };
+        if let Some((refused, windows @ 1..)) = &mut self.refused
+            && are_alike(refused, &paces)
+        {
+            *windows -= 1;
+            return;
+        }
+        tracing::debug!(?paces, "the members' speeds have changed");
+        let paces_before = std::mem::replace(&mut self.paces, paces);
+        self.attempt =
+            is_one_size.then_some(Attempt { paces_before, rows, seconds_before: seconds });
     }
+
+    fn promising_paces(&self, runs: &[Run]) -> Option<Vec<f64>> {
+        if runs.iter().all(|run| run.longest < SHORTEST_RUN) {
+            // These cannot show a recovery, so the shares of first use are tried instead.
+            let first = vec![1.0; self.paces.len()];
+            return (self.paces != first).then_some(first);
+        }
+        let saving = median(long_enough(runs).map(|run| run.saving))?;
+        self.measured_paces(runs).filter(|_| saving >= LEAST_SAVING)
+    }
+
+    /// `None` if most of the runs were too short to judge.
+    fn measured_paces(&self, runs: &[Run]) -> Option<Vec<f64>> {
+        let pace = |(member, &pace): (usize, &f64)| {
+            median(long_enough(runs).filter_map(|run| run.paces[member])).unwrap_or(pace)
+        };
+        (long_enough(runs).count() > WINDOW / 2)
+            .then(|| self.paces.iter().enumerate().map(pace).collect())
+    }
+}
+
+fn long_enough(runs: &[Run]) -> impl Iterator<Item = &Run> {
+    runs.iter().filter(|run| run.longest >= SHORTEST_RUN)
+}
+
+fn are_alike(a: &[f64], b: &[f64]) -> bool {
+    a.iter().zip(b).all(|(a, b)| (a / b).max(b / a) < SAME_PACE)
 }
 
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
@@ -133,72 +198,4 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Members that were equally fast at first use, on a clock of their own.
-    struct Simulation {
-        balance: Balance,
-        now: Instant,
-        rows: usize,
-    }
-
-    impl Simulation {
-        fn new(members: usize, rows: usize) -> Self {
-            Self { balance: Balance::new(members), now: Instant::now(), rows }
-        }
-
-        /// The counts of each of `runs`, in which a row takes each member that many milliseconds.
-        fn run(&mut self, runs: usize, row_ms: &[f64]) -> Vec<Vec<usize>> {
-            let mut history = Vec::new();
-            for _ in 0..runs {
-                let speeds = vec![1.0; row_ms.len()].into();
-                let division = self.balance.divide(self.rows, speeds, self.now);
-                let time = |(member, rows): (usize, std::ops::Range<usize>)| {
-                    (member, Duration::from_secs_f64(rows.len() as f64 * row_ms[member] / 1e3))
-                };
-                let times: Vec<_> = division.shares().into_iter().map(time).collect();
-                self.now += times.iter().map(|(_, time)| *time).max().unwrap();
-                self.balance.observe(&division, &times);
-                history.push(division.counts);
-            }
-            history
-        }
-    }
-
-    #[test]
-    fn rows_follow_the_speeds_within_two_windows() {
-        let mut team = Simulation::new(3, 70);
-        assert_eq!(team.run(7, &[1.0, 1.0, 1.0])[6], [24, 23, 23]);
-        assert_eq!(team.run(2 * WINDOW, &[1.0, 3.0, 1.0]).pop().unwrap(), [30, 10, 30]);
-        assert_eq!(team.run(2 * WINDOW, &[2.0, 1.0, 0.5]).pop().unwrap(), [10, 20, 40]);
-    }
-
-    #[test]
-    fn hiccups_small_differences_and_short_runs_move_nothing() {
-        let mut team = Simulation::new(2, 100);
-        for _ in 0..4 {
-            team.run(2, &[1.0, 9.0]);
-            team.run(3, &[1.0, 1.0]);
-        }
-        team.run(20, &[1.0, 1.08]);
-        team.run(20, &[0.001, 0.01]);
-        assert_eq!(team.run(1, &[1.0, 1.0]), [[50, 50]]);
-    }
-
-    #[test]
-    fn a_member_without_rows_is_tried_ever_more_seldom_and_comes_back() {
-        for members in [2, 3] {
-            let (mut team, mut row_ms) = (Simulation::new(members, 6), vec![10.0; members]);
-            row_ms[1] = 200.0;
-            let history = team.run(2000, &row_ms);
-            let with_rows = |runs: &[Vec<usize>]| runs.iter().filter(|it| it[1] > 0).count();
-            assert_eq!(history[WINDOW][1], 0);
-            assert!((1..=2 * WINDOW).contains(&with_rows(&history[1000..])), "{history:?}");
-
-            row_ms[1] = 10.0;
-            let history = team.run(3000, &row_ms);
-            assert_eq!(history[2999], vec![6 / members; members]);
-        }
-    }
-}
+mod tests;
