@@ -9,13 +9,18 @@ use crate::{Cause, Device, Missing, Reading, Source};
 /// More than any card draws.
 pub(crate) const MAX_WATTS: f64 = 2500.0;
 
-/// The most that a card with this critical limit and this rated power can draw. A counter that
-/// climbs faster has jumped.
+/// More than any card draws under a limit that its owner has lowered, and than any processor.
+pub(crate) const MAX_LIMITED_WATTS: f64 = 800.0;
+
+/// The most that a card with this critical limit, this rated power and this limit in force can draw.
+/// A counter that climbs faster has jumped.
 ///
 /// The critical limit is what the card throttles its briefest spikes to, at about twice its rating.
-pub(crate) fn ceiling(critical_watts: Option<f64>, rated_watts: Option<f64>) -> f64 {
-    let bounds = [critical_watts.map(|watts| 1.25 * watts), rated_watts.map(|watts| 3.0 * watts)];
-    bounds.into_iter().flatten().reduce(f64::max).map_or(MAX_WATTS, |watts| watts.min(MAX_WATTS))
+pub(crate) fn ceiling(critical: Option<f64>, rated: Option<f64>, in_force: Option<f64>) -> f64 {
+    let bounds = [critical.map(|watts| 1.25 * watts), rated.map(|watts| 3.0 * watts)];
+    let loosest = in_force.map(|watts| MAX_LIMITED_WATTS.max(3.0 * watts));
+    let most = bounds.into_iter().flatten().reduce(f64::max).or(loosest);
+    most.map_or(MAX_WATTS, |watts| watts.min(MAX_WATTS))
 }
 
 /// The 32-bit energy register laps in seven minutes at 600 W, and only a read widens it.

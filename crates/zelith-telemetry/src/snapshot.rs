@@ -101,6 +101,8 @@ record! {
         uuid: String,
         /// Whether it drives a display that is on.
         display_active: bool,
+        /// Whether SR-IOV shares it with virtual functions, whose work its load leaves out.
+        has_guests: bool,
         /// The load of the busiest engine class.
         utilization_percent: f64,
         /// The load of each engine class.

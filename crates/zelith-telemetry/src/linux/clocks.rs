@@ -13,6 +13,9 @@ use crate::{Cause, Clock, Device, Missing, Reading, Source};
 /// xe's 32-bit idle counter laps in 91 minutes unless it is read.
 const MAX_IDLE_GAP_MICROS: u64 = 90 * 60 * 1_000_000;
 
+/// How far the idle counter may run ahead of our clock, which is read a little later.
+const IDLE_SLACK_MICROS: u64 = 1_000_000;
+
 pub(super) type IdleCounters = HashMap<u32, Counter>;
 
 /// The names of a GT's files.
@@ -72,13 +75,21 @@ pub(super) struct Gt {
     layout: &'static Layout,
 }
 
-/// The actual and the highest render clock of a card on i915, which gives both without waking it.
-pub(super) fn i915_render_mhz(card: &Card) -> Option<(f64, f64)> {
-    let gts = if card.driver == Driver::I915 { find_gts(card, false) } else { Vec::new() };
-    let gt = gts.first()?;
-    let [actual, .., hardware_max] = gt.layout.frequencies;
-    let read = |file| files::scaled(&gt.folder.join(file), 1.0).ok();
-    read(actual).zip(read(hardware_max))
+/// i915 gives its clocks without waking the card, so these can be read at any time.
+fn i915_gts(card: &Card) -> Vec<Gt> {
+    if card.driver == Driver::I915 { find_gts(card, false) } else { Vec::new() }
+}
+
+/// Whether any GT of a card on i915 is running.
+pub(super) fn i915_is_clocked(card: &Card) -> bool {
+    let actual = |gt: &Gt| files::scaled(&gt.folder.join(gt.layout.frequencies[0]), 1.0);
+    i915_gts(card).iter().any(|gt| actual(gt).is_ok_and(|mhz| mhz > 0.0))
+}
+
+pub(super) fn i915_highest_mhz(card: &Card) -> Option<f64> {
+    let gt = i915_gts(card).into_iter().next()?;
+    let [.., hardware_max] = gt.layout.frequencies;
+    files::scaled(&gt.folder.join(hardware_max), 1.0).ok()
 }
 
 pub(super) fn find_gts(card: &Card, discrete: bool) -> Vec<Gt> {
@@ -153,6 +164,9 @@ impl Gt {
             counter.advance(idle_ms.saturating_mul(1000), now().as_micros() as u64, Fall::Reset)?;
         if step.elapsed > MAX_IDLE_GAP_MICROS {
             return Err(Missing::new(Cause::Pending, "the idle counter may have lapped"));
+        }
+        if step.count > step.elapsed + IDLE_SLACK_MICROS {
+            return Err(Missing::invalid("the idle counter jumped"));
         }
         Ok(100.0 * (1.0 - step.rate()).max(0.0))
     }

@@ -37,7 +37,11 @@ pub(super) fn read(card: &Card, history: &mut History, now: &Now, device: &mut D
                 meter.update(hwmon.energies(now), Source::Hwmon, MAX_WATTS).watts;
         } else if name == card.driver.name() || hwmon.is_only_one(&parent) {
             hwmon.read_limits(device);
-            most = ceiling(hwmon.limit(&["_crit"]).ok(), device.power_default_limit_w.get());
+            most = ceiling(
+                hwmon.limit(&["_crit"]).ok(),
+                device.power_default_limit_w.get(),
+                device.power_limit_w.get(),
+            );
             history.power.update(hwmon.energies(now), Source::Hwmon, most).store(device);
             hwmon.read_sensors(device);
         }

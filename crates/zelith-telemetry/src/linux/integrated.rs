@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{History, files};
 use crate::counter::Fall;
 use crate::options::Now;
-use crate::power::{Domain, Energy, MAX_WATTS, Power, PowerMeter};
+use crate::power::{Domain, Energy, MAX_LIMITED_WATTS, Power, PowerMeter};
 use crate::reading::Outcome;
 use crate::snapshot::plausible_celsius;
 use crate::{Device, Missing, Reading, Source};
@@ -53,7 +53,7 @@ fn rapl(
         micros: now().as_micros() as u64,
         fall: files::number(&zone.join("max_energy_range_uj")).map_or(Fall::Reset, Fall::WrapsAt),
     });
-    Some(meter.update([(domain, energy)], Source::Rapl, MAX_WATTS))
+    Some(meter.update([(domain, energy)], Source::Rapl, MAX_LIMITED_WATTS))
 }
 
 fn package_temperature(root: &Path) -> Reading<f64> {

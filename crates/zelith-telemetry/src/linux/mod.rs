@@ -54,6 +54,7 @@ struct History {
     rest: Option<Rest>,
     /// The time that it has spent out of suspend.
     active_ms: Option<u64>,
+    suspended_ms: Option<u64>,
 }
 
 /// The machine that is read, and how.
@@ -132,6 +133,12 @@ impl System {
     fn read_card(&self, card: &Card, history: &mut History) -> (Device, Vec<Gt>) {
         let active_ms = files::number(&card.function.join("power/runtime_active_time")).ok();
         let before = std::mem::replace(&mut history.active_ms, active_ms);
+        let suspended_ms = files::number(&card.function.join("power/runtime_suspended_time")).ok();
+        let has_slept = std::mem::replace(&mut history.suspended_ms, suspended_ms) != suspended_ms;
+        // xe's idle counter stops or starts anew in a suspend, where i915 makes up for it.
+        if card.driver == Driver::Xe && (has_slept || card.access == Access::Asleep) {
+            history.idle.clear();
+        }
         let (mut device, mut gts) = (Device::default(), Vec::new());
         match card.access {
             Access::Asleep => {
@@ -152,6 +159,7 @@ impl System {
         device.driver = Reading::new(Ok(card.driver.name().to_owned()), Source::Sysfs);
         device.driver_version.fill(Reading::new(identity.driver_version.clone(), Source::Sysfs));
         device.display_active = Reading::new(Ok(card.drives_a_display()), Source::Sysfs);
+        device.has_guests = Reading::new(Ok(card.has_guests()), Source::Sysfs);
         (device, gts)
     }
 
@@ -188,22 +196,7 @@ impl System {
         history: &mut History,
         device: &mut Device,
     ) {
-        let was_open = history.pmu.is_open();
-        // xe's counters keep the GPU awake, and with guests they count the host's work alone.
-        let is_allowed = card.driver == Driver::I915 || (self.wake && !card.has_guests());
-        match self.kernel.as_deref() {
-            Some(kernel) if is_allowed && (clients.may_use(card.pci) || card.has_guests()) => {
-                history.pmu.read(kernel, &self.root, card, gts, &self.now, device);
-            }
-            _ => history.pmu = pmu::Pmu::default(),
-        }
-        if card.driver == Driver::Xe && (was_open || history.pmu.is_open()) {
-            let why =
-                Missing::new(Cause::Invalid, "reading the card's load counters keeps it awake");
-            for clock in &mut device.clocks {
-                clock.awake_percent = Reading::Missing(why.clone());
-            }
-        }
+        self.read_pmu(card, gts, clients.may_use(card.pci), &mut history.pmu, device);
         device.fill(history.usage.read(card, clients));
         if device.kind.get() == Some(Kind::Integrated) {
             device.system_memory_used_bytes.fill(usage::system_memory(card, clients));
@@ -213,6 +206,32 @@ impl System {
         if device.awake_percent.get().is_some_and(|awake| awake < 0.5) {
             device.utilization_percent.fill(Reading::new(Ok(0.0), Source::Sysfs));
             device.engines.fill(Reading::new(Ok(Vec::new()), Source::Sysfs));
+        }
+    }
+
+    fn read_pmu(
+        &self,
+        card: &Card,
+        gts: &[Gt],
+        may_be_used: bool,
+        pmu: &mut pmu::Pmu,
+        device: &mut Device,
+    ) {
+        let was_open = pmu.is_open();
+        // With guests the counters see the host's work alone. xe's also keep the GPU awake.
+        let is_allowed = !card.has_guests() && (card.driver == Driver::I915 || self.wake);
+        match self.kernel.as_deref() {
+            Some(kernel) if is_allowed && may_be_used => {
+                pmu.read(kernel, &self.root, card, gts, &self.now, device);
+            }
+            _ => *pmu = pmu::Pmu::default(),
+        }
+        if card.driver == Driver::Xe && (was_open || pmu.is_open()) {
+            let why =
+                Missing::new(Cause::Invalid, "reading the card's load counters keeps it awake");
+            for clock in &mut device.clocks {
+                clock.awake_percent = Reading::Missing(why.clone());
+            }
         }
     }
 }

@@ -72,8 +72,9 @@ impl Proc<'_> {
     fn node(&self, folder: impl AsFd, link: &str, pid: u32, fd: u32) -> io::Result<Option<Node>> {
         let target = readlinkat(folder, link, Vec::new())?;
         let target = target.to_string_lossy();
-        let name =
-            target.rsplit_once("/dev/dri/").map(|(_, name)| name.trim_end_matches(" (deleted)"));
+        let name = target.rsplit_once('/').map(|(_, name)| name.trim_end_matches(" (deleted)"));
+        // A container may have a node anywhere.
+        let name = name.filter(|name| target.contains("/dev/dri/") || minor_of(name).is_some());
         // Only devices are asked for their number: any other file may be on a server that hangs.
         let is_device = target.starts_with("/dev/")
             && !COMMON_DEVICES.iter().any(|common| target.starts_with(common));

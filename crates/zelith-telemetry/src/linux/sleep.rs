@@ -50,9 +50,8 @@ impl Rest {
 
     pub(super) fn is_over(&self, card: &Card, opens: &[(u32, u32)], now: Duration) -> bool {
         let has_expired = now.checked_sub(self.since).is_none_or(|rested| rested >= self.length);
-        // i915's rest is long, but its clock can be read without restarting the timer.
-        let is_working = || clocks::i915_render_mhz(card).is_some_and(|(actual, _)| actual > 0.0);
-        has_expired || opens != self.opens || is_working()
+        // i915's rest is long, but its clocks can be read without restarting the timer.
+        has_expired || opens != self.opens || clocks::i915_is_clocked(card)
     }
 }
 
@@ -71,7 +70,7 @@ pub(super) fn suspended(root: &Path, card: &Card, has_run: bool) -> Device {
     if !has_run {
         (device.utilization_percent, device.engines) = (sysfs(0.0), sysfs(Vec::new()));
     }
-    if let Some((_, hardware_max)) = clocks::i915_render_mhz(card) {
+    if let Some(hardware_max) = clocks::i915_highest_mhz(card) {
         device.frequency_max_mhz = sysfs(hardware_max);
     }
     cgroup::fill_memory(root, card, &mut device);

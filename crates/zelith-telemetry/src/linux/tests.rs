@@ -194,7 +194,11 @@ fn a_gpu_with_no_device_region_is_integrated_wherever_it_sits() {
 
 #[test]
 fn in_a_container_a_node_is_known_by_its_device_number_and_not_by_its_name() {
-    for (name, path) in [("renderD128", "/dev/dri/renderD128"), ("gpu", "/dev/gpu")] {
+    for (name, path) in [
+        ("renderD128", "/dev/dri/renderD128"),
+        ("gpu", "/dev/gpu"),
+        ("renderD128", "/gpu/renderD128"),
+    ] {
         let tree = FakeLinux::default();
         let first = tree.a770(0, "0000:01:00.0");
         let second = tree.b580(1, "0000:09:00.0");
@@ -267,6 +271,15 @@ fn the_i915_pmu_is_preferred_to_fdinfo_when_permitted() {
     let engines: Vec<_> =
         device.engines.value().unwrap().iter().map(|e| (e.class, e.engines_busy)).collect();
     assert_eq!(engines, [(EngineClass::Render, 0.25), (EngineClass::Compute, 1.5)]);
+}
+
+#[test]
+fn the_i915_pmu_does_not_pass_for_the_whole_load_of_a_card_with_guests() {
+    let (tree, card) = a770_with_pmu();
+    card.set("sriov_numvfs", 7);
+    let driver = FakeDriver { counters: [(0, 0)].into(), ..with_regions(&[(1, GIB, 0, 0)]) };
+    let device = second_sample(&tree, &driver);
+    assert_eq!(device.utilization_percent.source(), Some(Source::PartialFdinfo));
 }
 
 fn two_tiles_with_xe_pmu() -> (FakeLinux, zelith_rigs::FakeCard, FakeDriver) {

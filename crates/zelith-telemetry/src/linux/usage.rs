@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::cards::Card;
+use super::cards::{Card, Driver};
 use super::clients::{Client, Clients};
 use super::fdinfo::Fdinfo;
 use crate::counter::{Counter, Fall};
@@ -50,7 +50,12 @@ impl Usage {
                     Cause::Denied,
                     "no visible process uses the card, but some are hidden",
                 )
-                .with_fix("run as root, outside any container"),
+                .with_fix(match card.driver {
+                    Driver::Xe => {
+                        "run as root, outside any container, or with CAP_PERFMON and --wake"
+                    }
+                    Driver::I915 => "run as root, outside any container",
+                }),
             ),
         };
         let processes = by_pid.iter().map(|(&pid, own)| process(pid, own, clients)).collect();

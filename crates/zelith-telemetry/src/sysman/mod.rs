@@ -56,7 +56,8 @@ struct Watched {
 /// Which of Sysman's costly lists a card is asked for.
 #[derive(Clone, Copy)]
 struct Lists {
-    /// On xe, listing them opens counters for good, and those keep the GPU awake.
+    /// On xe, listing them opens counters for good, and those keep the GPU awake. On a card with
+    /// guests they would pass for its whole load.
     engines: bool,
     /// On Linux, each call walks all of `/proc` and reads what the baseline has just read.
     processes: bool,
@@ -67,7 +68,8 @@ impl Lists {
 
     fn beside(baseline: &Device) -> Self {
         let kernel_driver = baseline.driver.value().map(String::as_str);
-        Self { engines: kernel_driver != Some("xe"), processes: kernel_driver.is_none() }
+        let engines = kernel_driver != Some("xe") && baseline.has_guests.get() != Some(true);
+        Self { engines, processes: kernel_driver.is_none() }
     }
 }
 

@@ -51,7 +51,8 @@ fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcom
     let of_card = || parts.iter().filter(|part| part.tile.is_none());
     let limits: Vec<_> = of_card().map(|part| card.power_limits(part.handle)).collect();
     let rated = of_card().find_map(|part| part.about.default_limit);
-    let most = ceiling(first_limit(&limits, &[ZES_POWER_LEVEL_PEAK]).ok(), rated);
+    let in_force = first_limit(&limits, &[ZES_POWER_LEVEL_SUSTAINED, ZES_POWER_LEVEL_BURST]).ok();
+    let most = ceiling(first_limit(&limits, &[ZES_POWER_LEVEL_PEAK]).ok(), rated, in_force);
     // The card's domains include its tiles', so each is metered apart and nothing is added.
     for domains in parts.chunk_by(|a, b| a.tile == b.tile) {
         let energies = domains.iter().map(|part| {

@@ -85,6 +85,7 @@ fn a_suspended_card_is_left_asleep_while_its_neighbour_is_read() {
                 "driver",
                 "uuid",
                 "display_active",
+                "has_guests",
                 "utilization_percent",
                 "engines",
                 "frequency_max_mhz",

@@ -200,7 +200,7 @@ fn a_root_with_no_sys_folder_is_refused() {
 
 #[test]
 fn power_that_the_cards_own_limits_rule_out_is_not_believed_or_added_up() {
-    for limits in ["power1_crit=328000000", "power1_rated_max=150000000"] {
+    for limits in ["power1_crit=328000000", "power1_rated_max=150000000", "power1_max=190000000"] {
         let (_tree, card, mut watch) = xe_with(limits);
         let samples = [1000, 1120, 2620, 2940].map(|joules| {
             card.hwmon(&format!("energy1_input={joules}000000"));

@@ -68,6 +68,27 @@ fn a_rest_ends_in_time_or_when_work_may_have_come() {
     assert_eq!([1, 1, 1].map(&mut rests), [false, false, true]);
     card.set("drm/card0/gt/gt0/rps_act_freq_mhz", 900);
     assert!(!rests(1));
+    card.set("drm/card0/gt/gt0/rps_act_freq_mhz", 0);
+    assert!(rests(1));
+    card.set("drm/card0/gt/gt1/rps_act_freq_mhz", 1300);
+    assert!(!rests(1));
+}
+
+#[test]
+fn an_idle_counter_that_slept_or_jumped_does_not_hide_the_work_that_woke_the_card() {
+    for (suspended_ms, idle_ms) in [(3000, 4000), (0, 5_497_000)] {
+        let tree = FakeLinux::default();
+        let card = tree.b580(0, PCI);
+        card.set_all("", "sriov_numvfs=1 power/runtime_suspended_time=0");
+        let mut watch = Watch::new(&tree);
+        watch.next();
+        card.set("power/runtime_suspended_time", suspended_ms);
+        for gt in [0, 1] {
+            card.set(&format!("tile0/gt{gt}/gtidle/idle_residency_ms"), idle_ms);
+        }
+        let woken = watch.after(3).devices.remove(0);
+        assert_eq!((woken.awake_percent.get(), woken.utilization_percent.get()), (None, None));
+    }
 }
 
 #[test]

@@ -337,6 +337,17 @@ fn beside_the_kernel_sysman_neither_walks_proc_nor_opens_xes_counters() {
 }
 
 #[test]
+fn sysmans_engines_do_not_pass_for_the_whole_load_of_a_card_with_guests() {
+    run_logged(Rig::bridge("acm-g10"), || {
+        let tree = FakeLinux::default();
+        tree.a770(0, PCI).set("sriov_numvfs", 7);
+        let mut watch = watch(&tree);
+        watch.next();
+        assert_eq!((watch.next().utilization_percent.get(), calls("zesEngine")), (None, 0));
+    });
+}
+
+#[test]
 fn power_far_above_the_peak_limit_is_not_believed() {
     scripted("bmg", "energy=1000000000/2500000000", "").run(|| {
         let [_, jumped, next] = samples();

@@ -95,6 +95,7 @@ pub const GPU_FIELDS: &[Field] = &[
     field(&["driver"], "", |r| shown(&r.device.driver)),
     field(&["driver_version"], "", |r| shown(&r.device.driver_version)),
     field(&["state"], "", |r| Some(r.device.state.to_string())),
+    field(&["repeated"], "", |r| Some(if r.device.repeated { "Yes" } else { "No" }.into())),
     field(&["utilization.gpu"], "%", |r| rounded(&r.device.utilization_percent, 0)),
     field(&["utilization.memory"], "%", |r| memory_traffic_percent(r.device)),
     field(&["utilization.render"], "%", |r| engine(r, &[EngineClass::Render])),
@@ -128,7 +129,8 @@ pub const GPU_FIELDS: &[Field] = &[
     field(&["clocks.current.sm", "clocks.sm"], "MHz", |r| rounded(&r.device.frequency_mhz, 0)),
     field(&["clocks.current.memory", "clocks.mem"], "MHz", |r| clock(r, "memory")),
     field(&["clocks.current.video", "clocks.video"], "MHz", |r| clock(r, "media")),
-    field(&["clocks.max.graphics", "clocks.max.gr", "clocks.max.sm"], "MHz", |r| {
+    field(&["clocks.max.sm"], "MHz", |r| rounded(&r.device.frequency_max_mhz, 0)),
+    field(&["clocks.max.graphics", "clocks.max.gr"], "MHz", |r| {
         rounded(&r.device.frequency_max_mhz, 0)
     }),
     field(&["clocks_throttle_reasons.active", "clocks_event_reasons.active"], "", |r| {

@@ -141,6 +141,7 @@ fn card(device: &Device) -> Section {
     section.word("Driver", &device.driver);
     section.word("Driver version", &device.driver_version);
     section.answer("Drives a display", &device.display_active);
+    section.answer("Shared with guests", &device.has_guests);
     section
 }
 

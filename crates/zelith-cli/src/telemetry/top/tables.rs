@@ -130,13 +130,19 @@ fn engines(process: &Process, room: usize) -> String {
     fit_items(&used, ", ", room)
 }
 
-/// The whole command line, or else its first words without the program's folder, or else the name.
+/// The whole command line, or else its first words without their folders, or else the name.
 fn command_line(process: &Process, room: usize) -> String {
     let whole = printable(command(process));
     if width(&whole) <= room {
         return whole;
     }
-    let short = fit(&printable(without_folder(command(process))), room);
+    let words = command(process).split(' ').enumerate();
+    let words: Vec<_> = words
+        .map(
+            |(at, word)| if at == 0 || word.starts_with('/') { without_folder(word) } else { word },
+        )
+        .collect();
+    let short = fit(&printable(&words.join(" ")), room);
     match process.name.value() {
         Some(name) if width(&short) <= 1 => fit(&printable(name), room),
         _ => short,

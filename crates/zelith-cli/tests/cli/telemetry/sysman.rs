@@ -93,10 +93,10 @@ fn a_program_without_the_feature_holds_no_reference_to_level_zero() {
 
 #[test]
 fn serve_has_every_series_of_the_dashboard_and_promtool_passes_them() {
-    let machine = Machine::new();
+    let machine = Machine::new().with_integrated();
     machine.tree.write("sys/class/drm/card2/device/power/runtime_status", "active");
     let server = Server::start(merged(&Rig::bridge("bmg,pvc"), "serve", &machine.tree));
-    let page = machine.while_working(|| server.page_with("zelith_gpu_process_utilization_ratio"));
+    let page = machine.while_working(|| server.page_with("zelith_gpu_cpu_package_power_watts"));
     assert_promtool_is_content(&page);
     assert!(
         page.contains("zelith_gpu_tile_utilization_ratio{pci=\"0000:04:00.0\",tile=\"1\"} 0.4\n"),
