@@ -6,6 +6,7 @@ mod console;
 mod devices;
 mod doctor;
 mod embed;
+mod ending;
 mod evidence;
 mod generate;
 mod gpus;
@@ -123,7 +124,7 @@ fn main() -> ExitCode {
         unsafe { std::env::set_var("ZES_ENABLE_SYSMAN", "1") };
     }
     let status = console::exit_code(|| cli.run());
-    power_limit::restore_or_warn();
-    interrupt::obey_pending_signal();
-    status
+    let is_restored = power_limit::restore_or_warn();
+    ending::obey_pending_signal();
+    if is_restored { status } else { ExitCode::FAILURE }
 }

@@ -3,13 +3,15 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
+use signal_hook::consts::SIGINT;
 use zelith::Device;
 use zelith_telemetry::PciAddress;
 use zelith_telemetry::control::{Control, Guard};
 
-use crate::{console, interrupt};
+use crate::{console, ending, interrupt};
 
 /// It stays locked while limits are set or restored, so that a signal cannot end either halfway.
+/// Nothing is printed meanwhile.
 static HELD: Mutex<Vec<(PciAddress, Guard<f64>)>> = Mutex::new(Vec::new());
 
 fn held() -> MutexGuard<'static, Vec<(PciAddress, Guard<f64>)>> {
@@ -35,12 +37,19 @@ pub fn hold(device: &Device, watts: f64) -> Result<()> {
         }
     }
 
-    let mut held = held();
-    interrupt::tidy_before_signals(restore_or_warn)?;
+    ending::tidy_first(|| _ = restore_or_warn())?;
+    if !ending::is_ignored(SIGINT) {
+        interrupt::catch()?;
+    }
+    let (mut held, mut changes) = (held(), Vec::new());
     for card in cards {
         let (pci, guard) = (card.pci(), card.limit_power(watts)?);
-        let change = guard.change();
+        changes.push((pci, guard.change()));
         held.push((pci, guard));
+    }
+    // A full pipe could block a message for good.
+    drop(held);
+    for (pci, change) in changes {
         if change.was_adjusted() {
             console::warning(format_args!(
                 "the driver set the power limit of {pci} to {} W, not {watts} W",
@@ -54,10 +63,11 @@ pub fn hold(device: &Device, watts: f64) -> Result<()> {
 
 /// Puts back every limit that is held, even after one of them has failed.
 pub fn restore() -> Result<()> {
-    let (mut held, mut failures) = (held(), Vec::new());
-    while let Some((pci, guard)) = held.pop() {
-        let watts = guard.change().before;
-        match guard.restore() {
+    let restore = |(pci, guard): (_, Guard<f64>)| (pci, guard.change().before, guard.restore());
+    let outcomes: Vec<_> = held().drain(..).rev().map(restore).collect();
+    let mut failures = Vec::new();
+    for (pci, watts, outcome) in outcomes {
+        match outcome {
             Ok(()) => console::note(format_args!("the power limit of {pci} is {watts} W again")),
             Err(error) => {
                 failures
@@ -69,9 +79,7 @@ pub fn restore() -> Result<()> {
     Ok(())
 }
 
-/// For a command that is ending with another failure already.
-pub fn restore_or_warn() {
-    if let Err(error) = restore() {
-        console::warning(error);
-    }
+/// For a command that is ending early. Says whether all is as it was.
+pub fn restore_or_warn() -> bool {
+    restore().inspect_err(|error| console::warning(error)).is_ok()
 }

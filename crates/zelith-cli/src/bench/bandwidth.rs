@@ -29,10 +29,11 @@ const RATINGS: &[Rating] = &[
     (&[0x0bd7, 0x0bd8], 3072, 3.2),                 // Max 1350
     (&[0x0b69, 0x0bd5, 0x0bd6, 0x0bd4], 4096, 3.2), // Max 1450, 1550, 1550VG
     // An integrated Arc is rated with the fastest memory that its processor takes.
-    (&[0x7d55], 128, 7.467),                       // Meteor Lake
-    (&[0x7d51], 128, 8.4),                         // 130T, 140T
-    (&[0x64a0], 128, 8.533),                       // 130V, 140V
-    (&[0xb080, 0xb081, 0xb082, 0xb083], 128, 9.6), // B370, B390
+    (&[0x7d55], 128, 7.467),         // Meteor Lake
+    (&[0x7d51], 128, 8.4),           // 130T, 140T
+    (&[0x64a0], 128, 8.533),         // 130V, 140V
+    (&[0xb081, 0xb083], 128, 8.533), // B370
+    (&[0xb080, 0xb082], 128, 9.6),   // B390
 ];
 
 /// The GB/s of a device of Intel's that spans so many `tiles`.

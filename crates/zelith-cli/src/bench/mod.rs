@@ -69,7 +69,7 @@ struct Comparison {
     library: &'static str,
     median_ms: Option<f64>,
     rate: Option<f64>,
-    /// Our rate over the library's.
+    /// Our rate over the library's. There is none with `--oneapi`, when ours may be the library's.
     ratio: Option<f64>,
     failure: Option<String>,
 }
@@ -142,7 +142,7 @@ impl Args {
                 library,
                 median_ms: theirs.map(milliseconds),
                 rate: theirs.map(rate),
-                ratio: theirs.map(|theirs| theirs.div_duration_f64(time)),
+                ratio: theirs.filter(|_| !self.oneapi).map(|theirs| theirs.div_duration_f64(time)),
                 failure: outcome.err().map(|error| error.to_string()),
             }
         };
@@ -170,9 +170,10 @@ impl Measurement {
         let mut out = console::stdout();
         writeln!(out, "{name:14} {shape:18} {median_ms:10.3} ms {rate:9.3} {unit:8} {share}")?;
         for Comparison { library, median_ms, rate, ratio, failure } in &self.peers {
-            if let (Some(median_ms), Some(rate), Some(ratio)) = (median_ms, rate, ratio) {
+            if let (Some(median_ms), Some(rate)) = (median_ms, rate) {
                 let figures = format!("{median_ms:10.3} ms {rate:9.3} {unit:8}");
-                writeln!(out, "  {library:31} {figures} zelith is {ratio:.2}× as fast")?;
+                let ratio = ratio.map(|ratio| format!(" zelith is {ratio:.2}× as fast"));
+                writeln!(out, "  {library:31} {figures}{}", ratio.unwrap_or_default())?;
             } else {
                 let why = printable(failure.as_deref().unwrap_or(""));
                 writeln!(out, "  {library:31} not measured: {why}")?;

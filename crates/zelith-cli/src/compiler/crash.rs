@@ -7,7 +7,7 @@ use std::{mem, ptr};
 
 use zelith_runtime::compiler::{blame_builds_on_request, blame_current_build};
 
-use crate::interrupt;
+use crate::ending;
 
 /// The signals with which a process dies of its own faults.
 pub const FAULTS: [c_int; 6] =
@@ -41,7 +41,7 @@ fn end_if_building() {
             for part in ["error: ", message, "\n"] {
                 libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len());
             }
-            interrupt::tidy_for_crash();
+            ending::wait_for_tidying();
             libc::_exit(1)
         }
     });
@@ -49,7 +49,7 @@ fn end_if_building() {
 
 extern "C" fn on_fault(signal: c_int, details: *mut libc::siginfo_t, _: *mut c_void) {
     end_if_building();
-    interrupt::tidy_for_crash();
+    ending::wait_for_tidying();
     let place = FAULTS.iter().position(|&fault| fault == signal);
     // SAFETY: the action is one that was in force before, and the kernel gives valid details.
     unsafe {

@@ -82,6 +82,7 @@ fn failures_restore_the_limit_too_and_a_limit_that_stays_is_an_error() {
             "WL",
             "zelith control -i 0000:03:00.0 --power-limit 190",
         ),
+        ("hang-kernel=", "--timeout 1", "WLW", RESTORED),
         ("", "--device cpu", "", "needs a GPU"),
     ] {
         let mut command =
@@ -119,6 +120,8 @@ fn signals_restore_the_limit_even_while_the_gpu_is_stuck() {
     for (folder, line, signal, status) in [
         (&run, RUN, "INT", (Some(130), None)),
         (&run, RUN, "TERM", (None, Some(15))),
+        (&run, RUN, "HUP", (None, Some(1))),
+        (&run, RUN, "USR1", (None, Some(10))),
         (&generate, "generate Hi --model tiny --power-limit 120", "INT", (Some(130), None)),
     ] {
         let command = folder.zelith_on(&logged(folder, "bmg", "hang-kernel="), line);

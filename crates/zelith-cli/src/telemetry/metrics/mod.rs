@@ -1,25 +1,24 @@
 //! `zelith metrics`: lists hardware counters, measures them around a launch, or streams them.
 
+mod stream;
+
 use std::io::Write;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
 use zelith_ir::{Kernel, Target};
 use zelith_runtime::{Arg, Commands, Context, ContextOptions, Device, Grid, ModuleOptions};
-use zelith_telemetry::metrics::{Group, Measurement, Metric, Profiler, Sample};
+use zelith_telemetry::metrics::{Group, Measurement, Profiler};
 
 use super::text;
 use crate::console::{self, printable};
 use crate::gpus::seconds;
-use crate::interrupt;
 
 /// The launch takes milliseconds, so a GPU that needs longer than this is stuck.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const ELEMENTS: usize = 1 << 22;
 const GROUP_SIZE: usize = 256;
-/// How often a stream is read, and Ctrl-C noticed.
-const READ_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct Metrics {
@@ -55,7 +54,9 @@ impl Metrics {
         let mut profiler = Profiler::new(&device)?;
         let (json, table) = match &self.group {
             None => (text::json(&profiler.groups(), true)?, group_table(profiler.groups())),
-            Some(name) if self.stream => return self.stream(&device, &mut profiler, name),
+            Some(name) if self.stream => {
+                return stream::print(&self, &device, &mut profiler, name);
+            }
             Some(name) if self.measure => {
                 let counters = measure_a_launch(&device, &mut profiler, name)?;
                 (text::json(&counters, true)?, result_table(&counters))
@@ -74,61 +75,6 @@ impl Metrics {
         };
         Ok(writeln!(console::stdout(), "{}", if self.json { json } else { table.join("\n") })?)
     }
-
-    fn stream(&self, device: &Device, profiler: &mut Profiler, group: &str) -> Result<()> {
-        interrupt::deferred(|ctrl_c| {
-            let mut streamer = profiler.stream(group, &Context::new(device)?, self.interval)?;
-            console::note(format_args!("sampling every {:?}", streamer.period()));
-            if !self.json {
-                writeln!(console::stdout(), "{}", csv_header(streamer.metrics()))?;
-            }
-            let (start, mut has_warned) = (Instant::now(), false);
-            let time_left =
-                || self.duration.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
-            while !ctrl_c.was_pressed() && !time_left().is_zero() {
-                std::thread::sleep(READ_EVERY.min(time_left()));
-                let read_ms = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64;
-                for sample in streamer.read()? {
-                    let line = match self.json {
-                        true => json_line(read_ms, streamer.metrics(), &sample)?,
-                        false => csv_line(read_ms, &sample),
-                    };
-                    writeln!(console::stdout(), "{line}")?;
-                }
-                if streamer.overflows() > 0 && !std::mem::replace(&mut has_warned, true) {
-                    console::warning(
-                        "samples came faster than they were read, and some are lost: raise --interval",
-                    );
-                }
-            }
-            Ok(())
-        })
-    }
-}
-
-fn csv_header(metrics: &[Metric]) -> String {
-    let mut header = "unix_time_ms,tile".to_owned();
-    for Metric { name, unit, .. } in metrics {
-        let column = if unit.is_empty() { name.clone() } else { format!("{name} [{unit}]") };
-        header += &format!(",{}", printable(&column).replace([',', '"'], " "));
-    }
-    header
-}
-
-fn csv_line(read_ms: u64, sample: &Sample) -> String {
-    let mut line = format!("{read_ms},{}", sample.tile);
-    for value in &sample.values {
-        line += &format!(",{}", value.map(|value| value.to_string()).unwrap_or_default());
-    }
-    line
-}
-
-fn json_line(read_ms: u64, metrics: &[Metric], sample: &Sample) -> serde_json::Result<String> {
-    let names = metrics.iter().map(|metric| &metric.name);
-    let values: std::collections::BTreeMap<_, _> = names.zip(&sample.values).collect();
-    let line =
-        serde_json::json!({ "unix_time_ms": read_ms, "tile": sample.tile, "values": values });
-    text::json(&line, false)
 }
 
 fn group_table(groups: &[Group]) -> Vec<String> {
