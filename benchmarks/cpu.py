@@ -94,16 +94,19 @@ def models(options: argparse.Namespace) -> None:
 
     if unknown := set(options.only) - {model.name for model in MODELS}:
         sys.exit(f"no model is called {', '.join(unknown)}: choose from {', '.join(model.name for model in MODELS)}")
+    if options.processor_time and options.threads != [1]:
+        sys.exit("processor time adds up over threads: give --threads 1")
     program = options.program or build("zelith-onnx", "time_model")
     headings = "".join(f" {count} thread{'s' * (count > 1)}, ms | Ratio |" for count in options.threads)
-    print(f"| Model | Input |{headings} Peak MiB | Error |")
-    print("|---" * (4 + 2 * len(options.threads)) + "|")
+    print(f"| Model | Input |{headings} Target | Peak MiB | Error |")
+    print("|---" * (5 + 2 * len(options.threads)) + "|")
     wrong = []
     for model in [model for model in MODELS if not options.only or model.name in options.only]:
         for shape in model.shapes:
             files = model.file(options.folder), model.input_folder(options.folder, shape)
             want = cpu_onnxruntime.load(*files, max(options.threads), optimize=False)().ravel().astype(np.float64)
             cells, errors = [model.title if shape == model.shapes[0] else "", " × ".join(map(str, shape))], []
+            target = f"{model.target:g}" if model.target else ""
             for threads in options.threads:
                 with tempfile.NamedTemporaryFile() as output:
                     commands = [[program, *files, output.name], [sys.executable, cpu_onnxruntime.__file__, *files]]
@@ -111,7 +114,9 @@ def models(options: argparse.Namespace) -> None:
                     got = np.fromfile(output.name, np.float32)
                 errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
                 cells += [f"{milliseconds(ours)} / {milliseconds(theirs)}", f"{ours / theirs:.2f}"]
-            cells += [f"{peaks[0]:.0f} / {peaks[1]:.0f}", f"{np.max(errors):.0e}".replace("e-0", "e-")]
+                if threads == 1 and model.target and ours / theirs > model.target:
+                    target += ", missed"
+            cells += [target, f"{peaks[0]:.0f} / {peaks[1]:.0f}", f"{np.max(errors):.0e}".replace("e-0", "e-")]
             print(f"| {' | '.join(cells)} |".replace("|  |", "| |"), flush=True)
             if not np.max(errors) <= model.tolerance:
                 wrong.append(f"{model.name} at {shape}")

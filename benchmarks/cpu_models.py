@@ -127,6 +127,8 @@ class Model:
     write: Callable[[Path], None]
     inputs: Callable[..., Arrays]
     shapes: list[tuple[int, ...]]
+    # The most of onnxruntime's time that one thread may take.
+    target: float | None = 1.5
     tolerance: float = 1e-4
 
     def file(self, folder: Path) -> Path:
@@ -159,9 +161,9 @@ MODELS = [
     Model("recognizer", "PP-OCR recognizer", partial(pp_ocr, "ch_PP-OCRv4_rec"), noise, [(1, 3, 48, 320), (6, 3, 48, 320)]),
     Model("resnet18", "ResNet-18", resnet18, noise, [(1, 3, 224, 224), (4, 3, 224, 224)]),
     # It rounds its activations to bytes in each layer, so the last bit of a float can move a value by a whole step.
-    Model("minilm-int8", "MiniLM, int8", partial(minilm, "model_quantized"), text, TEXTS, tolerance=0.1),
-    Model("minilm", "MiniLM, f32", partial(minilm, "model"), text, TEXTS),
-    Model("istft-1024", "Inverse STFT, 1,024 by 256", partial(inverse_stft, 1024, 256), noise, [(1, 1026, 400)]),
-    Model("istft-20", "Inverse STFT, 20 by 5", partial(inverse_stft, 20, 5), noise, [(1, 22, 48000)]),
-    Model("long", "8 filters of 2,000 taps", partial(long_filters, 2000), noise, [(1, 1, 100000)]),
+    Model("minilm-int8", "MiniLM, int8", partial(minilm, "model_quantized"), text, TEXTS, tolerance=5e-2),
+    Model("minilm", "MiniLM, f32", partial(minilm, "model"), text, TEXTS, target=1.2),
+    Model("istft-1024", "Inverse STFT, 1,024 by 256", partial(inverse_stft, 1024, 256), noise, [(1, 1026, 400)], target=3),
+    Model("istft-20", "Inverse STFT, 20 by 5", partial(inverse_stft, 20, 5), noise, [(1, 22, 48000)], target=3),
+    Model("long", "8 filters of 2,000 taps", partial(long_filters, 2000), noise, [(1, 1, 100000)], target=None),
 ]

@@ -1,19 +1,22 @@
-//! Reductions, scans and scatters: whatever combines values, which it does in 64 bits.
+//! Reductions. Sums and products are taken in 64 bits.
 
 use std::convert::identity as unchanged;
+use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use multiversion::multiversion;
 use rayon::prelude::*;
-use zelith_ops::{Combine, DType, Expr, Layout, Reduce, Reduction, Term};
+use zelith_ops::{Combine, DType, Reduce, Reduction, Term};
 
 use super::select::arg_reduce;
-use super::{TASK_ELEMENTS, Target, map, rows_per_task};
+use super::{TASK_ELEMENTS, Target, rows_per_task};
 use crate::arithmetic::{maximum, minimum, zip};
 use crate::formula::{Formula, Operands, Space};
 use crate::lanes::{BLOCK, Lane, fold, lane_of};
 use crate::matrix::pieces;
-use crate::storage::{Source, write};
+
+/// The most values that one thread folds into a total before it shares them.
+const LONGEST_FOLD: usize = 16 * TASK_ELEMENTS;
 
 /// A lane that holds every value of its kind.
 pub(super) trait Wide: Lane {
@@ -130,7 +133,8 @@ fn runs_across_outputs(reduce: &Reduce, operands: &Operands, kept: usize) -> boo
     let prefers = |term: &Term| match *term {
         Term::Input(input) => {
             let strides = &operands.layouts[input].strides;
-            strides[across] == 1 && strides[kept + along] > 1
+            let fills = outputs[across] >= 2 * SHORT || window[along] < BLOCK;
+            fills && strides[across] == 1 && strides[kept + along] > 1
         }
         Term::Lookup { .. } => window[along] < SHORT,
         _ => false,
@@ -157,7 +161,13 @@ pub(super) fn reduce(reduce: &Reduce, operands: &Operands, mut target: Target) {
             macro_rules! fold_as {
                 ($T:ty, $combine:expr) => {{
                     let totals = match across {
-                        true => fold_across::<$T>($combine, &value, (first, outputs), shape),
+                        true => fold_across::<$T>(
+                            $combine,
+                            &value,
+                            first..first + shape.0,
+                            outputs,
+                            0..len,
+                        ),
                         false => fold_rows::<$T>($combine, &value, start, shape),
                     };
                     epilogue.write(first, &totals, dtype, out)
@@ -179,17 +189,26 @@ pub(super) fn reduce(reduce: &Reduce, operands: &Operands, mut target: Target) {
     );
 }
 
-/// The totals of `count` outputs from `first` on, where the space has all `outputs` innermost.
+/// The totals of the `wanted` outputs over some `taps`, where the space has all `outputs` innermost.
 fn fold_across<T: Wide>(
     combine: Combine,
     value: &Formula,
-    (first, outputs): (usize, usize),
-    (count, len): (usize, usize),
+    wanted: Range<usize>,
+    outputs: usize,
+    taps: Range<usize>,
 ) -> Vec<T> {
+    let count = wanted.len();
     let mut totals = vec![T::identity(combine, value.dtype()); count];
+    if count * taps.len() > LONGEST_FOLD {
+        let middle = taps.start + taps.len() / 2;
+        let part = |taps| fold_across::<T>(combine, value, wanted.clone(), outputs, taps);
+        let (left, right) = rayon::join(|| part(taps.start..middle), || part(middle..taps.end));
+        combine_each(combine, &left, &right, &mut totals);
+        return totals;
+    }
     let (mut evaluator, mut converted, mut next) =
         (value.evaluator(), totals.clone(), totals.clone());
-    for start in (0..len).map(|tap| tap * outputs + first) {
+    for start in taps.map(|tap| tap * outputs + wanted.start) {
         let values = if lane_of(value.dtype()) == T::DTYPE {
             cast_slice(evaluator.lanes(start, count))
         } else {
@@ -235,7 +254,7 @@ fn fold_rows<T: Wide>(
 ) -> Vec<T> {
     let identity = T::identity(combine, value.dtype());
     let mut totals = vec![identity; rows];
-    if rows == 1 && len > 16 * TASK_ELEMENTS {
+    if rows == 1 && len > LONGEST_FOLD {
         let half = len / 2;
         let part = |start, len| fold_rows::<T>(combine, value, start, (1, len));
         let (left, right) = rayon::join(|| part(start, half), || part(start + half, len - half));
@@ -246,59 +265,4 @@ fn fold_rows<T: Wide>(
         });
     }
     totals
-}
-
-pub(super) fn scan(combine: Combine, exclusive: bool, operands: &Operands, mut target: Target) {
-    let (dtype, len) = (target.dtype, target.shape[target.shape.len() - 1]);
-    let source = operands.source(0);
-    target.tasks(rows_per_task(len) * len).for_each(|(start, out)| {
-        with_wide!(dtype, T => {
-            let (identity, mut block) = (T::identity(combine, dtype), [T::default(); BLOCK]);
-            let (mut total, mut column) = (identity, 0);
-            for (start, out) in (start..).step_by(BLOCK).zip(out.chunks_mut(BLOCK * dtype.size())) {
-                let values = &mut block[..out.len() / dtype.size()];
-                source.read(start, values);
-                for value in values.iter_mut() {
-                    let next = total.combined(combine, *value);
-                    *value = if exclusive { total } else { next };
-                    (total, column) = if column + 1 == len { (identity, 0) } else { (next, column + 1) };
-                }
-                write(values, dtype, out);
-            }
-        })
-    });
-}
-
-pub(super) fn scatter(combine: Option<Combine>, operands: &Operands, target: Target) {
-    let Target { dtype, shape, bytes } = target;
-    let first = operands.layouts.len() - 2;
-    if first == 1 {
-        map(&Expr::input(0), operands, Target { dtype, shape, bytes });
-    }
-    let count = operands.layouts[first].elements();
-    let (position_source, update_source) = (operands.source(first), operands.source(first + 1));
-    let (one, size) = (Layout::contiguous(dtype, &[]), dtype.size());
-    with_wide!(dtype, T => {
-        let (mut positions, mut updates) = ([0i32; BLOCK], [T::default(); BLOCK]);
-        let mut stored = [0u8; BLOCK * size_of::<T>()];
-        for range in pieces(count, BLOCK) {
-            let (positions, updates) = (&mut positions[..range.len()], &mut updates[..range.len()]);
-            position_source.read(range.start, positions);
-            update_source.read(range.start, updates);
-            write(updates, dtype, &mut stored[..range.len() * size]);
-            for ((&position, update), stored) in positions.iter().zip(&*updates).zip(stored.chunks(size)) {
-                let start = usize::try_from(position).map(|position| position * size);
-                let Some(element) = start.ok().and_then(|start| bytes.get_mut(start..start + size)) else {
-                    continue;
-                };
-                let Some(combine) = combine else {
-                    element.copy_from_slice(stored);
-                    continue;
-                };
-                let mut present = [T::default()];
-                Source::new(&one, element).read(0, &mut present);
-                write(&[update.combined(combine, present[0])], dtype, element);
-            }
-        }
-    });
 }

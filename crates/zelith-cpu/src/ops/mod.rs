@@ -8,6 +8,8 @@ mod gemm;
 mod normalize;
 #[cfg(test)]
 mod samples;
+mod scan;
+mod scatter;
 mod select;
 mod tiles;
 
@@ -106,9 +108,9 @@ fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) -> Result {
         Op::Map(value) => map(value, operands, target),
         Op::Reduce(reduce) => fold::reduce(reduce, operands, target),
         Op::Normalize(normalize) => normalize::normalize(normalize, operands, target)?,
-        &Op::Scan { combine, exclusive } => fold::scan(combine, exclusive, operands, target),
+        &Op::Scan { combine, exclusive } => scan::scan(combine, exclusive, operands, target),
         &Op::TopK { largest } => select::top_k(largest, operands, target, targets.remove(0))?,
-        &Op::Scatter(combine) => fold::scatter(combine, operands, target),
+        &Op::Scatter(combine) => scatter::scatter(combine, operands, target),
         Op::Gemm(gemm) => gemm::gemm(gemm, operands, target)?,
         Op::Conv(conv) => conv::conv(conv, operands, target)?,
         Op::Attention(attention) => {

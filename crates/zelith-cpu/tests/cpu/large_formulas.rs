@@ -178,3 +178,23 @@ fn runs_of_arithmetic_keep_the_order_of_their_operands() {
         assert_close(&got[0], values.pop().unwrap());
     }
 }
+
+#[test]
+fn long_columns_are_summed_across_their_outputs() {
+    for (rows, columns) in [(700, 1500), (9000, 40), (5000, 8)] {
+        let x = random(1, DType::F32, &[rows, columns]);
+        let values = x.to_f64_vec();
+        let sum = |column: usize| values[column..].iter().step_by(columns).sum();
+        let op = Op::Reduce(Reduce {
+            reduction: Reduction::Fold(Combine::Sum),
+            space: vec![columns, rows],
+            value: Expr::input(0),
+            epilogue: Expr::computed(),
+        });
+        let inputs = vec![Layout::contiguous(DType::F32, x.shape()).permuted(&[1, 0])];
+        let call = Call { op, inputs, outputs: vec![Layout::contiguous(DType::F32, &[columns])] };
+        let got = evaluate(&call, &[x.bytes()]).unwrap()[0].to_f64_vec();
+        let want: Vec<f64> = (0..columns).map(sum).collect();
+        assert!(got.iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-4), "{rows} rows");
+    }
+}

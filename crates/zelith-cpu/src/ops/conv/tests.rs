@@ -159,8 +159,11 @@ fn sizes_that_take_several_tiles_copies_or_phases() {
         case(1, 2, 2, &[plain(0, 2, 2), plain(3, 2, 0)]),
     ];
     let rng = &mut Rng::with_seed(2);
-    for case in cases {
-        case.check(rng, [DType::F32; 2]);
-        case.check(rng, [DType::U8, DType::I8]);
+    // Tiles are cut to suit the number of threads.
+    for (threads, types) in
+        [(1, [DType::F32; 2]), (16, [DType::F32; 2]), (2, [DType::U8, DType::I8])]
+    {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| cases.iter().for_each(|case| case.check(rng, types)));
     }
 }

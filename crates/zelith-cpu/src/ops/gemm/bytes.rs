@@ -2,7 +2,7 @@
 //!
 //! VNNI multiplies four `u8` on the left by four `i8` on the right. An operand of the other type has
 //! its top bit flipped, which moves it by 128, and the sums are corrected for that. AVX2 can do the
-//! same exactly only for weights of seven bits, which is what quantizers write when they are asked to
+//! same exactly only for signed weights of seven bits, which is what quantizers write when they are asked to
 //! reduce the range. Otherwise bytes are widened to pairs of `i16`.
 
 use std::sync::LazyLock;
