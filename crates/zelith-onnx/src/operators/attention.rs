@@ -60,12 +60,20 @@ fn attention(g: &Graph, n: &Node) -> Result<Vec<Value>> {
 
     let mut options = AttentionOptions::default();
     (options.scale, options.zero_if_all_masked) = (Some(scale as f32), true);
-    match n.flag("is_causal", false) {
-        true if fuses && n.optional(6).is_none() => options.causal = Some(past as isize),
-        true => reach[1] = Some(0),
-        false => {}
+    let (is_causal, mut valid) = (n.flag("is_causal", false), n.optional(6));
+    if is_causal {
+        reach[1] = Some(0);
     }
-    options.mask = bias(g, n, [queries, keys, past], reach)?;
+    // Kernels skip the keys that a bound hides, but not those that a mask does.
+    if fuses && (is_causal || reach == [None; 2]) {
+        options.causal = is_causal.then_some(if valid.is_some() { 0 } else { past as isize });
+        options.window = reach[0].map(|before| before as usize + 1);
+        let lengths =
+            |counts: &Value| g.cast(&g.reshape(counts, &[counts.elements()])?, DType::I32);
+        options.lengths = valid.take().map(lengths).transpose()?;
+        reach = [None; 2];
+    }
+    options.mask = bias(g, n, [queries, keys, past], valid, reach)?;
     if fuses {
         return Ok(vec![as_given(g, n, g.attention(&q, &k, &v, &options)?)?, k, v]);
     }
@@ -92,10 +100,11 @@ fn bias(
     g: &Graph,
     n: &Node,
     [queries, keys, past]: [usize; 3],
+    valid: Option<&Value>,
     reach: [Option<i64>; 2],
 ) -> Result<Option<Value>> {
     let (dtype, banded) = (n.input(0)?.dtype().computed_as(), reach != [None; 2]);
-    let valid = n.optional(6).map(|counts| g.reshape(counts, &[counts.elements(), 1, 1, 1]));
+    let valid = valid.map(|counts| g.reshape(counts, &[counts.elements(), 1, 1, 1]));
     let valid = valid.transpose()?;
     let mask = n.optional(3).map(|mask| {
         let mask = g.zip(dtype, [mask], |[mask]| match mask.dtype() {
