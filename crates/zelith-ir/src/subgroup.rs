@@ -118,7 +118,8 @@ impl Kernel {
 
 /// Block accesses take 16- or 32-bit elements, and one address for the whole sub-group.
 impl<'k, T: Kind> Pointer<'k, T> {
-    /// Reads 1, 2, 4 or 8 rows of one element per lane, from an address aligned to 4 bytes.
+    /// Reads 1, 2, 4 or 8 rows of one element per lane, from an address aligned to 4 bytes, or to
+    /// 16 in local memory.
     pub fn block_read(self, rows: usize) -> Value<'k, T> {
         let (words, ty) = self.as_block(rows);
         let read = self.k.compute::<Dynamic>(Op::SubgroupBlockReadINTEL, ty, &[words.id()]);

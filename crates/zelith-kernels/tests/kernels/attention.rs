@@ -116,6 +116,21 @@ fn random_bounds(gpu: &Gpu) {
     }
 }
 
+on_profiles!(an_empty_sequence_gives_zeros_whatever_its_cache_holds: tgllp, acm_g10, bmg, nvidia);
+fn an_empty_sequence_gives_zeros_whatever_its_cache_holds(gpu: &Gpu) {
+    for queries in [2, 12] {
+        let mut call = cached(F16, [queries, 40, 64, 64], None);
+        let Op::Attention(op) = &mut call.op else { unreachable!() };
+        op.zero_if_all_masked = true;
+        let mut inputs = random_inputs(&mut Rng::with_seed(7), &call.inputs[..3]);
+        for cache in &mut inputs[1..] {
+            cache[..40 * 2 * 64 * F16.size()].fill(POISON);
+        }
+        inputs.push(buffer(&call.inputs[3], &[0.0, 40.0]));
+        gpu.check(&call, &inputs, tolerance(F16));
+    }
+}
+
 on_profiles!(masks: tgllp, acm_g10, bmg, nvidia, bmg_compiled);
 fn masks(gpu: &Gpu) {
     let (rng, keys) = (&mut Rng::with_seed(2), 140);

@@ -102,6 +102,8 @@ fn defaults(target: &Target) -> Vec<(Call, bool)> {
             attention::call(dtype, [4096, 4096, 64, 64], Some(0)),
             attention::call(dtype, [1000, 1000, 128, 128], None),
             attention::cached(dtype, [512, 4096, 128, 128], None),
+            attention::cached(dtype, [512, 4096, 256, 256], None),
+            attention::call(dtype, [1000, 1000, 96, 96], Some(0)),
             attention::call(dtype, [19, 19, 32, 32], None),
         ];
         calls.extend(fused.map(|call| (call, dtype == F16)));

@@ -34,6 +34,8 @@ fn every_count_of_steps(gpu: &Gpu) {
     }
     // The parts have 9 and 8 steps.
     Case::new(BF16, [19, 40, 536]).check(gpu, rng, named(&["split_dpasw_rows_128x32"]));
+    // Each part has one step, so the last has none to fetch ahead.
+    by_column(Case::new(F16, [16, 64, 512])).check(gpu, rng, named(&["split_dpasw_columns_16x64"]));
 }
 
 on_profiles!(integers: acm_g10, acm_g10_xe, acm_g10_compiled);

@@ -1,6 +1,6 @@
 //! Instructions across a sub-group, all made of shuffles.
 
-use rspirv::spirv::{BuiltIn, GroupOperation, Op, OpenclStd100Op, Scope};
+use rspirv::spirv::{BuiltIn, GroupOperation, Op, OpenclStd100Op, Scope, StorageClass};
 use zelith_lanes::{Instruction, Operation, Register, Widths};
 
 use super::translator::{Part, Translator};
@@ -122,7 +122,12 @@ impl Translator<'_> {
             self.code.lanes as u32,
         );
         parts.iter_mut().for_each(|part| part.offset *= lanes);
-        let (base, lane) = (self.scalar(inst.args[0])?, self.lane());
+        // As the hardware may, this drops an address's low bits, so that a misaligned block goes wrong.
+        let storage = self.module.pointer(self.module.type_of(inst.args[0]));
+        let is_local = matches!(storage, Some((StorageClass::Workgroup, _)));
+        let alignment: u64 = if is_local || data.is_some() { 16 } else { 4 };
+        let (given, mask) = (self.scalar(inst.args[0])?, self.constant(!(alignment - 1)));
+        let (base, lane) = (self.op(Op::BitwiseAnd, 64, &[given, mask])?, self.lane());
         let address =
             self.advance(base, lane, 32, parts.first().copied().map_or(0, Part::bytes).into())?;
         let Some(data) = data else { return Ok(self.load(address, &parts)) };

@@ -166,8 +166,22 @@ impl Attending {
         total.not_equal(0.0).select(total.kernel().constant(1.0f32) / total, none)
     }
 
+    /// Whether [`Attending::guarded`] can change a result.
+    fn has_guard(&self) -> bool {
+        self.op.zero_if_nan || self.zeroes_empty_sequences()
+    }
+
+    /// A sequence of no keys still reads its first value, which may hold anything.
+    fn zeroes_empty_sequences(&self) -> bool {
+        self.lengths.is_some() && self.op.zero_if_all_masked
+    }
+
     /// A row's result, given the sum of its weights, which is NaN if any of them is.
     fn guarded<'k>(&self, result: Value<'k, f32>, total: Value<'k, f32>) -> Value<'k, f32> {
+        let result = match self.zeroes_empty_sequences() {
+            true => total.not_equal(0.0).select(result, 0.0),
+            false => result,
+        };
         if self.op.zero_if_nan { (!total.is_nan()).select(result, 0.0) } else { result }
     }
 }

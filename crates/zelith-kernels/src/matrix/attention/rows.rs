@@ -141,7 +141,7 @@ impl<'k> Rows<'k> {
                     let (row, column) = div_rem(first + k.lane() * width, columns.len());
                     let place = self.scratch.at(row * scratch_pitch(columns.len()) + column);
                     let values = place.load_vector(width) * k.shuffle(factor, row).dynamic();
-                    let row_total = job.op.zero_if_nan.then(|| k.shuffle(total, row));
+                    let row_total = job.has_guard().then(|| k.shuffle(total, row));
                     let (query, column) = (corner[0] + row, corner[1] + columns.start + column);
                     k.when(query.less(self.queries) & column.less(len), || {
                         let mut values = values.components();

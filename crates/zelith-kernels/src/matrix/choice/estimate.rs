@@ -100,7 +100,8 @@ fn memory_time(
         product.sources[side].element_bytes() * product.size[side] as f64 * product.depth as f64
     });
     let (band, fits) = (left / bands as f64, |bytes: f64| bytes <= target.cache_bytes as f64);
-    let left_reads = if fits(SMALL * band) || fits(band + right / waves as f64) { 1 } else { waves };
+    let left_reads =
+        if fits(SMALL * band) || fits(band + right / waves as f64) { 1 } else { waves };
     let right_reads = if fits(band + right) { 1 } else { bands };
 
     let sums = (product.size[0] * product.size[1] * product.sum().size()) as f64;

@@ -170,7 +170,7 @@ fn record<'k>(k: &'k Recorder, product: &Product, pairing: &Pairing, plan: &Plan
     if product.depth <= step {
         take_step(0, stretch.first, Edge::Masked, None);
     } else {
-        take_step(0, stretch.first, Edge::Masked, Some(stretch.second));
+        take_step(0, stretch.first, Edge::Masked, Some(stretch.second.min(last)));
         let (taken, rest) = (k.variable(k.fixed(0)), stretch.len - step);
         let has_two_more = || taken.get().less(rest - step);
         k.when(has_two_more(), || {

@@ -25,7 +25,7 @@ const MAX_STRIDE: usize = 8;
 pub(in crate::matrix) fn padded_rows(product: &Product) -> usize {
     let Source::Patches(patches) = &product.sources[LEFT] else { return product.size[0] };
     let len = lines::output_len(patches);
-    product.size[0] / len * len.next_multiple_of(CELL_ROWS)
+    product.size[0].div_ceil(len) * len.next_multiple_of(CELL_ROWS)
 }
 
 /// The images, and `product` with their lines as its left operand, if this loop can walk them.
