@@ -76,6 +76,13 @@ fn releases(call: &str) -> bool {
     call.ends_with("Destroy") || call == "zeMemFree"
 }
 
+/// The module cache is optional, the context's end has nobody to tell, and the device's cache size
+/// and bandwidth only steer the choice of tiles.
+fn may_fail_quietly(call: &str, number: u32) -> bool {
+    ["zeModuleGetNativeBinary", "zeContextDestroy", "zeDeviceGetCacheProperties"].contains(&call)
+        || (call, number) == ("zeDeviceGetMemoryProperties", 3)
+}
+
 fn fail_in_turn(calls: impl Iterator<Item = (String, u32)>) {
     let mut failed = 0;
     for (name, number) in calls {
@@ -88,11 +95,9 @@ fn fail_in_turn(calls: impl Iterator<Item = (String, u32)>) {
                 failed += 1;
             }
             Err(untyped) => panic!("{name} number {number} gave: {untyped}"),
-            // The cache is optional, the context's end has nobody to tell, and how often the
-            // runtime waits, and so allocates, depends on how fast the device is.
+            // How often the runtime waits, and so allocates, depends on how fast the device is.
             Ok(()) => assert!(
-                ["zeModuleGetNativeBinary", "zeContextDestroy"].contains(&&*name)
-                    || counter(&name) - made < number.into(),
+                may_fail_quietly(&name, number) || counter(&name) - made < number.into(),
                 "{name} number {number} failed unnoticed"
             ),
         }

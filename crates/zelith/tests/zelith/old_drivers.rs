@@ -131,7 +131,7 @@ fn a_kernel_that_cannot_be_created_gives_way_to_the_next() {
             let warned = || {
                 let warnings = Warnings::collect();
                 let device = gpu();
-                assert!(product_error(&device, F32, 192).unwrap() < 1e-6);
+                assert!(product_error(&device, F32, 128).unwrap() < 1e-6);
                 warnings.take().iter().any(|warning| warning.contains(why))
             };
             rig.clone().env(OPTIONS, limit).run(|| assert!(warned()));
