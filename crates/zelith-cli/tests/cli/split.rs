@@ -104,9 +104,10 @@ fn texts_are_embedded_on_two_cards() {
 #[test]
 fn a_split_by_speed_leaves_a_card_that_throttles_under_the_model() {
     let script =
-        "x = np.random.default_rng(0).standard_normal((16, 512)).astype('f4'); np.save('x', x)
+        "x = np.random.default_rng(0).standard_normal((128, 512)).astype('f4'); np.save('x', x)
 model('wide.onnx', 'g (float[n, 512] x) => (float[n, 512] y) { y = Softmax(x) }')";
-    // The products that are timed at first use find the cards alike.
+    // The products that are timed at first use find the cards alike. A card's time goes by its
+    // work-groups, so the rows must fill several.
     let faults = "throttle=0:4000,throttle=1:4000,throttle=1:16000:softmax";
     let (folder, rig) =
         (Folder::made_by(script), Rig::bridge("tgllp@interpreter,tgllp@interpreter"));
