@@ -2,6 +2,7 @@
 
 use zelith::DType::{BF16, F16};
 use zelith::Device;
+use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::operations::Operation::{self, Conv, Int4Matmul, Matmul};
 use zelith_costs::rig;
 use zelith_xe::cost::Cost;
@@ -9,11 +10,15 @@ use zelith_xe::cost::Cost;
 /// The main launch of `operation`, and its loop's instructions for each useful `dpas`.
 fn main_loop(operation: Operation, device: &Device) -> (Cost, f64) {
     let main = operation.launches(device).unwrap().swap_remove(0);
-    let in_loop = main.main_loop.map(|it| it.instructions as f64 / it.dpas as f64).unwrap();
-    let useful = operation.matrix_work().unwrap() as u64 / (8 * 16 * main.occupancy.simd);
-    let per_useful = in_loop * main.dpas as f64 / useful as f64;
+    let per_useful = per_useful_dpas(operation, &main).unwrap();
     println!("{operation}: {} takes {per_useful:.2}", main.kernel);
     (main, per_useful)
+}
+
+fn per_useful_dpas(operation: Operation, main: &Cost) -> Option<f64> {
+    let in_loop = main.main_loop.filter(|it| it.dpas > 0)?;
+    let useful = operation.matrix_work().unwrap() as u64 / (8 * 16 * main.occupancy.simd);
+    Some(in_loop.instructions as f64 / in_loop.dpas as f64 * main.dpas as f64 / useful as f64)
 }
 
 fn on(gpu: &str, check: impl Fn(&Device)) {
@@ -48,15 +53,38 @@ fn a_large_product_on_arc_a_is_near_onednn_s_and_light_on_local_memory() {
     });
 }
 
-/// The figures are those of oneDNN 2026.1's loops.
+#[test]
+fn a_small_product_with_a_bias_is_short_as_a_whole() {
+    on("bmg", |device| {
+        for dtype in [F16, BF16] {
+            let product = Matmul { dtype, shape: [320, 256, 128], bias: true };
+            let executed: u64 =
+                product.launches(device).unwrap().iter().map(|it| it.instructions).sum();
+            assert!(executed <= 6 * (320 * 256 * 128) / (8 * 16 * 16), "{dtype}: {executed}");
+        }
+    });
+}
+
+/// Where oneDNN uses no `dpas`, whole kernels are compared.
 #[test]
 fn short_dense_products_are_near_onednn_s() {
-    for (gpu, rows, onednn) in [("bmg", 8, 8.5), ("bmg", 64, 3.46), ("acm-g10", 64, 11.25)] {
+    for gpu in ["bmg", "acm-g10"] {
         on(gpu, |device| {
-            let product = Matmul { dtype: F16, shape: [rows, 3072, 8192], bias: false };
-            let (main, per_useful) = main_loop(product, device);
-            assert!(per_useful <= 1.25 * onednn, "{product} on {gpu}");
-            assert_eq!(main.occupancy.cores_used, main.occupancy.cores, "{product} on {gpu}");
+            for (dtype, rows) in [(F16, 8), (F16, 16), (BF16, 16), (F16, 32), (F16, 64), (BF16, 64)]
+            {
+                let product = Matmul { dtype, shape: [rows, 3072, 8192], bias: false };
+                let capture = Capture::of(product, gpu).unwrap().unwrap();
+                let launches = Replay::new(&capture).unwrap().run().unwrap();
+                let theirs = launches.iter().max_by_key(|it| it.instructions).unwrap();
+                let main = product.launches(device).unwrap().swap_remove(0);
+                let ratio = match [&main, theirs].map(|it| per_useful_dpas(product, it)) {
+                    [Some(ours), Some(theirs)] => ours / theirs,
+                    _ => main.instructions as f64 / theirs.instructions as f64,
+                };
+                println!("{product} on {gpu}: {} takes {ratio:.2} of oneDNN's", main.kernel);
+                assert!(ratio <= 1.25, "{product} on {gpu}");
+                assert_eq!(main.occupancy.cores_used, main.occupancy.cores, "{product} on {gpu}");
+            }
         });
     }
 }
