@@ -65,7 +65,9 @@ class Side:
 @contextmanager
 def start(command: list[Any], threads: int) -> Iterator[Side]:
     environment = os.environ | {"RAYON_NUM_THREADS": str(threads)}
-    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
         side = Side(process)
         side.run(processor_time=False)
         yield side

@@ -38,7 +38,9 @@ class Builder:
         return self.weights[-1].name
 
     def save(self, path: Path) -> None:
-        x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ["x", self.nodes[-1].name])
+        x, y = (
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ["x", self.nodes[-1].name]
+        )
         graph = helper.make_graph(self.nodes, path.parent.name, [x], [y], self.weights)
         onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
 
@@ -150,7 +152,9 @@ class Model:
 TEXTS: list[tuple[int, ...]] = [(1, 16), (1, 128), (8, 128)]
 
 MODELS = [
-    Model("detector", "PP-OCR detector", partial(pp_ocr, "ch_PP-OCRv4_det"), page, [(1, 3, 320, 320), (1, 3, 736, 960)]),
+    Model(
+        "detector", "PP-OCR detector", partial(pp_ocr, "ch_PP-OCRv4_det"), page, [(1, 3, 320, 320), (1, 3, 736, 960)]
+    ),
     Model(
         "classifier",
         "PP-OCR classifier",
@@ -158,12 +162,16 @@ MODELS = [
         noise,
         [(1, 3, 48, 192), (6, 3, 48, 192)],
     ),
-    Model("recognizer", "PP-OCR recognizer", partial(pp_ocr, "ch_PP-OCRv4_rec"), noise, [(1, 3, 48, 320), (6, 3, 48, 320)]),
+    Model(
+        "recognizer", "PP-OCR recognizer", partial(pp_ocr, "ch_PP-OCRv4_rec"), noise, [(1, 3, 48, 320), (6, 3, 48, 320)]
+    ),
     Model("resnet18", "ResNet-18", resnet18, noise, [(1, 3, 224, 224), (4, 3, 224, 224)]),
     # It rounds its activations to bytes in each layer, so the last bit of a float can move a value by a whole step.
     Model("minilm-int8", "MiniLM, int8", partial(minilm, "model_quantized"), text, TEXTS, tolerance=5e-2),
     Model("minilm", "MiniLM, f32", partial(minilm, "model"), text, TEXTS, target=1.2),
-    Model("istft-1024", "Inverse STFT, 1,024 by 256", partial(inverse_stft, 1024, 256), noise, [(1, 1026, 400)], target=3),
+    Model(
+        "istft-1024", "Inverse STFT, 1,024 by 256", partial(inverse_stft, 1024, 256), noise, [(1, 1026, 400)], target=3
+    ),
     Model("istft-20", "Inverse STFT, 20 by 5", partial(inverse_stft, 20, 5), noise, [(1, 22, 48000)], target=3),
     Model("long", "8 filters of 2,000 taps", partial(long_filters, 2000), noise, [(1, 1, 100000)], target=None),
 ]

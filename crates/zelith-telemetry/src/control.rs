@@ -66,7 +66,8 @@ pub struct Setting<T> {
     tile: Option<u32>,
     description: String,
     bounds: Bounds,
-    default: Option<T>,
+    /// A function, since a stored `T` would keep the setting from being `Send` for every `T`.
+    default: Arc<dyn Fn() -> Option<T> + Send + Sync>,
     validate: fn(T, Bounds) -> Result<(), String>,
     read: Arc<dyn Fn() -> Outcome<T> + Send + Sync>,
     write: Arc<dyn Fn(T) -> Outcome<()> + Send + Sync>,
@@ -91,7 +92,7 @@ impl<T: Copy + PartialEq + fmt::Display> Setting<T> {
 
     /// The value that resets it, if that is known. For a frequency, it is the hardware's range.
     pub fn default_value(&self) -> Option<T> {
-        self.default
+        (self.default)()
     }
 
     /// The value now.
@@ -297,7 +298,7 @@ impl Control {
                 .collect();
             // The driver states one default and one range, which are those of the limit in force.
             for setting in settings.iter_mut().skip(1) {
-                (setting.default, setting.bounds) = (None, Bounds::default());
+                (setting.default, setting.bounds) = (Arc::new(|| None), Bounds::default());
             }
             match domains.into_iter().find_map(|(_, limits)| limits.err()) {
                 Some(why) if settings.is_empty() => Err(why),
@@ -319,12 +320,13 @@ impl Control {
             found.ok_or_else(|| Missing::unsupported("the driver no longer lists this limit"))
         };
         let read = current.clone();
+        let default = part.about.default_limit.filter(|_| level != ZES_POWER_LEVEL_PEAK);
         Setting {
             name,
             tile: None,
             description: self.describe(name, "power limit", None),
             bounds: part.about.bounds,
-            default: part.about.default_limit.filter(|_| level != ZES_POWER_LEVEL_PEAK),
+            default: Arc::new(move || default),
             validate: |watts, _| {
                 require(
                     watts == 0.0 || (1.0..=1e4).contains(&watts),
@@ -363,12 +365,13 @@ impl Control {
             let settings = parts.into_iter().map(|part| {
                 let (handle, (name, bounds)) = (part.handle, part.about);
                 let whole = bounds.min.zip(bounds.max);
+                let whole = whole.map(|(min_mhz, max_mhz)| FrequencyRange { min_mhz, max_mhz });
                 Setting {
                     name,
                     tile: part.tile,
                     description: self.describe(name, "frequency range", part.tile),
                     bounds,
-                    default: whole.map(|(min_mhz, max_mhz)| FrequencyRange { min_mhz, max_mhz }),
+                    default: Arc::new(move || whole),
                     validate: validate_frequency,
                     read: Arc::new(move || {
                         let range: zes_freq_range_t = get!(api, zesFrequencyGetRange(handle))?;
@@ -410,13 +413,14 @@ impl Control {
         let settings = parts.map(|parts| {
             let settings = parts.into_iter().map(|part| {
                 let handle = part.handle;
+                // Linux starts the media clock as "dynamic", which Sysman calls 0.
+                let default = if cfg!(unix) && part.about == "media" { 0.0 } else { 50.0 };
                 Setting {
                     name: part.about,
                     tile: part.tile,
                     description: self.describe(part.about, "performance factor", part.tile),
                     bounds: Bounds { min: Some(0.0), max: Some(100.0) },
-                    // Linux starts the media clock as "dynamic", which Sysman calls 0.
-                    default: Some(if cfg!(unix) && part.about == "media" { 0.0 } else { 50.0 }),
+                    default: Arc::new(move || Some(default)),
                     validate: |factor, _| {
                         require((0.0..=100.0).contains(&factor), "a factor is 0 to 100")
                     },

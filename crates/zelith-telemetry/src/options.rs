@@ -12,7 +12,6 @@ pub(crate) type Now = Arc<dyn Fn() -> Duration + Send + Sync>;
 pub struct Options {
     pub(crate) root: Option<PathBuf>,
     pub(crate) now: Now,
-    #[cfg_attr(windows, expect(dead_code, reason = "Windows lists no card as asleep"))]
     pub(crate) wake: bool,
     #[cfg(feature = "sysman")]
     pub(crate) sysman: bool,
