@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -17,6 +18,15 @@ pub fn zelith(line: &str) -> Command {
     let mut command = Command::new(ZELITH);
     command.args(line.split_whitespace());
     command
+}
+
+/// A test that was started by `nohup` or a script's `&` would pass on that these are ignored.
+fn heed_signals() -> std::io::Result<()> {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(())
 }
 
 /// What a program printed.
@@ -101,6 +111,8 @@ impl Folder {
         }
         command.current_dir(&self.0).env("HF_HOME", self.join(".cache/hub"));
         command.env("HF_HUB_OFFLINE", "1").env("NO_PROXY", "127.0.0.1");
+        // SAFETY: `signal` may be called between a fork and an exec.
+        unsafe { command.pre_exec(heed_signals) };
         command
     }
 

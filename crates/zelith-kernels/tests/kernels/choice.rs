@@ -7,12 +7,13 @@ use zelith_ops::DType::F16;
 
 use crate::gemm::Case;
 
-/// The sums in a tile of the best kernel that takes the whole depth.
-fn tile_area(size: [usize; 3], target: &Target) -> usize {
+/// The rows and columns in a tile of the best kernel that takes the whole depth.
+fn tile(size: [usize; 3], target: &Target) -> [usize; 2] {
     let all = candidates(&Case::new(F16, size).call(&mut Rng::with_seed(0)), target);
     let name = all.iter().map(Candidate::name).find(|name| !name.contains("split")).unwrap();
     let tile = name.rsplit('_').nth(1).unwrap();
-    tile.split('x').take(2).map(|len| len.parse::<usize>().unwrap()).product()
+    let mut lengths = tile.split('x').map(|len| len.parse().unwrap());
+    [(); 2].map(|()| lengths.next().unwrap())
 }
 
 fn layers() -> impl Iterator<Item = [usize; 3]> {
@@ -20,7 +21,8 @@ fn layers() -> impl Iterator<Item = [usize; 3]> {
     [96, 200, 512, 1200, 4096].into_iter().flat_map(move |m| widths.map(|[n, k]| [m, n, k]))
 }
 
-/// Larger tiles read their operands fewer times, and fill the cores less evenly.
+/// Larger tiles read their operands fewer times, and fill the cores less evenly. Height comes
+/// first, even at the cost of width, since the weights are read once for each band of rows.
 #[test]
 fn a_smaller_cache_or_a_slower_memory_gets_larger_tiles() {
     for name in ["pvc", "bmg", "tgllp"] {
@@ -30,8 +32,13 @@ fn a_smaller_cache_or_a_slower_memory_gets_larger_tiles() {
         small_cache.cache_bytes = 1 << 20;
         let mut slow_too = small_cache.clone();
         slow_too.memory_bytes_per_clock /= 16;
-        let areas = [ample, small_cache, slow_too]
-            .map(|target| layers().map(|size| tile_area(size, &target)).sum::<usize>());
-        assert!(areas.is_sorted() && areas[0] < areas[2], "on {name}: {areas:?}");
+        let tiles = [ample, small_cache, slow_too]
+            .map(|target| Vec::from_iter(layers().map(|size| tile(size, &target))));
+        let total = |of: fn(&[usize; 2]) -> usize| -> [usize; 3] {
+            tiles.each_ref().map(|tiles| tiles.iter().map(of).sum())
+        };
+        let (heights, areas) = (total(|[rows, _]| *rows), total(|[rows, columns]| rows * columns));
+        assert!(heights.is_sorted() && heights[0] < heights[2], "on {name}: {heights:?}");
+        assert!(areas[0] < areas[2] && areas[1] <= areas[2], "on {name}: {areas:?}");
     }
 }

@@ -8,8 +8,11 @@ use zelith_runtime::*;
 use crate::support::*;
 
 /// Uses most of the runtime, and fails with the first error that any part of it meets.
-fn workload() -> Result<()> {
-    let gpu = Gpu::on(&Device::preferred()?, ContextOptions::default().module_cache(None))?;
+///
+/// Returns the size of the cache and the bandwidth, which are 0 where their queries fail.
+fn workload() -> Result<(u64, u32)> {
+    let card = Device::preferred()?;
+    let gpu = Gpu::on(&card, ContextOptions::default().module_cache(None))?;
     let context = gpu.context.clone();
     gpu.round_trip()?;
     let (copies, shared) = (context.copy_stream()?, context.alloc_shared(64)?);
@@ -26,7 +29,8 @@ fn workload() -> Result<()> {
     list.kernel_times()?;
     drop((gpu, copies, shared, device, output, list));
     context.trim()?;
-    context.status()
+    context.status()?;
+    Ok((card.info().cache_bytes, card.info().memory_gigabytes_per_second))
 }
 
 #[test]
@@ -36,7 +40,7 @@ fn each_call_may_fail_in_turn() {
         leaky(bridge("bmg", &format!("api={api}"))).run(|| {
             workload().unwrap();
             let before = counter("*");
-            workload().unwrap();
+            let optional = workload().unwrap();
             let calls = counter("*") - before;
             // About a hundred, depending on how soon the work ends.
             assert!(calls > 50, "only {calls} calls were counted");
@@ -48,7 +52,7 @@ fn each_call_may_fail_in_turn() {
                 let failed = result.as_ref().err().map(|error| error.call().expect("a named call"));
                 // The last call destroys the context, and the number of waits varies from run to run.
                 assert!(
-                    failed.is_some() || counter("*") - made <= call,
+                    result.as_ref().ok() != Some(&optional) || counter("*") - made <= call,
                     "call {call} failed unnoticed"
                 );
                 // What the driver refused to destroy stays, and so may its parents.
