@@ -20,6 +20,7 @@ pub use self::locations::external_files;
 pub use self::storage::Access;
 pub use self::tensor::{dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
+use crate::operators::microsoft;
 use crate::{Dim, ErrorKind, MAX_NESTING, NEWEST_OPSET, Port, operators};
 
 /// All that is kept of a file.
@@ -230,6 +231,11 @@ impl Reader<'_> {
         }
         let Some(entry) = self.functions.get_mut(&[domain, name, overload].map(String::clone))
         else {
+            if domain == microsoft::DOMAIN
+                && let Some(operator) = microsoft::find(name)
+            {
+                return Ok(Callee::Standard(operator));
+            }
             return Err(if is_standard(domain) {
                 name.clone()
             } else {

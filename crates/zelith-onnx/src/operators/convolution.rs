@@ -23,7 +23,7 @@ pub fn biased(g: &Graph, images: Value, bias: Option<&Value>) -> Result<Value> {
     }
 }
 
-fn conv(g: &Graph, n: &Node) -> Result<Value> {
+pub fn conv(g: &Graph, n: &Node) -> Result<Value> {
     let [x, filters] = n.inputs()?;
     let windows = windows(n, spatial(x)?, spatial(filters)?)?;
     biased(g, g.conv(x, filters, &windows, n.size("group", Some(1))?)?, n.optional(2))

@@ -22,7 +22,7 @@ fn operand(g: &Graph, n: &Node, index: usize, transposed: &str) -> Result<Value>
     if n.flag(transposed, false) && x.rank() > 1 { g.transpose(x, -1, -2) } else { Ok(x.clone()) }
 }
 
-fn gemm(g: &Graph, n: &Node) -> Result<Value> {
+pub fn gemm(g: &Graph, n: &Node) -> Result<Value> {
     let product = matmul(g, &operand(g, n, 0, "transA")?, &operand(g, n, 1, "transB")?)?;
     let [alpha, beta] = ["alpha", "beta"].map(|name| n.float(name).unwrap_or(1.0));
     let exact = product.dtype().is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0;

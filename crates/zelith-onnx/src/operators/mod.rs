@@ -9,8 +9,10 @@ mod exponential;
 mod generate;
 mod host;
 mod index;
+mod integer;
 mod loss;
 mod matrix;
+pub mod microsoft;
 mod normalize;
 mod pool;
 mod quantize;
@@ -109,6 +111,11 @@ fn axes_from(first: usize, x: &Value) -> Vec<isize> {
 /// `x` in the type that it is computed in, so that the steps that follow round only once.
 fn widened(g: &Graph, x: &Value) -> Result<Value> {
     g.cast(x, x.dtype().computed_as())
+}
+
+/// `x` plus an optional term.
+fn plus(g: &Graph, x: &Value, term: Option<&Value>) -> Result<Value> {
+    term.map_or_else(|| Ok(x.clone()), |term| g.add(x, term))
 }
 
 /// Views a scalar, or a vector along `axis` of `x`, so that it broadcasts to `x`.

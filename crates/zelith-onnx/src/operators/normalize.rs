@@ -17,6 +17,8 @@ pub const OPERATORS: &[Operator] = &[
     one("LpNormalization", 1, lp),
     one("MeanVarianceNormalization", 9, mean_variance),
     one("RMSNormalization", 23, root_mean_square),
+    // onnxruntime's own, which it writes into the standard domain.
+    many("SimplifiedLayerNormalization", 1, simplified),
 ];
 
 fn epsilon(n: &Node) -> f32 {
@@ -28,11 +30,19 @@ fn channels(x: &Value) -> Result<usize> {
 }
 
 /// The mean and the variance along `axes`, in at least `f32`.
-fn moments(g: &Graph, x: &Value, axes: &[isize]) -> Result<[Value; 2]> {
+pub fn moments(g: &Graph, x: &Value, axes: &[isize]) -> Result<[Value; 2]> {
     let x = widened(g, x)?;
     let mean = g.mean(&x, axes)?;
     let deviations = g.zip(x.dtype(), [&x, &mean], |[x, mean]| (x - mean).pow(2))?;
     Ok([mean, g.mean(&deviations, axes)?])
+}
+
+pub fn mean_square(g: &Graph, x: &Value, axes: &[isize]) -> Result<Value> {
+    g.mean(&g.apply(&widened(g, x)?, |x| x * x)?, axes)
+}
+
+pub fn inverse_deviation(g: &Graph, variance: &Value, epsilon: f32) -> Result<Value> {
+    g.apply(variance, |variance| variance.like(1) / (variance + f64::from(epsilon)).sqrt())
 }
 
 fn batch(g: &Graph, n: &Node) -> Result<Vec<Value>> {
@@ -92,6 +102,12 @@ fn root_mean_square(g: &Graph, n: &Node) -> Result<Value> {
     let [x, scale] = n.inputs()?;
     let normalized = g.rms_norm(x, &axes_from(x.axis(n.axis(-1))?, x), epsilon(n))?;
     g.mul(&g.cast(&normalized, scale.dtype())?, scale)
+}
+
+fn simplified(g: &Graph, n: &Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let squares = mean_square(g, x, &axes_from(x.axis(n.axis(-1))?, x))?;
+    Ok(vec![root_mean_square(g, n)?, inverse_deviation(g, &squares, epsilon(n))?])
 }
 
 fn local_response(g: &Graph, n: &Node) -> Result<Value> {

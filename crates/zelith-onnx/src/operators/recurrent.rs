@@ -1,17 +1,22 @@
 //! RNN, GRU and LSTM, unrolled. The inputs of all steps are projected in one product.
 
+use std::ops::Range;
+
 use zelith_graph::{DType, Graph, Value, Var};
 
 use super::elementwise::Activation;
+use super::integer::{self, Codes};
 use super::{Operator, dims, many, or_zeros, pick, stack};
 use crate::error::{Result, require};
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
-    many("GRU", 7, |g, n| unroll(g, n, &GRU)),
-    many("LSTM", 7, |g, n| unroll(g, n, &LSTM)),
-    many("RNN", 7, |g, n| unroll(g, n, &RNN)),
+    many("GRU", 7, |g, n| with_floats(g, n, &GRU)),
+    many("LSTM", 7, |g, n| with_floats(g, n, &LSTM)),
+    many("RNN", 7, |g, n| with_floats(g, n, &RNN)),
 ];
+
+pub const MICROSOFT_OPERATORS: &[Operator] = &[many("DynamicQuantizeLSTM", 1, quantized_lstm)];
 
 struct Kind {
     gates: usize,
@@ -26,11 +31,48 @@ const GRU: Kind = Kind { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"],
 const LSTM: Kind =
     Kind { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: lstm };
 
+/// A matrix for each direction: `[directions, outputs, inputs]`.
+struct Weights {
+    values: Value,
+    /// If the values are bytes, their scales and any zero points, each `[directions, outputs]`.
+    quantization: Option<(Value, Option<Value>)>,
+}
+
+impl Weights {
+    /// Bytes that are stored `[directions, inputs, outputs]`. The zero points follow the scales.
+    fn quantized(g: &Graph, n: &Node, values: usize, scales: usize) -> Result<Self> {
+        let values = g.transpose(n.input(values)?, 1, 2)?;
+        let [directions, outputs, _] = dims(&values)?;
+        let by_output = |parameter: &Value| match parameter.rank() {
+            1 => g.broadcast(&g.unsqueeze(parameter, &[1])?, &[directions, outputs]),
+            _ => g.broadcast(parameter, &[directions, outputs]),
+        };
+        let zeros = integer::zero_point(n, scales + 1)?.map(by_output).transpose()?;
+        Ok(Self { values, quantization: Some((by_output(n.input(scales)?)?, zeros)) })
+    }
+
+    /// Some of one direction's `outputs` for `x`.
+    fn apply(
+        &self,
+        g: &Graph,
+        x: &Value,
+        direction: usize,
+        outputs: Range<usize>,
+    ) -> Result<Value> {
+        let own = |all: &Value| g.slice(&pick(g, all, 0, direction)?, 0, outputs.clone());
+        let values = g.transpose(&own(&self.values)?, 0, 1)?;
+        let Some((scales, zeros)) = &self.quantization else { return g.matmul(x, &values) };
+        let codes = Codes { values, zero: zeros.as_ref().map(own).transpose()? };
+        integer::dynamic_matmul(g, x, &codes, &own(scales)?)
+    }
+}
+
 /// What one direction keeps from step to step.
 struct Cell<'a> {
     g: &'a Graph,
     hidden: usize,
-    recurrence: Value,
+    direction: usize,
+    recurrence: &'a Weights,
     bias: Value,
     peepholes: Option<Value>,
     activations: &'a [Activation],
@@ -47,10 +89,10 @@ impl Cell<'_> {
     }
 
     /// What `state` adds to some of the gates.
-    fn recur(&self, state: &Value, gates: std::ops::Range<usize>) -> Result<Value> {
+    fn recur(&self, state: &Value, gates: Range<usize>) -> Result<Value> {
         let (g, rows) = (self.g, gates.start * self.hidden..gates.end * self.hidden);
-        let weights = g.slice(&self.recurrence, 0, rows.clone())?;
-        g.linear(state, &weights, Some(&g.slice(&self.bias, 0, rows)?))
+        let product = self.recurrence.apply(g, state, self.direction, rows.clone())?;
+        g.add(&product, &g.slice(&self.bias, 0, rows)?)
     }
 
     fn activate<'p>(&self, which: usize, x: Var<'p>) -> Var<'p> {
@@ -110,21 +152,38 @@ fn activations(n: &Node, kind: &Kind, directions: usize) -> Result<Vec<Activatio
     names.into_iter().map(|name| Activation::named(name, &mut parameter)).collect()
 }
 
-fn unroll(g: &Graph, n: &Node, kind: &Kind) -> Result<Vec<Value>> {
+fn with_floats(g: &Graph, n: &Node, kind: &Kind) -> Result<Vec<Value>> {
+    let [_, weights, recurrence] = n.inputs()?;
+    let floats = |values: &Value| Weights { values: values.clone(), quantization: None };
+    unroll(g, n, kind, &floats(weights), &floats(recurrence))
+}
+
+/// The input is quantized once, and the state in each step.
+fn quantized_lstm(g: &Graph, n: &Node) -> Result<Vec<Value>> {
+    unroll(g, n, &LSTM, &Weights::quantized(g, n, 1, 8)?, &Weights::quantized(g, n, 2, 10)?)
+}
+
+fn unroll(
+    g: &Graph,
+    n: &Node,
+    kind: &Kind,
+    weights: &Weights,
+    recurrence: &Weights,
+) -> Result<Vec<Value>> {
     let ways: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let (directions, batch_first) = (n.choice("direction", &ways)?, n.flag("layout", false));
     let turned = |x: &Value| if batch_first { g.transpose(x, 0, 1) } else { Ok(x.clone()) };
-    let [x, weights, recurrence] = n.inputs()?;
+    let x = n.input(0)?;
     let (x, dtype, count) = (turned(x)?, x.dtype(), directions.len());
-    let ([steps, batch, _], [_, _, hidden]) = (dims(&x)?, dims(recurrence)?);
+    let ([steps, batch, _], [_, _, hidden]) = (dims(&x)?, dims(&recurrence.values)?);
     let width = kind.gates * hidden;
     require!(
-        recurrence.shape() == [count, width, hidden]
-            && weights.shape().starts_with(&[count, width]),
+        recurrence.values.shape() == [count, width, hidden]
+            && weights.values.shape().starts_with(&[count, width]),
         "the weights {:?} and {:?} do not fit {count} direction(s) of {} gate(s)",
-        weights.shape(),
-        recurrence.shape(),
+        weights.values.shape(),
+        recurrence.values.shape(),
         kind.gates
     );
     let biases =
@@ -140,7 +199,8 @@ fn unroll(g: &Graph, n: &Node, kind: &Kind) -> Result<Vec<Value>> {
         let cell = Cell {
             g,
             hidden,
-            recurrence: own(recurrence)?,
+            direction,
+            recurrence,
             bias: own(&biases[1])?,
             peepholes: n.optional(7).map(own).transpose()?,
             activations: &activations[direction * kind.activations.len()..],
@@ -148,7 +208,7 @@ fn unroll(g: &Graph, n: &Node, kind: &Kind) -> Result<Vec<Value>> {
             resets_late: n.flag("linear_before_reset", false),
             couples_gates: n.flag("input_forget", false),
         };
-        let projected = g.linear(&x, &own(weights)?, Some(&own(&biases[0])?))?;
+        let projected = g.add(&weights.apply(g, &x, direction, 0..width)?, &own(&biases[0])?)?;
         let initial = (5..5 + kind.states).map(|index| {
             let given = n.optional(index).map(turned).transpose()?;
             own(&or_zeros(g, given.as_ref(), dtype, &[count, batch, hidden])?)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -47,11 +48,18 @@ pub struct Case {
 }
 
 #[derive(Deserialize)]
-pub struct Span(Range<usize>);
+#[serde(untagged)]
+pub enum Span {
+    InSuite(Range<usize>),
+    File(PathBuf),
+}
 
 impl Span {
     pub fn bytes(&self) -> Bytes {
-        SUITE.bytes.slice(self.0.clone())
+        match self {
+            Self::InSuite(range) => SUITE.bytes.slice(range.clone()),
+            Self::File(path) => fs::read(path).unwrap().into(),
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 mod cases;
 mod cuts;
 mod damage;
+mod microsoft;
 mod table;
 
 use std::sync::LazyLock;

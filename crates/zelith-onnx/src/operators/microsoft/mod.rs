@@ -1,0 +1,18 @@
+//! The operators of the domain `com.microsoft`, which onnxruntime's optimisers and quantizers write.
+//!
+//! Where their descriptions leave a choice, they do as onnxruntime does on the CPU.
+
+mod gelu;
+mod normalize;
+mod products;
+
+use super::{Operator, recurrent};
+
+pub const DOMAIN: &str = "com.microsoft";
+
+const FAMILIES: &[&[Operator]] =
+    &[gelu::OPERATORS, normalize::OPERATORS, products::OPERATORS, recurrent::MICROSOFT_OPERATORS];
+
+pub fn find(name: &str) -> Option<&'static Operator> {
+    FAMILIES.iter().copied().flatten().find(|operator| operator.name == name)
+}
