@@ -9,9 +9,11 @@ use zelith_graph::{Evaluator, Graph, Value};
 
 use crate::cut::{Cutter, Read, RunStage};
 use crate::error::{Error, Result, invalid, require};
-use crate::file::{self, Attribute, Body, Callee, Contents};
+use crate::file::{self, Attribute, Body, Callee, Contents, PackedArray};
+use crate::form::Form;
 use crate::node::Node;
 use crate::operators::Exponential;
+use crate::operators::packed::Packed;
 use crate::stage::{HostFunction, HostStep, NodeName, Stage};
 use crate::{MAX_NESTING, MAX_NODES};
 
@@ -35,12 +37,20 @@ pub struct Traced {
     pub source: Source,
     /// Clones share it. While one of them is left, a cut keeps the value for later nodes.
     pub token: Rc<()>,
+    pub form: Option<Rc<Form>>,
 }
 
 impl Traced {
     pub fn new(value: Value, source: Source) -> Self {
         let large = source == Source::Setting && value.elements() > SETTING_ELEMENTS;
-        Self { value, source: if large { Source::Computed } else { source }, token: Rc::default() }
+        let source = if large { Source::Computed } else { source };
+        Self { value, source, token: Rc::default(), form: None }
+    }
+
+    fn packed(graph: &Graph, array: &PackedArray) -> Result<Self> {
+        let packed = Packed::constant(graph, array)?;
+        let plain = Self::new(packed.unpacked(graph)?, Source::Constant);
+        Ok(Self { form: Some(Rc::new(Form::Narrow(array.kind, Some(packed)))), ..plain })
     }
 }
 
@@ -192,6 +202,14 @@ impl<'a> Importer<'a> {
             let value = value.map_err(|reason| failed("Constant", name, reason))?;
             scope.values.entry(name).or_insert(Traced::new(value, Source::Constant));
         }
+        for (name, array) in &body.packed {
+            self.graph.label(name);
+            let traced = Traced::packed(self.graph, array);
+            scope
+                .values
+                .entry(name)
+                .or_insert(traced.map_err(|why| failed("Constant", name, why))?);
+        }
         for node in &body.nodes {
             let operator = match node.callee {
                 Callee::Standard(operator) => operator.name,
@@ -211,7 +229,7 @@ impl<'a> Importer<'a> {
             }
             for name in &node.last_uses {
                 if let Some(spent) = scope.values.get_mut(name.as_str()) {
-                    spent.token = Rc::default();
+                    (spent.token, spent.form) = (Rc::default(), None);
                 }
             }
         }

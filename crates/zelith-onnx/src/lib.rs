@@ -14,6 +14,7 @@
 mod cut;
 mod error;
 mod file;
+mod form;
 mod import;
 mod model;
 mod node;

@@ -2,14 +2,17 @@
 
 use std::cell::{Cell, OnceCell, RefMut};
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_graph::{DType, Graph, Value};
 
 use crate::error::{Result, invalid, refuse, require};
-use crate::file::{self, Attribute, Body};
+use crate::file::{self, Attribute, Body, NarrowType};
+use crate::form::Form;
 use crate::import::{Importer, Scope, Source, Traced};
+use crate::operators::quantized::Quantized;
 use crate::operators::{Exponential, Lowering, Operator};
 use crate::stage::{HostFunction, NodeName};
 
@@ -23,6 +26,8 @@ pub struct Node<'a, 'i> {
     source: Cell<Source>,
     /// The first attribute that was not of the kind asked for.
     mistyped: OnceCell<String>,
+    /// What the operator has said of its one result.
+    result_form: Cell<Option<Form>>,
 }
 
 /// Defines a getter for each kind of attribute.
@@ -49,13 +54,18 @@ impl<'a, 'i> Node<'a, 'i> {
         inputs: Vec<Option<&'a Traced>>,
     ) -> Self {
         let source = Cell::new(Source::Constant);
-        Self { importer, scope, stored, operator, inputs, source, mistyped: OnceCell::new() }
+        let (mistyped, result_form) = (OnceCell::new(), Cell::new(None));
+        Self { importer, scope, stored, operator, inputs, source, mistyped, result_form }
     }
 
     pub fn lower(self, graph: &Graph) -> Result<Vec<Traced>> {
         let trace = |value| Traced::new(value, self.source.get());
         let results = match self.operator.lowering {
-            Lowering::One(lower) => lower(graph, &self).map(|value| vec![trace(value)]),
+            Lowering::One(lower) => lower(graph, &self).map(|value| {
+                let form =
+                    self.result_form.take().or_else(|| self.form(0)?.after(self.operator.name));
+                vec![Traced { form: form.map(Rc::new), ..trace(value) }]
+            }),
             Lowering::Many(lower) => {
                 lower(graph, &self).map(|values| values.into_iter().map(trace).collect())
             }
@@ -104,6 +114,31 @@ impl<'a, 'i> Node<'a, 'i> {
 
     pub fn optional(&self, index: usize) -> Option<&'a Value> {
         self.input(index).ok()
+    }
+
+    pub fn form(&self, index: usize) -> Option<&'a Form> {
+        self.peek(index).ok()?.form.as_deref()
+    }
+
+    pub fn set_result_form(&self, form: Form) {
+        self.result_form.set(Some(form));
+    }
+
+    /// The type of an operand whose integers have fewer than 8 bits.
+    pub fn narrow_type(&self, index: usize) -> Option<NarrowType> {
+        match self.form(index)? {
+            Form::Narrow(kind, _) => Some(*kind),
+            Form::Dequantized { .. } => None,
+        }
+    }
+
+    /// The codes of an operand that a `DequantizeLinear` made.
+    pub fn dequantized(&self, index: usize) -> Option<&'a Quantized> {
+        self.input(index).ok()?;
+        match self.form(index)? {
+            Form::Dequantized { codes, .. } => Some(codes),
+            Form::Narrow(..) => None,
+        }
     }
 
     /// The first `N` operands.

@@ -127,6 +127,16 @@ impl Format {
         offset: Some(Factor::of(&[1])),
         file: Some(FileBlock { bytes: 24, repack: repack_q5_1 }),
     };
+
+    /// `code · scale + minimum`, which holds ONNX's blocks with zero points.
+    pub const UINT4: Self =
+        Self { name: "uint4", planes: &[4], least_group: 16, file: None, ..Self::Q5_1 };
+
+    /// [`Format::UINT4`] with 2 bits.
+    pub const UINT2: Self = Self { name: "uint2", planes: &[2], ..Self::UINT4 };
+
+    /// [`Format::UINT4`] with 8 bits.
+    pub const UINT8: Self = Self { name: "uint8", planes: &[8], ..Self::UINT4 };
 }
 
 /// A block is the scale, the minimum, the 32 fifth bits in order, and 16 bytes whose low halves

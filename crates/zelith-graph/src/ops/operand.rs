@@ -30,6 +30,18 @@ impl BlockFormat {
         Self(Blocks { format: &Format::INT8, group })
     }
 
+    /// `code · scale + minimum`, for codes of 2, 4 or 8 bits. The parts are the codes, the scales
+    /// and the minima. `group` is a multiple of 16.
+    pub fn with_minima(bits: usize, group: usize) -> Result<Self> {
+        let format = match bits {
+            2 => &Format::UINT2,
+            4 => &Format::UINT4,
+            8 => &Format::UINT8,
+            _ => return Err(invalid!("codes with minima have 2, 4 or 8 bits, not {bits}")),
+        };
+        Ok(Self(Blocks { format, group }))
+    }
+
     /// Turns the blocks of a GGUF tensor, whose numbers have `shape`, into the format's parts.
     pub fn repack(self, bytes: &[u8], shape: &[usize]) -> Result<Vec<Array>> {
         let (encoding, format) = (Encoding::Blocks(self.0), self.0.format);

@@ -53,7 +53,7 @@ fn recipe(program: &Program, node: &Node, is_filters: bool) -> Option<Constant> 
     let (call, inputs) = node.call();
     let gathers = call.op.formulas().any(Expr::checks_indices);
     let keeps_size = whole && len(output) <= node.reads().map(len).sum();
-    if gathers || !(keeps_size || is_filters) {
+    if gathers || expands_codes(program, node) || !(keeps_size || is_filters) {
         return None;
     }
     let inputs = inputs
@@ -62,6 +62,20 @@ fn recipe(program: &Program, node: &Node, is_filters: bool) -> Option<Constant> 
         .collect::<Option<_>>()?;
     Some(Constant::derived(output.layout.dtype, len(output), vec![(call, inputs)]))
         .filter(|constant| constant.cost() <= MAX_COST)
+}
+
+/// Whether `node` makes floats of quantized weights, which are to stay small on the device.
+fn expands_codes(program: &Program, node: &Node) -> bool {
+    let is_narrow = |view: &View| view.layout.dtype.size() == 1 && view.layout.dtype != DType::Bool;
+    let longest = |narrow: bool| {
+        let views = node.reads().filter(|view| is_narrow(view) == narrow);
+        views.map(|view| program.tensors[view.tensor].len).max().unwrap_or(0)
+    };
+    let output = &node.outputs[0];
+    let len = program.tensors[output.tensor].len;
+    output.layout.dtype.is_float()
+        && !is_narrow(output)
+        && len.min(longest(true)) > longest(false).max(SMALL_ELEMENTS)
 }
 
 /// A row-major constant of `dtype` that holds constant views side by side along their last axis.

@@ -31,7 +31,7 @@ const IQ4_NL_VALUES: [i8; 16] =
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// Rows that the library does not have, and that nothing but this table knows: four of GGUF's, and
-/// ONNX's `MatMulNBits` with zero points.
+/// one with a table of zero points.
 const OTHER_ROWS: [Encoding; 5] = [
     blocks(
         &Format {
@@ -99,6 +99,9 @@ fn element(encoding: Encoding, i: usize, at: impl Fn(usize, usize) -> f64) -> f6
     let (of_group, of_256) = (|part| at(part, i / group), |part| at(part, i / 256));
     match format.name {
         "int8" => (field(0, 8) as f64 - 128.0) * of_group(1),
+        "uint2" => field(0, 2) as f64 * of_group(1) + of_group(2),
+        "uint4" => field(0, 4) as f64 * of_group(1) + of_group(2),
+        "uint8" => field(0, 8) as f64 * of_group(1) + of_group(2),
         "q5_1" => (field(0, 4) + 16 * field(1, 1)) as f64 * of_group(2) + of_group(3),
         "q2_k" => of_256(3) * of_group(1) * field(0, 2) as f64 - of_256(4) * of_group(2),
         "q6_k" => of_256(3) * of_group(2) * ((field(0, 4) + 16 * field(1, 2)) as f64 - 32.0),
@@ -339,7 +342,8 @@ fn keys_and_values_in_every_form(gpu: &Gpu) {
 on_profiles!(a_new_format_is_a_row: acm_g10, bmg);
 fn a_new_format_is_a_row(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(4);
-    for encoding in OTHER_ROWS {
+    let with_minima = [&Format::UINT2, &Format::UINT4, &Format::UINT8].map(|row| blocks(row, 16));
+    for encoding in OTHER_ROWS.into_iter().chain(with_minima) {
         let by_column = gpu.target.name == "bmg";
         for (rows, by_column) in [(1, by_column), (9, !by_column)] {
             let size = [rows, 12, encoding.block_len().max(96)];
@@ -356,7 +360,9 @@ fn block_loads_take_experts_tables_and_offsets(gpu: &Gpu) {
         unreachable!("each row is a block format")
     };
     let with_offsets = blocks(with_offsets.format, 64);
-    for encoding in [Encoding::Dense, symmetric(8, 32), with_table, with_exponents, with_offsets] {
+    let (bytes, with_minima) = (symmetric(8, 32), blocks(&Format::UINT8, 32));
+    for encoding in [Encoding::Dense, bytes, with_table, with_exponents, with_offsets, with_minima]
+    {
         let [layer, small] = [[9, 4096, 4096], [9, 20, 384]].map(|size| {
             let mut call = product(rng, indexed(encoding, Indexing::Expert), F16, size, true);
             call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
 
 use zelith_cpu::Array;
 
+use super::PackedArray;
 use crate::error::{Result, refuse, require};
 use crate::operators::Operator;
 
@@ -13,6 +14,7 @@ use crate::operators::Operator;
 pub struct Body {
     pub inputs: Vec<String>,
     pub constants: Vec<(String, Array)>,
+    pub packed: Vec<(String, PackedArray)>,
     /// Each after those whose results it uses. Nodes that no output needs are gone.
     pub nodes: Vec<Node>,
     pub outputs: Vec<String>,
@@ -77,6 +79,7 @@ impl Body {
     /// Sorts the nodes, drops the unused ones, and finds what is captured.
     pub fn finish(mut self) -> Result<Self> {
         let constants = self.constants.iter().map(|(name, _)| name);
+        let constants = constants.chain(self.packed.iter().map(|(name, _)| name));
         let given: HashSet<&String> = self.inputs.iter().chain(constants).collect();
         let mut producers = HashMap::new();
         for (place, node) in self.nodes.iter().enumerate() {

@@ -18,7 +18,7 @@ pub use self::body::{Attribute, Attributes, Body, Callee, Function, Node};
 use self::external::ExternalFiles;
 pub use self::locations::external_files;
 pub use self::storage::Access;
-pub use self::tensor::{dtype, shape};
+pub use self::tensor::{NarrowType, PackedArray, dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::operators::microsoft;
 use crate::{Dim, ErrorKind, MAX_NESTING, NEWEST_OPSET, Port, operators};
@@ -64,6 +64,13 @@ fn decode(bytes: Bytes) -> Result<proto::Model> {
 
 pub fn too_deep() -> String {
     format!("subgraphs and function calls nest more than {MAX_NESTING} deep, which is the limit")
+}
+
+fn unusable(tensor: &str, reason: zelith_graph::Error) -> zelith_graph::Error {
+    match reason.kind() {
+        ErrorKind::LimitExceeded => reason,
+        _ => invalid!("the tensor {tensor:?} is unusable: {reason}"),
+    }
 }
 
 fn is_standard(domain: &str) -> bool {
@@ -158,11 +165,7 @@ impl Reader<'_> {
     fn tensor(&mut self, tensor: proto::Tensor) -> Result<Option<Array>> {
         let Some(dtype) = self.dtype(tensor.data_type) else { return Ok(None) };
         let name = tensor.name.clone();
-        match tensor::array(tensor, dtype, &mut self.files) {
-            Err(reason) if reason.kind() == ErrorKind::LimitExceeded => Err(reason),
-            Err(reason) => refuse!("the tensor {name:?} is unusable: {reason}"),
-            array => array.map(Some),
-        }
+        tensor::array(tensor, dtype, &mut self.files).map(Some).map_err(|why| unusable(&name, why))
     }
 
     fn graph(&mut self, graph: proto::Graph, place: Place) -> Result<Body> {
@@ -172,13 +175,18 @@ impl Reader<'_> {
         }
         let names = |values: Vec<proto::ValueInfo>| values.into_iter().map(|v| v.name).collect();
         let nodes = self.nodes(graph.nodes, place)?;
-        let mut constants = Vec::new();
+        let (mut constants, mut packed) = (Vec::new(), Vec::new());
         for tensor in graph.initializers {
             let name = tensor.name.clone();
-            constants.extend(self.tensor(tensor)?.map(|array| (name, array)));
+            if let Some(kind) = NarrowType::of(tensor.data_type.into()) {
+                let array = tensor::packed(tensor, kind, &mut self.files);
+                packed.push((name.clone(), array.map_err(|why| unusable(&name, why))?));
+            } else {
+                constants.extend(self.tensor(tensor)?.map(|array| (name, array)));
+            }
         }
         let (inputs, outputs) = (names(graph.inputs), names(graph.outputs));
-        Body { inputs, constants, nodes, outputs, ..Body::default() }.finish()
+        Body { inputs, constants, packed, nodes, outputs, ..Body::default() }.finish()
     }
 
     fn function(&mut self, function: proto::Function, model: Place) -> Result<Function> {

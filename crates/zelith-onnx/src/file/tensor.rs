@@ -43,6 +43,54 @@ pub fn dtype(code: i64) -> Result<DType, String> {
     Err(format!("the element type {name}"))
 }
 
+/// An integer type of up to 8 bits, of which a byte holds a whole number.
+#[derive(Clone, Copy)]
+pub struct NarrowType {
+    pub bits: usize,
+    pub signed: bool,
+}
+
+impl NarrowType {
+    /// The type with this code, if it has fewer than 8 bits.
+    pub fn of(code: i64) -> Option<Self> {
+        match code {
+            21 | 22 => Some(Self { bits: 4, signed: code == 22 }),
+            25 | 26 => Some(Self { bits: 2, signed: code == 26 }),
+            _ => None,
+        }
+    }
+
+    /// The type of its values once they are unpacked.
+    pub fn held_as(self) -> DType {
+        if self.signed { DType::I8 } else { DType::U8 }
+    }
+
+    pub fn per_byte(self) -> usize {
+        8 / self.bits
+    }
+
+    /// Half the number of its values.
+    pub fn middle(self) -> i64 {
+        1 << (self.bits - 1)
+    }
+
+    pub fn least(self) -> i64 {
+        if self.signed { -self.middle() } else { 0 }
+    }
+
+    pub fn greatest(self) -> i64 {
+        self.least() + 2 * self.middle() - 1
+    }
+}
+
+/// A stored tensor of a [`NarrowType`].
+#[derive(Clone)]
+pub struct PackedArray {
+    pub bytes: Array,
+    pub kind: NarrowType,
+    pub shape: Vec<usize>,
+}
+
 /// These lengths as a shape, if a tensor can have it.
 pub fn shape(dims: &[i64]) -> Result<Vec<usize>> {
     require!(dims.len() <= MAX_RANK, "{} axes are too many: the limit is {MAX_RANK}", dims.len());
@@ -53,6 +101,18 @@ pub fn shape(dims: &[i64]) -> Result<Vec<usize>> {
         "the shape {dims:?} is too large: the limit is {MAX_ELEMENTS} elements"
     );
     Ok(dims.iter().map(|&len| len as usize).collect())
+}
+
+/// However it is stored, it is stored as a vector of `u8` would be.
+pub fn packed(
+    tensor: proto::Tensor,
+    kind: NarrowType,
+    files: &mut ExternalFiles,
+) -> Result<PackedArray> {
+    let shape = shape(&tensor.dims)?;
+    let len = shape.iter().product::<usize>().div_ceil(kind.per_byte());
+    let bytes = array(proto::Tensor { dims: vec![len as i64], ..tensor }, DType::U8, files)?;
+    Ok(PackedArray { bytes, kind, shape })
 }
 
 /// The tensor's values, still where they lie in the file unless they are stored as varints.

@@ -13,12 +13,12 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Views `[batch, tokens, heads · size]` as `[batch, heads, tokens, size]`.
-fn split_heads(g: &Graph, x: &Value, heads: usize) -> Result<Value> {
+pub fn split_heads(g: &Graph, x: &Value, heads: usize) -> Result<Value> {
     let [batch, tokens, width] = dims(x)?;
     g.transpose(&g.reshape(x, &[batch, tokens, heads, width / heads])?, 1, 2)
 }
 
-fn join_heads(g: &Graph, x: &Value) -> Result<Value> {
+pub fn join_heads(g: &Graph, x: &Value) -> Result<Value> {
     let [batch, heads, tokens, size] = dims(x)?;
     g.reshape(&g.transpose(x, 1, 2)?, &[batch, tokens, heads * size])
 }
@@ -35,7 +35,7 @@ fn as_given(g: &Graph, n: &Node, y: Value) -> Result<Value> {
 }
 
 /// Repeats each head of `[batch, groups, rows, columns]` until there are `heads`.
-fn repeat_heads(g: &Graph, x: &Value, heads: usize) -> Result<Value> {
+pub fn repeat_heads(g: &Graph, x: &Value, heads: usize) -> Result<Value> {
     let [batch, groups, rows, columns] = dims(x)?;
     require!(groups > 0 && heads.is_multiple_of(groups), "{heads} heads cannot share {groups}");
     let each =
@@ -142,13 +142,23 @@ fn rotary(g: &Graph, n: &Node) -> Result<Value> {
         n.int("rotary_embedding_dim").filter(|&len| len != 0).map_or(size, |len| len as usize);
     let [cos, sin] = [1, 2].map(|index| {
         let table = n.input(index)?;
-        let table =
-            n.optional(3).map_or_else(|| Ok(table.clone()), |ids| g.gather(table, ids, 0))?;
-        g.unsqueeze(&g.slice(&table, -1, 0..turned / 2)?, &[1])
+        n.optional(3).map_or_else(|| Ok(table.clone()), |ids| g.gather(table, ids, 0))
     });
-    let rotated =
-        g.rope(&g.slice(&x, 3, 0..turned)?, &cos?, &sin?, n.flag("interleaved", false))?;
-    as_given(g, n, g.concat(&[&rotated, &g.slice(&x, 3, turned..size)?], 3)?)
+    as_given(g, n, rotate(g, &x, &[cos?, sin?], turned, n.flag("interleaved", false))?)
+}
+
+/// Rotates the first `turned` elements of each head by cosines and sines `[batch, tokens, pairs]`.
+pub fn rotate(
+    g: &Graph,
+    x: &Value,
+    angles: &[Value; 2],
+    turned: usize,
+    interleaved: bool,
+) -> Result<Value> {
+    let [cos, sin] =
+        angles.each_ref().map(|all| g.unsqueeze(&g.slice(all, -1, 0..turned / 2)?, &[1]));
+    let rotated = g.rope(&g.slice(x, 3, 0..turned)?, &cos?, &sin?, interleaved)?;
+    g.concat(&[&rotated, &g.slice(x, 3, turned..x.shape()[3])?], 3)
 }
 
 /// The recurrence, unrolled: each token decays the state, corrects it, writes to it and reads it.

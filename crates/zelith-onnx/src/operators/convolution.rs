@@ -3,7 +3,7 @@
 use zelith_graph::{Combine, DType, Graph, Value, Window};
 
 use super::window::{AutoPad, positions, sizes, span, spatial, windows};
-use super::{Operator, dims, many, one, or_zeros, widened};
+use super::{Operator, dequantized, dims, many, one, or_zeros, widened};
 use crate::error::{Result, require};
 use crate::file;
 use crate::node::Node;
@@ -25,6 +25,9 @@ pub fn biased(g: &Graph, images: Value, bias: Option<&Value>) -> Result<Value> {
 
 pub fn conv(g: &Graph, n: &Node) -> Result<Value> {
     let [x, filters] = n.inputs()?;
+    if let Some(images) = dequantized::conv(g, n)? {
+        return biased(g, images, n.optional(2));
+    }
     let windows = windows(n, spatial(x)?, spatial(filters)?)?;
     biased(g, g.conv(x, filters, &windows, n.size("group", Some(1))?)?, n.optional(2))
 }

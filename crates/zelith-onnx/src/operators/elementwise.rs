@@ -83,7 +83,7 @@ pub const OPERATORS: &[Operator] = &[
     activation!("ThresholdedRelu", 10),
     one("BitShift", 11, bit_shift),
     one("Cast", 6, |g, n| cast(g, n, n.dtype("to")?.ok_or_else(|| missing("to"))?)),
-    one("CastLike", 15, |g, n| cast(g, n, n.peek(1)?.value.dtype())),
+    one("CastLike", 15, cast_like),
     one("Clip", 6, clip),
     many("Dropout", 7, dropout),
     one("GeGLU", 29, |g, n| gated(g, n, |gate| gelu(g, n, gate))),
@@ -186,6 +186,11 @@ pub fn require_saturation(n: &Node, dtype: DType) -> Result {
 fn cast(g: &Graph, n: &Node, dtype: DType) -> Result<Value> {
     require_saturation(n, dtype)?;
     g.cast(n.input(0)?, dtype)
+}
+
+fn cast_like(g: &Graph, n: &Node) -> Result<Value> {
+    require!(n.narrow_type(1).is_none(), "conversion to fewer than 8 bits is not supported");
+    cast(g, n, n.peek(1)?.value.dtype())
 }
 
 fn clip(g: &Graph, n: &Node) -> Result<Value> {

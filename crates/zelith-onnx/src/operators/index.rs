@@ -2,7 +2,7 @@
 
 use zelith_graph::{Combine, DType, Graph, Point, Value, Var};
 
-use super::{Operator, along, one, pick};
+use super::{Operator, along, dequantized, one, pick};
 use crate::error::{Result, invalid, require};
 use crate::node::Node;
 
@@ -31,7 +31,7 @@ fn gather(g: &Graph, n: &Node) -> Result<Value> {
         );
         return pick(g, x, axis, index.rem_euclid(len) as usize);
     }
-    g.gather(x, indices, axis)
+    dequantized::gather(g, n, x.axis(axis)?)?.map_or_else(|| g.gather(x, indices, axis), Ok)
 }
 
 /// The row-major position of `index` in `shape`.

@@ -2,14 +2,14 @@
 
 use zelith_graph::{Combine, DType, Graph, Value};
 
-use super::{Operator, dims, one, widened};
+use super::{Operator, dequantized, dims, one, widened};
 use crate::error::{Result, require};
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
     one("Gemm", 7, gemm),
     one("GroupedMatMul", 29, grouped),
-    one("MatMul", 1, |g, n| matmul(g, n.input(0)?, n.input(1)?)),
+    one("MatMul", 1, |g, n| product(g, n, [false; 2])),
 ];
 
 /// A product in the operands' own type, even if they are bytes.
@@ -17,13 +17,21 @@ pub fn matmul(g: &Graph, a: &Value, b: &Value) -> Result<Value> {
     g.cast(&g.matmul(a, b)?, a.dtype())
 }
 
-fn operand(g: &Graph, n: &Node, index: usize, transposed: &str) -> Result<Value> {
+pub fn operand(g: &Graph, n: &Node, index: usize, transposed: bool) -> Result<Value> {
     let x = n.input(index)?;
-    if n.flag(transposed, false) && x.rank() > 1 { g.transpose(x, -1, -2) } else { Ok(x.clone()) }
+    if transposed && x.rank() > 1 { g.transpose(x, -1, -2) } else { Ok(x.clone()) }
+}
+
+/// The product of the node's first two operands, each perhaps transposed.
+pub fn product(g: &Graph, n: &Node, transposed: [bool; 2]) -> Result<Value> {
+    match dequantized::matmul(g, n, transposed)? {
+        Some(product) => Ok(product),
+        None => matmul(g, &operand(g, n, 0, transposed[0])?, &operand(g, n, 1, transposed[1])?),
+    }
 }
 
 pub fn gemm(g: &Graph, n: &Node) -> Result<Value> {
-    let product = matmul(g, &operand(g, n, 0, "transA")?, &operand(g, n, 1, "transB")?)?;
+    let product = product(g, n, ["transA", "transB"].map(|name| n.flag(name, false)))?;
     let [alpha, beta] = ["alpha", "beta"].map(|name| n.float(name).unwrap_or(1.0));
     let exact = product.dtype().is_float() || alpha.fract() == 0.0 && beta.fract() == 0.0;
     let dtype = if exact { product.dtype().computed_as() } else { DType::F64 };
@@ -37,7 +45,7 @@ pub fn gemm(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn grouped(g: &Graph, n: &Node) -> Result<Value> {
-    let ([x, _, groups], weights) = (n.inputs()?, operand(g, n, 1, "transB")?);
+    let ([x, _, groups], weights) = (n.inputs()?, operand(g, n, 1, n.flag("transB", false))?);
     let ([rows, depth], [count, _, columns], [_, picks]) =
         (dims(x)?, dims(&weights)?, dims(groups)?);
     require!(

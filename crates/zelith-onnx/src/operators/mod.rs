@@ -3,6 +3,7 @@
 mod attention;
 mod control;
 mod convolution;
+mod dequantized;
 mod einsum;
 mod elementwise;
 mod exponential;
@@ -14,8 +15,10 @@ mod loss;
 mod matrix;
 pub mod microsoft;
 mod normalize;
+pub mod packed;
 mod pool;
 mod quantize;
+pub mod quantized;
 mod recurrent;
 mod reduce;
 mod resize;

@@ -5,8 +5,12 @@ use zelith_graph::{DType, Graph, Value};
 use super::convolution::biased;
 use super::elementwise::require_saturation;
 use super::integer::{self, Codes, by_row};
+use super::packed::Stored;
+use super::quantized::{Quantized, Zero};
 use super::{Operator, along, many, one};
 use crate::error::{Result, require};
+use crate::file::NarrowType;
+use crate::form::Form;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
@@ -47,16 +51,58 @@ fn parameters(g: &Graph, n: &Node, precision: &str, codes: DType) -> Result<[Val
     Ok([x.clone(), spread(g, n, &scale, x)?, zero?])
 }
 
-fn quantize(g: &Graph, n: &Node) -> Result<Value> {
-    let codes = n.dtype("output_dtype")?.unwrap_or(DType::U8);
+pub fn quantize(g: &Graph, n: &Node) -> Result<Value> {
+    let narrow = n.narrow_type(2).or_else(|| NarrowType::of(n.int("output_dtype")?));
+    let codes = match narrow {
+        Some(kind) => kind.held_as(),
+        None => n.dtype("output_dtype")?.unwrap_or(DType::U8),
+    };
     let [x, scale, zero] = parameters(g, n, "precision", codes)?;
     require_saturation(n, zero.dtype())?;
-    g.quantize(&x, &scale, &zero)
+    let codes = g.quantize(&x, &scale, &zero)?;
+    let Some(kind) = narrow else { return Ok(codes) };
+    n.set_result_form(Form::Narrow(kind, None));
+    g.apply(&codes, |code| code.max(kind.least()).min(kind.greatest()))
 }
 
-fn dequantize(g: &Graph, n: &Node) -> Result<Value> {
+pub fn dequantize(g: &Graph, n: &Node) -> Result<Value> {
     let [x, scale, zero] = parameters(g, n, "output_dtype", n.input(0)?.dtype())?;
-    g.dequantize(&x, &scale, &zero)
+    let floats = g.dequantize(&x, &scale, &zero)?;
+    if let Some(codes) = as_quantized(g, n, floats.dtype())? {
+        let operands = (0..n.input_count()).filter_map(|index| n.peek(index).ok());
+        let tokens = operands.map(|operand| operand.token.clone()).collect();
+        n.set_result_form(Form::Dequantized { codes, tokens });
+    }
+    Ok(floats)
+}
+
+/// The operands of a `DequantizeLinear` that gives `dtype`, if later nodes can work on its codes.
+fn as_quantized(g: &Graph, n: &Node, dtype: DType) -> Result<Option<Quantized>> {
+    let ([x, scale], codes) = (n.inputs()?, Stored::of(n, 0)?);
+    let same_type = n.optional(2).is_none_or(|zero| zero.dtype() == x.dtype());
+    if codes.kind().is_none() || dtype.computed_as() != DType::F32 || !same_type {
+        return Ok(None);
+    }
+    let (mut groups, mut spans) = (vec![1; x.rank()], vec![1; x.rank()]);
+    if scale.elements() != 1 {
+        let axis = x.axis(n.axis(1))?;
+        groups[axis] = scale.elements();
+        if n.flag("block_size", false) {
+            (groups, spans[axis]) = (scale.shape().to_vec(), n.size("block_size", None)?);
+        }
+    }
+    let zero = match (n.optional(2), n.constant(2)?) {
+        (None, _) => Zero::Uniform(0),
+        (_, Some(all)) if !all.is_empty() && all.bytes().windows(2).all(|two| two[0] == two[1]) => {
+            let byte = all.bytes()[0];
+            Zero::Uniform(if x.dtype() == DType::I8 { (byte as i8).into() } else { byte.into() })
+        }
+        (Some(zeros), _) if zeros.elements() == scale.elements() => {
+            Zero::Table(Stored::of(n, 2)?.reshaped(g, &groups)?)
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(Quantized { codes, scale: g.reshape(&g.cast(scale, dtype)?, &groups)?, zero, spans }))
 }
 
 fn matmul(g: &Graph, n: &Node) -> Result<Value> {

@@ -5,6 +5,7 @@ use zelith_graph::{Array, Graph, PadMode, Value, broadcast_shape};
 use super::{Operator, axes_from, dims, many, one, signed};
 use crate::error::{Result, invalid, require};
 use crate::file;
+use crate::form::Form;
 use crate::node::{Node, missing};
 
 pub const OPERATORS: &[Operator] = &[
@@ -91,7 +92,16 @@ fn unsqueeze(g: &Graph, n: &Node) -> Result<Value> {
 
 fn transpose(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    g.permute(x, &n.ints("perm").map_or_else(|| (0..x.rank() as isize).rev().collect(), signed))
+    let order = n.ints("perm").map_or_else(|| (0..x.rank() as isize).rev().collect(), signed);
+    let result = g.permute(x, &order)?;
+    if let Some(Form::Dequantized { codes, tokens }) = n.form(0) {
+        let order = order.iter().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+        n.set_result_form(Form::Dequantized {
+            codes: codes.permuted(g, &order)?,
+            tokens: tokens.clone(),
+        });
+    }
+    Ok(result)
 }
 
 /// The distinct axes of `x` in the order given, or all of them.

@@ -2,16 +2,29 @@
 //!
 //! Where their descriptions leave a choice, they do as onnxruntime does on the CPU.
 
+mod attention;
+mod bitsandbytes;
+mod blocks;
+mod decoder;
 mod gelu;
 mod normalize;
 mod products;
+mod scores;
 
 use super::{Operator, recurrent};
 
 pub const DOMAIN: &str = "com.microsoft";
 
-const FAMILIES: &[&[Operator]] =
-    &[gelu::OPERATORS, normalize::OPERATORS, products::OPERATORS, recurrent::MICROSOFT_OPERATORS];
+const FAMILIES: &[&[Operator]] = &[
+    attention::OPERATORS,
+    bitsandbytes::OPERATORS,
+    blocks::OPERATORS,
+    decoder::OPERATORS,
+    gelu::OPERATORS,
+    normalize::OPERATORS,
+    products::OPERATORS,
+    recurrent::MICROSOFT_OPERATORS,
+];
 
 pub fn find(name: &str) -> Option<&'static Operator> {
     FAMILIES.iter().copied().flatten().find(|operator| operator.name == name)

@@ -18,9 +18,15 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn matmul(g: &Graph, n: &Node) -> Result<Value> {
-    let a = turned(g, n.input(0)?, n.flag("transBatchA", false), n.flag("transA", false))?;
-    let b = turned(g, n.input(1)?, n.flag("transBatchB", false), n.flag("transB", false))?;
-    g.scale(&matrix::matmul(g, &a, &b)?, n.float("alpha").unwrap_or(1.0))
+    let transposed = ["transA", "transB"].map(|name| n.flag(name, false));
+    let product = match ["transBatchA", "transBatchB"].map(|name| n.flag(name, false)) {
+        [false, false] => matrix::product(g, n, transposed)?,
+        [left, right] => {
+            let a = turned(g, n.input(0)?, left, transposed[0])?;
+            matrix::matmul(g, &a, &turned(g, n.input(1)?, right, transposed[1])?)?
+        }
+    };
+    g.scale(&product, n.float("alpha").unwrap_or(1.0))
 }
 
 /// With `rows_first`, the rows of `x` come before its batch axes.
@@ -44,7 +50,7 @@ fn gemm(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn gemm_with_gelu(g: &Graph, n: &Node) -> Result<Value> {
-    g.gelu_tanh(&plus(g, &matrix::matmul(g, n.input(0)?, n.input(1)?)?, n.optional(2))?)
+    g.gelu_tanh(&plus(g, &matrix::product(g, n, [false; 2])?, n.optional(2))?)
 }
 
 fn conv(g: &Graph, n: &Node) -> Result<Value> {

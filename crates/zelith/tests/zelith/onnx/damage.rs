@@ -8,6 +8,7 @@ use zelith::Model;
 use zelith::graph::{CpuExecutor, PlanOptions};
 
 use super::cases::{Case, SUITE};
+use super::microsoft::CASES;
 
 const LARGEST_MODEL: usize = 2000;
 const LARGEST_RUN: usize = 1 << 16;
@@ -27,7 +28,7 @@ fn damaged_models_never_panic() {
     let rounds = std::env::var("ZELITH_FUZZ_ROUNDS").map_or(6, |rounds| rounds.parse().unwrap());
     let (mut random, mut survivors, mut panics) = (fastrand::Rng::with_seed(5), 0, Vec::new());
     let small = |case: &&Case| case.model.bytes().len() <= LARGEST_MODEL;
-    for case in SUITE.node_tests.iter().chain(&SUITE.models).filter(small) {
+    for case in SUITE.node_tests.iter().chain(&SUITE.models).filter(small).chain(&*CASES) {
         let original = case.model.bytes();
         // Small numbers are the attributes, lengths and types; damage to text is soon noticed.
         let numbers: Vec<_> = (0..original.len()).filter(|&at| original[at] < 8).collect();

@@ -6,6 +6,7 @@ mod cases;
 mod cuts;
 mod damage;
 mod microsoft;
+mod minilm_variants;
 mod table;
 
 use std::sync::LazyLock;

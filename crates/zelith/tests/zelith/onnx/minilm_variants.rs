@@ -1,0 +1,70 @@
+//! MiniLM as onnxruntime's optimiser and quantizer leave it, against onnxruntime.
+
+use std::fs;
+use std::path::PathBuf;
+
+use zelith::{Array, DType, Device, Model, Options};
+use zelith_rigs::{Rig, installed, minilm, pypi, python};
+
+use super::PROFILE;
+use crate::support::{gpu, relative_error};
+
+const GENERATOR: &str = include_str!("minilm_variants.py");
+/// What onnxruntime's tools import.
+const PACKAGES: [&str; 3] = ["onnx-ir==1.2.0", "sympy==1.14.0", "mpmath==1.3.0"];
+
+/// Each with its greatest error. O4 is stored in `f16`, and int8 quantizes its activations.
+const VARIANTS: [(&str, f64); 6] =
+    [("O2", 1e-4), ("O4", 1e-2), ("q4", 1e-4), ("int4", 1e-4), ("uint4", 1e-4), ("int8", 5e-2)];
+/// Too few for a step that expands each of the 36 matrices.
+const MOST_LAUNCHES: usize = 64;
+const BATCH: [usize; 2] = [3, 13];
+const SHORT: [usize; 2] = [1, 7];
+
+fn folder() -> PathBuf {
+    let interpreter = python().get_program().to_owned();
+    installed("minilm-variants", (GENERATOR, PACKAGES, interpreter), |folder| {
+        let mut script = python();
+        script.env("PYTHONPATH", pypi(&PACKAGES).join("site")).args(["-c", GENERATOR]);
+        assert!(script.arg(minilm().join("onnx/model.onnx")).arg(folder).status()?.success());
+        Ok(())
+    })
+}
+
+fn assert_match_onnxruntime(device: &Device, [rows, width]: [usize; 2]) {
+    let folder = folder();
+    let read = |name: &str, dtype, shape: &[usize]| {
+        let bytes = fs::read(folder.join(format!("{name}-{rows}x{width}"))).unwrap();
+        Array::from_bytes(dtype, shape, bytes).unwrap()
+    };
+    let inputs = ["input_ids", "attention_mask", "token_type_ids"]
+        .map(|name| (name, read(name, DType::I64, &[rows, width])));
+    for (variant, tolerance) in VARIANTS {
+        let path = folder.join(format!("{variant}.onnx"));
+        let executable = device.compile(Model::load(&path).unwrap(), &Options::default()).unwrap();
+        let got = executable.run(&inputs).unwrap()["last_hidden_state"].to_f64_vec();
+        let want = read(variant, DType::F32, &[rows, width, 384]).to_f64_vec();
+        let (error, report) = (relative_error(&got, &want), executable.report());
+        let stored = fs::metadata(path).unwrap().len() as usize;
+        println!(
+            "{variant} on {}: {error:.1e}, {} launches, {} bytes of weights for {stored}",
+            report.device, report.launches, report.weight_bytes
+        );
+        assert!(error <= tolerance, "{variant}: {error}");
+        assert!(
+            report.host_ops.is_empty() && report.launches <= MOST_LAUNCHES,
+            "{variant}: {report:?}"
+        );
+        assert!(report.weight_bytes <= stored + stored / 8, "{variant}: {report:?}");
+    }
+}
+
+#[test]
+fn match_onnxruntime_on_the_cpu() {
+    assert_match_onnxruntime(&Device::cpu(), BATCH);
+}
+
+#[test]
+fn match_onnxruntime_on_the_bridge() {
+    Rig::bridge(PROFILE).run(|| assert_match_onnxruntime(&gpu(), SHORT));
+}
