@@ -1,11 +1,11 @@
 //! Walks a model's nodes, adding what each computes to a graph.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use zelith_cpu::{Array, require_room};
-use zelith_graph::{Evaluator, Graph, Value};
+use zelith_graph::{DType, Evaluator, Graph, Value};
 
 use crate::cut::{Cutter, Read, RunStage};
 use crate::error::{Error, Result, invalid, require};
@@ -15,7 +15,7 @@ use crate::node::Node;
 use crate::operators::Exponential;
 use crate::operators::packed::Packed;
 use crate::stage::{HostFunction, HostStep, NodeName, Stage};
-use crate::{MAX_NESTING, MAX_NODES};
+use crate::{MAX_NESTING, MAX_NODES, random_key};
 
 /// The most elements in a tensor that can still pass for a shape or a list of settings.
 const SETTING_ELEMENTS: usize = 64;
@@ -38,19 +38,39 @@ pub struct Traced {
     /// Clones share it. While one of them is left, a cut keeps the value for later nodes.
     pub token: Rc<()>,
     pub form: Option<Rc<Form>>,
+    /// The tensors of a sequence, whose own `value` is an empty placeholder.
+    pub items: Option<Rc<[Rc<Traced>]>>,
 }
 
 impl Traced {
     pub fn new(value: Value, source: Source) -> Self {
         let large = source == Source::Setting && value.elements() > SETTING_ELEMENTS;
         let source = if large { Source::Computed } else { source };
-        Self { value, source, token: Rc::default(), form: None }
+        Self { value, source, token: Rc::default(), form: None, items: None }
     }
 
     fn packed(graph: &Graph, array: &PackedArray) -> Result<Self> {
         let packed = Packed::constant(graph, array)?;
         let plain = Self::new(packed.unpacked(graph)?, Source::Constant);
         Ok(Self { form: Some(Rc::new(Form::Narrow(array.kind, Some(packed)))), ..plain })
+    }
+
+    pub fn sequence(graph: &Graph, items: Vec<Rc<Self>>) -> Result<Self> {
+        let placeholder = Self::new(graph.full(DType::Bool, &[0], 0.0)?, Source::Constant);
+        Ok(Self { items: Some(items.into()), ..placeholder })
+    }
+
+    pub fn require_tensor(&self) -> Result<&Self> {
+        require!(self.items.is_none(), "a sequence stands where a tensor must");
+        Ok(self)
+    }
+
+    /// Lets go of its tensors, so that no cut keeps them for this name.
+    fn release(&mut self) {
+        (self.token, self.form) = (Rc::default(), None);
+        if let Some(items) = &mut self.items {
+            *items = Rc::new([]);
+        }
     }
 }
 
@@ -93,6 +113,10 @@ pub struct Importer<'a> {
     speculating: Cell<bool>,
     output_names: HashSet<&'a str>,
     nodes_done: Cell<usize>,
+    /// The input that random operators draw from.
+    random_key: OnceCell<Value>,
+    /// How often each node with a seed of its own has drawn, and under `None` all the others.
+    draws: RefCell<HashMap<Option<*const file::Node>, u32>>,
     pub exponentials: RefCell<HashMap<Value, Exponential>>,
 }
 
@@ -131,6 +155,8 @@ impl<'a> Importer<'a> {
             speculating: Cell::new(false),
             output_names: model.outputs.iter().map(|port| port.name.as_str()).collect(),
             nodes_done: Cell::new(0),
+            random_key: OnceCell::new(),
+            draws: RefCell::default(),
             exponentials: RefCell::default(),
         }
     }
@@ -148,10 +174,12 @@ impl<'a> Importer<'a> {
             }
             scope.values.insert(&port.name, Traced::new(value, Source::Setting));
         }
+        self.add_random_key().map_err(|reason| about(random_key::NAME, reason))?;
         self.add_body(main, &mut scope)?;
         let mut results = Vec::new();
         for name in outputs.iter().map(|port| &port.name) {
-            let value = &scope.get(name).map_err(|reason| about(name, reason))?.value;
+            let result = scope.get(name).and_then(Traced::require_tensor);
+            let value = &result.map_err(|reason| about(name, reason))?.value;
             self.graph.output(name, value).map_err(|reason| about(name, reason))?;
             results.push(value);
         }
@@ -162,6 +190,26 @@ impl<'a> Importer<'a> {
         let read = (0..inputs.len()).filter(|&input| fetched.contains_key(&inputs[input].name));
         let host_ops = operations.into_iter().collect();
         Ok(Summary { inputs_read: read.collect(), host_ops, last_stage })
+    }
+
+    fn add_random_key(&self) -> Result {
+        if let Some(cutter) = self.cutter.as_ref().filter(|_| self.model.is_random) {
+            let key = self.graph.input(random_key::NAME, random_key::DTYPE, &random_key::SHAPE)?;
+            cutter.borrow_mut().add_input(random_key::NAME, self.random_key.get_or_init(|| key));
+        }
+        Ok(())
+    }
+
+    /// The key, and the number of a new draw by a node that has its own seed, or by any other.
+    pub fn next_draw(&self, seeded: Option<&file::Node>) -> Result<(Value, u32)> {
+        let key = match self.random_key.get() {
+            Some(key) => key.clone(),
+            None => self.graph.constant(random_key::for_run(0, 0))?,
+        };
+        let mut draws = self.draws.borrow_mut();
+        let count = draws.entry(seeded.map(std::ptr::from_ref)).or_default();
+        *count += 1;
+        Ok((key, *count))
     }
 
     /// Adds a subgraph or a function, and returns its results.
@@ -229,7 +277,7 @@ impl<'a> Importer<'a> {
             }
             for name in &node.last_uses {
                 if let Some(spent) = scope.values.get_mut(name.as_str()) {
-                    (spent.token, spent.form) = (Rc::default(), None);
+                    spent.release();
                 }
             }
         }

@@ -21,6 +21,8 @@ mod node;
 mod operators;
 mod port;
 #[doc(hidden)]
+pub mod random_key;
+#[doc(hidden)]
 pub mod stage;
 
 pub use error::Error;

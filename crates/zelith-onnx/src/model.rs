@@ -12,7 +12,7 @@ use crate::cut::RunStage;
 use crate::file::{self, Access, Contents};
 use crate::import::{Importer, Summary};
 use crate::stage::Stage;
-use crate::{Error, Port, port};
+use crate::{Error, Port, port, random_key};
 
 /// An ONNX model whose operators are all supported. Clones share it.
 #[derive(Clone)]
@@ -77,11 +77,18 @@ impl Model {
         &self.0.outputs
     }
 
+    /// Whether the graphs of [`stages`](Self::stages) take a [`random_key`] after the inputs.
+    #[doc(hidden)]
+    pub fn is_random(&self) -> bool {
+        self.0.is_random
+    }
+
     /// Builds the graph for inputs of these names, types and shapes, given in any order.
     ///
     /// `values` is asked, by index into [`inputs`](Self::inputs), only for those whose values
     /// decide the graph: the shape for a `Reshape`, say. Where computed data decides it, all that
-    /// leads there is computed on the CPU. A run uses [`stages`](Self::stages) instead.
+    /// leads there is computed on the CPU. Random operators draw as in the first run with seed 0.
+    /// A run uses [`stages`](Self::stages) instead.
     #[doc(hidden)]
     pub fn graph(
         &self,
@@ -120,7 +127,9 @@ impl Model {
         values: &'a mut dyn FnMut(usize) -> Option<Array>,
         run_stage: Option<RunStage<'a>>,
     ) -> Result<Summary, Error> {
-        let shapes = port::bind(self.inputs(), given)?;
+        let mut given = given.to_vec();
+        given.retain(|(name, ..)| !self.is_random() || *name != random_key::NAME);
+        let shapes = port::bind(self.inputs(), &given)?;
         Importer::new(graph, &self.0, values, run_stage).import(&shapes).map_err(|error| {
             match port::disagreement(self.inputs(), &shapes) {
                 Some(cause) => Error::Input(format!("the inputs disagree: {cause} ({error})")),

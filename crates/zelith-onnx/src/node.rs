@@ -28,6 +28,9 @@ pub struct Node<'a, 'i> {
     mistyped: OnceCell<String>,
     /// What the operator has said of its one result.
     result_form: Cell<Option<Form>>,
+    /// The first operand that was asked for as a tensor, and is a sequence. If it is optional, it
+    /// would otherwise pass for one that is left out.
+    stray_sequence: OnceCell<usize>,
 }
 
 /// Defines a getter for each kind of attribute.
@@ -53,9 +56,17 @@ impl<'a, 'i> Node<'a, 'i> {
         operator: &'static Operator,
         inputs: Vec<Option<&'a Traced>>,
     ) -> Self {
-        let source = Cell::new(Source::Constant);
-        let (mistyped, result_form) = (OnceCell::new(), Cell::new(None));
-        Self { importer, scope, stored, operator, inputs, source, mistyped, result_form }
+        Self {
+            importer,
+            scope,
+            stored,
+            operator,
+            inputs,
+            source: Cell::new(Source::Constant),
+            mistyped: OnceCell::new(),
+            result_form: Cell::new(None),
+            stray_sequence: OnceCell::new(),
+        }
     }
 
     pub fn lower(self, graph: &Graph) -> Result<Vec<Traced>> {
@@ -69,8 +80,12 @@ impl<'a, 'i> Node<'a, 'i> {
             Lowering::Many(lower) => {
                 lower(graph, &self).map(|values| values.into_iter().map(trace).collect())
             }
+            Lowering::Passing(lower) => lower(graph, &self).map(|result| vec![result]),
             Lowering::Flow(lower) => lower(graph, &self),
         };
+        if let Some(index) = self.stray_sequence.get() {
+            refuse!("its operand {} is a sequence, not a tensor", index + 1);
+        }
         match self.mistyped.get() {
             Some(name) => refuse!("its attribute {name} is of the wrong kind"),
             None => results,
@@ -96,6 +111,20 @@ impl<'a, 'i> Node<'a, 'i> {
 
     /// An operand, without making the results depend on its values.
     pub fn peek(&self, index: usize) -> Result<&'a Traced> {
+        let input = self.tensor_or_sequence(index)?;
+        if input.items.is_some() {
+            self.stray_sequence.get_or_init(|| index);
+        }
+        input.require_tensor()
+    }
+
+    /// The tensors of an operand that is a sequence.
+    pub fn sequence(&self, index: usize) -> Result<&'a [Rc<Traced>]> {
+        let items = self.tensor_or_sequence(index)?.items.as_deref();
+        items.ok_or_else(|| invalid!("its operand {} is a tensor, not a sequence", index + 1))
+    }
+
+    pub fn tensor_or_sequence(&self, index: usize) -> Result<&'a Traced> {
         let input = self.inputs.get(index).copied().flatten();
         input.ok_or_else(|| invalid!("its operand {} is missing", index + 1))
     }
@@ -295,6 +324,12 @@ impl<'a, 'i> Node<'a, 'i> {
     /// The values so far that are known to be exponentials.
     pub fn exponentials(&self) -> RefMut<'a, HashMap<Value, Exponential>> {
         self.importer.exponentials.borrow_mut()
+    }
+
+    /// The run's [key](crate::random_key), and the number of a new draw from it.
+    pub fn next_draw(&self, has_own_seed: bool) -> Result<(Value, u32)> {
+        self.source.set(Source::Computed);
+        self.importer.next_draw(has_own_seed.then_some(self.stored))
     }
 
     /// Counts the steps of a recurrence against the limit on nodes.

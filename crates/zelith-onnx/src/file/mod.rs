@@ -29,6 +29,8 @@ pub struct Contents {
     pub outputs: Vec<Port>,
     pub main: Body,
     pub functions: Vec<Function>,
+    /// Whether it names a random operator.
+    pub is_random: bool,
 }
 
 pub fn read(bytes: Bytes, path: Option<&Path>, access: Access) -> Result<Contents, Error> {
@@ -38,6 +40,7 @@ pub fn read(bytes: Bytes, path: Option<&Path>, access: Access) -> Result<Content
         functions: HashMap::new(),
         called: Vec::new(),
         unsupported: BTreeSet::new(),
+        is_random: false,
     };
     let contents = decode(bytes).and_then(|model| reader.model(model));
     // Whatever else is wrong may only follow from what had to be left out.
@@ -94,6 +97,7 @@ struct Reader<'a> {
     functions: HashMap<[String; 3], Result<usize, proto::Function>>,
     called: Vec<proto::Function>,
     unsupported: BTreeSet<String>,
+    is_random: bool,
 }
 
 impl Reader<'_> {
@@ -128,7 +132,7 @@ impl Reader<'_> {
         if let Some(name) = bodies.flat_map(|body| &body.captured).next() {
             refuse!("the value {name:?} is used, but nothing defines it");
         }
-        Ok(Contents { inputs, outputs, main, functions })
+        Ok(Contents { inputs, outputs, main, functions, is_random: self.is_random })
     }
 
     fn ports(&mut self, declared: &[proto::ValueInfo]) -> Result<Vec<Port>> {
@@ -204,6 +208,7 @@ impl Reader<'_> {
             let callee = callee.map_err(|name| self.unsupported.insert(name));
             let attributes = self.attributes(node.attributes, place)?;
             let Ok(callee) = callee else { continue };
+            self.is_random |= matches!(callee, Callee::Standard(operator) if operator.is_random());
             let proto::Node { mut name, inputs, outputs, .. } = node;
             if name.is_empty() {
                 name = outputs.iter().find(|name| !name.is_empty()).cloned().unwrap_or_default();

@@ -19,7 +19,7 @@ fn body<'a>(n: &Node<'a, '_>, name: &str) -> Result<&'a Body> {
 }
 
 fn operands(n: &Node, places: std::ops::Range<usize>) -> Result<Vec<Traced>> {
-    places.map(|index| n.peek(index).cloned()).collect()
+    places.map(|index| n.tensor_or_sequence(index).cloned()).collect()
 }
 
 fn holds(n: &Node, condition: &Traced) -> Result<bool> {
@@ -54,6 +54,7 @@ fn take_both(g: &Graph, n: &Node, condition: &Value, bodies: [&Body; 2]) -> Resu
         g.watch_index_checks(|| n.speculate(|| bodies.map(|body| n.run(body, Vec::new()))));
     require!(!checks_indices, "a branch checks an index");
     let select = |(yes, no): (Traced, Traced)| {
+        let (yes, no) = (yes.require_tensor()?, no.require_tensor()?);
         require!(yes.value.shape() == no.value.shape(), "the branches differ in shape");
         Ok(Traced::new(g.select(&condition, &yes.value, &no.value)?, Source::Computed))
     };
@@ -69,7 +70,9 @@ struct Unrolled {
 impl Unrolled {
     fn push(&mut self, mut results: Vec<Traced>) -> Result {
         require!(results.len() >= self.carried.len(), "its body gives too few results");
-        self.passes.push(results.split_off(self.carried.len()));
+        let collected = results.split_off(self.carried.len());
+        collected.iter().try_for_each(|result| result.require_tensor().map(drop))?;
+        self.passes.push(collected);
         self.carried = results;
         Ok(())
     }
@@ -134,9 +137,8 @@ fn scan(g: &Graph, n: &Node) -> Result<Vec<Traced>> {
         (nth(axes) as isize, nth(directions) != 0)
     };
     let mut sequences = Vec::new();
-    for (place, Traced { value, source, .. }) in
-        operands(n, first..first + count)?.iter().enumerate()
-    {
+    for place in 0..count {
+        let Traced { value, source, .. } = n.peek(first + place)?;
         let (axis, backwards) = order("scan_input_axes", "scan_input_directions", place);
         let value = if backwards { g.flip(value, axis)? } else { value.clone() };
         sequences.push((value.axis(axis)?, value, *source));

@@ -80,7 +80,7 @@ pub const OPERATORS: &[Operator] = &[
     activation!("Softplus", 1),
     activation!("Softsign", 1),
     activation!("Swish", 24),
-    activation!("ThresholdedRelu", 10),
+    activation!("ThresholdedRelu", 1),
     one("BitShift", 11, bit_shift),
     one("Cast", 6, |g, n| cast(g, n, n.dtype("to")?.ok_or_else(|| missing("to"))?)),
     one("CastLike", 15, cast_like),
@@ -110,34 +110,35 @@ type Curve = for<'p> fn(Var<'p>, [f64; 2]) -> Var<'p>;
 pub struct Activation(Curve, [f64; 2]);
 
 impl Activation {
-    /// `parameter` is asked for just those that the function has, in order.
+    /// `parameter` is asked for just those that the function has, in order. As in onnxruntime, the
+    /// case of the name does not matter.
     pub fn named(name: &str, mut parameter: impl FnMut(&str) -> Option<f64>) -> Result<Self> {
         Self::look_up(name, &mut parameter)
     }
 
     /// Not generic, or each caller would compile all the curves again.
     fn look_up(name: &str, parameter: &mut dyn FnMut(&str) -> Option<f64>) -> Result<Self> {
-        let (curve, defaults): (Curve, &[(&str, f64)]) = match name {
-            "Affine" => (|x, [a, b]| x * a + b, &[("alpha", 1.0), ("beta", 0.0)]),
-            "Celu" => (|x, [a, _]| leaky(x, (x / a).unary(UnaryOp::Expm1) * a), &[("alpha", 1.0)]),
-            "Elu" => (|x, [a, _]| leaky(x, x.unary(UnaryOp::Expm1) * a), &[("alpha", 1.0)]),
-            "HardSigmoid" => (|x, [a, b]| unit(x * a + b), &[("alpha", 0.2), ("beta", 0.5)]),
-            "HardSwish" => (|x, _| x * unit(x * (1.0 / 6.0) + 0.5), &[]),
-            "LeakyRelu" => (|x, [a, _]| leaky(x, x * a), &[("alpha", 0.01)]),
-            "Mish" => (|x, _| x * softplus(x).tanh(), &[]),
-            "Relu" => (|x, _| x.max(0), &[]),
-            "ScaledTanh" => (|x, [a, b]| (x * b).tanh() * a, &[("alpha", 1.0), ("beta", 1.0)]),
-            "Selu" => (
+        let (curve, defaults): (Curve, &[(&str, f64)]) = match name.to_ascii_lowercase().as_str() {
+            "affine" => (|x, [a, b]| x * a + b, &[("alpha", 1.0), ("beta", 0.0)]),
+            "celu" => (|x, [a, _]| leaky(x, (x / a).unary(UnaryOp::Expm1) * a), &[("alpha", 1.0)]),
+            "elu" => (|x, [a, _]| leaky(x, x.unary(UnaryOp::Expm1) * a), &[("alpha", 1.0)]),
+            "hardsigmoid" => (|x, [a, b]| unit(x * a + b), &[("alpha", 0.2), ("beta", 0.5)]),
+            "hardswish" => (|x, _| x * unit(x * (1.0 / 6.0) + 0.5), &[]),
+            "leakyrelu" => (|x, [a, _]| leaky(x, x * a), &[("alpha", 0.01)]),
+            "mish" => (|x, _| x * softplus(x).tanh(), &[]),
+            "relu" => (|x, _| x.max(0), &[]),
+            "scaledtanh" => (|x, [a, b]| (x * b).tanh() * a, &[("alpha", 1.0), ("beta", 1.0)]),
+            "selu" => (
                 |x, [a, gamma]| leaky(x, x.unary(UnaryOp::Expm1) * a) * gamma,
                 &[("alpha", 1.673_263_242_354_377), ("gamma", 1.050_700_987_355_480_5)],
             ),
-            "Shrink" => (shrink, &[("bias", 0.0), ("lambd", 0.5)]),
-            "Sigmoid" => (|x, _| x.sigmoid(), &[]),
-            "Softplus" => (|x, _| softplus(x), &[]),
-            "Softsign" => (|x, _| x / (x.abs() + 1.0), &[]),
-            "Swish" => (|x, [a, _]| x * (x * a).sigmoid(), &[("alpha", 1.0)]),
-            "Tanh" => (|x, _| x.tanh(), &[]),
-            "ThresholdedRelu" => (|x, [a, _]| x.greater(a).select(x, 0), &[("alpha", 1.0)]),
+            "shrink" => (shrink, &[("bias", 0.0), ("lambd", 0.5)]),
+            "sigmoid" => (|x, _| x.sigmoid(), &[]),
+            "softplus" => (|x, _| softplus(x), &[]),
+            "softsign" => (|x, _| x / (x.abs() + 1.0), &[]),
+            "swish" => (|x, [a, _]| x * (x * a).sigmoid(), &[("alpha", 1.0)]),
+            "tanh" => (|x, _| x.tanh(), &[]),
+            "thresholdedrelu" => (|x, [a, _]| x.greater(a).select(x, 0), &[("alpha", 1.0)]),
             _ => refuse!("the activation {name:?} is not supported"),
         };
         let mut parameters = [0.0; 2];
@@ -160,7 +161,7 @@ fn unit(x: Var) -> Var {
     x.max(0).min(1)
 }
 
-fn softplus(x: Var) -> Var {
+pub fn softplus(x: Var) -> Var {
     x.max(0) + (-x.abs()).exp().unary(UnaryOp::Log1p)
 }
 
@@ -195,14 +196,17 @@ fn cast_like(g: &Graph, n: &Node) -> Result<Value> {
 
 fn clip(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
+    // onnxruntime takes a vector of one for a scalar.
+    let given = |index| match n.optional(index) {
+        Some(bound) if bound.elements() == 1 => g.reshape(bound, &[]).map(Some),
+        other => Ok(other.cloned()),
+    };
+    let bounds = [("min", given(1)?, BinaryOp::Max), ("max", given(2)?, BinaryOp::Min)];
     g.map(x.dtype(), x.shape(), |at| {
-        let bounds = [("min", 1, BinaryOp::Max), ("max", 2, BinaryOp::Min)];
-        bounds.into_iter().fold(at.read(x), |x, (name, index, op)| {
-            match (n.float(name), n.optional(index)) {
-                (Some(bound), _) => x.binary(op, bound),
-                (_, Some(bound)) => x.binary(op, at.read(bound)),
-                _ => x,
-            }
+        bounds.into_iter().fold(at.read(x), |x, (name, given, op)| match (n.float(name), &given) {
+            (Some(bound), _) => x.binary(op, bound),
+            (_, Some(bound)) => x.binary(op, at.read(bound)),
+            _ => x,
         })
     })
 }

@@ -60,11 +60,15 @@ fn non_zero(_: &Graph, n: &Node) -> Result<Value> {
 /// The host sees only the condition. The data stays on the device, which gathers from it.
 fn compress(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let kept = n.on_host(&[1], |operands| {
-        let positions = true_positions(&operands[0])?;
+    let axis = n.int("axis").map(|axis| x.axis(axis as isize)).transpose()?;
+    let len = axis.map_or(x.elements(), |axis| x.shape()[axis]);
+    let kept = n.on_host(&[1], move |operands| {
+        let mut positions = true_positions(&operands[0])?;
+        // onnxruntime ignores the rest of a condition that is too long.
+        positions.retain(|&position| position < len);
         Ok(vec![indices(&[positions.len()], positions)?])
     })?;
-    match n.int("axis") {
+    match axis {
         Some(axis) => g.gather(x, &kept[0], axis as isize),
         None => g.gather(&g.reshape(x, &[x.elements()])?, &kept[0], 0),
     }

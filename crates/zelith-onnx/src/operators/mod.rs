@@ -7,6 +7,7 @@ mod dequantized;
 mod einsum;
 mod elementwise;
 mod exponential;
+mod fourier;
 mod generate;
 mod host;
 mod index;
@@ -19,15 +20,18 @@ pub mod packed;
 mod pool;
 mod quantize;
 pub mod quantized;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
+mod sequence;
 mod shape;
 mod signal;
 mod window;
+mod withdrawn;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use zelith_graph::{DType, Graph, Value};
@@ -52,12 +56,15 @@ const FAMILIES: &[&[Operator]] = &[
     normalize::OPERATORS,
     pool::OPERATORS,
     quantize::OPERATORS,
+    random::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
     sample::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    withdrawn::OPERATORS,
 ];
 
 pub struct Operator {
@@ -74,11 +81,17 @@ impl Operator {
     pub fn is_on_host(&self) -> bool {
         host::OPERATORS.iter().any(|operator| operator.name == self.name)
     }
+
+    pub fn is_random(&self) -> bool {
+        random::OPERATORS.iter().any(|operator| operator.name == self.name)
+    }
 }
 
 pub enum Lowering {
     One(Lower<Value>),
     Many(Lower<Vec<Value>>),
+    /// It passes on tensors or sequences, with what each depends on.
+    Passing(Lower<Traced>),
     /// It runs subgraphs, which say themselves what each result depends on.
     Flow(Lower<Vec<Traced>>),
 }
@@ -105,6 +118,12 @@ fn dims<const N: usize>(x: &Value) -> Result<[usize; N]> {
 
 fn signed(axes: &[i64]) -> Vec<isize> {
     axes.iter().map(|&axis| axis as isize).collect()
+}
+
+/// The axes of `x` with these numbers. As in onnxruntime, one may be named twice.
+fn axis_set(x: &Value, axes: &[i64]) -> Result<Vec<isize>> {
+    let axes = axes.iter().map(|&axis| Ok(x.axis(axis as isize)? as isize));
+    Ok(axes.collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
 }
 
 fn axes_from(first: usize, x: &Value) -> Vec<isize> {

@@ -47,6 +47,11 @@ pub fn inverse_deviation(g: &Graph, variance: &Value, epsilon: f32) -> Result<Va
 
 fn batch(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     let [x, scale, bias, mean, variance] = n.inputs()?;
+    if !n.flag("training_mode", false) && x.rank() == 1 {
+        let one_channel = g.unsqueeze(x, &[1])?;
+        let y = g.batch_norm(&one_channel, [scale, bias, mean, variance], epsilon(n))?;
+        return Ok(vec![g.squeeze(&y, &[1])?]);
+    }
     if !n.flag("training_mode", false) {
         return Ok(vec![g.batch_norm(x, [scale, bias, mean, variance], epsilon(n))?]);
     }

@@ -37,8 +37,11 @@ impl Pool {
             let (end, span) = (window.padding.0 + lengths[axis], span(window, size[axis]));
             let padded = end + window.padding.1;
             let last = padded.saturating_sub(span).next_multiple_of(window.stride);
+            // onnxruntime rounds the count of windows towards zero, so an axis that is less than a
+            // stride too short still has one.
+            let is_just_short = padded < span && span - padded < window.stride;
             // A window that would start in the padding is dropped.
-            if rounds_up && last < end { last + span - padded } else { 0 }
+            if (rounds_up || is_just_short) && last < end { last + span - padded } else { 0 }
         });
         Ok(Self { overhang: overhang.collect(), size, windows })
     }

@@ -2,7 +2,7 @@
 
 use zelith_graph::{Combine, DType, Graph, Value};
 
-use super::{Operator, axes_from, many, one, signed, widened};
+use super::{Operator, axes_from, axis_set, many, one, widened};
 use crate::error::Result;
 use crate::file;
 use crate::node::Node;
@@ -30,7 +30,7 @@ pub fn reduce(
     reduction: impl FnOnce(&Graph, &Value, &[isize]) -> Result<Value>,
 ) -> Result<Value> {
     let x = n.input(0)?;
-    let mut axes = signed(&n.list("axes", 1)?.unwrap_or_default());
+    let mut axes = axis_set(x, &n.list("axes", 1)?.unwrap_or_default())?;
     if axes.is_empty() && !n.flag("noop_with_empty_axes", false) {
         axes = axes_from(0, x);
     }

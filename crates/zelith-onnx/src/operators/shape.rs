@@ -2,7 +2,7 @@
 
 use zelith_graph::{Array, Graph, PadMode, Value, broadcast_shape};
 
-use super::{Operator, axes_from, dims, many, one, signed};
+use super::{Operator, axes_from, axis_set, dims, many, one, signed};
 use crate::error::{Result, invalid, require};
 use crate::file;
 use crate::form::Form;
@@ -10,15 +10,10 @@ use crate::node::{Node, missing};
 
 pub const OPERATORS: &[Operator] = &[
     one("CenterCropPad", 18, center_crop_pad),
-    one("Concat", 4, |g, n| g.concat(&n.all_inputs()?, n.axis(0))),
+    one("Concat", 4, concat),
     one("DepthToSpace", 1, depth_to_space),
     one("Expand", 8, expand),
     one("Flatten", 1, |g, n| flatten(g, n.input(0)?, n.axis(1))),
-    one("Identity", 1, |_, n| n.input(0).cloned()),
-    one("OptionalGetElement", 18, |_, n| n.input(0).cloned()),
-    one("OptionalHasElement", 18, |g, n| {
-        g.constant(Array::from_vec(&[], vec![n.peek(0).is_ok()])?)
-    }),
     one("Pad", 2, pad),
     one("Reshape", 5, reshape),
     one("Shape", 1, shape),
@@ -47,6 +42,15 @@ fn shape(g: &Graph, n: &Node) -> Result<Value> {
 
 fn size(g: &Graph, n: &Node) -> Result<Value> {
     g.constant(Array::from_vec(&[], vec![n.peek(0)?.value.elements() as i64])?)
+}
+
+fn concat(g: &Graph, n: &Node) -> Result<Value> {
+    let mut parts = n.all_inputs()?;
+    // onnxruntime does not compare the shape of an empty part with the others.
+    if parts.iter().any(|part| part.elements() > 0) {
+        parts.retain(|part| part.elements() > 0);
+    }
+    g.concat(&parts, n.axis(0))
 }
 
 fn reshape(g: &Graph, n: &Node) -> Result<Value> {
@@ -80,8 +84,8 @@ fn expand(g: &Graph, n: &Node) -> Result<Value> {
 
 fn squeeze(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    match n.list("axes", 1)? {
-        Some(axes) => g.squeeze(x, &signed(&axes)),
+    match n.list("axes", 1)?.filter(|axes| !axes.is_empty()) {
+        Some(axes) => g.squeeze(x, &axis_set(x, &axes)?),
         None => g.reshape(x, &Vec::from_iter(x.shape().iter().copied().filter(|&len| len != 1))),
     }
 }
@@ -111,7 +115,7 @@ pub fn chosen_axes(x: &Value, axes: Option<&[i64]>) -> Result<Vec<usize>> {
     axes.into_iter().map(|axis| x.axis(axis)).collect()
 }
 
-fn slice(g: &Graph, n: &Node) -> Result<Value> {
+pub fn slice(g: &Graph, n: &Node) -> Result<Value> {
     let mut x = n.input(0)?.clone();
     let starts = n.list("starts", 1)?.ok_or_else(|| missing("starts"))?;
     let ends = n.list("ends", 2)?.ok_or_else(|| missing("ends"))?;
@@ -129,6 +133,8 @@ fn slice(g: &Graph, n: &Node) -> Result<Value> {
             (start.clamp(0, len), end.clamp(0, len) - start.clamp(0, len))
         } else {
             let start = start.max(0).min(len - 1);
+            // To onnxruntime the largest integer means "to the end" in either direction.
+            let end = if [i64::MAX, i32::MAX.into()].contains(&end) { -1 } else { end };
             (start, start - end.clamp(-1, len - 1))
         };
         let count = (distance.max(0) as u64).div_ceil(step.unsigned_abs());

@@ -1,10 +1,11 @@
-//! Window functions, and Fourier transforms as products with a matrix.
+//! Window functions, and the operators that take Fourier transforms.
 
 use std::f64::consts::TAU;
 
 use zelith_cpu::try_collect;
-use zelith_graph::{Array, DType, Graph, PadMode, Value};
+use zelith_graph::{Array, DType, Graph, Value};
 
+use super::fourier::{Direction, transform};
 use super::{Operator, dims, one};
 use crate::error::{Result, require};
 use crate::file;
@@ -20,8 +21,8 @@ pub const OPERATORS: &[Operator] = &[
 
 const MAX_WINDOW: usize = 1 << 24;
 
-/// The longest transform: its matrix grows with the square.
-const MAX_TRANSFORM: usize = 4096;
+/// The host works out a table as long as the transform, or four times that for a prime length.
+const MAX_TRANSFORM: usize = 1 << 26;
 
 fn length(len: i64, limit: usize) -> Result<usize> {
     require!((1..=limit as i64).contains(&len), "its length {len} is outside 1..={limit}");
@@ -47,46 +48,6 @@ fn hamming(g: &Graph, n: &Node) -> Result<Value> {
     window(g, n, &[n.float("alpha").unwrap_or(level), -n.float("beta").unwrap_or(1.0 - level)])
 }
 
-/// Transforms `[.., samples, parts]`, where a real signal has one part and a complex one two.
-fn transform(g: &Graph, x: &Value, len: usize, inverse: bool, one_sided: bool) -> Result<Value> {
-    let (axis, half) = (x.axis(-2)?, len / 2 + 1);
-    let (leading, parts) = (&x.shape()[..axis], x.shape()[axis + 1]);
-    require!(matches!(parts, 1 | 2), "{:?} is neither real nor complex", x.shape());
-    let (samples, results) = match (one_sided, inverse) {
-        (false, _) => (len, [len, 2]),
-        (true, false) => (len, [half, 2]),
-        (true, true) => (half, [len, 1]),
-    };
-    let mut amounts = vec![(0, 0); x.rank()];
-    amounts[axis].1 = samples as isize - x.shape()[axis] as isize;
-    let signal =
-        g.reshape(&g.pad(x, &amounts, PadMode::Zero)?, &[leading, &[samples * parts]].concat())?;
-
-    // Cosines at quarter steps, so that a sine is the same table a quarter turn away.
-    let cosine = |step: usize| match step % (2 * len) == len {
-        true => 0.0,
-        false => {
-            (TAU * step as f64 / (4 * len) as f64).cos() / if inverse { len as f64 } else { 1.0 }
-        }
-    };
-    let cosines = Array::from_vec(&[4 * len], (0..4 * len).map(cosine).collect())?;
-    let cosines = g.constant(cosines.cast(x.dtype().computed_as())?)?;
-    let matrix = g.map(cosines.dtype(), &[samples, parts, results[0], results[1]], |at| {
-        let (sample, turns) = (at.position(0), at.position(0) * at.position(2) % len * 4);
-        let angle = if inverse { turns } else { -turns } + (at.position(1) - at.position(3)) * len;
-        let entry = at.lookup(&cosines, &[(angle + 8 * len) % (4 * len)]);
-        // Each frequency but the first and the middle one stands for its mirror image too.
-        if one_sided && inverse {
-            (sample * 2 % len).equal(0).select(entry, entry * 2)
-        } else {
-            entry
-        }
-    })?;
-    let matrix = g.reshape(&matrix, &[samples * parts, results[0] * results[1]])?;
-    let spectrum = g.matmul(&g.cast(&signal, matrix.dtype())?, &matrix)?;
-    g.cast(&g.reshape(&spectrum, &[leading, &results].concat())?, x.dtype())
-}
-
 fn dft(g: &Graph, n: &Node) -> Result<Value> {
     let (x, inverse, one_sided) =
         (n.input(0)?, n.flag("inverse", false), n.flag("onesided", false));
@@ -96,11 +57,14 @@ fn dft(g: &Graph, n: &Node) -> Result<Value> {
     let samples = x.shape()[x.axis(axis)?] as i64;
     let natural = if inverse && one_sided { 2 * (samples - 1) } else { samples };
     let len = length(n.optional_number(1)?.map_or(natural, |len| len as i64), MAX_TRANSFORM)?;
-    g.transpose(&transform(g, &g.transpose(x, axis, -2)?, len, inverse, one_sided)?, axis, -2)
+    let direction = if inverse { Direction::Inverse } else { Direction::Forward };
+    g.transpose(&transform(g, &g.transpose(x, axis, -2)?, len, direction, one_sided)?, axis, -2)
 }
 
 fn stft(g: &Graph, n: &Node) -> Result<Value> {
     let (x, weights, hop) = (n.input(0)?, n.optional(2), file::shape(&[n.integer(1)?])?[0]);
+    // PyTorch's exporter leaves out a real signal's last axis, and onnxruntime accepts that.
+    let x = &if x.rank() == 2 { g.unsqueeze(x, &[2])? } else { x.clone() };
     let [batch, samples, parts] = dims(x)?;
     let natural = weights.map_or(samples, Value::elements) as i64;
     let len = length(n.optional_number(3)?.map_or(natural, |len| len as i64), MAX_TRANSFORM)?;
@@ -111,5 +75,5 @@ fn stft(g: &Graph, n: &Node) -> Result<Value> {
         let sample = at.lookup(x, &index);
         weights.as_ref().map_or(sample, |weights| sample * at.read(weights))
     })?;
-    transform(g, &frames, len, false, n.flag("onesided", true))
+    transform(g, &frames, len, Direction::Forward, n.flag("onesided", true))
 }

@@ -18,12 +18,12 @@ fn ports_are_as_declared_and_leave_out_stored_inputs() {
 
 #[test]
 fn everything_unsupported_is_listed_at_once() {
-    let branch = graph(&["y = RandomNormal"]);
+    let branch = graph(&["y = ImageDecoder"]);
     let graph = graph(&["a = Det x", "b = com.example.Add a a", "c = Det b"])
         .with(1, with_subgraph(node("y = If c"), "then_branch", &branch))
         .with(11, port("text", 8, &[]));
     let Err(Error::Unsupported { features, .. }) = load(model(graph)) else { panic!("accepted") };
-    assert_eq!(features, ["Det", "RandomNormal", "com.example.Add", "the element type string"]);
+    assert_eq!(features, ["Det", "ImageDecoder", "com.example.Add", "the element type string"]);
 }
 
 #[test]

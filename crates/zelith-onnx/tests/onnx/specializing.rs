@@ -76,6 +76,34 @@ fn a_node_that_cannot_work_is_named() {
 }
 
 #[test]
+fn sequences_and_tensors_are_not_taken_for_each_other() {
+    let attempt = |nodes: &[&str], position: i64| {
+        let graph = graph(&[&["s = SequenceConstruct x x"], nodes].concat());
+        let model = load(model(graph.with(11, port("i", INT64, &["1"])))).unwrap();
+        specialize(&model, &[floats(&[1.0]), integers(&[position])])
+    };
+    assert_eq!(attempt(&["y = SequenceAt s i"], -2).unwrap().inputs_read, [1]);
+    for position in [2, -3, i64::MIN, i64::MAX] {
+        assert_refused(attempt(&["y = SequenceAt s i"], position), "for a sequence of 2");
+    }
+    for (nodes, position, words) in [
+        (&["y = Neg s"][..], 0, "operand 1 is a sequence"),
+        (&["y = Clip x s"], 0, "operand 2 is a sequence"),
+        (&["y = Identity s"], 0, "a sequence stands where a tensor must"),
+        (&["y = SequenceAt x i"], 0, "operand 1 is a tensor"),
+        (&["y = SequenceInsert s x i"], 3, "position 3 is out of range"),
+        (&["y = SequenceInsert s i"], 0, "both f32 and i64"),
+        (&["e = SequenceEmpty", "y = SequenceErase e"], 0, "for a sequence of 0"),
+        (&["y = SplitToSequence x i"], -1, "parts of [-1]"),
+        (&["y = SplitToSequence x i"], 2, "cannot split"),
+        (&["n = Squeeze i", "y = SplitToSequence x n"], 0, "parts of 0"),
+        (&["long = Expand x i", "y = SplitToSequence long"], 1 << 30, "limit of 65536"),
+    ] {
+        assert_refused(attempt(nodes, position), words);
+    }
+}
+
+#[test]
 fn endless_expansion_is_refused() {
     let function = new().with(1, "Again").with(10, "local").with(4, "a").with(5, "b");
     let function = function.with(7, node("b = local.Again a"));

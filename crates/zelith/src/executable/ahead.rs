@@ -45,6 +45,7 @@ impl Executable {
             }
         }
 
+        let zeros = self.with_trial_key(&zeros);
         let (variant, inputs) = self.prepare(arrays(&zeros), Parallelism::Batch)?;
         match &variant.route {
             Route::Whole(compiled) if compiled.form.plan().inputs.iter().any(|it| it.updated) => {

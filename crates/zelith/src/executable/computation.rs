@@ -61,11 +61,12 @@ pub struct Options {
     pub(super) precision: Option<Precision>,
     tf32: bool,
     pub(super) plans: usize,
+    pub(super) seed: Option<u64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { precision: None, tf32: false, plans: 64 }
+        Self { precision: None, tf32: false, plans: 64, seed: None }
     }
 }
 
@@ -92,6 +93,14 @@ impl Options {
     /// branch, each input shape also keeps this many courses that a run has taken.
     pub fn cached_plans(mut self, count: usize) -> Self {
         self.plans = count.max(1);
+        self
+    }
+
+    /// The seed of a model's random operators. Each run draws new numbers, and with the same seed an
+    /// executable's runs draw the same ones in turn, on any device. The default, `None`, takes a
+    /// seed at random. A node that has a `seed` attribute keeps that.
+    pub fn seed(mut self, seed: impl Into<Option<u64>>) -> Self {
+        self.seed = seed.into();
         self
     }
 
@@ -133,6 +142,10 @@ impl Computation {
                 .map(|port| (port.name, port.dtype, Some(port.shape)))
                 .collect(),
         }
+    }
+
+    pub(super) fn is_random(&self) -> bool {
+        matches!(&self.0, Kind::Model(model) if model.is_random())
     }
 
     /// A model's outputs. A graph's are in its plan.

@@ -6,6 +6,7 @@ mod outputs;
 mod overflow;
 mod plans;
 mod profile;
+mod random;
 mod report;
 mod stages;
 
@@ -15,12 +16,14 @@ use std::{fmt, ptr};
 
 use zelith_cpu::Array;
 use zelith_graph::{CpuExecutor, Plan, Step};
+use zelith_onnx::random_key;
 
 use computation::Built;
 pub use computation::{Computation, Options, kernels_for};
 pub use outputs::Outputs;
 use overflow::OverflowWatch;
 use plans::{Compiled, Form, Parallelism, Route, Variant};
+use random::RandomKeys;
 use report::Tally;
 pub use report::{NodeTime, Report, Share, Sharing};
 use stages::StagedRun;
@@ -69,6 +72,8 @@ pub struct Executable {
     cpu: CpuExecutor,
     tally: Mutex<Tally>,
     overflows: OverflowWatch,
+    /// If the model has random operators. Their key is then the last of `names`.
+    random: Option<RandomKeys>,
 }
 
 impl Device {
@@ -83,7 +88,9 @@ impl Device {
             stream.context().status()?;
         }
         let computation: Computation = computation.into();
-        let names: Vec<String> = computation.inputs().into_iter().map(|(name, ..)| name).collect();
+        let mut names: Vec<_> = computation.inputs().into_iter().map(|(name, ..)| name).collect();
+        let random = computation.is_random().then(|| RandomKeys::new(options));
+        names.extend(random.is_some().then(|| random_key::NAME.to_owned()));
         Ok(Executable {
             device: self.clone(),
             computation,
@@ -95,6 +102,7 @@ impl Device {
             cpu: CpuExecutor::new(),
             tally: Mutex::default(),
             overflows: OverflowWatch::default(),
+            random,
         })
     }
 }
@@ -126,6 +134,7 @@ impl Executable {
     ) -> Result<Outputs> {
         let _span = tracing::debug_span!("Executable::run", device = self.device.name()).entered();
         let parallelism = Parallelism::for_state(state);
+        let inputs = &self.with_next_key(inputs);
         let mut given = arrays(inputs);
         given
             .extend(state.iter_mut().map(|(name, tensor)| (N::as_ref(name), Input::State(tensor))));
@@ -191,7 +200,9 @@ impl Executable {
     pub fn run_on_device(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs<Tensor>> {
         let device = self.device.name();
         let _span = tracing::debug_span!("Executable::run_on_device", device).entered();
-        let given = inputs.iter().map(|&(name, tensor)| (name, Input::Tensor(tensor)));
+        let key = self.next_key_on_device()?;
+        let given = inputs.iter().copied().chain(key.iter().map(|key| (random_key::NAME, key)));
+        let given = given.map(|(name, tensor)| (name, Input::Tensor(tensor)));
         let (variant, inputs) = self.prepare(given.collect(), Parallelism::Operations)?;
         let compiled = match &variant.route {
             Route::Whole(compiled) => compiled,
@@ -257,6 +268,7 @@ impl Executable {
                 None => Ok(Vec::new()),
             };
         }
+        let inputs = &self.with_trial_key(inputs);
         if let (Built::Whole(graph), _) = self.build(&self.in_order(arrays(inputs))?)? {
             return self.plans_of(&graph);
         }

@@ -85,6 +85,7 @@ impl Executable {
         state: &[(N, Tensor)],
     ) -> Result<Vec<NodeTime>> {
         let mut copies: Vec<Tensor> = state.iter().map(|(_, tensor)| tensor.clone()).collect();
+        let inputs = &self.with_trial_key(inputs);
         let mut given = arrays(inputs);
         let names = state.iter().map(|(name, _)| name.as_ref());
         given.extend(names.zip(copies.iter_mut().map(Input::State)));

@@ -1,6 +1,6 @@
 """Writes test cases into a folder: cases.json describes them, and cases.bin holds their bytes.
 
-They are ONNX's own node tests, and the models of models.onnxtxt with onnxruntime's results.
+They are ONNX's own node tests, and the models of the .onnxtxt files with onnxruntime's results.
 """
 
 import json
@@ -18,6 +18,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 RERUNS = 6
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
+# Their node tests expect the very numbers that NumPy drew.
+RANDOM = {"Bernoulli", "RandomUniformLike"}
 blob = bytearray()
 
 
@@ -30,7 +32,9 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def is_plain(graph: onnx.GraphProto) -> bool:
-    """Whether it uses only standard operators, on tensors of NumPy's types."""
+    """Whether it uses only standard operators, none of them random, on tensors of NumPy's types."""
+    if any(node.op_type in RANDOM for node in nodes(graph)):
+        return False
     types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
     return types <= NUMPY_TYPES and all(node.domain in ("", "ai.onnx") for node in nodes(graph))
 
@@ -92,15 +96,17 @@ def stub(operator: str) -> tuple[int, int]:
     return store(onnx.helper.make_model(graph).SerializeToString())
 
 
-def main(folder: Path, models: str) -> None:
+def main(folder: Path, models: str, draws: str, transforms: str) -> None:
     warnings.simplefilter("ignore")
     np.random.seed(0)
     operators = {schema.name: stub(schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
     suite: dict[str, Any] = {"operators": operators, "node_tests": list(node_tests())}
     suite["models"] = list(own_models(models))
     suite["reruns"] = [it for _ in range(RERUNS) for it in own_models(models) if it["name"].endswith("_on_host")]
+    onnxruntime.set_seed(0)
+    suite["draws"], suite["transforms"] = list(own_models(draws)), list(own_models(transforms))
     (folder / "cases.json").write_text(json.dumps(suite))
     (folder / "cases.bin").write_bytes(blob)
 
 
-main(Path(sys.argv[1]), sys.argv[2])
+main(Path(sys.argv[1]), *sys.argv[2:])

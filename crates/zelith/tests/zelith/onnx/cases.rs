@@ -11,7 +11,11 @@ use zelith::onnx::Specialized;
 use zelith::{Array, Bytes, DType, Device, Model, Options};
 
 const GENERATOR: &str = include_str!("cases.py");
-const MODELS: &str = include_str!("models.onnxtxt");
+const MODELS: [&str; 3] = [
+    include_str!("models.onnxtxt"),
+    include_str!("draws.onnxtxt"),
+    include_str!("transforms.onnxtxt"),
+];
 
 /// Cases whose expected values carry more rounding than their own tolerances allow, and the
 /// absolute error that is allowed in addition.
@@ -31,6 +35,8 @@ pub struct Suite {
     pub models: Vec<Case>,
     /// The models that need the host, several times more on other inputs.
     pub reruns: Vec<Case>,
+    pub draws: Vec<Case>,
+    pub transforms: Vec<Case>,
     #[serde(skip)]
     bytes: Bytes,
 }
@@ -76,7 +82,7 @@ pub static SUITE: LazyLock<Suite> = LazyLock::new(|| {
     let folder =
         zelith_rigs::installed("onnx-node-tests", (GENERATOR, MODELS, interpreter), |folder| {
             let status =
-                zelith_rigs::python().args(["-c", GENERATOR]).arg(folder).arg(MODELS).status()?;
+                zelith_rigs::python().args(["-c", GENERATOR]).arg(folder).args(MODELS).status()?;
             if status.success() {
                 Ok(())
             } else {
@@ -128,6 +134,10 @@ impl Case {
 
     pub fn inputs(&self) -> Vec<(&str, Array)> {
         self.inputs.iter().map(|input| (input.name.as_str(), input.array())).collect()
+    }
+
+    pub fn expected(&self) -> Vec<Array> {
+        self.outputs.iter().map(Tensor::array).collect()
     }
 
     /// What is wrong with these outputs, by the case's own tolerances.

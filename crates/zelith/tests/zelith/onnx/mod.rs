@@ -5,8 +5,10 @@
 mod cases;
 mod cuts;
 mod damage;
+mod fourier;
 mod microsoft;
 mod minilm_variants;
+mod random;
 mod table;
 
 use std::sync::LazyLock;
@@ -61,7 +63,7 @@ fn node_tests_pass_on_the_cpu_or_are_refused_by_name() {
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     let passed = [false, true].map(|on_host| count(Outcome::Passed { on_host }));
-    assert_eq!((OUTCOMES.len(), passed), (1948, [1864, 36]));
+    assert_eq!((OUTCOMES.len(), passed), (1942, [1864, 36]));
 }
 
 /// Runs the cases on the rig's GPUs, where each must end as [`expected`] says.

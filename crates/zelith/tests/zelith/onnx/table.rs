@@ -22,9 +22,14 @@ fn row(operator: &str, stub: &Span) -> String {
     }
     let [gpu, host] = [false, true]
         .map(|on_host| own.iter().filter(|&&it| *it == Outcome::Passed { on_host }).count());
+    // ONNX has no plain node test for a sequence or a random operator.
+    let mut own_models = SUITE.models.iter().chain(&SUITE.draws);
+    let has_own_model = own_models.any(|case| case.operators.iter().any(|name| name == operator));
     let place = match (Model::from_bytes(stub.bytes()), gpu, host) {
         (Err(Error::Unsupported { .. }), ..) => "unsupported",
-        (_, 0, 0) => panic!("{operator} is accepted, but passes no node test"),
+        (_, 0, 0) if !own.is_empty() || !has_own_model => {
+            panic!("{operator} is accepted, but passes no test")
+        }
         (_, _, 0) => "GPU",
         (_, 0, _) => "host",
         _ => "GPU or host",
