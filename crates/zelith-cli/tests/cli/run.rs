@@ -47,6 +47,47 @@ np.savez('wide', ids=ids.astype('i4'), x=x.astype('f8'))",
 }
 
 #[test]
+fn a_seed_repeats_the_noise() {
+    let folder = Folder::made_by(
+        "model('m.onnx', 'g () => (float[99] y) { y = RandomNormal <shape = [99]> () }')",
+    );
+    for line in ["a.npy --seed 3", "b.npy --seed 3", "c.npy --seed 4", "d.npy", "e.npy"] {
+        succeeds(&mut folder.zelith(&format!("run m.onnx --device cpu --output {line}")));
+    }
+    folder.python(
+        "a, b, *others = (np.load(f'{name}.npy').tobytes() for name in 'abcde')
+assert a == b and len({a, *others}) == 4",
+    );
+}
+
+#[test]
+fn a_waveform_is_saved_as_a_sound_file() {
+    let folder = Folder::made_by(
+        "model('m.onnx', 'g (float[a, b] x) => (float[a, b] y) { y = Neg(x) }')
+np.save('row', np.float32([[0, 0.25, -1, 3]])); np.save('two', np.zeros((2, 2), 'f4'))
+np.save('nan', np.float32([[np.nan]]))",
+    );
+    let run = |line| folder.zelith(&format!("run m.onnx --device cpu {line}"));
+    let notes = succeeds(&mut run("-i row.npy -o y.wav --sample-rate 22050")).stderr;
+    assert_eq!(notes, "note: 1 of 4 samples were clipped to ±1\n");
+    folder.python(
+        "import wave
+sound = wave.open('y.wav')
+assert sound.getparams()[:4] == (1, 2, 22050, 4)
+same(np.frombuffer(sound.readframes(4), '<i2'), [0, -8192, 32767, -32767])",
+    );
+    for (line, words) in [
+        ("-i row.npy -o z.wav", "needs --sample-rate"),
+        ("-i row.npy -o z.npy --sample-rate 8000", "give --output a .wav file"),
+        ("-i two.npy -o z.wav --sample-rate 8000", "one row of floats"),
+        ("-i nan.npy -o z.wav --sample-rate 8000", "NaN"),
+    ] {
+        folder.assert_refuses(&mut run(line), &[words]);
+    }
+    exits_with(2, &mut run("-i row.npy -o z.wav --sample-rate 0"));
+}
+
+#[test]
 fn a_model_with_one_input_and_output_needs_no_names() {
     let folder = Folder::made_by(
         "model('m.onnx', 'g (float[n] x) => (float[n] y) { y = Add(x, x) }')
