@@ -28,6 +28,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   xe-bench [--debug]         measure how fast the bridge executes that code
   release [STEP...]          try what users get: packages, git, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
+  speech [ARGS...]           the same for Piper, Kokoro, Silero and PP-OCR, as they are published
   llm-references             record what transformers generates, for the tests of zelith-llm
   llm-check                  check SmolLM2 against those records on the bridge
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
             run(cargo("run --package zelith-bindgen --").arg(zelith_rigs::level_zero_headers()))
         }
         Some(("models", rest)) => peers::models(rest),
+        Some(("speech", rest)) => peers::speech(rest),
         Some(("llm-references", [])) => llm::references(),
         Some(("llm-check", [])) => llm::check(),
         Some(("llm-bench", rest)) => llm::bench(rest),

@@ -66,6 +66,16 @@ pub fn models(arguments: &[String]) -> Result<(), String> {
     run(script.arg("--exports").arg(cache_dir().join("exports")).args(arguments))
 }
 
+/// `speech [ARGS...]`: published speech and OCR models, checked in the same way.
+pub fn speech(arguments: &[String]) -> Result<(), String> {
+    let zelith = build(true, true)?.join("zelith");
+    let rig = Rig::bridge(&std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned()));
+    let mut script = rig.command(zelith_rigs::python().get_program());
+    script.args(["benchmarks/speech.py", "--zelith"]).arg(zelith);
+    script.arg("--packages").arg(zelith_rigs::speech_packages());
+    run(script.arg("--json").arg(target_dir().join("speech.json")).args(arguments))
+}
+
 /// Returns the folder of what was built.
 pub fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
     // With the whole workspace named, every build shares its dependencies with the others.

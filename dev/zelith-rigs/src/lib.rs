@@ -55,6 +55,7 @@ pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{
     minilm, model_files, opencl_cpu_runtime, pp_ocr_detector, pypi, python, python_tool, smollm2,
+    speech_packages,
 };
 pub use rig::{Rig, bridge_library, test_engine};
 

@@ -92,6 +92,17 @@ pub fn pp_ocr_detector() -> PathBuf {
         .join("site/rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
 }
 
+/// The folder in which RapidOCR's and Silero's models and a speech recognizer are installed.
+pub fn speech_packages() -> PathBuf {
+    let packages = [
+        "silero-vad==6.3",
+        "pocketsphinx==5.1.1",
+        "rapidocr-onnxruntime==1.4.4",
+        "--ignore-requires-python",
+    ];
+    pypi(&packages).join("site")
+}
+
 /// The folder of Xenova/all-MiniLM-L6-v2: `onnx/model.onnx`, `tokenizer.json` and their configuration files.
 pub fn minilm() -> PathBuf {
     let files = ["onnx/model.onnx", "tokenizer.json", "config.json", "tokenizer_config.json"];

@@ -19,6 +19,7 @@ mod oneapi;
 mod overflow;
 mod power_limit;
 mod run;
+mod speech;
 mod split;
 mod support;
 mod telemetry;

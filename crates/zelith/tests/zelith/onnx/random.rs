@@ -50,6 +50,15 @@ fn draws_are_distributed_as_onnxruntimes() {
 }
 
 #[test]
+fn two_nodes_with_no_seed_are_uncorrelated() {
+    let outputs = run(&compile(&Device::cpu(), case("like"), 4), case("like"));
+    // Their deviations are 2 and 1.
+    let [a, d] = [&outputs[0], &outputs[3]].map(Array::to_f64_vec);
+    let correlation = a.iter().zip(d).map(|(a, d)| a / 2.0 * d).sum::<f64>() / a.len() as f64;
+    assert!(correlation.abs() < 0.05, "{correlation}");
+}
+
+#[test]
 fn a_class_of_probability_zero_is_never_chosen() {
     let multinomial = case("multinomial");
     let classes = run(&compile(&Device::cpu(), multinomial, 2), multinomial)[0].to_i64_vec();
