@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use zelith::{Model, Target};
+use zelith::ir::Module;
+use zelith::{Array, Model, Target};
 
 use crate::options::CompileOptions;
 use crate::output::{Destination, Staged};
+use crate::run::inputs::{self, Source};
 use crate::{console, in_use};
 
 const MANIFEST: &str = "manifest.json";
@@ -28,6 +30,9 @@ pub struct Args {
     /// The shape of an input that the model leaves open, as in input_ids=1x128; may be repeated
     #[arg(long, value_name = "NAME=SHAPE", value_parser = named_shape)]
     shape: Vec<(String, Vec<usize>)>,
+    /// In place of shapes, the inputs as `run` takes them: an .npz file, or NAME=FILE.npy; may be repeated
+    #[arg(long, short, value_name = "IN.npz", conflicts_with = "shape")]
+    input: Vec<PathBuf>,
     #[command(flatten)]
     compile: CompileOptions,
 }
@@ -41,17 +46,15 @@ struct Entry {
 impl Args {
     pub fn run(self) -> Result<()> {
         let target = Target::named(&self.target)?;
-        let shapes: Vec<(&str, &[usize])> =
-            self.shape.iter().map(|(name, shape)| (name.as_str(), shape.as_slice())).collect();
+        let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
+        sources.iter().try_for_each(|source| in_use::reads(source.path))?;
         in_use::reads_model(&self.model)?;
         let model = Model::load(&self.model)?;
-        let given = |name: &str| shapes.iter().any(|(given, _)| *given == name);
-        let open =
-            model.inputs().iter().filter(|it| it.fixed_shape().is_none() && !given(&it.name));
-        let open: Vec<String> = open.map(ToString::to_string).collect();
-        ensure!(open.is_empty(), "give a --shape, as in NAME=1x128, for {}", open.join(" and "));
-        let modules = zelith::kernels_for(model, &shapes, &self.compile.options(), &target)
-            .with_context(|| format!("cannot make the kernels of {}", self.model.display()))?;
+        let modules = if sources.is_empty() {
+            self.for_shapes(model, &target)?
+        } else {
+            self.for_inputs(model, &sources, &target)?
+        };
 
         let mut manifest = Vec::new();
         let mut files = Vec::new();
@@ -63,6 +66,31 @@ impl Args {
         write_folder(&self.out, &manifest, &files)?;
         console::note(format_args!("wrote {} kernels to {}", files.len(), self.out.display()));
         Ok(())
+    }
+
+    fn for_shapes(&self, model: Model, target: &Target) -> Result<Vec<Module>> {
+        let shapes: Vec<(&str, &[usize])> =
+            self.shape.iter().map(|(name, shape)| (name.as_str(), shape.as_slice())).collect();
+        let given = |name: &str| shapes.iter().any(|(given, _)| *given == name);
+        let open =
+            model.inputs().iter().filter(|it| it.fixed_shape().is_none() && !given(&it.name));
+        let open: Vec<String> = open.map(ToString::to_string).collect();
+        ensure!(
+            open.is_empty(),
+            "give --input files, or a --shape, as in NAME=1x128, for {}",
+            open.join(" and ")
+        );
+        zelith::kernels_for(model, &shapes, &self.compile.options(), target).with_context(|| {
+            format!("cannot make the kernels of {} with no --input", self.model.display())
+        })
+    }
+
+    fn for_inputs(&self, model: Model, sources: &[Source], target: &Target) -> Result<Vec<Module>> {
+        let arrays = inputs::read(sources, &model)?;
+        let inputs: Vec<(&str, Array)> =
+            arrays.iter().map(|(name, array)| (name.as_str(), array.clone())).collect();
+        zelith::kernels_for_inputs(model, &inputs, &self.compile.options(), target)
+            .with_context(|| format!("cannot make the kernels of {}", self.model.display()))
     }
 }
 

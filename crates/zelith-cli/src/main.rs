@@ -12,6 +12,7 @@ mod generate;
 mod gpus;
 mod hub;
 mod in_use;
+mod info;
 mod interrupt;
 mod kernels;
 mod manual;
@@ -52,6 +53,8 @@ enum Command {
     Generate(generate::Args),
     /// Run an ONNX model on arrays from NumPy files
     Run(run::Args),
+    /// Show an ONNX model's inputs, outputs and size, and what in it is unsupported
+    Info(info::Args),
     /// Write the SPIR-V that a model would launch on a kind of GPU
     Kernels(kernels::Args),
     Devices(devices::Devices),
@@ -91,6 +94,7 @@ impl Cli {
             Command::Embed(command) => command.run(),
             Command::Generate(command) => command.run(),
             Command::Run(command) => command.run(),
+            Command::Info(command) => command.run(),
             Command::Kernels(command) => command.run(),
             Command::Devices(command) => command.run(),
             Command::Doctor(command) => command.run(),

@@ -114,6 +114,11 @@ impl Graph {
         self.state().inputs.clone()
     }
 
+    /// The outputs declared so far.
+    pub fn outputs(&self) -> Vec<Port> {
+        self.state().output_ports().collect()
+    }
+
     /// Adds weights or other fixed data, without copying them.
     ///
     /// Graphs that are given clones of one array share its copy on a device.

@@ -16,6 +16,7 @@ mod error;
 mod file;
 mod form;
 mod import;
+mod metadata;
 mod model;
 mod node;
 mod operators;
@@ -27,7 +28,8 @@ pub mod stage;
 
 pub use error::Error;
 #[doc(hidden)]
-pub use file::external_files;
+pub use file::{DeclaredPort, Description, describe, external_files};
+pub use metadata::Metadata;
 pub use model::Model;
 #[doc(hidden)]
 pub use model::{Imported, Specialized};

@@ -12,7 +12,7 @@ use crate::cut::RunStage;
 use crate::file::{self, Access, Contents};
 use crate::import::{Importer, Summary};
 use crate::stage::Stage;
-use crate::{Error, Port, port, random_key};
+use crate::{Error, Metadata, Port, port, random_key};
 
 /// An ONNX model whose operators are all supported. Clones share it.
 #[derive(Clone)]
@@ -65,6 +65,11 @@ impl Model {
     /// Reads a model that holds all of its weights itself.
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self, Error> {
         Ok(Self(Arc::new(file::read(bytes.into(), None, Access::READ)?)))
+    }
+
+    /// What the file says about itself.
+    pub fn metadata(&self) -> &Metadata {
+        &self.0.metadata
     }
 
     /// What a run must be given. Inputs for which the model stores a value are not among them.

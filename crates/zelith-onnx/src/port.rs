@@ -31,6 +31,13 @@ pub enum Dim {
     Unknown,
 }
 
+impl From<zelith_graph::Port> for Port {
+    fn from(port: zelith_graph::Port) -> Self {
+        let dims = port.shape.into_iter().map(Dim::Fixed).collect();
+        Self { name: port.name, dtype: port.dtype, shape: Some(dims) }
+    }
+}
+
 impl Port {
     /// The shape, if the model fixes all of it.
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {

@@ -51,6 +51,7 @@ pub use device::{Device, DeviceChoice, Tile, tiles};
 pub use error::{Error, Result};
 pub use executable::{
     Computation, Executable, NodeTime, Options, Outputs, Report, Share, Sharing, kernels_for,
+    kernels_for_inputs,
 };
 pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
 #[doc(hidden)]

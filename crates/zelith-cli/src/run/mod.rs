@@ -1,7 +1,7 @@
 //! `zelith run`: any ONNX model, on arrays from NumPy files.
 
 mod convert;
-mod inputs;
+pub mod inputs;
 mod wav;
 
 use std::io::Write;

@@ -47,3 +47,26 @@ fn unknown_targets_and_shapes_are_refused() {
         .assert_refuses(&mut kernels("--target bmg --shape x=1x65"), &["[1, 65]", "x: f32[n, 64]"]);
     exits_with(2, &mut kernels("--target bmg --shape x=big"));
 }
+
+#[test]
+fn input_files_give_the_kernels_of_a_run_whose_data_decides_shapes() {
+    let folder = Folder::made_by(
+        "model('m.onnx', '''g (float[n] x, int64[2] shape) => (float[?, ?] y) {
+            rows = Reshape(x, shape) shares = Softmax(rows) kept = Relu(x) places = NonZero(kept)
+            floats = Cast<to = 1>(places) total = ReduceSum(floats) y = Mul(shares, total) }''')
+np.savez('in', x=np.arange(-30, 34, dtype='f4'), shape=[4, 16])
+np.save('x', np.ones(64, 'f4'))",
+    );
+    let kernels =
+        |options| folder.zelith(&format!("kernels m.onnx --out k --target bmg {options}"));
+    folder.assert_refuses(&mut kernels("--input x=x.npy"), &["missing input `shape`"]);
+    folder.assert_refuses(&mut kernels("--shape x=64"), &["shape", "--input"]);
+    exits_with(2, &mut kernels("--input in.npz --shape x=64"));
+
+    succeeds(&mut kernels("--input in.npz"));
+    let listed = folder.json("k/manifest.json").as_array().unwrap().len();
+    let line = "run m.onnx --input in.npz --device gpu --report r.json";
+    succeeds(&mut folder.zelith_on(&Rig::interpreted("bmg"), line));
+    assert!(listed >= 3);
+    assert_eq!(folder.json("r.json")["kernels_compiled"], listed);
+}

@@ -10,6 +10,7 @@ mod generate;
 mod hub;
 mod hub_faults;
 mod in_use;
+mod info;
 mod kernels;
 mod machine_code;
 mod manual;

@@ -1,6 +1,7 @@
 //! Reads and checks an ONNX file.
 
 mod body;
+mod describe;
 mod external;
 mod locations;
 mod proto;
@@ -15,16 +16,18 @@ use zelith_cpu::{Array, Bytes};
 use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 
 pub use self::body::{Attribute, Attributes, Body, Callee, Function, Node};
+pub use self::describe::{DeclaredPort, Description, describe};
 use self::external::ExternalFiles;
 pub use self::locations::external_files;
 pub use self::storage::Access;
 pub use self::tensor::{NarrowType, PackedArray, dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::operators::microsoft;
-use crate::{Dim, ErrorKind, MAX_NESTING, NEWEST_OPSET, Port, operators};
+use crate::{Dim, ErrorKind, MAX_NESTING, Metadata, NEWEST_OPSET, Port, operators};
 
 /// All that is kept of a file.
 pub struct Contents {
+    pub metadata: Metadata,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub main: Body,
@@ -102,6 +105,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn model(&mut self, model: proto::Model) -> Result<Contents> {
+        let metadata = describe::metadata(&model);
         let mut graph =
             model.graph.ok_or_else(|| invalid!("it has no graph: it is truncated, or not ONNX"))?;
         require!(!model.opsets.is_empty(), "it names no opset: it is truncated, or not ONNX");
@@ -132,7 +136,7 @@ impl Reader<'_> {
         if let Some(name) = bodies.flat_map(|body| &body.captured).next() {
             refuse!("the value {name:?} is used, but nothing defines it");
         }
-        Ok(Contents { inputs, outputs, main, functions, is_random: self.is_random })
+        Ok(Contents { metadata, inputs, outputs, main, functions, is_random: self.is_random })
     }
 
     fn ports(&mut self, declared: &[proto::ValueInfo]) -> Result<Vec<Port>> {

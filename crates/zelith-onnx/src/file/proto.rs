@@ -5,12 +5,33 @@ use zelith_cpu::Bytes;
 
 #[derive(Message)]
 pub struct Model {
+    /// Descriptive texts are bytes, so that one in another encoding does not spoil the model.
+    #[prost(bytes = "vec", tag = "2")]
+    pub producer: Vec<u8>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub producer_version: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub domain: Vec<u8>,
+    #[prost(int64, tag = "5")]
+    pub version: i64,
+    #[prost(bytes = "vec", tag = "6")]
+    pub description: Vec<u8>,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "14")]
+    pub properties: Vec<Property>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
+}
+
+#[derive(Message)]
+pub struct Property {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -45,6 +66,8 @@ pub struct Function {
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub name: Vec<u8>,
     #[prost(message, repeated, tag = "5")]
     pub initializers: Vec<Tensor>,
     #[prost(message, repeated, tag = "11")]

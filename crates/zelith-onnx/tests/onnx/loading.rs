@@ -125,3 +125,22 @@ fn nesting_works_up_to_its_limit() {
         assert_refused(nested(depth), "nest more than 24 deep");
     }
 }
+
+#[test]
+fn metadata_is_kept_even_where_it_is_not_utf_8() {
+    let file = model(graph(&["y = Relu x"]).with(2, "main"))
+        .with(2, "maker")
+        .with(3, "1.2")
+        .with(4, "org.example")
+        .int(5, 7)
+        .with(6, b"caf\xe9")
+        .with(8, new().with(1, "com.example").int(2, 3))
+        .with(14, new().with(1, "rate").with(2, "22050"));
+    let model = load(file).unwrap();
+    let it = model.metadata();
+    let texts = [&it.producer, &it.producer_version, &it.domain, &it.graph_name, &it.description];
+    assert_eq!(texts, ["maker", "1.2", "org.example", "main", "caf\u{fffd}"]);
+    assert_eq!(it.version, 7);
+    assert_eq!(it.opsets, [("ai.onnx".into(), 17), ("com.example".into(), 3)].into());
+    assert_eq!(it.properties, [("rate".into(), "22050".into())].into());
+}

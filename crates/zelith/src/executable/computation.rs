@@ -6,12 +6,10 @@ use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_graph::{Graph, PlanOptions, Precision};
-use zelith_ir::{Module, Target};
 use zelith_onnx::stage::Stage;
-use zelith_onnx::{Imported, Model};
+use zelith_onnx::{Imported, Model, Port};
 use zelith_ops::DType;
 
-use crate::gpu::first_program;
 use crate::{Error, Result};
 
 /// The name, type and shape of an input.
@@ -148,11 +146,12 @@ impl Computation {
         matches!(&self.0, Kind::Model(model) if model.is_random())
     }
 
-    /// A model's outputs. A graph's are in its plan.
-    pub(super) fn model_outputs(&self) -> &[zelith_onnx::Port] {
+    /// The inputs and the outputs, as they are declared.
+    pub(super) fn ports(&self) -> [Vec<Port>; 2] {
         match &self.0 {
-            Kind::Model(model) => model.outputs(),
-            Kind::Graph(_) => &[],
+            Kind::Model(model) => [model.inputs().to_vec(), model.outputs().to_vec()],
+            Kind::Graph(graph) => [graph.inputs(), graph.outputs()]
+                .map(|ports| ports.into_iter().map(Port::from).collect()),
         }
     }
 
@@ -251,32 +250,4 @@ fn check_inputs(graph: &Graph, given: &[Signature<'_>]) -> Result<()> {
         return Ok(());
     };
     Err(Error::Invalid(problem))
-}
-
-/// The distinct modules that a run on `target` would launch, in order. Needs no driver.
-///
-/// `shapes` are those of the inputs; one that the computation fixes may be left out. The kernels
-/// are the defaults, which a device keeps unless it is tuned or fails its first-use check.
-pub fn kernels_for(
-    computation: impl Into<Computation>,
-    shapes: &[(&str, &[usize])],
-    options: &Options,
-    target: &Target,
-) -> Result<Vec<Module>> {
-    let options = options.over(PlanOptions::for_gpu(usize::MAX));
-    let plan = match computation.into().build_for_shapes(shapes)? {
-        Built::Whole(graph) => graph.plan(&options)?,
-        Built::FirstStage(stage) => {
-            let node = stage.host.node().map_or("", |node| &node.name);
-            return Err(Error::Invalid(format!(
-                "the kernels from node {node:?} on depend on the values of the inputs"
-            )));
-        }
-    };
-    let (mut calls, mut seen, mut modules) = (HashSet::new(), HashSet::new(), Vec::new());
-    for step in plan.steps.iter().filter(|step| calls.insert(&step.call)) {
-        let launches = first_program(&step.call, target)?.into_iter().flat_map(|it| it.launches);
-        modules.extend(launches.map(|it| it.module).filter(|module| seen.insert(module.clone())));
-    }
-    Ok(modules)
 }

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod computation;
+mod kernels;
 mod outputs;
 mod overflow;
 mod plans;
@@ -16,10 +17,11 @@ use std::{fmt, ptr};
 
 use zelith_cpu::Array;
 use zelith_graph::{CpuExecutor, Plan, Step};
-use zelith_onnx::random_key;
+use zelith_onnx::{Port, random_key};
 
 use computation::Built;
-pub use computation::{Computation, Options, kernels_for};
+pub use computation::{Computation, Options};
+pub use kernels::{kernels_for, kernels_for_inputs};
 pub use outputs::Outputs;
 use overflow::OverflowWatch;
 use plans::{Compiled, Form, Parallelism, Route, Variant};
@@ -62,6 +64,8 @@ pub struct Executable {
     device: Device,
     computation: Computation,
     options: Options,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
     /// The inputs in their order, and the place of each.
     names: Vec<String>,
     places: HashMap<String, usize>,
@@ -88,13 +92,16 @@ impl Device {
             stream.context().status()?;
         }
         let computation: Computation = computation.into();
-        let mut names: Vec<_> = computation.inputs().into_iter().map(|(name, ..)| name).collect();
+        let [inputs, outputs] = computation.ports();
+        let mut names: Vec<String> = inputs.iter().map(|port| port.name.clone()).collect();
         let random = computation.is_random().then(|| RandomKeys::new(options));
         names.extend(random.is_some().then(|| random_key::NAME.to_owned()));
         Ok(Executable {
             device: self.clone(),
             computation,
             options: options.clone(),
+            inputs,
+            outputs,
             places: names.iter().cloned().zip(0..).collect(),
             names,
             variants: Mutex::default(),
@@ -115,6 +122,16 @@ impl Executable {
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// What a run must be given. A model may leave the lengths of axes to the caller.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// What a run gives, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
     }
 
     /// Runs on arrays, matched by name, and waits for the outputs.
@@ -160,8 +177,7 @@ impl Executable {
 
     /// The outputs of a model that runs in stages, under their names.
     fn named<T>(&self, values: Vec<T>) -> Outputs<T> {
-        let ports = self.computation.model_outputs();
-        Outputs::named(ports.iter().map(|port| port.name.clone()), values)
+        Outputs::named(self.outputs.iter().map(|port| port.name.clone()), values)
     }
 
     fn run_compiled(

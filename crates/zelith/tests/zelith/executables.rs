@@ -250,3 +250,21 @@ fn a_tuned_executable_times_like_products_once_and_stays_right() {
         assert!(relative_error(&run(), &before) < 1e-6);
     });
 }
+
+#[test]
+fn an_executable_lists_its_inputs_and_outputs() {
+    let shown =
+        |ports: &[zelith::onnx::Port]| Vec::from_iter(ports.iter().map(|it| it.to_string()));
+    let g = Graph::new();
+    let x = g.input("x", F32, &[2, 3]).unwrap();
+    g.output("best", &g.max(&x, &[1]).unwrap()).unwrap();
+    let executable = Device::cpu().compile(g, &Options::default()).unwrap();
+    assert_eq!(shown(executable.inputs()), ["x: f32[2, 3]"]);
+    assert_eq!(shown(executable.outputs()), ["best: f32[2, 1]"]);
+
+    let model = Model::load(zelith_rigs::minilm().join("onnx/model.onnx")).unwrap();
+    let executable = Device::cpu().compile(model, &Options::default()).unwrap();
+    assert_eq!(shown(executable.inputs())[0], "input_ids: i64[batch_size, sequence_length]");
+    let states = "last_hidden_state: f32[batch_size, sequence_length, 384]";
+    assert_eq!(shown(executable.outputs()), [states]);
+}
