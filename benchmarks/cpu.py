@@ -1,7 +1,7 @@
 """The CPU executor beside onnxruntime, and how the graph compiler scales. Linux only.
 
-`models` needs numpy, onnx, onnxruntime and huggingface_hub. It prints a Markdown table, and fails if an output differs
-from onnxruntime's.
+`models` and `decoder` need numpy, onnx, onnxruntime and huggingface_hub. Each prints a Markdown table, and fails if an
+output differs from onnxruntime's.
 """
 
 import argparse
@@ -25,6 +25,9 @@ MIB = 1 << 20
 TURNS = 5
 TURN_SECONDS = 0.15
 TURN_RUNS = 2
+
+# The most of onnxruntime's time that a token may take.
+DECODER_TARGET = 1.5
 
 
 def build(package: str, example: str) -> str:
@@ -73,12 +76,14 @@ def start(command: list[Any], threads: int) -> Iterator[Side]:
         yield side
 
 
-def take_turns(commands: list[list[Any]], threads: int, processor_time: bool) -> tuple[list[float], list[float]]:
+def take_turns(
+    commands: list[list[Any]], threads: int, processor_time: bool, turns: int = TURNS
+) -> tuple[list[float], list[float]]:
     """Each side's median milliseconds, and its peak resident MiB."""
     with ExitStack() as stack:
         sides = [stack.enter_context(start(command, threads)) for command in commands]
         times: list[list[float]] = [[] for _ in sides]
-        for _ in range(TURNS):
+        for _ in range(turns):
             for side, own in zip(sides, times, strict=True):
                 own += side.turn(processor_time)
         return [statistics.median(own) for own in times], [side.peak_mib() for side in sides]
@@ -96,8 +101,6 @@ def models(options: argparse.Namespace) -> None:
 
     if unknown := set(options.only) - {model.name for model in MODELS}:
         sys.exit(f"no model is called {', '.join(unknown)}: choose from {', '.join(model.name for model in MODELS)}")
-    if options.processor_time and options.threads != [1]:
-        sys.exit("processor time adds up over threads: give --threads 1")
     program = options.program or build("zelith-onnx", "time_model")
     headings = "".join(f" {count} thread{'s' * (count > 1)}, ms | Ratio |" for count in options.threads)
     print(f"| Model | Input |{headings} Target | Peak MiB | Error |")
@@ -126,6 +129,36 @@ def models(options: argparse.Namespace) -> None:
         sys.exit(f"these differ from onnxruntime: {', '.join(wrong)}")
 
 
+def decoder(options: argparse.Namespace) -> None:
+    import cpu_decoder
+    from cpu_decoder import PROMPT, REPOSITORY, TOKENS, write_llama
+    from cpu_models import Model
+    from huggingface_hub import hf_hub_download
+
+    def write(path: Path) -> None:
+        hf_hub_download(REPOSITORY, "config.json")
+        write_llama(Path(hf_hub_download(REPOSITORY, "model.safetensors")).parent, path)
+
+    model = options.model or Model("smollm2", REPOSITORY, write, dict, []).file(options.folder)
+    program = options.program or build("zelith", "time_decoder")
+    print("| Threads | A token, ms | Ratio | Target | Peak MiB | Equal tokens |")
+    print("|---" * 6 + "|")
+    for threads in options.threads:
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, "zelith"), Path(folder, "onnxruntime")]
+            sides = zip([[program], [sys.executable, cpu_decoder.__file__]], files, strict=True)
+            commands = [[*side, model, file, str(TOKENS), *map(str, PROMPT)] for side, file in sides]
+            # So many turns reach every position.
+            (ours, theirs), peaks = take_turns(commands, threads, options.processor_time, TOKENS // TURN_RUNS)
+            got, want = (file.read_text().split() for file in files)
+        equal = sum(a == b for a, b in zip(got, want, strict=True))
+        target = f"{DECODER_TARGET:g}" + ", missed" * (ours / theirs > DECODER_TARGET)
+        cells = [str(threads), f"{milliseconds(ours)} / {milliseconds(theirs)}", f"{ours / theirs:.2f}", target]
+        print(f"| {' | '.join(cells)} | {peaks[0]:.0f} / {peaks[1]:.0f} | {equal} of {TOKENS} |", flush=True)
+        if got != want:
+            sys.exit("the tokens differ from onnxruntime's")
+
+
 def scaling() -> None:
     program = build("zelith-graph", "large_graph")
     print("graph    nodes  steps  CPU s  µs/node  peak MiB  arena/live peak")
@@ -146,15 +179,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     compare = commands.add_parser("models", help="whole models beside onnxruntime")
-    compare.add_argument("folder", type=Path, help="where the models are kept; missing ones are fetched")
     compare.add_argument("--only", nargs="+", default=[], metavar="MODEL")
-    compare.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    compare.add_argument("--processor-time", action="store_true", help="for a busy machine, with one thread")
-    compare.add_argument("--program", type=Path, help="a build of the example time_model")
+    tokens = commands.add_parser("decoder", help="SmolLM2's greedy tokens beside onnxruntime")
+    tokens.add_argument("--model", type=Path, help="another export of SmolLM2 with past keys, such as Optimum's")
+    for command, example in [(compare, "time_model"), (tokens, "time_decoder")]:
+        command.add_argument("folder", type=Path, help="where the models are kept; missing ones are fetched")
+        command.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+        command.add_argument("--processor-time", action="store_true", help="for a busy machine, with one thread")
+        command.add_argument("--program", type=Path, help=f"a build of the example {example}")
     commands.add_parser("scaling", help="compile time and memory up to 100,000 nodes")
     options = parser.parse_args()
     if options.command == "scaling":
         scaling()
+    elif options.processor_time and options.threads != [1]:
+        sys.exit("processor time adds up over threads: give --threads 1")
+    elif options.command == "decoder":
+        decoder(options)
     else:
         models(options)
 

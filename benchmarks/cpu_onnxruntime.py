@@ -10,8 +10,7 @@ import numpy as np
 import onnxruntime
 
 
-def load(model: Path, folder: Path, threads: int, optimize: bool) -> Callable[[], np.ndarray]:
-    """A function that runs the model on the folder's inputs, and gives its first output."""
+def open_session(model: Path, threads: int, optimize: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Its threads would otherwise spin on through zelith's turn.
@@ -19,7 +18,12 @@ def load(model: Path, folder: Path, threads: int, optimize: bool) -> Callable[[]
     options.log_severity_level = 3
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def load(model: Path, folder: Path, threads: int, optimize: bool) -> Callable[[], np.ndarray]:
+    """A function that runs the model on the folder's inputs, and gives its first output."""
+    session = open_session(model, threads, optimize)
     inputs = {port.name: np.load(folder / f"{port.name}.npy") for port in session.get_inputs()}
     return lambda: session.run(None, inputs)[0]
 

@@ -228,7 +228,7 @@ impl Graph {
         Ok(value.view.clone())
     }
 
-    fn value(&self, view: View) -> Value {
+    pub(crate) fn value(&self, view: View) -> Value {
         Value { graph: self.id, view, scalar: None }
     }
 

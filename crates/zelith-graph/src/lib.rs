@@ -19,6 +19,7 @@
 #![forbid(unsafe_code)]
 
 mod constant;
+mod decoding;
 mod error;
 mod evaluator;
 mod executor;
@@ -48,6 +49,7 @@ pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 #[doc(hidden)]
 pub use {
     constant::{Constant, ConstantId},
+    decoding::{Feedback, TokenGraph},
     evaluator::Evaluator,
     executor::{Binding, CpuExecutor},
     options::{ARENA_ALIGNMENT, PlanOptions},

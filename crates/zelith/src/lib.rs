@@ -16,6 +16,7 @@
 //! | compute on the device, step by step | [`Tensor`] | `torch.Tensor` |
 //! | multiply matrices in the manner of BLAS | [`Gemm`] | `cublasLtMatmul` |
 //! | run an ONNX model | [`Model`], [`Executable`] | `onnxruntime.InferenceSession` |
+//! | generate tokens from an ONNX decoder | [`Decoder`] | onnxruntime's I/O binding |
 //! | build a model in Rust, and have it fused | [`Graph`], [`Executable`] | `torch.compile` |
 //! | use every tile and card | [`Device::all_gpus`], [`Split`] | `torch.nn.DataParallel` |
 //! | combine tensors of several devices | [`collectives`] | `torch.cuda.comm` |
@@ -50,8 +51,8 @@ pub use custom_kernel::CustomKernel;
 pub use device::{Device, DeviceChoice, Tile, tiles};
 pub use error::{Error, Result};
 pub use executable::{
-    Computation, Executable, NodeTime, Options, Outputs, Report, Share, Sharing, kernels_for,
-    kernels_for_inputs,
+    Computation, Decoder, Executable, NodeTime, Options, Outputs, Report, Share, Sharing,
+    kernels_for, kernels_for_inputs,
 };
 pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
 #[doc(hidden)]

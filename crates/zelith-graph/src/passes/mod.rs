@@ -18,6 +18,16 @@ pub(crate) use cleanup::remove_dead_nodes;
 use crate::PlanOptions;
 use crate::program::{Program, View};
 
+/// Finds the norms and the attention in `program`, and leaves its other nodes as they are.
+pub(crate) fn recognize(program: &mut Program, results: &mut [View]) {
+    cleanup::share_common_nodes(program, results);
+    cleanup::remove_dead_nodes(program, results);
+    norms::recognize(program);
+    attention::recognize(program, results, None);
+    cleanup::share_common_nodes(program, results);
+    cleanup::remove_dead_nodes(program, results);
+}
+
 /// Optimises `program`, and makes each of `results` the whole of a tensor of its own.
 pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOptions) {
     cleanup::share_common_nodes(program, results);

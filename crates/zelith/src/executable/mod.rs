@@ -2,6 +2,7 @@
 
 mod ahead;
 mod computation;
+mod decoder;
 mod kernels;
 mod outputs;
 mod overflow;
@@ -21,6 +22,7 @@ use zelith_onnx::{Port, random_key};
 
 use computation::Built;
 pub use computation::{Computation, Options};
+pub use decoder::Decoder;
 pub use kernels::{kernels_for, kernels_for_inputs};
 pub use outputs::Outputs;
 use overflow::OverflowWatch;
@@ -165,6 +167,11 @@ impl Executable {
                 return Ok(outputs);
             }
         };
+        self.run_and_count(compiled, inputs)
+    }
+
+    /// Runs a whole computation, enters the run in the report, and checks its outputs.
+    fn run_and_count(&self, compiled: &Arc<Compiled>, inputs: Vec<Input<'_>>) -> Result<Outputs> {
         let (outputs, times) = self.run_compiled(compiled, inputs)?;
         lock(&self.tally).count(vec![Arc::clone(compiled)], Some(times));
         let plan = compiled.form.plan();

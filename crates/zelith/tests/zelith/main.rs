@@ -1,6 +1,7 @@
 //! The library as its users meet it, on the CPU, on the bridge and on Intel's driver in simulation.
 
 mod collectives;
+mod decoders;
 mod devices;
 mod errors;
 mod examples;

@@ -19,7 +19,7 @@ const DECODERS: [&str; 2] = ["llama", "gpt2"];
 /// The past lengths for which onnxruntime's logits are saved.
 const CHECKED_PASTS: [usize; 4] = [0, 5, 31, 70];
 
-fn decoders() -> PathBuf {
+pub fn decoders() -> PathBuf {
     installed("decoders", (EXPORTER, CHECKED_PASTS), |folder: &Path| {
         let pasts = CHECKED_PASTS.map(|past| past.to_string());
         assert!(python().args(["-c", EXPORTER]).arg(folder).args(pasts).status()?.success());

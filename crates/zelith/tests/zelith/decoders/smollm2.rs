@@ -1,0 +1,74 @@
+//! SmolLM2-135M as an ONNX decoder, which `benchmarks/cpu_decoder.py` writes from its weights.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use zelith::{Array, Decoder, Device, Model, Options};
+use zelith_rigs::{Rig, installed, python, smollm2, workspace_root};
+use zelith_runtime::modules_compiled;
+
+use crate::support::gpu;
+
+/// Saves the model, and a line each for the prompt and for onnxruntime's greedy tokens.
+const REFERENCE: &str = "import sys, pathlib, cpu_decoder as it
+weights, folder = map(pathlib.Path, sys.argv[1:])
+it.write_llama(weights, folder / 'model.onnx')
+tokens = it.Greedy(folder / 'model.onnx', threads=1).tokens(it.PROMPT, it.TOKENS)
+(folder / 'tokens').write_text('\\n'.join(' '.join(map(str, line)) for line in [it.PROMPT, tokens]))";
+
+fn folder() -> PathBuf {
+    let scripts = workspace_root().join("benchmarks");
+    let writer = fs::read_to_string(scripts.join("cpu_decoder.py")).unwrap();
+    installed("smollm2-onnx", (REFERENCE, writer), |folder: &Path| {
+        let mut script = python();
+        script.args(["-B", "-c", REFERENCE]).arg(smollm2()).arg(folder).current_dir(&scripts);
+        assert!(script.status()?.success());
+        Ok(())
+    })
+}
+
+fn open(device: &Device) -> (Decoder, [Vec<i64>; 2]) {
+    let model = Model::load(folder().join("model.onnx")).unwrap();
+    let text = fs::read_to_string(folder().join("tokens")).unwrap();
+    let ids = |line: &str| line.split(' ').map(|id| id.parse().unwrap()).collect();
+    let lines = Vec::from_iter(text.lines().map(ids)).try_into().unwrap();
+    (Decoder::new(device.compile(model, &Options::default()).unwrap()).unwrap(), lines)
+}
+
+fn next_token(decoder: &mut Decoder, tokens: &[i64]) -> i64 {
+    let (past, total) = (decoder.tokens(), decoder.tokens() + tokens.len());
+    let row = |values: Vec<i64>| Array::from_vec(&[1, values.len()], values).unwrap();
+    let inputs = [
+        ("input_ids", row(tokens.to_vec())),
+        ("attention_mask", row(vec![1; total])),
+        ("position_ids", row((past as i64..total as i64).collect())),
+    ];
+    let logits = decoder.run(&inputs).unwrap()["logits"].to_vec::<f32>().unwrap();
+    let last = &logits[logits.len() - logits.len() / tokens.len()..];
+    (0..last.len()).max_by(|&a, &b| last[a].total_cmp(&last[b])).unwrap() as i64
+}
+
+fn assert_gives_the_greedy_tokens(device: &Device) {
+    let (mut decoder, [prompt, want]) = open(device);
+    let mut tokens = vec![next_token(&mut decoder, &prompt)];
+    tokens.push(next_token(&mut decoder, &tokens));
+    let compiled = modules_compiled();
+    while tokens.len() < 40 {
+        tokens.push(next_token(&mut decoder, &tokens[tokens.len() - 1..]));
+    }
+    assert_eq!(tokens, want);
+    assert_eq!(decoder.why_not_replayed(), None);
+    assert_eq!(modules_compiled(), compiled);
+    assert_eq!(decoder.executable().report().host_ops, [""; 0]);
+}
+
+#[test]
+fn the_cpu_gives_onnxruntimes_40_greedy_tokens() {
+    assert_gives_the_greedy_tokens(&Device::cpu());
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn the_bridge_gives_them_too_and_compiles_nothing_after_two() {
+    Rig::bridge("bmg").run(|| assert_gives_the_greedy_tokens(&gpu()));
+}
