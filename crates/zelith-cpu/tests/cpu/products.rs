@@ -72,6 +72,25 @@ fn few_rows_take_floats_that_are_stored_by_column() {
 }
 
 #[test]
+fn few_rows_take_part_of_unaligned_floats_that_are_stored_by_row() {
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        for [m, k, n] in [[1, 1, 64], [1, 96, 700], [2, 33, 71], [3, 7, 5000]] {
+            let (a, b) = (random(1, dtype, &[m, k]), random(2, dtype, &[k, n + 5]));
+            let (x, w) = (a.to_f64_vec(), b.to_f64_vec());
+            let call = Call {
+                op: Op::Gemm(Gemm::new(Expr::computed())),
+                inputs: vec![a.layout(), b.layout().sliced(1, 5, n, 1)],
+                outputs: vec![Layout::contiguous(DType::F32, &[m, n])],
+            };
+            let shifted = [&[0], b.bytes()].concat();
+            let want = indices([m, n])
+                .map(|[i, j]| (0..k).map(|p| x[i * k + p] * w[p * (n + 5) + 5 + j]).sum());
+            assert_close(&evaluate(&call, &[a.bytes(), &shifted[1..]]).unwrap()[0], want);
+        }
+    }
+}
+
+#[test]
 fn codes_that_are_stored_by_column_expand_by_their_definition() {
     for (bits, group) in [(4, 32), (8, 32), (4, 96), (8, 96)] {
         for [m, k, n] in DECODING_SIZES.into_iter().filter(|size| size[1] % group == 0) {

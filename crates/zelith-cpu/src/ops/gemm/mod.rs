@@ -1,5 +1,7 @@
 //! Matrix products: which loop takes one, and in what tiles.
 
+#[cfg(target_arch = "x86_64")]
+mod axpys;
 mod bytes;
 #[cfg(target_arch = "x86_64")]
 mod dots;
@@ -93,6 +95,14 @@ pub(super) fn gemm(gemm: &Gemm, operands: &Operands, target: Target) -> Result {
     if let Some(dots) = dots::Dots::new(gemm.right.encoding, operands) {
         return job.run(dots.tile_width(), |block, converted, sums| {
             dots.sum(&block.columns, &mut converted.right, sums);
+            Ok(())
+        });
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(axpys) = axpys::Axpys::new(gemm.right.encoding, operands) {
+        // Tiles of whole cache lines.
+        return job.run(sizes.tile_width(axpys.widest_tile(), 32), |block, _, sums| {
+            axpys.sum(&block.columns, sums);
             Ok(())
         });
     }
