@@ -49,7 +49,7 @@ pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 #[doc(hidden)]
 pub use {
     constant::{Constant, ConstantId},
-    decoding::{Feedback, TokenGraph},
+    decoding::{Feedback, Padding, TokenGraph},
     evaluator::Evaluator,
     executor::{Binding, CpuExecutor},
     options::{ARENA_ALIGNMENT, PlanOptions},

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use zelith_ops::{Attention, DType, Layout, Op};
 
-use super::{TOKENS, TokenGraph};
+use super::{Padding, TOKENS, TokenGraph};
 use crate::program::{Node, TensorId, View};
 use crate::{Graph, Precision, Result, Value};
 
@@ -34,15 +34,20 @@ impl TokenGraph {
                 (Some(precision), DType::F32 | DType::F16 | DType::BF16) => precision.dtype(),
                 (_, own) => own,
             };
-            let positions = last_token(g, &join.present.layout, &length)?.view;
+            let positions = match &join.positions {
+                Some(own) => own.clone(),
+                None => last_token(g, &join.present.layout, &length)?.view,
+            };
             let token = g.cast(&g.value(join.new.clone()), dtype)?.view;
             appends.insert(tensor, Append { positions, token });
         }
         g.label("shift the mask");
         let mut masks = HashMap::new();
-        for mask in self.masks() {
-            let shifted = without_padding(g, &mask, &length)?;
-            masks.insert(mask.view, shifted.view);
+        if self.padding == Padding::Left {
+            for mask in self.masks() {
+                let shifted = without_padding(g, &mask, &length)?;
+                masks.insert(mask.view, shifted.view);
+            }
         }
 
         self.replace_nodes(first_added, &length.view, &appends, &masks);
@@ -73,14 +78,9 @@ impl TokenGraph {
                 for cached in &mut node.operands[1..=2] {
                     cached.layout.dtype = appends[&cached.tensor].token.layout.dtype;
                 }
-                if let Some(mask) = node.operands.get_mut(attention.mask_input()) {
-                    *mask = masks[mask].clone();
+                if self.padding == Padding::Left {
+                    bound_by_length(&mut node, attention, length, masks);
                 }
-                let batch = node.operands[0].layout.shape[0];
-                let lengths = Layout { shape: vec![batch], strides: vec![0], ..length.layout };
-                node.operands.insert(attention.mask_input(), length.with(lengths));
-                let causal = attention.causal.map(|_| 0);
-                node.op = Op::Attention(Attention { has_lengths: true, causal, ..attention });
             }
             for view in node.reads() {
                 if let Some(needed) = added.remove(&view.tensor) {
@@ -103,6 +103,23 @@ impl TokenGraph {
         }
         state.outputs.retain(|(_, view)| !self.is_present(view));
     }
+}
+
+/// Has the `attention` of `node` see only the first `length` keys, through its shifted mask.
+fn bound_by_length(
+    node: &mut Node,
+    attention: Attention,
+    length: &View,
+    masks: &HashMap<View, View>,
+) {
+    if let Some(mask) = node.operands.get_mut(attention.mask_input()) {
+        *mask = masks[mask].clone();
+    }
+    let batch = node.operands[0].layout.shape[0];
+    let lengths = Layout { shape: vec![batch], strides: vec![0], ..length.layout };
+    node.operands.insert(attention.mask_input(), length.with(lengths));
+    let causal = attention.causal.map(|_| 0);
+    node.op = Op::Attention(Attention { has_lengths: true, causal, ..attention });
 }
 
 /// Where in `cache` each element of the token before `length` lies.

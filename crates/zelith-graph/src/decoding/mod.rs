@@ -6,19 +6,25 @@
 //! tokens lie at the start of the cache, the mask is shifted to meet them, and attention reads their
 //! number on the device.
 //!
-//! That holds only if the padded length decides nothing else, such as a token's position.
+//! Other decoders, such as those with `GroupQueryAttention`, count the tokens in their mask and
+//! scatter the new one into a past that has room on the right. They only need that done in place.
+//!
+//! Either holds only if the padded length decides nothing else, such as a token's position.
 //! [`TokenGraph::require_same_as`] checks it against the graph for the true length.
 
+mod check;
 mod fingerprint;
 mod in_place;
+mod joins;
 
 use std::collections::{HashMap, HashSet};
 
 use zelith_ops::{Attention, Op, Operand};
 
 use crate::error::{invalid, require};
-use crate::program::{Node, Origin, Program, TensorId, View};
-use crate::{Array, Evaluator, Graph, Result, Value, passes};
+use crate::program::{Node, TensorId, View};
+use crate::{Graph, Result, Value, passes};
+use joins::Join;
 
 /// The axis of tokens in `[batch, heads, tokens, size]`.
 const TOKENS: usize = 2;
@@ -32,26 +38,34 @@ pub struct Feedback {
     pub past: usize,
 }
 
+/// Where a decoder takes the part of its past and its mask that is not in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Padding {
+    /// Before the tokens. The present is the past and one more token.
+    Left,
+    /// After them. The present is as long as the past.
+    Right,
+}
+
+impl Padding {
+    /// How long the past is where the mask has `columns`.
+    pub fn past_length(self, columns: usize) -> usize {
+        columns - usize::from(self == Self::Left)
+    }
+}
+
 /// A decoder's graph for one new token, in which only attention reads the joined keys and values.
 #[derive(Debug)]
 pub struct TokenGraph {
     graph: Graph,
+    padding: Padding,
     /// By the tensor of each present.
     joins: HashMap<TensorId, Join>,
 }
 
-/// One present: a past, and the new token after it.
-#[derive(Debug)]
-struct Join {
-    feedback: Feedback,
-    past: View,
-    new: View,
-    present: View,
-}
-
 impl TokenGraph {
     /// Finds each join and the attention that reads it, or says why the graph has another form.
-    pub fn new(source: &Graph, feedback: &[Feedback]) -> Result<Self> {
+    pub fn new(source: &Graph, feedback: &[Feedback], padding: Padding) -> Result<Self> {
         let graph = Graph::new();
         let mut state = source.state().clone();
         let mut results: Vec<View> = state.outputs.iter().map(|(_, view)| view.clone()).collect();
@@ -62,11 +76,12 @@ impl TokenGraph {
         let mut joins = HashMap::new();
         for &feedback in feedback {
             let name = graph.state().outputs[feedback.present].0.clone();
-            let join = find_join(&graph, feedback)
+            let join = Join::find(&graph, feedback)
+                .filter(|join| join.positions.is_some() == (padding == Padding::Right))
                 .ok_or_else(|| invalid!("{name:?} is not its past with one token appended"))?;
             joins.insert(join.present.tensor, join);
         }
-        let found = Self { graph, joins };
+        let found = Self { graph, padding, joins };
         found.check_readers()?;
         Ok(found)
     }
@@ -97,7 +112,7 @@ impl TokenGraph {
         self.joins.contains_key(&view.tensor)
     }
 
-    /// The attention of `node`, if one query may see every token of two presents.
+    /// The attention of `node`, if it is that of one query to the whole of two presents.
     fn attention_to_cache<'n>(&self, node: &'n Node) -> Option<&'n Attention> {
         let (Op::Attention(attention), [queries, keys, values, ..]) =
             (&node.op, &node.operands[..])
@@ -116,74 +131,27 @@ impl TokenGraph {
                 && (0..TOKENS).all(starts_heads)
         };
         let is_plain = [attention.keys, attention.values] == [Operand::DENSE; 2]
-            && !attention.has_lengths
             && queries.layout.shape[TOKENS] == 1
             && shows_all_tokens(keys)
             && shows_all_tokens(values);
         let is_last_token = |shift| shift + 1 == keys.layout.shape[TOKENS] as isize;
-        (is_plain && attention.causal.is_none_or(is_last_token)).then_some(attention)
+        let is_bounded = match self.padding {
+            Padding::Left => !attention.has_lengths && attention.causal.is_none_or(is_last_token),
+            Padding::Right => attention.has_lengths,
+        };
+        (is_plain && is_bounded).then_some(attention)
     }
 
     /// The mask of each attention to the cache that has one, in order.
     fn masks(&self) -> Vec<Value> {
-        let state = self.graph.state();
-        let mask = |node: &Node| {
-            let view = node.operands.get(self.attention_to_cache(node)?.mask_input())?;
+        self.attention_operands(|attention| Some(attention.mask_input()))
+    }
+
+    fn attention_operands(&self, place: impl Fn(&Attention) -> Option<usize>) -> Vec<Value> {
+        let operand = |node: &Node| {
+            let view = node.operands.get(place(self.attention_to_cache(node)?)?)?;
             Some(self.graph.value(view.clone()))
         };
-        state.program.nodes.iter().filter_map(mask).collect()
+        self.graph.state().program.nodes.iter().filter_map(operand).collect()
     }
-
-    /// Refuses this graph, whose past is padded, unless it computes what `exact` does. Each comes
-    /// with those of its inputs that are not pasts.
-    pub fn require_same_as(
-        &self,
-        inputs: HashMap<String, Array>,
-        exact: &Self,
-        exact_inputs: HashMap<String, Array>,
-    ) -> Result<()> {
-        require!(
-            self.fingerprint() == exact.fingerprint(),
-            "the length of the past decides more than the mask, as where it gives the positions"
-        );
-        let mut padded_masks = Evaluator::new(&self.graph, inputs);
-        let mut exact_masks = Evaluator::new(&exact.graph, exact_inputs);
-        let pairs: HashSet<_> = self.masks().into_iter().zip(exact.masks()).collect();
-        for (padded, unpadded) in pairs {
-            let [capacity, tokens] = [&padded, &unpadded].map(|mask| mask.shape()[3]);
-            let in_use = self.graph.slice(&padded, 3, capacity.saturating_sub(tokens)..capacity)?;
-            require!(
-                padded_masks.evaluate(&in_use)? == exact_masks.evaluate(&unpadded)?,
-                "its mask changes when the past is padded on the left"
-            );
-        }
-        Ok(())
-    }
-}
-
-fn find_join(graph: &Graph, feedback: Feedback) -> Option<Join> {
-    let formula_of = |program: &Program, view: &View| {
-        program.producer(view.tensor).filter(|_| program.is_whole(view))?.formula().cloned()
-    };
-    let (present, formula) = {
-        let state = graph.state();
-        let present = state.outputs[feedback.present].1.clone();
-        let formula = formula_of(&state.program, &present)?;
-        let past = formula.views.first().filter(|past| state.program.is_whole(past))?;
-        let origin = &state.program.tensors[past.tensor].origin;
-        matches!(origin, Origin::Input(input) if *input == feedback.past).then_some(())?;
-        (present, formula)
-    };
-    let [past, new] = <[View; 2]>::try_from(formula.views.clone()).ok()?;
-
-    // The surest way to know a concatenation is to write the same one again.
-    let nodes = graph.state().program.nodes.len();
-    let parts = [&past, &new].map(|view| graph.value(view.clone()));
-    let again = graph.concat(&parts.each_ref(), TOKENS as isize).ok()?;
-    let program = &mut graph.state().program;
-    let is_join =
-        formula_of(program, &again.view)? == formula && again.view.layout == present.layout;
-    program.nodes.truncate(nodes);
-    let is_one_token = matches!(new.layout.shape[..], [_, _, 1, _]);
-    (is_join && is_one_token).then_some(Join { feedback, past, new, present })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use zelith_cpu::Array;
-use zelith_graph::{Graph, TokenGraph};
+use zelith_graph::{Graph, Padding, TokenGraph};
 use zelith_ops::DType;
 
 use super::{Decoder, MASK};
@@ -15,13 +15,38 @@ use crate::execution::Input;
 use crate::{Error, ErrorKind, Result};
 
 /// The capacity that a cache starts with. Attention skips what is not in use.
-const LEAST_CAPACITY: usize = 256;
+const USUAL_CAPACITY: usize = 256;
+
+/// How many tokens a cache can hold, and where the model takes those that it lacks.
+#[derive(Clone, Copy)]
+struct Room {
+    capacity: usize,
+    padding: Padding,
+}
+
+impl Room {
+    /// The inputs, with zeros in each row of the mask to make it as long as the cache.
+    fn padded<'a>(self, inputs: &[(&'a str, Array)]) -> Result<Vec<(&'a str, Array)>> {
+        let mut inputs = inputs.to_vec();
+        for (_, mask) in inputs.iter_mut().filter(|(name, _)| *name == MASK) {
+            let (batch, size) = (mask.shape()[0], mask.dtype().size());
+            let (given, width) = (mask.shape()[1] * size, self.capacity * size);
+            let first = if self.padding == Padding::Left { width - given } else { 0 };
+            let mut bytes = vec![0; batch * width];
+            for (padded, row) in bytes.chunks_mut(width).zip(mask.bytes().chunks(given)) {
+                padded[first..][..given].copy_from_slice(row);
+            }
+            *mask = Array::from_bytes(mask.dtype(), &[batch, self.capacity], bytes)?;
+        }
+        Ok(inputs)
+    }
+}
 
 /// The outcome of planning for one token, and what it holds for.
 pub(super) struct TokenPlan {
     /// Or else why the model has none.
     compiled: Result<Arc<Compiled>, String>,
-    capacity: usize,
+    room: Room,
     /// The name, type and shape of each input, with the mask at the capacity.
     inputs: Vec<(String, DType, Vec<usize>)>,
     /// The inputs whose values decided the graph.
@@ -61,9 +86,9 @@ impl Decoder {
 
         let ports = &compiled.form.plan().inputs;
         for (place, feedback) in self.feedback.iter().enumerate() {
-            self.cache.fit(place, plan.capacity, ports[feedback.past].dtype)?;
+            self.cache.fit(place, plan.room.capacity, ports[feedback.past].dtype)?;
         }
-        let padded = with_padded_mask(inputs, plan.capacity)?;
+        let padded = plan.room.padded(inputs)?;
         let mut given = crate::executable::arrays(&padded);
         let past_names = self.feedback.iter().map(|it| self.executable.names[it.past].as_str());
         given.extend(past_names.zip(self.cache.tensors.iter_mut().map(Input::State)));
@@ -77,9 +102,9 @@ impl Decoder {
     }
 
     fn is_current(&self, plan: &TokenPlan, inputs: &[(&str, Array)]) -> Result<bool> {
-        Ok(self.tokens() < plan.capacity
+        Ok(self.tokens() < plan.room.capacity
             && plan.generation == self.executable.device.generation()
-            && plan.takes(&with_padded_mask(inputs, plan.capacity)?))
+            && plan.takes(&plan.room.padded(inputs)?))
     }
 
     fn plan_token(&self, inputs: &[(&str, Array)]) -> Result<TokenPlan> {
@@ -91,47 +116,63 @@ impl Decoder {
 
         // Some padding is always left, since the check would prove nothing without it.
         let least = (self.tokens() + 2).next_power_of_two();
-        let mut capacity = least.max(LEAST_CAPACITY);
-        let mut graph = self.in_place(&exact, inputs, capacity, &mut values_read);
-        if graph.is_err() && least < capacity {
-            // The model's own tables may be shorter.
-            capacity = least;
-            graph = self.in_place(&exact, inputs, capacity, &mut values_read);
-        }
-        let compiled = match graph {
-            Ok(graph) => Ok(self.executable.compile_graph(&graph, Parallelism::None, planning)?),
+        let (compiled, room) = match self.in_place(&exact, inputs, least, &mut values_read) {
+            Ok((graph, room)) => {
+                (Ok(self.executable.compile_graph(&graph, Parallelism::None, planning)?), room)
+            }
             Err(error) if error.kind() == ErrorKind::LimitExceeded => return Err(error),
             Err(reason) => {
                 if self.why_not_replayed().is_none() {
                     tracing::warn!("each token of this decoder takes a plan of its own: {reason}");
                 }
-                Err(reason.to_string())
+                // It is tried again only when the length has doubled.
+                values_read.clear();
+                (Err(reason.to_string()), Room { capacity: least, padding: Padding::Left })
             }
         };
-        let padded = with_padded_mask(inputs, capacity)?.into_iter();
+        let padded = room.padded(inputs)?.into_iter();
         let inputs = padded.map(|(name, x)| (name.to_owned(), x.dtype(), x.shape().to_vec()));
-        Ok(TokenPlan { compiled, capacity, inputs: inputs.collect(), values_read, generation })
+        Ok(TokenPlan { compiled, room, inputs: inputs.collect(), values_read, generation })
     }
 
-    /// The graph that updates caches of `capacity` tokens, and computes what `exact` does.
+    /// The graph that updates caches of at least `least` tokens, and computes what `exact` does.
     fn in_place(
         &self,
         exact: &Built,
         inputs: &[(&str, Array)],
-        capacity: usize,
+        least: usize,
         values_read: &mut Vec<(String, Array)>,
-    ) -> Result<Graph> {
-        let token_graph = |built: &Built| match built {
-            Built::Whole(graph) => Ok(TokenGraph::new(graph, &self.feedback)?),
-            Built::FirstStage(_) => {
-                Err(Error::Invalid("its data decides a shape or a branch".into()))
+    ) -> Result<(Graph, Room)> {
+        let mut import = |inputs: &[(&str, Array)], columns, padding: Padding| {
+            let built = self.build(inputs, padding.past_length(columns), values_read)?;
+            self.token_graph(&built, padding)
+        };
+        let (exact, padding) = match self.token_graph(exact, Padding::Left) {
+            Ok(exact) => (exact, Padding::Left),
+            Err(reason) => {
+                let exact = import(inputs, self.tokens() + 1, Padding::Right);
+                (exact.map_err(|_| reason)?, Padding::Right)
             }
         };
-        let exact = token_graph(exact)?;
-        let padded_inputs = with_padded_mask(inputs, capacity)?;
-        let padded = token_graph(&self.build(&padded_inputs, capacity - 1, values_read)?)?;
-        padded.require_same_as(by_name(&padded_inputs), &exact, by_name(inputs))?;
-        Ok(padded.in_place(self.executable.options.precision)?)
+        let mut with_capacity = |capacity| -> Result<_> {
+            let room = Room { capacity, padding };
+            let padded_inputs = room.padded(inputs)?;
+            let padded = import(&padded_inputs, capacity, padding)?;
+            padded.require_same_as(by_name(&padded_inputs), &exact, by_name(inputs))?;
+            Ok((padded.in_place(self.executable.options.precision)?, room))
+        };
+        match with_capacity(least.max(USUAL_CAPACITY)) {
+            // The model's own tables may be shorter.
+            Err(_) if least < USUAL_CAPACITY => with_capacity(least),
+            outcome => outcome,
+        }
+    }
+
+    fn token_graph(&self, built: &Built, padding: Padding) -> Result<TokenGraph> {
+        let Built::Whole(graph) = built else {
+            return Err(Error::Invalid("its data decides a shape or a branch".to_owned()));
+        };
+        Ok(TokenGraph::new(graph, &self.feedback, padding)?)
     }
 
     /// Imports the model for these inputs and a past of `tokens`.
@@ -160,22 +201,4 @@ impl Decoder {
 
 fn by_name(inputs: &[(&str, Array)]) -> HashMap<String, Array> {
     inputs.iter().map(|(name, array)| (name.to_string(), array.clone())).collect()
-}
-
-/// The inputs, with zeros before each row of the mask to make it `capacity` long.
-fn with_padded_mask<'a>(
-    inputs: &[(&'a str, Array)],
-    capacity: usize,
-) -> Result<Vec<(&'a str, Array)>> {
-    let mut inputs = inputs.to_vec();
-    for (_, mask) in inputs.iter_mut().filter(|(name, _)| *name == MASK) {
-        let (batch, size) = (mask.shape()[0], mask.dtype().size());
-        let mut bytes = vec![0; batch * capacity * size];
-        let rows = mask.bytes().chunks(mask.shape()[1] * size);
-        for (padded, row) in bytes.chunks_mut(capacity * size).zip(rows) {
-            padded[capacity * size - row.len()..].copy_from_slice(row);
-        }
-        *mask = Array::from_bytes(mask.dtype(), &[batch, capacity], bytes)?;
-    }
-    Ok(inputs)
 }

@@ -93,12 +93,12 @@ fn assert_replays(device: &Device, name: &'static str, precision: Option<Precisi
 fn tokens_in_place_match_onnxruntime() {
     for (profile, precision) in [("tgllp", None), ("bmg", Some(Precision::F16))] {
         bridge(profile).run(|| {
-            for name in ["operator", "window"] {
+            for name in ["operator", "window", "counted"] {
                 assert_replays(&gpu(), name, precision);
             }
         });
     }
-    for name in ["llama", "operator", "window"] {
+    for name in ["llama", "operator", "window", "counted"] {
         assert_replays(&Device::cpu(), name, None);
         assert_replays(&Device::cpu(), name, Some(Precision::F16));
     }
@@ -120,7 +120,7 @@ fn a_token_is_one_replay() {
 
 #[test]
 fn the_cache_grows_and_can_be_cut_back() {
-    for name in ["llama", "window"] {
+    for name in ["llama", "window", "counted"] {
         let mut reader = Reader::new(&Device::cpu(), name, None);
         reader.read(252);
         (252..TEXT_TOKENS).for_each(|_| reader.read(1));
@@ -149,6 +149,7 @@ fn a_decoder_that_padding_would_change_runs_at_its_own_sizes_and_says_so() {
         assert_eq!(warnings.take().len(), 1);
     });
     check(&Device::cpu(), "gpt2", "positions");
+    check(&Device::cpu(), "measured", "length of the past decides");
     check(&Device::cpu(), "capped", "not plain attention");
 }
 

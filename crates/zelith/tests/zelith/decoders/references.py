@@ -15,11 +15,12 @@ import onnxruntime
 from onnx import numpy_helper
 
 PAST = "float[batch, 2, past, 16]"
-START = f"""<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+START = f"""<ir_version: 10, opset_import: ["": 24]>
 decoder (int64[batch, new] input_ids, int64[batch, total] attention_mask, int64[batch, new] position_ids,
     {PAST} past_key, {PAST} past_value)
     => (float[batch, new, 96] logits, float[batch, 2, total, 16] present_key, float[batch, 2, total, 16] present_value)
 <int64[4] apart = {{0, 0, 2, 16}}, int64[3] joined = {{0, 0, 32}}, int64[1] first = {{0}}, int64[1] second = {{1}},
+    int64[1] third = {{2}}, int64[1] last = {{-1}},
     int64[2] inner = {{1, 3}}, int64 zero = {{0}}, int64 one = {{1}}, int64 four = {{4}}, float lowest = {{-3e38}}>
 {{
     old_length = Shape<start = 2, end = 3>(past_key)
@@ -52,7 +53,18 @@ PRODUCT = """
 """
 SOFTMAX = " scores = Where(seen, raw, lowest) shares = Softmax(scores) mixed = MatMul(shares, present_value)"
 
+# As GroupQueryAttention does, it grows a past only if that has no room, and is told how much of it is in use.
+OWN_CACHE = """
+    total = Shape<start = 1>(attention_mask) lack = Sub(total, old_length) amounts = Concat<axis = 0>(first, lack)
+    own = Unsqueeze(position_ids, inner) shape = Shape(k) slots = Expand(own, shape)
+    keys = Pad(past_key, amounts, , third) present_key = ScatterElements<axis = 2>(keys, slots, k)
+    values = Pad(past_value, amounts, , third) present_value = ScatterElements<axis = 2>(values, slots, v)
+    {} mixed = Attention<is_causal = 1>(q, present_key, present_value, , , , lengths)
+"""
+
 ATTENTIONS = {
+    "counted": OWN_CACHE.format("latest = ReduceMax<keepdims = 0>(position_ids, last) lengths = Add(latest, one)"),
+    "measured": OWN_CACHE.format("batch = Shape<end = 1>(input_ids) lengths = Expand(total, batch)"),
     "operator": "mixed, present_key, present_value = Attention<is_causal = 1>(q, k, v, , past_key, past_value)",
     "window": f"""{PRODUCT} raw = Identity(product) distance = Sub(rows, columns)
         near = Less(distance, four) before = GreaterOrEqual(distance, zero) seen = And(near, before) {SOFTMAX}""",
