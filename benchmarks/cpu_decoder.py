@@ -44,7 +44,8 @@ class Llama:
         self.weights = read_bf16(folder / "model.safetensors")
         self.heads, self.key_heads = self.config["num_attention_heads"], self.config["num_key_value_heads"]
         self.size = self.config["hidden_size"] // self.heads
-        self.model = helper.make_model(onnx.GraphProto(name="llama"), ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        opsets = [helper.make_opsetid("", 17)]
+        self.model = helper.make_model(onnx.GraphProto(name="llama"), ir_version=8, opset_imports=opsets)
         self.graph = self.model.graph
 
     def op(self, kind: str, *operands: Any, name: str = "", **attributes: Any) -> str:
@@ -56,7 +57,8 @@ class Llama:
 
     def constant(self, array: np.ndarray) -> str:
         name = f"constant_{len(self.graph.initializer)}"
-        self.graph.initializer.append(numpy_helper.from_array(array.astype("f4" if array.dtype.kind == "f" else "i8"), name))
+        array = array.astype("f4" if array.dtype.kind == "f" else "i8")
+        self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def input(self, name: str, dtype: int, shape: list[str | int]) -> str:
@@ -80,7 +82,8 @@ class Llama:
         tokens, total = (op("Gather", op("Shape", x), 1) for x in [ids, given])
         rows = op("Unsqueeze", op("Range", op("Sub", total, tokens), total, 1), [1])
         is_real = op("Cast", op("Unsqueeze", given, [1, 2]), to=TensorProto.BOOL)
-        return op("Where", op("And", op("LessOrEqual", op("Range", 0, total, 1), rows), is_real), 0.0, np.finfo("f4").min)
+        is_earlier = op("LessOrEqual", op("Range", 0, total, 1), rows)
+        return op("Where", op("And", is_earlier, is_real), 0.0, np.finfo("f4").min)
 
     def attention(self, x: str, layer: int, angles: list[str], mask: str) -> str:
         op, size, name = self.op, self.size, f"model.layers.{layer}.self_attn"
@@ -91,10 +94,13 @@ class Llama:
 
         def rope(x: str) -> str:
             first, second = (op("Slice", x, [start], [start + size // 2], [3]) for start in [0, size // 2])
-            return op("Add", op("Mul", x, angles[0]), op("Mul", op("Concat", op("Neg", second), first, axis=-1), angles[1]))
+            rotated = op("Concat", op("Neg", second), first, axis=-1)
+            return op("Add", op("Mul", x, angles[0]), op("Mul", rotated, angles[1]))
 
         def with_past(kind: str, new: str) -> str:
-            past = self.input(f"past_key_values.{layer}.{kind}", TensorProto.FLOAT, ["batch", self.key_heads, "past", size])
+            past = self.input(
+                f"past_key_values.{layer}.{kind}", TensorProto.FLOAT, ["batch", self.key_heads, "past", size]
+            )
             output = self.output(f"present.{layer}.{kind}", ["batch", self.key_heads, "total", size])
             present = op("Unsqueeze", op("Concat", past, new, axis=2, name=output), [2])
             repeated = op("Expand", present, [1, 1, self.heads // self.key_heads, 1, 1])

@@ -13,7 +13,10 @@ pub fn references() -> Result<(), String> {
 }
 
 pub fn check() -> Result<(), String> {
-    run(&mut cargo("test --workspace --test llm -- smollm2::smollm2_agrees --ignored --nocapture"))
+    run(&mut cargo(
+        "test --workspace --test llm -- smollm2::smollm2_agrees --ignored --nocapture",
+    ))?;
+    run(&mut cargo("test --workspace --test zelith -- decoders::smollm2 --ignored"))
 }
 
 /// `llm-bench [--debug] [SECTION...]`.

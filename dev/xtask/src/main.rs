@@ -30,7 +30,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
   speech [ARGS...]           the same for Piper, Kokoro, Silero and PP-OCR, as they are published
   llm-references             record what transformers generates, for the tests of zelith-llm
-  llm-check                  check SmolLM2 against those records on the bridge
+  llm-check                  check SmolLM2 on the bridge, against those records and as an ONNX decoder
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick

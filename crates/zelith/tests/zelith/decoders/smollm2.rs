@@ -68,7 +68,7 @@ fn the_cpu_gives_onnxruntimes_40_greedy_tokens() {
 }
 
 #[test]
-#[ignore = "it takes minutes"]
+#[ignore = "it takes a minute: run `cargo xtask llm-check`"]
 fn the_bridge_gives_them_too_and_compiles_nothing_after_two() {
     Rig::bridge("bmg").run(|| assert_gives_the_greedy_tokens(&gpu()));
 }
