@@ -105,6 +105,18 @@ fn tokens_in_place_match_onnxruntime() {
 }
 
 #[test]
+fn group_query_attention_is_replayed_too() {
+    let check = |device: &Device, precision| {
+        // It takes a row's zeros for padding on the right, so only the first row suits it.
+        let mut reader = Reader { batch: 1, ..Reader::new(device, "grouped", precision) };
+        CONVERSATION.into_iter().for_each(|count| reader.read(count));
+        assert_eq!(reader.decoder.why_not_replayed(), None);
+    };
+    bridge("bmg").run(|| check(&gpu(), Some(Precision::F16)));
+    check(&Device::cpu(), None);
+}
+
+#[test]
 fn a_token_is_one_replay() {
     counting_calls("bmg", |calls| {
         let mut reader = Reader::new(&gpu(), "llama", None);

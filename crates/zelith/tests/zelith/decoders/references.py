@@ -15,7 +15,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 PAST = "float[batch, 2, past, 16]"
-START = f"""<ir_version: 10, opset_import: ["": 24]>
+START = f"""<ir_version: 10, opset_import: ["": 24, "com.microsoft": 1]>
 decoder (int64[batch, new] input_ids, int64[batch, total] attention_mask, int64[batch, new] position_ids,
     {PAST} past_key, {PAST} past_value)
     => (float[batch, new, 96] logits, float[batch, 2, total, 16] present_key, float[batch, 2, total, 16] present_value)
@@ -63,6 +63,13 @@ OWN_CACHE = """
 """
 
 ATTENTIONS = {
+    "grouped": """count = ReduceSum<keepdims = 0>(attention_mask, last) latest = Sub(count, one)
+        lengths = Cast<to = 6>(latest) columns = Shape<start = 1>(attention_mask) total = Cast<to = 6>(columns)
+        cos = Cos(angles) sin = Sin(angles)
+        flat, present_key, present_value = com.microsoft.GroupQueryAttention
+            <num_heads = 2, kv_num_heads = 2, do_rotary = 1>
+            (q_flat, k_flat, v_flat, past_key, past_value, lengths, total, cos, sin)
+        heads = Reshape(flat, apart) mixed = Transpose<perm = [0, 2, 1, 3]>(heads)""",
     "counted": OWN_CACHE.format("latest = ReduceMax<keepdims = 0>(position_ids, last) lengths = Add(latest, one)"),
     "measured": OWN_CACHE.format("batch = Shape<end = 1>(input_ids) lengths = Expand(total, batch)"),
     "operator": "mixed, present_key, present_value = Attention<is_causal = 1>(q, k, v, , past_key, past_value)",
@@ -76,7 +83,7 @@ ATTENTIONS = {
 
 def tiny(attention: str) -> onnx.ModelProto:
     model, random = onnx.parser.parse_model(START + PROJECTIONS + attention + END), np.random.default_rng(0)
-    shapes = {"word_table": (96, 32), "place_table": (600, 32), "head": (32, 96)}
+    shapes = {"word_table": (96, 32), "place_table": (600, 32), "head": (32, 96), "angles": (600, 8)}
     for name, shape in (shapes | {f"{name}_weights": (32, 32) for name in "qkv"}).items():
         model.graph.initializer.append(numpy_helper.from_array(random.normal(0, 0.3, shape).astype("f4"), name))
     return model
