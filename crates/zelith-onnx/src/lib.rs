@@ -28,7 +28,7 @@ pub mod stage;
 
 pub use error::Error;
 #[doc(hidden)]
-pub use file::{DeclaredPort, Description, describe, external_files};
+pub use file::{DeclaredPort, Description, describe, external_files, proto};
 pub use metadata::Metadata;
 pub use model::Model;
 #[doc(hidden)]

@@ -8,6 +8,7 @@ mod costs;
 mod lint;
 mod llm;
 mod peers;
+mod provider;
 mod release;
 
 use std::path::PathBuf;
@@ -20,7 +21,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   lint [CHECK...]  run every check, or those named: fmt, python, shell, chart, dependencies,
                    clippy, doc, api, windows, macos
   api              add new public items to the listings in api/
-  bindings         regenerate the Level Zero bindings from Intel's headers
+  bindings         regenerate the bindings of Level Zero and onnxruntime from their headers
+  wheel [--debug]  build the wheel of onnxruntime's execution provider, in target/wheels
 
   install-bridge PREFIX      install the bridge and its launcher, for any Level Zero program
   costs [ARGS...]            cost kernels and whole models on Intel's machine code; see --help
@@ -29,6 +31,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   release [STEP...]          try what users get: packages, git, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
   speech [ARGS...]           the same for Piper, Kokoro, Silero and PP-OCR, as they are published
+  ort-check [--debug]        try the provider's wheel on the bridge with RapidOCR, and from the ort crate
+  ort-bench [--debug]        measure what the provider adds to a run
   llm-references             record what transformers generates, for the tests of zelith-llm
   llm-check                  check SmolLM2 on the bridge, against those records and as an ONNX decoder
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
@@ -51,9 +55,10 @@ fn main() -> ExitCode {
         Some(("xe-check", [])) => costs::check(),
         Some(("xe-bench", rest)) => costs::bench(rest),
         Some(("release", steps)) => release::check(steps),
-        Some(("bindings", [])) => {
-            run(cargo("run --package zelith-bindgen --").arg(zelith_rigs::level_zero_headers()))
-        }
+        Some(("bindings", [])) => bindings(),
+        Some(("wheel", rest)) => provider::wheel(rest),
+        Some(("ort-check", rest)) => provider::check(rest),
+        Some(("ort-bench", rest)) => provider::bench(rest),
         Some(("models", rest)) => peers::models(rest),
         Some(("speech", rest)) => peers::speech(rest),
         Some(("llm-references", [])) => llm::references(),
@@ -93,6 +98,12 @@ fn test(arguments: &[String]) -> Result<(), String> {
     let xtask = std::env::current_exe().map_err(|error| error.to_string())?;
     let bridge = xtask.with_file_name("deps").join("libzelith_bridge.so");
     run(cargo("test --workspace --no-fail-fast").args(arguments).env("ZELITH_TEST_BRIDGE", bridge))
+}
+
+fn bindings() -> Result<(), String> {
+    let generate = |api| cargo(&format!("run --package zelith-bindgen -- {api}"));
+    run(generate("level-zero").arg(zelith_rigs::level_zero_headers()))?;
+    run(generate("onnxruntime").arg(zelith_rigs::onnxruntime_headers()))
 }
 
 type Step<'a> = (&'a str, &'a dyn Fn() -> Result<(), String>);

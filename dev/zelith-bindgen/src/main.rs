@@ -1,25 +1,40 @@
-//! Generates `zelith-sys/src/generated` from the Level Zero headers.
+//! Generates `zelith-sys/src/generated` from the Level Zero headers, and
+//! `zelith-ort/src/sys/generated.rs` from onnxruntime's.
 //!
-//! The headers are themselves generated, in a small and regular subset of C, so they are read
-//! directly. Anything outside that subset is an error, and the ABI test of `zelith-sys` checks
-//! the result against a C compiler.
+//! Both are written in a small and regular subset of C, so they are read directly. Anything
+//! outside that subset is an error, and each crate's ABI test checks the result against a C compiler.
 
 #![forbid(unsafe_code)]
 
 mod emit;
+mod onnxruntime;
 mod parse;
 
 use std::{env, fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 const APIS: [&str; 3] = ["ze", "zes", "zet"];
 
 fn main() -> Result<()> {
-    let headers =
-        env::args_os().nth(1).context("usage: zelith-bindgen DIR, where DIR holds ze_api.h")?;
+    match &env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [api, headers] if api == "level-zero" => level_zero(headers.as_ref()),
+        [api, headers] if api == "onnxruntime" => onnxruntime(headers.as_ref()),
+        _ => bail!("usage: zelith-bindgen level-zero|onnxruntime DIR, where DIR holds the headers"),
+    }
+}
+
+fn onnxruntime(headers: &Path) -> Result<()> {
+    let output =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates/zelith-ort/src/sys/generated.rs");
+    fs::write(&output, onnxruntime::bindings(headers)?)?;
+    println!("wrote {}", output.display());
+    Ok(())
+}
+
+fn level_zero(headers: &Path) -> Result<()> {
     let read = |name: String| {
-        let path = Path::new(&headers).join(name);
+        let path = headers.join(name);
         fs::read_to_string(&path)
             .map_err(anyhow::Error::from)
             .and_then(|text| parse::header(&text))

@@ -68,7 +68,7 @@ pub fn header(text: &str) -> Result<Vec<Region>> {
     Ok(regions)
 }
 
-fn tokens(code: &str) -> Vec<&str> {
+pub fn tokens(code: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
     let mut rest = code.trim_start();
     while let Some(first) = rest.chars().next() {
@@ -103,7 +103,7 @@ fn constant(definition: &str) -> Result<Option<Item>> {
     }))
 }
 
-fn number(tokens: &[&str]) -> Result<u64> {
+pub fn number(tokens: &[&str]) -> Result<u64> {
     Ok(match *tokens {
         ["ZE_BIT", "(", bit, ")"] => 1 << number(&[bit])?,
         ["ZE_MAKE_VERSION", "(", major, ",", minor, ")"] => {
@@ -204,7 +204,7 @@ fn variable(tokens: &[&str]) -> Result<Variable> {
     Ok(Variable { name, ty })
 }
 
-fn rust_type(c_type: &str) -> &str {
+pub fn rust_type(c_type: &str) -> &str {
     match c_type {
         "void" => "c_void",
         "char" => "c_char",

@@ -24,6 +24,12 @@ pub fn host_loader() -> Option<PathBuf> {
     })
 }
 
+/// The folder of `onnxruntime_c_api.h`, from the oldest release that the execution provider serves.
+pub fn onnxruntime_headers() -> PathBuf {
+    prefix(&["onnxruntime-cpp=1.24.2=*_cpu"], &["--no-deps"])
+        .join("include/onnxruntime/core/session")
+}
+
 /// A `--sysroot` with the Windows standard library for the `rustc` in use.
 pub fn windows_sysroot() -> PathBuf {
     let banner = capture(Command::new("rustc").arg("--version")).expect("rustc runs");

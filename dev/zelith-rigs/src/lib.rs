@@ -39,6 +39,7 @@ mod oneccl;
 mod python;
 mod reexecute;
 mod rig;
+mod wheel;
 
 pub use assembly::{InnerLoop, matrix_loops};
 pub use cache::{cache_dir, installed, workspace_root};
@@ -46,7 +47,7 @@ pub use compare::relative_error;
 pub use compilers::{
     Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_spirv_val,
 };
-pub use conda::{conda, host_loader, macos_toolchain, windows_sysroot};
+pub use conda::{conda, host_loader, macos_toolchain, onnxruntime_headers, windows_sysroot};
 pub use controls::{counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
 #[cfg(unix)]
@@ -58,6 +59,7 @@ pub use python::{
     speech_packages,
 };
 pub use rig::{Rig, bridge_library, test_engine};
+pub use wheel::{build_wheel, install_wheel, rapidocr};
 
 /// Installs the rigs that most tests share, side by side.
 pub fn install_all() {

@@ -4,7 +4,8 @@ mod body;
 mod describe;
 mod external;
 mod locations;
-mod proto;
+#[doc(hidden)]
+pub mod proto;
 mod storage;
 mod tensor;
 

@@ -1,0 +1,53 @@
+//! The provider's options.
+
+use std::time::Duration;
+
+use zelith::runtime::ContextOptions;
+use zelith::{DeviceChoice, Options, Precision};
+
+use crate::error::{Error, Result};
+
+/// What onnxruntime puts before the name of each of this provider's options.
+const PREFIX: &str = "ep.zelithexecutionprovider.";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Settings {
+    /// `None` is a GPU if there is one, and otherwise nothing: onnxruntime keeps the model.
+    pub device: Option<DeviceChoice>,
+    pub context: ContextOptions,
+    pub compile: Options,
+}
+
+impl Settings {
+    /// Picks this provider's options out of a session's configuration.
+    pub fn parse(entries: &[(String, String)]) -> Result<Self> {
+        let (mut device, mut precision, mut timeout) = (None, None, DEFAULT_TIMEOUT);
+        for (key, value) in entries {
+            match key.to_lowercase().strip_prefix(PREFIX) {
+                Some("device") => device = Some(value.parse()?),
+                Some("precision") => {
+                    precision = Some(value.parse::<Precision>().map_err(Error::invalid)?);
+                }
+                Some("timeout") => timeout = seconds(value)?,
+                Some(unknown) => {
+                    return Err(Error::invalid(format!(
+                        "there is no option {unknown:?}: choose from device, precision and timeout"
+                    )));
+                }
+                None => {}
+            }
+        }
+        let mut context = ContextOptions::default();
+        if !timeout.is_zero() {
+            context = context.timeout(timeout);
+        }
+        Ok(Self { device, context, compile: Options::default().precision(precision) })
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| {
+        Error::invalid(format!("{text:?} is not a timeout: give seconds, such as 30 or 0.5"))
+    })
+}

@@ -1,0 +1,116 @@
+# mypy: allow-untyped-defs
+"""ONNX's node tests through the provider, on zelith's CPU executor, with onnxruntime's CPU fallback off."""
+
+import ctypes
+import pickle
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from support import FATAL, main, reference, session
+
+NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
+# Their expected values come from NumPy's generator, so no runtime can match them.
+RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal", "test_training_dropout")
+# These expect more rounding than their own tolerances allow, as docs/operators.md says.
+ALLOWANCES = {"test_attention_4d_causal_fp16_expanded": 1e-4, "test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def collect(folder):
+    """Stores the tests that onnxruntime can open by itself."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    warnings.simplefilter("ignore")
+    cases = []
+    for test in collect_testcases(None):
+        graph, model = test.model.graph, test.model.SerializeToString()
+        try:
+            reference(model)
+        except Exception:
+            continue
+        [(inputs, outputs)] = test.data_sets
+        types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
+        case = {
+            "name": test.name,
+            "is_plain": types <= NUMPY_TYPES,
+            "model": model,
+            "inputs": {port.name: as_array(value) for port, value in zip(graph.input, inputs)},
+            "outputs": list(map(as_array, outputs)),
+            "rtol": test.rtol,
+            "atol": test.atol + ALLOWANCES.get(test.name, 0),
+        }
+        cases.append(case)
+    Path(folder, "cases.pickle").write_bytes(pickle.dumps(cases))
+
+
+def run(ready, case):
+    if case["is_plain"]:
+        return ready.run(None, case["inputs"])
+    # NumPy lacks the small floats, so they cross as bits.
+    values = {name: to_value(array) for name, array in case["inputs"].items()}
+    return list(map(from_value, ready.run_with_ort_values(None, values)))
+
+
+def to_value(array):
+    element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element)
+
+
+def from_value(value):
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, onnx.helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
+
+
+def is_close(got, want, case):
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return False
+    if want.dtype.kind in "biu":
+        return np.array_equal(got, want)
+    return np.allclose(got.astype(float), want.astype(float), case["rtol"], case["atol"], equal_nan=True)
+
+
+def outcome(case):
+    try:
+        ready = session(case["model"], log=FATAL, device="cpu")
+    except Exception as error:
+        if "fallback to CPU EP has been explicitly disabled" not in str(error):
+            raise
+        return "declined"
+    try:
+        outputs = run(ready, case)
+    except Exception as error:
+        if "zelith: " not in str(error) or "internal error" in str(error):
+            raise
+        return "refused when run"
+    if all(is_close(got, want, case) for got, want in zip(outputs, case["outputs"], strict=True)):
+        return "passed"
+    return "random" if case["name"].startswith(RANDOM) else "wrong"
+
+
+def check(folder):
+    cases = pickle.loads(Path(folder, "cases.pickle").read_bytes())
+    names = defaultdict(list)
+    for case in cases:
+        try:
+            names[outcome(case)].append(case["name"])
+        except Exception as error:
+            names["broken"].append(f"{case['name']} ({error})")
+    passed = set(names.pop("passed"))
+    plain = {case["name"] for case in cases if case["is_plain"]}
+    print(f"{len(passed)} of {len(cases)} pass, and {len(passed & plain)} of the {len(plain)} on NumPy's types")
+    for kind, listed in names.items():
+        print(f"{len(listed)} {kind}:", *listed)
+    assert not names["wrong"] and not names["broken"]
+    assert len(cases) > 1000 and len(passed & plain) >= 0.95 * len(plain)
+
+
+main(globals())
