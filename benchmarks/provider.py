@@ -73,7 +73,9 @@ def main() -> None:
     arguments = parser.parse_args()
     ort.register_execution_provider_library("zelith", zelith.get_library_path())
     print(f"onnxruntime {ort.__version__} on {arguments.device}, in µs. A large tensor has {4 * LARGE >> 20} MiB.\n")
-    print("| Case | `Executable::run` | `session.run` | Added | One copy | Added, in copies |\n|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Case | `Executable::run` | `session.run` | Added | One copy | Added, in copies |\n|---|--:|--:|--:|--:|--:|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.onnx")
         for name, (graph, elements, runs) in CASES.items():

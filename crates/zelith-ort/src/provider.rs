@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 
-use zelith::{Device, DeviceChoice, Options};
+use zelith::{Device, DeviceChoice};
 
 use crate::error::{Result, boundary, catching, release};
 use crate::grouping::{self, Vertex};
@@ -24,7 +24,7 @@ pub struct Provider<'a> {
     table: OrtEp,
     /// `None` if the session is left to onnxruntime.
     device: Option<Device>,
-    options: Options,
+    settings: Settings,
     logger: &'a OrtLogger,
 }
 
@@ -51,11 +51,12 @@ impl<'a> Provider<'a> {
             ..OrtEp::default()
         };
         let device = (device.is_gpu() || settings.device.is_some()).then_some(device);
-        Ok(Self { table, device, options: settings.compile, logger })
+        Ok(Self { table, device, settings, logger })
     }
 
     fn claim(&self, graph: &OrtGraph, claims: &mut OrtEpGraphSupportInfo) -> Result {
-        if self.device.is_none() {
+        let parent = graph.parent()?;
+        if self.device.is_none() || !parent.map_or(Ok(true), |node| self.claims_inside(node))? {
             return Ok(());
         }
         let (nodes, opsets) = (graph.nodes()?, graph.opsets()?);
@@ -68,7 +69,7 @@ impl<'a> Provider<'a> {
                 producers.insert(result.name()?, place);
             }
         }
-        let groups = grouping::groups(&vertices, graph.is_nested()?);
+        let groups = grouping::groups(&vertices, parent.is_some());
         for group in &groups {
             claims.claim(&group.iter().map(|&place| nodes[place]).collect::<Vec<_>>())?;
         }
@@ -78,7 +79,19 @@ impl<'a> Provider<'a> {
         Ok(())
     }
 
+    /// Whether the subgraphs of `node` are claimed by themselves, while onnxruntime runs the node.
+    ///
+    /// zelith unrolls a loop and plans each course of a run, so it takes control flow whole only if
+    /// nothing else may. Any other node with subgraphs is a function: onnxruntime copies them when
+    /// it expands that, which it cannot do to a partition.
+    fn claims_inside(&self, node: &OrtNode) -> Result<bool> {
+        Ok(self.settings.has_fallback && matches!(&*node.operator()?, "If" | "Loop" | "Scan"))
+    }
+
     fn supports(&self, node: &OrtNode, opsets: &[(String, i64)]) -> Result<bool> {
+        if self.claims_inside(node)? {
+            return Ok(false);
+        }
         let Err(reason) = catching(|| support::check(node, opsets)) else { return Ok(true) };
         let (operator, name) = (node.operator()?, node.name()?);
         self.logger.info(&format!("{operator} node {name:?} is left to onnxruntime: {reason}"));
@@ -133,12 +146,12 @@ unsafe extern "system" fn compile(
 ) -> *mut OrtStatus {
     // SAFETY: the table starts a `Provider`, and each array has `count` places.
     boundary(|| unsafe {
-        let Provider { device, options, .. } = &*provider.cast::<Provider>();
+        let Provider { device, settings, .. } = &*provider.cast::<Provider>();
         let device = device.as_ref().expect("without a device, nothing was claimed");
         let mut compiled = Vec::new();
         for (&graph, &fused) in api::slice(graphs, count).iter().zip(api::slice(fused_nodes, count))
         {
-            compiled.push(Partition::new(device, options, &*graph, &*fused)?);
+            compiled.push(Partition::new(device, &settings.compile, &*graph, &*fused)?);
         }
         for (place, partition) in compiled.into_iter().enumerate() {
             partitions.add(place).write(Box::into_raw(Box::new(partition)).cast());

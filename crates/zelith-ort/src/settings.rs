@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 
 /// What onnxruntime puts before the name of each of this provider's options.
 const PREFIX: &str = "ep.zelithexecutionprovider.";
+const NO_FALLBACK: &str = "session.disable_cpu_ep_fallback";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Settings {
@@ -16,6 +17,8 @@ pub struct Settings {
     pub device: Option<DeviceChoice>,
     pub context: ContextOptions,
     pub compile: Options,
+    /// Whether onnxruntime may run the nodes that are left to it.
+    pub has_fallback: bool,
 }
 
 impl Settings {
@@ -41,7 +44,8 @@ impl Settings {
         if !timeout.is_zero() {
             context = context.timeout(timeout);
         }
-        Ok(Self { device, context, compile: Options::default().precision(precision) })
+        let has_fallback = !entries.iter().any(|(key, value)| key == NO_FALLBACK && value == "1");
+        Ok(Self { device, context, compile: Options::default().precision(precision), has_fallback })
     }
 }
 

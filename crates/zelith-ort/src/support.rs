@@ -11,14 +11,8 @@ use crate::error::{Error, Result};
 use crate::sys::OrtNode;
 use crate::translate;
 
-/// The lengths that are tried for axes that the model leaves open.
-const TRIAL_LENGTHS: [usize; 3] = [1, 32, 48];
-
 /// Fails with the reason why `node` is left to onnxruntime.
 pub fn check(node: &OrtNode, opsets: &[(String, i64)]) -> Result {
-    if node.has_subgraphs()? {
-        return Err(Error::failed("it has subgraphs, whose nodes are claimed by themselves"));
-    }
     let (mut inputs, mut dims, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for value in node.uses()? {
         if !value.is_constant()? && seen.insert(value.name()?) {
@@ -29,12 +23,13 @@ pub fn check(node: &OrtNode, opsets: &[(String, i64)]) -> Result {
     let model = translate::model(&[node], opsets, &inputs, &node.results()?)?;
 
     // Loading has checked the operator and the types. Only lowering checks the attributes, and
-    // that takes shapes. A refusal that no length changes is about the node, and not the guess.
+    // that takes shapes. A refusal that reads the same at two lengths is about the node and not
+    // the guess, unless the open axes had to be 1.
     let Some(dims) = dims.into_iter().collect::<Option<Vec<_>>>() else { return Ok(()) };
-    let mut reasons = TRIAL_LENGTHS.into_iter().map(|open| refusal(&model, &dims, open));
-    match reasons.next().flatten() {
-        Some(first) if reasons.all(|other| other.as_ref() == Some(&first)) => {
-            Err(Error::failed(first))
+    let at_length = |open| refusal(&model, &dims, open);
+    match at_length(32) {
+        Some(reason) if at_length(48).as_ref() == Some(&reason) && at_length(1).is_some() => {
+            Err(Error::failed(reason))
         }
         _ => Ok(()),
     }

@@ -11,8 +11,9 @@ use zelith::{Bytes, Model};
 
 use crate::error::{Error, Result};
 use crate::sys::{
-    ORT_OP_ATTR_FLOAT, ORT_OP_ATTR_FLOATS, ORT_OP_ATTR_INT, ORT_OP_ATTR_INTS, ORT_OP_ATTR_STRING,
-    ORT_OP_ATTR_STRINGS, ORT_OP_ATTR_TENSOR, OrtNode, OrtOpAttr, OrtValue, OrtValueInfo,
+    ORT_OP_ATTR_FLOAT, ORT_OP_ATTR_FLOATS, ORT_OP_ATTR_GRAPH, ORT_OP_ATTR_INT, ORT_OP_ATTR_INTS,
+    ORT_OP_ATTR_STRING, ORT_OP_ATTR_STRINGS, ORT_OP_ATTR_TENSOR, OrtGraph, OrtNode, OrtOpAttr,
+    OrtValue, OrtValueInfo,
 };
 
 /// The model of `nodes`, with a copy of each initializer that they read and `inputs` lacks.
@@ -22,11 +23,8 @@ pub fn model(
     inputs: &[&OrtValueInfo],
     outputs: &[&OrtValueInfo],
 ) -> Result<Model> {
-    let mut graph = proto::Graph {
-        inputs: inputs.iter().copied().map(port).collect::<Result<_>>()?,
-        outputs: outputs.iter().copied().map(port).collect::<Result<_>>()?,
-        ..Default::default()
-    };
+    let mut graph =
+        proto::Graph { inputs: ports(inputs)?, outputs: ports(outputs)?, ..Default::default() };
     let mut known: HashSet<String> = graph.inputs.iter().map(|port| port.name.clone()).collect();
     let mut weights = Vec::new();
     for &source in nodes {
@@ -65,6 +63,10 @@ fn encode(model: &proto::Model, weights: Vec<(String, &OrtValue)>) -> Result<Vec
     Ok(file)
 }
 
+fn ports(values: &[&OrtValueInfo]) -> Result<Vec<proto::ValueInfo>> {
+    values.iter().copied().map(port).collect()
+}
+
 /// An input or output with no shape: onnxruntime checks the model's, and only guesses the others.
 fn port(value: &OrtValueInfo) -> Result<proto::ValueInfo> {
     let tensor = value.tensor_type()?;
@@ -75,18 +77,44 @@ fn port(value: &OrtValueInfo) -> Result<proto::ValueInfo> {
 
 fn node(node: &OrtNode) -> Result<proto::Node> {
     let name = |value: Option<&OrtValueInfo>| value.map_or(Ok(String::new()), OrtValueInfo::name);
+    let mut attributes = Vec::new();
+    for source in node.attributes()? {
+        attributes.extend(attribute(source)?);
+    }
+    for (name, source) in node.subgraphs()? {
+        let graph = Some(Box::new(subgraph(source)?));
+        attributes.push(proto::Attribute { name, kind: 5, graph, ..Default::default() });
+    }
     Ok(proto::Node {
         name: node.name()?,
         operator: node.operator()?,
         domain: node.domain()?,
         inputs: node.inputs()?.into_iter().map(name).collect::<Result<_>>()?,
         outputs: node.outputs()?.into_iter().map(name).collect::<Result<_>>()?,
-        attributes: node.attributes()?.into_iter().map(attribute).collect::<Result<_>>()?,
+        attributes,
         ..Default::default()
     })
 }
 
-fn attribute(source: &OrtOpAttr) -> Result<proto::Attribute> {
+/// What it captures is among the uses of its node.
+fn subgraph(graph: &OrtGraph) -> Result<proto::Graph> {
+    let mut initializers = Vec::new();
+    for value in graph.initializers()? {
+        if let Some(weight) = value.initializer()? {
+            initializers.push(tensor(value.name()?, weight)?);
+        }
+    }
+    Ok(proto::Graph {
+        nodes: graph.nodes()?.into_iter().map(node).collect::<Result<_>>()?,
+        inputs: ports(&graph.inputs()?)?,
+        outputs: ports(&graph.outputs()?)?,
+        initializers,
+        ..Default::default()
+    })
+}
+
+/// `None` for a subgraph, which only its node can give.
+fn attribute(source: &OrtOpAttr) -> Result<Option<proto::Attribute>> {
     let mut it = proto::Attribute { name: source.name()?, ..Default::default() };
     // ONNX numbers the kinds differently.
     match source.kind()? {
@@ -103,9 +131,10 @@ fn attribute(source: &OrtOpAttr) -> Result<proto::Attribute> {
             let texts = bytes.split_inclusive(|&byte| byte == 0);
             (it.kind, it.texts) = (8, texts.map(|text| text[..text.len() - 1].into()).collect());
         }
+        ORT_OP_ATTR_GRAPH => return Ok(None),
         _ => return Err(Error::failed(format!("its attribute {} cannot be read", it.name))),
     }
-    Ok(it)
+    Ok(Some(it))
 }
 
 fn tensor(name: String, value: &OrtValue) -> Result<proto::Tensor> {

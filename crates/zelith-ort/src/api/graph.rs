@@ -22,9 +22,21 @@ impl OrtGraph {
         present(get_parts(api().Graph_GetNumNodes, api().Graph_GetNodes, self))
     }
 
-    /// Whether it is a branch or the body of a loop.
-    pub fn is_nested(&self) -> Result<bool> {
-        Ok(get_part(api().Graph_GetParentNode, self)?.is_some())
+    pub fn inputs(&self) -> Result<Vec<&OrtValueInfo>> {
+        present(get_parts(api().Graph_GetNumInputs, api().Graph_GetInputs, self))
+    }
+
+    pub fn outputs(&self) -> Result<Vec<&OrtValueInfo>> {
+        present(get_parts(api().Graph_GetNumOutputs, api().Graph_GetOutputs, self))
+    }
+
+    pub fn initializers(&self) -> Result<Vec<&OrtValueInfo>> {
+        present(get_parts(api().Graph_GetNumInitializers, api().Graph_GetInitializers, self))
+    }
+
+    /// The node whose branch or body it is.
+    pub fn parent(&self) -> Result<Option<&OrtNode>> {
+        get_part(api().Graph_GetParentNode, self)
     }
 
     /// Each domain of operators, with its version.
@@ -58,8 +70,18 @@ impl OrtNode {
         Ok(!get_text(api().Node_GetEpName, self)?.is_empty())
     }
 
-    pub fn has_subgraphs(&self) -> Result<bool> {
-        Ok(get(api().Node_GetNumSubgraphs, self)? > 0)
+    /// Each with the name of its attribute.
+    pub fn subgraphs(&self) -> Result<Vec<(String, &OrtGraph)>> {
+        let count = get(api().Node_GetNumSubgraphs, self)?;
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let (mut names, mut graphs) = (vec![ptr::null(); count], vec![ptr::null(); count]);
+        // SAFETY: both arrays have `count` places, and the node owns what they get.
+        unsafe {
+            check(call!(Node_GetSubgraphs(self, graphs.as_mut_ptr(), count, names.as_mut_ptr())))?;
+            Ok(names.into_iter().zip(graphs).map(|(name, graph)| (text(name), &*graph)).collect())
+        }
     }
 
     /// `None` is an operand that is left out.

@@ -31,7 +31,7 @@ fn on(rig: Rig) -> Command {
 #[track_caller]
 fn run(python: &mut Command, words: &[&str]) -> String {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/provider").join(words[0]);
-    python.current_dir(PYTHON.parent().unwrap()).env("PYTHONDONTWRITEBYTECODE", "1");
+    python.current_dir(PYTHON.parent().unwrap());
     let output = python.arg(script).args(&words[1..]).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     println!("{}", String::from_utf8_lossy(&output.stdout));
@@ -104,8 +104,13 @@ fn what_only_lowering_refuses_is_left_to_onnxruntime_at_any_length() {
 }
 
 #[test]
-fn branches_and_loop_bodies_are_claimed_with_the_weights_that_they_capture() {
+fn control_flow_is_claimed_from_inside_or_without_a_fallback_as_a_whole() {
     run(&mut on_host(), &["partitions.py", "control_flow"]);
+}
+
+#[test]
+fn the_body_of_a_function_is_claimed_only_once_it_is_expanded() {
+    run(&mut on_host(), &["partitions.py", "function_with_a_body"]);
 }
 
 #[test]

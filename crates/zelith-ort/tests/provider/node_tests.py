@@ -10,13 +10,18 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from support import FATAL, main, reference, session
 
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 # Their expected values come from NumPy's generator, so no runtime can match them.
 RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal", "test_training_dropout")
 # These expect more rounding than their own tolerances allow, as docs/operators.md says.
-ALLOWANCES = {"test_attention_4d_causal_fp16_expanded": 1e-4, "test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+ALLOWANCES = {
+    "test_attention_4d_causal_fp16_expanded": 1e-4,
+    "test_dft_inverse": 1e-6,
+    "test_dft_inverse_opset19": 1e-6,
+}
 
 
 def as_array(value):
@@ -35,7 +40,7 @@ def collect(folder):
         graph, model = test.model.graph, test.model.SerializeToString()
         try:
             reference(model)
-        except Exception:
+        except (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented):
             continue
         [(inputs, outputs)] = test.data_sets
         types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
@@ -103,13 +108,13 @@ def check(folder):
         try:
             names[outcome(case)].append(case["name"])
         except Exception as error:
-            names["broken"].append(f"{case['name']} ({error})")
+            raise AssertionError(case["name"]) from error
     passed = set(names.pop("passed"))
     plain = {case["name"] for case in cases if case["is_plain"]}
     print(f"{len(passed)} of {len(cases)} pass, and {len(passed & plain)} of the {len(plain)} on NumPy's types")
     for kind, listed in names.items():
         print(f"{len(listed)} {kind}:", *listed)
-    assert not names["wrong"] and not names["broken"]
+    assert not names["wrong"]
     assert len(cases) > 1000 and len(passed & plain) >= 0.95 * len(plain)
 
 

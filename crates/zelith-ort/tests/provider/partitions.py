@@ -5,7 +5,7 @@ import tempfile
 
 import numpy as np
 import onnx
-from support import INFO, executed, main, parse, raises, random, session
+from support import INFO, executed, main, parse, raises, random, reference, relative_error, session
 
 
 def strings(device="cpu"):
@@ -24,12 +24,14 @@ def strings(device="cpu"):
 
 
 def refused_attribute():
-    for length in ["9", "n"]:
+    for length in ["8", "n"]:
         model = parse(f"""(float[1, 2, {length}] x) => (float[1, 2, m] y) {{
-            pooled = AveragePool<kernel_shape = [2], dilations = [2], ceil_mode = 1, count_include_pad = 1>(x)
+            pooled = AveragePool<
+                kernel_shape = [2], strides = [2], dilations = [2], ceil_mode = 1, count_include_pad = 1
+            >(x)
             y = Tanh(pooled)
         }}""")
-        assert executed(model, {"x": random(1, 2, 9)}) == (1, {"AveragePool"})
+        assert executed(model, {"x": random(1, 2, 8)}) == (1, {"AveragePool"})
     # This takes none of the lengths that are tried, which is no reason to leave it.
     model = parse("(float[n] x) => (float[7, 5] y) <int64[2] shape = {7, 5}> { y = Reshape(x, shape) }")
     assert executed(model, {"x": random(35)}) == (1, set())
@@ -54,6 +56,23 @@ def control_flow():
     runs = [{"x": random(2), "flag": np.array(flag), "count": np.array(3)} for flag in (True, False)]
     ours, others = executed(model, *runs)
     assert ours == len(runs) * (3 + 3) and others <= {"If", "Loop", "Identity"}, (ours, others)
+    whole = session(model, device="cpu")
+    for inputs in runs:
+        assert relative_error(whole.run(None, inputs)[0], reference(model).run(None, inputs)[0]) < 1e-5
+
+
+def function_with_a_body():
+    model = parse("""(float[2] x, bool flag) => (float[4] y) {
+        chosen = If(flag) <
+            then_branch = yes () => (float[2] c) { c = Cos(x) },
+            else_branch = no () => (float[2] d) { d = Sin(x) }
+        >
+        pair = SequenceConstruct(x, chosen)
+        mapped = SequenceMap<body = each (float[2] a) => (float[2] b) { b = Tanh(a) }>(pair)
+        y = ConcatFromSequence<axis = 0>(mapped)
+    }""")
+    ours, others = executed(model, {"x": random(2), "flag": np.array(True)})
+    assert ours == 3 and not others & {"Cos", "Tanh"}, (ours, others)
 
 
 def changing_values():
