@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use crate::file::NarrowType;
+use crate::held::{Fnuz, HeldType};
 use crate::operators::packed::Packed;
 use crate::operators::quantized::Quantized;
 
@@ -13,22 +14,37 @@ const REARRANGERS: [&str; 6] = ["Flatten", "Pad", "Reshape", "Squeeze", "Transpo
 pub enum Form {
     /// Its bytes each hold an integer of fewer bits. A stored tensor is also there packed.
     Narrow(NarrowType, Option<Packed>),
+    /// Its `f32` values are those of an 8-bit float.
+    Fnuz(Fnuz),
     /// It is what `DequantizeLinear` makes of these codes.
     Dequantized {
-        codes: Quantized,
+        codes: Box<Quantized>,
         /// The tokens of that node's operands, which a cut must keep as long as this value.
         tokens: Vec<Rc<()>>,
     },
 }
 
 impl Form {
+    pub fn of(kind: HeldType) -> Self {
+        match kind {
+            HeldType::Integer(kind) => Self::Narrow(kind, None),
+            HeldType::Float(format) => Self::Fnuz(format),
+        }
+    }
+
+    pub fn held_type(&self) -> Option<HeldType> {
+        match *self {
+            Self::Narrow(kind, _) => Some(HeldType::Integer(kind)),
+            Self::Fnuz(format) => Some(HeldType::Float(format)),
+            Self::Dequantized { .. } => None,
+        }
+    }
+
     /// What holds for the result of `operator`, if this is the form of its first operand.
     pub fn after(&self, operator: &str) -> Option<Self> {
-        match self {
-            _ if operator == "Identity" => Some(self.clone()),
-            Self::Narrow(kind, _) if REARRANGERS.contains(&operator) => {
-                Some(Self::Narrow(*kind, None))
-            }
+        match operator {
+            "Identity" => Some(self.clone()),
+            _ if REARRANGERS.contains(&operator) => self.held_type().map(Self::of),
             _ => None,
         }
     }

@@ -11,6 +11,7 @@ use crate::cut::{Cutter, Read, RunStage};
 use crate::error::{Error, Result, invalid, require};
 use crate::file::{self, Attribute, Body, Callee, Contents, PackedArray};
 use crate::form::Form;
+use crate::held::HeldType;
 use crate::node::Node;
 use crate::operators::Exponential;
 use crate::operators::packed::Packed;
@@ -47,6 +48,13 @@ impl Traced {
         let large = source == Source::Setting && value.elements() > SETTING_ELEMENTS;
         let source = if large { Source::Computed } else { source };
         Self { value, source, token: Rc::default(), form: None, items: None }
+    }
+
+    /// The caller gives a held type in the wider one, which has more values.
+    fn input(graph: &Graph, value: Value, held: Option<HeldType>) -> Result<Self> {
+        let Some(kind) = held else { return Ok(Self::new(value, Source::Setting)) };
+        let value = graph.apply(&value, |given| kind.convert(given, true))?;
+        Ok(Self { form: Some(Rc::new(Form::of(kind))), ..Self::new(value, Source::Computed) })
     }
 
     fn packed(graph: &Graph, array: &PackedArray) -> Result<Self> {
@@ -163,16 +171,21 @@ impl<'a> Importer<'a> {
 
     /// Fills the graph.
     pub fn import(self, shapes: &[&[usize]]) -> Result<Summary, Error> {
-        let Contents { inputs, outputs, main, .. } = self.model;
+        let Contents { inputs, held_inputs, outputs, main, .. } = self.model;
         let about = |name: &str, reason| Error::Input(format!("cannot use {name:?}: {reason}"));
         let mut scope = Scope::default();
-        for (port, shape) in inputs.iter().zip(shapes) {
+        for ((port, held), shape) in inputs.iter().zip(held_inputs).zip(shapes) {
             let value = self.graph.input(&port.name, port.dtype, shape);
             let value = value.map_err(|reason| about(&port.name, reason))?;
             if let Some(cutter) = &self.cutter {
                 cutter.borrow_mut().add_input(&port.name, &value);
             }
-            scope.values.insert(&port.name, Traced::new(value, Source::Setting));
+            let traced = Traced::input(self.graph, value, *held);
+            let traced = traced.map_err(|reason| about(&port.name, reason))?;
+            if let Some(cutter) = self.cutter.as_ref().filter(|_| held.is_some()) {
+                cutter.borrow_mut().track(&traced);
+            }
+            scope.values.insert(&port.name, traced);
         }
         self.add_random_key().map_err(|reason| about(random_key::NAME, reason))?;
         self.add_body(main, &mut scope)?;

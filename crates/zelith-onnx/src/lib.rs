@@ -15,6 +15,7 @@ mod cut;
 mod error;
 mod file;
 mod form;
+mod held;
 mod import;
 mod metadata;
 mod model;
@@ -29,6 +30,8 @@ pub mod stage;
 pub use error::Error;
 #[doc(hidden)]
 pub use file::{DeclaredPort, Description, describe, external_files, proto};
+#[doc(hidden)]
+pub use held::HeldType;
 pub use metadata::Metadata;
 pub use model::Model;
 #[doc(hidden)]

@@ -9,8 +9,9 @@ use zelith_cpu::Array;
 use zelith_graph::{DType, Graph, Value};
 
 use crate::error::{Result, invalid, refuse, require};
-use crate::file::{self, Attribute, Body, NarrowType};
+use crate::file::{self, Attribute, Body};
 use crate::form::Form;
+use crate::held::HeldType;
 use crate::import::{Importer, Scope, Source, Traced};
 use crate::operators::quantized::Quantized;
 use crate::operators::{Exponential, Lowering, Operator};
@@ -153,12 +154,9 @@ impl<'a, 'i> Node<'a, 'i> {
         self.result_form.set(Some(form));
     }
 
-    /// The type of an operand whose integers have fewer than 8 bits.
-    pub fn narrow_type(&self, index: usize) -> Option<NarrowType> {
-        match self.form(index)? {
-            Form::Narrow(kind, _) => Some(*kind),
-            Form::Dequantized { .. } => None,
-        }
+    /// The type of an operand, if the graph lacks it.
+    pub fn held_type(&self, index: usize) -> Option<HeldType> {
+        self.form(index)?.held_type()
     }
 
     /// The codes of an operand that a `DequantizeLinear` made.
@@ -166,7 +164,7 @@ impl<'a, 'i> Node<'a, 'i> {
         self.input(index).ok()?;
         match self.form(index)? {
             Form::Dequantized { codes, .. } => Some(codes),
-            Form::Narrow(..) => None,
+            Form::Narrow(..) | Form::Fnuz(_) => None,
         }
     }
 

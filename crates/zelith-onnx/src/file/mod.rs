@@ -23,6 +23,7 @@ pub use self::locations::external_files;
 pub use self::storage::Access;
 pub use self::tensor::{NarrowType, PackedArray, dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
+use crate::held::HeldType;
 use crate::operators::microsoft;
 use crate::{Dim, ErrorKind, MAX_NESTING, Metadata, NEWEST_OPSET, Port, operators};
 
@@ -30,6 +31,8 @@ use crate::{Dim, ErrorKind, MAX_NESTING, Metadata, NEWEST_OPSET, Port, operators
 pub struct Contents {
     pub metadata: Metadata,
     pub inputs: Vec<Port>,
+    /// For each input, its declared type if the graph lacks that.
+    pub held_inputs: Vec<Option<HeldType>>,
     pub outputs: Vec<Port>,
     pub main: Body,
     pub functions: Vec<Function>,
@@ -80,6 +83,10 @@ fn unusable(tensor: &str, reason: zelith_graph::Error) -> zelith_graph::Error {
     }
 }
 
+fn held_type(value: &proto::ValueInfo) -> Option<HeldType> {
+    HeldType::of(value.kind.as_ref()?.tensor.as_ref()?.data_type.into())
+}
+
 fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
@@ -120,6 +127,7 @@ impl Reader<'_> {
         let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
         graph.inputs.retain(|input| !stored.contains(&input.name));
         let (inputs, outputs) = (self.ports(&graph.inputs)?, self.ports(&graph.outputs)?);
+        let held_inputs = graph.inputs.iter().map(held_type).collect();
         let mut names = HashSet::new();
         if let Some(port) = inputs.iter().find(|port| !names.insert(&port.name)) {
             refuse!("it has two inputs named {:?}", port.name);
@@ -137,12 +145,13 @@ impl Reader<'_> {
         if let Some(name) = bodies.flat_map(|body| &body.captured).next() {
             refuse!("the value {name:?} is used, but nothing defines it");
         }
-        Ok(Contents { metadata, inputs, outputs, main, functions, is_random: self.is_random })
+        let is_random = self.is_random;
+        Ok(Contents { metadata, inputs, held_inputs, outputs, main, functions, is_random })
     }
 
     fn ports(&mut self, declared: &[proto::ValueInfo]) -> Result<Vec<Port>> {
         let mut ports = Vec::new();
-        for proto::ValueInfo { name, kind } in declared {
+        for value @ proto::ValueInfo { name, kind } in declared {
             let kind = kind.as_ref().ok_or_else(|| invalid!("{name:?} has no declared type"))?;
             let Some(tensor) = &kind.tensor else {
                 self.unsupported.insert("inputs or outputs that are not tensors".into());
@@ -160,7 +169,8 @@ impl Reader<'_> {
             let rank = dims.map_or(0, Vec::len);
             require!(rank <= MAX_RANK, "{name:?} has {rank} axes: the limit is {MAX_RANK}");
             let shape = dims.map(|dims| dims.iter().map(dim).collect()).transpose()?;
-            if let Some(dtype) = self.dtype(tensor.data_type) {
+            let held = held_type(value).map(HeldType::dtype);
+            if let Some(dtype) = held.or_else(|| self.dtype(tensor.data_type)) {
                 ports.push(Port { name: name.clone(), dtype, shape });
             }
         }

@@ -4,7 +4,7 @@ use zelith_graph::{BinaryOp, DType, Graph, UnaryOp, Value, Var};
 
 use super::{Operator, many, one, widened};
 use crate::error::{Result, refuse, require};
-use crate::node::{Node, missing};
+use crate::node::Node;
 
 macro_rules! unary {
     ($name:literal, $op:ident) => {
@@ -82,8 +82,6 @@ pub const OPERATORS: &[Operator] = &[
     activation!("Swish", 24),
     activation!("ThresholdedRelu", 1),
     one("BitShift", 11, bit_shift),
-    one("Cast", 6, |g, n| cast(g, n, n.dtype("to")?.ok_or_else(|| missing("to"))?)),
-    one("CastLike", 15, cast_like),
     one("Clip", 6, clip),
     many("Dropout", 7, dropout),
     one("GeGLU", 29, |g, n| gated(g, n, |gate| gelu(g, n, gate))),
@@ -173,25 +171,6 @@ fn shrink(x: Var, [bias, threshold]: [f64; 2]) -> Var {
 fn bit_shift(g: &Graph, n: &Node) -> Result<Value> {
     let ways = [("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)];
     g.binary(n.choice("direction", &ways)?, n.input(0)?, n.input(1)?)
-}
-
-/// Refuses `saturate = 0` for the types to which it matters.
-pub fn require_saturation(n: &Node, dtype: DType) -> Result {
-    require!(
-        n.flag("saturate", true) || !matches!(dtype, DType::F8E4M3 | DType::F8E5M2),
-        "conversion to {dtype} without saturation is not supported"
-    );
-    Ok(())
-}
-
-fn cast(g: &Graph, n: &Node, dtype: DType) -> Result<Value> {
-    require_saturation(n, dtype)?;
-    g.cast(n.input(0)?, dtype)
-}
-
-fn cast_like(g: &Graph, n: &Node) -> Result<Value> {
-    require!(n.narrow_type(1).is_none(), "conversion to fewer than 8 bits is not supported");
-    cast(g, n, n.peek(1)?.value.dtype())
 }
 
 fn clip(g: &Graph, n: &Node) -> Result<Value> {

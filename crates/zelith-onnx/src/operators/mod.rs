@@ -1,6 +1,7 @@
 //! The standard operators, in a file for each family. Each file starts with its rows of the table.
 
 mod attention;
+mod cast;
 mod control;
 mod convolution;
 mod dequantized;
@@ -46,6 +47,7 @@ const FAMILIES: &[&[Operator]] = &[
     control::OPERATORS,
     convolution::OPERATORS,
     einsum::OPERATORS,
+    cast::OPERATORS,
     elementwise::OPERATORS,
     exponential::OPERATORS,
     generate::OPERATORS,

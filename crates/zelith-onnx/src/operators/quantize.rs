@@ -3,14 +3,13 @@
 use zelith_graph::{DType, Graph, Value};
 
 use super::convolution::biased;
-use super::elementwise::require_saturation;
 use super::integer::{self, Codes, by_row};
 use super::packed::Stored;
 use super::quantized::{Quantized, Zero};
-use super::{Operator, along, many, one};
+use super::{Operator, along, cast, many, one};
 use crate::error::{Result, require};
-use crate::file::NarrowType;
 use crate::form::Form;
+use crate::held::HeldType;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
@@ -52,15 +51,27 @@ fn parameters(g: &Graph, n: &Node, precision: &str, codes: DType) -> Result<[Val
 }
 
 pub fn quantize(g: &Graph, n: &Node) -> Result<Value> {
-    let narrow = n.narrow_type(2).or_else(|| NarrowType::of(n.int("output_dtype")?));
-    let codes = match narrow {
-        Some(kind) => kind.held_as(),
+    let held = n.held_type(2).or_else(|| HeldType::of(n.int("output_dtype")?));
+    let codes = match held {
+        Some(kind) => kind.dtype(),
         None => n.dtype("output_dtype")?.unwrap_or(DType::U8),
     };
     let [x, scale, zero] = parameters(g, n, "precision", codes)?;
-    require_saturation(n, zero.dtype())?;
+    let unrounded = || {
+        g.zip(scale.dtype().computed_as(), [&x, &scale, &zero], |[x, scale, zero]| {
+            let steps = x.cast(scale.dtype()) / scale;
+            steps + zero.cast(steps.dtype())
+        })
+    };
+    let kind = match held {
+        Some(HeldType::Integer(kind)) => kind,
+        Some(float) => return cast::to_held(g, n, &unrounded()?, float),
+        None if zero.dtype().is_float() && !n.flag("saturate", true) => {
+            return cast::to_dtype(g, n, &unrounded()?, zero.dtype());
+        }
+        None => return g.quantize(&x, &scale, &zero),
+    };
     let codes = g.quantize(&x, &scale, &zero)?;
-    let Some(kind) = narrow else { return Ok(codes) };
     n.set_result_form(Form::Narrow(kind, None));
     g.apply(&codes, |code| code.max(kind.least()).min(kind.greatest()))
 }
@@ -71,7 +82,7 @@ pub fn dequantize(g: &Graph, n: &Node) -> Result<Value> {
     if let Some(codes) = as_quantized(g, n, floats.dtype())? {
         let operands = (0..n.input_count()).filter_map(|index| n.peek(index).ok());
         let tokens = operands.map(|operand| operand.token.clone()).collect();
-        n.set_result_form(Form::Dequantized { codes, tokens });
+        n.set_result_form(Form::Dequantized { codes: Box::new(codes), tokens });
     }
     Ok(floats)
 }

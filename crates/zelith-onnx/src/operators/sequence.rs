@@ -123,7 +123,7 @@ fn split(g: &Graph, n: &Node) -> Result<Traced> {
     for part in g.split(&whole.value, axis, &lengths)? {
         let value = if drops_axis { pick(g, &part, axis, 0)? } else { part };
         // A part is a view, so it keeps the whole alive across a cut.
-        items.push(Rc::new(Traced { value, ..whole.clone() }));
+        items.push(Rc::new(Traced { value, form: None, ..whole.clone() }));
     }
     sequence(g, items)
 }

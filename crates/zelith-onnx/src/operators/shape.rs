@@ -101,7 +101,7 @@ fn transpose(g: &Graph, n: &Node) -> Result<Value> {
     if let Some(Form::Dequantized { codes, tokens }) = n.form(0) {
         let order = order.iter().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
         n.set_result_form(Form::Dequantized {
-            codes: codes.permuted(g, &order)?,
+            codes: Box::new(codes.permuted(g, &order)?),
             tokens: tokens.clone(),
         });
     }

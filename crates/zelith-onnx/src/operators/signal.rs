@@ -22,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
 const MAX_WINDOW: usize = 1 << 24;
 
 /// The host works out a table as long as the transform, or four times that for a prime length.
-const MAX_TRANSFORM: usize = 1 << 26;
+const MAX_TRANSFORM: usize = 1 << 22;
 
 fn length(len: i64, limit: usize) -> Result<usize> {
     require!((1..=limit as i64).contains(&len), "its length {len} is outside 1..={limit}");

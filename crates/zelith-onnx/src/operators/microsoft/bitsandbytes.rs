@@ -33,6 +33,7 @@ const NF4: [f32; 16] = [
 
 /// No block format has such values, and blocks may span rows, so a step expands the weights.
 fn matmul(g: &Graph, n: &Node) -> Result<Value> {
+    require!(n.flag("transB", true), "transB = 0, which only training uses, is not supported");
     let [x, bytes, scales] = n.inputs()?;
     let [depth, columns, block] = ["K", "N", "block_size"].map(|name| n.size(name, None));
     let (shape, block) = ([columns?, depth?], block?);
@@ -60,5 +61,5 @@ fn matmul(g: &Graph, n: &Node) -> Result<Value> {
         let code = (place & 1).equal(0).select(byte.binary(BinaryOp::ShiftRight, 4), byte & 15);
         at.lookup(&values, &[code]) * at.lookup(&scales, &[place / block])
     })?;
-    if n.flag("transB", true) { g.linear(x, &weights, None) } else { g.matmul(x, &weights) }
+    g.linear(x, &weights, None)
 }

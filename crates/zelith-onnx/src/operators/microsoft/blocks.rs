@@ -74,7 +74,7 @@ fn reordered(g: &Graph, weights: &Quantized, order: &Value, depth: usize) -> Res
 fn gather(g: &Graph, n: &Node) -> Result<Value> {
     let [data, indices, scale] = n.inputs()?;
     let axis = data.axis(n.int("quantize_axis").unwrap_or(1) as isize)?;
-    let (codes, zero) = if data.dtype() == DType::U8 && n.narrow_type(0).is_none() {
+    let (codes, zero) = if data.dtype() == DType::U8 && n.held_type(0).is_none() {
         let (kind, mut shape) = (code_type(n)?, data.shape().to_vec());
         shape[data.rank() - 1] *= kind.per_byte();
         let zero = match n.optional(3) {

@@ -101,7 +101,7 @@ Case = dict[str, Any]
 
 
 def case(name: str, node: Node, outputs: str = "y", error: float = 2e-5, like: Node | None = None) -> Case:
-    """`outputs` has `_` for one that is left out, and `error` is a share of the largest result.
+    """`outputs` has `_` for one that is left out, and `error` is a share of each output's largest value.
 
     onnxruntime runs `like` in place of a node that it has no CPU kernel for.
     """
@@ -125,7 +125,7 @@ def case(name: str, node: Node, outputs: str = "y", error: float = 2e-5, like: N
         "inputs": [tensor(*given) for given in tested.inputs.items()],
         "outputs": list(map(tensor, names, results)),
         "relative": error,
-        "absolute": error * float(np.abs(results[0]).max()),
+        "absolute": error * min(float(np.abs(result).max()) for result in results if result.any()),
     }
 
 
@@ -450,9 +450,9 @@ def block_products() -> Iterator[Case]:
     apart = np.stack([pairs & 15, pairs >> 4], -1).reshape(40, 6).astype(np.float32)
     like = microsoft("MatMulNBits", x, weights, scale, apart, order, **packed.attributes)
     yield case("small, rows in any block with zero points", packed, like=like)
-    for kind, transposed in itertools.product([0, 1], repeat=2):
-        layout = {"K": 75, "N": 41, "block_size": 64, "quant_type": kind, "transB": transposed}
-        node = microsoft("MatMulBnb4", given(3, 75 if transposed else 41), codes(np.uint8, 1538), scales(49), **layout)
+    for kind in [0, 1]:
+        layout = {"K": 75, "N": 41, "block_size": 64, "quant_type": kind}
+        node = microsoft("MatMulBnb4", given(3, 75), codes(np.uint8, 1538), scales(49), **layout)
         yield case(f"small, {layout}", node)
     # onnxruntime takes this as leave to quantize the activations.
     yield case("small, accuracy level", product(given(3, 192), 4, 32, "no", accuracy_level=4), error=2e-2)
@@ -562,6 +562,24 @@ def dequantized_operands() -> Iterator[Case]:
     yield case("a sum beyond int32", standard("MatMul", *full), error=1e-3)
 
 
+def narrow_conversions() -> Iterator[Case]:
+    """To each narrow type and back. The floats are whole eighths of powers of two, so many are ties."""
+    types = onnx.TensorProto
+
+    def there_and_back(values: np.ndarray, to: int, **attributes: int) -> Case:
+        there = standard("Cast", Input(values), to=to, **attributes)
+        name = f"{values.dtype} through {types.DataType.Name(to)} {attributes}"
+        return case(name, standard("Cast", there, to=types.FLOAT), error=0)
+
+    wide = np.outer(np.arange(-32, 33) / 8, 2.0 ** np.arange(-19, 17)).astype(np.float32)
+    for to, greatest in [(types.FLOAT8E4M3FNUZ, 240), (types.FLOAT8E5M2FNUZ, 57344), (types.FLOAT8E4M3FN, 448)]:
+        yield there_and_back(wide, to)
+        yield there_and_back(wide[np.abs(wide) <= greatest], to, saturate=0)
+    for to, least, greatest in [(types.INT4, -8, 7), (types.UINT4, 0, 15), (types.INT2, -2, 1), (types.UINT2, 0, 3)]:
+        yield there_and_back(np.arange(-40, 41, dtype=np.int32), to)
+        yield there_and_back(np.arange(least, greatest, 0.2, dtype=np.float32), to)
+
+
 def refusal(words: str, node: Node) -> Case:
     """A node whose error must have these words."""
     builder = Builder()
@@ -613,10 +631,11 @@ def refusals() -> Iterator[Case]:
     yield refusal("its K is 32", blocks(K=32))
     yield refusal("too large", blocks(N=2**31 - 1, block_size=2**30))
     yield refusal("packed for CUDA", blocks(weight_prepacked=1))
+    yield refusal("only training", microsoft("MatMulBnb4", x, codes(np.uint8, 32), scales(1), K=4, N=16, transB=0))
     yield refusal("[4, 2] scales", microsoft("GatherBlockQuantized", int4, integers(0), scales(4, 3), block_size=16))
     yield refusal("out of range", standard("Gather", dequantized(int4, ()), integers(4)))
-    yield refusal("int4 is not supported", standard("Cast", x, to=onnx.TensorProto.INT4))
-    yield refusal("fewer than 8 bits", standard("CastLike", x, int4))
+    yield refusal("float4e2m1 is not supported", standard("Cast", x, to=onnx.TensorProto.FLOAT4E2M1))
+    yield refusal("without saturation", standard("Cast", x, to=onnx.TensorProto.FLOAT8E5M2, saturate=0))
     short = onnx.TensorProto(name="short", data_type=onnx.TensorProto.INT4, dims=[5], raw_data=b"ab")
     yield refusal('"short" is unusable', standard("DequantizeLinear", short, scales()))
     operands = Input(np.zeros((1, 5), np.int32)), None, weights, floats(4, 48), None, floats(48), floats(48)
@@ -636,6 +655,7 @@ FAMILIES = [
     block_products,
     block_gathers,
     narrow_tensors,
+    narrow_conversions,
     dequantized_operands,
 ]
 (FOLDER / "cases.json").write_text(json.dumps([it for family in FAMILIES for it in family()]))
