@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use zelith_cpu::Array;
 use zelith_graph::{CpuExecutor, Graph, PlanOptions};
 use zelith_ir::{Module, Target};
-use zelith_onnx::Imported;
 use zelith_onnx::stage::{HostStep, Operand, Stage};
+use zelith_onnx::{Imported, random_key};
 
 use super::computation::Built;
 use super::{Computation, Options};
@@ -51,6 +51,8 @@ pub fn kernels_for_inputs(
     let ordered: Vec<Array> = ordered.map(|(_, array)| array.clone()).collect();
 
     let (mut slots, mut graphs) = (ordered.clone(), Vec::new());
+    slots
+        .extend(computation.is_random().then(|| random_key::for_run(options.seed.unwrap_or(0), 0)));
     let cpu_options = options.over(PlanOptions::default());
     let imported = computation.import(
         &given,

@@ -52,6 +52,8 @@ pub(super) struct TokenPlan {
     /// The inputs whose values decided the graph.
     values_read: Vec<(String, Array)>,
     generation: u64,
+    /// The length of the past that it was made for.
+    first_past: usize,
 }
 
 impl TokenPlan {
@@ -61,11 +63,16 @@ impl TokenPlan {
 
     fn takes(&self, padded: &[(&str, Array)]) -> bool {
         let planned = self.inputs.iter().map(|(name, dtype, shape)| (&**name, *dtype, &**shape));
-        let has_value = |(read, value): &(String, Array)| {
-            padded.iter().any(|(name, array)| name == read && array == value)
-        };
         planned.eq(padded.iter().map(|(name, array)| (*name, array.dtype(), array.shape())))
-            && self.values_read.iter().all(has_value)
+            && self.changed_value(padded).is_none()
+    }
+
+    /// An input that decided the graph, and now has another value.
+    fn changed_value(&self, padded: &[(&str, Array)]) -> Option<&str> {
+        let has_changed = |(read, value): &&(String, Array)| {
+            !padded.iter().any(|(name, array)| name == read && array == value)
+        };
+        self.values_read.iter().find(has_changed).map(|(name, _)| name.as_str())
     }
 }
 
@@ -89,6 +96,7 @@ impl Decoder {
             self.cache.fit(place, plan.room.capacity, ports[feedback.past].dtype)?;
         }
         let padded = plan.room.padded(inputs)?;
+        let padded = self.executable.with_next_key(&padded);
         let mut given = crate::executable::arrays(&padded);
         let past_names = self.feedback.iter().map(|it| self.executable.names[it.past].as_str());
         given.extend(past_names.zip(self.cache.tensors.iter_mut().map(Input::State)));
@@ -116,7 +124,10 @@ impl Decoder {
 
         // Some padding is always left, since the check would prove nothing without it.
         let least = (self.tokens() + 2).next_power_of_two();
-        let (compiled, room) = match self.in_place(&exact, inputs, least, &mut values_read) {
+        let in_place = self.require_lasting_values(inputs);
+        let in_place =
+            in_place.and_then(|()| self.in_place(&exact, inputs, least, &mut values_read));
+        let (compiled, room) = match in_place {
             Ok((graph, room)) => {
                 (Ok(self.executable.compile_graph(&graph, Parallelism::None, planning)?), room)
             }
@@ -130,9 +141,28 @@ impl Decoder {
                 (Err(reason.to_string()), Room { capacity: least, padding: Padding::Left })
             }
         };
-        let padded = room.padded(inputs)?.into_iter();
+        let (padded, first_past) = (room.padded(inputs)?.into_iter(), self.tokens());
         let inputs = padded.map(|(name, x)| (name.to_owned(), x.dtype(), x.shape().to_vec()));
-        Ok(TokenPlan { compiled, room, inputs: inputs.collect(), values_read, generation })
+        Ok(TokenPlan {
+            compiled,
+            room,
+            inputs: inputs.collect(),
+            values_read,
+            generation,
+            first_past,
+        })
+    }
+
+    /// Fails if the last plan served one token only, because of a value that its graph rests on.
+    fn require_lasting_values(&self, inputs: &[(&str, Array)]) -> Result<()> {
+        let is_new = |plan: &&TokenPlan| {
+            plan.first_past + 1 == self.tokens() && self.tokens() < plan.room.capacity
+        };
+        let Some(plan) = self.token_plan.as_ref().filter(is_new) else { return Ok(()) };
+        match plan.changed_value(&plan.room.padded(inputs)?) {
+            Some(name) => Err(Error::Invalid(format!("the value of {name:?} decides its graph"))),
+            None => Ok(()),
+        }
     }
 
     /// The graph that updates caches of at least `least` tokens, and computes what `exact` does.

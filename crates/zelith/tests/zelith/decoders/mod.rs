@@ -98,7 +98,7 @@ fn tokens_in_place_match_onnxruntime() {
             }
         });
     }
-    for name in ["llama", "operator", "window", "counted"] {
+    for name in ["llama", "operator", "window", "counted", "noisy"] {
         assert_replays(&Device::cpu(), name, None);
         assert_replays(&Device::cpu(), name, Some(Precision::F16));
     }
@@ -162,6 +162,7 @@ fn a_decoder_that_padding_would_change_runs_at_its_own_sizes_and_says_so() {
     });
     check(&Device::cpu(), "gpt2", "positions");
     check(&Device::cpu(), "measured", "length of the past decides");
+    check(&Device::cpu(), "sliced", "the value of \"position_ids\"");
     check(&Device::cpu(), "capped", "not plain attention");
 }
 

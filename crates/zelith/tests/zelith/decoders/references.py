@@ -73,12 +73,17 @@ ATTENTIONS = {
     "counted": OWN_CACHE.format("latest = ReduceMax<keepdims = 0>(position_ids, last) lengths = Add(latest, one)"),
     "measured": OWN_CACHE.format("batch = Shape<end = 1>(input_ids) lengths = Expand(total, batch)"),
     "operator": "mixed, present_key, present_value = Attention<is_causal = 1>(q, k, v, , past_key, past_value)",
+    "sliced": """exact, present_key, present_value = Attention<is_causal = 1>(q, k, v, , past_key, past_value)
+        latest = ReduceMax<keepdims = 0>(position_ids) end = Add(latest, second)
+        part = Slice(angles, first, end, first) any = ReduceMax(part) none = Sub(any, any) mixed = Add(exact, none)""",
     "window": f"""{PRODUCT} raw = Identity(product) distance = Sub(rows, columns)
         near = Less(distance, four) before = GreaterOrEqual(distance, zero) seen = And(near, before) {SOFTMAX}""",
     "absolute": f"""{PRODUCT} raw = Identity(product)
         own = Unsqueeze(position_ids, inner) seen = LessOrEqual(columns, own) {SOFTMAX}""",
     "capped": f"{PRODUCT} raw = Tanh(product) seen = LessOrEqual(columns, rows) {SOFTMAX}",
 }
+NOISY = """exact, present_key, present_value = Attention<is_causal = 1>(q, k, v, , past_key, past_value)
+    noise = RandomUniformLike<high = 1e-9>(exact) mixed = Add(exact, noise)"""
 
 
 def tiny(attention: str) -> onnx.ModelProto:
@@ -111,6 +116,9 @@ def main() -> None:
         onnx.save(tiny(attention), folder / f"{name}.onnx")
     for path in folder.glob("*.onnx"):
         save_logits(path, int(sys.argv[2]))
+    # onnxruntime has no random operators in this opset. The noise is too faint to show.
+    onnx.save(tiny(NOISY), folder / "noisy.onnx")
+    shutil.copy(folder / "operator.logits", folder / "noisy.logits")
 
 
 main()

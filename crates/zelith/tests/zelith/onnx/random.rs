@@ -1,6 +1,8 @@
 //! Random operators: their distributions beside onnxruntime's, and what a seed promises.
 
-use zelith::{Array, Device, Executable, Model, Options, Sharing, Target, kernels_for};
+use zelith::{
+    Array, Device, Executable, Model, Options, Sharing, Target, kernels_for, kernels_for_inputs,
+};
 use zelith_rigs::{ocloc, spirv_val};
 
 use super::cases::{Case, SUITE, arrays};
@@ -140,6 +142,13 @@ fn the_host_and_the_later_nodes_see_one_draw() {
         });
         assert_ne!(first, second);
     });
+}
+
+#[test]
+fn kernels_are_listed_past_a_cut_that_noise_decides() {
+    let (case, target) = (case("noise_across_a_cut"), Target::named("bmg").unwrap());
+    let listed = kernels_for_inputs(model(case), &case.inputs(), &Options::default(), &target);
+    assert!(listed.unwrap().len() >= 2);
 }
 
 #[test]
