@@ -3,12 +3,14 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use zelith::onnx::HeldType;
 use zelith::{Array, Device, Executable, Model, Options};
 
+use crate::api::onnx_code;
 use crate::error::{Error, Result, boundary};
 use crate::sys::{
     ORT_API_VERSION, OrtGraph, OrtKernelContext, OrtNode, OrtNodeComputeContext,
-    OrtNodeComputeInfo, OrtStatus,
+    OrtNodeComputeInfo, OrtStatus, OrtValueInfo,
 };
 use crate::translate;
 
@@ -20,6 +22,8 @@ pub struct Partition {
     /// Its inputs and outputs are in the order of the fused node's.
     model: Model,
     executable: Executable,
+    /// For each output, its type if the model gives its values in a wider one.
+    held_outputs: Vec<Option<HeldType>>,
 }
 
 impl Partition {
@@ -38,7 +42,8 @@ impl Partition {
             Compute: Some(compute),
             ReleaseState: Some(release_state),
         };
-        Ok(Self { table, executable: device.compile(model.clone(), options)?, model })
+        let held_outputs = outputs.into_iter().map(held_type).collect::<Result<_>>()?;
+        Ok(Self { table, executable: device.compile(model.clone(), options)?, model, held_outputs })
     }
 
     fn run(&self, context: &mut OrtKernelContext) -> Result {
@@ -46,9 +51,13 @@ impl Partition {
         for (index, port) in self.model.inputs().iter().enumerate() {
             let view = context.input(index)?.view()?;
             let shape: Vec<usize> = view.dims.iter().map(|&len| len as usize).collect();
-            // An executable keeps the inputs whose values decide its plan, so they cannot be lent.
-            let array = Array::from_bytes(port.dtype, &shape, view.copy_bytes()?);
-            inputs.push((port.name.as_str(), array.map_err(zelith::Error::from)?));
+            let array = match HeldType::of(onnx_code(view.element).into()) {
+                Some(kind) => kind.unpack(&shape, view.bytes).map_err(Error::failed)?,
+                // An executable keeps the inputs that decide its plan, so they cannot be lent.
+                None => Array::from_bytes(port.dtype, &shape, view.copy_bytes()?)
+                    .map_err(zelith::Error::from)?,
+            };
+            inputs.push((port.name.as_str(), array));
         }
         let outputs = self.executable.run(&inputs)?;
         for (index, port) in self.model.outputs().iter().enumerate() {
@@ -57,10 +66,16 @@ impl Partition {
                 return Err(Error::failed(format!("{port} came out as {}", array.dtype())));
             }
             let dims: Vec<i64> = array.shape().iter().map(|&len| len as i64).collect();
-            context.write_output(index, &dims, array.bytes())?;
+            let packed = self.held_outputs[index].map(|kind| kind.pack(array));
+            let packed = packed.transpose().map_err(Error::failed)?;
+            context.write_output(index, &dims, packed.as_deref().unwrap_or(array.bytes()))?;
         }
         Ok(())
     }
+}
+
+fn held_type(value: &OrtValueInfo) -> Result<Option<HeldType>> {
+    Ok(value.tensor_type()?.and_then(|tensor| HeldType::of(onnx_code(tensor.element).into())))
 }
 
 unsafe extern "system" fn compute(

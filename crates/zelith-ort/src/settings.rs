@@ -25,16 +25,21 @@ impl Settings {
     /// Picks this provider's options out of a session's configuration.
     pub fn parse(entries: &[(String, String)]) -> Result<Self> {
         let (mut device, mut precision, mut timeout) = (None, None, DEFAULT_TIMEOUT);
+        let mut seed = None;
         for (key, value) in entries {
             match key.to_lowercase().strip_prefix(PREFIX) {
                 Some("device") => device = Some(value.parse()?),
                 Some("precision") => {
                     precision = Some(value.parse::<Precision>().map_err(Error::invalid)?);
                 }
+                Some("seed") => {
+                    let wrong = || format!("{value:?} is not a seed: give a whole number from 0");
+                    seed = Some(value.parse().map_err(|_| Error::invalid(wrong()))?);
+                }
                 Some("timeout") => timeout = seconds(value)?,
                 Some(unknown) => {
                     return Err(Error::invalid(format!(
-                        "there is no option {unknown:?}: choose from device, precision and timeout"
+                        "there is no option {unknown:?}: choose from device, precision, seed and timeout"
                     )));
                 }
                 None => {}
@@ -45,7 +50,8 @@ impl Settings {
             context = context.timeout(timeout);
         }
         let has_fallback = !entries.iter().any(|(key, value)| key == NO_FALLBACK && value == "1");
-        Ok(Self { device, context, compile: Options::default().precision(precision), has_fallback })
+        let compile = Options::default().precision(precision).seed(seed);
+        Ok(Self { device, context, compile, has_fallback })
     }
 }
 

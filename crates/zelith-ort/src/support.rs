@@ -1,6 +1,6 @@
 //! Decides whether zelith runs a node, by trying it as a model of its own.
 //!
-//! So the provider has no list of operators, and cannot disagree with the importer.
+//! So the provider has no list of operators, and claims nothing that the importer lacks.
 
 use std::cell::Cell;
 use std::collections::HashSet;

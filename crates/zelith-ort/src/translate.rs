@@ -9,6 +9,7 @@ use prost::Message;
 use zelith::onnx::proto;
 use zelith::{Bytes, Model};
 
+use crate::api::onnx_code;
 use crate::error::{Error, Result};
 use crate::sys::{
     ORT_OP_ATTR_FLOAT, ORT_OP_ATTR_FLOATS, ORT_OP_ATTR_GRAPH, ORT_OP_ATTR_INT, ORT_OP_ATTR_INTS,
@@ -70,7 +71,8 @@ fn ports(values: &[&OrtValueInfo]) -> Result<Vec<proto::ValueInfo>> {
 /// An input or output with no shape: onnxruntime checks the model's, and only guesses the others.
 fn port(value: &OrtValueInfo) -> Result<proto::ValueInfo> {
     let tensor = value.tensor_type()?;
-    let tensor = tensor.map(|it| proto::TensorType { data_type: it.element, ..Default::default() });
+    let tensor = tensor
+        .map(|it| proto::TensorType { data_type: onnx_code(it.element), ..Default::default() });
     let kind = Some(proto::Type { tensor, ..Default::default() });
     Ok(proto::ValueInfo { name: value.name()?, kind, ..Default::default() })
 }
@@ -140,5 +142,5 @@ fn attribute(source: &OrtOpAttr) -> Result<Option<proto::Attribute>> {
 fn tensor(name: String, value: &OrtValue) -> Result<proto::Tensor> {
     let view = value.view()?;
     let (dims, raw) = (view.dims.to_vec(), Some(Bytes::from(view.copy_bytes()?)));
-    Ok(proto::Tensor { name, data_type: view.element, dims, raw, ..Default::default() })
+    Ok(proto::Tensor { name, data_type: onnx_code(view.element), dims, raw, ..Default::default() })
 }

@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
-pub use tensor::TensorType;
+pub use tensor::{TensorType, onnx_code};
 
 use crate::error::{Error, Result};
 use crate::sys::{

@@ -5,9 +5,22 @@ use std::ptr;
 use super::{api, call, check, filled, get, nothing_given, slice};
 use crate::error::{Error, Result};
 use crate::sys::{
-    ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, ONNXTensorElementDataType, OrtKernelContext,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING,
+    ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2, ONNXTensorElementDataType, OrtKernelContext,
     OrtTensorTypeAndShapeInfo, OrtValue,
 };
+
+/// The number that ONNX's files give a type. onnxruntime has the same, but for three.
+pub fn onnx_code(element: ONNXTensorElementDataType) -> i32 {
+    /// It is newer than the oldest headers that the provider serves.
+    const FLOAT8E8M0: ONNXTensorElementDataType = 26;
+    match element {
+        FLOAT8E8M0 => 24,
+        ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2 => 25,
+        ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 => 26,
+        same => same,
+    }
+}
 
 /// What a graph knows of a tensor before it runs.
 pub struct TensorType {

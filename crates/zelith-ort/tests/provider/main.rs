@@ -81,6 +81,11 @@ fn precision_narrows_the_weights_and_its_warning_reaches_the_log() {
 }
 
 #[test]
+fn a_seed_repeats_a_session_s_draws() {
+    run(&mut on_host(), &["sessions.py", "seed"]);
+}
+
+#[test]
 fn a_lost_or_silent_device_is_an_exception() {
     for fault in ["lose", "hang"] {
         run(&mut on(Rig::interpreted("bmg").without_checks()), &["sessions.py", "fault", fault]);
@@ -116,6 +121,11 @@ fn the_body_of_a_function_is_claimed_only_once_it_is_expanded() {
 #[test]
 fn values_that_decide_a_plan_or_replace_an_initializer_may_change() {
     run(&mut on_host(), &["partitions.py", "changing_values"]);
+}
+
+#[test]
+fn fused_operators_and_int4_weights_need_no_fallback() {
+    run(&mut on(Rig::interpreted("bmg")), &["partitions.py", "optimised_and_quantized"]);
 }
 
 #[test]

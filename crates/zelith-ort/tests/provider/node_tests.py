@@ -15,7 +15,7 @@ from support import FATAL, main, reference, session
 
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 # Their expected values come from NumPy's generator, so no runtime can match them.
-RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal", "test_training_dropout")
+RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal")
 # These expect more rounding than their own tolerances allow, as docs/operators.md says.
 ALLOWANCES = {
     "test_attention_4d_causal_fp16_expanded": 1e-4,
@@ -60,19 +60,24 @@ def collect(folder):
 def run(ready, case):
     if case["is_plain"]:
         return ready.run(None, case["inputs"])
-    # NumPy lacks the small floats, so they cross as bits.
+    # NumPy lacks the small floats, so they cross as ONNX stores them.
     values = {name: to_value(array) for name, array in case["inputs"].items()}
     return list(map(from_value, ready.run_with_ort_values(None, values)))
 
 
 def to_value(array):
-    element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element)
+    tensor = onnx.numpy_helper.from_array(array)
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
+    assert value.tensor_size_in_bytes() == len(tensor.raw_data)
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    return value
 
 
 def from_value(value):
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, onnx.helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
+    return onnx.numpy_helper.to_array(
+        onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+    )
 
 
 def is_close(got, want, case):
@@ -98,7 +103,8 @@ def outcome(case):
         return "refused when run"
     if all(is_close(got, want, case) for got, want in zip(outputs, case["outputs"], strict=True)):
         return "passed"
-    return "random" if case["name"].startswith(RANDOM) else "wrong"
+    is_alike = all((got.dtype, got.shape) == (want.dtype, want.shape) for got, want in zip(outputs, case["outputs"]))
+    return "random" if is_alike and case["name"].startswith(RANDOM) else "wrong"
 
 
 def check(folder):
@@ -110,12 +116,11 @@ def check(folder):
         except Exception as error:
             raise AssertionError(case["name"]) from error
     passed = set(names.pop("passed"))
-    plain = {case["name"] for case in cases if case["is_plain"]}
-    print(f"{len(passed)} of {len(cases)} pass, and {len(passed & plain)} of the {len(plain)} on NumPy's types")
+    print(f"{len(passed)} of {len(cases)} pass")
     for kind, listed in names.items():
         print(f"{len(listed)} {kind}:", *listed)
     assert not names["wrong"]
-    assert len(cases) > 1000 and len(passed & plain) >= 0.95 * len(plain)
+    assert len(cases) > 1000 and len(passed) >= 0.95 * len(cases)
 
 
 main(globals())

@@ -3,8 +3,10 @@
 
 import tempfile
 
+import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime as ort
 from support import INFO, executed, main, parse, raises, random, reference, relative_error, session
 
 
@@ -87,6 +89,25 @@ def changing_values():
         shape[:] = rows, 6 // rows
         [y] = ready.run(None, {"x": random(6), "shape": shape, **scale})
         np.testing.assert_array_equal(y, random(6).reshape(shape) * scale.get("scale", 2))
+
+
+def optimised_and_quantized():
+    header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> test'
+    model = onnx.parser.parse_model(f"""{header} (float[n, 32] x) => (float[n, 32] y) {{
+        weights = DequantizeLinear<axis = 0, block_size = 16>(codes, scales)
+        product = MatMul(x, weights)
+        wave = com.microsoft.BiasGelu(product, bias)
+        y = com.microsoft.SkipLayerNormalization(wave, x, bias)
+    }}""")
+    codes = np.clip(4 * random(32, 32), -8, 7).astype(np.int8).astype(ml_dtypes.int4)
+    for name, array in {"codes": codes, "scales": random(2, 32), "bias": random(32)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    # onnxruntime would otherwise fuse the first two nodes into one that quantizes the activations.
+    plain = ort.SessionOptions()
+    plain.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    stored, inputs = model.SerializeToString(), {"x": random(3, 32)}
+    [want] = ort.InferenceSession(stored, plain).run(None, inputs)
+    assert relative_error(session(stored).run(None, inputs)[0], want) < 1e-5
 
 
 def external_weights():

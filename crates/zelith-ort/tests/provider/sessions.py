@@ -42,6 +42,7 @@ def mistakes():
         ({"device": "gpu:7"}, "there is no gpu:7"),
         ({"precision": "f8"}, "'f8' is not a precision"),
         ({"timeout": "-1"}, '"-1" is not a timeout'),
+        ({"seed": "-1"}, '"-1" is not a seed'),
         ({"devise": "gpu"}, 'there is no option "devise"'),
     ]:
         with raises("zelith: ", words):
@@ -72,6 +73,17 @@ def precision():
 
     assert product(2049) == 2049 and product(2049, precision="f16") == 2048
     assert product(100000, precision="f16") != 100000
+
+
+def seed():
+    model = parse("(float[n] x) => (float[n] y) { y = RandomNormalLike(x) }")
+
+    def draws(seed):
+        ready = session(model, device="cpu", seed=seed)
+        return [ready.run(None, {"x": random(64)})[0].tolist() for _ in range(2)]
+
+    first, second = draws("1")
+    assert first != second and draws("1") == [first, second] and draws("2")[0] != first
 
 
 def fault(action):
