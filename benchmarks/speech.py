@@ -24,6 +24,8 @@ from results import Results, Row
 Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 5e-2
+# Silence is off by 1, and noise by more.
+SPECTROGRAM_TOLERANCE = 0.25
 # The host may compute these, or read the operand that decides their shape.
 DATA_DECIDES_SHAPE = {"NonZero", "Range"}
 
@@ -173,6 +175,12 @@ def with_ports(model: Path, path: Path, shown: list[str], given: list[str]) -> P
     return path
 
 
+def spectrogram(waveform: np.ndarray) -> np.ndarray:
+    """Magnitudes alone, which is what stays when the phases differ."""
+    frames = np.lib.stride_tricks.sliding_window_view(waveform.ravel(), 1024)[::256]
+    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+
+
 class Kokoro:
     """One of Kokoro's files, compared in parts that start from onnxruntime's values.
 
@@ -199,8 +207,10 @@ class Kokoro:
 
     def unchanged(self) -> Row:
         got, report = self.runner.outputs(self.model, self.inputs)
-        is_sound = got["waveform"].shape == self.want["waveform"].shape and np.isfinite(got["waveform"]).all()
-        return Row(", unchanged", remark=summary(report), failure="" if is_sound else "no waveform of that length")
+        if got["waveform"].shape != self.want["waveform"].shape:
+            return Row(", unchanged", failure="no waveform of that length")
+        error = relative_error(spectrogram(got["waveform"]), spectrogram(self.want["waveform"]))
+        return Row(", unchanged", error=error, tolerance=SPECTROGRAM_TOLERANCE, remark=summary(report))
 
     def around_the_phases(self, tolerance: float) -> list[Row]:
         got, report = self.run(BEFORE_PHASES, PHASES)
