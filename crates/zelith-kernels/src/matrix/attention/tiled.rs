@@ -42,9 +42,9 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Tiling> {
     // Engine, lanes, queries, keys, and the most columns that the registers hold.
     let shapes: &[(Engine, usize, usize, usize, usize)] = match target.family {
         Family::Nvidia => &[
-            (Cooperative, 32, 32, 32, 64),
-            (Cooperative, 32, 16, 64, 128),
             (Cooperative, 32, 32, 64, 64),
+            (Cooperative, 32, 16, 64, 128),
+            (Cooperative, 32, 32, 32, 64),
             (Cooperative, 32, 16, 32, 128),
             (Fma, 32, 16, 64, 128),
             (Fma, 32, 16, 32, 64),
