@@ -46,8 +46,8 @@ impl Bytes {
             pairs([0, 1].map(row), dtype == DType::I8, words);
         } else {
             let flip = if dtype == DType::I8 { 0 } else { 0x80 };
-            let is_narrow = quads([0, 1, 2, 3].map(row), flip, cast_slice_mut(words));
-            if !is_narrow && matches!(self, Self::NarrowQuads(_)) {
+            quads([0, 1, 2, 3].map(row), flip, words);
+            if matches!(self, Self::NarrowQuads(_)) && !is_narrow(cast_slice(words)) {
                 return false;
             }
         }
@@ -72,14 +72,18 @@ pub(super) fn multiply(packing: Bytes, right: &Matrices, operands: &Operands, jo
     })
 }
 
-/// Returns whether all that it wrote lies within ±64.
-#[multiversion(targets("x86_64+avx2"))]
-fn quads(rows: [&[u8]; 4], flip: u8, words: &mut [[u8; 4]]) -> bool {
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+fn quads(rows: [&[u8]; 4], flip: u8, words: &mut [i32]) {
     let columns = rows[0].iter().zip(rows[1]).zip(rows[2].iter().zip(rows[3]));
+    let words: &mut [[u8; 4]] = cast_slice_mut(words);
     for (word, ((&a, &b), (&c, &d))) in words.iter_mut().zip(columns) {
         (word[0], word[1], word[2], word[3]) = (a ^ flip, b ^ flip, c ^ flip, d ^ flip);
     }
-    words.as_flattened().iter().fold(0, |most, &byte| (byte as i8).unsigned_abs().max(most)) <= 64
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn is_narrow(bytes: &[i8]) -> bool {
+    bytes.iter().fold(0, |most, byte| byte.unsigned_abs().max(most)) <= 64
 }
 
 #[multiversion(targets("x86_64+avx2"))]
