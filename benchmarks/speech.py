@@ -7,10 +7,11 @@ import argparse
 import json
 import subprocess
 import sys
+import tarfile
 import tempfile
 import wave
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -181,6 +182,16 @@ def spectrogram(waveform: np.ndarray) -> np.ndarray:
     return np.abs(np.fft.rfft(frames * np.hanning(1024)))
 
 
+@cache
+def kokoro_styles() -> np.ndarray:
+    """A voice, which has a style for each count of phonemes. It comes from the JavaScript package of Kokoro's makers."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["npm", "pack", "kokoro-js@1.2.1"], cwd=folder, capture_output=True, check=True)
+        with tarfile.open(next(Path(folder).glob("*.tgz"))) as package:
+            package.extract("package/voices/af_heart.bin", folder)
+        return np.fromfile(Path(folder, "package/voices/af_heart.bin"), np.float32).reshape(-1, 1, 256)
+
+
 class Kokoro:
     """One of Kokoro's files, compared in parts that start from onnxruntime's values.
 
@@ -191,9 +202,10 @@ class Kokoro:
     def __init__(self, file: str, runner: Runner) -> None:
         self.model, self.runner = Path(hf_hub_download(KOKORO, file)), runner
         self.scratch = runner.folder / "kokoro.onnx"
-        # "Hi", spoken fast, and "Hello." Zeros stand in for a voice's style.
+        # "Hi", spoken fast, and "Hello."
         ids, speed = ([0, 50, 156, 43, 102, 0], 4) if runner.is_short else ([0, 50, 83, 54, 156, 57, 135, 4, 0], 1)
-        self.inputs = {"input_ids": np.array([ids]), "style": np.zeros((1, 256), "f4"), "speed": np.float32([speed])}
+        style = kokoro_styles()[len(ids) - 2]
+        self.inputs = {"input_ids": np.array([ids]), "style": style, "speed": np.float32([speed])}
         quantized = {node.input[0] for node in onnx.load(self.model).graph.node if node.op_type == QUANTIZE}
         self.activations = sorted(quantized - set(self.inputs))
         shown = sorted({*PHASES, *BEFORE_PHASES, *self.activations})

@@ -75,5 +75,18 @@ fn stft(g: &Graph, n: &Node) -> Result<Value> {
         let sample = at.lookup(x, &index);
         weights.as_ref().map_or(sample, |weights| sample * at.read(weights))
     })?;
-    transform(g, &frames, len, Direction::Forward, n.flag("onesided", true))
+    let spectrum = transform(g, &frames, len, Direction::Forward, n.flag("onesided", true))?;
+    off_the_real_axis(g, &spectrum)
+}
+
+/// Puts the least normal `f32` in place of each imaginary part that is exactly zero.
+///
+/// PyTorch exports a phase as `atan(y / x)`, with π added where `y > 0`. On the real axis that is
+/// −π for π, and NaN for an empty bin. onnxruntime's rounding errors keep its results off the axis.
+fn off_the_real_axis(g: &Graph, spectrum: &Value) -> Result<Value> {
+    g.map(spectrum.dtype(), spectrum.shape(), |at| {
+        let part = at.read(spectrum);
+        let least = part.like(f64::from(f32::MIN_POSITIVE));
+        (at.position(3).equal(1) & part.equal(0)).select(least, part)
+    })
 }

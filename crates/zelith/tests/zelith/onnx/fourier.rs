@@ -59,3 +59,16 @@ fn long_transforms_match_onnxruntime() {
         }
     }
 }
+
+#[test]
+fn an_exported_phase_is_pi_on_the_negative_axis_and_never_nan() {
+    // A negative constant has only its first frequency, and silence has none.
+    let x = Array::from_slice(&[2, 20], &[[-1.0_f32; 20], [0.0; 20]].concat()).unwrap();
+    on_cpu_and(&["bmg"], |device| {
+        let model = Model::from_bytes(case("exported_phase").model.bytes()).unwrap();
+        let executable = device.compile(model, &Options::default()).unwrap();
+        let phases = arrays(executable.run(&[("x", x.clone())]).unwrap())[0].to_f64_vec();
+        assert!((phases[0] - 0.0_f64.atan2(-20.0)).abs() < 1e-6, "{phases:?}");
+        assert!(phases.iter().all(|phase| phase.is_finite()), "{phases:?}");
+    });
+}
