@@ -109,7 +109,10 @@ def models(options: argparse.Namespace) -> None:
     for model in [model for model in MODELS if not options.only or model.name in options.only]:
         for shape in model.shapes:
             files = model.file(options.folder), model.input_folder(options.folder, shape)
-            want = cpu_onnxruntime.load(*files, max(options.threads), optimize=False)().ravel().astype(np.float64)
+            runs = [cpu_onnxruntime.load(*files, max(options.threads), optimize) for optimize in [False, True]]
+            want, optimised = (run().ravel().astype(np.float64) for run in runs)
+            # With quantized activations, onnxruntime's own two results can lie further apart than the tolerance.
+            spread = float(np.linalg.norm(optimised - want) / np.linalg.norm(want))
             cells, errors = [model.title if shape == model.shapes[0] else "", " × ".join(map(str, shape))], []
             target = f"{model.target:g}" if model.target else ""
             for threads in options.threads:
@@ -123,7 +126,7 @@ def models(options: argparse.Namespace) -> None:
                     target += ", missed"
             cells += [target, f"{peaks[0]:.0f} / {peaks[1]:.0f}", f"{np.max(errors):.0e}".replace("e-0", "e-")]
             print(f"| {' | '.join(cells)} |".replace("|  |", "| |"), flush=True)
-            if not np.max(errors) <= model.tolerance:
+            if not np.max(errors) <= max(model.tolerance, 1.5 * spread):
                 wrong.append(f"{model.name} at {shape}")
     if wrong:
         sys.exit(f"these differ from onnxruntime: {', '.join(wrong)}")

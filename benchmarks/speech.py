@@ -221,7 +221,11 @@ class Kokoro:
         got, report = self.runner.outputs(self.model, self.inputs)
         if got["waveform"].shape != self.want["waveform"].shape:
             return Row(", unchanged", failure="no waveform of that length")
-        error = relative_error(spectrogram(got["waveform"]), spectrogram(self.want["waveform"]))
+        spectra = [spectrogram(outputs["waveform"]) for outputs in [got, self.want]]
+        if self.activations:
+            # Quantized, a phoneme's length can round the other way, which shifts the frames.
+            spectra = [np.linalg.norm(spectrum, axis=0) for spectrum in spectra]
+        error = relative_error(*spectra)
         return Row(", unchanged", error=error, tolerance=SPECTROGRAM_TOLERANCE, remark=summary(report))
 
     def around_the_phases(self, tolerance: float) -> list[Row]:
