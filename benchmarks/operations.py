@@ -123,7 +123,8 @@ def attention_case(shrink: int, device: str) -> Case:
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    nodes, targets = "y = Attention <is_causal = 1> (a, b, c)", {"unfused": 2.0, "flash": 0.65}
+    nodes = "y = Attention <is_causal = 1> (a, b, c)"
+    targets: dict[str, float | None] = {"unfused": 2.0, "flash": 0.65}
     flops = 2 * math.prod(shape) * tokens
     return Case("attention", "causal attention", "f16", [shape] * 3, nodes, unfused, targets, flops, {"flash": flash})
 

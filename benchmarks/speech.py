@@ -205,7 +205,7 @@ class Kokoro:
         # "Hi", spoken fast, and "Hello."
         ids, speed = ([0, 50, 156, 43, 102, 0], 4) if runner.is_short else ([0, 50, 83, 54, 156, 57, 135, 4, 0], 1)
         style = kokoro_styles()[len(ids) - 2]
-        self.inputs = {"input_ids": np.array([ids]), "style": style, "speed": np.float32([speed])}
+        self.inputs = {"input_ids": np.array([ids]), "style": style, "speed": np.array([speed], "f4")}
         quantized = {node.input[0] for node in onnx.load(self.model).graph.node if node.op_type == QUANTIZE}
         self.activations = sorted(quantized - set(self.inputs))
         shown = sorted({*PHASES, *BEFORE_PHASES, *self.activations})
