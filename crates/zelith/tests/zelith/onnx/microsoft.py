@@ -489,7 +489,7 @@ def dequantized(values: Any, groups: tuple[int, ...], has_zeros: bool = True, **
 def narrow_tensors() -> Iterator[Case]:
     for dtype in [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]:
         kind, table = dtype.__name__, narrow(dtype, 45, 51)
-        layouts: dict[tuple[int, ...], dict[str, int]] = {(): {}, (45,): {"axis": 0}, (45, 4): {"block_size": 16}}
+        layouts: dict[tuple[int, ...], dict[str, Any]] = {(): {}, (45,): {"axis": 0}, (45, 4): {"block_size": 16}}
         for groups, layout in layouts.items():
             yield case(f"small {kind} in {groups}", standard("Add", given(51), dequantized(table, groups, **layout)))
         scale, zero = 20 * scales(7), narrow(dtype, 7)
@@ -511,7 +511,7 @@ def narrow_tensors() -> Iterator[Case]:
 def dequantized_operands() -> Iterator[Case]:
     for dtype, has_zeros in itertools.product([ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8], [False, True]):
         kind, table = f"small {dtype.__name__}, zero points {has_zeros}", narrow(dtype, 96, 41)
-        layouts: dict[tuple[int, ...], dict[str, int]] = {(): {}, (41,): {}, (3, 41): {"axis": 0, "block_size": 32}}
+        layouts: dict[tuple[int, ...], dict[str, Any]] = {(): {}, (41,): {}, (3, 41): {"axis": 0, "block_size": 32}}
         for (groups, layout), rows in zip(layouts.items(), [(1,), (7,), (2, 3)], strict=True):
             weights = dequantized(table, groups, has_zeros, **layout)
             yield case(f"{kind}, blocks of {groups}", standard("MatMul", given(*rows, 96), weights))
@@ -544,18 +544,18 @@ def dequantized_operands() -> Iterator[Case]:
         bias = standard("DequantizeLinear", random.integers(-99, 99, 6, np.int32), scales())
         window = {"group": 2, "pads": [1, 0, 1, 2], "strides": [2, 1]}
         yield case(kind, standard("Conv", activations(left, 2, 4, 6, 5), filters, bias, **window))
-    for name, shape, groups in [("depthwise", (8, 1, 3, 3), 8), ("pointwise", (5, 8, 1, 1), 1), ("1-D", (5, 8, 3), 1)]:
+    for name, shape, group in [("depthwise", (8, 1, 3, 3), 8), ("pointwise", (5, 8, 1, 1), 1), ("1-D", (5, 8, 3), 1)]:
         images = activations(np.uint8, *(1, 8, 6, 5)[: len(shape)])
         filters = dequantized(narrow(np.int8, *shape), shape[:1], False, axis=0)
-        yield case(f"integer, {name}", standard("Conv", images, filters, group=groups, auto_pad="SAME_UPPER"))
+        yield case(f"integer, {name}", standard("Conv", images, filters, group=group, auto_pad="SAME_UPPER"))
     keys = standard("Transpose", activations(np.int8, 2, 5, 8), perm=[0, 2, 1])
     yield case("integer, two activations", standard("MatMul", activations(np.uint8, 2, 3, 8), keys))
-    rows = dequantized(Input(narrow(np.uint8, 8, 3)), (3,))
+    columns = dequantized(Input(narrow(np.uint8, 8, 3)), (3,))
     weights = dequantized(narrow(np.int8, 6, 8), (6,), axis=0)
-    yield case("integer, transposed", standard("Gemm", rows, weights, floats(6), transA=1, transB=1, beta=2.0))
-    yield case("scales along the depth", standard("MatMul", rows, dequantized(narrow(np.int8, 3, 4), (4,))))
-    shape = standard("Cast", Input(np.array([8, 6], np.float32)), to=onnx.TensorProto.INT64)
-    late = standard("DequantizeLinear", standard("Reshape", narrow(np.int8, 48), shape), scales())
+    yield case("integer, transposed", standard("Gemm", columns, weights, floats(6), transA=1, transB=1, beta=2.0))
+    yield case("scales along the depth", standard("MatMul", columns, dequantized(narrow(np.int8, 3, 4), (4,))))
+    late_shape = standard("Cast", Input(np.array([8, 6], np.float32)), to=onnx.TensorProto.INT64)
+    late = standard("DequantizeLinear", standard("Reshape", narrow(np.int8, 48), late_shape), scales())
     yield case("codes across a cut on the host", standard("MatMul", activations(np.uint8, 3, 8), late))
     long = [(1, 34_000), (34_000, 1)]
     full = [standard("DequantizeLinear", Input(np.full(shape, 255, np.uint8)), np.float32(1 / 256)) for shape in long]
