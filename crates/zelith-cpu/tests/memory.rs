@@ -50,6 +50,8 @@ fn convolutions_take_at_most_their_operands_again_in_f32_and_a_few_tiles() {
     {
         let layouts = shapes.map(|shape| Layout::contiguous(dtype, shape));
         let [images, filters, mut sums] = layouts.each_ref().map(|it| vec![0; it.elements() * 4]);
+        // These bytes make positive numbers in both types.
+        let [images, filters] = [images, filters].map(|it| vec![0x3c_u8; it.len()]);
         let op = Op::Conv(Conv { axes: axes.to_vec(), groups: 1, epilogue: Expr::computed() });
         let call = Call { op, inputs: layouts[..2].to_vec(), outputs: layouts[2..].to_vec() };
         let before = IN_USE.load(Relaxed);
@@ -58,5 +60,7 @@ fn convolutions_take_at_most_their_operands_again_in_f32_and_a_few_tiles() {
         let (taken, operands) =
             (PEAK.load(Relaxed) - before, images.len() + filters.len() + sums.len());
         assert!(taken <= operands + TILES, "{taken} bytes for {shapes:?} of {dtype}");
+        let mut written = sums.chunks(dtype.size()).take(layouts[2].elements());
+        assert!(written.all(|sum| sum.iter().any(|&byte| byte != 0)), "{shapes:?} of {dtype}");
     }
 }

@@ -56,6 +56,7 @@ fn two_nodes_with_no_seed_are_uncorrelated() {
     let outputs = run(&compile(&Device::cpu(), case("like"), 4), case("like"));
     // Their deviations are 2 and 1.
     let [a, d] = [&outputs[0], &outputs[3]].map(Array::to_f64_vec);
+    assert!([&a, &d].iter().all(|draws| draws.iter().any(|draw| draw.abs() > 1.0)));
     let correlation = a.iter().zip(d).map(|(a, d)| a / 2.0 * d).sum::<f64>() / a.len() as f64;
     assert!(correlation.abs() < 0.05, "{correlation}");
 }
@@ -65,6 +66,7 @@ fn a_class_of_probability_zero_is_never_chosen() {
     let multinomial = case("multinomial");
     let classes = run(&compile(&Device::cpu(), multinomial, 2), multinomial)[0].to_i64_vec();
     assert!(classes.iter().all(|class| [0, 1, 3].contains(class)));
+    assert!([0, 1, 3].iter().all(|class| classes.contains(class)));
 }
 
 #[test]
