@@ -3,6 +3,7 @@
 use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
+use super::digits::Digits;
 use super::source::{Corner, Cursor, DEPTH, Edge, Grain, OUTER, Pending, Reader, Source};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -15,8 +16,7 @@ const VECTOR_BYTES: usize = 16;
 pub(super) struct TileLayout {
     pub dtype: DType,
     pub size: [usize; 2],
-    /// For each axis, the digits of a coordinate from the lowest: how many values, and the stride.
-    digits: [Vec<(usize, usize)>; 2],
+    digits: Digits,
     /// The contiguous axis and the distance between its lines, if the tile is not in blocks.
     pub lines: Option<(usize, usize)>,
     pub bytes: usize,
@@ -28,7 +28,7 @@ impl TileLayout {
         let pitch = size[axis] + (VECTOR_BYTES / dtype.size()).max(4);
         let digits = [OUTER, DEPTH].map(|i| vec![(size[i], if i == axis { 1 } else { pitch })]);
         let bytes = (pitch * size[1 - axis] * dtype.size()).next_multiple_of(128);
-        Self { dtype, size, digits, lines: Some((axis, pitch)), bytes }
+        Self { dtype, size, digits: Digits(digits), lines: Some((axis, pitch)), bytes }
     }
 
     /// Blocks with no gaps. `digits` lists `(axis, values)` from the fastest-moving on.
@@ -38,14 +38,14 @@ impl TileLayout {
             by_axis[axis].push((values, stride));
             stride *= values;
         }
-        Self { dtype, size, digits: by_axis, lines: None, bytes: stride * dtype.size() }
+        Self { dtype, size, digits: Digits(by_axis), lines: None, bytes: stride * dtype.size() }
     }
 
     /// Blocks of 256 bytes, each moved eight banks on from the last. Neighbouring work-items that
     /// store to the same place in different blocks then use different banks.
     pub fn staggered(mut self) -> Self {
         let block = 256 / self.dtype.size();
-        for (_, stride) in self.digits.iter_mut().flatten().filter(|digit| digit.1 >= block) {
+        for (_, stride) in self.digits.0.iter_mut().flatten().filter(|digit| digit.1 >= block) {
             *stride += *stride / 8;
         }
         self.bytes += self.bytes / 8;
@@ -54,26 +54,7 @@ impl TileLayout {
 
     /// Offsets add up as long as the coordinates that are added share no bits.
     pub fn offset(&self, at: [usize; 2]) -> usize {
-        let mut offset = 0;
-        for (mut rest, digits) in at.into_iter().zip(&self.digits) {
-            for &(values, stride) in digits {
-                offset += rest % values * stride;
-                rest /= values;
-            }
-        }
-        offset
-    }
-
-    fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
-        let mut position = at[0].kernel().constant(0);
-        for (mut rest, digits) in at.into_iter().zip(&self.digits) {
-            for (i, &(values, stride)) in digits.iter().enumerate() {
-                let (above, digit) =
-                    if i + 1 < digits.len() { div_rem(rest, values) } else { (rest, rest) };
-                (position, rest) = (position + digit * stride, above);
-            }
-        }
-        position
+        self.digits.offset(at)
     }
 
     /// How many elements along the depth share a 32-bit word.
@@ -125,7 +106,7 @@ pub(super) struct Tile<'k, 'l> {
 impl<'k> Tile<'k, '_> {
     pub fn from(self, corner: [Index<'k>; 2]) -> Self {
         Self {
-            offset: self.offset + self.layout.position(corner) * self.layout.dtype.size(),
+            offset: self.offset + self.layout.digits.position(corner) * self.layout.dtype.size(),
             ..self
         }
     }
@@ -156,13 +137,15 @@ impl<'k> Tile<'k, '_> {
         self.memory.at(self.offset).cast_to(storage::stored_as(self.layout.dtype))
     }
 
-    /// Stores a patch that stands at a multiple of its size, in as few vectors as can be.
-    pub fn store(self, at: [usize; 2], patch: [usize; 2], from: DType, values: &[Value<'k>]) {
-        let values =
-            Vec::from_iter(values.iter().map(|&x| storage::convert(from, self.layout.dtype, x)));
-        self.store_patch(at, patch, &values, patch[OUTER] > 1 && patch[DEPTH] > 1);
+    /// Stores neighbours along the depth, which stand at a multiple of their number.
+    pub fn store_row(self, values: &[Value<'k, f32>]) {
+        let convert =
+            |x: &Value<'k, f32>| storage::convert(DType::F32, self.layout.dtype, x.dynamic());
+        let values: Vec<_> = values.iter().map(convert).collect();
+        self.store_patch([0, 0], [1, values.len()], &values, false);
     }
 
+    /// Stores a patch that stands at a multiple of its size, in as few vectors as can be.
     /// `interleaves` says that the elements of a word come from different vectors.
     fn store_patch(
         self,

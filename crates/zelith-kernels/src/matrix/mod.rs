@@ -8,6 +8,7 @@
 mod attention;
 mod choice;
 mod conv;
+mod digits;
 mod engine;
 mod gemv;
 mod local;

@@ -380,7 +380,6 @@ fn block_loads_take_experts_tables_and_offsets(gpu: &Gpu) {
     }
 }
 
-// Whatever lies around a buffer is NaN, and the interpreter refuses a read beyond that.
 on_profiles!(lanes_hold_experts_in_every_format: acm_g10_xe);
 fn lanes_hold_experts_in_every_format(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(7);
@@ -393,6 +392,7 @@ fn lanes_hold_experts_in_every_format(gpu: &Gpu) {
     }
 }
 
+// Whatever lies around a buffer is NaN, and the interpreter refuses a read beyond that.
 on_profiles!(a_wild_index_reads_the_nearest_matrix: bmg);
 fn a_wild_index_reads_the_nearest_matrix(gpu: &Gpu) {
     let (rng, wild) = (&mut Rng::with_seed(5), [POOL as i32, -1, i32::MAX, i32::MIN]);

@@ -4,11 +4,10 @@
 use std::ops::Range;
 
 use zelith_ir::Pointer;
-use zelith_ops::DType;
 
 use super::bounds::Band;
 use super::softmax::{Softmax, Spread};
-use super::{Attending, Float, dynamic};
+use super::{Attending, Float};
 use crate::matrix::engine::Sums;
 use crate::matrix::local::Tile;
 use crate::matrix::sink::scratch_pitch;
@@ -112,7 +111,7 @@ impl<'k> Rows<'k> {
             |factors| self.rescale(sums, factors[0]),
         );
         let mine = weights.from([self.row, self.stretch * count]);
-        mine.store([0, 0], [1, count], DType::F32, &dynamic(&weighed[0]));
+        mine.store_row(&weighed[0]);
         k.subgroup_barrier();
     }
 

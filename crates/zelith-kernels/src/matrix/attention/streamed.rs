@@ -11,7 +11,8 @@ use super::bounds::{Band, Bounds};
 use super::softmax::{Softmax, Spread};
 use super::{Attending, Float};
 use crate::matrix::engine::format_of;
-use crate::matrix::source::Source;
+use crate::matrix::source::{DEPTH, Source};
+use crate::matrix::streamed::keeps_block_rules;
 use crate::program::{Generator, Tensor};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -27,7 +28,6 @@ const PREFETCH_STEPS: usize = 2;
 /// The sums of a sub-group fill at most half of its registers.
 const MAX_SUMS: usize = 16 * 128;
 const MAX_HEAD_SIZE: usize = 256;
-const MAX_SURFACE: usize = 1 << 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Streaming {
@@ -59,17 +59,8 @@ impl<'a> Operands<'a> {
 
 /// Whether each head of a tensor is a surface with a row for each token.
 fn is_surface(tensor: &Tensor) -> bool {
-    let (layout, size) = (&tensor.layout, tensor.dtype().size());
-    let (row, pitch) = (layout.shape[3] * size, layout.strides[2].max(0) as usize * size);
-    let mut bases = layout.strides[..2].iter().map(|it| it.unsigned_abs()).chain([layout.offset]);
-    layout.strides[3] == 1
-        && bases.all(|elements| (elements * size).is_multiple_of(64))
-        && layout.shape[3] <= MAX_HEAD_SIZE
-        && row >= 64
-        && row.is_multiple_of(4)
-        && (row..MAX_SURFACE).contains(&pitch)
-        && pitch.is_multiple_of(16)
-        && layout.shape[2] <= MAX_SURFACE
+    let pitch = tensor.layout.strides[2].max(0) as usize * tensor.dtype().size();
+    tensor.shape()[3] <= MAX_HEAD_SIZE && keeps_block_rules(tensor, DEPTH, pitch)
 }
 
 /// Gives the first `tokens` of one head, counted in elements of `dtype`.
@@ -87,6 +78,9 @@ fn surface<'k>(
 
 /// The tilings that `target` can run, the one expected to be fastest first.
 pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Streaming> {
+    if Operands::of(job, target).is_none() {
+        return Vec::new();
+    }
     // A mask takes as many registers as the scores.
     let most_sums = if job.mask.is_some() { MAX_SUMS / 2 } else { MAX_SUMS };
     let mut tilings = vec![];
@@ -100,7 +94,6 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Streaming> {
     if tilings.len() > 1 && (job.extent()[1] <= CELL || tilings[0].groups(job) < target.cores) {
         tilings.swap(0, 1);
     }
-    tilings.retain(|_| Operands::of(job, target).is_some());
     tilings
 }
 

@@ -4,6 +4,7 @@ use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
 use super::shortfall;
+use crate::matrix::digits::Digits;
 use crate::matrix::source::{Corner, DEPTH, Edge, Grain, Reader, Source};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -20,8 +21,7 @@ const PATCH_SIDE: usize = 8;
 pub(super) struct TokenTile {
     pub dtype: DType,
     size: [usize; 2],
-    /// For each axis, the digits of a coordinate from the lowest: how many values, and the stride.
-    digits: [Vec<(usize, usize)>; 2],
+    digits: Digits,
     pub bytes: usize,
 }
 
@@ -29,7 +29,7 @@ impl TokenTile {
     /// One token after another, as `f32`.
     pub fn rows(size: [usize; 2]) -> Self {
         let digits = [vec![(size[0], size[1])], vec![(size[1], 1)]];
-        Self { dtype: DType::F32, size, digits, bytes: 4 * size[0] * size[1] }
+        Self { dtype: DType::F32, size, digits: Digits(digits), bytes: 4 * size[0] * size[1] }
     }
 
     /// Left operands of matrix instructions, which sum along the axis `summed`.
@@ -52,31 +52,11 @@ impl TokenTile {
         let pitch = counts[0] * rows * depth + depth;
         digits[0].push((counts[0], rows * depth));
         digits[1].push((counts[1], pitch));
-        Self { dtype, size, digits, bytes: counts[1] * pitch * dtype.size() }
+        Self { dtype, size, digits: Digits(digits), bytes: counts[1] * pitch * dtype.size() }
     }
 
-    /// Offsets add up as long as adding the coordinates carries into no other digit.
     pub fn offset(&self, at: [usize; 2]) -> usize {
-        let mut offset = 0;
-        for (mut rest, digits) in at.into_iter().zip(&self.digits) {
-            for &(values, stride) in digits {
-                offset += rest % values * stride;
-                rest /= values;
-            }
-        }
-        offset
-    }
-
-    fn position<'k>(&self, at: [Index<'k>; 2]) -> Index<'k> {
-        let mut position = at[0].kernel().constant(0);
-        for (mut rest, digits) in at.into_iter().zip(&self.digits) {
-            for (i, &(values, stride)) in digits.iter().enumerate() {
-                let (above, digit) =
-                    if i + 1 < digits.len() { div_rem(rest, values) } else { (rest, rest) };
-                (position, rest) = (position + digit * stride, above);
-            }
-        }
-        position
+        self.digits.offset(at)
     }
 
     /// Stores a patch, token by token, in as few vectors as can be.
@@ -186,7 +166,7 @@ impl<'k> Loader<'k> {
                 (at, cursor(self.first_element, self.edge))
             };
             for (at, pending) in (0..in_flight).map(fetch).collect::<Vec<_>>() {
-                tile.store(to.at(tile.position(at)), patches.size, self.dtype, pending());
+                tile.store(to.at(tile.digits.position(at)), patches.size, self.dtype, pending());
             }
         };
         match count / in_flight {

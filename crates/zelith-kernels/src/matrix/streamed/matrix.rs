@@ -16,6 +16,21 @@ pub(super) const MAX_HEIGHT: usize = 32;
 /// The most rows of a surface. Its pitch must stay under as many bytes: Xe2 and Xe3 fail at this one.
 const SURFACE_LIMIT: usize = 1 << 24;
 
+/// Whether each matrix of `tensor` is a surface, with rows along `axis` that lie `pitch` bytes apart.
+pub(in crate::matrix) fn keeps_block_rules(tensor: &Tensor, axis: usize, pitch: usize) -> bool {
+    let (layout, size) = (&tensor.layout, tensor.dtype().size());
+    let batch = layout.rank() - 2;
+    let (rows, row) = (layout.shape[batch + 1 - axis], layout.shape[batch + axis] * size);
+    let mut bases = layout.strides[..batch].iter().map(|s| s.unsigned_abs()).chain([layout.offset]);
+    layout.strides[batch + axis] == 1
+        && bases.all(|elements| (elements * size).is_multiple_of(64))
+        && row >= LINE_BYTES
+        && row.is_multiple_of(4)
+        && (row..SURFACE_LIMIT).contains(&pitch)
+        && pitch.is_multiple_of(16)
+        && rows <= SURFACE_LIMIT
+}
+
 /// A tensor whose last two axes keep the rules of 2D block I/O.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'a> {
@@ -35,16 +50,7 @@ impl<'a> Matrix<'a> {
             1 => row.next_multiple_of(16),
             _ => usize::try_from(layout.strides[batch + 1 - axis]).ok()? * size,
         };
-        let mut bases =
-            layout.strides[..batch].iter().map(|s| s.unsigned_abs()).chain([layout.offset]);
-        let keeps_rules = layout.strides[batch + axis] == 1
-            && bases.all(|elements| (elements * size).is_multiple_of(64))
-            && row >= LINE_BYTES
-            && row.is_multiple_of(4)
-            && (row..SURFACE_LIMIT).contains(&pitch)
-            && pitch.is_multiple_of(16)
-            && rows <= SURFACE_LIMIT;
-        keeps_rules.then_some(Self { tensor, axis, pitch: pitch / size })
+        keeps_block_rules(tensor, axis, pitch).then_some(Self { tensor, axis, pitch: pitch / size })
     }
 
     /// The bytes of an element.

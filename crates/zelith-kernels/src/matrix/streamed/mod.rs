@@ -20,6 +20,7 @@ mod weights;
 use zelith_ir::{Error, Surface, Target};
 use zelith_ops::DType;
 
+pub(super) use self::matrix::keeps_block_rules;
 use super::engine::{ColumnSums, LEFT, RIGHT};
 use super::product::Product;
 use super::sink::{Pieces, Share, Writer, scratch_len};
