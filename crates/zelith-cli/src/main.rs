@@ -116,14 +116,12 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     #[cfg(target_os = "linux")]
     compiler::announce_fatal_builds();
-    if let Command::Telemetry(command) = &cli.command {
-        // SAFETY: no thread has been started yet.
-        unsafe { command.prepare_environment() };
-    }
+    let uses_sysman = matches!(&cli.command, Command::Telemetry(command) if command.uses_sysman());
     let limits_power = matches
         .subcommand()
         .is_some_and(|(_, options)| options.try_contains_id("power_limit").unwrap_or(false));
-    if limits_power && zelith_telemetry::needs_sysman_variable() {
+    // A loader that is too old starts Sysman in no other way.
+    if (uses_sysman || limits_power) && zelith_telemetry::needs_sysman_variable() {
         // SAFETY: no thread has been started yet.
         unsafe { std::env::set_var("ZES_ENABLE_SYSMAN", "1") };
     }

@@ -31,21 +31,13 @@ pub enum Command {
 }
 
 impl Command {
-    /// Switches Sysman on for a loader that is too old to start it any other way.
-    ///
-    /// # Safety
-    /// No other thread may be running.
-    pub unsafe fn prepare_environment(&self) {
-        let uses_sysman = match self {
+    pub fn uses_sysman(&self) -> bool {
+        match self {
             Self::Smi(smi) => smi.sources.use_sysman(),
             Self::Top(top) => top.replay.is_none() && top.sources.use_sysman(),
             Self::Serve(serve) => serve.sources.use_sysman(),
             Self::Control(_) => true,
             Self::Metrics(_) => false,
-        };
-        if uses_sysman && zelith_telemetry::needs_sysman_variable() {
-            // SAFETY: the caller vouches that nothing else reads the environment.
-            unsafe { std::env::set_var("ZES_ENABLE_SYSMAN", "1") };
         }
     }
 

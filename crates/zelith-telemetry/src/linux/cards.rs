@@ -36,6 +36,8 @@ pub(super) struct Card {
     /// The names of its files in `/dev/dri`, outside any container.
     nodes: Vec<String>,
     pub(super) access: Access,
+    /// Whether SR-IOV shares it with virtual functions, whose work its own counters leave out.
+    pub(super) has_guests: bool,
 }
 
 /// Whether a sample may touch a card.
@@ -85,6 +87,8 @@ impl Card {
             driver,
             nodes: files::names(&function.join("drm")),
             access: if is_suspended(&function) { Access::Asleep } else { Access::Read },
+            has_guests: files::number::<u32>(&function.join("sriov_numvfs"))
+                .is_ok_and(|count| count > 0),
             drm,
             function,
         })
@@ -96,11 +100,6 @@ impl Card {
 
     pub(super) fn has_minor(&self, minor: u32) -> bool {
         self.nodes.iter().any(|node| minor_of(node) == Some(minor))
-    }
-
-    /// Whether SR-IOV shares it with virtual functions, whose work its own counters leave out.
-    pub(super) fn has_guests(&self) -> bool {
-        files::number::<u32>(&self.function.join("sriov_numvfs")).is_ok_and(|count| count > 0)
     }
 
     pub(super) fn drives_a_display(&self) -> bool {

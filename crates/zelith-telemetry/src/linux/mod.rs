@@ -159,7 +159,7 @@ impl System {
         device.driver = Reading::new(Ok(card.driver.name().to_owned()), Source::Sysfs);
         device.driver_version.fill(Reading::new(identity.driver_version.clone(), Source::Sysfs));
         device.display_active = Reading::new(Ok(card.drives_a_display()), Source::Sysfs);
-        device.has_guests = Reading::new(Ok(card.has_guests()), Source::Sysfs);
+        device.has_guests = Reading::new(Ok(card.has_guests), Source::Sysfs);
         (device, gts)
     }
 
@@ -219,7 +219,7 @@ impl System {
     ) {
         let was_open = pmu.is_open();
         // With guests the counters see the host's work alone. xe's also keep the GPU awake.
-        let is_allowed = !card.has_guests() && (card.driver == Driver::I915 || self.wake);
+        let is_allowed = !card.has_guests && (card.driver == Driver::I915 || self.wake);
         match self.kernel.as_deref() {
             Some(kernel) if is_allowed && may_be_used => {
                 pmu.read(kernel, &self.root, card, gts, &self.now, device);

@@ -33,8 +33,7 @@ impl Usage {
             entry.0.pids.iter().for_each(|&pid| by_pid.entry(pid).or_default().push(entry));
         }
         let has_sampled = std::mem::replace(&mut self.has_sampled, true);
-        let has_guests = card.has_guests();
-        let all_visible = clients.all_visible.clone().map(|visible| visible && !has_guests);
+        let all_visible = clients.all_visible.clone().map(|visible| visible && !card.has_guests);
         let engines = match all_visible.clone() {
             Err(why) => Reading::Missing(why),
             Ok(all_visible) if !measured.is_empty() => {
@@ -42,7 +41,7 @@ impl Usage {
             }
             Ok(true) if has_sampled => Reading::new(Ok(Vec::new()), Source::Fdinfo),
             Ok(true) => Reading::Missing(Missing::first_sample()),
-            Ok(false) if has_guests => Reading::Missing(Missing::unsupported(
+            Ok(false) if card.has_guests => Reading::Missing(Missing::unsupported(
                 "the card is shared with virtual functions, whose work the host does not see",
             )),
             Ok(false) => Reading::Missing(
@@ -101,7 +100,7 @@ impl Usage {
 /// fdinfo does not say which buffers are shared with whom, so of those only the largest client's count.
 pub(super) fn system_memory(card: &Card, clients: &Clients) -> Reading<u64> {
     let sum = || {
-        let all_visible = clients.all_visible.clone()? && !card.has_guests();
+        let all_visible = clients.all_visible.clone()? && !card.has_guests;
         let (mut private, mut most_shared) = (0_u64, 0);
         for Client { info, .. } in clients.of(card.pci) {
             let resident = info.host.clone()?;
