@@ -97,6 +97,7 @@ def models(options: argparse.Namespace) -> None:
     # `scaling` needs none of these, and the peak memory of its children starts from that of this process.
     import cpu_onnxruntime
     import numpy as np
+    from bundle import relative_error
     from cpu_models import MODELS
 
     if unknown := set(options.only) - {model.name for model in MODELS}:
@@ -112,7 +113,7 @@ def models(options: argparse.Namespace) -> None:
             runs = [cpu_onnxruntime.load(*files, max(options.threads), optimize) for optimize in [False, True]]
             want, optimised = (run().ravel().astype(np.float64) for run in runs)
             # With quantized activations, onnxruntime's own two results can lie further apart than the tolerance.
-            spread = float(np.linalg.norm(optimised - want) / np.linalg.norm(want))
+            spread = relative_error(optimised, want)
             cells, errors = [model.title if shape == model.shapes[0] else "", " × ".join(map(str, shape))], []
             target = f"{model.target:g}" if model.target else ""
             for threads in options.threads:
@@ -120,7 +121,7 @@ def models(options: argparse.Namespace) -> None:
                     commands = [[program, *files, output.name], [sys.executable, cpu_onnxruntime.__file__, *files]]
                     (ours, theirs), peaks = take_turns(commands, threads, options.processor_time)
                     got = np.fromfile(output.name, np.float32)
-                errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+                errors.append(relative_error(got, want))
                 cells += [f"{milliseconds(ours)} / {milliseconds(theirs)}", f"{ours / theirs:.2f}"]
                 if threads == 1 and model.target and ours / theirs > model.target:
                     target += ", missed"

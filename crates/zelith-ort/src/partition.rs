@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use zelith::onnx::HeldType;
-use zelith::{Array, Device, Executable, Model, Options};
+use zelith::{Array, Device, Executable, Options};
 
 use crate::api::onnx_code;
 use crate::error::{Error, Result, boundary};
@@ -20,7 +20,6 @@ pub struct Partition {
     /// First, so that a pointer to it is one to the partition.
     table: OrtNodeComputeInfo,
     /// Its inputs and outputs are in the order of the fused node's.
-    model: Model,
     executable: Executable,
     /// For each output, its type if the model gives its values in a wider one.
     held_outputs: Vec<Option<HeldType>>,
@@ -43,12 +42,12 @@ impl Partition {
             ReleaseState: Some(release_state),
         };
         let held_outputs = outputs.into_iter().map(held_type).collect::<Result<_>>()?;
-        Ok(Self { table, executable: device.compile(model.clone(), options)?, model, held_outputs })
+        Ok(Self { table, executable: device.compile(model, options)?, held_outputs })
     }
 
     fn run(&self, context: &mut OrtKernelContext) -> Result {
-        let mut inputs = Vec::with_capacity(self.model.inputs().len());
-        for (index, port) in self.model.inputs().iter().enumerate() {
+        let mut inputs = Vec::with_capacity(self.executable.inputs().len());
+        for (index, port) in self.executable.inputs().iter().enumerate() {
             let view = context.input(index)?.view()?;
             let shape: Vec<usize> = view.dims.iter().map(|&len| len as usize).collect();
             let array = match HeldType::of(onnx_code(view.element).into()) {
@@ -60,7 +59,7 @@ impl Partition {
             inputs.push((port.name.as_str(), array));
         }
         let outputs = self.executable.run(&inputs)?;
-        for (index, port) in self.model.outputs().iter().enumerate() {
+        for (index, port) in self.executable.outputs().iter().enumerate() {
             let array = &outputs[index];
             if array.dtype() != port.dtype {
                 return Err(Error::failed(format!("{port} came out as {}", array.dtype())));

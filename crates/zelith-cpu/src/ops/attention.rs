@@ -67,13 +67,9 @@ struct Bounds {
 
 impl Bounds {
     fn new(attention: &Attention, operands: &Operands) -> Self {
-        let Operands { layouts, buffers, .. } = operands;
+        let layouts = operands.layouts;
         let (queries, keys) = (layouts[0].shape[2], attention.key_inputs().tokens(layouts));
-        let lengths = attention.lengths_input().map(|input| {
-            let mut lengths = vec![0; layouts[input].elements()];
-            Source::new(&layouts[input], buffers[input]).read(0, &mut lengths);
-            lengths
-        });
+        let lengths = attention.lengths_input().map(|input| operands.source(input).to_vec());
         Self { band: attention.band(queries, keys), lengths, queries, keys }
     }
 

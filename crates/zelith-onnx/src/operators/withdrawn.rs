@@ -2,14 +2,13 @@
 
 use zelith_graph::{Array, Graph, Value};
 
-use super::elementwise::{Activation, softplus};
+use super::elementwise::softplus;
 use super::{Operator, along, dims, one};
 use crate::error::{Result, require};
 use crate::file;
 use crate::node::{Node, missing};
 
 pub const OPERATORS: &[Operator] = &[
-    one("Affine", 1, |g, n| activation(g, n, "Affine")),
     one("Crop", 1, crop),
     one("DynamicSlice", 1, super::shape::slice),
     one("ImageScaler", 1, image_scaler),
@@ -21,13 +20,7 @@ pub const OPERATORS: &[Operator] = &[
         g.apply(n.input(0)?, |x| softplus(x * beta) * alpha)
     }),
     one("Scale", 1, |g, n| g.scale(n.input(0)?, n.float("scale").unwrap_or(1.0))),
-    one("ScaledTanh", 1, |g, n| activation(g, n, "ScaledTanh")),
 ];
-
-fn activation(g: &Graph, n: &Node, name: &str) -> Result<Value> {
-    let activation = Activation::named(name, |name| n.float(name))?;
-    g.apply(n.input(0)?, |x| activation.of(x))
-}
 
 /// `border` is left, top, right and bottom. A `scale`, a height and a width, replaces the last two.
 fn crop(g: &Graph, n: &Node) -> Result<Value> {

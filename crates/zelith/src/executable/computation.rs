@@ -128,18 +128,8 @@ impl Built {
 impl Computation {
     /// The name and type of each input, and its shape unless a caller chooses that.
     pub(super) fn inputs(&self) -> Vec<(String, DType, Option<Vec<usize>>)> {
-        match &self.0 {
-            Kind::Model(model) => model
-                .inputs()
-                .iter()
-                .map(|port| (port.name.clone(), port.dtype, port.fixed_shape()))
-                .collect(),
-            Kind::Graph(graph) => graph
-                .inputs()
-                .into_iter()
-                .map(|port| (port.name, port.dtype, Some(port.shape)))
-                .collect(),
-        }
+        let [inputs, _] = self.ports();
+        inputs.iter().map(|port| (port.name.clone(), port.dtype, port.fixed_shape())).collect()
     }
 
     pub(super) fn is_random(&self) -> bool {

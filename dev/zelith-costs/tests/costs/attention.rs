@@ -3,15 +3,12 @@
 use zelith::graph::AttentionOptions;
 use zelith::{Array, DType, Device, Graph, Options};
 use zelith_costs::operations::{ALL, Operation};
-use zelith_costs::{SAMPLE, launches_of, rig};
+use zelith_costs::{SAMPLE, launches_of};
 use zelith_xe::cost::Cost;
 
-const HEAD_SIZE: usize = 64;
+use crate::on;
 
-fn on(gpu: &str, sample: Option<usize>, check: impl Fn(&Device)) {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    rig(gpu, sample, log.path()).run(|| check(&Device::gpu(0).unwrap()));
-}
+const HEAD_SIZE: usize = 64;
 
 /// `limits` are the instructions of the main loop for each useful `dpas`, with heads of 128 and 64.
 fn check_prefill(gpu: &str, limits: [f64; 2]) {

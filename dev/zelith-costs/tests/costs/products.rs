@@ -4,8 +4,12 @@ use zelith::DType::{BF16, F16};
 use zelith::Device;
 use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::operations::Operation::{self, Conv, Int4Matmul, Matmul};
-use zelith_costs::rig;
 use zelith_xe::cost::Cost;
+
+use crate::on;
+
+/// The work-groups that run of each launch.
+const GROUPS: Option<usize> = Some(3);
 
 /// The main launch of `operation`, and its loop's instructions for each useful `dpas`.
 fn main_loop(operation: Operation, device: &Device) -> (Cost, f64) {
@@ -21,15 +25,10 @@ fn per_useful_dpas(operation: Operation, main: &Cost) -> Option<f64> {
     Some(in_loop.instructions as f64 / in_loop.dpas as f64 * main.dpas as f64 / useful as f64)
 }
 
-fn on(gpu: &str, check: impl Fn(&Device)) {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    rig(gpu, Some(3), log.path()).run(|| check(&Device::gpu(0).unwrap()));
-}
-
 #[test]
 fn a_3x3_convolution_takes_few_instructions() {
     for (gpu, limit) in [("bmg", 4.5), ("acm-g10", 5.0)] {
-        on(gpu, |device| {
+        on(gpu, GROUPS, |device| {
             for dtype in [F16, BF16] {
                 let (channels, filters) = (128, 128);
                 let conv =
@@ -43,7 +42,7 @@ fn a_3x3_convolution_takes_few_instructions() {
 /// oneDNN 2026.1's loop takes 2.38 instructions.
 #[test]
 fn a_large_product_on_arc_a_is_near_onednn_s_and_light_on_local_memory() {
-    on("acm-g10", |device| {
+    on("acm-g10", GROUPS, |device| {
         for dtype in [F16, BF16] {
             let (main, per_useful) =
                 main_loop(Matmul { dtype, shape: [4096; 3], bias: false }, device);
@@ -55,7 +54,7 @@ fn a_large_product_on_arc_a_is_near_onednn_s_and_light_on_local_memory() {
 
 #[test]
 fn a_small_product_with_a_bias_is_short_as_a_whole() {
-    on("bmg", |device| {
+    on("bmg", GROUPS, |device| {
         for dtype in [F16, BF16] {
             let product = Matmul { dtype, shape: [320, 256, 128], bias: true };
             let executed: u64 =
@@ -69,7 +68,7 @@ fn a_small_product_with_a_bias_is_short_as_a_whole() {
 #[test]
 fn short_dense_products_are_near_onednn_s() {
     for gpu in ["bmg", "acm-g10"] {
-        on(gpu, |device| {
+        on(gpu, GROUPS, |device| {
             for (dtype, rows) in [(F16, 8), (F16, 16), (BF16, 16), (F16, 32), (F16, 64), (BF16, 64)]
             {
                 let product = Matmul { dtype, shape: [rows, 3072, 8192], bias: false };
@@ -95,7 +94,7 @@ fn int4_products_are_near_onednn_s_and_use_every_core() {
     let bmg = [(8, 49.12), (16, 26.25), (32, 25.75), (64, 13.44), (256, 12.72)];
     let arc_a = [(8, 41.5), (16, 28.2), (32, 14.1), (256, 7.17)];
     for (gpu, rows) in [("bmg", &bmg[..]), ("acm-g10", &arc_a)] {
-        on(gpu, |device| {
+        on(gpu, GROUPS, |device| {
             for &(rows, onednn) in rows {
                 let product = Int4Matmul { dtype: F16, shape: [rows, 8192, 3072] };
                 let (main, per_useful) = main_loop(product, device);
