@@ -4,10 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 use zelith::Precision;
+use zelith_files::{Settings, missing};
 
-use crate::files::missing;
 use crate::rotary::Rotary;
-use crate::settings::{Settings, whole_number};
 use crate::{Error, Result, Sampling};
 
 /// With these limits, no product of sizes overflows.
@@ -128,15 +127,15 @@ impl Fields<'_> {
     /// What is left out has the value that transformers gives it.
     fn config(&self) -> Result<Config> {
         let (family, json) = (self.family()?, &self.0.json);
-        let hidden = self.size("hidden_size", MAX_SIZE, None)?;
-        let heads = self.size("num_attention_heads", MAX_COUNT, None)?;
-        let key_heads = self.size("num_key_value_heads", MAX_COUNT, Some(heads))?;
+        let hidden = self.0.size("hidden_size", MAX_SIZE, None)?;
+        let heads = self.0.size("num_attention_heads", MAX_COUNT, None)?;
+        let key_heads = self.0.size("num_key_value_heads", MAX_COUNT, Some(heads))?;
         let usual_head = if family == Family::Qwen3 { 128 } else { hidden / heads };
-        let head_size = self.size("head_dim", MAX_HEAD_SIZE, Some(usual_head))?;
+        let head_size = self.0.size("head_dim", MAX_HEAD_SIZE, Some(usual_head))?;
         if !heads.is_multiple_of(key_heads) || !head_size.is_multiple_of(2) {
             return Err(self.0.error(
                 "num_key_value_heads must divide num_attention_heads, and head_dim must be even",
-            ));
+            ).into());
         }
         let usual_context = match family {
             Family::Llama => 2048,
@@ -146,14 +145,14 @@ impl Fields<'_> {
         let attention_bias =
             matches!(family, Family::Llama | Family::Qwen3) && self.0.flag("attention_bias")?;
         Ok(Config {
-            vocabulary: self.size("vocab_size", MAX_SIZE, None)?,
+            vocabulary: self.0.size("vocab_size", MAX_SIZE, None)?,
             hidden,
-            intermediate: self.size("intermediate_size", MAX_SIZE, None)?,
+            intermediate: self.0.size("intermediate_size", MAX_SIZE, None)?,
             heads,
             key_heads,
             head_size,
             windows: self.windows(family)?,
-            epsilon: self.epsilon()?,
+            epsilon: self.0.fraction("rms_norm_eps")?.unwrap_or(1e-6) as f32,
             rotary: Rotary::of(json)?,
             qkv_bias: attention_bias || family == Family::Qwen2,
             output_bias: attention_bias,
@@ -166,7 +165,7 @@ impl Fields<'_> {
                 Some("bfloat16") => Some(Precision::BF16),
                 _ => None,
             },
-            max_context: self.size("max_position_embeddings", MAX_SIZE, Some(usual_context))?,
+            max_context: self.0.size("max_position_embeddings", MAX_SIZE, Some(usual_context))?,
             stop_tokens: self.0.tokens("eos_token_id")?,
             sampling: Sampling::default(),
         })
@@ -184,7 +183,7 @@ impl Fields<'_> {
             | (None, Some("mistral" | "ministral")) => Family::Mistral,
             (Some("Qwen2ForCausalLM"), _) | (None, Some("qwen2")) => Family::Qwen2,
             (Some("Qwen3ForCausalLM"), _) | (None, Some("qwen3")) => Family::Qwen3,
-            (None, None) => return Err(self.0.error("it names no architecture")),
+            (None, None) => return Err(self.0.error("it names no architecture").into()),
             (Some(name), _) | (None, Some(name)) => {
                 let kind = kind.map(|kind| format!(" (model type {kind})")).unwrap_or_default();
                 let advice = "use a Llama, Mistral, Qwen2 or Qwen3 model for causal generation";
@@ -203,7 +202,7 @@ impl Fields<'_> {
     }
 
     fn windows(&self, family: Family) -> Result<Vec<Option<usize>>> {
-        let (layers, json) = (self.size("num_hidden_layers", MAX_COUNT, None)?, &self.0.json);
+        let (layers, json) = (self.0.size("num_hidden_layers", MAX_COUNT, None)?, &self.0.json);
         let slides = match family {
             Family::Llama => false,
             Family::Mistral => true,
@@ -211,7 +210,7 @@ impl Fields<'_> {
         };
         // An absent window is the usual one, and a null one is none.
         let window = (slides && !json.get("sliding_window").is_some_and(Value::is_null))
-            .then(|| self.size("sliding_window", MAX_SIZE, Some(MISTRAL_WINDOW)))
+            .then(|| self.0.size("sliding_window", MAX_SIZE, Some(MISTRAL_WINDOW)))
             .transpose()?;
         let full_layers = self.0.integer("max_window_layers")?.unwrap_or(28);
         let is_sliding = |layer: usize| match json["layer_types"][layer].as_str() {
@@ -220,19 +219,5 @@ impl Fields<'_> {
             None => layer as i64 >= full_layers,
         };
         Ok((0..layers).map(|layer| window.filter(|_| is_sliding(layer))).collect())
-    }
-
-    fn epsilon(&self) -> Result<f32> {
-        let read = |value: &Value| value.as_f64().filter(|number| (0.0..=1.0).contains(number));
-        Ok(self.0.get("rms_norm_eps", "a number from 0 to 1", read)?.unwrap_or(1e-6) as f32)
-    }
-
-    fn size(&self, key: &str, most: usize, default: Option<usize>) -> Result<usize> {
-        let size = match &self.0.json[key] {
-            Value::Null => default,
-            value => whole_number(value).and_then(|size| size.try_into().ok()),
-        };
-        let size = size.filter(|size| (1..=most).contains(size));
-        size.ok_or_else(|| self.0.must_be(key, &format!("a number from 1 to {most}")))
     }
 }

@@ -1,7 +1,6 @@
 //! What can go wrong, said as advice.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use zelith::runtime::Bytes;
 
@@ -102,9 +101,12 @@ impl Error {
             Self::Device(error) => error.kind(),
         }
     }
+}
 
-    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
-        Self::File { path: path.to_owned(), problem: problem.to_string() }
+#[doc(hidden)]
+impl From<zelith_files::Error> for Error {
+    fn from(zelith_files::Error { path, problem }: zelith_files::Error) -> Self {
+        Self::File { path, problem }
     }
 }
 

@@ -20,13 +20,11 @@
 mod checkpoint;
 mod config;
 mod error;
-mod files;
 mod layers;
 mod model;
 mod options;
 mod rotary;
 mod sampling;
-mod settings;
 mod stream;
 #[cfg(feature = "text")]
 mod text;
@@ -36,13 +34,9 @@ mod weights;
 pub use checkpoint::weight_files;
 pub use config::Config;
 pub use error::{Error, Result};
-#[doc(hidden)]
-pub use files::read_text;
 pub use model::LanguageModel;
 pub use options::{LoadOptions, Quantization};
 pub use sampling::{Sampler, Sampling};
-#[doc(hidden)]
-pub use settings::Settings;
 pub use stream::{Finish, Tokens};
 #[cfg(feature = "text")]
 pub use text::{Message, Text, TextDecoder, Tokenizer};

@@ -8,7 +8,7 @@ use std::path::Path;
 use lru::LruCache;
 use zelith::{Array, Device, Executable, NodeTime, Options, Report, Tuning};
 
-use crate::checkpoint::{Checkpoint, EMBEDDINGS};
+use crate::checkpoint::{self, EMBEDDINGS};
 use crate::layers::{self, COUNT, LOGITS, TOKENS};
 use crate::upload::{Named, Uploaded, upload};
 use crate::weights::{LARGEST_CHUNK, Layout};
@@ -56,10 +56,10 @@ impl LanguageModel {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Self> {
         let mut config = Config::read(&folder)?;
-        let checkpoint = Checkpoint::open(folder.as_ref(), config.tied)?;
+        let checkpoint = checkpoint::open(folder.as_ref(), config.tied)?;
         let table = checkpoint.find(EMBEDDINGS, &[config.vocabulary, config.hidden])?;
         // As in transformers, the files overrule a configuration that ties two different tables.
-        config.tied = config.tied && !checkpoint.has_own_head(&table)?;
+        config.tied = config.tied && !checkpoint::has_own_head(&checkpoint, &table)?;
         let layout = Layout::new(&config, options, table.precision)?;
         let Uploaded { tensors, warnings } = upload(&layout, &checkpoint, device, &mut progress)?;
         let decode = device.compile(layers::graph(&layout, 1)?, &Options::default())?;

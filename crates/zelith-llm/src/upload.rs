@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use zelith::{Array, DType, Device, Executable, Graph, Options, Precision, Tensor};
+use zelith_files::{Checkpoint, Saved};
 
 use crate::Result;
-use crate::checkpoint::{Checkpoint, Saved};
 use crate::weights::{GROUP, Layout, Resident, Weight};
 
 /// A tensor, under its name as an input of the graphs.
@@ -27,7 +27,7 @@ pub(crate) fn upload(
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Uploaded> {
     let find = |weight: &Weight| -> Result<Vec<Saved<'_>>> {
-        weight.parts.iter().map(|(name, shape)| checkpoint.find(name, shape)).collect()
+        weight.parts.iter().map(|(name, shape)| Ok(checkpoint.find(name, shape)?)).collect()
     };
     let sources = layout.weights().map(find).collect::<Result<Vec<_>>>()?;
     layout.check_fits(device)?;

@@ -47,7 +47,7 @@ impl Tokenizer {
     pub fn load(files: &ModelFiles) -> Result<Self> {
         let path = files.require(&["tokenizer.json"])?;
         let unreadable = |error| anyhow!("cannot read {}: {error}", path.display());
-        let json = zelith_llm::read_text(&path)?;
+        let json = zelith_files::read_text(&path)?;
         let json = json.with_context(|| format!("{} is gone", path.display()))?;
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(unreadable)?;
         let Length { stated, first_position } = Length::read(files)?;

@@ -12,7 +12,7 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use zelith_llm::Settings;
+use zelith_files::Settings;
 
 use crate::{console, in_use};
 use repository::{Lookup, Repository};

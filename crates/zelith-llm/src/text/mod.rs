@@ -9,12 +9,12 @@ use std::fmt;
 use std::path::Path;
 
 use serde_json::{Map, Value};
+use zelith_files::{missing, read_json, read_text};
 
 pub use stream::{Text, TextDecoder};
 pub use template::Message;
 use template::Template;
 
-use crate::files::{missing, read_json, read_text};
 use crate::{Error, Result, Tokens};
 
 /// A model's tokenizer and chat template.
@@ -46,7 +46,7 @@ impl Tokenizer {
     /// `special_tokens_map.json` and `chat_template.jinja` if they are there.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
-        let unreadable = |error| Error::file(&path, error);
+        let unreadable = |error| zelith_files::Error::new(&path, error);
         let text = read_text(&path)?.ok_or_else(|| missing(&path))?;
         let mut inner: tokenizers::Tokenizer = text.parse().map_err(unreadable)?;
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;

@@ -11,9 +11,9 @@ use std::thread;
 
 use minijinja::{ErrorKind, Value as Variable, context};
 use serde_json::Value;
+use zelith_files::read_text;
 
 use super::token_text;
-use crate::files::read_text;
 use crate::{Error, Result};
 use limits::Limits;
 
@@ -60,8 +60,9 @@ impl Template {
     pub fn load(folder: &Path, settings: &Value) -> Result<Option<Self>> {
         let source = match read_text(&folder.join("chat_template.jinja"))? {
             Some(source) => Some(source),
-            None => stated_in(settings)
-                .map_err(|problem| Error::file(&folder.join("tokenizer_config.json"), problem))?,
+            None => stated_in(settings).map_err(|problem| {
+                zelith_files::Error::new(&folder.join("tokenizer_config.json"), problem)
+            })?,
         };
         let tokens = settings.as_object().into_iter().flatten();
         let tokens = tokens.filter(|(name, _)| name.ends_with("_token"));

@@ -1,4 +1,4 @@
-//! The small files of a model's folder. The command reads those of its encoders here too.
+//! The small files of a model's folder.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -16,10 +16,10 @@ const NOT_TEXT: [char; 2] = ['\0', '\x1a'];
 pub fn read_text(path: &Path) -> Result<Option<String>> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
-        Ok(len) if len as u64 == MAX_BYTES => Err(Error::file(path, "it is 256 MiB or larger")),
-        Ok(_) => decode(&bytes).map(Some).map_err(|problem| Error::file(path, problem)),
+        Ok(len) if len as u64 == MAX_BYTES => Err(Error::new(path, "it is 256 MiB or larger")),
+        Ok(_) => decode(&bytes).map(Some).map_err(|problem| Error::new(path, problem)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Error::file(path, error)),
+        Err(error) => Err(Error::new(path, error)),
     }
 }
 
@@ -39,16 +39,17 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 /// `None` if there is no such file.
-pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let parse = |text: String| {
         serde_json::from_str(&text).map_err(|error| match error.is_data() {
-            true => Error::file(path, error),
-            false => Error::file(path, format!("it is not valid JSON: {error}")),
+            true => Error::new(path, error),
+            false => Error::new(path, format!("it is not valid JSON: {error}")),
         })
     };
     read_text(path)?.map(parse).transpose()
 }
 
-pub(crate) fn missing(path: &Path) -> Error {
-    Error::file(path, "there is no such file")
+/// The error for a file that must be there.
+pub fn missing(path: &Path) -> Error {
+    Error::new(path, "there is no such file")
 }

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::files::read_json;
+use crate::text::read_json;
 use crate::{Error, Result};
 
 /// The object in a file such as `config.json`. A key that is null counts as absent.
 #[derive(Debug, Default)]
 pub struct Settings {
-    pub(crate) json: Value,
+    /// The whole object.
+    pub json: Value,
     path: PathBuf,
 }
 
@@ -19,7 +20,7 @@ impl Settings {
     pub fn read(path: &Path) -> Result<Option<Self>> {
         match read_json::<Value>(path)? {
             Some(json) if !json.is_object() => {
-                Err(Error::file(path, "it must hold one object, in braces"))
+                Err(Error::new(path, "it must hold one object, in braces"))
             }
             json => Ok(json.map(|json| Self { json, path: path.to_owned() })),
         }
@@ -35,12 +36,29 @@ impl Settings {
         self.get(key, "text in quotes", Value::as_str)
     }
 
-    pub(crate) fn number(&self, key: &str) -> Result<Option<f64>> {
+    /// Any number.
+    pub fn number(&self, key: &str) -> Result<Option<f64>> {
         self.get(key, "a number", Value::as_f64)
     }
 
+    /// A number from 1 to `most`. Without a `default` it must be there.
+    pub fn size(&self, key: &str, most: usize, default: Option<usize>) -> Result<usize> {
+        let size = match &self.json[key] {
+            Value::Null => default,
+            value => whole_number(value).and_then(|size| size.try_into().ok()),
+        };
+        let size = size.filter(|size| (1..=most).contains(size));
+        size.ok_or_else(|| self.must_be(key, &format!("a number from 1 to {most}")))
+    }
+
+    /// A number from 0 to 1.
+    pub fn fraction(&self, key: &str) -> Result<Option<f64>> {
+        let read = |value: &Value| value.as_f64().filter(|number| (0.0..=1.0).contains(number));
+        self.get(key, "a number from 0 to 1", read)
+    }
+
     /// False unless it is set. As in Python, 0 and 1 serve too.
-    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
+    pub fn flag(&self, key: &str) -> Result<bool> {
         let read = |value: &Value| match whole_number(value) {
             Some(number @ (0 | 1)) => Some(number == 1),
             _ => value.as_bool(),
@@ -49,7 +67,7 @@ impl Settings {
     }
 
     /// One token or a list of them. Some models write -1 for none.
-    pub(crate) fn tokens(&self, key: &str) -> Result<Vec<u32>> {
+    pub fn tokens(&self, key: &str) -> Result<Vec<u32>> {
         let read = |value: &Value| -> Option<Vec<i64>> {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             values.iter().filter(|value| !value.is_null()).map(whole_number).collect()
@@ -59,7 +77,7 @@ impl Settings {
     }
 
     /// What `read` makes of a value, which must be what `wanted` describes.
-    pub(crate) fn get<'a, T>(
+    pub fn get<'a, T>(
         &'a self,
         key: &str,
         wanted: &str,
@@ -71,16 +89,19 @@ impl Settings {
         }
     }
 
-    pub(crate) fn must_be(&self, key: &str, wanted: &str) -> Error {
+    /// The error for a value that is not what `wanted` describes.
+    pub fn must_be(&self, key: &str, wanted: &str) -> Error {
         self.error(&format!("{key} must be {wanted}, not {}", self.json[key]))
     }
 
-    pub(crate) fn error(&self, problem: &str) -> Error {
-        Error::file(&self.path, problem)
+    /// An error in this file.
+    pub fn error(&self, problem: &str) -> Error {
+        Error::new(&self.path, problem)
     }
 }
 
-pub(crate) fn whole_number(value: &Value) -> Option<i64> {
+/// As [`Settings::integer`], for any value.
+pub fn whole_number(value: &Value) -> Option<i64> {
     let float = value.as_f64().filter(|number| number.fract() == 0.0);
     value.as_i64().or(float.map(|number| number as i64))
 }

@@ -1,0 +1,19 @@
+//! Reads the settings and the safetensors in a model's folder.
+//!
+//! This crate is a part of `zelith-llm` and `zelith-embed`, and promises no stable interface.
+
+#![forbid(unsafe_code)]
+
+mod checkpoint;
+mod error;
+mod settings;
+mod text;
+
+#[doc(hidden)]
+pub use {
+    checkpoint::{Checkpoint, Raw, Saved, weight_files},
+    error::{Error, Result},
+    safetensors::Dtype,
+    settings::{Settings, whole_number},
+    text::{missing, read_json, read_text},
+};
