@@ -167,6 +167,7 @@ fn small_attention(call: &Call, op: &Attention, [heads, queries, keys]: [usize; 
     let mut inputs = vec![resized(&call.inputs[0], &[1, heads, queries, depth])];
     inputs.extend(one_head(call, &op.key_inputs(), keys, depth));
     inputs.extend(one_head(call, &op.value_inputs(), keys, columns));
+    inputs.extend(op.sinks_input().map(|sinks| resized(&call.inputs[sinks], &[1, heads])));
     inputs.extend(op.lengths_input().map(|lengths| resized(&call.inputs[lengths], &[1])));
     inputs
         .extend(call.inputs.get(op.mask_input()).map(|it| resized(it, &[1, heads, queries, keys])));

@@ -278,9 +278,9 @@ impl ConvAxis {
 /// `softmax(scale · q · kᵀ + mask) · v`, without ever storing the scores.
 ///
 /// Inputs are `q [b, h, s, d]`, `k [b, g, t, d]` and `v [b, g, t, e]` of one float type, then
-/// perhaps `i32` `lengths [b]`, then perhaps a float `mask [b, h, s, t]`. Query head `i` uses key
-/// head `i / (h / g)`. The output is `[b, h, s, e]`, of any float type. Keys and values that are not
-/// dense take several inputs each.
+/// perhaps `f32` `sinks [b, h]`, then perhaps `i32` `lengths [b]`, then perhaps a float
+/// `mask [b, h, s, t]`. Query head `i` uses key head `i / (h / g)`. The output is `[b, h, s, e]`, of
+/// any float type. Keys and values that are not dense take several inputs each.
 ///
 /// A key that a bound hides, or the mask sets to -∞, need not be read, so NaN in it or its value may
 /// go unnoticed.
@@ -295,6 +295,8 @@ pub struct Attention {
     /// Whether each sequence has a length, which is clamped to `0..=t + s`. Keys from there on are
     /// not seen, and the queries are the last `s` tokens: the causal shift grows by `length - s`.
     pub has_lengths: bool,
+    /// Whether each head has a further score, which joins every softmax and whose value is zero.
+    pub has_sinks: bool,
     /// Whether a query whose scores are all -∞ gives zeros, or NaN as softmax would.
     pub zero_if_all_masked: bool,
     /// Whether a query with a score that is NaN or +∞ gives zeros, or NaN as softmax would.
@@ -319,6 +321,7 @@ impl Attention {
             causal,
             window: None,
             has_lengths: false,
+            has_sinks: false,
             zero_if_all_masked: false,
             zero_if_nan: false,
             mask_replaces: false,
@@ -337,14 +340,19 @@ impl Attention {
         self.values.inputs_from(self.key_inputs().end())
     }
 
+    /// The input that holds the sinks.
+    pub fn sinks_input(&self) -> Option<usize> {
+        self.has_sinks.then(|| self.value_inputs().end())
+    }
+
     /// The input that holds the lengths.
     pub fn lengths_input(&self) -> Option<usize> {
-        self.has_lengths.then(|| self.value_inputs().end())
+        self.has_lengths.then(|| self.mask_input() - 1)
     }
 
     /// The input that is the mask, if the call has that many.
     pub fn mask_input(&self) -> usize {
-        self.value_inputs().end() + usize::from(self.has_lengths)
+        self.value_inputs().end() + usize::from(self.has_sinks) + usize::from(self.has_lengths)
     }
 
     /// Where the window starts and where the causal bound stops, counted from a query's number
@@ -385,6 +393,7 @@ identified_by!(Attention, |a: &Attention| {
         a.causal,
         a.window,
         a.has_lengths,
+        a.has_sinks,
         a.zero_if_all_masked,
         a.zero_if_nan,
         a.mask_replaces,

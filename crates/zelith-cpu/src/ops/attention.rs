@@ -138,6 +138,8 @@ fn heads_as_queries(attention: &Attention, layouts: &[Layout]) -> Option<Vec<Lay
     let regrouped = |(place, layout): (usize, &Layout)| {
         if place == 0 || place == attention.mask_input() {
             layout.reshaped(&[batch, key_heads, heads / key_heads, layout.shape[3]])
+        } else if Some(place) == attention.sinks_input() {
+            layout.reshaped(&[batch, key_heads, heads / key_heads])
         } else {
             Some(layout.clone())
         }
@@ -221,6 +223,15 @@ fn attend<T: Real>(
         let v = value.read(&cache.values, [width, count], &mut converted)?;
         let weights = Matrix::row_major(&scores, rows.len(), columns.len());
         weights.multiply(v.transposed(), &mut results, true);
+    }
+    if let Some(input) = attention.sinks_input() {
+        // Each head has one, and so has each row if the rows are heads.
+        let per_head = layouts[input].shape.get(2).copied().unwrap_or(1);
+        let (sinks, mut sink) = (operands.source(input), [T::zero()]);
+        for (row, result) in results.chunks_mut(width).enumerate() {
+            sinks.read(head * per_head + (rows.start + row) % per_head, &mut sink);
+            absorb(&mut softmaxes[row], T::of(1.0), &mut sink, &[T::zero()], result);
+        }
     }
     for (result, softmax) in results.chunks_mut(width).zip(softmaxes) {
         let sees_nothing = softmax.sum.is_zero() && (attention.zero_if_all_masked || keys == 0);

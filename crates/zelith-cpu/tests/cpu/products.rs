@@ -251,3 +251,23 @@ fn attention_spans_blocks_groups_heads_and_masks() {
         assert_close(&run(op, &inputs.each_ref(), DType::F32, &[1, 4, s, 2]), want);
     }
 }
+
+#[test]
+fn a_sink_joins_the_softmax_and_has_no_value() {
+    for s in [1, 3] {
+        let shapes: [&[usize]; 4] = [&[2, 4, s, 3], &[2, 2, 5, 3], &[2, 2, 5, 2], &[2, 4]];
+        let inputs = [0, 1, 2, 3].map(|i| random(i as u64, DType::F32, shapes[i]));
+        let [q, k, v, sinks] = inputs.each_ref().map(|input| input.to_f64_vec());
+        let want = indices([8, s, 2]).map(|[h, i, e]| {
+            let (mut weighted, mut total) = (0.0, sinks[h].exp());
+            for key in h / 2 * 5..h / 2 * 5 + 5 {
+                let score: f64 = (0..3).map(|d| q[(h * s + i) * 3 + d] * k[key * 3 + d]).sum();
+                let weight = (0.5 * score).exp();
+                (weighted, total) = (weighted + weight * v[key * 2 + e], total + weight);
+            }
+            weighted / total
+        });
+        let op = Op::Attention(Attention { has_sinks: true, ..Attention::new(0.5, None) });
+        assert_close(&run(op, &inputs.each_ref(), DType::F32, &[2, 4, s, 2]), want);
+    }
+}

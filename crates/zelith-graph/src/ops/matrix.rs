@@ -25,6 +25,9 @@ pub struct AttentionOptions {
     pub lengths: Option<Value>,
     /// Whether a query that sees no key gives zeros, or NaN as softmax would.
     pub zero_if_all_masked: bool,
+    /// A further score for each head, which joins every softmax and has no value: `f32` that
+    /// broadcasts to `[b, h]`. It is not scaled.
+    pub sinks: Option<Value>,
 }
 
 /// The type of a product: bytes give `i32`, and floats keep theirs.
@@ -138,19 +141,22 @@ impl Graph {
         let mask = mask.transpose()?;
         let lengths = options.lengths.as_ref().map(|lengths| self.broadcast(lengths, &[b]));
         let lengths = lengths.transpose()?;
+        let sinks =
+            options.sinks.as_ref().map(|sinks| self.broadcast(sinks, &[b, h])).transpose()?;
         let scale = options.scale.unwrap_or_else(|| (d as f32).sqrt().recip());
         let op = Op::Attention(Attention {
             zero_if_all_masked: options.zero_if_all_masked,
             mask_replaces: options.mask.as_ref().is_some_and(|mask| mask.dtype() == DType::Bool),
             window: options.window,
             has_lengths: lengths.is_some(),
+            has_sinks: sinks.is_some(),
             keys: keys.form,
             values: values.form,
             ..Attention::new(scale, options.causal)
         });
         let stored = [self.inputs_of(keys)?, self.inputs_of(values)?].concat();
         let operands: Vec<&Value> =
-            [q].into_iter().chain(&stored).chain(&lengths).chain(&mask).collect();
+            [q].into_iter().chain(&stored).chain(&sinks).chain(&lengths).chain(&mask).collect();
         self.add_one(self.node(op, &operands, None)?, q.dtype(), &[b, h, s, e])
     }
 

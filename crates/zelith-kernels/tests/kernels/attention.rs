@@ -116,6 +116,28 @@ fn random_bounds(gpu: &Gpu) {
     }
 }
 
+on_profiles!(sinks: tgllp, acm_g10, arl_h, bmg, nvidia);
+fn sinks(gpu: &Gpu) {
+    let rng = &mut Rng::with_seed(8);
+    for (queries, keys, is_masked) in
+        [(1, 40, false), (2, 300, false), (20, 70, false), (9, 40, true)]
+    {
+        let mut call = cached(F16, [queries, keys, 64, 64], None);
+        let Op::Attention(op) = &mut call.op else { unreachable!() };
+        op.has_sinks = true;
+        let (mut inputs, sinks) =
+            (random_inputs(rng, &call.inputs[..3]), Layout::contiguous(F32, &[4]));
+        inputs.push(buffer(&sinks, &[-30.0, 2.0, 5.0, 200.0]));
+        inputs.push(buffer(&call.inputs[3], &[0.0, keys as f64 - 3.0]));
+        call.inputs.insert(3, sinks.broadcast(&[2, 4]).unwrap());
+        if is_masked {
+            call.inputs.push(Layout::contiguous(F32, &[2, 4, queries, keys]));
+            inputs.extend(random_inputs(rng, &call.inputs[5..]));
+        }
+        gpu.check(&call, &inputs, tolerance(F16));
+    }
+}
+
 on_profiles!(an_empty_sequence_gives_zeros_whatever_its_cache_holds: tgllp, acm_g10, bmg, nvidia);
 fn an_empty_sequence_gives_zeros_whatever_its_cache_holds(gpu: &Gpu) {
     for queries in [2, 12] {

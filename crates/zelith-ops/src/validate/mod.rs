@@ -351,6 +351,15 @@ fn check_conv(conv: &Conv, images: &Layout, filters: &Layout, output: &Layout) -
 
 fn check_attention_bounds(op: &Attention, inputs: &[Layout]) -> Result {
     require!(op.window.is_none() || op.causal.is_some(), "only causal attention can have a window");
+    if let Some(sinks) = op.sinks_input().map(|input| &inputs[input]) {
+        let heads = &inputs[0].shape[..2];
+        require!(
+            sinks.dtype == DType::F32 && sinks.shape == heads,
+            "attention's sinks are f32 {heads:?}, not {} {:?}",
+            sinks.dtype,
+            sinks.shape
+        );
+    }
     if let Some(lengths) = op.lengths_input().map(|input| &inputs[input]) {
         let (batch, queries) = (inputs[0].shape[0], inputs[0].shape[2]);
         require!(

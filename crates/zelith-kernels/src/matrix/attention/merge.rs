@@ -54,7 +54,9 @@ pub(super) fn generate(
                 sum.update(|sum| part_sum.mul_add(added, sum));
             }
         });
-        let result = job.guarded(sum.get() * job.reciprocal(total.get()), total.get());
+        let (sum, total) = (sum.get(), total.get());
+        let factor = job.reciprocal(&k, [at[0], at[1]], total, || highest.get());
+        let result = job.guarded(sum * factor, total);
         k.writing(&job.output).store(&at, &[result.dynamic()]);
     });
     g.launch(&k, elements.div_ceil(k.group_size()))

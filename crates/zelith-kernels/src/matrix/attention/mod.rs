@@ -76,6 +76,7 @@ pub(crate) struct Attending {
     values: Source,
     key_heads: usize,
     key_count: usize,
+    sinks: Option<Tensor>,
     lengths: Option<Tensor>,
     mask: Option<Tensor>,
     output: Tensor,
@@ -91,6 +92,7 @@ impl Attending {
             values: Source::of(&op.value_inputs(), inputs, Tensor::clone),
             key_heads: inputs[1].shape()[1],
             key_count: op.key_inputs().tokens(&layouts),
+            sinks: op.sinks_input().map(|input| inputs[input].clone()),
             lengths: op.lengths_input().map(|input| inputs[input].clone()),
             mask: inputs.get(op.mask_input()).cloned(),
             output: output.clone(),
@@ -104,7 +106,8 @@ impl Attending {
         let causal = if self.op.causal.is_some() { " causal" } else { "" };
         let window = if self.op.window.is_some() { " window" } else { "" };
         let lengths = if self.lengths.is_some() { " lengths" } else { "" };
-        format!("{q} {k} {v}{mask}{causal}{window}{lengths}")
+        let sinks = if self.sinks.is_some() { " sinks" } else { "" };
+        format!("{q} {k} {v}{mask}{causal}{window}{lengths}{sinks}")
     }
 
     /// The tilings that `target` can run, the one expected to be fastest first.
@@ -160,10 +163,20 @@ impl Attending {
         width(&self.keys).max(width(&self.values)).max(self.mask_width())
     }
 
-    /// What a row's weighted values are multiplied by, given the sum of its weights.
-    fn reciprocal<'k>(&self, total: Value<'k, f32>) -> Value<'k, f32> {
+    /// What the weighted values of a row of `head` are multiplied by, given the sum of its weights
+    /// and the score that has a weight of 1.
+    fn reciprocal<'k>(
+        &self,
+        k: &'k Recorder,
+        head: [Index<'k>; 2],
+        total: Float<'k>,
+        reference: impl FnOnce() -> Float<'k>,
+    ) -> Float<'k> {
+        let total = self.sinks.as_ref().map_or(total, |sinks| {
+            total + merge::weight(k.reading(sinks).address(&head).load().typed(), reference())
+        });
         let none = if self.op.zero_if_all_masked { 0.0 } else { f32::NAN };
-        total.not_equal(0.0).select(total.kernel().constant(1.0f32) / total, none)
+        total.not_equal(0.0).select(k.constant(1.0f32) / total, none)
     }
 
     /// Whether [`Attending::guarded`] can change a result.
@@ -173,7 +186,7 @@ impl Attending {
 
     /// A sequence of no keys still reads its first value, which may hold anything.
     fn zeroes_empty_sequences(&self) -> bool {
-        self.lengths.is_some() && self.op.zero_if_all_masked
+        self.lengths.is_some() && (self.op.zero_if_all_masked || self.sinks.is_some())
     }
 
     /// A row's result, given the sum of its weights, which is NaN if any of them is.

@@ -128,7 +128,8 @@ impl<'k> Rows<'k> {
     /// Divides the sums by their rows' totals, with neighbouring lanes on neighbouring columns.
     pub fn write(&self, job: &Attending, sums: &dyn Sums<'k>, corner: [Index<'k>; 2]) {
         let (k, total) = (self.k, self.softmax.total());
-        let (factor, len) = (job.reciprocal(total), k.size(job.value_size()));
+        let factor = job.reciprocal(k, self.head, total, || self.softmax.reference());
+        let len = k.size(job.value_size());
         let (output, width) = (k.writing(&job.output), job.output.widest_vector(3, 4));
         for columns in self.parts() {
             self.each_piece(sums, &columns, |piece, to, pitch| sums.spill(piece, to, pitch));

@@ -5,7 +5,7 @@
 //! maximum, no exchange between lanes and no rescaling. Their weights are computed at once, and
 //! only if their sum is too large are they computed again, with care.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{LN_2, LOG2_E};
 
 use zelith_ir::{Value, Variable};
 
@@ -173,6 +173,11 @@ impl<'k> Softmax<'k> {
     /// The sum of the weights in the row whose reference this lane keeps.
     pub fn total(&self) -> Float<'k> {
         self.across_lanes(self.totals.iter().map(|total| total.get()).collect(), |a, b| a + b)
+    }
+
+    /// The score that has a weight of 1, in the row whose reference this lane keeps.
+    pub fn reference(&self) -> Float<'k> {
+        if self.mask.is_some() { self.reference.get() } else { self.reference.get() * LN_2 }
     }
 
     /// What the lanes that keep them have, for each row of which this lane has scores.

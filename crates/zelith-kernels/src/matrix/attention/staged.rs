@@ -252,7 +252,7 @@ impl Staging {
             let (head, query) = place(first_row);
             k.when(query.less(queries), || {
                 let at = [walk.sequence, head, query];
-                self.write(k, job, at, slice, &products.sums(), softmax.total());
+                self.write(k, job, at, slice, &products.sums(), &softmax);
             });
         };
         walk.run(begin, step, finish);
@@ -309,11 +309,13 @@ impl Staging {
         [sequence, head, query]: [Index<'k>; 3],
         slice: Index<'k>,
         sums: &[Float<'k>],
-        total: Float<'k>,
+        softmax: &Softmax<'k>,
     ) {
+        let total = softmax.total();
         let (output, width) = (k.writing(&job.output), job.output.widest_vector(3, 8));
         let (first, edge) = shortfall(k, job.value_size(), self.widths[1] * self.slices);
-        let (first, factor) = (first + slice * self.widths[1], job.reciprocal(total));
+        let first = first + slice * self.widths[1];
+        let factor = job.reciprocal(k, [sequence, head], total, || softmax.reference());
         for (i, sums) in sums.chunks(width).enumerate() {
             let results: Vec<_> =
                 sums.iter().map(|&sum| job.guarded(sum * factor, total).dynamic()).collect();

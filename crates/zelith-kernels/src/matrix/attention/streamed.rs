@@ -295,7 +295,8 @@ impl<'k> Subgroup<'k, '_> {
         let output =
             k.writing(&job.output).address(&self.head).surface(self.queries, columns, pitch);
         let total = softmax.total();
-        let [factors, totals] = [job.reciprocal(total), total].map(|it| softmax.for_each_row(it));
+        let factor = job.reciprocal(k, self.head, total, || softmax.reference());
+        let [factors, totals] = [factor, total].map(|it| softmax.for_each_row(it));
         for (i, sums) in sums.iter().enumerate() {
             for (column, sum) in sums.iter().enumerate() {
                 let result = |(row, sum): (usize, Float<'k>)| {

@@ -275,7 +275,8 @@ impl<'k, 'a> Group<'k, 'a> {
                 let (highest, total) = (self.highest.at(head).load(), self.totals.at(head).load());
                 k.when(column.less(columns), || {
                     if records.is_none() {
-                        let result = job.guarded(sum * job.reciprocal(total), total);
+                        let factor = job.reciprocal(k, [at[0], at[1] + head], total, || highest);
+                        let result = job.guarded(sum * factor, total);
                         return output
                             .store(&[at[0], at[1] + head, at[2], column], &[result.dynamic()]);
                     }
