@@ -16,6 +16,7 @@ mod arithmetic;
 mod array;
 mod float8;
 mod formula;
+mod gguf;
 mod lanes;
 mod magnitudes;
 mod math;
@@ -34,6 +35,7 @@ use zelith_ops::{DType, InvalidCall};
 #[doc(hidden)]
 pub use {
     array::HostBuffer,
+    gguf::GgufType,
     magnitudes::Magnitudes,
     memory::{require_room, try_collect, try_reserve, try_zeros},
     ops::{evaluate, run_call, run_valid_call},

@@ -80,7 +80,9 @@ pub(crate) fn gemm(
             None => matrix(layout, rows, n),
         });
     }
-    inputs.extend(right.index.map(|index| resized(&call.inputs[index], &[1])));
+    inputs.extend(
+        right.index.into_iter().chain(right.counts).map(|it| resized(&call.inputs[it], &[1])),
+    );
     with_bias(inputs, matrix(&call.outputs[0], m, n), first + 1, |epilogue| {
         let mut gemm = gemm.clone();
         gemm.epilogue = epilogue;

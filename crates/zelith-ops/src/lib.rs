@@ -23,7 +23,7 @@ pub use op::Combine;
 pub use validate::InvalidCall;
 #[doc(hidden)]
 pub use {
-    blocks::{Blocks, CodeValues, Factor, FileBlock, Format, SideTable, TableType},
+    blocks::{Blocks, CodeValues, Factor, Format, SideTable, TableType},
     dtype::Scalar,
     expr::{Expr, Term, TermId},
     gelu::{gelu, is_gelu_coefficient},

@@ -91,13 +91,16 @@ impl Op {
             Self::Attention(attention) => vec![attention.key_inputs(), attention.value_inputs()],
             _ => Vec::new(),
         };
-        for OperandInputs { operand, parts, index } in operands {
+        for OperandInputs { operand, parts, index, counts } in operands {
             if parts.contains(&input) {
                 let content = operand.encoding.parts()[input - parts.start].content;
                 return Role::Part { content, is_pool: index.is_some() };
             }
             if index == Some(input) {
                 return Role::Index { pool: parts.start };
+            }
+            if counts == Some(input) {
+                return Role::Counts;
             }
         }
         Role::Other
@@ -119,6 +122,8 @@ pub enum Role {
         /// An input whose first axis it selects along.
         pool: usize,
     },
+    /// How many rows of each left matrix are in use.
+    Counts,
     /// Any other input.
     Other,
 }
@@ -218,12 +223,15 @@ pub struct Gemm {
     pub right: Operand,
     /// Whether `f32` operands may be cut to 10 bits of mantissa, where that is faster.
     pub tf32: bool,
+    /// Whether the left operand may be quantized to 8 bits in groups along `k`, where the right one
+    /// is in a block format and that is faster.
+    pub quantized_activations: bool,
 }
 
 impl Gemm {
     /// A product of dense operands.
     pub fn new(epilogue: Expr) -> Self {
-        Self { epilogue, right: Operand::DENSE, tf32: false }
+        Self { epilogue, right: Operand::DENSE, tf32: false, quantized_activations: false }
     }
 
     /// The inputs of the right operand.

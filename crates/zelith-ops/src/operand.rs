@@ -9,7 +9,7 @@ use crate::{Blocks, DType, Layout, TableType};
 
 /// A batch of matrices that may be compressed, and may be reached through an index.
 ///
-/// Its inputs are the [parts](Encoding::parts) of its encoding, then the index if it has one.
+/// Its inputs are the [parts](Encoding::parts) of its encoding, then its index and its counts, if any.
 /// An encoding packs one axis: `k` for a product, and a token's vector for attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Operand {
@@ -46,6 +46,10 @@ pub enum Indexing {
     /// For products: the parts are a pool `[experts, k, n]`, and the index `[batch]` chooses one
     /// expert for each matrix of the batch.
     Expert,
+    /// As [`Indexing::Expert`], with a second input of `i32`, `[batch]`: how many rows of each left
+    /// matrix are in use, clamped to those that it has. The results of the others are unspecified,
+    /// and may be left unwritten.
+    CountedExpert,
     /// For attention: the parts are a pool `[pages, heads, tokens of a page, size]`, and the index
     /// `[batch, slots]` lists each sequence's pages in order.
     Pages,
@@ -82,6 +86,8 @@ pub struct OperandInputs {
     pub parts: Range<usize>,
     /// The input that holds its index.
     pub index: Option<usize>,
+    /// The input that holds the counts of [`Indexing::CountedExpert`].
+    pub counts: Option<usize>,
 }
 
 impl Operand {
@@ -97,7 +103,8 @@ impl Operand {
     pub fn inputs_from(self, first: usize) -> OperandInputs {
         let parts = first..first + self.encoding.parts().len();
         let index = (self.indexing != Indexing::None).then_some(parts.end);
-        OperandInputs { operand: self, parts, index }
+        let counts = (self.indexing == Indexing::CountedExpert).then_some(parts.end + 1);
+        OperandInputs { operand: self, parts, index, counts }
     }
 }
 
@@ -129,6 +136,11 @@ impl Encoding {
 }
 
 impl Content {
+    /// Its type where floats are `f16`, as in a GGUF file.
+    pub fn narrowest(self) -> DType {
+        self.dtype(DType::F16, DType::F16)
+    }
+
     /// The type that it must have beside another operand of type `other`. Where several will do,
     /// that is `found` if it is one of them.
     pub fn dtype(self, other: DType, found: DType) -> DType {
@@ -147,7 +159,7 @@ impl Content {
 impl OperandInputs {
     /// The first input after the operand's.
     pub fn end(&self) -> usize {
-        self.parts.end + usize::from(self.index.is_some())
+        self.parts.end + usize::from(self.index.is_some()) + usize::from(self.counts.is_some())
     }
 
     /// For keys or values, how many tokens each sequence has. `inputs` are the call's.

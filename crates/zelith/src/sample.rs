@@ -35,6 +35,7 @@ pub(crate) fn inputs(call: &Call) -> Result<Vec<Array>> {
             Role::Part { content: Content::Table(entries), .. } => {
                 table_entry(entries, &mut random)
             }
+            Role::Counts => call.inputs[0].shape[1] as f32,
             Role::Index { pool } => random.usize(..call.inputs[pool].shape[0]) as f32,
             _ => number(dtype, &mut random),
         };

@@ -79,11 +79,22 @@ impl Graph {
         right: &[&Value],
         n: usize,
     ) -> Result<Value> {
+        let mut gemm = Gemm::new(Expr::default());
+        gemm.right.encoding = encoding;
+        self.product_as(gemm, a, right, n)
+    }
+
+    /// As [`Graph::product_by_matrix`], for any `gemm` that has no index.
+    pub(super) fn product_as(
+        &self,
+        gemm: Gemm,
+        a: &Value,
+        right: &[&Value],
+        n: usize,
+    ) -> Result<Value> {
         let (&k, rows) =
             a.shape().split_last().ok_or_else(|| invalid!("a scalar is not a matrix"))?;
         let flat = self.reshape(a, &[rows.iter().product(), k])?;
-        let mut gemm = Gemm::new(Expr::default());
-        gemm.right.encoding = encoding;
         let node = self.node(Op::Gemm(gemm), &[&[&flat], right].concat(), None)?;
         let product = self.add_one(node, product_type(a.dtype()), &[flat.shape()[0], n])?;
         self.reshape(&product, &[rows, &[n]].concat())

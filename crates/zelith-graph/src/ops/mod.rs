@@ -1,5 +1,6 @@
 //! The operation library: methods of [`Graph`](crate::Graph), in a file for each family.
 
+mod block_format;
 mod convolution;
 mod elementwise;
 mod index;
@@ -11,12 +12,13 @@ mod reduce;
 mod resize;
 mod shape;
 
+pub use block_format::BlockFormat;
 pub use convolution::Window;
 pub use elementwise::broadcast_shape;
 pub use index::PadMode;
 pub use matrix::AttentionOptions;
 pub(crate) use normalize::normalize_op;
-pub use operand::{BlockFormat, Operand};
+pub use operand::Operand;
 pub use quantize::QuantizedWeights;
 pub(crate) use reduce::reduce_op;
 pub use resize::Interpolation;

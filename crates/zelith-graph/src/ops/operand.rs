@@ -1,83 +1,11 @@
 //! Weights, keys and values that are compressed, or are reached through an index.
 
-use zelith_cpu::{Array, try_reserve};
-use zelith_ops::{Blocks, DType, Encoding, Expr, Format, Gemm, Indexing, Op};
+use zelith_ops::{DType, Encoding, Expr, Gemm, Indexing, Op};
 
+use super::block_format::{BlockFormat, BlockMatrix};
 use super::matrix::product_type;
 use crate::error::{invalid, require};
 use crate::{Graph, Result, Value};
-
-/// A way to store numbers as codes of a few bits, of which each group shares a scale and perhaps
-/// an offset.
-///
-/// Numbers `[.., k]` are stored in parts: planes of codes `[.., k · bits / 8]` as `u8`, with the
-/// earliest code in a byte's lowest bits, and then tables `[.., k / group]` of floats up to `f32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct BlockFormat(Blocks);
-
-impl BlockFormat {
-    /// GGUF's `Q5_1`: `code · scale + minimum`, in groups of 32. The parts are the codes' low four
-    /// bits, their fifth bits, the scales and the minima.
-    pub const Q5_1: Self = Self(Blocks { format: &Format::Q5_1, group: 32 });
-
-    /// `(code - 8) · scale`. The parts are the codes and the scales. `group` is a multiple of 32.
-    pub const fn int4(group: usize) -> Self {
-        Self(Blocks { format: &Format::INT4, group })
-    }
-
-    /// `(code - 128) · scale`, and otherwise as [`BlockFormat::int4`].
-    pub const fn int8(group: usize) -> Self {
-        Self(Blocks { format: &Format::INT8, group })
-    }
-
-    /// `code · scale + minimum`, for codes of 2, 4 or 8 bits. The parts are the codes, the scales
-    /// and the minima. `group` is a multiple of 16.
-    pub fn with_minima(bits: usize, group: usize) -> Result<Self> {
-        let format = match bits {
-            2 => &Format::UINT2,
-            4 => &Format::UINT4,
-            8 => &Format::UINT8,
-            _ => return Err(invalid!("codes with minima have 2, 4 or 8 bits, not {bits}")),
-        };
-        Ok(Self(Blocks { format, group }))
-    }
-
-    /// Turns the blocks of a GGUF tensor, whose numbers have `shape`, into the format's parts.
-    pub fn repack(self, bytes: &[u8], shape: &[usize]) -> Result<Vec<Array>> {
-        let (encoding, format) = (Encoding::Blocks(self.0), self.0.format);
-        let (name, block_len) = (format.name, encoding.block_len());
-        let Some(file) = format.file else {
-            return Err(invalid!("{name} has no blocks to repack: give its parts as they are"));
-        };
-        let Some((&k, rows)) = shape.split_last().filter(|(k, _)| k.is_multiple_of(block_len))
-        else {
-            return Err(invalid!("{name} needs rows of a multiple of {block_len}, not {shape:?}"));
-        };
-        let blocks = rows.iter().fold(k / block_len, |count, &len| count.saturating_mul(len));
-        let wanted = blocks.saturating_mul(file.bytes);
-        require!(
-            bytes.len() == wanted,
-            "{name} of shape {shape:?} takes {wanted} bytes, not {}",
-            bytes.len()
-        );
-
-        let parts = encoding.parts();
-        let dtypes: Vec<DType> =
-            parts.iter().map(|part| part.content.dtype(DType::F16, DType::F16)).collect();
-        let mut stored = vec![Vec::new(); parts.len()];
-        for ((stored, part), dtype) in stored.iter_mut().zip(&parts).zip(&dtypes) {
-            try_reserve(stored, blocks * (block_len / part.span) * dtype.size())?;
-        }
-        for block in bytes.chunks_exact(file.bytes) {
-            (file.repack)(block, &mut stored);
-        }
-        let mut arrays = Vec::new();
-        for ((stored, part), dtype) in stored.into_iter().zip(parts).zip(dtypes) {
-            arrays.push(Array::from_bytes(dtype, &[rows, &[k / part.span]].concat(), stored)?);
-        }
-        Ok(arrays)
-    }
-}
 
 /// The weights of [`Graph::linear_with`], or the keys or values of [`Graph::attention_with`].
 ///
@@ -105,6 +33,8 @@ pub struct Operand {
     pub(super) form: zelith_ops::Operand,
     parts: Vec<Value>,
     index: Option<Value>,
+    counts: Option<Value>,
+    quantized_activations: bool,
 }
 
 impl Operand {
@@ -130,6 +60,22 @@ impl Operand {
         self.indexed(Indexing::Expert, chosen)
     }
 
+    /// With [`Operand::by_expert`], says how many rows of each matrix of activations are in use.
+    ///
+    /// `counts` are `i32` with the shape of `chosen`. The other rows need cost nothing, and their
+    /// results are unspecified: they may be anything, NaN included.
+    pub fn with_rows(mut self, counts: &Value) -> Self {
+        self.counts = Some(counts.clone());
+        self
+    }
+
+    /// Lets a product with weights in a block format round its activations to 8 bits in groups, as
+    /// llama.cpp does, where that is faster. It adds an error of about 0.5% to the results.
+    pub fn allow_quantized_activations(mut self) -> Self {
+        self.quantized_activations = true;
+        self
+    }
+
     /// Makes it a pool of keys or values `[pages, heads, tokens of a page, size]`. The integers
     /// `table`, `[batch, slots]`, list each sequence's pages in order.
     ///
@@ -140,7 +86,8 @@ impl Operand {
     }
 
     fn new(encoding: Encoding, parts: Vec<Value>) -> Self {
-        Self { form: zelith_ops::Operand::new(encoding), parts, index: None }
+        let form = zelith_ops::Operand::new(encoding);
+        Self { form, parts, index: None, counts: None, quantized_activations: false }
     }
 
     fn indexed(mut self, indexing: Indexing, index: &Value) -> Self {
@@ -156,6 +103,10 @@ impl Operand {
             "an operand in this format has {} parts, not {}",
             wanted.len(),
             self.parts.len()
+        );
+        require!(
+            self.counts.is_none() || self.form.indexing == Indexing::Expert,
+            "only weights that are chosen by expert can have counts of rows"
         );
         let mut shape = self.parts[0].shape().to_vec();
         if let Some(last) = shape.last_mut() {
@@ -179,10 +130,12 @@ impl Graph {
         for part in &weights.parts {
             right.push(self.transpose(part, -1, -2)?);
         }
+        let mut gemm = Gemm::new(Expr::default());
+        (gemm.right, gemm.quantized_activations) = (weights.form, weights.quantized_activations);
         let (n, chosen) = match (weights.form.indexing, &shape[..], &weights.index) {
             (Indexing::None, &[n, _], _) => {
                 let right: Vec<&Value> = right.iter().collect();
-                return self.product_by_matrix(weights.form.encoding, x, &right, n);
+                return self.product_as(gemm, x, &right, n);
             }
             (Indexing::Expert, &[_, n, _], Some(chosen)) => (n, chosen),
             _ => {
@@ -202,12 +155,44 @@ impl Graph {
         let batch = chosen.elements();
         let flat = self.reshape(x, &[batch, m, k])?;
         right.push(self.checked_indices(&self.reshape(chosen, &[batch])?, shape[0])?);
-        let mut gemm = Gemm::new(Expr::default());
-        gemm.right = weights.form;
+        if let Some(counts) = &weights.counts {
+            require!(
+                counts.shape() == chosen.shape(),
+                "the counts of rows need the shape of the experts chosen, {:?}, not {:?}",
+                chosen.shape(),
+                counts.shape()
+            );
+            right.push(self.reshape(counts, &[batch])?);
+            gemm.right.indexing = Indexing::CountedExpert;
+        }
         let inputs: Vec<&Value> = [&flat].into_iter().chain(&right).collect();
         let node = self.node(Op::Gemm(gemm), &inputs, None)?;
         let product = self.add_one(node, product_type(x.dtype()), &[batch, m, n])?;
         self.reshape(&product, &[chosen.shape(), &[m, n]].concat())
+    }
+
+    /// The rows of a matrix `[n, k]` that the integers `indices` name, as `f32` `[indices.., k]`.
+    /// This looks up embeddings. The matrix is dense or in a block format.
+    pub fn gather_rows(&self, matrix: &Operand, indices: &Value) -> Result<Value> {
+        let shape = matrix.stored_shape()?;
+        let (&[n @ (1..), k], Indexing::None) = (&shape[..], matrix.form.indexing) else {
+            return Err(invalid!("rows come from one matrix that has some, not from {shape:?}"));
+        };
+        let blocks = match matrix.form.encoding {
+            Encoding::Dense => None,
+            Encoding::Blocks(blocks) => {
+                Some(BlockMatrix::new(self, blocks, &matrix.parts, [n, k])?)
+            }
+            Encoding::Sparse => return Err(invalid!("cannot gather the rows of a sparse matrix")),
+        };
+        let rows = self.reshape(indices, &[indices.shape(), &[1]].concat())?;
+        self.map(DType::F32, &[indices.shape(), &[k]].concat(), |at| {
+            let (row, column) = (at.read(&rows).checked_index(n), at.position(indices.rank()));
+            match &blocks {
+                Some(blocks) => blocks.element(at, row, column),
+                None => at.lookup(&matrix.parts[0], &[row, column]).cast(DType::F32),
+            }
+        })
     }
 
     /// The inputs that keys or values give to an attention.

@@ -215,7 +215,13 @@ fn keeps_apart(op: &Op, axis: usize, rank: usize) -> bool {
 fn shares_axis(op: &Op, place: usize, axis: usize, rank: usize) -> bool {
     match (op, place) {
         _ if op.role(place).is_pool() && axis == 0 => false,
-        _ if matches!(op.role(place), zelith_ops::Role::Index { .. }) => axis == 0,
+        _ if matches!(
+            op.role(place),
+            zelith_ops::Role::Index { .. } | zelith_ops::Role::Counts
+        ) =>
+        {
+            axis == 0
+        }
         (Op::Gemm(_), 0) => axis != rank - 1,
         (Op::Gemm(_), _) => axis != rank - 2,
         (Op::Conv(_), _) => place == 0,

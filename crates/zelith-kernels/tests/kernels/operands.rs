@@ -30,53 +30,12 @@ const fn table(entries: TableType, groups: usize) -> SideTable {
 const IQ4_NL_VALUES: [i8; 16] =
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
-/// Rows that the library does not have, and that nothing but this table knows: four of GGUF's, and
-/// one with a table of zero points.
+/// Four of GGUF's rows, and one with a table of zero points that nothing but this table knows.
 const OTHER_ROWS: [Encoding; 5] = [
-    blocks(
-        &Format {
-            name: "q2_k",
-            planes: &[2],
-            values: CodeValues::Minus(0),
-            least_group: 16,
-            tables: &[
-                table(TableType::U8, 1),
-                table(TableType::U8, 1),
-                table(TableType::Float, 16),
-                table(TableType::Float, 16),
-            ],
-            scale: Factor::of(&[0, 2]),
-            offset: Some(Factor { constant: -1.0, tables: &[1, 3] }),
-            file: None,
-        },
-        16,
-    ),
-    blocks(
-        &Format {
-            name: "q6_k",
-            planes: &[4, 2],
-            values: CodeValues::Minus(32),
-            least_group: 16,
-            tables: &[table(TableType::I8, 1), table(TableType::Float, 16)],
-            scale: Factor::of(&[0, 1]),
-            ..Format::INT4
-        },
-        16,
-    ),
-    blocks(
-        &Format { name: "iq4_nl", values: CodeValues::Table(&IQ4_NL_VALUES), ..Format::INT4 },
-        32,
-    ),
-    blocks(
-        &Format {
-            name: "mxfp4",
-            values: CodeValues::Table(&[0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]),
-            tables: &[table(TableType::Exponent, 1)],
-            scale: Factor { constant: 0.5, tables: &[0] },
-            ..Format::INT4
-        },
-        32,
-    ),
+    blocks(&Format::Q2_K, 16),
+    blocks(&Format::Q6_K, 16),
+    blocks(&Format::IQ4_NL, 32),
+    blocks(&Format::MXFP4, 32),
     blocks(
         &Format {
             name: "nbits",

@@ -25,6 +25,15 @@ pub(super) fn right_operand(right: &OperandInputs, inputs: &[Layout]) -> Result<
             index.dtype,
             index.shape
         );
+        if let Some(counts) = right.counts.map(|input| &inputs[input]) {
+            require!(
+                counts.dtype == DType::I32 && counts.shape == index.shape,
+                "the counts of rows are i32 {:?}, as the experts chosen are, not {} {:?}",
+                index.shape,
+                counts.dtype,
+                counts.shape
+            );
+        }
         dense.shape[0] = index.shape[0];
     }
     Ok(dense)
@@ -39,7 +48,7 @@ pub(super) fn keys_or_values(
     let first = &inputs[operand.parts.start];
     require!(
         operand.operand.encoding != Encoding::Sparse
-            && operand.operand.indexing != Indexing::Expert,
+            && matches!(operand.operand.indexing, Indexing::None | Indexing::Pages),
         "only weights can be sparse or chosen by expert, not keys or values"
     );
     require!(

@@ -1,7 +1,9 @@
 //! Block formats: codes of a few bits, of which each group shares a scale and perhaps an offset.
 //!
-//! An element is `value(code) · scale + offset`. To add a format, write its row, and the function
-//! that repacks a block of its file. The executors and the kernels need no change.
+//! An element is `value(code) · scale + offset`. To add a format, write its row. The executors and
+//! the kernels need no change.
+
+mod formats;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -33,8 +35,6 @@ pub struct Format {
     pub scale: Factor,
     /// What is then added.
     pub offset: Option<Factor>,
-    /// How files store it, if they do so in blocks.
-    pub file: Option<FileBlock>,
 }
 
 /// What a code stands for, before its scale and offset.
@@ -77,15 +77,6 @@ pub struct Factor {
     pub tables: &'static [usize],
 }
 
-/// How a file stores the elements of one block, which is that of the format's least group.
-#[derive(Clone, Copy)]
-pub struct FileBlock {
-    /// The size of a block.
-    pub bytes: usize,
-    /// Appends one block's share to each of the planes and tables. Floats are `f16`.
-    pub repack: fn(block: &[u8], parts: &mut [Vec<u8>]),
-}
-
 impl Factor {
     /// The product of these tables' entries.
     pub const fn of(tables: &'static [usize]) -> Self {
@@ -98,58 +89,12 @@ impl SideTable {
     pub const FLOAT: Self = Self { entries: TableType::Float, groups: 1 };
 }
 
-impl Format {
-    /// `(code - 8) · scale`.
-    pub const INT4: Self = Self {
-        name: "int4",
-        planes: &[4],
-        values: CodeValues::Minus(8),
-        least_group: 32,
-        tables: &[SideTable::FLOAT],
-        scale: Factor::of(&[0]),
-        offset: None,
-        file: None,
-    };
-
-    /// `(code - 128) · scale`.
-    pub const INT8: Self =
-        Self { name: "int8", planes: &[8], values: CodeValues::Minus(128), ..Self::INT4 };
-
-    /// `code · scale + minimum` with 5 bits: `block_q5_1` of
-    /// [ggml](https://github.com/ggml-org/ggml/blob/master/src/ggml-common.h).
-    pub const Q5_1: Self = Self {
-        name: "q5_1",
-        planes: &[4, 1],
-        values: CodeValues::Minus(0),
-        least_group: 32,
-        tables: &[SideTable::FLOAT, SideTable::FLOAT],
-        scale: Factor::of(&[0]),
-        offset: Some(Factor::of(&[1])),
-        file: Some(FileBlock { bytes: 24, repack: repack_q5_1 }),
-    };
-
-    /// `code · scale + minimum`, which holds ONNX's blocks with zero points.
-    pub const UINT4: Self =
-        Self { name: "uint4", planes: &[4], least_group: 16, file: None, ..Self::Q5_1 };
-
-    /// [`Format::UINT4`] with 2 bits.
-    pub const UINT2: Self = Self { name: "uint2", planes: &[2], ..Self::UINT4 };
-
-    /// [`Format::UINT4`] with 8 bits.
-    pub const UINT8: Self = Self { name: "uint8", planes: &[8], ..Self::UINT4 };
-}
-
-/// A block is the scale, the minimum, the 32 fifth bits in order, and 16 bytes whose low halves
-/// belong to the first 16 codes and whose high halves to the rest.
-fn repack_q5_1(block: &[u8], parts: &mut [Vec<u8>]) {
-    let halves = &block[8..];
-    for shift in [0, 4] {
-        let pair = |bytes: &[u8]| (bytes[0] >> shift & 15) | (bytes[1] >> shift & 15) << 4;
-        parts[0].extend(halves.chunks(2).map(pair));
+impl TableType {
+    /// What an entry of [`TableType::Exponent`] stands for.
+    pub fn power_of_two(entry: u8) -> f32 {
+        // The entry is an `f32`'s exponent field. 2⁻¹²⁷ is subnormal: the top bit of the mantissa.
+        f32::from_bits((u32::from(entry) << 23).max(1 << 22))
     }
-    parts[1].extend(&block[4..8]);
-    parts[2].extend(&block[0..2]);
-    parts[3].extend(&block[2..4]);
 }
 
 impl Blocks {
