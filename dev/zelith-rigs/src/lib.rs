@@ -10,6 +10,7 @@
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | compare a result with them | [`relative_error`] |
+//! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
@@ -33,6 +34,7 @@ mod controls;
 mod debian;
 #[cfg(unix)]
 mod fake_linux;
+mod llama_cpp;
 mod old_intel;
 mod oneapi;
 mod oneccl;
@@ -52,6 +54,7 @@ pub use controls::{counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
+pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{
@@ -73,6 +76,7 @@ pub fn install_all() {
         scope.spawn(compilers::ptxas_program);
         scope.spawn(minilm);
         scope.spawn(smollm2);
+        scope.spawn(llama_cpp_source);
         scope.spawn(onednn);
         scope.spawn(onemkl);
         scope.spawn(sycl_runtime);
