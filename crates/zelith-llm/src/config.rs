@@ -62,7 +62,7 @@ impl Config {
             if !stated.is_empty() {
                 config.stop_tokens = stated;
             }
-            config.sampling = sampling_in(&generation)?;
+            config.sampling = Sampling::of_generation_config(&generation)?;
         }
         Ok(config)
     }
@@ -107,17 +107,6 @@ impl Config {
     pub(crate) fn layers(&self) -> usize {
         self.windows.len()
     }
-}
-
-fn sampling_in(generation: &Settings) -> Result<Sampling> {
-    if !generation.flag("do_sample")? {
-        return Ok(Sampling::default());
-    }
-    let temperature = generation.number("temperature")?.unwrap_or(1.0);
-    // Some models write -1 for all tokens.
-    let top_k = usize::try_from(generation.integer("top_k")?.unwrap_or(0)).unwrap_or(0);
-    let top_p = generation.number("top_p")?.unwrap_or(1.0);
-    Ok(Sampling::default().temperature(temperature as f32).top_k(top_k).top_p(top_p as f32))
 }
 
 /// The settings of `config.json`.

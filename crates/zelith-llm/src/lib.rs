@@ -36,8 +36,8 @@ pub use config::Config;
 pub use error::{Error, Result};
 pub use model::LanguageModel;
 pub use options::{LoadOptions, Quantization};
-pub use sampling::{Sampler, Sampling};
+pub use sampling::{LogProbabilities, Sampler, Sampling, StopStrings};
 pub use stream::{Finish, Tokens};
 #[cfg(feature = "text")]
-pub use text::{Message, Text, TextDecoder, Tokenizer};
+pub use text::{ChatOptions, Message, Text, TextDecoder, Tokenizer, ToolCall};
 pub use zelith_error::ErrorKind;

@@ -2,7 +2,7 @@
 
 use std::iter::FusedIterator;
 
-use crate::{LanguageModel, Result, Sampler};
+use crate::{LanguageModel, LogProbabilities, Result, Sampler};
 
 /// Why a stream ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum Finish {
     ContextFull,
     /// It gave as many tokens as [`Tokens::limit`] allows.
     Limit,
+    /// The text reached one of the [stop strings](crate::Sampling::stop).
+    StopString,
 }
 
 /// The tokens that a model generates, each computed when it is asked for.
@@ -23,11 +25,14 @@ pub enum Finish {
 #[must_use = "no token is generated until it is asked for"]
 pub struct Tokens<'a> {
     model: &'a mut LanguageModel,
-    sampler: Sampler,
+    pub(crate) sampler: Sampler,
     stop_tokens: Vec<u32>,
     generated: usize,
     limit: usize,
     next: Next,
+    /// How many alternatives are wanted, if log-probabilities are.
+    alternatives: Option<usize>,
+    log_probabilities: Option<LogProbabilities>,
 }
 
 #[derive(Debug)]
@@ -39,7 +44,12 @@ enum Next {
 }
 
 impl<'a> Tokens<'a> {
-    pub(crate) fn new(model: &'a mut LanguageModel, sampler: Sampler, logits: Vec<f32>) -> Self {
+    pub(crate) fn new(
+        model: &'a mut LanguageModel,
+        mut sampler: Sampler,
+        logits: Vec<f32>,
+    ) -> Self {
+        sampler.start(model.history());
         let stop_tokens = model.config().stop_tokens().to_vec();
         Self {
             model,
@@ -48,6 +58,8 @@ impl<'a> Tokens<'a> {
             generated: 0,
             limit: usize::MAX,
             next: Next::Sample(logits),
+            alternatives: None,
+            log_probabilities: None,
         }
     }
 
@@ -55,6 +67,17 @@ impl<'a> Tokens<'a> {
     pub fn limit(mut self, count: usize) -> Self {
         self.limit = count;
         self
+    }
+
+    /// Finds each token's log-probability, and those of so many of the likeliest alternatives.
+    pub fn with_log_probabilities(mut self, alternatives: usize) -> Self {
+        self.alternatives = Some(alternatives);
+        self
+    }
+
+    /// Those of the latest token, if they were [asked for](Self::with_log_probabilities).
+    pub fn log_probabilities(&self) -> Option<&LogProbabilities> {
+        self.log_probabilities.as_ref()
     }
 
     /// The model that generates them.
@@ -94,12 +117,15 @@ impl<'a> Tokens<'a> {
         if self.stop_tokens.contains(&token) {
             return Ok(self.end(Some(Finish::StopToken)));
         }
+        if let Some(top) = self.alternatives {
+            self.log_probabilities = Some(LogProbabilities::new(&logits, token, top)?);
+        }
         self.generated += 1;
         self.next = Next::Feed(token);
         Ok(Some(token))
     }
 
-    fn end(&mut self, finish: Option<Finish>) -> Option<u32> {
+    pub(crate) fn end(&mut self, finish: Option<Finish>) -> Option<u32> {
         self.next = Next::Ended(finish);
         None
     }

@@ -8,6 +8,7 @@ use crate::peers::python_with_pytorch;
 use crate::{cargo, run, target_dir};
 
 pub fn references() -> Result<(), String> {
+    run(Command::new(python_with_pytorch()).arg("crates/zelith-llm/tests/llm/processors.py"))?;
     let script = "crates/zelith-llm/tests/llm/references.py";
     run(Command::new(python_with_pytorch()).arg(script).arg(smollm2()))
 }

@@ -82,7 +82,7 @@ fn up_to(most: f32) -> impl Fn(&str) -> Result<f32, String> + Clone {
 impl SamplingOptions {
     fn over(&self, mut sampling: Sampling) -> Sampling {
         // Top-k and top-p would do nothing for a model that is greedy by default.
-        if sampling == Sampling::default() && (self.top_k.is_some() || self.top_p.is_some()) {
+        if sampling.is_greedy() && (self.top_k.is_some() || self.top_p.is_some()) {
             sampling = sampling.temperature(1.0);
         }
         sampling = self.temperature.into_iter().fold(sampling, Sampling::temperature);

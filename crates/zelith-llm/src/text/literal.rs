@@ -1,15 +1,17 @@
 //! Tokenizes a conversation so that only its template can write special tokens.
 //!
-//! A tokenizer either recognises every special token's name or none. So where a message holds one,
-//! the template's own are renamed to aliases, and a copy of the tokenizer recognises only those.
+//! A tokenizer either recognises every special token's name or none. So where a message, a tool or
+//! a variable holds one, the template's own are renamed to aliases, and a copy of the tokenizer
+//! recognises only those.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
 use tokenizers::{AddedToken, Tokenizer};
 
 use super::template::Template;
-use super::{Message, failure, length};
+use super::{failure, length};
 use crate::{Error, Result};
 
 const PRIVATE_USE: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10fffd}';
@@ -17,19 +19,20 @@ const PRIVATE_USE: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10fffd}';
 pub(super) fn encode(
     tokenizer: &Tokenizer,
     template: &Template,
-    messages: &[Message],
+    variables: Value,
     context: Option<usize>,
 ) -> Result<Vec<u32>> {
     let added = tokenizer.get_added_tokens_decoder().into_iter();
     let mut specials: Vec<_> = added.filter(|(_, token)| token.special).collect();
-    let is_quoted = |name: &str| messages.iter().any(|message| message.content.contains(name));
-    if !specials.iter().any(|(_, token)| is_quoted(&token.content)) {
-        return ids(tokenizer, &template.render(messages)?, context);
+    let mut quoted = String::new();
+    gather(&variables, &mut quoted);
+    if !specials.iter().any(|(_, token)| quoted.contains(&token.content)) {
+        return ids(tokenizer, &template.render(&variables)?, context);
     }
     specials.sort_by_key(|(id, token)| (Reverse(token.content.len()), *id));
 
     // Each special token gets two characters that no message holds: its disguise, and its alias.
-    let used: HashSet<char> = messages.iter().flat_map(|message| message.content.chars()).collect();
+    let used: HashSet<char> = quoted.chars().filter(|it| PRIVATE_USE.contains(it)).collect();
     let unused = PRIVATE_USE.filter(|character| !used.contains(character)).map(String::from);
     let marks: Vec<String> = unused.take(2 * specials.len()).collect();
     let Some((disguises, aliases)) =
@@ -38,8 +41,8 @@ pub(super) fn encode(
         return Err(Error::Invalid("the messages use too many private-use characters".to_owned()));
     };
     let names: Vec<String> = specials.iter().map(|(_, token)| token.content.clone()).collect();
-    let disguise = |it: &Message| Message::new(&it.role, replace(&it.content, &names, disguises));
-    let rendered = template.render(&messages.iter().map(disguise).collect::<Vec<_>>())?;
+    let rendered =
+        template.render(&rewrite(variables, &|text| replace(text, &names, disguises)))?;
     let rendered = replace(&replace(&rendered, &names, aliases), disguises, &names);
 
     let mut literal = tokenizer.clone();
@@ -57,6 +60,33 @@ pub(super) fn encode(
     Ok(ids.map(|id| meant.get(&Some(id)).copied().unwrap_or(id)).collect())
 }
 
+/// Appends every string and key, a line each.
+fn gather(value: &Value, all: &mut String) {
+    match value {
+        Value::String(text) => all.extend([text, "\n"]),
+        Value::Array(items) => items.iter().for_each(|item| gather(item, all)),
+        Value::Object(fields) => {
+            for (key, item) in fields {
+                all.extend([key, "\n"]);
+                gather(item, all);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Changes every string and key.
+fn rewrite(value: Value, change: &impl Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| rewrite(item, change)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, item)| (change(&key), rewrite(item, change))).collect()
+        }
+        other => other,
+    }
+}
+
 /// The template writes the start token itself.
 fn ids(tokenizer: &Tokenizer, text: &str, context: Option<usize>) -> Result<Vec<u32>> {
     length::check(tokenizer, text, context)?;
@@ -64,5 +94,11 @@ fn ids(tokenizer: &Tokenizer, text: &str, context: Option<usize>) -> Result<Vec<
 }
 
 fn replace(text: &str, old: &[String], new: &[String]) -> String {
-    old.iter().zip(new).fold(text.to_owned(), |text, (old, new)| text.replace(old, new))
+    let mut text = text.to_owned();
+    for (old, new) in old.iter().zip(new) {
+        if text.contains(old) {
+            text = text.replace(old, new);
+        }
+    }
+    text
 }

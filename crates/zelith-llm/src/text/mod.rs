@@ -1,5 +1,6 @@
 //! Text in and out: the tokenizer, the chat template and streaming.
 
+mod chat;
 mod length;
 mod literal;
 mod stream;
@@ -12,8 +13,8 @@ use serde_json::{Map, Value};
 use zelith_files::{missing, read_json, read_text};
 
 pub use stream::{Text, TextDecoder};
-pub use template::Message;
 use template::Template;
+pub use template::{ChatOptions, Message, ToolCall};
 
 use crate::{Error, Result, Tokens};
 
@@ -81,13 +82,7 @@ impl Tokenizer {
     ///
     /// The name of a special token in a message stays text, so a message cannot end its own turn.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let absent = || Error::Template("the model has none".to_owned());
-        literal::encode(
-            &self.inner,
-            self.template.as_ref().ok_or_else(absent)?,
-            messages,
-            self.context,
-        )
+        self.encode_chat_with(messages, &ChatOptions::default())
     }
 
     /// The text of some tokens, without the special ones.

@@ -4,7 +4,7 @@ use std::char::REPLACEMENT_CHARACTER;
 use std::iter::FusedIterator;
 
 use super::Tokenizer;
-use crate::{Result, Tokens};
+use crate::{Finish, Result, StopStrings, Tokens};
 
 /// The most tokens of a prompt that are searched for the start of its last character.
 const LOOK_BACK: usize = 8;
@@ -58,23 +58,33 @@ impl<'a> TextDecoder<'a> {
 }
 
 /// The text that a model generates: one piece for each token, which is empty while a character is
-/// incomplete, and perhaps one more at the end. [`Tokenizer::stream`] makes it.
+/// incomplete or a stop string may have begun, and perhaps one more at the end.
+/// [`Tokenizer::stream`] makes it.
 #[derive(Debug)]
 #[must_use = "no text is generated until it is asked for"]
 pub struct Text<'a> {
     /// `None` once the tokens have ended.
     decoder: Option<TextDecoder<'a>>,
+    stop: StopStrings,
     tokens: Tokens<'a>,
 }
 
 impl<'a> Text<'a> {
     pub(super) fn new(decoder: TextDecoder<'a>, tokens: Tokens<'a>) -> Self {
-        Self { decoder: Some(decoder), tokens }
+        Self { decoder: Some(decoder), stop: StopStrings::new(&tokens.sampler.sampling), tokens }
     }
 
     /// The tokens behind it, which tell how many there were and why they ended.
     pub fn tokens(&self) -> &Tokens<'a> {
         &self.tokens
+    }
+
+    fn before_stop(&mut self, text: &str) -> String {
+        let text = self.stop.push(text);
+        if self.stop.is_found() {
+            self.tokens.end(Some(Finish::StopString));
+        }
+        text
     }
 }
 
@@ -83,11 +93,13 @@ impl Iterator for Text<'_> {
 
     fn next(&mut self) -> Option<Result<String>> {
         let decoder = self.decoder.as_mut()?;
-        match self.tokens.next() {
-            Some(token) => Some(token.and_then(|token| decoder.push(token))),
-            None => Some(self.decoder.take()?.finish())
-                .filter(|rest| !rest.as_ref().is_ok_and(String::is_empty)),
+        if let Some(token) = self.tokens.next() {
+            let text = token.and_then(|token| decoder.push(token));
+            return Some(text.map(|text| self.before_stop(&text)));
         }
+        let rest = self.decoder.take()?.finish();
+        Some(rest.map(|rest| self.before_stop(&rest) + &self.stop.finish()))
+            .filter(|rest| !rest.as_ref().is_ok_and(String::is_empty))
     }
 }
 

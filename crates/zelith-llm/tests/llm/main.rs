@@ -3,6 +3,7 @@
 mod families;
 mod generation;
 mod kernels;
+mod processors;
 mod reference;
 mod refusals;
 mod sampling;
@@ -12,3 +13,5 @@ mod templates;
 #[cfg(feature = "text")]
 mod text;
 mod tiny;
+#[cfg(feature = "text")]
+mod tools;

@@ -2,6 +2,7 @@
 
 mod json;
 mod limits;
+mod message;
 mod methods;
 mod python;
 mod source;
@@ -9,48 +10,19 @@ mod source;
 use std::path::Path;
 use std::thread;
 
-use minijinja::{ErrorKind, Value as Variable, context};
+use minijinja::{ErrorKind, Value as Variable};
 use serde_json::Value;
 use zelith_files::read_text;
 
 use super::token_text;
 use crate::{Error, Result};
 use limits::Limits;
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Message {
-    /// Who speaks: `system`, `user`, `assistant`, or another that the model's template knows.
-    pub role: String,
-    /// What they say.
-    pub content: String,
-}
-
-impl Message {
-    /// A message with any role.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
-    }
-
-    /// Instructions for the whole conversation.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self::new("system", content)
-    }
-
-    /// What the user says.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self::new("user", content)
-    }
-
-    /// An earlier answer.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self::new("assistant", content)
-    }
-}
+pub use message::{ChatOptions, Message, ToolCall};
 
 pub(super) struct Template {
     source: String,
+    /// Some models have another for conversations with tools.
+    tool_source: Option<String>,
     /// `bos_token` and its like, with their texts.
     tokens: Vec<(String, String)>,
 }
@@ -58,27 +30,36 @@ pub(super) struct Template {
 impl Template {
     /// `settings` are those of `tokenizer_config.json`.
     pub fn load(folder: &Path, settings: &Value) -> Result<Option<Self>> {
-        let source = match read_text(&folder.join("chat_template.jinja"))? {
-            Some(source) => Some(source),
-            None => stated_in(settings).map_err(|problem| {
+        let named = |name, file| match read_text(&folder.join(file))? {
+            Some(source) => Ok(Some(source)),
+            None => stated_in(settings, name).map_err(|problem| {
                 zelith_files::Error::new(&folder.join("tokenizer_config.json"), problem)
-            })?,
+            }),
         };
+        let Some(source) = named("default", "chat_template.jinja")? else { return Ok(None) };
+        let tool_source = named("tool_use", "additional_chat_templates/tool_use.jinja")?;
         let tokens = settings.as_object().into_iter().flatten();
         let tokens = tokens.filter(|(name, _)| name.ends_with("_token"));
         let tokens =
             tokens.filter_map(|(name, it)| Some((name.clone(), token_text(it)?.to_owned())));
-        Ok(source.map(|source| Self { source, tokens: tokens.collect() }))
+        Ok(Some(Self::new(source, tool_source, tokens.collect())))
     }
 
-    pub fn render(&self, messages: &[Message]) -> Result<String> {
+    pub fn new(source: String, tool_source: Option<String>, tokens: Vec<(String, String)>) -> Self {
+        Self { source, tool_source, tokens }
+    }
+
+    /// `variables` is an object.
+    pub fn render(&self, variables: &Value) -> Result<String> {
+        let for_tools = self.tool_source.as_ref().filter(|_| !variables["tools"].is_null());
         let failure = |error: minijinja::Error| Error::Template(error.to_string());
-        let (source, limits) = source::prepare(&self.source).map_err(failure)?;
+        let (source, limits) =
+            source::prepare(for_tools.unwrap_or(&self.source)).map_err(failure)?;
         // The engine recurses as deeply as a template nests, and the caller's stack may be small.
         thread::scope(|scope| {
             let thread = thread::Builder::new().stack_size(limits.stack_bytes());
             // The engine's errors hold the template's values, so they too must be dropped there.
-            let render = || self.evaluate(&source, &limits, messages).map_err(failure);
+            let render = || self.evaluate(&source, &limits, variables).map_err(failure);
             let running = thread
                 .spawn_scoped(scope, render)
                 .map_err(|error| Error::Template(format!("cannot start its thread: {error}")))?;
@@ -86,32 +67,47 @@ impl Template {
         })
     }
 
-    fn evaluate(&self, source: &str, limits: &Limits, messages: &[Message]) -> Jinja<String> {
+    fn evaluate(&self, source: &str, limits: &Limits, variables: &Value) -> Jinja<String> {
         let mut jinja = python::environment();
         limits.apply(&mut jinja);
         for (name, text) in &self.tokens {
             jinja.add_global(name.as_str(), text.as_str());
         }
-        let message = |it: &Message| {
-            Variable::from_pairs([("role", it.role.as_str()), ("content", it.content.as_str())])
-        };
-        let messages: Vec<Variable> = messages.iter().map(message).collect();
-        let variables =
-            context!(messages, add_generation_prompt => true, tools => (), documents => ());
-        python::render(&jinja, source, variables)
+        python::render(&jinja, source, variable(variables, 0)?)
     }
 }
 
+fn variable(json: &Value, depth: usize) -> Jinja<Variable> {
+    limits::check_depth(depth)?;
+    Ok(match json {
+        Value::Null => Variable::from(()),
+        Value::Bool(flag) => Variable::from(*flag),
+        Value::Number(number) => match number.as_i128() {
+            Some(whole) => Variable::from(whole),
+            None => Variable::from(number.as_f64().unwrap_or(f64::NAN)),
+        },
+        Value::String(text) => Variable::from(text.as_str()),
+        Value::Array(items) => {
+            items.iter().map(|item| variable(item, depth + 1)).collect::<Jinja<Vec<_>>>()?.into()
+        }
+        Value::Object(fields) => {
+            let fields =
+                fields.iter().map(|(key, it)| Ok((key.as_str(), variable(it, depth + 1)?)));
+            Variable::from_pairs(fields.collect::<Jinja<Vec<_>>>()?)
+        }
+    })
+}
+
 /// Settings hold one template, or a list of named ones.
-fn stated_in(settings: &Value) -> Result<Option<String>, &'static str> {
+fn stated_in(settings: &Value, name: &str) -> Result<Option<String>, &'static str> {
     const WRONG: &str =
         "chat_template must be text, or a list of objects with a name and a template";
     let stated = match &settings["chat_template"] {
-        Value::Array(named) if named.iter().all(Value::is_object) => named
-            .iter()
-            .find(|it| it["name"] == "default")
-            .map_or(&Value::Null, |it| &it["template"]),
-        one => one,
+        Value::Array(named) if named.iter().all(Value::is_object) => {
+            named.iter().find(|it| it["name"] == name).map_or(&Value::Null, |it| &it["template"])
+        }
+        one if name == "default" => one,
+        _ => &Value::Null,
     };
     match stated {
         Value::Null => Ok(None),

@@ -1,0 +1,60 @@
+//! Ends a text before a stop string, which may be spread over several tokens.
+
+use super::Sampling;
+
+/// Passes text on until one of a [`Sampling`]'s stop strings. What may be the start of one is held
+/// back, so no part of it is ever given out.
+///
+/// ```
+/// use zelith_llm::{Sampling, StopStrings};
+///
+/// let mut stop = StopStrings::new(&Sampling::default().stop("END"));
+/// assert_eq!(stop.push("The E"), "The ");
+/// assert_eq!(stop.push("ND."), "");
+/// assert!(stop.is_found());
+/// ```
+#[derive(Clone, Debug)]
+pub struct StopStrings {
+    strings: Vec<String>,
+    held: String,
+    is_found: bool,
+}
+
+impl StopStrings {
+    /// Watches for those of `sampling`.
+    pub fn new(sampling: &Sampling) -> Self {
+        Self { strings: sampling.stop.clone(), held: String::new(), is_found: false }
+    }
+
+    /// The text that is now known to come before any stop string.
+    pub fn push(&mut self, text: &str) -> String {
+        if self.is_found {
+            return String::new();
+        }
+        self.held += text;
+        // The first to be complete wins, so the result does not depend on how the text was cut.
+        let found = self.strings.iter().filter_map(|stop| {
+            let start = self.held.find(stop)?;
+            Some((start + stop.len(), start))
+        });
+        if let Some((_, start)) = found.min() {
+            self.is_found = true;
+            self.held.truncate(start);
+            return self.finish();
+        }
+        let could_start =
+            |&at: &usize| self.strings.iter().any(|stop| stop.starts_with(&self.held[at..]));
+        let kept = self.held.char_indices().map(|(at, _)| at).find(could_start);
+        self.held.drain(..kept.unwrap_or(self.held.len())).collect()
+    }
+
+    /// Whether the text has ended at a stop string.
+    pub fn is_found(&self) -> bool {
+        self.is_found
+    }
+
+    /// What was held back, for when the text ends otherwise.
+    pub fn finish(&mut self) -> String {
+        std::mem::take(&mut self.held)
+    }
+}
