@@ -8,6 +8,7 @@ mod examples;
 mod executables;
 mod faults;
 mod gemm;
+mod gguf_types;
 mod graphs;
 mod layers;
 #[cfg(target_os = "linux")]
