@@ -4,11 +4,26 @@ import warnings
 from itertools import product
 from pathlib import Path
 
+import gguf
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 LARGEST_SEED = 4096
+
+
+def seed_gguf(folder: Path) -> None:
+    for kind, (_, block_bytes) in gguf.GGML_QUANT_SIZES.items():
+        writer = gguf.GGUFWriter(folder / f"{kind.name}.gguf", "llama")
+        writer.add_custom_alignment(8)
+        writer.add_token_list(["a", "bc"])
+        writer.add_token_scores([0.0, -1.0])
+        for name in ["first", "second"]:
+            writer.add_tensor(name, np.ones((2, block_bytes), np.uint8), raw_dtype=kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
 
 
 def seed_npy(folder: Path) -> None:
@@ -34,7 +49,7 @@ def seed_onnx(folder: Path) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    for name, seed in [("npy", seed_npy), ("onnx", seed_onnx)]:
+    for name, seed in [("gguf", seed_gguf), ("npy", seed_npy), ("onnx", seed_onnx)]:
         folder = Path(__file__).parent / "corpus" / name
         folder.mkdir(parents=True, exist_ok=True)
         seed(folder)

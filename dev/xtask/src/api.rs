@@ -10,11 +10,12 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 14] = [
+const LISTED: [&str; 15] = [
     "zelith",
     "zelith-ccl",
     "zelith-cpu",
     "zelith-error",
+    "zelith-gguf",
     "zelith-graph",
     "zelith-ir",
     "zelith-llm",

@@ -1,6 +1,7 @@
 //! Text in and out: the tokenizer, the chat template and streaming.
 
 mod chat;
+mod gguf;
 mod length;
 mod literal;
 mod stream;
@@ -38,14 +39,21 @@ use crate::{Error, Result, Tokens};
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     template: Option<Template>,
-    end_token: Option<u32>,
+    end_tokens: Vec<u32>,
     context: Option<usize>,
 }
 
 impl Tokenizer {
     /// Reads `tokenizer.json` in a model's folder, and `tokenizer_config.json`,
-    /// `special_tokens_map.json` and `chat_template.jinja` if they are there.
+    /// `special_tokens_map.json` and `chat_template.jinja` if they are there. Given a GGUF file,
+    /// it reads the tokenizer and the template in that.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        if zelith_gguf::is_gguf(&folder) {
+            return Self::of_gguf(
+                zelith_gguf::Gguf::open(&folder).map_err(gguf_error)?.header(),
+                folder.as_ref(),
+            );
+        }
         let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
         let unreadable = |error| zelith_files::Error::new(&path, error);
         let text = read_text(&path)?.ok_or_else(|| missing(&path))?;
@@ -53,7 +61,14 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
         let settings = read_settings(folder)?;
         let end_token = token_text(&settings["eos_token"]).and_then(|text| inner.token_to_id(text));
-        Ok(Self { inner, template: Template::load(folder, &settings)?, end_token, context: None })
+        let template = Template::load(folder, &settings)?;
+        Ok(Self { inner, template, end_tokens: Vec::from_iter(end_token), context: None })
+    }
+
+    /// The tokens that end an answer, besides [the model's](crate::Config::stop_tokens).
+    #[doc(hidden)]
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
     }
 
     /// Refuses a text of far more than `tokens` tokens without tokenizing all of it, which takes
@@ -90,9 +105,9 @@ impl Tokenizer {
         self.inner.decode(tokens, true).map_err(failure)
     }
 
-    /// The text of `tokens` as they come. The tokenizer's own end token stops them too.
+    /// The text of `tokens` as they come. The tokenizer's own end tokens stop them too.
     pub fn stream<'a>(&'a self, mut tokens: Tokens<'a>) -> Result<Text<'a>> {
-        tokens.stop_tokens_mut().extend(self.end_token);
+        tokens.stop_tokens_mut().extend(&self.end_tokens);
         Ok(Text::new(self.decoder(tokens.model().history())?, tokens))
     }
 
@@ -118,12 +133,17 @@ fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
 }
 
+fn gguf_error(error: zelith_gguf::Error) -> Error {
+    let path = error.path().map(Path::to_owned).unwrap_or_default();
+    Error::File { path, problem: error.reason().to_owned() }
+}
+
 fn failure(error: tokenizers::Error) -> Error {
     Error::Invalid(format!("the tokenizer failed: {error}"))
 }
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokenizer").field("end_token", &self.end_token).finish_non_exhaustive()
+        f.debug_struct("Tokenizer").field("end_tokens", &self.end_tokens).finish_non_exhaustive()
     }
 }

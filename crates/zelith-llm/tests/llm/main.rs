@@ -2,6 +2,8 @@
 
 mod families;
 mod generation;
+#[cfg(feature = "text")]
+mod gguf_tokenizers;
 mod kernels;
 mod processors;
 mod reference;

@@ -1,0 +1,162 @@
+//! The tokenizer that a GGUF file describes, which gives the ids that llama.cpp gives.
+
+mod byte_level;
+mod end_tokens;
+mod sentencepiece;
+mod vocabulary;
+
+use std::path::Path;
+
+use tokenizers::AddedToken;
+use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
+use zelith_gguf::{Header, Value};
+
+use super::Tokenizer;
+use super::template::Template;
+use crate::{Error, Result};
+use vocabulary::{Kind, Vocabulary};
+
+/// The tokens that a template may name, and their keys.
+const NAMED_TOKENS: [(&str, &str); 4] = [
+    ("bos_token", "bos_token_id"),
+    ("eos_token", "eos_token_id"),
+    ("unk_token", "unknown_token_id"),
+    ("pad_token", "padding_token_id"),
+];
+
+/// What each kind of tokenizer makes of a vocabulary.
+struct Family {
+    tokenizer: tokenizers::Tokenizer,
+    /// Whether a text begins with the start token, where the file does not say.
+    adds_start: bool,
+}
+
+impl Tokenizer {
+    /// The tokenizer of a GGUF file that need not be at hand. Errors name it `path`.
+    #[doc(hidden)]
+    pub fn of_gguf(header: &Header, path: &Path) -> Result<Self> {
+        let keys = Keys { header, path };
+        let model = keys.get("model", "a string", Value::as_str)?;
+        let build = match model {
+            Some("gpt2") => byte_level::build,
+            Some("llama") => sentencepiece::from_scores,
+            Some("gemma4") => sentencepiece::from_merges,
+            None | Some("none" | "no_vocab") => return Err(keys.error("it holds no tokenizer")),
+            Some(other) => {
+                return Err(Error::Unsupported(format!(
+                    "the tokenizer {other:?} is not supported: only gpt2, llama and gemma4 are"
+                )));
+            }
+        };
+        let mut vocabulary = Vocabulary::read(&keys, model == Some("llama"))?;
+        let end_tokens = end_tokens::find(&keys, &vocabulary)?;
+        end_tokens::mark(&end_tokens, &mut vocabulary);
+        let Family { tokenizer: mut inner, adds_start } = build(&keys, &vocabulary)?;
+        inner.add_tokens(added_tokens(&keys, &vocabulary)).map_err(|error| keys.error(error))?;
+
+        // Gemma 4 cannot do without its start token, which its first files said to leave out.
+        let adds_start = model == Some("gemma4")
+            || keys.get("add_bos_token", "true or false", Value::as_bool)?.unwrap_or(adds_start);
+        let start = vocabulary.id_under(&keys, "bos_token_id")?.filter(|_| adds_start);
+        let start = start.map(|id| (id, vocabulary.text(id)));
+        let processor = start.map(starting_with).transpose().map_err(|error| keys.error(error))?;
+        inner.with_post_processor(processor);
+        let template = template(&keys, &vocabulary, start.map(|(_, text)| text))?;
+        Ok(Self { inner, template, end_tokens, context: None })
+    }
+}
+
+/// The tokens that are found in a text before the rest is split.
+fn added_tokens(keys: &Keys<'_>, vocabulary: &Vocabulary<'_>) -> Vec<AddedToken> {
+    let general = |key| keys.header.get(key).and_then(Value::as_str).unwrap_or_default();
+    let name = general("general.name").to_lowercase();
+    // Phi-3's markers swallow the white space after them, which no key says. Phi-4 shares the
+    // architecture, but not the tokenizer.
+    let is_phi3 = ["phi-3", "phi3"].iter().any(|word| name.contains(word))
+        || (general("general.architecture") == "phi3"
+            && general("tokenizer.ggml.model") == "llama");
+    let added = vocabulary.tokens().filter(|token| token.kind != Kind::Normal).map(|token| {
+        let strips = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&&*token.text);
+        AddedToken::from(&*token.text, token.kind == Kind::Control).normalized(false).rstrip(strips)
+    });
+    added.collect()
+}
+
+fn starting_with((id, text): (u32, &str)) -> tokenizers::Result<TemplateProcessing> {
+    let token = SpecialToken::new("start".to_owned(), vec![id], vec![text.to_owned()])?;
+    Ok(TemplateProcessing::builder().try_single("start $A")?.special_tokens(vec![token]).build()?)
+}
+
+/// `start` is the token that every text begins with.
+fn template(
+    keys: &Keys<'_>,
+    vocabulary: &Vocabulary<'_>,
+    start: Option<&str>,
+) -> Result<Option<Template>> {
+    let source = |key| {
+        let source = keys.whole_key(key, "a string", Value::as_str)?.unwrap_or_default();
+        // Some files only name one of the templates that are built into llama.cpp.
+        if !source.contains('{') {
+            return Ok(None);
+        }
+        // llama.cpp adds the start token itself, so some publishers take it out of the template.
+        let lacks_start =
+            start.is_some_and(|it| !source.contains(it) && !source.contains("bos_token"));
+        let source = source.trim_start_matches('\u{feff}');
+        Ok::<_, Error>(Some(format!(
+            "{}{source}",
+            if lacks_start { "{{ bos_token }}" } else { "" }
+        )))
+    };
+    let mut tokens = Vec::new();
+    for (name, key) in NAMED_TOKENS {
+        if let Some(id) = vocabulary.id_under(keys, key)? {
+            tokens.push((name.to_owned(), vocabulary.text(id).to_owned()));
+        }
+    }
+    let for_tools = source("tokenizer.chat_template.tool_use")?;
+    Ok(source("tokenizer.chat_template")?.map(|source| Template::new(source, for_tools, tokens)))
+}
+
+/// The metadata, with errors that name the file and the key.
+struct Keys<'a> {
+    header: &'a Header,
+    path: &'a Path,
+}
+
+impl<'a> Keys<'a> {
+    /// The value of `tokenizer.ggml.NAME`, if there is one.
+    fn get<T>(
+        &self,
+        name: &str,
+        what: &str,
+        read: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.whole_key(&format!("tokenizer.ggml.{name}"), what, read)
+    }
+
+    fn whole_key<T>(
+        &self,
+        key: &str,
+        what: &str,
+        read: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let read = |value| read(value).ok_or_else(|| self.error(format!("{key} must be {what}")));
+        self.header.get(key).map(read).transpose()
+    }
+
+    fn strings(&self, name: &str) -> Result<Vec<&'a str>> {
+        let strings = self.get(name, "an array of strings", |it| Some(it.strings()?.collect()))?;
+        strings.ok_or_else(|| self.error(format!("it lacks tokenizer.ggml.{name}")))
+    }
+
+    /// One number for each of `count` tokens.
+    fn numbers(&self, name: &str, count: usize) -> Result<Option<Vec<f64>>> {
+        let what = format!("an array of {count} numbers");
+        self.get(name, &what, |value| value.numbers().filter(|numbers| numbers.len() >= count))
+    }
+
+    fn error(&self, problem: impl ToString) -> Error {
+        Error::File { path: self.path.to_owned(), problem: problem.to_string() }
+    }
+}
