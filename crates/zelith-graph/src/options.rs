@@ -95,7 +95,8 @@ pub struct PlanOptions {
     pub tf32: bool,
     /// Whether patterns are recognised and operations fused.
     pub fuse: bool,
-    /// Whether products of one left operand with constant weights become one product.
+    /// Whether products of one left operand with constant weights become one product, and a product
+    /// of one row takes on its norm and its gate.
     pub merge_products: bool,
     /// Whether constant right operands of products are stored as row-major `[k, n]`.
     pub row_major_weights: bool,

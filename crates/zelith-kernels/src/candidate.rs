@@ -5,7 +5,9 @@ use zelith_ops::{Call, Layout, Op};
 
 use crate::formula::Formula;
 use crate::matrix::decode::{self, Decoding};
-use crate::matrix::{self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product};
+use crate::matrix::{
+    self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product, RowProduct, Teams,
+};
 use crate::program::{Buffer, Generator, Program, Tensor};
 use crate::rows::{self, Reducing};
 use crate::{map, probe, scatter};
@@ -19,6 +21,8 @@ enum Way {
     /// The one kernel of an operation that has no choices.
     Plain,
     Gemm(Method),
+    /// A product of one row, or a fused one.
+    Row(Teams),
     Conv(ConvMethod),
     Attention(AttentionTiling),
     /// Attention for a few queries, split along the keys.
@@ -45,8 +49,27 @@ impl Operands {
 
     fn product(&self, op: &Op) -> Option<Product> {
         match op {
+            Op::Gemm(gemm) if gemm.is_fused() => None,
             Op::Gemm(gemm) => Some(Product::of_gemm(gemm, &self.inputs, &self.outputs[0])),
             _ => self.convolution(op)?.product(),
+        }
+    }
+
+    fn row_product(&self, op: &Op) -> Option<RowProduct> {
+        let Op::Gemm(gemm) = op else { return None };
+        RowProduct::of(gemm, &self.inputs, &self.outputs[0])
+    }
+
+    /// The kernel for one row leads, unless the plain GEMV does as well with less to set up.
+    fn product_ways(&self, op: &Op, target: &Target) -> Vec<Way> {
+        let methods = self.product(op).map_or(Vec::new(), |it| matrix::methods(&it, target));
+        let methods = methods.into_iter().map(Way::Gemm);
+        let Some(job) = self.row_product(op) else { return methods.collect() };
+        let teams = Teams::for_job(&job, target).into_iter().map(Way::Row);
+        if job.is_simple() {
+            methods.chain(teams).collect()
+        } else {
+            teams.chain(methods).collect()
         }
     }
 
@@ -63,6 +86,8 @@ impl Operands {
     /// What decides the generated code, and the sizes that decide which is fastest.
     fn describe(&self, op: &Op) -> Option<(String, [usize; 4])> {
         let product = self.product(op).map(|product| (product.describe(), product.extent()));
+        let product =
+            product.or_else(|| self.row_product(op).map(|job| (job.describe(), job.extent())));
         product.or_else(|| self.attending(op).map(|job| (job.describe(), job.extent())))
     }
 }
@@ -73,10 +98,9 @@ impl Operands {
 /// them; other operations have one.
 pub fn candidates(call: &Call, target: &Target) -> Vec<Candidate> {
     let operands = Operands::of(call);
-    let methods = || operands.product(&call.op).map_or(Vec::new(), |p| matrix::methods(&p, target));
     let ways: Vec<Way> = match &call.op {
         _ if call.outputs[0].elements() == 0 => vec![Way::Plain],
-        Op::Gemm(_) => methods().into_iter().map(Way::Gemm).collect(),
+        Op::Gemm(_) => operands.product_ways(&call.op, target),
         Op::Conv(conv) => {
             let job = Convolution::new(conv, &operands.inputs, &operands.outputs[0]);
             job.methods(target).into_iter().map(Way::Conv).collect()
@@ -107,6 +131,7 @@ impl Candidate {
         match &self.0 {
             Way::Plain => "plain".to_owned(),
             Way::Gemm(method) => format!("gemm_{}", method.name()),
+            Way::Row(teams) => format!("gemm_{}", teams.name()),
             Way::Conv(method) => format!("conv_{}", method.name()),
             Way::Decode(_) => "attention_decode".to_owned(),
             Way::Attention(tiling) => format!("attention_{}", tiling.name()),
@@ -119,7 +144,7 @@ impl Candidate {
             Way::Gemm(method) => method.uses_matrix_engines(),
             Way::Conv(method) => method.uses_matrix_engines(),
             Way::Attention(tiling) => tiling.uses_matrix_engines(),
-            Way::Plain | Way::Decode(_) => false,
+            Way::Plain | Way::Row(_) | Way::Decode(_) => false,
         }
     }
 
@@ -129,6 +154,7 @@ impl Candidate {
     pub fn probe(&self, call: &Call) -> Option<(String, Call)> {
         let small = match (&self.0, &call.op) {
             (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
+            (Way::Row(_), Op::Gemm(gemm)) => probe::one_row(call, gemm),
             (Way::Conv(method), Op::Conv(conv)) => method.probe(call, conv),
             (Way::Attention(tiling), Op::Attention(op)) => {
                 probe::attention(call, op, tiling.probe_queries())
@@ -154,6 +180,9 @@ impl Candidate {
             _ if call.outputs[0].elements() == 0 => {}
             (Way::Gemm(method), _) => {
                 method.generate(g, &name, &operands.product(op).ok_or_else(other_call)?)?;
+            }
+            (Way::Row(teams), _) => {
+                teams.generate(g, &name, &operands.row_product(op).ok_or_else(other_call)?)?;
             }
             (Way::Attention(tiling), _) => {
                 tiling.generate(g, &name, &operands.attending(op).ok_or_else(other_call)?)?;

@@ -31,8 +31,11 @@ pub fn with_epilogue_of(call: &Call, probe: &Call) -> Call {
 }
 
 /// A call as two: the sums alone, and a map that takes them as its last input. `None` if it has no
-/// epilogue.
+/// epilogue, or one that reads a gate.
 pub fn unfused(call: &Call) -> Option<[Call; 2]> {
+    if call.op.formulas().any(|formula| formula.terms.contains(&Term::Gate)) {
+        return None;
+    }
     let mut sums = call.clone();
     let mut formula = std::mem::replace(epilogue(&mut sums.op)?, Expr::computed());
     let dtype = call.inputs[0].dtype.accumulated_as();

@@ -142,12 +142,22 @@ enum Operand<'k> {
 impl<'k> BoundFormula<'k> {
     /// The values at `at` and its next `width - 1` neighbours along the last axis.
     pub fn evaluate(&self, at: &[Index<'k>], width: usize) -> Vec<Value<'k>> {
-        self.run(at, width, &[])
+        self.run(at, width, [&[], &[]])
     }
 
     /// As an epilogue, for the operation's results at `at` and its neighbours.
     pub fn finish(&self, at: &[Index<'k>], computed: &[Value<'k>]) -> Vec<Value<'k>> {
-        self.run(at, computed.len(), computed)
+        self.finish_gated(at, computed, &[])
+    }
+
+    /// As [`BoundFormula::finish`], for a product with a gate.
+    pub fn finish_gated(
+        &self,
+        at: &[Index<'k>],
+        computed: &[Value<'k>],
+        gate: &[Value<'k>],
+    ) -> Vec<Value<'k>> {
+        self.run(at, computed.len(), [computed, gate])
     }
 
     /// As an epilogue, for results that are not neighbours along the last axis. `read` and
@@ -158,7 +168,7 @@ impl<'k> BoundFormula<'k> {
         read: &dyn Fn(usize) -> Vec<Value<'k>>,
         position: &dyn Fn(usize) -> Vec<Value<'k>>,
     ) -> Vec<Value<'k>> {
-        self.walk(computed.len(), computed, read, position)
+        self.walk(computed.len(), [computed, &[]], read, position)
     }
 
     pub fn view(&self, input: usize) -> &View<'k> {
@@ -169,7 +179,7 @@ impl<'k> BoundFormula<'k> {
         self.status.is_some()
     }
 
-    fn run(&self, at: &[Index<'k>], width: usize, computed: &[Value<'k>]) -> Vec<Value<'k>> {
+    fn run(&self, at: &[Index<'k>], width: usize, results: [&[Value<'k>]; 2]) -> Vec<Value<'k>> {
         let read = |input: usize| {
             let view = &self.views[input];
             let varies = view.tensor.layout.strides.last().is_some_and(|&s| s != 0);
@@ -179,13 +189,13 @@ impl<'k> BoundFormula<'k> {
             let count = if axis + 1 == at.len() { width } else { 1 };
             (0..count).map(|i| (at[axis] + i).dynamic()).collect()
         };
-        self.walk(width, computed, &read, &position)
+        self.walk(width, results, &read, &position)
     }
 
     fn walk(
         &self,
         width: usize,
-        computed: &[Value<'k>],
+        [computed, gate]: [&[Value<'k>]; 2],
         read: &dyn Fn(usize) -> Vec<Value<'k>>,
         position: &dyn Fn(usize) -> Vec<Value<'k>>,
     ) -> Vec<Value<'k>> {
@@ -196,6 +206,7 @@ impl<'k> BoundFormula<'k> {
                 // Each term that uses a constant has its own binding of it.
                 Term::Constant(_) => Vec::from_iter(self.fill),
                 Term::Computed => computed.to_vec(),
+                Term::Gate => gate.to_vec(),
                 Term::Input(input) => read(*input),
                 Term::Position(axis) => position(*axis),
                 _ => self.apply_to_neighbours(bound, &values),
@@ -246,7 +257,11 @@ impl<'k> BoundFormula<'k> {
                 self.views[*input].load(&at, 1)[0]
             }
             Term::CheckedIndex { .. } => self.checked_index(x[0], limits[0]).dynamic(),
-            Term::Input(_) | Term::Computed | Term::Constant(_) | Term::Position(_) => {
+            Term::Input(_)
+            | Term::Computed
+            | Term::Gate
+            | Term::Constant(_)
+            | Term::Position(_) => {
                 unreachable!("read, not applied")
             }
         }

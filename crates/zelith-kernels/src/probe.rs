@@ -1,7 +1,8 @@
 //! Small stand-ins for real calls, which reach the same code on a new device.
 
 use zelith_ops::{
-    Attention, BinaryOp, Call, Conv, DType, Encoding, Expr, Gemm, Layout, Op, OperandInputs, Term,
+    Attention, BinaryOp, Call, Conv, DType, Encoding, Expr, Gemm, Layout, Op, OperandInputs,
+    Others, Term, TermId,
 };
 
 use crate::matrix::FEW_ROWS;
@@ -84,6 +85,40 @@ pub(crate) fn gemm(
         right.index.into_iter().chain(right.counts).map(|it| resized(&call.inputs[it], &[1])),
     );
     with_bias(inputs, matrix(&call.outputs[0], m, n), first + 1, |epilogue| {
+        let mut gemm = gemm.clone();
+        gemm.epilogue = epilogue;
+        Op::Gemm(gemm)
+    })
+}
+
+/// For the kernel of one row, whose code depends on the depth: only the columns and pools shrink.
+pub(crate) fn one_row(call: &Call, gemm: &Gemm) -> Call {
+    let first = call.outputs[0].rank() - 2;
+    let (depth, rows) = (call.inputs[0].shape[first + 1], call.inputs[0].shape[first].min(2));
+    let matrix = |layout: &Layout, rows, columns| {
+        resized(layout, &[vec![1; first], vec![rows, columns]].concat())
+    };
+    let (mut inputs, mut widths) = (vec![matrix(&call.inputs[0], rows, depth)], Vec::new());
+    for right in gemm.all_right_inputs() {
+        let columns = shortened(call.inputs[right.parts.start].shape[first + 1], 1, 1);
+        for part in &call.inputs[right.parts] {
+            inputs.push(match right.index {
+                Some(_) => resized(part, &[POOL, part.shape[first], columns]),
+                None => matrix(part, part.shape[first], columns),
+            });
+        }
+        inputs.extend(right.index.map(|index| resized(&call.inputs[index], &[1])));
+        widths.push(columns);
+    }
+    inputs.extend(gemm.scales_input().map(|scales| call.inputs[scales].clone()));
+    let is_gated = matches!(gemm.fusion.others, Others::Gate(_));
+    let columns = if is_gated { widths[0] } else { widths.iter().sum() };
+    with_bias(inputs, matrix(&call.outputs[0], rows, columns), first + 1, |mut epilogue| {
+        if is_gated {
+            let biased = TermId(epilogue.terms.len() as u32 - 1);
+            let gate = epilogue.push(Term::Gate);
+            epilogue.push(Term::Binary(BinaryOp::Sub, biased, gate));
+        }
         let mut gemm = gemm.clone();
         gemm.epilogue = epilogue;
         Op::Gemm(gemm)

@@ -97,7 +97,7 @@ impl Tensor {
 }
 
 /// The sub-group size for kernels with no needs of their own.
-fn lanes(target: &Target) -> usize {
+pub(crate) fn lanes(target: &Target) -> usize {
     let sizes = &target.subgroup_sizes;
     sizes.iter().copied().find(|&size| size >= 16).or(sizes.last().copied()).unwrap_or(16)
 }

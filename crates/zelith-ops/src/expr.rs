@@ -30,6 +30,8 @@ pub enum Term {
     Input(usize),
     /// In an epilogue, what the operation itself computed for the current position.
     Computed,
+    /// In the epilogue of a product with a [gate](crate::Others::Gate), that one's sum.
+    Gate,
     /// A fixed value. A kernel takes most of them as arguments, so a new one compiles nothing.
     Constant(Scalar),
     /// The current position along this axis, as an `i32`.
@@ -89,7 +91,11 @@ impl Term {
                 Self::Lookup { input: *input, indices: indices.iter().map(id).collect() }
             }
             Self::CheckedIndex { index, len } => Self::CheckedIndex { index: id(index), len: *len },
-            Self::Input(_) | Self::Computed | Self::Constant(_) | Self::Position(_) => self.clone(),
+            Self::Input(_)
+            | Self::Computed
+            | Self::Gate
+            | Self::Constant(_)
+            | Self::Position(_) => self.clone(),
         }
     }
 }
@@ -241,7 +247,7 @@ impl Expr {
         for term in &self.terms {
             let dtype = match *term {
                 Term::Input(input) | Term::Lookup { input, .. } => inputs[input].dtype,
-                Term::Computed => computed,
+                Term::Computed | Term::Gate => computed,
                 Term::Constant(value) => value.dtype(),
                 Term::Position(_) | Term::CheckedIndex { .. } => DType::I32,
                 Term::Unary(UnaryOp::IsNan, _)

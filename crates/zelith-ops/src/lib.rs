@@ -10,6 +10,7 @@
 mod blocks;
 mod dtype;
 mod expr;
+mod fused;
 mod gelu;
 mod layout;
 mod op;
@@ -26,6 +27,7 @@ pub use {
     blocks::{Blocks, CodeValues, Factor, Format, SideTable, TableType},
     dtype::Scalar,
     expr::{Expr, Term, TermId},
+    fused::{Fusion, Others, Stage},
     gelu::{gelu, is_gelu_coefficient},
     layout::Layout,
     op::{

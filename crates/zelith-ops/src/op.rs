@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::{Content, Expr, Layout, Operand, OperandInputs};
+use crate::{Content, Expr, Fusion, Layout, Operand, OperandInputs};
 
 /// A primitive applied to laid-out operands. Outputs overlap neither inputs nor themselves.
 ///
@@ -33,7 +33,7 @@ pub enum Op {
         /// Whether each total stops short of its own element.
         exclusive: bool,
     },
-    /// The first `k` along the last axis in sorted order, as values and `i64` indices.
+    /// The first `k` along the last axis in sorted order, as values and `i64` or `i32` indices.
     ///
     /// `k` is the outputs' last length. Equal values keep their order, and NaN is the largest.
     TopK {
@@ -87,7 +87,7 @@ impl Op {
     /// What an input of a product or an attention is to it.
     pub fn role(&self, input: usize) -> Role {
         let operands = match self {
-            Self::Gemm(gemm) => vec![gemm.right_inputs()],
+            Self::Gemm(gemm) => gemm.all_right_inputs(),
             Self::Attention(attention) => vec![attention.key_inputs(), attention.value_inputs()],
             _ => Vec::new(),
         };
@@ -226,12 +226,15 @@ pub struct Gemm {
     /// Whether the left operand may be quantized to 8 bits in groups along `k`, where the right one
     /// is in a block format and that is faster.
     pub quantized_activations: bool,
+    /// A norm before it, and more right operands.
+    pub fusion: Fusion,
 }
 
 impl Gemm {
     /// A product of dense operands.
     pub fn new(epilogue: Expr) -> Self {
-        Self { epilogue, right: Operand::DENSE, tf32: false, quantized_activations: false }
+        let (right, fusion) = (Operand::DENSE, Fusion::default());
+        Self { epilogue, right, tf32: false, quantized_activations: false, fusion }
     }
 
     /// The inputs of the right operand.

@@ -237,7 +237,7 @@ impl Formula<'_> {
                     operands.failure.get_or_init(|| Error::IndexOutOfRange { index, len });
                 }
             }
-            (_, Term::Constant(_) | Term::Input(_) | Term::Position(_)) => {}
+            (_, Term::Constant(_) | Term::Input(_) | Term::Position(_) | Term::Gate) => {}
         }
     }
 

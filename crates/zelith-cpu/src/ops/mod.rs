@@ -4,6 +4,7 @@ mod attention;
 mod compressed;
 mod conv;
 mod fold;
+mod fused;
 mod gemm;
 mod normalize;
 #[cfg(test)]
@@ -42,6 +43,9 @@ pub fn run_valid_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) 
     call.validate_buffers(&input_sizes, &output_sizes)?;
     if call.outputs[0].elements() == 0 {
         return Ok(());
+    }
+    if let Some(stages) = call.stages() {
+        return fused::run(&stages, inputs, outputs[0]);
     }
     // Operations write consecutive elements; an output with other strides is staged.
     let mut staged = Vec::new();

@@ -1,6 +1,6 @@
 //! Weights, keys and values that are compressed, or are reached through an index.
 
-use zelith_ops::{DType, Encoding, Expr, Gemm, Indexing, Op};
+use zelith_ops::{DType, Encoding, Expr, Gemm, Indexing, Op, Others};
 
 use super::block_format::{BlockFormat, BlockMatrix};
 use super::matrix::product_type;
@@ -35,6 +35,7 @@ pub struct Operand {
     index: Option<Value>,
     counts: Option<Value>,
     quantized_activations: bool,
+    checks_index: bool,
 }
 
 impl Operand {
@@ -58,6 +59,13 @@ impl Operand {
     /// of the activations `[.., m, k]`, and name the expert of each of their matrices.
     pub fn by_expert(self, chosen: &Value) -> Self {
         self.indexed(Indexing::Expert, chosen)
+    }
+
+    /// As [`Operand::by_expert`], for `i32` that the graph itself has chosen. They are only clamped,
+    /// which spares the launch that would check them.
+    #[doc(hidden)]
+    pub fn by_valid_expert(self, chosen: &Value) -> Self {
+        Self { checks_index: false, ..self.by_expert(chosen) }
     }
 
     /// With [`Operand::by_expert`], says how many rows of each matrix of activations are in use.
@@ -87,7 +95,14 @@ impl Operand {
 
     fn new(encoding: Encoding, parts: Vec<Value>) -> Self {
         let form = zelith_ops::Operand::new(encoding);
-        Self { form, parts, index: None, counts: None, quantized_activations: false }
+        Self {
+            form,
+            parts,
+            index: None,
+            counts: None,
+            quantized_activations: false,
+            checks_index: true,
+        }
     }
 
     fn indexed(mut self, indexing: Indexing, index: &Value) -> Self {
@@ -154,7 +169,11 @@ impl Graph {
         };
         let batch = chosen.elements();
         let flat = self.reshape(x, &[batch, m, k])?;
-        right.push(self.checked_indices(&self.reshape(chosen, &[batch])?, shape[0])?);
+        let index = self.reshape(chosen, &[batch])?;
+        right.push(match weights.checks_index {
+            true => self.checked_indices(&index, shape[0])?,
+            false => index,
+        });
         if let Some(counts) = &weights.counts {
             require!(
                 counts.shape() == chosen.shape(),
@@ -169,6 +188,33 @@ impl Graph {
         let node = self.node(Op::Gemm(gemm), &inputs, None)?;
         let product = self.add_one(node, product_type(x.dtype()), &[batch, m, n])?;
         self.reshape(&product, &[chosen.shape(), &[m, n]].concat())
+    }
+
+    /// As [`Graph::linear_with`] for several matrices, whose results lie side by side. Their formats
+    /// may differ. For one row, a GPU takes one launch.
+    #[doc(hidden)]
+    pub fn linear_stacked(&self, x: &Value, weights: &[Operand]) -> Result<Value> {
+        let (first, others) = match weights {
+            [] => return Err(invalid!("a stacked product needs weights")),
+            [only] => return self.linear_with(x, only),
+            [first, others @ ..] => (first, others),
+        };
+        let (mut right, mut columns) = (Vec::new(), 0);
+        for operand in weights {
+            let shape = operand.stored_shape()?;
+            let (&[n @ (1..), _], Indexing::None) = (&shape[..], operand.form.indexing) else {
+                return Err(invalid!("stacked weights are matrices with rows, not {shape:?}"));
+            };
+            columns += n;
+            for part in &operand.parts {
+                right.push(self.transpose(part, -1, -2)?);
+            }
+        }
+        let mut gemm = Gemm::new(Expr::default());
+        gemm.right = first.form;
+        gemm.quantized_activations = weights.iter().all(|it| it.quantized_activations);
+        gemm.fusion.others = Others::Stacked(others.iter().map(|it| it.form).collect());
+        self.product_as(gemm, x, &Vec::from_iter(&right), columns)
     }
 
     /// The rows of a matrix `[n, k]` that the integers `indices` name, as `f32` `[indices.., k]`.

@@ -106,12 +106,25 @@ impl Graph {
 
     /// The `k` largest or smallest values along `axis` in sorted order, and their `i64` positions.
     pub fn top_k(&self, x: &Value, axis: isize, k: usize, largest: bool) -> Result<(Value, Value)> {
+        self.top_k_as(x, axis, k, largest, DType::I64)
+    }
+
+    /// As [`Graph::top_k`], with indices of `i64` or `i32`.
+    #[doc(hidden)]
+    pub fn top_k_as(
+        &self,
+        x: &Value,
+        axis: isize,
+        k: usize,
+        largest: bool,
+        index: DType,
+    ) -> Result<(Value, Value)> {
         let axis = x.axis(axis)?;
         require!(k <= x.shape()[axis], "axis {axis} of {:?} has no {k} values", x.shape());
         let (rows, back) = x.with_last(&[axis]);
         let shape = [&rows.shape()[..x.rank() - 1], &[k]].concat();
         let node = self.node(Op::TopK { largest }, &[&rows], None)?;
-        let results = self.add_node(node, &[x.dtype(), DType::I64], &shape)?;
+        let results = self.add_node(node, &[x.dtype(), index], &shape)?;
         Ok((results[0].permuted(&back), results[1].permuted(&back)))
     }
 }

@@ -10,6 +10,8 @@ use crate::value::inverse;
 /// Fusion stops short of a formula with more terms, or of a call with more inputs.
 const MAX_TERMS: usize = 64;
 const MAX_INPUTS: usize = 12;
+/// Weights in a block format are many inputs, and must leave room for a bias and a residual.
+const COUNTED_OPERANDS: usize = 8;
 
 /// The most maps that are inlined into one node, whatever its formula's size.
 const MAX_ROUNDS: usize = 2 * MAX_INPUTS;
@@ -41,7 +43,8 @@ fn recount(uses: &mut [usize], old: &Node, new: &Node, producer: &Node) {
 
 fn is_bounded(node: &Node) -> bool {
     let mut formulas = node.value.iter().chain(&node.epilogue);
-    node.reads().count() <= MAX_INPUTS && formulas.all(|formula| formula.terms.len() <= MAX_TERMS)
+    let inputs = node.reads().count() - node.operands.len().saturating_sub(COUNTED_OPERANDS);
+    inputs <= MAX_INPUTS && formulas.all(|formula| formula.terms.len() <= MAX_TERMS)
 }
 
 /// Whether computing a formula again costs no more than reading its stored value.

@@ -62,7 +62,8 @@ pub(super) fn merge_products(program: &mut Program, max_allocation: usize) {
 /// Products that differ only in constants that vary by column, in order.
 fn sibling_families(program: &Program) -> Vec<Vec<Node>> {
     let (mut families, mut open) = (Vec::<Vec<Node>>::new(), HashMap::new());
-    for node in program.nodes.iter().filter(|node| matches!(node.op, Op::Gemm(_))) {
+    let is_plain = |node: &&Node| matches!(&node.op, Op::Gemm(gemm) if !gemm.is_fused());
+    for node in program.nodes.iter().filter(is_plain) {
         let (Some(epilogue), output) = (&node.epilogue, &node.outputs[0]) else { continue };
         let by_column = |term: &Term| match *term {
             Term::Input(input) => {

@@ -8,12 +8,14 @@ mod cursor;
 mod fuse;
 mod merge;
 mod norms;
+mod one_row;
 mod precision;
 mod weights;
 
 use zelith_ops::Op;
 
 pub(crate) use cleanup::remove_dead_nodes;
+pub(crate) use one_row::one_row_product;
 
 use crate::PlanOptions;
 use crate::program::{Program, View};
@@ -64,6 +66,12 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
     }
     if options.row_major_weights {
         weights::make_row_major(program);
+    }
+    if options.fuse && options.merge_products {
+        one_row::fold_gates(program);
+        cleanup::remove_dead_nodes(program, results);
+        one_row::fold_norms(program);
+        cleanup::remove_dead_nodes(program, results);
     }
     for node in &mut program.nodes {
         if let Op::Gemm(gemm) = &mut node.op {

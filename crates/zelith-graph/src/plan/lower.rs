@@ -6,7 +6,7 @@ use crate::error::require;
 use crate::formula::Formula;
 use crate::program::{Node, Origin, Program, TensorId, View};
 use crate::{Array, Constant, Graph, PlanOptions, Result, passes};
-use zelith_ops::Op;
+use zelith_ops::{Op, Stage};
 
 impl Graph {
     /// Compiles the graph. Weights are not read, so this is quick however large they are.
@@ -36,7 +36,7 @@ impl Graph {
         let narrowing = program.narrowing.take();
         let plan =
             Plan { inputs, outputs: ports, constants, arenas, live_peak: 0, steps, narrowing };
-        lower(program, places, plan, options.max_allocation)
+        lower(program, places, plan, options)
     }
 }
 
@@ -89,8 +89,9 @@ fn lower(
     mut program: Program,
     mut places: Vec<Option<Buffer>>,
     mut plan: Plan,
-    limit: usize,
+    options: &PlanOptions,
 ) -> Result<Plan> {
+    let limit = options.max_allocation;
     drop_empty_nodes(&mut program)?;
     let last_reads = last_reads(&program);
     let (mut temporaries, mut lifetimes) = (Vec::new(), Vec::new());
@@ -126,7 +127,27 @@ fn lower(
         };
         let inputs = inputs.into_iter().map(&mut buffer).collect();
         let outputs = node.outputs.iter().map(|view| buffer(view.tensor)).collect();
-        plan.steps.push(Step { name: node.name.to_string(), call, inputs, outputs });
+        let step = Step { name: node.name.to_string(), call, inputs, outputs };
+        if options.merge_products && passes::one_row_product(node).is_some() {
+            plan.steps.push(step);
+        } else {
+            plan.steps.extend(unstacked(step));
+        }
     }
     Ok(plan)
+}
+
+/// A stacked product as a step for each operand, which writes its own columns of the result and
+/// gets the kernel that suits it. Any other step stays as it is.
+fn unstacked(whole: Step) -> Vec<Step> {
+    let Some(stages) = whole.call.stages().filter(|all| all.iter().all(|it| it.is_final)) else {
+        return vec![whole];
+    };
+    let step = |Stage { call, inputs, .. }| Step {
+        name: whole.name.clone(),
+        call,
+        inputs: inputs.iter().map(|&input| whole.inputs[input]).collect(),
+        outputs: whole.outputs.clone(),
+    };
+    stages.into_iter().map(step).collect()
 }

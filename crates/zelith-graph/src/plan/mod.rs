@@ -14,7 +14,7 @@ use crate::{Constant, Error, Port, Precision};
 pub enum Buffer {
     /// One of [`Plan::inputs`]. Steps write to it only if it is [`updated`](Port::updated).
     Input(usize),
-    /// One of [`Plan::outputs`]. One step writes all of it; later steps may read it.
+    /// One of [`Plan::outputs`]. One node writes all of it; later steps may read it.
     Output(usize),
     /// One of [`Plan::constants`].
     Constant(usize),

@@ -203,6 +203,7 @@ impl Cut {
 /// Whether the primitive itself treats the positions along `axis` of its results apart.
 fn keeps_apart(op: &Op, axis: usize, rank: usize) -> bool {
     match op {
+        Op::Gemm(gemm) if gemm.is_fused() => axis + 1 < rank,
         Op::Map(_) | Op::Reduce(_) | Op::Gemm(_) => axis < rank,
         Op::Normalize(normalize) => axis + normalize.axes < rank,
         Op::Scan { .. } | Op::TopK { .. } => axis + 1 < rank,

@@ -4,6 +4,7 @@ mod channels_last;
 mod compiler;
 mod memory;
 mod networks;
+mod one_row;
 mod operations;
 mod random;
 mod refusals;

@@ -5,7 +5,7 @@
 use zelith_ir::{Error, Family, Target, Value, Variable};
 
 use super::engine::{LEFT, RIGHT};
-use super::product::Product;
+use super::product::{Assignment, Product};
 use super::sink::Writer;
 use super::source::{Corner, DEPTH, Edge, Grain, OUTER, Source};
 use crate::program::{Generator, group_size};
@@ -85,14 +85,19 @@ pub(super) fn multiply(
     let (parts, tile) = (product.depth.div_ceil(stretch), [product.size[0], coverage.columns()]);
     product.in_parts(g, parts, |g, product| {
         let k = g.kernel(name);
-        record(&k, product, &coverage, stretch);
+        product.in_tile(&k, tile, |tile| record(&k, product, tile, &coverage, stretch));
         g.launch(&k, parts * product.tiles(tile))
     })
 }
 
-fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: usize) {
+fn record<'k>(
+    k: &'k Recorder,
+    product: &Product,
+    tile: &Assignment<'k>,
+    coverage: &Coverage,
+    stretch: usize,
+) {
     let (&Coverage { axis, patch, items }, rows) = (coverage, product.size[0]);
-    let tile = product.assign(k, [rows, coverage.columns()]);
     let (slow, fast) = div_rem(k.subgroup_id() * k.subgroup_size() + k.lane(), items[axis]);
     let place = if axis == OUTER { [fast, slow] } else { [slow, fast] };
 
@@ -135,7 +140,7 @@ fn record<'k>(k: &'k Recorder, product: &Product, coverage: &Coverage, stretch: 
     k.for_range(mine + whole, start + len, step, |at| add(&[at]));
 
     let totals = combine(k, coverage, place, sums.iter().map(|sum| sum.get()).collect());
-    let writer = Writer::new(k, product, &tile);
+    let writer = Writer::new(k, product, tile);
     k.for_range(k.local_id(0), rows * coverage.columns(), k.group_size(), |i| {
         let (row, column) = div_rem(i, coverage.columns());
         writer.write(&[([row, tile.origin[1] + column], vec![totals(i)])]);

@@ -3,7 +3,7 @@
 //! A [`Product`] reads two [`source::Source`]s and writes to a [`sink::Sink`]. One of four main
 //! loops lies between: `staged` (through local memory, on any [`engine::Engine`]), `paired` (only one
 //! operand through it, for Arc A), `streamed` (2D block loads straight into matrix instructions) and
-//! `gemv` (for a few rows).
+//! `gemv` (for a few rows). `row` is a kernel apart, for one row and all that is fused with it.
 
 mod attention;
 mod choice;
@@ -14,6 +14,7 @@ mod gemv;
 mod local;
 mod paired;
 mod product;
+mod row;
 mod sink;
 mod source;
 mod staged;
@@ -24,3 +25,4 @@ pub(crate) use attention::{Attending, AttentionTiling, decode};
 pub(crate) use choice::{Method, methods};
 pub(crate) use conv::{ConvMethod, Convolution};
 pub(crate) use product::{FEW_ROWS, Product};
+pub(crate) use row::{RowProduct, Teams};

@@ -27,6 +27,8 @@ pub(crate) struct Product {
     pub(super) sources: [Source; 2],
     pub(super) sink: Sink,
     pub(super) tf32: bool,
+    /// How many lines of each matrix are in use, and on which side.
+    pub(super) counts: Option<(Tensor, usize)>,
 }
 
 /// The tile that a work-group computes.
@@ -53,6 +55,7 @@ impl Product {
         let in_order = batch.then(&Axes::keeping([rows, columns]));
         let turned = batch.then(&Axes::keeping([columns, rows]));
 
+        let counts = right.counts.map(|input| inputs[input].clone());
         let left = Source::Dense(in_order.tensor(&inputs[0]));
         let right = Source::of(&right, inputs, |part| turned.tensor(part));
         // The loops want the long side of a skinny result, and else its contiguous one, as columns.
@@ -71,6 +74,7 @@ impl Product {
             sources,
             sink: Sink::matrix(axes.formula(&epilogue), axes.tensor(output)),
             tf32: gemm.tf32,
+            counts: counts.map(|counts| (counts, usize::from(turn))),
         }
     }
 
@@ -101,6 +105,19 @@ impl Product {
 
     pub(super) fn tiles(&self, tile: [usize; 2]) -> usize {
         self.extent()[0] * self.size[0].div_ceil(tile[0]) * self.size[1].div_ceil(tile[1])
+    }
+
+    /// Runs `body` for this work-group's tile, unless none of the tile's rows is in use.
+    pub(super) fn in_tile<'k>(
+        &self,
+        k: &'k Recorder,
+        tile: [usize; 2],
+        body: impl FnOnce(&Assignment<'k>),
+    ) {
+        let tile = self.assign(k, tile);
+        let Some((counts, side)) = &self.counts else { return body(&tile) };
+        let count = k.reading(counts).address(&tile.batch).load().typed::<i32>();
+        k.when(tile.origin[*side].less(count), || body(&tile));
     }
 
     pub(super) fn assign<'k>(&self, k: &'k Recorder, tile: [usize; 2]) -> Assignment<'k> {

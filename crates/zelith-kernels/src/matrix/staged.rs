@@ -4,7 +4,7 @@ use zelith_ir::{Error, Family, Target};
 
 use super::engine::{Engine, LEFT, RIGHT};
 use super::local::{Stager, Tile, TileLayout};
-use super::product::Product;
+use super::product::{Assignment, Product};
 use super::sink::{Pieces, Share, Writer, scratch_len};
 use super::source::Edge;
 use super::stretch::Stretch;
@@ -118,15 +118,21 @@ pub(super) fn multiply(
         if plan.large_registers {
             k.prefer_large_registers();
         }
-        record(&k, product, tiling, &plan, parts);
+        product.in_tile(&k, tiling.tile(), |tile| record(&k, product, tile, tiling, &plan, parts));
         g.launch(&k, parts * product.tiles(tiling.tile()))
     })
 }
 
-fn record(k: &Recorder, product: &Product, tiling: &Tiling, plan: &Plan, parts: usize) {
+fn record<'k>(
+    k: &'k Recorder,
+    product: &Product,
+    tile: &Assignment<'k>,
+    tiling: &Tiling,
+    plan: &Plan,
+    parts: usize,
+) {
     let &Plan { ref layouts, bytes, pins, .. } = plan;
     let (step, slice_depth) = (tiling.depth, tiling.depth / tiling.slices);
-    let tile = product.assign(k, tiling.tile());
     let (team, slice) = div_rem(k.subgroup_id(), tiling.slices);
     let (row, column) = div_rem(team, tiling.grid[1]);
     let corner = [row * tiling.sums[0], column * tiling.sums[1]];
@@ -187,5 +193,5 @@ fn record(k: &Recorder, product: &Product, tiling: &Tiling, plan: &Plan, parts: 
         member: k.subgroup_id(),
     };
     let scratch = memory.cast_to(storage::computed_as(product.sum()));
-    Writer::new(k, product, &tile).drain(&Pieces::of(&*sums), &share, scratch);
+    Writer::new(k, product, tile).drain(&Pieces::of(&*sums), &share, scratch);
 }

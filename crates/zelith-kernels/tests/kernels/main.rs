@@ -6,6 +6,8 @@ mod choice;
 mod compiled;
 mod conv;
 mod data;
+mod formats;
+mod fused;
 mod gemm;
 mod gpu;
 mod maps;

@@ -119,6 +119,29 @@ pub fn attention(
     Call { op: Op::Attention(op), inputs, outputs }
 }
 
+/// A buffer for each input, with scales that keep the elements small. Indices and counts are drawn
+/// from `indices`.
+pub fn inputs_for(rng: &mut Rng, call: &Call, indices: &[i32]) -> Vec<Vec<u8>> {
+    let input = |(input, layout): (usize, &Layout)| {
+        let drawn = |draw: &mut dyn FnMut(usize) -> f64| {
+            buffer(layout, &(0..layout.elements()).map(draw).collect::<Vec<_>>())
+        };
+        match call.op.role(input) {
+            Role::Index { .. } | Role::Counts => {
+                drawn(&mut |i| indices[(i + input) % indices.len()].into())
+            }
+            Role::Part { content: Content::Table(TableType::Exponent), .. } => {
+                drawn(&mut |_| rng.u8(122..128).into())
+            }
+            Role::Part { content: Content::Table(TableType::Float), .. } => {
+                drawn(&mut |_| (rng.f64() - 0.5) / 32.0)
+            }
+            _ => random(rng, layout),
+        }
+    };
+    call.inputs.iter().enumerate().map(input).collect()
+}
+
 /// A call with its inputs, as buffers and as numbers in row-major order.
 struct Problem {
     call: Call,
@@ -129,24 +152,9 @@ struct Problem {
 impl Problem {
     /// Indices are drawn from `indices`.
     fn new(rng: &mut Rng, call: Call, indices: &[i32]) -> Self {
-        let (mut buffers, mut numbers) = (Vec::new(), Vec::new());
-        for (input, layout) in call.inputs.iter().enumerate() {
-            let drawn = |draw: &mut dyn FnMut(usize) -> f64| {
-                buffer(layout, &(0..layout.elements()).map(draw).collect::<Vec<_>>())
-            };
-            let bytes = match call.op.role(input) {
-                Role::Index { .. } => drawn(&mut |i| indices[(i + input) % indices.len()].into()),
-                Role::Part { content: Content::Table(TableType::Exponent), .. } => {
-                    drawn(&mut |_| rng.u8(122..128).into())
-                }
-                Role::Part { content: Content::Table(TableType::Float), .. } => {
-                    drawn(&mut |_| (rng.f64() - 0.5) / 32.0)
-                }
-                _ => random(rng, layout),
-            };
-            numbers.push(values(layout, &bytes).to_f64_vec());
-            buffers.push(bytes);
-        }
+        let buffers = inputs_for(rng, &call, indices);
+        let numbers = |(layout, bytes): (_, &Vec<u8>)| values(layout, bytes).to_f64_vec();
+        let numbers = call.inputs.iter().zip(&buffers).map(numbers).collect();
         Self { call, buffers, numbers }
     }
 

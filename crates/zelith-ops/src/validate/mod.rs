@@ -1,10 +1,11 @@
 //! Refuses calls that are ill-typed, or whose operands do not fit each other or their buffers.
 
+mod fused;
 mod operand;
 
 use crate::{
     Attention, BinaryOp, Call, Combine, Conv, DType, Expr, Layout, MAX_ELEMENTS, MAX_RANK,
-    Normalize, Op, Reduce, Reduction, Term, UnaryOp,
+    Normalize, Op, Others, Reduce, Reduction, Term, UnaryOp,
 };
 
 /// Why an operation cannot take its operands.
@@ -55,6 +56,7 @@ impl Call {
             (Op::Scatter(combine), [data @ .., positions, updates]) if data.len() <= 1 => {
                 return check_scatter(*combine, data.first(), positions, updates, output);
             }
+            (Op::Gemm(gemm), _) if gemm.is_fused() => return fused::check(self, gemm),
             (Op::Gemm(gemm), inputs) if inputs.len() >= gemm.right_inputs().end() => {
                 let b = operand::right_operand(&gemm.right_inputs(), inputs)?;
                 (&gemm.epilogue, check_gemm(&inputs[0], &b, output)?)
@@ -156,6 +158,10 @@ impl Call {
                 Term::Computed => {
                     require!(computed.is_some(), "only an epilogue has a computed value")
                 }
+                Term::Gate => require!(
+                    matches!(&self.op, Op::Gemm(it) if matches!(it.fusion.others, Others::Gate(_))),
+                    "only a product with a gate has its sums"
+                ),
                 Term::Position(axis) => {
                     require!(axis < space.len(), "{space:?} has no axis {axis}")
                 }
@@ -268,8 +274,8 @@ fn check_top_k(input: &Layout, values: &Layout, indices: &Layout) -> Result {
         input.shape
     );
     require!(
-        values.dtype == input.dtype && indices.dtype == DType::I64,
-        "top_k gives values of its input's type and i64 indices"
+        values.dtype == input.dtype && matches!(indices.dtype, DType::I64 | DType::I32),
+        "top_k gives values of its input's type and i64 or i32 indices"
     );
     Ok(())
 }

@@ -53,7 +53,7 @@ impl Route {
         call: &Call,
         scale: Option<[f32; 2]>,
     ) -> Result<Option<Self>> {
-        if !matches!(&call.op, Op::Gemm(gemm) if gemm.right == Operand::DENSE) {
+        if !matches!(&call.op, Op::Gemm(gemm) if gemm.right == Operand::DENSE && !gemm.is_fused()) {
             return Ok(None);
         }
         let (a, b) = (&call.inputs[0], &call.inputs[1]);

@@ -26,7 +26,7 @@ pub(crate) fn arithmetic(call: &Call) -> f64 {
 pub(super) fn axis_to_cut(call: &Call, members: usize) -> Option<usize> {
     let shape = &call.outputs[0].shape;
     let axes = match call.op {
-        Op::Gemm(_) => 0..shape.len() - 1,
+        Op::Gemm(ref gemm) if !gemm.is_fused() => 0..shape.len() - 1,
         Op::Conv(_) | Op::Attention(_) => 0..1,
         _ => return None,
     };

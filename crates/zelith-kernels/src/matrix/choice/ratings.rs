@@ -21,6 +21,9 @@ pub(super) type Rated = (Loop, f64);
 /// The loops that might suit, whether or not the target has room for them.
 pub(super) fn loops(product: &Product, target: &Target) -> Vec<Rated> {
     let tiles = match target.family {
+        Family::Nvidia if product.sources[RIGHT].is_blocks() => {
+            [nvidia(), nvidia_blocks()].concat()
+        }
         Family::Nvidia => nvidia(),
         _ => [block2d(product), paired(), intel_matrix(target), intel_fma()].concat(),
     };
@@ -52,6 +55,24 @@ fn nvidia() -> Vec<Rated> {
         (tiled(Cooperative, 32, [64, 64], [2, 2], 1, 32), 4.5),
         (tiled(Cooperative, 32, [32, 32], [2, 2], 1, 64), 3.1),
         (tiled(Cooperative, 32, [32, 32], [1, 1], 4, 128), 1.6),
+    ]
+}
+
+fn nvidia_blocks() -> Vec<Rated> {
+    vec![
+        (tiled(Cooperative, 32, [64, 64], [4, 2], 1, 64), 0.5),
+        (tiled(Cooperative, 32, [64, 32], [2, 4], 1, 64), 0.5),
+        (tiled(Cooperative, 32, [64, 32], [1, 4], 1, 64), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 2], 2, 64), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 128), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 1], 8, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 16], [1, 1], 8, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 16], [1, 1], 8, 512), 0.5),
+        (tiled(Cooperative, 32, [16, 16], [1, 1], 4, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 1], 4, 128), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 1], 16, 512), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 2], 4, 128), 0.5),
     ]
 }
 

@@ -224,6 +224,7 @@ impl Convolution {
             ],
             sink: Sink::matrix(epilogue, grouped(&output)),
             tf32: false,
+            counts: None,
         })
     }
 
@@ -243,6 +244,7 @@ impl Convolution {
             sources: [Source::Dense(filters.clone()), Source::Patches(patches.clone())],
             sink: Sink::images(axes.formula(&self.epilogue), axes.tensor(&self.output)),
             tf32: false,
+            counts: None,
         })
     }
 }

@@ -5,7 +5,9 @@ use zelith_ops::DType;
 
 use super::{FRAGMENT_BYTES, FRAGMENTS, HELD_LINES, LANES};
 use crate::matrix::engine::format;
-use crate::matrix::source::{Biased, Corner, Cursor, DEPTH, Edge, Pending, RUN, Reader, Source};
+use crate::matrix::source::{
+    Biased, Corner, Cursor, DEPTH, Edge, Factors, Pending, RUN, Reader, Source,
+};
 use crate::recorder::{Index, Recorder};
 
 /// Whether a lane can read a line of `source` in long vectors, to be multiplied as `dtype`.
@@ -24,7 +26,7 @@ pub(super) struct HeldLines<'k> {
     elements: Vec<Vec<Cursor<'k>>>,
     /// The same for the scales of codes that are multiplied [without them](Biased). Else empty.
     scales: Vec<Vec<Cursor<'k>>>,
-    zeros: Option<Value<'k>>,
+    biased: Option<(Biased, Value<'k>)>,
     /// The elements that are joined into words at once.
     joined: usize,
 }
@@ -33,8 +35,16 @@ pub(super) struct HeldLines<'k> {
 pub(super) struct Step<'k> {
     /// For each of its lines, the operand of each matrix instruction.
     pub fragments: Vec<Vec<Value<'k>>>,
-    /// For bare codes: the operand that cancels their bias, and each line's scale.
-    pub scaling: Option<(Value<'k>, Vec<Value<'k>>)>,
+    pub scaling: Option<Scaling<'k>>,
+}
+
+/// What bare codes lack.
+pub(super) struct Scaling<'k> {
+    pub biased: Biased,
+    /// The operand that cancels their bias.
+    pub zeros: Value<'k>,
+    /// Of each line.
+    pub factors: Vec<Factors<'k>>,
 }
 
 impl<'k> HeldLines<'k> {
@@ -63,14 +73,14 @@ impl<'k> HeldLines<'k> {
             return Self {
                 elements: cursors(blocks.biased(k, &matrix, biased)),
                 scales: cursors(blocks.factors(k, &matrix)),
-                zeros: Some(biased.negated_zeros(k)),
+                biased: Some((biased, biased.negated_zeros(k))),
                 joined: 8,
             };
         }
         let elements = cursors(source.reader_as(k, batch, dtype));
         // Intel's compiler joins computed elements with the fewest moves eight at a time.
         let joined = if source.is_blocks() { 8 } else { 16 };
-        Self { elements, scales: Vec::new(), zeros: None, joined }
+        Self { elements, scales: Vec::new(), biased: None, joined }
     }
 
     /// Starts to read the step at `depth`.
@@ -80,7 +90,7 @@ impl<'k> HeldLines<'k> {
         };
         let [elements, scales] =
             [&self.elements, &self.scales].map(|lines| Vec::from_iter(lines.iter().map(start)));
-        let (zeros, joined) = (self.zeros, self.joined);
+        let (biased, joined) = (self.biased, self.joined);
         move || {
             let finish = |line: Vec<Pending<'k>>| -> Vec<Value<'k>> {
                 line.into_iter().flat_map(|pending| pending()).collect()
@@ -88,9 +98,13 @@ impl<'k> HeldLines<'k> {
             let fragments = |line: Vec<Value<'k>>| {
                 line.chunks(line.len() / FRAGMENTS).map(|it| as_words(it, joined)).collect()
             };
+            let factors = |line: Vec<_>| Factors { scale: line[0], offset: line.get(1).copied() };
             Step {
                 fragments: elements.into_iter().map(finish).map(fragments).collect(),
-                scaling: zeros.map(|zeros| (zeros, scales.into_iter().flat_map(finish).collect())),
+                scaling: biased.map(|(biased, zeros)| {
+                    let factors = scales.into_iter().map(finish).map(factors).collect();
+                    Scaling { biased, zeros, factors }
+                }),
             }
         }
     }

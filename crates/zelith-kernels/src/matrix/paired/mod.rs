@@ -127,6 +127,7 @@ pub(super) fn multiply(
 
 fn record<'k>(k: &'k Recorder, product: &Product, pairing: &Pairing, plan: &Plan, parts: usize) {
     let (layout, step) = (&plan.layout, pairing.depth());
+    // Unused tiles of a grouped product are computed too: a branch would turn EU fusion off.
     let tile = product.assign(k, pairing.tile());
     let [held_source, staged_source] = pairing.by_side(product.sources.each_ref());
     let [held_origin, staged_origin] = pairing.by_side(tile.origin);

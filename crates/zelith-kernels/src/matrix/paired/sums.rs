@@ -6,7 +6,7 @@
 use zelith_ir::{Element, Pointer, Value, Variable};
 use zelith_ops::DType;
 
-use super::held::Step;
+use super::held::{Scaling, Step};
 use super::{FRAGMENT_BYTES, FRAGMENTS, HELD_LINES, LANES, Pairing};
 use crate::matrix::engine::{LEFT, format};
 use crate::matrix::local::Tile;
@@ -63,9 +63,9 @@ impl<'k> PairedSums<'k> {
             let words = blocks.iter().flat_map(|block| block.load_vector(BLOCK / 2).components());
             Vec::from_iter(words).chunks(QUARTER).map(|words| self.k.vector(words)).collect()
         };
-        if let Some((zeros, scales)) = &held.scaling {
+        if let Some(scaling) = &held.scaling {
             let quarters: Vec<_> = staged.iter().map(quarters).collect();
-            return self.add_scaled(&held.fragments, &quarters, *zeros, scales);
+            return self.add_scaled(&held.fragments, &quarters, scaling);
         }
         for (fragment, blocks) in staged.iter().enumerate() {
             let quarters = quarters(blocks);
@@ -83,8 +83,7 @@ impl<'k> PairedSums<'k> {
         &self,
         lines: &[Vec<Value<'k>>],
         quarters: &[Vec<Value<'k>>],
-        zeros: Value<'k>,
-        scales: &[Value<'k>],
+        &Scaling { biased, zeros, ref factors }: &Scaling<'k>,
     ) {
         for cell in 0..self.cells[0].len() {
             let whole_step = |line: &[Value<'k>], start| {
@@ -94,9 +93,9 @@ impl<'k> PairedSums<'k> {
             };
             let nothing = self.k.constant(0.0f32).dynamic().splat(BLOCK / 2);
             let start = whole_step(&[zeros; FRAGMENTS], nothing);
-            for ((cells, line), &scale) in self.cells.iter().zip(lines).zip(scales) {
+            for ((cells, line), &factors) in self.cells.iter().zip(lines).zip(factors) {
                 let unscaled = whole_step(line, start);
-                cells[cell].update(|sums| unscaled.mul_add(scale, sums));
+                cells[cell].update(|sums| biased.add_scaled(sums, [unscaled, start], factors));
             }
         }
     }

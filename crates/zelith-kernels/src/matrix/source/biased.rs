@@ -3,12 +3,12 @@
 //! A code that is written into the mantissa of a 16-bit float is added to it, which takes under two
 //! instructions for each pair of codes. The sums are then scaled, a group at a time:
 //! `Σ x · (code − zero) · scale = scale · (Σ x · (bias + code) − Σ x · (bias + zero))`.
-//! All columns share the last sum.
+//! All columns share the last sum. An offset needs `Σ x`, which is a constant part of it.
 
 use zelith_ir::{MatrixFormat, Value};
 use zelith_ops::CodeValues;
 
-use super::BlockSource;
+use super::{BlockSource, Factors};
 use crate::recorder::Recorder;
 
 /// The codes that two matrix instructions take. They must share a scale.
@@ -23,17 +23,18 @@ type Word<'k> = Value<'k, u32>;
 pub(in crate::matrix) struct Biased {
     format: MatrixFormat,
     zero: u8,
+    has_offsets: bool,
 }
 
 impl Biased {
     /// `None` if the format has other codes, or if so many `rows` had better scale each weight.
     pub fn of(source: &BlockSource, format: MatrixFormat, rows: usize) -> Option<Self> {
         let blocks = source.blocks;
-        match (blocks.format.values, blocks.format.offset, blocks.format.planes) {
-            (CodeValues::Minus(zero @ ..16), None, [4])
+        match (blocks.format.values, blocks.format.planes) {
+            (CodeValues::Minus(zero @ ..16), [4])
                 if rows <= MOST_ROWS && blocks.group.is_multiple_of(RUN) =>
             {
-                Some(Self { format, zero })
+                Some(Self { format, zero, has_offsets: blocks.format.offset.is_some() })
             }
             _ => None,
         }
@@ -43,7 +44,9 @@ impl Biased {
     /// that is worth 1.
     fn biases(self) -> [(u32, u32); 4] {
         // 1024 and 64 in `f16`, and 128 in bfloat16, whose mantissa has no room for a second place.
+        // `Σ x` can be recovered only if all codes have one bias.
         match self.format {
+            MatrixFormat::F16 if self.has_offsets => [(0x6400, 0); 4],
             MatrixFormat::F16 => [(0x6400, 0), (0x6400, 0), (0x5400, 4), (0x5400, 4)],
             _ => [(0x4300, 0); 4],
         }
@@ -60,6 +63,20 @@ impl Biased {
         };
         let pairs = self.biases().map(negated);
         k.vector(&[pairs, pairs].concat())
+    }
+
+    /// `sums` plus a group's, given its `unscaled` sums and the part of those that came from
+    /// [`Biased::negated_zeros`].
+    pub fn add_scaled<'k>(
+        self,
+        sums: Value<'k>,
+        [unscaled, from_zeros]: [Value<'k>; 2],
+        Factors { scale, offset }: Factors<'k>,
+    ) -> Value<'k> {
+        let sums = unscaled.mul_add(scale, sums);
+        let Some(offset) = offset else { return sums };
+        let bias = if self.format == MatrixFormat::F16 { 1024.0 } else { 128.0 };
+        from_zeros.mul_add(offset * -(bias + f64::from(self.zero)).recip(), sums)
     }
 
     /// The eight codes of a word as four pairs of 16-bit floats, each the code plus its bias.

@@ -78,7 +78,10 @@ impl BlockSource {
                 let bytes = bytes(deeper, edge);
                 Box::new(move || {
                     let lines = planes_by_line(expansion.format, &bytes(), patch);
-                    lines.iter().flat_map(|planes| expansion.values(planes, patch[DEPTH])).collect()
+                    lines
+                        .iter()
+                        .flat_map(|planes| expansion.values(planes, 0..patch[DEPTH]))
+                        .collect()
                 })
             })
         })
@@ -98,7 +101,7 @@ impl BlockSource {
                     for (line, planes) in lines.iter().enumerate() {
                         let offset = factors.get(patch[OUTER] + line).copied();
                         let factors = Factors { scale: factors[line], offset };
-                        elements.extend(expansion.elements(planes, patch[DEPTH], factors));
+                        elements.extend(expansion.elements(planes, 0..patch[DEPTH], factors));
                     }
                     elements
                 })
@@ -115,7 +118,7 @@ impl BlockSource {
     }
 
     /// Gives a patch's bytes of one plane after those of another.
-    fn bytes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+    pub fn bytes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let format = self.blocks.format;
         let readers: Vec<_> = self.planes.iter().map(|it| dense::reader(k, it, batch)).collect();
         Box::new(move |corner, [lines, deep]| {
@@ -160,7 +163,7 @@ impl BlockSource {
 }
 
 /// The planes of each line of a patch, from what [`BlockSource::bytes`] gives.
-fn planes_by_line<'k>(
+pub(in crate::matrix) fn planes_by_line<'k>(
     format: &Format,
     mut bytes: &[Value<'k>],
     [lines, deep]: [usize; 2],

@@ -1,6 +1,8 @@
 //! From the codes of a block format to floats.
 
-use zelith_ir::Value;
+use std::ops::Range;
+
+use zelith_ir::{Value, f16};
 use zelith_ops::{CodeValues, Format};
 
 /// An `f32` has this many bits of mantissa, so the lowest counts in ones from 2²³ up.
@@ -19,39 +21,50 @@ pub(in crate::matrix) struct Factors<'k> {
 /// How an operand's codes become floats.
 #[derive(Clone, Copy)]
 pub(in crate::matrix) struct Expansion {
-    pub(super) format: &'static Format,
+    pub format: &'static Format,
     /// Whether a scale has at most 11 significant bits, as `f16` and bfloat16 do.
     pub(super) has_short_scales: bool,
 }
 
 impl Expansion {
-    /// What the first `count` codes of a line stand for.
-    pub fn values<'k>(self, planes: &[Plane<'k>], count: usize) -> Vec<Value<'k>> {
+    /// What some `codes` of a line stand for.
+    pub fn values<'k>(self, planes: &[Plane<'k>], codes: Range<usize>) -> Vec<Value<'k>> {
+        if let ([low, high], CodeValues::Minus(zero)) = (planes, self.format.values)
+            && (low.bits, low.codes_per_word) == (4, 8)
+            && high.bits * high.codes_per_word == 32
+        {
+            let value = |first| {
+                let bytes = joined(low, high, first).map(|word| Plane::of_words(vec![word], 8));
+                (0..8).map(move |i| code_minus(&bytes[i % 2..][..1], i / 2, zero).dynamic())
+            };
+            return codes.step_by(8).flat_map(value).collect();
+        }
         let value = |code| match self.format.values {
             CodeValues::Minus(zero) => code_minus(planes, code, zero),
+            values if values == Format::MXFP4.values => doubled_e2m1(&planes[0], code),
             CodeValues::Table(table) => looked_up(&planes[0], code, table),
         };
-        (0..count).map(value).map(Value::dynamic).collect()
+        codes.map(value).map(Value::dynamic).collect()
     }
 
     /// The elements themselves, for codes of one group.
     pub fn elements<'k>(
         self,
         planes: &[Plane<'k>],
-        count: usize,
+        codes: Range<usize>,
         Factors { scale, offset }: Factors<'k>,
     ) -> Vec<Value<'k>> {
         if let ([plane], CodeValues::Minus(zero), None) = (planes, self.format.values, offset)
             && matches!((plane.bits, zero), (4, 8) | (8, 128))
             && self.has_short_scales
         {
-            return (0..count).map(|code| scaled_at_once(plane, code, zero, scale)).collect();
+            return codes.map(|code| scaled_at_once(plane, code, zero, scale)).collect();
         }
         let element = |value: Value<'k>| match offset {
             Some(offset) => value.mul_add(scale, offset),
             None => value * scale,
         };
-        self.values(planes, count).into_iter().map(element).collect()
+        self.values(planes, codes).into_iter().map(element).collect()
     }
 }
 
@@ -69,7 +82,9 @@ impl<'k> Plane<'k> {
 
     pub fn of_bytes(bytes: &[Value<'k>], bits: usize) -> Self {
         if bytes.len() >= 4 {
-            Self::of_words(bytes[0].kernel().vector(bytes).bitcast::<u32>().components(), bits)
+            let k = bytes[0].kernel();
+            let words = |bytes: &[Value<'k>]| k.vector(bytes).bitcast::<u32>().components();
+            Self::of_words(bytes.chunks(16).flat_map(words).collect(), bits)
         } else {
             let words = bytes.iter().map(|byte| byte.cast::<u32>()).collect();
             Self { words, bits, codes_per_word: 8 / bits }
@@ -84,6 +99,25 @@ impl<'k> Plane<'k> {
     fn mask(&self) -> u32 {
         (1 << self.bits) - 1
     }
+}
+
+/// The eight codes from `first` on, whose low four bits fill a word, with their one or two `high`
+/// bits: a word of the even ones as bytes, and a word of the odd ones. That moves four codes' bits at
+/// a time.
+fn joined<'k>(low: &Plane<'k>, high: &Plane<'k>, first: usize) -> [Word<'k>; 2] {
+    let (low, (word, place)) = (low.locate(first).0, high.locate(first));
+    // Each of these has a code's high bits from bit 4 of each byte on.
+    let above = if high.bits == 1 {
+        // The product holds four copies, 6 bits apart. Where two meet, the carry lands in a gap.
+        [0, 1].map(|odd| (word >> (place + odd) & 0x55) * 0x41_0410)
+    } else {
+        let field = word >> place;
+        let halves = field & 0xff | field << 8 & 0xff_0000;
+        let nibbles = halves | halves << 4;
+        [nibbles << 4, nibbles << 2]
+    };
+    let mask = high.mask() * 0x1010_1010;
+    [low & 0x0f0f_0f0f | above[0] & mask, low >> 4 & 0x0f0f_0f0f | above[1] & mask]
 }
 
 /// A code less `zero`.
@@ -124,6 +158,17 @@ fn looked_up<'k>(plane: &Plane<'k>, code: usize, table: &[i8; 16]) -> Float<'k> 
     let byte = is_low.select(low, high) >> ((code & 3) << 3) & 0xff;
     let base = (1u32 << MANTISSA_BITS) as f32;
     (byte | base.to_bits()).bitcast::<f32>() - (base + 128.0)
+}
+
+/// Twice a float of 4 bits, which needs no table.
+///
+/// With its sign at the top of an `f16` and its other bits around the end of the exponent, it is
+/// worth 2⁻¹⁴ of itself, subnormal or not. Codes that lie 16 bits apart share the work.
+fn doubled_e2m1<'k>(plane: &Plane<'k>, code: usize) -> Float<'k> {
+    let (word, place) = plane.locate(code);
+    let at_top = word << (12 - place % 16);
+    let halves = (at_top & 0x8000_8000 | at_top >> 3 & 0x0e00_0e00).bitcast::<f16>();
+    halves.component(place as usize / 16).cast::<f32>() * 32_768.0
 }
 
 /// `(code − zero) · scale` in one multiply-add: `(base + code) · scale − (base + zero) · scale`.

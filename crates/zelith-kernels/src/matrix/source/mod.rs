@@ -13,13 +13,15 @@ mod patches;
 mod scales;
 mod sparse;
 mod transposed;
+mod upper_planes;
 
 pub(super) use biased::{Biased, RUN};
-pub(super) use blocks::BlockSource;
-pub(super) use codes::{Factors, Plane};
+pub(super) use blocks::{BlockSource, planes_by_line};
+pub(super) use codes::{Expansion, Factors, Plane};
 pub(super) use dense::masked;
 pub(super) use patches::{Patches, constant_coordinates};
 pub(super) use scales::Scales;
+pub(super) use upper_planes::UpperPlanes;
 
 use zelith_ir::Value;
 use zelith_ops::{DType, Encoding, Indexing, OperandInputs};

@@ -58,6 +58,11 @@ impl<'a> Matrix<'a> {
         self.tensor.dtype().size()
     }
 
+    /// The length of its last axis.
+    pub fn depth(&self) -> usize {
+        self.tensor.shape()[self.tensor.shape().len() - 1]
+    }
+
     /// One matrix of the batch, to be read in elements of `dtype`.
     pub fn reading<'k>(&self, k: &'k Recorder, batch: &[Index<'k>], dtype: DType) -> Surface<'k> {
         self.surface(k, k.reading(self.tensor).address(batch).cast_to(storage::stored_as(dtype)))

@@ -22,9 +22,9 @@ use zelith_ops::DType;
 
 pub(super) use self::matrix::keeps_block_rules;
 use super::engine::{ColumnSums, LEFT, RIGHT};
-use super::product::Product;
+use super::product::{Assignment, Product};
 use super::sink::{Pieces, Share, Writer, scratch_len};
-use super::source::Source;
+use super::source::{RUN, Source};
 use crate::program::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -69,13 +69,17 @@ pub(super) fn tilings(product: &Product) -> Vec<(Streaming, f64)> {
             (tall([32, 32], [8, 1], 1), 7.12),
             (short(32, 4, 1), 7.10),
         ],
-        [_, Source::Blocks(_)] => vec![
-            (tall([128, 16], [1, 8], 1), 6.62),
-            (short(8, 8, 1), 2.87),
-            (short(16, 8, 1), 3.93),
-            (short(32, 4, 1), 4.56),
-            (short(64, 4, 1), 6.26),
-        ],
+        [_, Source::Blocks(weights)] => {
+            let mut all = vec![
+                (tall([128, 16], [1, 8], 1), 6.62),
+                (short(8, 8, 1), 2.87),
+                (short(16, 8, 1), 3.93),
+                (short(32, 4, 1), 4.56),
+            ];
+            // Beside these sums there is no room for the factors of shorter groups.
+            all.extend(weights.blocks.group.is_multiple_of(RUN).then_some((short(64, 4, 1), 6.26)));
+            all
+        }
         _ => vec![
             (tall([40, 64], [8, 4], 4), 7.58),
             (tall([40, 64], [4, 4], 4), 7.57),
@@ -149,7 +153,10 @@ pub(super) fn multiply(
     product.in_parts(g, parts, |g, product| {
         let k = Recorder::new(name, g.target, tiling.subgroups() * LANES, LANES);
         k.prefer_large_registers();
-        record(&k, product, tiling, &operands, (parts > 1).then_some(stretch));
+        let stretch = (parts > 1).then_some(stretch);
+        product.in_tile(&k, tiling.tile(), |tile| {
+            record(&k, product, tile, tiling, &operands, stretch)
+        });
         g.launch(&k, parts * product.tiles(tiling.tile()))
     })
 }
@@ -175,6 +182,7 @@ struct Strip<'k> {
 fn record<'k>(
     k: &'k Recorder,
     product: &Product,
+    tile: &Assignment<'k>,
     tiling: &Streaming,
     operands: &Operands,
     stretch: Option<usize>,
@@ -182,7 +190,6 @@ fn record<'k>(
     let product = &mut product.clone();
     // Sums that enter a loop with the same value make Intel's compiler copy them on every turn.
     let bias = if tiling.is_shallow { Bias::take(product) } else { None };
-    let tile = product.assign(k, tiling.tile());
     let (team, slice) = div_rem(k.subgroup_id(), tiling.slices);
     let (row, column) = div_rem(team, tiling.grid[1]);
     let origin = [tile.origin[0] + row * tiling.sums[0], tile.origin[1] + column * tiling.sums[1]];
@@ -229,7 +236,7 @@ fn record<'k>(
 
     let sum = storage::computed_as(product.sum());
     let sums = ColumnSums::new(k, sum, tiling.sums, PIECE, CELL_ROWS);
-    for (column, start) in bias.iter().flat_map(|bias| bias.read(k, &tile, &columns)).enumerate() {
+    for (column, start) in bias.iter().flat_map(|bias| bias.read(k, tile, &columns)).enumerate() {
         (0..tiling.sums[0] / CELL_ROWS).for_each(|row| sums.cell(row, column).set(start));
     }
     let take_turn = || {
@@ -253,13 +260,13 @@ fn record<'k>(
         k.repeat_while(take_turn);
     }
 
-    if let Some(finisher) = Finisher::new(k, product, &tile) {
+    if let Some(finisher) = Finisher::new(k, product, tile) {
         let rows = |row: Index<'k>| Rows { first: origin[0] + row * CELL_ROWS, end: None };
         finisher.finish(&sums, tiling, &rows, origin[1]);
     } else {
         let scratch = k.local_of(sum, tiling.subgroups() * scratch_len(PIECE));
         let share = Share { origin, slices: tiling.slices, member: k.subgroup_id() };
-        Writer::new(k, product, &tile).drain(&Pieces::of(&sums), &share, scratch);
+        Writer::new(k, product, tile).drain(&Pieces::of(&sums), &share, scratch);
     }
 }
 

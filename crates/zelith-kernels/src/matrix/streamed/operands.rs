@@ -6,14 +6,14 @@ use zelith_ops::DType;
 use super::matrix::{LINE_BYTES, Matrix};
 use crate::matrix::engine::{LEFT, RIGHT, format_of};
 use crate::matrix::product::Product;
-use crate::matrix::source::{BlockSource, DEPTH, RUN, Source};
+use crate::matrix::source::{BlockSource, DEPTH, Source, UpperPlanes};
 use crate::recorder::Index;
 
 /// Which matrix of its tensor each side is.
 pub(super) type Batches<'k> = [Vec<Index<'k>>; 2];
 
 pub(super) struct Operands<'a> {
-    /// For weights in a block format, the right one holds their codes.
+    /// For weights in a block format, the right one holds their first plane.
     pub matrices: [Matrix<'a>; 2],
     pub formats: [MatrixFormat; 2],
     pub weights: Option<&'a BlockSource>,
@@ -25,9 +25,9 @@ impl<'a> Operands<'a> {
         let (right, weights) = match product.sources[RIGHT].without_experts() {
             Source::Dense(right) => (right, None),
             Source::Blocks(weights) => {
-                let ([codes], 4 | 8) = (&weights.planes[..], weights.bits()) else { return None };
-                let suits = left.dtype().size() == 2 && weights.blocks.group.is_multiple_of(RUN);
-                suits.then_some((codes, Some(weights)))?
+                let suits = left.dtype().size() == 2 && weights.bits() > 1;
+                (suits && UpperPlanes::suit(weights))
+                    .then_some((&weights.planes[0], Some(weights)))?
             }
             _ => return None,
         };

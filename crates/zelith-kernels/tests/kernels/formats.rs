@@ -1,0 +1,79 @@
+//! GGUF's formats on the matrix engines, and grouped products, against the CPU.
+
+use fastrand::Rng;
+use zelith_kernels::{Candidate, candidates};
+use zelith_ops::DType::{self, BF16, F16, I32};
+use zelith_ops::{Call, Encoding, Format, Indexing, Layout, Op, Operand};
+
+use crate::data::{POISON, buffer, padded, relative_error, values};
+use crate::fused::gguf;
+use crate::gpu::Gpu;
+use crate::on_profiles;
+use crate::operands::{inputs_for, product};
+
+/// A product of two experts, whose first plane keeps the rules of 2D block loads.
+fn of_experts(rng: &mut Rng, encoding: Encoding, dtype: DType, size: [usize; 3]) -> Call {
+    let right = Operand { encoding, indexing: Indexing::Expert };
+    let mut call = product(rng, right, dtype, size, true);
+    call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
+    call
+}
+
+fn named(gpu: &Gpu, call: &Call, part: &str) -> Candidate {
+    let found = candidates(call, &gpu.target).into_iter().find(|it| it.name().contains(part));
+    found.unwrap_or_else(|| panic!("{part} is not offered for {call:?}"))
+}
+
+fn check(gpu: &Gpu, format: &'static Format, dtype: DType, size: [usize; 3], kernel: &str) {
+    let rng = &mut Rng::with_seed(1);
+    let call = of_experts(rng, gguf(format), dtype, size);
+    // Unless the sums are scaled, each weight is rounded to the activations' type.
+    let tolerance = if dtype == F16 { 5e-4 } else { 4e-3 };
+    let inputs = inputs_for(rng, &call, &[4, 1]);
+    assert!(gpu.agrees(&call, &named(gpu, &call, kernel), &inputs, tolerance));
+}
+
+on_profiles!(block_loads_take_two_planes_and_groups_of_16: bmg_xe);
+fn block_loads_take_two_planes_and_groups_of_16(gpu: &Gpu) {
+    check(gpu, &Format::Q6_K, F16, [9, 20, 512], "gemm_block2d_128x128");
+    check(gpu, &Format::Q3_K, BF16, [5, 20, 512], "gemm_block2d_8x32");
+    // The last step is not whole, and the fifth bits come a word at a time.
+    check(gpu, &Format::Q5_0, F16, [5, 37, 160], "gemm_block2d_8x32");
+}
+
+on_profiles!(bare_codes_take_offsets: acm_g10_xe, bmg_xe);
+fn bare_codes_take_offsets(gpu: &Gpu) {
+    let kernel = if gpu.target.block_2d { "gemm_block2d_16x32" } else { "gemm_dpasw_columns_16x" };
+    for dtype in [F16, BF16] {
+        check(gpu, &Format::Q4_K, dtype, [11, 20, 512], kernel);
+    }
+}
+
+on_profiles!(a_grouped_product_skips_unused_tiles: acm_g10_xe, bmg, tgllp);
+fn a_grouped_product_skips_unused_tiles(gpu: &Gpu) {
+    const COLUMNS: usize = 20;
+    let rng = &mut Rng::with_seed(2);
+    for (rows, used) in [(16, 5), (2, 2)] {
+        let mut call = of_experts(rng, gguf(&Format::Q4_K), F16, [rows, COLUMNS, 256]);
+        let Op::Gemm(gemm) = &mut call.op else { unreachable!("it is a product") };
+        gemm.right.indexing = Indexing::CountedExpert;
+        let counts = Layout::contiguous(I32, &[2]);
+        let mut inputs = inputs_for(rng, &call, &[4, 1]);
+        inputs.push(buffer(&counts, &[used as f64, 0.0]));
+        call.inputs.push(counts);
+
+        let candidate = &candidates(&call, &gpu.target)[0];
+        let bytes = gpu.run(&call, candidate, &inputs).unwrap().outputs.remove(0);
+        let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+        let [got, want] = [
+            values(&call.outputs[0], &bytes),
+            zelith_cpu::evaluate(&call, &inputs).unwrap().remove(0),
+        ]
+        .map(|it| it.to_f64_vec());
+        let error = relative_error(&got[..used * COLUMNS], &want[..used * COLUMNS]);
+        assert!(error < 5e-4, "{} is off by {error}", candidate.name());
+        let is_untouched = bytes[bytes.len() / 2..].iter().all(|&byte| byte == POISON);
+        // Fused pairs of threads cannot branch around a matrix instruction.
+        assert_eq!(is_untouched, !candidate.name().contains("dpasw"), "{}", candidate.name());
+    }
+}
