@@ -105,6 +105,11 @@ impl Checkpoint {
         }
     }
 
+    /// The names of all tensors, in no order.
+    pub fn names(&self) -> Vec<String> {
+        self.tensors.keys().cloned().collect()
+    }
+
     /// The tensor of this name, which must have this shape.
     pub fn find_raw(&self, name: &str, shape: &[usize]) -> Result<Raw<'_>> {
         let Some((shard, info)) = self.tensors.get(name) else {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::text::read_json;
 use crate::{Error, Result};
@@ -16,6 +16,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Settings that came from `path` in another form.
+    pub fn new(json: Map<String, Value>, path: &Path) -> Self {
+        Self { json: json.into(), path: path.to_owned() }
+    }
+
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         match read_json::<Value>(path)? {

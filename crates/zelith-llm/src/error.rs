@@ -110,6 +110,17 @@ impl From<zelith_files::Error> for Error {
     }
 }
 
+#[doc(hidden)]
+impl From<zelith_gguf::Error> for Error {
+    fn from(error: zelith_gguf::Error) -> Self {
+        match (error.kind(), error.path()) {
+            (ErrorKind::Unsupported, _) => Self::Unsupported(error.to_string()),
+            (_, Some(path)) => Self::File { path: path.into(), problem: error.reason().into() },
+            (_, None) => Self::Invalid(error.to_string()),
+        }
+    }
+}
+
 impl From<zelith::graph::Error> for Error {
     fn from(error: zelith::graph::Error) -> Self {
         Self::Device(error.into())

@@ -1,5 +1,5 @@
-//! Llama-family language models on Intel GPUs: Llama 3, SmolLM2, Qwen2, Qwen3 and Mistral, from a
-//! folder of Hugging Face safetensors.
+//! Language models on Intel GPUs, from a GGUF file or a folder of Hugging Face safetensors: Llama,
+//! Mistral, Mixtral, Qwen2 to Qwen3.5, Granite, Gemma 3 and 4, gpt-oss and Phi-3.
 //!
 //! ```no_run
 //! use zelith::Device;
@@ -12,27 +12,28 @@
 //! # Ok::<(), zelith_llm::Error>(())
 //! ```
 //!
+//! An [`Engine`] steps many sessions at once.
+//!
 //! The feature `text` adds `Tokenizer`, which applies the model's chat template and turns a stream
 //! of tokens into one of text.
 
 #![forbid(unsafe_code)]
 
-mod checkpoint;
+mod architectures;
 mod config;
+mod engine;
 mod error;
-mod layers;
+mod graph;
 mod model;
 mod options;
-mod rotary;
 mod sampling;
 mod stream;
 #[cfg(feature = "text")]
 mod text;
-mod upload;
 mod weights;
 
-pub use checkpoint::weight_files;
 pub use config::Config;
+pub use engine::{Engine, Session, Step};
 pub use error::{Error, Result};
 pub use model::LanguageModel;
 pub use options::{LoadOptions, Quantization};
@@ -40,4 +41,5 @@ pub use sampling::{LogProbabilities, Sampler, Sampling, StopStrings};
 pub use stream::{Finish, Tokens};
 #[cfg(feature = "text")]
 pub use text::{ChatOptions, Message, Text, TextDecoder, Tokenizer, ToolCall};
+pub use weights::weight_files;
 pub use zelith_error::ErrorKind;

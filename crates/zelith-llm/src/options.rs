@@ -7,6 +7,10 @@ use zelith::Precision;
 
 use crate::{Error, Result};
 
+const MAX_SESSIONS: usize = 32;
+/// The most tokens of a cache, whose slots are `i32`.
+const MAX_CACHE: usize = 1 << 30;
+
 /// Small integers in place of a matrix's floats, with an `f16` scale for each 32 along a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -50,32 +54,71 @@ pub struct LoadOptions {
     pub(crate) precision: Option<Precision>,
     pub(crate) quantization: Option<Quantization>,
     pub(crate) context: usize,
+    pub(crate) sessions: usize,
+    pub(crate) cache: Option<usize>,
+    pub(crate) quantizes_cache: bool,
 }
 
 impl Default for LoadOptions {
     fn default() -> Self {
-        Self { precision: None, quantization: None, context: 4096 }
+        Self {
+            precision: None,
+            quantization: None,
+            context: 4096,
+            sessions: 1,
+            cache: None,
+            quantizes_cache: false,
+        }
     }
 }
 
 impl LoadOptions {
     /// The type of the weights, the cache and matrix operands. The default, `None`, is the model's
-    /// own. Sums, norms, the residual stream and the logits are always `f32`.
+    /// own. Sums, norms, the residual stream and the logits are always `f32`. Blocks of a GGUF file
+    /// stay as they are, and unless this is `f32` the activations that they multiply may be quantized.
     pub fn precision(mut self, precision: impl Into<Option<Precision>>) -> Self {
         self.precision = precision.into();
         self
     }
 
-    /// Quantizes the matrices as they are loaded. The default, `None`, keeps them as floats.
+    /// Quantizes the matrices as they are loaded. The default, `None`, keeps them as they are.
     pub fn quantize(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
         self.quantization = quantization.into();
         self
     }
 
-    /// How many tokens the cache holds, prompt and answer together: 4,096 by default, at least 1,
+    /// How many tokens a session holds, prompt and answer together: 4,096 by default, at least 1,
     /// and never more than the model was made for.
     pub fn context(mut self, tokens: usize) -> Self {
         self.context = tokens.max(1);
         self
+    }
+
+    /// How many sessions an [`Engine`](crate::Engine) has open at once: 1 by default, and at most 32.
+    pub fn sessions(mut self, count: usize) -> Self {
+        self.sessions = count;
+        self
+    }
+
+    /// How many tokens the KV cache holds for all sessions together, and at least one context. The
+    /// default is a context for each, or as much of that as fits the device.
+    pub fn cache(mut self, tokens: usize) -> Self {
+        self.cache = Some(tokens.min(MAX_CACHE));
+        self
+    }
+
+    /// Whether keys and values are stored in 8 bits, with an `f16` scale for each 32.
+    pub fn quantize_cache(mut self, quantizes: bool) -> Self {
+        self.quantizes_cache = quantizes;
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.sessions {
+            1..=MAX_SESSIONS => Ok(()),
+            count => Err(Error::Invalid(format!(
+                "there can be 1 to {MAX_SESSIONS} sessions, not {count}"
+            ))),
+        }
     }
 }

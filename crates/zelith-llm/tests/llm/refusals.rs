@@ -36,7 +36,7 @@ fn a_configuration_that_cannot_be_run_is_refused_by_name() {
         (json!({"architectures": ["LlamaForSequenceClassification"]}), ["Sequence", "causal"]),
         (json!({"model_type": "gpt2"}), ["gpt2", "not supported"]),
         (json!({"model_type": null}), ["config.json", "no architecture"]),
-        (json!({"rope_scaling": {"rope_type": "yarn", "factor": 4}}), ["yarn", "llama3"]),
+        (json!({"rope_scaling": {"rope_type": "yarn", "factor": -4}}), ["positive factor", "RoPE"]),
         (json!({"rope_scaling": {"type": "dynamic", "factor": 2}}), ["dynamic", "RoPE"]),
         (json!({"rope_parameters": {"rope_type": "longrope"}}), ["longrope", "RoPE"]),
         (json!({"rope_scaling": {"factor": 2}}), ["factor", "RoPE"]),
@@ -53,7 +53,9 @@ fn a_configuration_that_cannot_be_run_is_refused_by_name() {
         (json!({"tie_word_embeddings": "true"}), ["tie_word_embeddings", "true or false"]),
         (json!({"eos_token_id": [2, "3"]}), ["eos_token_id", "whole number"]),
         (json!({"max_position_embeddings": 9.5}), ["max_position_embeddings", "not 9.5"]),
-        (json!({"head_dim": 512}), ["head_dim", "256"]),
+        (json!({"head_dim": 1024}), ["head_dim", "512"]),
+        (json!({"model_type": "mixtral"}), ["num_local_experts", "not null"]),
+        (json!({"model_type": "mixtral", "num_local_experts": 1}), ["per_tok", "from 1 to 1"]),
     ] {
         tiny.configure(changes);
         assert_refused(Config::read(tiny.path()), &words);
@@ -143,10 +145,15 @@ fn a_model_too_large_for_the_device_is_refused_with_its_size() {
         assert_eq!(counter("zeMemAllocDevice"), allocations);
     });
     let tiny = Tiny::new("llama");
-    tiny.configure(json!({"intermediate_size": 1 << 24, "hidden_size": 1 << 16, "head_dim": 2}));
-    let fits =
-        Config::read(tiny.path()).unwrap().check_fits(&Device::cpu(), &LoadOptions::default());
-    assert_refused(fits, &["needs 12.0 TiB", "cpu"]);
+    let fits = |width: usize, layers: usize| {
+        tiny.configure(json!({
+            "intermediate_size": width, "hidden_size": 1 << 15, "num_hidden_layers": layers,
+            "head_dim": 2,
+        }));
+        Config::read(tiny.path()).unwrap().check_fits(&Device::cpu(), &LoadOptions::default())
+    };
+    assert_refused(fits(1 << 15, 512), &["needs 3.0 TiB", "cpu"]);
+    assert_refused(fits(1 << 24, 2), &["[16777216, 32768]", "too large"]);
 }
 
 #[test]

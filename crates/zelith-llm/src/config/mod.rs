@@ -1,0 +1,226 @@
+//! What a model is, from `config.json` or from the header of a GGUF file.
+
+mod fields;
+mod heads;
+mod rotary;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use zelith::Precision;
+use zelith_files::{Settings, missing};
+use zelith_gguf::{Gguf, Header, is_gguf};
+
+use fields::settings_under;
+pub(crate) use fields::{Fields, Key, MAX_COUNT, MAX_HEAD_SIZE, MAX_SIZE};
+pub(crate) use heads::{HEAD_SIZE, Heads, KEY_HEADS, QUERY_HEADS, WINDOW};
+pub(crate) use rotary::{Divisors, Parameters, Rotary};
+
+use crate::architectures::{Architecture, Family};
+use crate::weights::{Inventory, Stored};
+use crate::{Error, Result, Sampling};
+
+const GGUF_EMBEDDINGS: &str = "token_embd.weight";
+
+/// What a model's configuration says, for a model that this crate can run.
+///
+/// Reading it needs none of the weights, so a model can be refused before they are downloaded.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) sizes: Sizes,
+    pub(crate) architecture: Arc<dyn Architecture>,
+    pub(crate) inventory: Arc<Inventory>,
+    pub(crate) precision: Option<Precision>,
+    stop_tokens: Vec<u32>,
+    sampling: Sampling,
+}
+
+/// What every architecture has.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Sizes {
+    pub vocabulary: usize,
+    pub hidden: usize,
+    pub layers: usize,
+    pub max_context: usize,
+    /// Of the RMS norms.
+    pub epsilon: f32,
+    /// Whether the head is the table of embeddings.
+    pub tied: bool,
+}
+
+impl Config {
+    /// Reads the configuration of a model's folder or GGUF file. It refuses an architecture, a RoPE
+    /// scaling or a type of tensor that is not supported.
+    pub fn read(model: impl AsRef<Path>) -> Result<Self> {
+        let model = model.as_ref();
+        if is_gguf(model) {
+            return Self::of_gguf(Gguf::open(model)?.header(), model);
+        }
+        let path = model.join("config.json");
+        let mut config = Self::of_json(Settings::read(&path)?.ok_or_else(|| missing(&path))?)?;
+        if let Some(generation) = Settings::read(&model.join("generation_config.json"))? {
+            let stated = generation.tokens("eos_token_id")?;
+            if !stated.is_empty() {
+                config.stop_tokens = stated;
+            }
+            config.sampling = Sampling::of_generation_config(&generation)?;
+        }
+        Ok(config)
+    }
+
+    fn of_json(mut settings: Settings) -> Result<Self> {
+        let family = Family::of_json(&settings)?;
+        // A model that also sees images has its text model's settings within its own.
+        let mut json = object((family.defaults)());
+        json.extend(object(settings.json.take()));
+        let text = json.remove("text_config").map(object).unwrap_or_default();
+        let is_stated = |(key, value): &(String, Value)| !value.is_null() || key == WINDOW.0;
+        json.extend(text.into_iter().filter(is_stated));
+        settings.json = json.into();
+
+        let inventory = Inventory { path: "config.json".into(), ..Inventory::default() };
+        let fields = Fields { settings, inventory: &inventory };
+        let (vocabulary, tied) = (Key("vocab_size", ""), fields.flag("tie_word_embeddings")?);
+        let sizes = Sizes::read(&fields, fields.size(vocabulary, MAX_SIZE)?, tied)?;
+        let json = &fields.settings.json;
+        Ok(Self {
+            architecture: (family.read)(&fields, &sizes)?,
+            sizes,
+            precision: match json["dtype"].as_str().or(json["torch_dtype"].as_str()) {
+                Some("float32") => Some(Precision::F32),
+                Some("float16") => Some(Precision::F16),
+                Some("bfloat16") => Some(Precision::BF16),
+                _ => None,
+            },
+            stop_tokens: fields.settings.tokens("eos_token_id")?,
+            sampling: Sampling::default(),
+            inventory: Arc::new(inventory),
+        })
+    }
+
+    /// As [`read`](Self::read), for a GGUF file of which only the header is at hand.
+    #[doc(hidden)]
+    pub fn of_gguf(header: &Header, path: &Path) -> Result<Self> {
+        let (family, name) = Family::of_gguf(header, path)?;
+        let inventory = Inventory::of_gguf(header, path)?;
+        let mut settings = settings_under(&format!("{name}."), header, path);
+        // Of the defaults, only those under the names of GGUF, which have dots, apply.
+        let mut json = object((family.defaults)());
+        json.retain(|key, _| key.contains('.'));
+        json.extend(object(settings.json.take()));
+        settings.json = json.into();
+        let fields = Fields { settings, inventory: &inventory };
+        let tokens = header.get("tokenizer.ggml.tokens").and_then(|tokens| tokens.as_array_len());
+        let vocabulary = match inventory.get(GGUF_EMBEDDINGS) {
+            Some(table) => table.shape.first().copied(),
+            None => tokens.filter(|_| !inventory.is_complete),
+        };
+        let Some(vocabulary @ 1..=MAX_SIZE) = vocabulary else {
+            return Err(fields.error(&format!("its weights lack a sound {GGUF_EMBEDDINGS}")));
+        };
+        let sizes = Sizes::read(&fields, vocabulary, inventory.get("output.weight").is_none())?;
+        let architecture = (family.read)(&fields, &sizes)?;
+
+        let tokenizer = settings_under("tokenizer.ggml.", header, path);
+        let mut stop_tokens = Vec::new();
+        for key in ["eos_token_id", "eot_token_id", "eom_token_id"] {
+            stop_tokens.extend(tokenizer.tokens(key)?);
+        }
+        let precision = match inventory.get(GGUF_EMBEDDINGS).map(|table| &table.stored) {
+            Some(Stored::Floats(saved)) if !inventory.has_blocks() => *saved,
+            _ if architecture.overflows_f16() => Precision::BF16,
+            _ => Precision::F16,
+        };
+        Ok(Self {
+            sizes,
+            architecture,
+            precision: Some(precision),
+            stop_tokens,
+            sampling: sampling_of_gguf(header, path)?,
+            inventory: Arc::new(inventory),
+        })
+    }
+
+    /// How many different tokens there are.
+    pub fn vocabulary_size(&self) -> usize {
+        self.sizes.vocabulary
+    }
+
+    /// The longest context that the model was made for, in tokens.
+    pub fn max_context(&self) -> usize {
+        self.sizes.max_context
+    }
+
+    /// The tokens with which the model ends a text or its turn.
+    pub fn stop_tokens(&self) -> &[u32] {
+        &self.stop_tokens
+    }
+
+    /// The sampling that the model's makers recommend; greedy if they name none.
+    pub fn sampling(&self) -> Sampling {
+        self.sampling.clone()
+    }
+
+    /// Refuses a prompt that is empty, too long for the model, or holds a token that it lacks.
+    pub fn check_prompt(&self, prompt: &[u32]) -> Result<()> {
+        let Sizes { vocabulary, max_context, .. } = self.sizes;
+        if prompt.is_empty() {
+            return Err(Error::Invalid("the prompt is empty: give at least one token".to_owned()));
+        }
+        if prompt.len() > max_context {
+            return Err(Error::PromptTooLong { tokens: prompt.len(), context: max_context });
+        }
+        match prompt.iter().find(|&&token| token as usize >= vocabulary) {
+            Some(token) => Err(Error::Invalid(format!(
+                "there is no token {token} in a vocabulary of {vocabulary}: use the model's own \
+                 tokenizer"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { sizes, architecture, inventory, precision, stop_tokens, sampling } = self;
+        architecture.equals(other.architecture.as_ref())
+            && (sizes, inventory, precision) == (&other.sizes, &other.inventory, &other.precision)
+            && (stop_tokens, sampling) == (&other.stop_tokens, &other.sampling)
+    }
+}
+
+impl Sizes {
+    fn read(fields: &Fields, vocabulary: usize, tied: bool) -> Result<Self> {
+        let epsilon = fields.name(Key("rms_norm_eps", "attention.layer_norm_rms_epsilon"));
+        let layers = fields.size(Key("num_hidden_layers", "block_count"), MAX_COUNT)?;
+        // A GGUF file counts the layers that draft further tokens too.
+        let drafting = fields.optional_size(Key("", "nextn_predict_layers"), layers - 1)?;
+        Ok(Self {
+            vocabulary,
+            hidden: fields.size(Key("hidden_size", "embedding_length"), MAX_SIZE)?,
+            layers: layers - drafting.unwrap_or(0),
+            max_context: fields.size(Key("max_position_embeddings", "context_length"), MAX_SIZE)?,
+            epsilon: fields.settings.fraction(epsilon)?.unwrap_or(1e-6) as f32,
+            tied,
+        })
+    }
+}
+
+fn object(value: Value) -> Map<String, Value> {
+    if let Value::Object(fields) = value { fields } else { Map::new() }
+}
+
+/// What the conversion kept of `generation_config.json`. It drops `do_sample`.
+fn sampling_of_gguf(header: &Header, path: &Path) -> Result<Sampling> {
+    let stated = settings_under("general.sampling.", header, path).json;
+    let generation = json!({
+        "do_sample": stated["temp"].as_f64().is_some_and(|temperature| temperature > 0.0),
+        "temperature": stated["temp"],
+        "top_k": stated["top_k"],
+        "top_p": stated["top_p"],
+        "min_p": stated["min_p"],
+        "repetition_penalty": stated["penalty_repeat"],
+    });
+    Sampling::of_generation_config(&Settings::new(object(generation), path))
+}

@@ -1,0 +1,121 @@
+//! Matrix products with the norms before them and the activations after them.
+
+use zelith::graph::{Operand, Var};
+use zelith::{DType, Value};
+
+use super::Builder;
+use crate::Result;
+
+/// An RMS norm along the last axis.
+#[derive(Clone)]
+pub(crate) struct Norm {
+    pub name: String,
+    /// `f32`.
+    pub scales: Value,
+    pub epsilon: f32,
+}
+
+/// Weights `[outputs, inputs]` in one format, or a pool of experts `[experts, outputs, inputs]`.
+#[derive(Clone)]
+pub(crate) struct Matrix {
+    pub operand: Operand,
+    /// The type of the activations that it multiplies.
+    pub dtype: DType,
+}
+
+/// `x · matrixᵀ + bias`.
+#[derive(Clone)]
+pub(crate) struct Linear {
+    pub name: String,
+    /// The outputs of one follow those of the other. Only weights of different formats need several.
+    pub stack: Vec<Matrix>,
+    /// `f32`: `[outputs]`, or `[experts, outputs]`.
+    pub bias: Option<Value>,
+}
+
+/// `down(activation(gate(x), up(x)))`. Each of the three has one matrix.
+pub(crate) struct Gated {
+    pub gate: Linear,
+    pub up: Linear,
+    pub down: Linear,
+    pub activation: Activation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Activation {
+    Silu,
+    /// The approximation with `tanh`.
+    Gelu,
+    /// gpt-oss's, which bounds both of its inputs.
+    ClampedSwiglu,
+}
+
+impl Activation {
+    pub fn apply<'p>(self, gate: Var<'p>, up: Var<'p>) -> Var<'p> {
+        match self {
+            Self::Silu => gate * gate.sigmoid() * up,
+            Self::Gelu => {
+                // (tanh(y) + 1) / 2 is sigmoid(2y).
+                let slope = 2.0 * (2.0 / std::f64::consts::PI).sqrt();
+                gate * ((gate + gate.pow(3) * 0.044715) * slope).sigmoid() * up
+            }
+            Self::ClampedSwiglu => {
+                const LIMIT: f64 = 7.0;
+                let gate = gate.min(LIMIT);
+                gate * (gate * 1.702).sigmoid() * (up.min(LIMIT).max(-LIMIT) + 1.0)
+            }
+        }
+    }
+}
+
+impl Linear {
+    /// The type in which it takes its input.
+    pub fn dtype(&self) -> DType {
+        self.stack[0].dtype
+    }
+}
+
+impl Builder<'_> {
+    pub fn normalize(&self, norm: &Norm, x: &Value, dtype: DType) -> Result<Value> {
+        self.g.label(&norm.name);
+        let normalized = self.g.rms_norm(x, &[-1], norm.epsilon)?;
+        Ok(self.g.zip(dtype, [&normalized, &norm.scales], |[x, scale]| x * scale)?)
+    }
+
+    /// `linear(norm(x))`, as `dtype`.
+    pub fn project(
+        &self,
+        linear: &Linear,
+        norm: Option<&Norm>,
+        x: &Value,
+        dtype: DType,
+    ) -> Result<Value> {
+        let g = self.g;
+        let x = match norm {
+            Some(norm) => &self.normalize(norm, x, linear.dtype())?,
+            None => x,
+        };
+        g.label(&linear.name);
+        let mut products = Vec::new();
+        for matrix in &linear.stack {
+            let product = g.linear_with(&g.cast(x, matrix.dtype)?, &matrix.operand)?;
+            products.push(g.zip(DType::F32, [&product], |[sum]| sum)?);
+        }
+        let sums = g.concat(&products.iter().collect::<Vec<_>>(), -1)?;
+        Ok(match &linear.bias {
+            Some(bias) => g.zip(dtype, [&sums, bias], |[sum, bias]| sum + bias)?,
+            None => g.cast(&sums, dtype)?,
+        })
+    }
+
+    /// The gated MLP of `norm(x)`, as `f32`.
+    pub fn gated(&self, mlp: &Gated, norm: &Norm, x: &Value) -> Result<Value> {
+        let x = self.normalize(norm, x, mlp.gate.dtype())?;
+        let gate = self.project(&mlp.gate, None, &x, DType::F32)?;
+        let up = self.project(&mlp.up, None, &x, DType::F32)?;
+        let activated = self
+            .g
+            .zip(mlp.down.dtype(), [&gate, &up], |[gate, up]| mlp.activation.apply(gate, up))?;
+        self.project(&mlp.down, None, &activated, DType::F32)
+    }
+}
