@@ -11,6 +11,8 @@ pub struct Writer {
     tensor_count: u64,
     tensor_list: Vec<u8>,
     data: Vec<u8>,
+    /// Where the next tensor's data goes.
+    offset: usize,
 }
 
 impl Writer {
@@ -34,16 +36,31 @@ impl Writer {
         kind: TensorType,
         data: &[u8],
     ) -> &mut Self {
+        self.list_tensor(name, shape, kind, data.len());
+        self.data.extend_from_slice(data);
+        pad(&mut self.data);
+        self
+    }
+
+    /// Adds a tensor of `len` bytes without its data, for a file that is too large for memory. Gives
+    /// how many bytes, with their padding, the caller is to write for it after the file.
+    pub fn list_tensor(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        kind: TensorType,
+        len: usize,
+    ) -> usize {
         let list = &mut self.tensor_list;
         write_string(list, name);
         list.extend((shape.len() as u32).to_le_bytes());
         list.extend(shape.iter().rev().flat_map(|&axis| (axis as u64).to_le_bytes()));
         list.extend(kind.id.to_le_bytes());
-        list.extend((self.data.len() as u64).to_le_bytes());
+        list.extend((self.offset as u64).to_le_bytes());
         self.tensor_count += 1;
-        self.data.extend_from_slice(data);
-        pad(&mut self.data);
-        self
+        let padded = len.next_multiple_of(DEFAULT_ALIGNMENT as usize);
+        self.offset += padded;
+        padded
     }
 
     /// The file.

@@ -33,7 +33,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // The last token goes alone, so that the logits check the decode step too.
     let (last, head) = request.prompt.split_last().ok_or("the prompt is empty")?;
-    model.feed(head)?;
+    // Other tokens build the kernels, since the same would be found in the cache.
+    model.feed(&vec![0; head.len()])?;
     model.truncate(0);
     let start = Instant::now();
     model.feed(head)?;

@@ -10,7 +10,8 @@ use zelith_rigs::{
 
 use crate::{cargo, run, target_dir};
 
-const EXAMPLES: [&str; 4] = ["measure", "measure_decode", "overlap", "staged_copy"];
+const EXAMPLES: [&str; 5] =
+    ["measure", "measure_decode", "measure_engine", "overlap", "staged_copy"];
 /// The loader needs a newer C++ library than many systems have.
 const LOADER: [&str; 4] =
     ["libze_loader.so.1", "libze_validation_layer.so.1", "libstdc++.so.6", "libgcc_s.so.1"];

@@ -39,6 +39,7 @@ mod old_intel;
 mod oneapi;
 mod oneccl;
 mod python;
+mod random_gguf;
 mod reexecute;
 mod rig;
 mod wheel;
@@ -61,6 +62,7 @@ pub use python::{
     minilm, model_files, opencl_cpu_runtime, pp_ocr_detector, pypi, python, python_tool, smollm2,
     speech_packages,
 };
+pub use random_gguf::ModelShape;
 pub use rig::{Rig, bridge_library, test_engine};
 pub use wheel::{build_wheel, install_wheel, rapidocr};
 

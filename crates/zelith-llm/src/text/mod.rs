@@ -49,10 +49,7 @@ impl Tokenizer {
     /// it reads the tokenizer and the template in that.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         if zelith_gguf::is_gguf(&folder) {
-            return Self::of_gguf(
-                zelith_gguf::Gguf::open(&folder).map_err(gguf_error)?.header(),
-                folder.as_ref(),
-            );
+            return Self::of_gguf(zelith_gguf::Gguf::open(&folder)?.header(), folder.as_ref());
         }
         let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
         let unreadable = |error| zelith_files::Error::new(&path, error);
@@ -131,11 +128,6 @@ fn read_settings(folder: &Path) -> Result<Value> {
 /// Settings give a token as its text, or as an object that holds it.
 fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
-}
-
-fn gguf_error(error: zelith_gguf::Error) -> Error {
-    let path = error.path().map(Path::to_owned).unwrap_or_default();
-    Error::File { path, problem: error.reason().to_owned() }
 }
 
 fn failure(error: tokenizers::Error) -> Error {
