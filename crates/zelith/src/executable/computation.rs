@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::fmt;
 use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_graph::{Graph, PlanOptions, Precision};
 use zelith_onnx::stage::Stage;
-use zelith_onnx::{Imported, Model, Port};
+use zelith_onnx::{Dim, Imported, Model, Port};
 use zelith_ops::DType;
 
 use crate::{Error, Result};
@@ -23,6 +24,20 @@ pub struct Computation(Kind);
 enum Kind {
     Model(Model),
     Graph(Arc<Graph>),
+    ByShape(Builder),
+}
+
+type Build = dyn Fn(&[usize]) -> zelith_graph::Result<Graph> + Send + Sync;
+
+struct Builder {
+    ports: [Vec<Port>; 2],
+    build: Box<Build>,
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("ports", &self.ports).finish_non_exhaustive()
+    }
 }
 
 impl From<Model> for Computation {
@@ -126,6 +141,20 @@ impl Built {
 }
 
 impl Computation {
+    /// A graph that `build` makes for each shape of its first input, so that its plans share one
+    /// arena and one report, as a model's do. All have the ports of the one for the `example`.
+    #[doc(hidden)]
+    pub fn by_shape(
+        example: &[usize],
+        build: impl Fn(&[usize]) -> zelith_graph::Result<Graph> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let mut ports = Self::from(build(example)?).ports();
+        for dims in ports.iter_mut().flatten().filter_map(|port| port.shape.as_mut()) {
+            dims.fill(Dim::Unknown);
+        }
+        Ok(Self(Kind::ByShape(Builder { ports, build: Box::new(build) })))
+    }
+
     /// The name and type of each input, and its shape unless a caller chooses that.
     pub(super) fn inputs(&self) -> Vec<(String, DType, Option<Vec<usize>>)> {
         let [inputs, _] = self.ports();
@@ -142,6 +171,7 @@ impl Computation {
             Kind::Model(model) => [model.inputs().to_vec(), model.outputs().to_vec()],
             Kind::Graph(graph) => [graph.inputs(), graph.outputs()]
                 .map(|ports| ports.into_iter().map(Port::from).collect()),
+            Kind::ByShape(builder) => builder.ports.clone(),
         }
     }
 
@@ -179,6 +209,15 @@ impl Computation {
             Kind::Graph(graph) => {
                 check_inputs(graph, given)?;
                 return Ok(Imported::Whole(Arc::clone(graph)));
+            }
+            Kind::ByShape(Builder { ports: [inputs, _], build }) => {
+                let first = inputs.first().map_or("", |port| &port.name);
+                let Some((.., shape)) = given.iter().find(|(name, ..)| *name == first) else {
+                    return Err(Error::Invalid(format!("missing input: {first}")));
+                };
+                let graph = build(shape)?;
+                check_inputs(&graph, given)?;
+                return Ok(Imported::Whole(Arc::new(graph)));
             }
         };
         let failure = Cell::new(None);
