@@ -49,6 +49,8 @@ struct Cli {
 enum Command {
     /// Embed texts with a sentence model, and print their similarities
     Embed(embed::Args),
+    /// Put texts in the order of how well they answer a query, with a cross-encoder
+    Rerank(embed::rerank::Args),
     /// Generate text with a language model
     Generate(generate::Args),
     /// Run an ONNX model on arrays from NumPy files
@@ -92,6 +94,7 @@ impl Cli {
     fn dispatch(self) -> Result<()> {
         match self.command {
             Command::Embed(command) => command.run(),
+            Command::Rerank(command) => command.run(),
             Command::Generate(command) => command.run(),
             Command::Run(command) => command.run(),
             Command::Info(command) => command.run(),

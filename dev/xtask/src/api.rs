@@ -14,6 +14,7 @@ const LISTED: [&str; 15] = [
     "zelith",
     "zelith-ccl",
     "zelith-cpu",
+    "zelith-embed",
     "zelith-error",
     "zelith-gguf",
     "zelith-graph",

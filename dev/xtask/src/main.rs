@@ -5,6 +5,7 @@
 mod api;
 mod bridge;
 mod costs;
+mod embed;
 mod lint;
 mod llm;
 mod peers;
@@ -33,6 +34,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   speech [ARGS...]           the same for Piper, Kokoro, Silero and PP-OCR, as they are published
   ort-check [--debug]        try the provider's wheel on the bridge with RapidOCR, and from the ort crate
   ort-bench [--debug]        measure what the provider adds to a run
+  embed-references           record what sentence-transformers gives, for the tests of zelith-embed
+  embed-check [ARGS...]      check five real models against sentence-transformers; --debug builds quickly
   llm-references             record what transformers generates, for the tests of zelith-llm
   llm-check                  check SmolLM2 on the bridge, against those records and as an ONNX decoder
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
@@ -61,6 +64,8 @@ fn main() -> ExitCode {
         Some(("ort-bench", rest)) => provider::bench(rest),
         Some(("models", rest)) => peers::models(rest),
         Some(("speech", rest)) => peers::speech(rest),
+        Some(("embed-references", [])) => embed::references(),
+        Some(("embed-check", rest)) => embed::check(rest),
         Some(("llm-references", [])) => llm::references(),
         Some(("llm-check", [])) => llm::check(),
         Some(("llm-bench", rest)) => llm::bench(rest),

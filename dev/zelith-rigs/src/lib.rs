@@ -32,6 +32,7 @@ mod compilers;
 mod conda;
 mod controls;
 mod debian;
+mod encoders;
 #[cfg(unix)]
 mod fake_linux;
 mod llama_cpp;
@@ -53,6 +54,7 @@ pub use compilers::{
 pub use conda::{conda, host_loader, macos_toolchain, onnxruntime_headers, windows_sysroot};
 pub use controls::{counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
+pub use encoders::{ms_marco_reranker, sentence_minilm, tiny_encoders};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};

@@ -1,115 +1,143 @@
 //! `zelith embed`: sentence embeddings.
 
-mod encoder;
-mod length;
+pub mod fetch;
+pub mod rerank;
+mod running;
 mod text_file;
-mod tokens;
+mod texts;
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::ArgGroup;
-use encoding_rs::Encoding;
+use serde::Serialize;
 use zelith::Array;
+use zelith_embed::{Embedder, Pooling};
 
-use crate::hub::ModelFiles;
-use crate::options::RunOptions;
+use crate::console;
 use crate::output::{Destination, Staged};
-use crate::profile::Subject;
-use crate::{console, in_use};
-use encoder::Encoder;
-use tokens::Tokenizer;
-
-/// How much of a text the similarity table shows, in characters.
-const LABEL_LENGTH: usize = 60;
+use running::EncoderOptions;
+use texts::{Text, TextOptions};
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("texts").args(["text", "file"]).multiple(true).required(true))]
 pub struct Args {
-    /// The texts to embed
-    text: Vec<String>,
-    /// A file with one text a line, or - for standard input; blank lines are skipped
-    #[arg(long, short)]
-    file: Option<PathBuf>,
-    /// The file's encoding, if it is not Unicode: windows-1252, shift_jis and so on
-    #[arg(long, value_name = "NAME", requires = "file", value_parser = text_file::encoding_named)]
-    encoding: Option<&'static Encoding>,
-    /// A Hugging Face model, or a folder, with tokenizer.json and onnx/model.onnx or model.onnx
+    #[command(flatten)]
+    texts: TextOptions,
+    /// A Hugging Face model, or a folder, with tokenizer.json and an ONNX file or safetensors
     #[arg(long, short, value_name = "ID|DIR", default_value = "Xenova/all-MiniLM-L6-v2")]
     model: PathBuf,
     /// Write the embeddings, one row a text [default: print their similarities]
     #[arg(long, short, value_name = "FILE.npy")]
     output: Option<PathBuf>,
+    /// Print the embeddings as JSON
+    #[arg(long)]
+    json: bool,
+    /// cls, max, mean, mean_sqrt_len_tokens, weightedmean or lasttoken [default: the model's own, or mean]
+    #[arg(long, value_name = "MODE")]
+    pooling: Option<Pooling>,
+    /// The name of one of the model's prompts, or else the text to put before each text [default: the model's default prompt]
+    #[arg(long, value_name = "NAME|TEXT")]
+    prompt: Option<String>,
+    /// Scale the embeddings to unit length only if the model itself does
+    #[arg(long)]
+    no_normalize: bool,
     #[command(flatten)]
-    running: RunOptions,
+    encoder: EncoderOptions,
 }
 
-struct Text {
-    /// Where it came from, for messages.
-    place: String,
-    content: String,
+#[derive(Serialize)]
+struct Embedded<'a> {
+    index: usize,
+    text: &'a str,
+    tokens: usize,
+    cut: bool,
+    embedding: Vec<f32>,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        match &self.file {
-            Some(path) if path == "-" => in_use::reads_standard_input()?,
-            Some(path) => in_use::reads(path)?,
-            None => {}
-        }
+        self.texts.claim()?;
         let output = self.output.as_deref().map(Destination::new).transpose()?;
-        let report = self.running.report_destination()?;
-        let texts = self.texts()?;
-        let device = self.running.device()?;
+        let report = self.encoder.running.report_destination()?;
+        let texts = self.texts.read()?;
+        let device = self.encoder.running.device()?;
 
-        let files = ModelFiles::locate(&self.model)?;
-        let model = files.require_onnx(&["onnx/model.onnx", "model.onnx"])?;
-        let tokenizer = Tokenizer::load(&files)?;
-        files.tidy();
-        let encoder = Encoder::load(&model, &device, &self.running.compile.options())?;
-        let batches = tokenizer.batches(&texts)?;
-        let cannot_run = || format!("cannot run {}", model.display());
-        let largest = encoder.inputs(&batches[0]).with_context(cannot_run)?;
-        let subject = Subject::Run(&encoder.executable, &largest);
-        self.running.tuning.run(subject).with_context(cannot_run)?;
-        let rows = encoder.embed(&batches).with_context(cannot_run)?;
+        let (folder, options) = self.encoder.fetch(&self.model)?;
+        let options = options.pooling(self.pooling).normalize(!self.no_normalize);
+        let cannot_run = || format!("cannot run {}", self.model.display());
+        let model = Embedder::load(folder, &device, &options).with_context(cannot_run)?;
+        let job = model.job(self.prompt_of(&model), &texts);
+        let embed = self.encoder.run(job, &texts, report.as_ref(), |job, progress| {
+            let results = job.run(progress)?.into_iter().zip(job.lengths()).enumerate();
+            let rows = results.map(|(index, (embedding, (tokens, cut)))| Embedded {
+                index,
+                text: &texts[index].content,
+                tokens,
+                cut: cut.is_some(),
+                embedding,
+            });
+            Ok(rows.collect::<Vec<_>>())
+        });
+        let (rows, report) = embed.with_context(cannot_run)?;
 
-        let report = self.running.review(subject, report.as_ref())?;
-        let matrix = Array::from_vec(&[rows.len(), rows[0].len()], rows.concat())?;
-        let saved =
-            output.as_ref().map(|to| to.stage(|file| Ok(zelith_npy::write(file, &matrix)?)));
+        let saved = output.as_ref().map(|to| {
+            let values = rows.iter().flat_map(|row| &row.embedding).copied().collect();
+            let matrix = Array::from_vec(&[rows.len(), rows[0].embedding.len()], values)?;
+            to.stage(|file| Ok(zelith_npy::write(file, &matrix)?))
+        });
         saved.transpose()?.into_iter().chain(report).try_for_each(Staged::commit)?;
-        if output.is_none() { Ok(print_similarities(&texts, &rows)?) } else { Ok(()) }
+        if self.json {
+            print_json("embeddings", &rows)?;
+        } else if output.is_none() {
+            print_similarities(&texts, &rows)?;
+        }
+        Ok(())
     }
 
-    /// The arguments, then the lines of the file: at least one in all.
-    fn texts(&self) -> Result<Vec<Text>> {
-        let argument = |(number, content)| Text { place: format!("text {number}"), content };
-        let mut texts: Vec<Text> = (1..).zip(self.text.iter().cloned()).map(argument).collect();
-        if let Some(path) = &self.file {
-            for (number, content) in text_file::read(path, self.encoding)? {
-                texts.push(Text { place: format!("line {number} of {}", path.display()), content });
-            }
+    fn prompt_of<'a>(&'a self, model: &'a Embedder) -> Option<&'a str> {
+        let (given, prompts) = (self.prompt.as_deref()?, model.prompts());
+        if let Some(named) = prompts.get(given) {
+            return Some(named);
         }
-        Ok(texts)
+        // A prompt's text ends in a space or a colon, so one word was most likely meant as a name.
+        if given.ends_with(|last: char| last.is_alphanumeric()) && !given.contains(' ') {
+            let names: Vec<&str> = prompts.keys().map(String::as_str).collect();
+            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            console::warning(format_args!(
+                "the model has no prompt named {given} (it has {names}), so that word itself goes \
+                 before each text"
+            ));
+        }
+        Some(given)
     }
 }
 
-fn print_similarities(texts: &[Text], rows: &[Vec<f32>]) -> io::Result<()> {
+/// One object, with the `rows` under `key`.
+fn print_json(key: &str, rows: &[impl Serialize]) -> io::Result<()> {
+    let mut out = BufWriter::new(console::stdout());
+    serde_json::to_writer(&mut out, &BTreeMap::from([(key, rows)]))?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn print_similarities(texts: &[Text], rows: &[Embedded<'_>]) -> io::Result<()> {
+    let dot = |a: &Embedded<'_>, b: &Embedded<'_>| -> f64 {
+        a.embedding.iter().zip(&b.embedding).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+    };
+    let lengths: Vec<f64> = rows.iter().map(|row| dot(row, row).sqrt()).collect();
     let mut out = BufWriter::new(console::stdout());
     let width = texts.len().to_string().len();
     write!(out, "{:width$}", "")?;
     (1..=texts.len()).try_for_each(|number| write!(out, " {number:6}"))?;
     writeln!(out)?;
-    for (number, (text, row)) in (1..).zip(texts.iter().zip(rows)) {
-        write!(out, "{number:width$}")?;
+    for (text, row) in texts.iter().zip(rows) {
+        write!(out, "{:width$}", row.index + 1)?;
         for other in rows {
-            write!(out, " {:6.3}", row.iter().zip(other).map(|(a, b)| a * b).sum::<f32>())?;
+            let scale = (lengths[row.index] * lengths[other.index]).max(f64::MIN_POSITIVE);
+            write!(out, " {:6.3}", dot(row, other) / scale)?;
         }
-        let label: String = text.content.chars().take(LABEL_LENGTH).collect();
-        let more = if label.len() < text.content.len() { "..." } else { "" };
-        writeln!(out, "  {}{more}", console::printable(&label))?;
+        writeln!(out, "  {}", text.label())?;
     }
     out.flush()
 }

@@ -5,6 +5,7 @@ mod counters;
 mod devices;
 mod doctor;
 mod embed;
+mod embed_modules;
 mod evidence;
 mod generate;
 mod hub;

@@ -1,0 +1,154 @@
+//! The small files of a model's folder.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+use zelith_files::Settings;
+
+use crate::encoder::Architecture;
+use crate::modules::Modules;
+use crate::{Error, Result};
+
+pub(crate) const MODEL: &str = "config.json";
+pub(crate) const PIPELINE: &str = "config_sentence_transformers.json";
+const TRANSFORMER: &str = "sentence_bert_config.json";
+const TOKENIZER: &str = "tokenizer_config.json";
+
+/// What a model's settings say. Reading them needs none of its weights.
+#[derive(Debug)]
+pub struct Config {
+    pub(crate) folder: PathBuf,
+    pub(crate) modules: Modules,
+    /// `config.json`.
+    pub(crate) model: Settings,
+    /// `config_sentence_transformers.json`.
+    pub(crate) pipeline: Settings,
+    /// `sentence_bert_config.json`.
+    pub(crate) transformer: Settings,
+    /// `tokenizer_config.json`.
+    pub(crate) tokenizer: Settings,
+}
+
+impl Config {
+    /// The ONNX files that are run unless another is chosen, in the order of preference.
+    pub const ONNX_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
+    /// The file of safetensors, and the list of shards that may stand in its place.
+    pub const SAFETENSORS: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
+
+    /// The settings that a model with these modules may have.
+    pub fn files(modules: &Modules) -> Vec<String> {
+        let own = [MODEL, TRANSFORMER, TOKENIZER].map(|file| modules.transformer.clone() + file);
+        let others = modules.pooling.as_deref().into_iter().chain(modules.with_weights());
+        let others = others.map(|folder| format!("{folder}{MODEL}"));
+        own.into_iter().chain([PIPELINE.to_owned()]).chain(others).collect()
+    }
+
+    /// Reads those that are there.
+    pub fn read(folder: &Path) -> Result<Self> {
+        if !folder.is_dir() {
+            return Err(zelith_files::Error::new(folder, "it is not a folder").into());
+        }
+        let modules = Modules::read(folder)?;
+        let own = folder.join(&modules.transformer);
+        Ok(Self {
+            model: optional(&own.join(MODEL))?,
+            pipeline: optional(&folder.join(PIPELINE))?,
+            transformer: optional(&own.join(TRANSFORMER))?,
+            tokenizer: optional(&own.join(TOKENIZER))?,
+            folder: folder.to_owned(),
+            modules,
+        })
+    }
+
+    /// Refuses an encoder that cannot be run from safetensors.
+    pub fn check_architecture(&self) -> Result<()> {
+        Architecture::read(&self.model).map(drop)
+    }
+
+    /// Whether `file`, which a user chose to run, is an ONNX file rather than the safetensors.
+    pub fn is_onnx(file: &str) -> Result<bool> {
+        match file.ends_with(".onnx") {
+            false if !Self::SAFETENSORS.contains(&file) => Err(Error::Invalid(format!(
+                "cannot run {file}: choose a file that ends in .onnx, or model.safetensors"
+            ))),
+            is_onnx => Ok(is_onnx),
+        }
+    }
+
+    pub(crate) fn encoder_folder(&self) -> PathBuf {
+        self.folder.join(&self.modules.transformer)
+    }
+
+    /// The ONNX file to run, or `None` for the safetensors.
+    pub(crate) fn onnx_file(&self, chosen: Option<&str>) -> Result<Option<PathBuf>> {
+        let folder = self.encoder_folder();
+        let candidates = match chosen {
+            Some(file) if Self::is_onnx(file)? => vec![file],
+            Some(_) => Self::SAFETENSORS.to_vec(),
+            None => [Self::ONNX_FILES, Self::SAFETENSORS].concat(),
+        };
+        match candidates.iter().find(|file| folder.join(file).is_file()) {
+            Some(file) => Ok(Self::is_onnx(file)?.then(|| folder.join(file))),
+            None => {
+                let problem = format!("it has no {}{}", candidates.join(" or "), self.choices());
+                Err(zelith_files::Error::new(&self.folder, problem).into())
+            }
+        }
+    }
+
+    /// The end of a message that names the ONNX files in the folder, if there are any.
+    pub fn choices(&self) -> String {
+        let mut files = Vec::new();
+        for prefix in ["", "onnx/"] {
+            let entries = fs::read_dir(self.encoder_folder().join(prefix)).into_iter().flatten();
+            files.extend(
+                entries.flatten().map(|it| format!("{prefix}{}", it.file_name().display())),
+            );
+        }
+        files.retain(|file| file.ends_with(".onnx"));
+        files.sort();
+        if files.is_empty() {
+            return String::new();
+        }
+        format!("; choose its weights from {}", files.join(", "))
+    }
+
+    /// The model's prompts by name, and the text of the one that applies by default.
+    pub(crate) fn prompts(&self) -> Result<(BTreeMap<String, String>, String)> {
+        let read = |value: &Value| BTreeMap::<String, Option<String>>::deserialize(value).ok();
+        let stated = self.pipeline.get("prompts", "an object of texts", read)?.unwrap_or_default();
+        let prompts: BTreeMap<_, _> =
+            stated.into_iter().map(|(name, text)| (name, text.unwrap_or_default())).collect();
+        let key = "default_prompt_name";
+        let default = match self.pipeline.text(key)?.map(|name| prompts.get(name)) {
+            Some(Some(text)) => text.clone(),
+            Some(None) => return Err(self.pipeline.must_be(key, "the name of a prompt").into()),
+            None => String::new(),
+        };
+        Ok((prompts, default))
+    }
+}
+
+/// A file that is absent states nothing.
+pub(crate) fn optional(path: &Path) -> Result<Settings> {
+    Ok(Settings::read(path)?.unwrap_or_default())
+}
+
+/// The `config.json` of a module, which must be there.
+pub(crate) fn of_module(folder: &Path) -> Result<Settings> {
+    let path = folder.join(MODEL);
+    Ok(Settings::read(&path)?.ok_or_else(|| zelith_files::missing(&path))?)
+}
+
+/// The class that transformers saved the model from, or nothing.
+pub(crate) fn class_of(model: &Settings) -> &str {
+    model.json["architectures"][0].as_str().unwrap_or_default()
+}
+
+/// A flag that is true unless it is set.
+pub(crate) fn flag_or_true(settings: &Settings, key: &str) -> Result<bool> {
+    Ok(settings.json[key].is_null() || settings.flag(key)?)
+}

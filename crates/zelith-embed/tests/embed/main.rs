@@ -1,0 +1,6 @@
+//! Tests against what sentence-transformers computes. `references.py` records that.
+
+mod batches;
+mod models;
+mod refusals;
+mod support;

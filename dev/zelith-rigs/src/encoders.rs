@@ -1,0 +1,28 @@
+//! Sentence models and cross-encoders, as safetensors.
+
+use std::path::PathBuf;
+
+use crate::cache::{capture, installed};
+use crate::{model_files, python};
+
+const TINY: &str = include_str!("../tiny_encoders.py");
+const ENCODER: [&str; 4] =
+    ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
+
+/// A folder of small models with seeded weights, which `tiny_encoders.py` names and describes.
+pub fn tiny_encoders() -> PathBuf {
+    installed("tiny-encoders", TINY, |folder| {
+        capture(python().args(["-c", TINY]).arg(folder)).map(drop)
+    })
+}
+
+/// The folder of sentence-transformers/all-MiniLM-L6-v2.
+pub fn sentence_minilm() -> PathBuf {
+    let modules = ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"];
+    model_files("sentence-transformers/all-MiniLM-L6-v2", &[&ENCODER[..], &modules].concat())
+}
+
+/// The folder of cross-encoder/ms-marco-MiniLM-L6-v2.
+pub fn ms_marco_reranker() -> PathBuf {
+    model_files("cross-encoder/ms-marco-MiniLM-L6-v2", &ENCODER)
+}
