@@ -99,7 +99,9 @@ def transformer(kind: str, scores: bool = False, old: bool = False, bits: int = 
     if scores or old:
         shapes = {PREFIXES[kind] + name: shape for name, shape in shapes.items()}
     if old:
-        shapes = {k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in shapes.items()}
+        shapes = {
+            k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in shapes.items()
+        }
     if scores and kind == "bert":
         shapes |= layer("classifier", 1, HIDDEN)
     elif scores:

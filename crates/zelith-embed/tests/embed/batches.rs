@@ -55,8 +55,7 @@ fn a_huge_text_that_is_cut_from_the_left_keeps_its_end() {
 
 #[test]
 fn new_lengths_need_few_new_kernels() {
-    let empty = tempfile::tempdir().unwrap();
-    Rig::interpreted("bmg").env("ZELITH_CACHE_DIR", empty.path()).run(|| {
+    Rig::interpreted("bmg").run(|| {
         let options = LoadOptions::default().precision(Precision::F16);
         let model = Embedder::load(tiny("mpnet"), &Device::gpu(0).unwrap(), &options).unwrap();
         let mut counts = Vec::new();

@@ -10,7 +10,13 @@ import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 # Their lengths differ enough to make several batches, and the longest are cut.
-TINY_TEXTS = ["the cat sat", "", " The Cat: Straße, café, кот 猫 😀 ", "a <pad> b [SEP]", "the rain sat, 42 cats. " * 30]
+TINY_TEXTS = [
+    "the cat sat",
+    "",
+    " The Cat: Straße, café, кот 猫 😀 ",
+    "a <pad> b [SEP]",
+    "the rain sat, 42 cats. " * 30,
+]
 TINY_QUERIES = ["Cat?", "query the cat " * 20]
 REAL_TEXTS = [
     "Berlin has about 3.7 million inhabitants.",
