@@ -10,7 +10,7 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 15] = [
+const LISTED: [&str; 16] = [
     "zelith",
     "zelith-ccl",
     "zelith-cpu",
