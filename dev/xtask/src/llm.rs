@@ -7,15 +7,19 @@ use zelith_rigs::{Rig, conda, pypi, python, smollm2};
 use crate::peers::python_with_pytorch;
 use crate::{cargo, run, target_dir};
 
-pub fn references() -> Result<(), String> {
+pub fn references(names: &[String]) -> Result<(), String> {
     run(Command::new(python_with_pytorch()).arg("crates/zelith-llm/tests/llm/processors.py"))?;
     let script = "crates/zelith-llm/tests/llm/references.py";
-    run(Command::new(python_with_pytorch()).arg(script).arg(smollm2()))
+    run(Command::new(python_with_pytorch())
+        .arg(script)
+        .arg(smollm2())
+        .arg(zelith_rigs::granite())
+        .args(names))
 }
 
 pub fn check() -> Result<(), String> {
     run(&mut cargo(
-        "test --workspace --test llm -- smollm2::smollm2_agrees --ignored --nocapture",
+        "test --workspace --test llm -- agrees_with_transformers --ignored --nocapture",
     ))?;
     run(&mut cargo("test --workspace --test zelith -- decoders::smollm2 --ignored"))
 }

@@ -36,8 +36,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   ort-bench [--debug]        measure what the provider adds to a run
   embed-references           record what sentence-transformers gives, for the tests of zelith-embed
   embed-check [ARGS...]      check five real models against sentence-transformers; --debug builds quickly
-  llm-references             record what transformers generates, for the tests of zelith-llm
-  llm-check                  check SmolLM2 on the bridge, against those records and as an ONNX decoder
+  llm-references [NAME...]   record what transformers generates, for the tests of zelith-llm
+  llm-check                  check Granite and, on the bridge, SmolLM2 against those records; also as ONNX
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick
@@ -66,7 +66,7 @@ fn main() -> ExitCode {
         Some(("speech", rest)) => peers::speech(rest),
         Some(("embed-references", [])) => embed::references(),
         Some(("embed-check", rest)) => embed::check(rest),
-        Some(("llm-references", [])) => llm::references(),
+        Some(("llm-references", names)) => llm::references(names),
         Some(("llm-check", [])) => llm::check(),
         Some(("llm-bench", rest)) => llm::bench(rest),
         Some(("gpu-bundle", [folder, rest @ ..])) => peers::bundle(folder.as_ref(), rest),

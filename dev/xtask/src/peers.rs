@@ -4,9 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use zelith_rigs::{
-    Rig, cache_dir, conda, host_loader, installed, opencl_cpu_runtime, workspace_root,
-};
+pub use zelith_rigs::python_with_pytorch;
+use zelith_rigs::{Rig, cache_dir, host_loader, opencl_cpu_runtime, workspace_root};
 
 use crate::{cargo, run, target_dir};
 
@@ -92,23 +91,4 @@ fn strip_into(file: &Path, folder: &Path) -> Result<(), String> {
     fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     let copy = std::path::absolute(copy).map_err(|error| error.to_string())?;
     run(Command::new("strip").arg("-o").arg(copy).arg(file))
-}
-
-/// PyTorch comes from conda-forge, because PyPI's build brings gigabytes of CUDA libraries.
-pub fn python_with_pytorch() -> PathBuf {
-    let base = conda(&["pytorch=2.10.0=cpu_mkl*", "torchvision", "python=3.12"]);
-    let packages = [
-        "onnx==1.23.1",
-        "onnxruntime==1.30.0",
-        "onnxscript==0.7.2",
-        "timm",
-        "transformers==5.17.0",
-    ];
-    let environment = installed("pytorch", (&base, packages), |folder| {
-        let create = ["-m", "venv", "--system-site-packages"];
-        run(Command::new(base.join("bin/python")).args(create).arg(folder))?;
-        let install = ["-m", "pip", "install", "--quiet", "--no-compile"];
-        Ok(run(Command::new(folder.join("bin/python")).args(install).args(packages))?)
-    });
-    environment.join("bin/python")
 }

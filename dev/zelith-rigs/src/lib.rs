@@ -61,8 +61,8 @@ pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{
-    minilm, model_files, opencl_cpu_runtime, pp_ocr_detector, pypi, python, python_tool, smollm2,
-    speech_packages,
+    granite, minilm, model_files, opencl_cpu_runtime, pp_ocr_detector, pypi, python, python_tool,
+    python_with_pytorch, smollm2, speech_packages,
 };
 pub use random_gguf::ModelShape;
 pub use rig::{Rig, bridge_library, test_engine};

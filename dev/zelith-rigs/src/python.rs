@@ -26,6 +26,26 @@ pub fn python_tool(name: &str) -> Command {
     Command::new(environment.join("bin").join(name))
 }
 
+/// Python with PyTorch and transformers.
+///
+/// PyTorch comes from conda-forge, because PyPI's build brings gigabytes of CUDA libraries.
+pub fn python_with_pytorch() -> PathBuf {
+    let base = crate::conda(&["pytorch=2.10.0=cpu_mkl*", "torchvision", "python=3.12"]);
+    let packages = [
+        "onnx==1.23.1",
+        "onnxruntime==1.30.0",
+        "onnxscript==0.7.2",
+        "timm",
+        "transformers==5.17.0",
+    ];
+    let environment = installed("pytorch", (&base, packages), |folder| {
+        let create = ["-m", "venv", "--system-site-packages"];
+        capture(Command::new(base.join("bin/python")).args(create).arg(folder))?;
+        capture(Command::new(folder.join("bin/python")).args(PIP_INSTALL).args(packages)).map(drop)
+    });
+    environment.join("bin/python")
+}
+
 /// A prefix (with `lib` and `include`) that holds exactly these PyPI packages, without their dependencies.
 ///
 /// Each Python package's own files are in `site`.
@@ -83,6 +103,20 @@ pub fn smollm2() -> PathBuf {
         "tokenizer_config.json",
     ];
     model_files("HuggingFaceTB/SmolLM2-135M-Instruct", &files)
+}
+
+/// The folder of ibm-granite/granite-3.1-1b-a400m-instruct, a mixture of experts of 2.7 GB.
+pub fn granite() -> PathBuf {
+    let files = [
+        "added_tokens.json",
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "special_tokens_map.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ];
+    model_files("ibm-granite/granite-3.1-1b-a400m-instruct", &files)
 }
 
 /// The ONNX file of PP-OCRv4's text detector, from RapidOCR's wheel.

@@ -8,7 +8,7 @@ use zelith_rigs::Rig;
 use crate::reference::gpu;
 use crate::tiny::Tiny;
 
-const FAMILIES: [&str; 9] = [
+const FAMILIES: [&str; 25] = [
     "llama",
     "llama3",
     "llama_odd_sizes",
@@ -18,6 +18,22 @@ const FAMILIES: [&str; 9] = [
     "mistral",
     "llama_int8",
     "qwen3_int4",
+    "llama_yarn",
+    "mixtral",
+    "qwen3_moe",
+    "qwen3_moe_mixed",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "granite",
+    "granite_moe",
+    "gemma3",
+    "gemma3_rescaled",
+    "gemma4",
+    "gemma4_moe",
+    "gpt_oss",
+    "gpt_oss_mxfp4",
+    "phi3",
+    "phi3_long",
 ];
 const LIMITS: [(Precision, f64); 3] =
     [(Precision::F32, 1e-4), (Precision::F16, 1e-2), (Precision::BF16, 8e-2)];
@@ -64,6 +80,34 @@ fn a_tied_table_may_be_saved_as_the_head() {
         saved.iter().map(|(name, it)| (name.replace("model.embed_tokens", "lm_head"), it));
     safetensors::serialize_to_file(renamed, None, &tiny.join("model.safetensors")).unwrap();
     check_logits(&tiny, &Device::cpu(), LIMITS[0], 2);
+}
+
+#[test]
+fn the_text_model_is_found_within_one_that_also_sees_images() {
+    for (name, class, prefixes) in [
+        ("gemma3_rescaled", "Gemma3", ["language_model.model.", "language_model.lm_head"]),
+        ("gemma4_moe", "Gemma4", ["model.language_model.", "lm_head"]),
+        ("qwen3_5_moe", "Qwen3_5Moe", ["model.language_model.", "lm_head"]),
+    ] {
+        let tiny = Tiny::new(name);
+        let (class, path) =
+            (format!("{class}ForConditionalGeneration"), tiny.join("model.safetensors"));
+        let config = json!({"architectures": [class], "text_config": tiny.description.config});
+        tiny.write("config.json", &config);
+        let bytes = std::fs::read(&path).unwrap();
+        let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        let renamed = |name: &str| match name.strip_prefix("model.") {
+            Some(rest) => format!("{}{rest}", prefixes[0]),
+            None => name.replace("lm_head", prefixes[1]),
+        };
+        safetensors::serialize_to_file(
+            saved.iter().map(|(name, it)| (renamed(name), it)),
+            None,
+            &path,
+        )
+        .unwrap();
+        check_logits(&tiny, &Device::cpu(), LIMITS[0], 2);
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod families;
 mod generation;
+mod gguf_models;
 #[cfg(feature = "text")]
 mod gguf_tokenizers;
 mod kernels;
@@ -9,7 +10,7 @@ mod processors;
 mod reference;
 mod refusals;
 mod sampling;
-mod smollm2;
+mod sessions;
 #[cfg(feature = "text")]
 mod templates;
 #[cfg(feature = "text")]
@@ -17,3 +18,4 @@ mod text;
 mod tiny;
 #[cfg(feature = "text")]
 mod tools;
+mod trained;

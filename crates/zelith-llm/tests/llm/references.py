@@ -1,18 +1,24 @@
 """Writes what Hugging Face transformers computes into the folder `references`.
 
-Run it with `cargo xtask llm-references`. The small models' weights are not stored: `weight` derives
+Run it with `cargo xtask llm-references [NAME...]`. The small models' weights are not stored: `weight` derives
 them from their names, and so does `tiny.rs`.
 """
 
 import json
+import math
 import sys
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
+from small_models import CASES, Case
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 FOLDER = Path(__file__).with_name("references")
 NEW_TOKENS = 64
@@ -79,78 +85,23 @@ MESSAGES = [
     ("user", "Très bien"),
 ]
 
-SMALL = {
-    "vocab_size": 80,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 512,
-    "eos_token_id": None,
-}
-LLAMA = SMALL | {"model_type": "llama", "tie_word_embeddings": True, "rms_norm_eps": 0.01}
-LLAMA3 = SMALL | {
-    "model_type": "llama",
-    "rope_theta": 500.0,
-    "rope_scaling": {
-        "rope_type": "llama3",
-        "factor": 8.0,
-        "low_freq_factor": 1.0,
-        "high_freq_factor": 4.0,
-        "original_max_position_embeddings": 64,
-    },
-}
-ODD = LLAMA | {
-    "vocab_size": 77,
-    "hidden_size": 30,
-    "intermediate_size": 51,
-    "num_attention_heads": 3,
-    "num_key_value_heads": 3,
-    "attention_bias": True,
-    "mlp_bias": True,
-    "rope_scaling": {"type": "linear", "factor": 2.5},
-}
-QWEN2 = SMALL | {"model_type": "qwen2", "rope_theta": 1e6, "sliding_window": 6}
-QWEN2_SLIDING = QWEN2 | {"use_sliding_window": True, "max_window_layers": 1}
-QWEN3 = SMALL | {"model_type": "qwen3", "head_dim": 32, "num_key_value_heads": 1}
-MISTRAL = SMALL | {"model_type": "mistral", "sliding_window": 9}
-MINISTRAL = MISTRAL | {
-    "model_type": "ministral",
-    "head_dim": 16,
-    "layer_types": ["full_attention", "sliding_attention"],
-}
 
-
-@dataclass
-class Case:
-    config: dict[str, Any]
-    prompt_length: int = 13
-    bits: int | None = None
-
-
-CASES = {
-    "llama": Case(LLAMA),
-    "llama3": Case(LLAMA3, prompt_length=275),
-    "llama_odd_sizes": Case(ODD),
-    "qwen2": Case(QWEN2, prompt_length=1),
-    "qwen2_sliding": Case(QWEN2_SLIDING),
-    "qwen3": Case(QWEN3),
-    "mistral": Case(MISTRAL, prompt_length=21),
-    "ministral": Case(MINISTRAL, prompt_length=21),
-    "llama_int8": Case(LLAMA, bits=8),
-    "qwen3_int4": Case(QWEN3, bits=4),
-}
-
-
-def weight(name: str, shape: torch.Size) -> torch.Tensor:
-    """Values that f16 and bf16 hold exactly, from a generator that the name seeds."""
-    state, codes = sum((i + 1) * byte for i, byte in enumerate(name.encode())), []
-    for _ in range(shape.numel()):
+def codes(name: str, shape: Sequence[int]) -> Any:
+    """Numbers from -128 to 127, from a generator that the name seeds."""
+    state, drawn = sum((i + 1) * byte for i, byte in enumerate(name.encode())), []
+    for _ in range(math.prod(shape)):
         state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
-        codes.append((state >> 56) - 128)
-    values = np.array(codes).reshape(shape)
-    return torch.tensor(1 + (values >> 2) / 128 if "norm" in name else values / 512).float()
+        drawn.append((state >> 56) - 128)
+    return np.array(drawn).reshape(shape)
+
+
+def weight(name: str, shape: Sequence[int]) -> torch.Tensor:
+    """Values that f16 and bf16 hold exactly."""
+    values = codes(name, shape)
+    if "norm" in name or "scal" in name:
+        return torch.tensor(1 + (values >> 2) / 128).float()
+    # Such decays let a gated delta layer remember tens of tokens.
+    return torch.tensor((values >> 2) / 16 - 3 if "A_log" in name else values / 512).float()
 
 
 def rounded_to(bits: int, matrix: torch.Tensor) -> torch.Tensor:
@@ -182,23 +133,40 @@ def generated(model: Any, prompt: list[int], stride: int = 1) -> dict[str, Any]:
     }
 
 
+def in_mxfp4(tensors: dict[str, torch.Tensor]) -> dict[str, list[int]]:
+    """Gives gpt-oss's experts the values of seeded codes, and returns the shapes of the tensors that hold those."""
+    shapes = {name: list(tensor.shape) for name, tensor in tensors.items()}
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = shapes.pop(name)
+        shapes[f"{name}_blocks"] = [experts, outputs, inputs // 32, 16]
+        shapes[f"{name}_scales"] = [experts, outputs, inputs // 32]
+        blocks, scales = (torch.tensor(codes(it, shapes[it]) + 128) for it in [f"{name}_blocks", f"{name}_scales"])
+        tensors[name] = convert_moe_packed_tensors(blocks.byte(), (123 + scales % 3).byte(), dtype=torch.float32)
+    return shapes
+
+
 def small(case: Case) -> dict[str, Any]:
     config = transformers.AutoConfig.for_model(**json.loads(json.dumps(case.config)))
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    for name, parameter in model.named_parameters():
-        parameter.data = weight(name, parameter.shape)
-        if case.bits and parameter.dim() == 2:
-            parameter.data = rounded_to(case.bits if ".layers." in name else 8, parameter.data)
-    prompt = [(7 * i * i + 3 * i + 5) % config.vocab_size for i in range(case.prompt_length)]
-    return {
-        "config": case.config,
-        "saved_config": json.loads(config.to_json_string()),
-        "shapes": {name: list(parameter.shape) for name, parameter in model.named_parameters()},
-        "bits": case.bits,
-    } | generated(model.eval(), prompt)
+    with tempfile.TemporaryDirectory() as folder:
+        # Saving gives the tensors the names that published models have.
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        path = Path(folder, "model.safetensors")
+        tensors = {name: weight(name, tensor.shape) for name, tensor in load_file(path).items()}
+        for name, tensor in tensors.items():
+            if case.bits and tensor.dim() == 2:
+                tensors[name] = rounded_to(case.bits if ".layers." in name else 8, tensor)
+        shapes = in_mxfp4(tensors) if case.experts_in_mxfp4 else {k: list(v.shape) for k, v in tensors.items()}
+        save_file(tensors, path)
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+        saved_config = json.loads(Path(folder, "config.json").read_text())
+        prompt = [(7 * i * i + 3 * i + 5) % config.vocab_size for i in range(case.prompt_length)]
+        run = generated(model, prompt)
+    del saved_config["dtype"]
+    fields = {"config": case.config, "saved_config": saved_config, "shapes": shapes}
+    return fields | {"bits": case.bits, "context": case.context} | run
 
 
-def smollm2(folder: str) -> dict[str, Any]:
+def trained(folder: str) -> dict[str, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     chat = [{"role": "user", "content": QUESTION}]
@@ -236,11 +204,12 @@ def write(name: str, fields: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    for name, case in CASES.items():
-        write(name, small(case))
-    write("sampling", sampling())
-    write("template", template(sys.argv[1]))
-    write("smollm2", smollm2(sys.argv[1]))
+    smollm2, granite, *wanted = sys.argv[1:]
+    references: dict[str, Callable[[], dict[str, Any]]] = {name: partial(small, case) for name, case in CASES.items()}
+    references |= {"sampling": sampling, "template": partial(template, smollm2)}
+    references |= {"smollm2": partial(trained, smollm2), "granite_1b": partial(trained, granite)}
+    for name in wanted or references:
+        write(name, references[name]())
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ pub struct Description {
     pub saved_config: Value,
     shapes: BTreeMap<String, Vec<usize>>,
     bits: Option<usize>,
+    context: Option<usize>,
 }
 
 pub struct Tiny {
@@ -30,14 +31,22 @@ pub struct Tiny {
     folder: TempDir,
 }
 
-fn weight(name: &str, shape: &[usize]) -> Array {
+fn weight(name: &str, shape: &[usize], dtype: DType) -> Array {
     let mut state: u64 = (1..).zip(name.bytes()).map(|(i, byte)| i * u64::from(byte)).sum();
     let value = |_| {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         let code = (state >> 56) as i32 - 128;
-        if name.contains("norm") { 1.0 + (code >> 2) as f32 / 128.0 } else { code as f32 / 512.0 }
+        match name {
+            _ if name.ends_with("_blocks") => (code + 128) as f32,
+            _ if name.ends_with("_scales") => (123 + (code + 128) % 3) as f32,
+            _ if name.contains("norm") || name.contains("scal") => 1.0 + (code >> 2) as f32 / 128.0,
+            _ if name.contains("A_log") => (code >> 2) as f32 / 16.0 - 3.0,
+            _ => code as f32 / 512.0,
+        }
     };
-    Array::from_vec(shape, (0..shape.iter().product()).map(value).collect()).unwrap()
+    let values = Array::from_vec(shape, (0..shape.iter().product()).map(value).collect()).unwrap();
+    let is_mxfp4 = name.ends_with("_blocks") || name.ends_with("_scales");
+    values.cast(if is_mxfp4 { DType::U8 } else { dtype }).unwrap()
 }
 
 impl Tiny {
@@ -49,10 +58,11 @@ impl Tiny {
         let tiny =
             Self { description: read(name), run: read(name), folder: TempDir::new().unwrap() };
         tiny.write("config.json", &tiny.description.config);
-        let stored = match dtype {
+        let stored = |dtype| match dtype {
             DType::F32 => Dtype::F32,
             DType::F16 => Dtype::F16,
             DType::BF16 => Dtype::BF16,
+            DType::U8 => Dtype::U8,
             _ => Dtype::I8,
         };
         let mut index = BTreeMap::new();
@@ -62,11 +72,14 @@ impl Tiny {
                 _ => format!("model-{:05}-of-{shards:05}.safetensors", shard + 1),
             };
             let shapes = tiny.description.shapes.iter().skip(shard).step_by(shards);
-            let arrays: Vec<_> = shapes
-                .map(|(name, shape)| (name, weight(name, shape).cast(dtype).unwrap()))
-                .collect();
+            let arrays: Vec<_> =
+                shapes.map(|(name, shape)| (name, weight(name, shape, dtype))).collect();
             let views = arrays.iter().map(|(name, array)| {
-                (name, TensorView::new(stored, array.shape().to_vec(), array.bytes()).unwrap())
+                (
+                    name,
+                    TensorView::new(stored(array.dtype()), array.shape().to_vec(), array.bytes())
+                        .unwrap(),
+                )
             });
             fs::write(tiny.join(&file), safetensors::serialize(views, None).unwrap()).unwrap();
             index.extend(arrays.iter().map(|(name, _)| (*name, file.clone())));
@@ -100,6 +113,7 @@ impl Tiny {
         let quantization = |bits| if bits == 4 { Quantization::Int4 } else { Quantization::Int8 };
         LoadOptions::default()
             .precision(precision)
+            .context(self.description.context.unwrap_or(4096))
             .quantize(self.description.bits.map(quantization))
     }
 

@@ -1,4 +1,4 @@
-//! A real model: SmolLM2-135M-Instruct.
+//! Models with trained weights: SmolLM2-135M-Instruct, and Granite 3.1 1B-A400M.
 
 use std::path::Path;
 
@@ -37,6 +37,17 @@ fn smollm2_agrees_with_transformers_on_the_cpu() {
 fn smollm2_agrees_with_transformers_on_the_bridge() {
     let devices = std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned());
     Rig::bridge(&devices).run(|| check(&gpu()));
+}
+
+#[test]
+#[ignore = "takes 6 GB of memory: run `cargo xtask llm-check`"]
+fn granite_agrees_with_transformers_on_the_cpu() {
+    let run: Run = read("granite_1b");
+    let mut model = load(&zelith_rigs::granite(), &Device::cpu(), Precision::F32);
+    run.assert_same_tokens(&mut model, 64);
+    let error = run.error(&mut model, 64);
+    println!("the logits' relative error is {error:.1e}");
+    assert!(error <= 1e-4);
 }
 
 #[test]

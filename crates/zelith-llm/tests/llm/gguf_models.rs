@@ -1,0 +1,179 @@
+//! The small models as llama.cpp converts them to GGUF, and files that are damaged.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use zelith::{Device, Precision};
+use zelith_gguf::{Gguf, TensorType, Writer};
+use zelith_llm::{Config, LanguageModel, LoadOptions};
+use zelith_rigs::{
+    Rig, installed, llama_cpp_source, llama_cpp_tools, python_with_pytorch, relative_error,
+};
+
+use crate::reference::gpu;
+use crate::refusals::assert_refused;
+use crate::tiny::Tiny;
+
+/// The others have settings that the conversion drops, such as Mistral's window.
+const CONVERTED: [&str; 19] = [
+    "llama",
+    "llama3",
+    "llama_odd_sizes",
+    "llama_yarn",
+    "mixtral",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "granite",
+    "granite_moe",
+    "gemma3",
+    "gemma4",
+    "gemma4_moe",
+    "gpt_oss",
+    "gpt_oss_mxfp4",
+    "phi3",
+    "phi3_long",
+];
+
+/// A file that `convert.py` made.
+fn converted(name: &str) -> PathBuf {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/llm");
+    let sources = CONVERTED.map(|name| format!("references/{name}.json"));
+    let sources = sources.iter().map(String::as_str).chain(["convert.py", "tiny.rs"]);
+    let recipe: Vec<_> = sources.map(|name| fs::read(tests.join(name)).unwrap()).collect();
+    let folder = installed("small-gguf", (recipe, llama_cpp_source()), |out| {
+        let (models, mut convert) = (TempDir::new()?, Command::new(python_with_pytorch()));
+        convert.arg(tests.join("convert.py")).arg(llama_cpp_source()).arg(out);
+        for name in CONVERTED {
+            let (tiny, folder) = (Tiny::new(name), models.path().join(name));
+            tiny.write("config.json", &tiny.description.saved_config);
+            fs::rename(tiny.path(), &folder)?;
+            convert.arg(folder);
+        }
+        let output = convert.output()?;
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(String::from_utf8_lossy(&output.stderr).into())
+        }
+    });
+    folder.join(format!("{name}.gguf"))
+}
+
+fn load(tiny: &Tiny, file: &Path, device: &Device, precision: Precision) -> LanguageModel {
+    LanguageModel::load(file, device, &tiny.options(precision)).unwrap()
+}
+
+#[test]
+fn every_architecture_agrees_with_transformers_as_gguf() {
+    for name in CONVERTED {
+        let tiny = Tiny::new(name);
+        for file in [name, &format!("{name}-fused")] {
+            let mut model = load(&tiny, &converted(file), &Device::cpu(), Precision::F32);
+            let error = tiny.run.error(&mut model, 64);
+            assert!(error <= 1e-4, "{error} for {file}");
+        }
+    }
+}
+
+/// Compares a file of mixed block types with what PyPI's `gguf` expands it to.
+fn check_mixed(name: &str, device: &Device, precision: Precision, limit: f64) {
+    let tiny = Tiny::new(name);
+    let logits = |suffix: &str, device: &Device, precision| {
+        let mut model = load(&tiny, &converted(&format!("{name}-{suffix}")), device, precision);
+        let tokens = &tiny.run.tokens;
+        let logits = [model.feed(&tokens[..12]).unwrap(), model.feed(&tokens[12..13]).unwrap()];
+        assert_eq!(model.report().host_ops, [""; 0]);
+        (logits.concat(), model.report().weight_bytes)
+    };
+    let (got, bytes) = logits("mixed", device, precision);
+    let (want, expanded_bytes) = logits("expanded", &Device::cpu(), Precision::F32);
+    let error = relative_error(&got, &want);
+    assert!(error <= limit, "{error} for {name} in {precision}");
+    assert!(name == "llama_odd_sizes" || 2 * bytes < expanded_bytes, "{bytes} bytes for {name}");
+}
+
+#[test]
+fn block_types_mix_freely_on_the_cpu() {
+    for name in CONVERTED {
+        check_mixed(name, &Device::cpu(), Precision::F32, 1e-4);
+    }
+}
+
+#[test]
+fn block_types_mix_freely_on_the_bridge() {
+    let _ = converted("llama");
+    Rig::interpreted("bmg").run(|| {
+        for name in ["llama", "granite_moe", "qwen3_5", "gpt_oss_mxfp4"] {
+            check_mixed(name, &gpu(), Precision::F16, 1e-2);
+        }
+    });
+}
+
+#[test]
+fn a_split_file_gives_the_same_logits() {
+    let (tiny, folder) = (Tiny::new("granite_moe"), TempDir::new().unwrap());
+    let mut split = Command::new(llama_cpp_tools().join("llama-gguf-split"));
+    split.args(["--split-max-tensors", "8"]).arg(converted("granite_moe"));
+    assert!(split.arg(folder.path().join("model")).output().unwrap().status.success());
+    let first = folder.path().join("model-00001-of-00003.gguf");
+    assert!(tiny.run.error(&mut load(&tiny, &first, &Device::cpu(), Precision::F32), 2) <= 1e-4);
+}
+
+/// Loads the small Llama without the tensor `dropped`, and after `change`.
+fn load_changed(
+    dropped: &str,
+    change: impl FnOnce(&mut Writer),
+) -> zelith_llm::Result<LanguageModel> {
+    let (original, mut writer) = (Gguf::open(converted("llama")).unwrap(), Writer::default());
+    for (key, value) in original.header().metadata() {
+        writer.set(key, value.clone());
+    }
+    for tensor in original.header().tensors().iter().filter(|tensor| tensor.name != dropped) {
+        let data = original.read(tensor, 0..tensor.byte_len() as usize).unwrap();
+        writer.tensor(&tensor.name, &tensor.shape, tensor.kind, &data);
+    }
+    change(&mut writer);
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("changed.gguf");
+    fs::write(&path, writer.to_bytes()).unwrap();
+    let progress = |_, _| panic!("loading began");
+    LanguageModel::load_with_progress(path, &Device::cpu(), &LoadOptions::default(), progress)
+}
+
+#[test]
+fn a_file_that_cannot_be_run_is_refused_by_name_before_any_weight_is_read() {
+    const UP: &str = "blk.1.ffn_up.weight";
+    let add = |name: &'static str, shape: [usize; 2], kind: &str| {
+        let kind = TensorType::named(kind).unwrap();
+        let data = vec![0; shape[0] * shape[1] / kind.block_len() * kind.block_bytes()];
+        move |writer: &mut Writer| _ = writer.tensor(name, &shape, kind, &data)
+    };
+    assert_refused(load_changed(UP, |_| {}), &["changed.gguf", "lack", UP]);
+    assert_refused(load_changed("token_embd.weight", |_| {}), &["lack", "token_embd.weight"]);
+    assert_refused(load_changed(UP, add(UP, [96, 32], "F16")), &[UP, "[96, 32]", "[96, 64]"]);
+    assert_refused(load_changed(UP, add(UP, [96, 256], "IQ2_XXS")), &[UP, "IQ2_XXS", "Q4_0"]);
+    let extra = "blk.0.attn_q_norm.weight";
+    assert_refused(load_changed("", add(extra, [1, 16], "F32")), &["variant", extra]);
+    let norm = "output_norm.weight";
+    assert_refused(load_changed(norm, add(norm, [1, 64], "Q8_0")), &[norm, "floats"]);
+
+    let set = |key: &str, value: u32| load_changed("", |writer| _ = writer.set(key, value));
+    assert_refused(set("llama.block_count", u32::MAX), &["block_count", "1024"]);
+    assert_refused(set("llama.block_count", 3), &["lack", "blk.2."]);
+    assert_refused(set("llama.attention.head_count", 0), &["head_count", "not 0"]);
+    assert_refused(set("llama.attention.head_count_kv", 3), &["head_count_kv", "divide"]);
+    assert_refused(set("llama.rope.dimension_count", 8), &["RoPE", "part of a head"]);
+    assert_refused(set("llama.expert_count", 4), &["expert_used_count"]);
+    let mamba = load_changed("", |writer| _ = writer.set("general.architecture", "mamba"));
+    assert_refused(mamba, &["mamba", "not supported"]);
+
+    let (whole, folder) = (fs::read(converted("llama")).unwrap(), TempDir::new().unwrap());
+    let cut = folder.path().join("cut.gguf");
+    fs::write(&cut, &whole[..whole.len() - 100]).unwrap();
+    assert_refused(Config::read(cut), &["cut.gguf", "cut short"]);
+}
