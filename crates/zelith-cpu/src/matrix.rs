@@ -64,7 +64,7 @@ impl<'a, T: Real> Matrix<'a, T> {
     }
 
     /// Copies some elements of one row.
-    fn copy_row(self, row: usize, first_column: usize, out: &mut [T]) {
+    pub fn copy_row(self, row: usize, first_column: usize, out: &mut [T]) {
         let values = &self.values[row * self.strides[0] + first_column * self.strides[1]..];
         for (step, out) in out.iter_mut().enumerate() {
             *out = values[step * self.strides[1]];
@@ -147,21 +147,32 @@ pub(crate) fn multiply_f64(
     }
 }
 
-/// Part of one matrix of a batch, which is counted over all the leading axes.
+/// Where one matrix of a batch starts. The batch is counted over all the leading axes.
+pub(crate) fn matrix_offset(layout: &Layout, mut batch: usize) -> usize {
+    let mut offset = layout.offset;
+    for axis in (0..layout.rank() - 2).rev() {
+        let step = (batch % layout.shape[axis]) as isize * layout.strides[axis];
+        offset = offset.wrapping_add_signed(step);
+        batch /= layout.shape[axis];
+    }
+    offset
+}
+
+/// Part of one matrix of a batch.
 pub(crate) fn submatrix(
     layout: &Layout,
-    mut batch: usize,
+    batch: usize,
     rows: &Range<usize>,
     columns: &Range<usize>,
 ) -> Layout {
-    let outer = layout.rank() - 2;
-    let mut matrix = layout.permuted(&[outer, outer + 1]);
-    for axis in (0..outer).rev() {
-        let step = (batch % layout.shape[axis]) as isize * layout.strides[axis];
-        matrix.offset = matrix.offset.wrapping_add_signed(step);
-        batch /= layout.shape[axis];
+    let (strides, mut offset) =
+        (&layout.strides[layout.rank() - 2..], matrix_offset(layout, batch));
+    for (range, stride) in [rows, columns].into_iter().zip(strides).filter(|(it, _)| !it.is_empty())
+    {
+        offset = offset.wrapping_add_signed(range.start as isize * stride);
     }
-    matrix.sliced(0, rows.start, rows.len(), 1).sliced(1, columns.start, columns.len(), 1)
+    let shape = vec![rows.len(), columns.len()];
+    Layout { dtype: layout.dtype, shape, strides: strides.to_vec(), offset }
 }
 
 /// `0..len` in pieces of at most `size`.

@@ -67,13 +67,16 @@ impl<T: Pod> Deref for Scratch<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        &cast_slice(&self.words[self.first_word..])[..self.len]
+        cast_slice(
+            &cast_slice::<_, u8>(&self.words[self.first_word..])[..self.len * size_of::<T>()],
+        )
     }
 }
 
 impl<T: Pod> DerefMut for Scratch<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut cast_slice_mut(&mut self.words[self.first_word..])[..self.len]
+        let bytes: &mut [u8] = cast_slice_mut(&mut self.words[self.first_word..]);
+        cast_slice_mut(&mut bytes[..self.len * size_of::<T>()])
     }
 }
 

@@ -34,6 +34,25 @@ impl Parts {
 #[inline(always)]
 fn gather<const BITS: usize>(bytes: &[u8], shift: usize, out: &mut [u8]) {
     match BITS {
+        // The compiler leaves short stripes scalar, at a third of the speed.
+        #[cfg(target_arch = "x86_64")]
+        4 => {
+            use std::arch::x86_64::*;
+            for (out, &bytes) in
+                out.as_chunks_mut::<8>().0.iter_mut().zip(bytes.as_chunks::<16>().0)
+            {
+                // SAFETY: every x86-64 processor has SSE2.
+                *out = unsafe {
+                    let shifted =
+                        _mm_srl_epi16(bytemuck::cast(bytes), _mm_cvtsi32_si128(shift as i32));
+                    let fields = _mm_and_si128(shifted, _mm_set1_epi8(15));
+                    let pairs = _mm_or_si128(fields, _mm_srli_epi16::<4>(fields));
+                    let pairs = _mm_and_si128(pairs, _mm_set1_epi16(255));
+                    _mm_cvtsi128_si64(_mm_packus_epi16(pairs, pairs)).to_le_bytes()
+                };
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
         4 => {
             for (out, &pair) in out.iter_mut().zip(bytes.as_chunks().0) {
                 let fields = u16::from_le_bytes(pair) >> shift & 0x0f0f;

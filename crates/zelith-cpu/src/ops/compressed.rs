@@ -30,6 +30,7 @@ pub(super) struct Matrices<'a> {
     buffers: &'a [&'a [u8]],
     /// The entries of the index, if it has one, clamped to the pool.
     pub index: Option<Vec<usize>>,
+    counts: Option<Vec<i32>>,
 }
 
 /// Part of one stored matrix.
@@ -41,16 +42,20 @@ pub(super) struct Piece<'a> {
     pub columns: &'a Range<usize>,
 }
 
+/// The entries of an operand's index, if it has one, clamped to the pool.
+pub(super) fn pool_index(inputs: &OperandInputs, operands: &Operands) -> Option<Vec<usize>> {
+    let entries: Vec<i32> = operands.source(inputs.index?).to_vec();
+    let last = operands.layouts[inputs.parts.start].shape[0] - 1;
+    Some(entries.into_iter().map(|entry| (entry.max(0) as usize).min(last)).collect())
+}
+
 impl<'a> Matrices<'a> {
     pub fn new(inputs: &OperandInputs, operands: &'a Operands) -> Self {
         let parts = operands.layouts[inputs.parts.clone()].to_vec();
-        let index = inputs.index.map(|input| {
-            let entries: Vec<i32> = operands.source(input).to_vec();
-            let last = parts[0].shape[0] - 1;
-            entries.into_iter().map(|entry| (entry.max(0) as usize).min(last)).collect()
-        });
+        let index = pool_index(inputs, operands);
+        let counts = inputs.counts.map(|input| operands.source(input).to_vec());
         let buffers = &operands.buffers[inputs.parts.clone()];
-        Self { encoding: inputs.operand.encoding, parts, buffers, index }
+        Self { encoding: inputs.operand.encoding, parts, buffers, index, counts }
     }
 
     /// Keys or values, with a column for each token.
@@ -63,6 +68,11 @@ impl<'a> Matrices<'a> {
     /// The stored matrix that one product of a batch takes.
     pub fn matrix_of(&self, batch: usize) -> usize {
         self.index.as_ref().map_or(batch, |experts| experts[batch])
+    }
+
+    /// One product of a batch needs no more rows than these.
+    pub fn rows_in_use(&self, batch: usize) -> usize {
+        self.counts.as_ref().map_or(usize::MAX, |counts| counts[batch].max(0) as usize)
     }
 
     /// The shape of the first part.

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use std::ops::{Range, RangeInclusive};
 
 use bytemuck::cast;
-use zelith_ops::{DType, Encoding, Layout};
+use zelith_ops::{DType, Encoding, Gemm, Layout};
 
 use crate::formula::Operands;
 use crate::ops::compressed::{LEAST_GROUP, symmetric_bits};
@@ -30,16 +30,19 @@ pub(super) struct Dots<'a> {
 }
 
 impl<'a> Dots<'a> {
-    pub fn new(encoding: Encoding, operands: &'a Operands) -> Option<Self> {
-        let (a, b) = (&operands.layouts[0], &operands.layouts[1]);
+    pub fn new(gemm: &Gemm, operands: &'a Operands) -> Option<Self> {
+        let (a, b, encoding) = (&operands.layouts[0], &operands.layouts[1], gemm.right.encoding);
         let &[1..=MAX_ROWS, k @ BLOCK..=MAX_DEPTH] = &a.shape[..] else { return None };
         let is_supported = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c");
         let bits = match encoding {
             Encoding::Dense => None,
-            Encoding::Blocks(blocks) => Some(symmetric_bits(blocks)?),
-            Encoding::Sparse => return None,
+            // Only for one row of floats does this beat the loops that take any format.
+            Encoding::Blocks(blocks) if a.shape[0] == 1 && !gemm.quantized_activations => {
+                Some(symmetric_bits(blocks)?)
+            }
+            _ => return None,
         };
         let arrange: fn(&[f32]) -> Vec<__m256> = match bits {
             _ if !is_supported || b.strides[0] != 1 => return None,

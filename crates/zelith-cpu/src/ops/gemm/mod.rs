@@ -6,6 +6,8 @@ mod bytes;
 #[cfg(target_arch = "x86_64")]
 mod dots;
 mod packed;
+#[cfg(target_arch = "x86_64")]
+mod quantized;
 #[cfg(test)]
 mod tests;
 
@@ -92,11 +94,15 @@ pub(super) fn gemm(gemm: &Gemm, operands: &Operands, target: Target) -> Result {
     let epilogue = &Formula::new(&gemm.epilogue, operands, target.shape, summed);
     let job = Job { sizes, epilogue, target };
     #[cfg(target_arch = "x86_64")]
-    if let Some(dots) = dots::Dots::new(gemm.right.encoding, operands) {
+    if let Some(dots) = dots::Dots::new(gemm, operands) {
         return job.run(dots.tile_width(), |block, converted, sums| {
             dots.sum(&block.columns, &mut converted.right, sums);
             Ok(())
         });
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(quantized) = quantized::Quantized::new(gemm, operands, sizes) {
+        return quantized.multiply(job);
     }
     #[cfg(target_arch = "x86_64")]
     if let Some(axpys) = axpys::Axpys::new(gemm.right.encoding, operands) {
@@ -127,6 +133,9 @@ fn strided<T: Real>(is_dense: bool, right: &Matrices, operands: &Operands, job: 
     let widest = if m < 8 { (1 << 16) / k.max(1) } else { MAX_WIDTH };
     let width = job.sizes.tile_width(widest, COLUMN_STEP);
     job.run(width, |block, converted, sums: &mut [T]| {
+        if block.rows.start >= right.rows_in_use(block.batch) {
+            return Ok(());
+        }
         for depth in pieces(k, step) {
             let matrix = right.matrix_of(block.batch);
             let piece = Piece { matrix, rows: &depth, columns: &block.columns };

@@ -1,0 +1,158 @@
+//! Sums one tile: walks its columns in strips, with the loops for its format.
+
+use std::ops::Range;
+
+use bytemuck::{Zeroable, bytes_of, cast_slice};
+use zelith_ops::{Blocks, CodeValues, Format};
+
+use super::activations::Block;
+use super::codes::{BLOCK, Bits, Planes, QUADS};
+use super::factors::{Factors, group_of};
+use super::kernel::{Expanded, Kernel, WIDTH};
+use super::panel::{MAX_DEPTH, Panel, SUPER_BLOCK, Slab, Strip};
+use super::simd::Simd;
+use super::weights::Part;
+use crate::matrix::pieces;
+use crate::scratch::Scratch;
+
+/// The most terms of a strip that is expanded to bytes. They must stay in the first-level cache.
+const MAX_EXPANDED: usize = 768;
+
+type Vector<S> = <S as Simd>::Vector;
+type Quads<S> = [[Vector<S>; WIDTH]; QUADS];
+type AddRow<S, B> = fn(&Kernel<S>, &[B], Strip<Vector<S>>, &Factors<Vector<S>>, &mut Vector<S>);
+type AddRows<S, B> = fn(&Kernel<S>, (&[B], usize), &Expanded<Vector<S>>, &mut [[Vector<S>; WIDTH]]);
+
+/// The loops of one format.
+pub(super) struct Loops<S: Simd, B> {
+    blocks: Blocks,
+    pub kernel: Kernel<S>,
+    add_row: Option<AddRow<S, B>>,
+    expand: fn(&Kernel<S>, Strip<S::Vector>, usize, &mut [Quads<S>]),
+    add_rows: AddRows<S, B>,
+}
+
+/// Whether there are loops for a format's planes.
+pub(super) fn has_loops(format: &Format) -> bool {
+    matches!(format.planes, [8] | [4] | [4, 1] | [4, 2] | [2] | [2, 1])
+}
+
+impl<S: Simd, B: Block<S>> Loops<S, B> {
+    /// For a format that [has them](has_loops).
+    pub fn new(simd: S, blocks: Blocks) -> Self {
+        match (blocks.format.planes, blocks.format.values) {
+            (_, CodeValues::Table(_)) => Self::of::<Bits<4, 0, true>>(simd, blocks),
+            ([8], _) => Self::of::<Bits<8, 0, false>>(simd, blocks),
+            ([4], _) => Self::of::<Bits<4, 0, false>>(simd, blocks),
+            ([4, 1], _) => Self::of::<Bits<4, 1, false>>(simd, blocks),
+            ([4, 2], _) => Self::of::<Bits<4, 2, false>>(simd, blocks),
+            ([2], _) => Self::of::<Bits<2, 0, false>>(simd, blocks),
+            _ => Self::of::<Bits<2, 1, false>>(simd, blocks),
+        }
+    }
+
+    fn of<P: Planes>(simd: S, blocks: Blocks) -> Self {
+        let (table, zero) = match blocks.format.values {
+            CodeValues::Table(values) => (values.map(|value| (value as u8).wrapping_add(128)), 128),
+            CodeValues::Minus(zero) => ([0; 16], i32::from(zero)),
+        };
+        let kernel = Kernel {
+            simd,
+            bits: P::LOW,
+            table,
+            zero: if B::SATURATES && P::IS_WIDE { zero - 128 } else { zero },
+            in_halves: group_of(blocks) < BLOCK,
+            has_offsets: blocks.format.offset.is_some(),
+        };
+        Self {
+            blocks,
+            kernel,
+            // With floats one row is bound by arithmetic, and wants two vectors of sums at once.
+            add_row: if const { B::STEPS == 1 } { Some(Kernel::add_row::<B, P>) } else { None },
+            expand: Kernel::expand::<P>,
+            add_rows: if const { B::SATURATES && P::IS_WIDE } {
+                Kernel::add_rows::<B, true>
+            } else {
+                Kernel::add_rows::<B, false>
+            },
+        }
+    }
+
+    /// Writes the row-major sums of some rows, whose blocks follow each other, with these columns.
+    pub fn sum(&self, parts: &[Part], rows: &[B], columns: &Range<usize>, sums: &mut [f32]) {
+        parts.iter().rev().for_each(|part| part.fetch_first(columns.start));
+        let depth = rows.len() * BLOCK / (sums.len() / columns.len());
+        let slabs = |most: usize| -> Vec<Slab> {
+            let even = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(SUPER_BLOCK);
+            pieces(depth, even).map(|terms| Slab::new(self.blocks, parts, &terms)).collect()
+        };
+        match self.add_row {
+            Some(add_row) if sums.len() == columns.len() => {
+                self.sum_row(add_row, &slabs(MAX_DEPTH), rows, columns, sums)
+            }
+            _ => self.sum_rows(&slabs(MAX_EXPANDED), (rows, depth / BLOCK), columns, sums),
+        }
+    }
+
+    fn sum_row(
+        &self,
+        add_row: AddRow<S, B>,
+        slabs: &[Slab],
+        row: &[B],
+        columns: &Range<usize>,
+        sums: &mut [f32],
+    ) {
+        let (mut panel, mut factors) = (Scratch::<Panel<_>>::small(1), Scratch::small(1));
+        let (panel, factors) = (&mut panel[0], &mut factors[0]);
+        for (first, out) in columns.clone().step_by(S::LANES).zip(sums.chunks_mut(S::LANES)) {
+            let mut sum = S::Vector::zeroed();
+            for slab in slabs {
+                let strip =
+                    panel.read(self.kernel.simd, slab, &(first..first + out.len()), factors);
+                add_row(&self.kernel, &row[slab.blocks.clone()], strip, factors, &mut sum);
+            }
+            copy_lanes(&sum, out);
+        }
+    }
+
+    fn sum_rows(
+        &self,
+        slabs: &[Slab],
+        (rows, pitch): (&[B], usize),
+        columns: &Range<usize>,
+        sums: &mut [f32],
+    ) {
+        let (mut panel, mut factors) = (Scratch::<Panel<_>>::small(1), Scratch::small(WIDTH));
+        let mut quads = Scratch::<Quads<S>>::small(MAX_EXPANDED / BLOCK);
+        let mut totals = Scratch::<[S::Vector; WIDTH]>::small(rows.len() / pitch);
+        let (panel, factors, totals) = (&mut panel[0], &mut *factors, &mut *totals);
+        for stretch in pieces(columns.len(), WIDTH * S::LANES) {
+            totals.fill(Zeroable::zeroed());
+            for slab in slabs {
+                let quads = &mut quads[..slab.blocks.len()];
+                for (side, lanes) in pieces(stretch.len(), S::LANES).enumerate() {
+                    let first = columns.start + stretch.start + lanes.start;
+                    let lanes = first..first + lanes.len();
+                    let strip = panel.read(self.kernel.simd, slab, &lanes, &mut factors[side]);
+                    (self.expand)(&self.kernel, strip, side, quads);
+                }
+                let expanded = Expanded { quads, factors: [&factors[0], &factors[1]] };
+                (self.add_rows)(
+                    &self.kernel,
+                    (&rows[slab.blocks.start..], pitch),
+                    &expanded,
+                    totals,
+                );
+            }
+            for (total, sums) in totals.iter().zip(sums.chunks_mut(columns.len())) {
+                copy_lanes(total, &mut sums[stretch.clone()]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_lanes<V: bytemuck::Pod>(vectors: &V, out: &mut [f32]) {
+    let lanes: &[f32] = cast_slice(bytes_of(vectors));
+    out.copy_from_slice(&lanes[..out.len()]);
+}
