@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use zelith::ir::Module;
-use zelith::{Array, Model, Target};
+use zelith::{Array, Model, Options, Target};
+use zelith_llm::LoadOptions;
 
+use crate::language_model::{GgufSource, ModelSource};
 use crate::options::CompileOptions;
 use crate::output::{Destination, Staged};
 use crate::run::inputs::{self, Source};
@@ -18,8 +20,8 @@ const MANIFEST: &str = "manifest.json";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model
-    #[arg(value_name = "MODEL.onnx")]
+    /// An ONNX file, or a GGUF model for the kernels of one token
+    #[arg(value_name = "MODEL")]
     model: PathBuf,
     /// The kind of GPU, as ocloc names it: bmg, acm-g10, pvc, lnl-m and so on
     #[arg(long)]
@@ -46,15 +48,8 @@ struct Entry {
 impl Args {
     pub fn run(self) -> Result<()> {
         let target = Target::named(&self.target)?;
-        let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
-        sources.iter().try_for_each(|source| in_use::reads(source.path))?;
-        in_use::reads_model(&self.model)?;
-        let model = Model::load(&self.model)?;
-        let modules = if sources.is_empty() {
-            self.for_shapes(model, &target)?
-        } else {
-            self.for_inputs(model, &sources, &target)?
-        };
+        let is_gguf = GgufSource::is_named_by(&self.model);
+        let modules = if is_gguf { self.of_gguf(&target) } else { self.of_onnx(&target) }?;
 
         let mut manifest = Vec::new();
         let mut files = Vec::new();
@@ -66,6 +61,29 @@ impl Args {
         write_folder(&self.out, &manifest, &files)?;
         console::note(format_args!("wrote {} kernels to {}", files.len(), self.out.display()));
         Ok(())
+    }
+
+    fn of_gguf(&self, target: &Target) -> Result<Vec<Module>> {
+        ensure!(
+            self.shape.is_empty() && self.input.is_empty(),
+            "--shape and --input are for ONNX models: a GGUF model's kernels are those of one token"
+        );
+        let options = LoadOptions::default().precision(self.compile.precision);
+        let graph = ModelSource::open(&self.model)?.config.decode_graph(&options)?;
+        zelith::kernels_for(graph, &[], &Options::default(), target)
+            .with_context(|| format!("cannot make the kernels of {}", self.model.display()))
+    }
+
+    fn of_onnx(&self, target: &Target) -> Result<Vec<Module>> {
+        let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
+        sources.iter().try_for_each(|source| in_use::reads(source.path))?;
+        in_use::reads_model(&self.model)?;
+        let model = Model::load(&self.model)?;
+        if sources.is_empty() {
+            self.for_shapes(model, target)
+        } else {
+            self.for_inputs(model, &sources, target)
+        }
     }
 
     fn for_shapes(&self, model: Model, target: &Target) -> Result<Vec<Module>> {

@@ -1,6 +1,7 @@
 //! The `zelith` command.
 
 mod bench;
+mod chat;
 mod compiler;
 mod console;
 mod devices;
@@ -15,6 +16,7 @@ mod in_use;
 mod info;
 mod interrupt;
 mod kernels;
+mod language_model;
 mod manual;
 mod oneapi;
 mod options;
@@ -53,9 +55,11 @@ enum Command {
     Rerank(embed::rerank::Args),
     /// Generate text with a language model
     Generate(generate::Args),
+    /// Talk with a language model in the terminal
+    Chat(chat::Args),
     /// Run an ONNX model on arrays from NumPy files
     Run(run::Args),
-    /// Show an ONNX model's inputs, outputs and size, and what in it is unsupported
+    /// Show an ONNX or GGUF model's contents and size, and what in it is unsupported
     Info(info::Args),
     /// Write the SPIR-V that a model would launch on a kind of GPU
     Kernels(kernels::Args),
@@ -96,6 +100,7 @@ impl Cli {
             Command::Embed(command) => command.run(),
             Command::Rerank(command) => command.run(),
             Command::Generate(command) => command.run(),
+            Command::Chat(command) => command.run(),
             Command::Run(command) => command.run(),
             Command::Info(command) => command.run(),
             Command::Kernels(command) => command.run(),

@@ -71,6 +71,16 @@ impl Cache {
         let _ = fs::remove_file(self.mark(commit, file));
     }
 
+    /// The names of a commit's files, if they have been [stored](Self::set_listing).
+    pub fn listing(&self, commit: &str) -> Option<Vec<String>> {
+        serde_json::from_slice(&fs::read(self.listing_path(commit)).ok()?).ok()
+    }
+
+    /// As with a mark, a failure does not matter.
+    pub fn set_listing(&self, commit: &str, names: &[String]) {
+        let _ = store(&self.listing_path(commit), &serde_json::json!(names).to_string());
+    }
+
     pub fn snapshot(&self, commit: &str, file: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit).join(file)
     }
@@ -119,6 +129,10 @@ impl Cache {
 
     fn reference(&self) -> PathBuf {
         self.folder.join("refs").join(BRANCH)
+    }
+
+    fn listing_path(&self, commit: &str) -> PathBuf {
+        self.folder.join(".zelith").join(format!("{commit}.files.json"))
     }
 
     fn mark(&self, commit: &str, file: &str) -> PathBuf {

@@ -107,20 +107,38 @@ impl Client {
     /// A proxy that fails can answer a bare 404, and so do mirrors that drop the hub's headers.
     /// `None` if it was a failure.
     fn explain_bare_404(&self, revision: &str, file: &str) -> Result<Option<Answer>, Failure> {
-        if let Some(Listing { sha, siblings }) = self.listing(revision) {
-            let is_listed = siblings.iter().any(|listed| listed.rfilename == file);
+        if let Ok((sha, names)) = self.list(revision) {
+            let is_listed = names.iter().any(|name| name == file);
             return Ok((!is_listed).then_some(Answer::Absent { commit: sha }));
         }
         let surely_absent = self.head_within_hub(&self.url(revision, NO_SUCH_FILE))?;
         Ok(is_bare_404(&surely_absent).then_some(Answer::Unsure))
     }
 
-    fn listing(&self, revision: &str) -> Option<Listing> {
+    /// The commit that `revision` is, and the sorted names of its files.
+    pub fn list(&self, revision: &str) -> Result<(Option<String>, Vec<String>), Failure> {
         let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id);
-        let response = self.http.get(&url, 0).ok().filter(|response| response.status() == 200)?;
-        let listing: Listing =
-            serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()?;
-        Some(listing).filter(|listing| !listing.siblings.is_empty())
+        let response = self.http.get(&url, 0)?;
+        let no_listing = || {
+            Failure::permanent(format_args!(
+                "{url} gives no listing: check the id, or name the file, as in {}:FILE.gguf",
+                self.id
+            ))
+        };
+        if is_bare_404(&response) {
+            return Err(no_listing());
+        }
+        if response.status() != 200 {
+            return Err(failure_in(&response, &url));
+        }
+        let body = response.into_body().read_to_vec();
+        let body = body.map_err(|error| Failure::transient(format_args!("{url}: {error}")))?;
+        let listing = serde_json::from_slice(&body).ok();
+        let Listing { sha, siblings } =
+            listing.filter(|it: &Listing| !it.siblings.is_empty()).ok_or_else(no_listing)?;
+        let mut names: Vec<String> = siblings.into_iter().map(|file| file.rfilename).collect();
+        names.sort();
+        Ok((sha, names))
     }
 }
 

@@ -5,10 +5,14 @@ mod checksum;
 mod client;
 mod download;
 mod http;
+mod listing;
+mod preview;
 mod repository;
 mod retry;
 mod variables;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -104,6 +108,42 @@ impl ModelFiles {
         Ok(Settings::read(&path)?.unwrap_or_default())
     }
 
+    /// The folder or id, as it was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The sorted names of the files that need no download.
+    pub fn at_hand(&self) -> Vec<String> {
+        match &self.source {
+            Source::Folder(folder) => listing::names_under(folder),
+            Source::Hub(repository) => repository.cached_names(),
+        }
+    }
+
+    /// The sorted names of all files. Where there is no hub to tell, they are those of the cached ones.
+    pub fn list(&self) -> Result<Vec<String>> {
+        match &self.source {
+            Source::Folder(folder) => Ok(listing::names_under(folder)),
+            Source::Hub(repository) => {
+                repository.list().with_context(|| format!("cannot list the files of {}", self.name))
+            }
+        }
+    }
+
+    /// Gives `read` a file and its length, without downloading more of it than `read` takes.
+    pub fn read_start<T>(&self, file: &str, read: impl Fn(&mut dyn Read, u64) -> T) -> Result<T> {
+        self.check_name(file)?;
+        if let Source::Hub(repository) = &self.source
+            && !repository.is_cached(file)
+        {
+            return repository.read_start(file, read);
+        }
+        let mut file = File::open(self.require(&[file])?)?;
+        let len = file.metadata()?.len();
+        Ok(read(&mut file, len))
+    }
+
     /// Once all files are there, removes what is left of earlier downloads.
     pub fn tidy(&self) {
         if let Source::Hub(repository) = &self.source {
@@ -112,7 +152,7 @@ impl ModelFiles {
     }
 
     fn look_up(&self, file: &str) -> Result<Lookup> {
-        ensure!(file.split('/').all(is_file_name), "`{file}` is not a file inside {}", self.name);
+        self.check_name(file)?;
         match &self.source {
             Source::Folder(folder) => {
                 let path = folder.join(file);
@@ -127,6 +167,11 @@ impl ModelFiles {
                 Ok(lookup)
             }
         }
+    }
+
+    fn check_name(&self, file: &str) -> Result<()> {
+        ensure!(file.split('/').all(is_file_name), "`{file}` is not a file inside {}", self.name);
+        Ok(())
     }
 
     fn cannot_fetch(&self, file: &str) -> String {

@@ -1,15 +1,17 @@
 //! A model of the hub: its files come from the cache, or else through it.
 
 use std::cell::OnceCell;
+use std::io::Read;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::cache::{BRANCH, Cache, Entry, is_commit};
 use super::client::{Answer, Client, RemoteFile};
 use super::download::Download;
 use super::retry::{Failure, Kind, with_retries};
-use super::{checksum, variables};
+use super::{checksum, listing, preview, variables};
+use crate::console;
 
 pub enum Lookup {
     Found(PathBuf),
@@ -67,7 +69,7 @@ impl Repository {
         }
 
         let client = self.client()?;
-        let ask = || client.describe(self.commit.get().map_or(BRANCH, String::as_str), file);
+        let ask = || client.describe(self.revision(), file);
         // A mark is most likely right, so checking it must not hold up a model that is cached.
         match if is_reported_absent { ask() } else { with_retries(ask) } {
             Ok(Answer::File(remote)) => self.download(file, remote).map(Lookup::Found),
@@ -86,6 +88,58 @@ impl Repository {
             Err(failure) if is_reported_absent => Ok(Lookup::Unknown(failure.to_string())),
             Err(failure) => Err(failure.into()),
         }
+    }
+
+    pub fn cached_names(&self) -> Vec<String> {
+        self.place_of("").map(|snapshot| listing::names_under(&snapshot)).unwrap_or_default()
+    }
+
+    /// The names of its files. A commit's are asked for only once.
+    pub fn list(&self) -> Result<Vec<String>> {
+        if let Some(names) = self.commit.get().and_then(|commit| self.cache.listing(commit)) {
+            return Ok(names);
+        }
+        let no_hub = match variables::offline() {
+            Some(variable) => format!("{variable} is set"),
+            None => {
+                let client = self.client()?;
+                match with_retries(|| client.list(self.revision())) {
+                    Ok((commit, names)) => {
+                        if let Some(commit) = self.choose_commit(commit) {
+                            self.cache.set_listing(commit, &names);
+                        }
+                        return Ok(names);
+                    }
+                    Err(failure) if failure.kind == Kind::Unreachable => {
+                        self.unreachable.get_or_init(|| failure).to_string()
+                    }
+                    Err(failure) => return Err(failure.into()),
+                }
+            }
+        };
+        let cached = self.cached_names();
+        ensure!(!cached.is_empty(), "none is cached, and {no_hub}");
+        console::note(format_args!("choosing among the cached files, as {no_hub}"));
+        Ok(cached)
+    }
+
+    /// Gives `read` a file that is not cached, and its length. Nothing is stored.
+    pub fn read_start<T>(&self, file: &str, read: impl Fn(&mut dyn Read, u64) -> T) -> Result<T> {
+        if let Some(variable) = variables::offline() {
+            bail!("it is not cached, and {variable} is set");
+        }
+        let client = self.client()?;
+        let answer = with_retries(|| client.describe(self.revision(), file))?;
+        let Answer::File(RemoteFile { commit, size, .. }) = answer else {
+            bail!("the hub has no such file");
+        };
+        let url = client.url(self.choose_commit(commit).unwrap_or(BRANCH), file);
+        let read = |body: &mut dyn Read| read(body, size.unwrap_or(u64::MAX));
+        Ok(preview::read_start(&client.http, &url, size, read)?)
+    }
+
+    fn revision(&self) -> &str {
+        self.commit.get().map_or(BRANCH, String::as_str)
     }
 
     fn download(&self, file: &str, remote: RemoteFile) -> Result<PathBuf> {

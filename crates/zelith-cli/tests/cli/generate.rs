@@ -38,7 +38,7 @@ for file, shapes in shards.items():
 save('model.safetensors.index.json', {'weight_map': {name: file for file in shards for name in shards[file]}})
 ";
 
-fn with_smollm2() -> Folder {
+pub fn with_smollm2() -> Folder {
     let folder = Folder::new();
     std::os::unix::fs::symlink(smollm2(), folder.join("real")).unwrap();
     folder
@@ -55,7 +55,7 @@ fn tiny(folder: &Folder, options: &str) -> Command {
 }
 
 /// What `command` prints, which must be UTF-8.
-fn text_of(command: &mut Command) -> String {
+pub fn text_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -132,6 +132,43 @@ fn sampling_follows_the_options_and_else_the_model() {
     for malformed in ["--temperature -1", "--temperature nan", "--top-p 1.5", "--quantize int3"] {
         exits_with(2, &mut tiny(&folder, &format!("Hi {malformed}")));
     }
+}
+
+#[test]
+fn min_p_a_penalty_and_stop_strings_shape_the_text() {
+    let folder = with_tiny();
+    let text = |options: &str| text_of(&mut tiny(&folder, &format!("Hi -n 40 {options}")));
+    let greedy = text("");
+    assert_eq!(greedy, text("--temperature 5 --min-p 1"));
+    assert_eq!(text("--min-p 0 --seed 1"), text("--temperature 1 --seed 1"));
+    assert_ne!(greedy, text("--repeat-penalty 5"));
+    let stop: String = greedy.chars().skip(8).take(4).collect();
+    let stopped = text_of(tiny(&folder, "Hi -n 40 --stop --never--").args(["--stop", &stop]));
+    assert_eq!(stopped, greedy.split_once(&stop).unwrap().0);
+    for malformed in
+        ["--min-p 2", "--repeat-penalty 0", "--stop=", "--context 0", "--cache-type q4"]
+    {
+        exits_with(2, &mut tiny(&folder, &format!("Hi {malformed}")));
+    }
+}
+
+#[test]
+fn the_cache_has_the_length_and_the_type_that_are_asked_for() {
+    let folder = with_tiny();
+    let notes = succeeds(&mut tiny(&folder, "1234567 --raw --context 9")).stderr;
+    assert!(notes.contains("context is full") && notes.contains("generated: 3 tokens"), "{notes}");
+    let mut too_long = tiny(&folder, "1234567 --raw --context 5");
+    folder.assert_refuses(&mut too_long, &["7 tokens", "context length is 5"]);
+
+    // A card that is too small says what the cache would take.
+    let rig = Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_OPTIONS", "memory=0x200000");
+    let cache_mib = |kind: &str| -> f64 {
+        let line = format!("generate Hi -m tiny --device gpu --context 999999 --cache-type {kind}");
+        let notes = exits_with(1, &mut folder.zelith_on(&rig, &line)).stderr;
+        assert!(notes.contains("made for a context of 100000 tokens"), "{notes}");
+        notes.split_once(" MiB of them").unwrap().0.rsplit('(').next().unwrap().parse().unwrap()
+    };
+    assert!(cache_mib("int8") < cache_mib("float") / 2.0);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests of the real `zelith` program.
 
+mod chat;
 mod console;
 mod counters;
 mod devices;
@@ -8,6 +9,7 @@ mod embed;
 mod embed_modules;
 mod evidence;
 mod generate;
+mod gguf;
 mod hub;
 mod hub_faults;
 mod in_use;
@@ -25,5 +27,6 @@ mod speech;
 mod split;
 mod support;
 mod telemetry;
+mod terminal;
 mod timeout;
 mod trace;

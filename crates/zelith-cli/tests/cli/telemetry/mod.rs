@@ -94,7 +94,7 @@ impl Drop for Running {
 
 /// Tries until `attempt` succeeds, and shows its last failure if that takes a minute.
 #[track_caller]
-fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
         match attempt() {
@@ -112,6 +112,6 @@ fn has_control_codes(text: &str) -> bool {
 }
 
 /// Each line with single spaces between its words.
-fn squeezed(text: &str) -> Vec<String> {
+pub fn squeezed(text: &str) -> Vec<String> {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }

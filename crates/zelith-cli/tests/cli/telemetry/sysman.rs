@@ -6,9 +6,10 @@ use serde_json::Value;
 use zelith_rigs::{FakeLinux, Rig, workspace_root};
 
 use super::serve::{Server, assert_promtool_is_content, dashboard_queries};
-use super::top::{Terminal, record};
+use super::top::record;
 use super::{Machine, squeezed};
 use crate::support::{ZELITH, exits_with, succeeds};
+use crate::terminal::Terminal;
 
 fn on(rig: &Rig, line: &str) -> Command {
     let mut command = rig.command(ZELITH);

@@ -1,17 +1,14 @@
-//! `top` in a real terminal: a tmux server of the test's own.
+//! `top` in a real terminal.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use tempfile::TempDir;
-use zelith_rigs::debian;
 
 use super::{HOSTILE_NAME, Machine, Running, eventually, squeezed};
 use crate::support::{ZELITH, exits_with, succeeds, zelith};
-
-pub struct Terminal(TempDir);
+use crate::terminal::Terminal;
 
 impl Terminal {
     /// Runs `zelith top ARGUMENTS` at 80×24, then shows its status and the terminal's modes.
@@ -19,51 +16,16 @@ impl Terminal {
         Self::of_size(["-x80", "-y24"], arguments)
     }
 
-    fn of_size([width, height]: [&str; 2], arguments: &str) -> Self {
-        let terminal = Self(tempfile::tempdir().unwrap());
-        let script = format!(
-            "sh -c 'echo $$ >pid; exec \"$0\" \"$@\"' '{ZELITH}' top {arguments}; echo status $?; stty -a | grep -o '.icanon'; read -r _"
-        );
-        let mut start = terminal.tmux(&["-f", "/dev/null", "new-session", "-d", width, height]);
-        succeeds(start.current_dir(&terminal.0).args(["sh", "-c", &script]));
-        terminal
-    }
-
-    fn tmux(&self, arguments: &[&str]) -> Command {
-        let mut tmux = debian(&["tmux"]).command("tmux");
-        tmux.env("LC_ALL", "C.UTF-8")
-            .env_remove("TMUX")
-            .arg("-S")
-            .arg(self.0.path().join("socket"))
-            .args(arguments);
-        tmux
-    }
-
-    fn press(&self, key: &str) {
-        succeeds(&mut self.tmux(&["send-keys", key]));
-    }
-
-    /// Waits until the screen has all of `parts`, in that order.
-    #[track_caller]
-    pub fn shows(&self, parts: &[&str]) -> String {
-        eventually(|| {
-            let screen =
-                squeezed(&succeeds(&mut self.tmux(&["capture-pane", "-p"])).stdout).join("\n");
-            let found =
-                parts.iter().try_fold(screen.as_str(), |rest, part| Some(rest.split_once(part)?.1));
-            if found.is_some() { Ok(screen) } else { Err(screen) }
-        })
+    fn of_size(size: [&str; 2], arguments: &str) -> Self {
+        Self::running(
+            size,
+            &format!("sh -c 'echo $$ >pid; exec \"$0\" \"$@\"' '{ZELITH}' top {arguments}"),
+        )
     }
 
     fn ended_cleanly(&self) {
         let screen = self.shows(&["status 0", "icanon"]);
         assert!(!screen.contains("-icanon") && !screen.contains("zelith top"), "{screen}");
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        let _ = self.tmux(&["kill-server"]).output();
     }
 }
 

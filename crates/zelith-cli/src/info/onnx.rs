@@ -1,44 +1,19 @@
-//! `zelith info`: what an ONNX file takes and gives, and whether zelith can load it.
+//! What an ONNX file takes and gives.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use zelith::onnx::{DeclaredPort, Description, Dim, describe};
 use zelith_runtime::Bytes;
 
-use crate::{console, in_use};
+use super::{SHOWN_CHARACTERS, Summary, or_nothing, shortened};
+use crate::in_use;
 
-/// A property may hold a whole vocabulary.
-const SHOWN_CHARACTERS: usize = 100;
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// The model
-    #[arg(value_name = "MODEL.onnx")]
-    model: PathBuf,
-    /// Print JSON, with every text in full
-    #[arg(long)]
-    json: bool,
-}
-
-impl Args {
-    pub fn run(self) -> Result<()> {
-        in_use::reads_model(&self.model)?;
-        let description = describe(&self.model)?;
-        let mut out = console::stdout();
-        if self.json {
-            return Ok(writeln!(out, "{:#}", to_json(&description))?);
-        }
-        for (heading, lines) in sections(&description) {
-            for (index, line) in lines.iter().filter(|line| !line.is_empty()).enumerate() {
-                let heading = if index == 0 { heading } else { "" };
-                writeln!(out, "{heading:<13}{}", console::printable(line))?;
-            }
-        }
-        Ok(())
-    }
+pub fn summary(model: &Path) -> Result<Summary> {
+    in_use::reads_model(model)?;
+    let description = describe(model)?;
+    Ok(Summary { sections: sections(&description), json: to_json(&description) })
 }
 
 fn sections(description: &Description) -> Vec<(&'static str, Vec<String>)> {
@@ -48,10 +23,6 @@ fn sections(description: &Description) -> Vec<(&'static str, Vec<String>)> {
     let properties = metadata.properties.iter().map(|(key, value)| format!("{key}: {value}"));
     let nodes: usize = operators.values().sum();
     let counts = operators.iter().map(|(name, count)| format!("{name} {count}"));
-    let mut unsupported = description.unsupported.clone();
-    if unsupported.is_empty() {
-        unsupported.push("nothing".into());
-    }
     vec![
         ("producer", vec![producer.trim().to_owned()]),
         ("description", vec![shortened(metadata.description.clone())]),
@@ -61,15 +32,8 @@ fn sections(description: &Description) -> Vec<(&'static str, Vec<String>)> {
         ("inputs", description.inputs.iter().map(port_line).collect()),
         ("outputs", description.outputs.iter().map(port_line).collect()),
         ("operators", wrapped(counts)),
-        ("unsupported", unsupported),
+        ("unsupported", or_nothing(&description.unsupported)),
     ]
-}
-
-fn shortened(text: String) -> String {
-    match text.char_indices().nth(SHOWN_CHARACTERS) {
-        Some((end, _)) => format!("{}… ({} characters)", &text[..end], text.chars().count()),
-        None => text,
-    }
 }
 
 /// A list with commas, over as many lines as it needs.

@@ -9,9 +9,23 @@ use zelith_llm::{Finish, Text};
 use crate::console;
 use crate::interrupt::CtrlC;
 
-/// Prints `text` until it ends or Ctrl-C is pressed. `reading` is the prompt's length and time.
-pub fn stream(mut text: Text<'_>, reading: (usize, Duration), ctrl_c: &CtrlC) -> Result<()> {
-    let (mut out, mut busy) = (console::stdout(), Duration::ZERO);
+/// What follows the text in a pipe or a file.
+#[derive(PartialEq)]
+pub enum Ending {
+    Bare,
+    Line,
+}
+
+/// Prints `text` until it ends or Ctrl-C is pressed, and returns what was printed. `reading` is the
+/// number of the prompt's tokens that were read, and their time.
+pub fn stream(
+    mut text: Text<'_>,
+    reading: (usize, Duration),
+    ending: Ending,
+    ctrl_c: &CtrlC,
+) -> Result<String> {
+    let (mut out, mut busy, mut whole) = (console::stdout(), Duration::ZERO, String::new());
+    let prompt_len = text.tokens().model().history().len();
     let is_terminal = io::stdout().is_terminal();
     let mut print_all = || {
         while !ctrl_c.was_pressed() {
@@ -20,14 +34,15 @@ pub fn stream(mut text: Text<'_>, reading: (usize, Duration), ctrl_c: &CtrlC) ->
             let piece = text.next();
             busy += start.elapsed();
             let Some(piece) = piece.transpose()? else { break };
+            whole += &piece;
             out.write_all(if is_terminal { harmless(&piece) } else { piece }.as_bytes())?;
             out.flush()?;
         }
         anyhow::Ok(())
     };
     let printed = print_all();
-    // A pipe gets the text alone, but what follows on the screen needs a line of its own.
-    if is_terminal {
+    // What follows on the screen needs a line of its own.
+    if is_terminal || ending == Ending::Line {
         writeln!(out)?;
     } else if io::stderr().is_terminal() {
         console::line("");
@@ -37,11 +52,11 @@ pub fn stream(mut text: Text<'_>, reading: (usize, Duration), ctrl_c: &CtrlC) ->
     let tokens = text.tokens();
     match tokens.finish() {
         Some(Finish::Limit) => console::note("the text was cut: --max-tokens allows more"),
-        Some(Finish::ContextFull) => console::note("the text was cut: the model's context is full"),
+        Some(Finish::ContextFull) => console::note("the text was cut: the context is full"),
         _ => {}
     }
     // The first token comes from the prompt's scores, and a stop token takes a step too.
-    let steps = tokens.model().history().len() - reading.0;
+    let steps = tokens.model().history().len() - prompt_len;
     console::line(format_args!(
         "prompt: {} tokens{}; generated: {} tokens{}",
         reading.0,
@@ -49,7 +64,7 @@ pub fn stream(mut text: Text<'_>, reading: (usize, Duration), ctrl_c: &CtrlC) ->
         tokens.generated(),
         speed(steps, busy)
     ));
-    Ok(())
+    Ok(whole)
 }
 
 fn speed(tokens: usize, time: Duration) -> String {

@@ -1,0 +1,120 @@
+//! What the commands that run a language model share, starting with what `--model` names.
+
+mod gguf;
+mod options;
+pub mod print;
+mod quantization_tag;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use zelith::Device;
+use zelith_llm::{Config, LanguageModel, LoadOptions, Sampler, Sampling, Tokenizer};
+
+pub use gguf::GgufSource;
+pub use options::{ModelOptions, SamplingOptions};
+
+use crate::console;
+use crate::hub::ModelFiles;
+
+/// A model of which only the settings have been fetched, so that it can still be refused cheaply.
+pub struct ModelSource {
+    pub config: Config,
+    files: Files,
+}
+
+enum Files {
+    Gguf(GgufSource),
+    /// `folder` is where they all go.
+    Safetensors {
+        files: ModelFiles,
+        folder: PathBuf,
+    },
+}
+
+impl ModelSource {
+    /// `model` is a GGUF file, a folder or an id. The last two may end in a tag such as `:Q4_K_M`.
+    pub fn open(model: &Path) -> Result<Self> {
+        if GgufSource::is_named_by(model) {
+            return Self::of_gguf(GgufSource::open(model)?);
+        }
+        ensure!(
+            !model.is_file(),
+            "{} is a file, but not GGUF: give --model a GGUF file, or the folder of the whole model",
+            model.display()
+        );
+        let files = ModelFiles::locate(model)?;
+        if gguf::is_all_there_is(model, &files)? {
+            return Self::of_gguf(GgufSource::among(files, None)?);
+        }
+        let config = files.require(&["config.json"])?;
+        files.optional("generation_config.json")?;
+        let folder = config.parent().context("config.json lies in no folder")?.to_owned();
+        Ok(Self { config: Config::read(&folder)?, files: Files::Safetensors { files, folder } })
+    }
+
+    fn of_gguf(source: GgufSource) -> Result<Self> {
+        let config = Config::of_gguf(&source.header, &source.name)?;
+        Ok(Self { config, files: Files::Gguf(source) })
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        match &self.files {
+            Files::Gguf(source) => Ok(Tokenizer::of_gguf(&source.header, &source.name)?),
+            Files::Safetensors { files, folder } => {
+                files.require(&["tokenizer.json"])?;
+                files.optional("tokenizer_config.json")?;
+                files.optional("special_tokens_map.json")?;
+                files.optional("chat_template.jinja")?;
+                Ok(Tokenizer::load(folder)?)
+            }
+        }
+    }
+
+    /// The model's own way of sampling, with the user's options over it.
+    pub fn sampling(&self, options: &SamplingOptions) -> Result<Sampling> {
+        let sampling = options.over(self.config.sampling());
+        // The options have been checked, so only the model's own numbers can be wrong.
+        Sampler::new(&sampling).with_context(|| {
+            let file = match &self.files {
+                Files::Gguf(source) => source.name.clone(),
+                Files::Safetensors { folder, .. } => folder.join("generation_config.json"),
+            };
+            format!(
+                "cannot sample as {} says (--temperature and --top-p override it)",
+                file.display()
+            )
+        })?;
+        Ok(sampling)
+    }
+
+    /// Downloads the weights if need be, and returns the path to load.
+    pub fn weights(&self) -> Result<PathBuf> {
+        match &self.files {
+            Files::Gguf(source) => source.fetch(),
+            Files::Safetensors { files, folder } => {
+                files.require(&["model.safetensors", "model.safetensors.index.json"])?;
+                // A shard that the model lacks is left for loading to refuse.
+                for name in zelith_llm::weight_files(folder)? {
+                    files.find(&name)?;
+                }
+                files.tidy();
+                Ok(folder.clone())
+            }
+        }
+    }
+
+    /// Refuses a model that is too large before its weights are downloaded.
+    pub fn load(&self, device: &Device, options: &LoadOptions) -> Result<LanguageModel> {
+        self.config.check_fits(device, options)?;
+        let path = self.weights()?;
+        let bar = console::byte_progress("loading", None)?;
+        Ok(LanguageModel::load_with_progress(path, device, options, |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+            if done == total {
+                bar.set_message("preparing kernels");
+            }
+        })?)
+    }
+}
