@@ -6,6 +6,7 @@ mod api;
 mod bridge;
 mod costs;
 mod embed;
+mod gguf;
 mod lint;
 mod llm;
 mod peers;
@@ -39,6 +40,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   llm-references [NAME...]   record what transformers generates, for the tests of zelith-llm
   llm-check                  check Granite and, on the bridge, SmolLM2 against those records; also as ONNX
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
+  gguf-check [MODEL...]      check SmolLM2 and Granite as GGUF against llama.cpp: tokens and perplexity
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick
   gpu-dry-run DIR [ARGS...]  try that script and bundle with tiny shapes and no card";
@@ -69,6 +71,7 @@ fn main() -> ExitCode {
         Some(("llm-references", names)) => llm::references(names),
         Some(("llm-check", [])) => llm::check(),
         Some(("llm-bench", rest)) => llm::bench(rest),
+        Some(("gguf-check", models)) => gguf::check(models),
         Some(("gpu-bundle", [folder, rest @ ..])) => peers::bundle(folder.as_ref(), rest),
         Some(("gpu-dry-run", [folder, rest @ ..])) => peers::dry_run(folder.as_ref(), rest),
         _ => {

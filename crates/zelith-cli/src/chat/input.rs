@@ -9,8 +9,8 @@ use rustyline::{Config, DefaultEditor};
 
 use crate::{console, in_use};
 
-const HELP: &str = "End a line with \\ to go on in the next. Ctrl-C stops an answer, /clear forgets \
-                    the conversation, and /exit or Ctrl-D ends it.";
+const HELP: &str = "End a line with \\ to go on in the next. Ctrl-C stops an answer.
+/clear forgets the conversation, and /exit or Ctrl-D ends it.";
 const HISTORY_ENTRIES: usize = 1000;
 
 pub enum Entry {

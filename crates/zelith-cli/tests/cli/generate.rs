@@ -160,15 +160,23 @@ fn the_cache_has_the_length_and_the_type_that_are_asked_for() {
     let mut too_long = tiny(&folder, "1234567 --raw --context 5");
     folder.assert_refuses(&mut too_long, &["7 tokens", "context length is 5"]);
 
+    // Integers need heads of whole groups of 32.
+    let mut config = folder.json("tiny/config.json");
+    config["num_attention_heads"] = json!(1);
+    fs::write(folder.join("tiny/config.json"), config.to_string()).unwrap();
     // A card that is too small says what the cache would take.
     let rig = Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_OPTIONS", "memory=0x200000");
     let cache_mib = |kind: &str| -> f64 {
-        let line = format!("generate Hi -m tiny --device gpu --context 999999 --cache-type {kind}");
+        let line = format!(
+            "generate Hi -m tiny --device gpu --precision f16 --context 999999 --cache-type {kind}"
+        );
         let notes = exits_with(1, &mut folder.zelith_on(&rig, &line)).stderr;
         assert!(notes.contains("made for a context of 100000 tokens"), "{notes}");
         notes.split_once(" MiB of them").unwrap().0.rsplit('(').next().unwrap().parse().unwrap()
     };
-    assert!(cache_mib("int8") < cache_mib("float") / 2.0);
+    // A group is 32 bytes and an f16 scale, in place of 64 bytes.
+    let share = cache_mib("int8") / cache_mib("float");
+    assert!((share - 34.0 / 64.0).abs() < 0.01, "{share}");
 }
 
 #[test]

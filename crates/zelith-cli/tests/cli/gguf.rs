@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use zelith_rigs::{pypi, spirv_val};
+use zelith_rigs::{Rig, pypi, spirv_val};
 
 use crate::generate::{text_of, with_tiny};
 use crate::mock_hub::{ALWAYS, Fault, Hub, files_under};
@@ -17,10 +17,10 @@ def load(file):
     start = 8 + int.from_bytes(data[:8], 'little')
     for name, it in json.loads(data[8:start]).items():
         yield name, np.frombuffer(data[start:][slice(*it['data_offsets'])], '<f4').reshape(it['shape'])
-def save(path, kind='F32', architecture='llama', pre='smollm', context=100000, odd=None, **options):
+def save(path, kind='F32', architecture='llama', pre='smollm', odd=None, **options):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     file, bpe = gguf.GGUFWriter(path, architecture, **options), json.load(open('tiny/tokenizer.json'))['model']
-    file.add_context_length(context), file.add_embedding_length(32), file.add_feed_forward_length(32)
+    file.add_context_length(100000), file.add_embedding_length(32), file.add_feed_forward_length(32)
     file.add_block_count(1), file.add_head_count(2), file.add_layer_norm_rms_eps(1e-6)
     file.add_tokenizer_model('gpt2'), file.add_tokenizer_pre(pre), file.add_eos_token_id(2)
     file.add_token_list(sorted(bpe['vocab'], key=bpe['vocab'].get)), file.add_token_types([3] * 17 + [1] * 495)
@@ -29,6 +29,7 @@ def save(path, kind='F32', architecture='llama', pre='smollm', context=100000, o
         if 'q_proj' in name or 'k_proj' in name: values = values.reshape(2, 2, 8, 32).swapaxes(1, 2).reshape(32, 32)
         name = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1).get_name(name, ['.weight'])
         stored = gguf.GGMLQuantizationType[kind if values.ndim == 2 else 'F32']
+        if odd == 'absent' and 'ffn_up' in name: continue
         if odd and 'ffn_up' in name: file.add_tensor(name, values.astype(odd))
         else: file.add_tensor(name, gguf.quantize(values, stored), raw_dtype=stored)
     file.write_header_to_file(), file.write_kv_data_to_file(), file.write_tensors_to_file(), file.close()
@@ -134,8 +135,8 @@ fn what_cannot_run_is_refused_from_its_header_before_the_download() {
     let folder = with_gguf(
         "
 save('repo/m-type.gguf', odd='<i2'), save('repo/m-arch.gguf', architecture='mamba')
-save('repo/m-pre.gguf', pre='viking'), save('repo/m-long.gguf', context=1 << 30), save('repo/m-cut.gguf')
-os.truncate('repo/m-cut.gguf', 100000)
+save('repo/m-pre.gguf', pre='viking'), save('repo/m-good.gguf'), save('repo/m-cut.gguf')
+save('repo/m-hole.gguf', odd='absent'), os.truncate('repo/m-cut.gguf', 100000)
 save('repo/m-part.gguf', split_max_tensors=5), os.remove('repo/m-part-00003-of-00003.gguf')",
     );
     let hub = Hub::serve(folder.join("repo"));
@@ -145,15 +146,24 @@ save('repo/m-part.gguf', split_max_tensors=5), os.remove('repo/m-part-00003-of-0
         (":type", &["I16", "ffn_up"]),
         (":arch", &["mamba", "not supported"]),
         (":pre", &["viking", "not supported"]),
-        (":long --context 1000000000", &["needs", "GiB"]),
+        (":hole", &["blk.0.ffn_up.weight"]),
         (":cut", &["m-cut.gguf", "cut short"]),
         (":part", &["m-part-00003-of-00003.gguf", "no such file"]),
-        ("", &["no Q4_K_M or Q8_0", "arch, cut, long, part, pre, type"]),
+        ("", &["no Q4_K_M or Q8_0", "arch, cut, good, hole, part, pre, type"]),
     ];
     for (tag, words) in cases {
         folder
             .assert_refuses(&mut hub.zelith(&folder, &generate(&format!("acme/tiny{tag}"))), words);
     }
+    let small_card =
+        Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_OPTIONS", "memory=0x1000000");
+    let line = generate("acme/tiny:good --device gpu --context 100000");
+    let mut too_large = folder.zelith_on(&small_card, &line);
+    too_large.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", format!("http://{}", hub.address));
+    folder.assert_refuses(
+        too_large.env("NO_PROXY", "127.0.0.1,localhost"),
+        &["needs", "16.0 MiB free"],
+    );
     let described = succeeds(&mut hub.zelith(&folder, "info acme/tiny:pre")).stdout;
     assert!(described.contains("unsupported  the pre-tokenizer \"viking\""), "{described}");
     assert_eq!(cached_models(&folder), [""; 0]);

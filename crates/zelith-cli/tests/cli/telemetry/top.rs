@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use tempfile::TempDir;
 
-use super::{HOSTILE_NAME, Machine, Running, eventually, squeezed};
+use super::{HOSTILE_NAME, Machine, Running, eventually};
 use crate::support::{ZELITH, exits_with, succeeds, zelith};
 use crate::terminal::Terminal;
 

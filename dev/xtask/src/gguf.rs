@@ -1,0 +1,105 @@
+//! Real models as GGUF files that llama.cpp's tools make, checked against llama.cpp.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use zelith_rigs::{
+    granite, installed, llama_cpp_native, llama_cpp_source, llama_cpp_tools, pypi,
+    python_with_pytorch, smollm2,
+};
+
+use crate::{Step, cargo, output, run, run_steps, target_dir};
+
+const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
+const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
+const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
+const CHUNKS: &str = "4";
+const TOLERANCE: f64 = 0.01;
+
+/// `gguf-check [smollm2] [granite]`.
+pub fn check(wanted: &[String]) -> Result<(), String> {
+    run(&mut cargo("build --workspace --example chunked_perplexity"))?;
+    let steps: [Step<'_>; 2] = [
+        ("smollm2", &|| check_model("smollm2", smollm2)),
+        ("granite", &|| check_model("granite", granite)),
+    ];
+    run_steps(&steps, wanted)
+}
+
+/// The folder of `NAME-Q4_K_M.gguf` and `NAME-Q8_0.gguf`: `ZELITH_TEST_GGUF`, or a rig.
+fn converted(name: &str, original: fn() -> PathBuf) -> PathBuf {
+    if let Some(ready) = std::env::var_os("ZELITH_TEST_GGUF") {
+        return ready.into();
+    }
+    let (source, tools) = (llama_cpp_source(), llama_cpp_tools());
+    installed(&format!("gguf-{name}"), (&source, &tools, TYPES), |folder| {
+        let floats = folder.join("BF16.gguf");
+        let mut convert = Command::new(python_with_pytorch());
+        convert.env("PYTHONPATH", pypi(&["sentencepiece==0.2.3", "protobuf==7.37.1"]).join("site"));
+        convert.arg(source.join("convert_hf_to_gguf.py")).arg(original());
+        run(convert.args(["--outtype", "bf16", "--outfile"]).arg(&floats))?;
+        for kind in TYPES {
+            let quantized = folder.join(format!("{name}-{kind}.gguf"));
+            run(Command::new(tools.join("llama-quantize")).arg(&floats).arg(quantized).arg(kind))?;
+        }
+        Ok(std::fs::remove_file(floats)?)
+    })
+}
+
+fn check_model(name: &str, original: fn() -> PathBuf) -> Result<(), String> {
+    let (folder, mut failed) = (converted(name, original), Vec::new());
+    for kind in TYPES {
+        let file = folder.join(format!("{name}-{kind}.gguf"));
+        let tokens = same_tokens(&file)?;
+        let (ours, theirs) = (our_perplexity(&file)?, their_perplexity(&file)?);
+        let difference = ours / theirs - 1.0;
+        println!(
+            "{name} {kind}: {tokens} equal tokens; perplexity {ours:.4}, llama.cpp's {theirs:.4} ({:+.2}%)",
+            100.0 * difference
+        );
+        if !(-TOLERANCE..=TOLERANCE).contains(&difference) {
+            failed.push(kind);
+        }
+    }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("the perplexity of {failed:?} is too far off"))
+    }
+}
+
+fn example(file: &Path) -> Command {
+    let mut example = Command::new(target_dir().join("debug/examples/chunked_perplexity"));
+    example.arg(file);
+    example
+}
+
+/// How many tokens the two texts have, if they are llama.cpp's.
+fn same_tokens(file: &Path) -> Result<usize, String> {
+    let mut count = 0;
+    for text in [MULTILINGUAL, ENGLISH] {
+        let mut tokenize = Command::new(llama_cpp_tools().join("llama-tokenize"));
+        tokenize.args(["--ids", "--no-escape", "--log-disable", "-f", text, "-m"]).arg(file);
+        let (ours, theirs) = (output(example(file).arg(text))?, output(&mut tokenize)?);
+        if ours.trim() != theirs.trim() {
+            return Err(format!("the tokens of {text} differ:\n{ours}{theirs}"));
+        }
+        count += ours.split(',').count();
+    }
+    Ok(count)
+}
+
+fn our_perplexity(file: &Path) -> Result<f64, String> {
+    let printed = output(example(file).args([ENGLISH, CHUNKS]))?;
+    printed.lines().last().and_then(|line| line.parse().ok()).ok_or(printed)
+}
+
+fn their_perplexity(file: &Path) -> Result<f64, String> {
+    let mut program = Command::new(llama_cpp_native().join("llama-perplexity"));
+    program.args(["-c", "512", "--chunks", CHUNKS, "--no-escape", "-f", ENGLISH, "-m"]).arg(file);
+    let done = program.output().map_err(|error| format!("{program:?} did not start: {error}"))?;
+    let log = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
+    let estimate =
+        log.split_once("Final estimate: PPL = ").and_then(|(_, rest)| rest.split(' ').next());
+    estimate.and_then(|number| number.parse().ok()).ok_or(log)
+}
