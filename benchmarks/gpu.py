@@ -16,12 +16,13 @@ import copies
 import decode
 import networks
 from bundle import Bundle
+from engine import Engine
 from minilm import MiniLM
 from results import Results
 
 CHECKS = ["match", "selftest", "sanitize", "sanitize-selftest"]
 OPERATIONS = ["memory", "gemm", "sweep", "conv", "attention"]
-SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "networks", "decode", "overlap", "staged"]
+SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "networks", "decode", "engine", "overlap", "staged"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -74,6 +75,8 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
         network.measure(results)
     for decoder in decoders:
         decoder.measure(results)
+    if "engine" in sections:
+        Engine(bundle, options).measure(results)
     if "overlap" in sections:
         results.attempt("overlap", "copy and compute overlap", lambda: checks.overlap(bundle))
     if "staged" in sections:

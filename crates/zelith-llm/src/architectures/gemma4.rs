@@ -39,6 +39,7 @@ pub(super) const FAMILY: Family = Family {
 
 /// The embeddings for each layer are too many for one tensor, and are cut into tables of this size.
 const MAX_TABLE_ELEMENTS: usize = 1 << 30;
+const MAX_TABLES: usize = 64;
 
 #[derive(Debug, PartialEq)]
 struct Gemma4 {
@@ -85,6 +86,8 @@ fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
         || fields.optional_size(Key("", "expert_count"), MAX_COUNT)?.is_some();
     let mixture = has_experts.then(|| Mixture::read(fields, EXPERT_WIDTH, Activation::Gelu));
     let per_layer = Key("hidden_size_per_layer_input", "embedding_length_per_layer_input");
+    let most_per_layer = MAX_TABLES * MAX_TABLE_ELEMENTS / (sizes.vocabulary * sizes.layers);
+    let most_per_layer = most_per_layer.min(MAX_SIZE / MAX_COUNT);
     Ok(Arc::new(Gemma4 {
         attention: SelfAttention {
             heads: heads.collect::<Result<_>>()?,
@@ -92,7 +95,7 @@ fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
         },
         layers: (0..sizes.layers).map(layer).collect::<Result<_>>()?,
         mixture: mixture.transpose()?,
-        per_layer_width: fields.optional_size(per_layer, MAX_SIZE / MAX_COUNT)?,
+        per_layer_width: fields.optional_size(per_layer, most_per_layer)?,
         logit_bound: fields.positive(LOGIT_BOUND)?,
     }))
 }

@@ -10,7 +10,7 @@ use super::{Architecture, Family, Stream};
 use crate::Result;
 use crate::config::{Fields, Heads, Sizes};
 use crate::graph::{Activation, Attention, Module, Scope};
-use crate::weights::Rows;
+use crate::weights::{MXFP4_CODES, Rows};
 
 pub(super) const FAMILY: Family = Family {
     classes: &["GptOssForCausalLM"],
@@ -32,6 +32,8 @@ pub(super) const FAMILY: Family = Family {
 struct GptOss {
     attention: SelfAttention,
     mixture: Mixture,
+    /// Whether `config.json` says that the experts are in MXFP4.
+    is_quantized: bool,
 }
 
 fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
@@ -40,7 +42,8 @@ fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
     let heads = Heads::read(fields, sizes)?.by_layer(fields, sizes, slides)?;
     let attention = SelfAttention { heads, biases: Biases::read(fields)? };
     let mixture = Mixture::read(fields, WIDTH, Activation::ClampedSwiglu)?;
-    Ok(Arc::new(GptOss { attention, mixture }))
+    let is_quantized = !fields.settings.json["quantization_config"].is_null();
+    Ok(Arc::new(GptOss { attention, mixture, is_quantized }))
 }
 
 impl GptOss {
@@ -49,8 +52,10 @@ impl GptOss {
         let Mixture { experts, width, .. } = self.mixture;
         let pool = |name: &str, outputs, inputs| {
             let mut module = Module::bare(layer.name([name, ""]), &[experts, outputs, inputs]);
-            match format!("{}_blocks", module.weight.tensor) {
-                in_mxfp4 if layer.has(&in_mxfp4) => module.weight.tensor = in_mxfp4,
+            match format!("{}{MXFP4_CODES}", module.weight.tensor) {
+                in_mxfp4 if self.is_quantized || layer.has(&in_mxfp4) => {
+                    module.weight.tensor = in_mxfp4
+                }
                 _ => module.weight.is_transposed = true,
             }
             module

@@ -278,7 +278,13 @@ fn run(
     for stage in &mut stages[1..] {
         outputs = stage.run(storage, batch, &step, Some(&outputs))?;
     }
-    Ok(outputs[LOGITS].clone())
+    let logits = &outputs[LOGITS];
+    // An allocator may put bytes anywhere, and a step lends them as floats.
+    if logits.bytes().as_ptr().cast::<f32>().is_aligned() {
+        return Ok(logits.clone());
+    }
+    let copy = logits.to_vec::<f32>().and_then(|floats| Array::from_vec(logits.shape(), floats));
+    Ok(copy.map_err(zelith::Error::from)?)
 }
 
 impl fmt::Debug for Engine {

@@ -23,6 +23,9 @@ pub(crate) use upload::{Named, Uploader};
 /// How many values share a scale, in what is quantized here and not in the files.
 pub(crate) const GROUP: usize = 32;
 
+/// gpt-oss's safetensors hold MXFP4 as codes `[.., groups, 16]`, under a name with this ending.
+pub(crate) const MXFP4_CODES: &str = "_blocks";
+
 /// One input of the graphs that stays on the device.
 #[derive(Clone)]
 pub(crate) struct Resident {

@@ -11,15 +11,14 @@ use zelith_files::{Checkpoint, Dtype};
 use zelith_gguf::{Gguf, is_gguf};
 
 use super::inventory::Entry;
-use super::{Inventory, Part, Stored};
+use super::{Inventory, MXFP4_CODES, Part, Stored};
 use crate::{Config, Result};
 
 const EMBEDDINGS: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
 /// Models that also see images keep their text model under the first names of these pairs.
 const PREFIXES: [(&str, &str); 2] = [("model.language_model.", "model."), ("language_model.", "")];
-/// gpt-oss stores MXFP4 as a tensor of codes, `[.., groups, 16]`, and one of their exponents.
-const CODES: &str = "_blocks";
+/// Ends the name of the tensor that goes with one of [`MXFP4_CODES`].
 const EXPONENTS: &str = "_scales";
 
 /// The names of the files that hold a model's weights: `model.safetensors`, or in its absence
@@ -119,7 +118,7 @@ impl Source {
                 let plane = |name: &str, len| {
                     array(DType::U8, &[shape[0], len], self.bytes(name, rows.clone(), len)?)
                 };
-                let exponents = name.replace(CODES, EXPONENTS);
+                let exponents = name.replace(MXFP4_CODES, EXPONENTS);
                 Ok(vec![plane(name, shape[1] / 2)?, plane(&exponents, shape[1] / 32)?])
             }
         }
@@ -161,8 +160,9 @@ fn entry(checkpoint: &Checkpoint, name: &str) -> Result<Entry> {
         (Dtype::F32, _) => Stored::Floats(Precision::F32),
         (Dtype::F16, _) => Stored::Floats(Precision::F16),
         (Dtype::BF16, _) => Stored::Floats(Precision::BF16),
-        (Dtype::U8, &[experts, rows, groups, 16]) if name.ends_with(CODES) => {
-            let exponents = checkpoint.find_raw(&name.replace(CODES, EXPONENTS), &shape[..3])?;
+        (Dtype::U8, &[experts, rows, groups, 16]) if name.ends_with(MXFP4_CODES) => {
+            let exponents =
+                checkpoint.find_raw(&name.replace(MXFP4_CODES, EXPONENTS), &shape[..3])?;
             if let (Dtype::U8, Some(format)) = (exponents.dtype(), BlockFormat::of_gguf("MXFP4")) {
                 let shape = vec![experts, rows, 32 * groups];
                 return Ok(Entry { shape, stored: Stored::Blocks(format) });

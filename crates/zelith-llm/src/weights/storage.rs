@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zelith::graph::BlockFormat;
 use zelith::{DType, Precision};
 
-use super::{Format, GROUP, Inventory, Part, Stored};
+use super::{Format, GROUP, Inventory, MXFP4_CODES, Part, Stored};
 use crate::graph::PAGE;
 use crate::{Config, Error, LoadOptions, Quantization, Result};
 
@@ -62,7 +62,11 @@ impl Storage {
 
     /// How the device stores `part`, which must be in the files.
     pub fn format_of(&self, part: &Part, role: Role) -> Result<Format> {
-        let format = match (self.inventory.find(part)?, role, self.quantization) {
+        // Before a download only its name tells that a tensor is quantized.
+        let named = BlockFormat::of_gguf("MXFP4").filter(|_| part.tensor.ends_with(MXFP4_CODES));
+        let named = named.map(Stored::Blocks);
+        let format = match (self.inventory.find(part)?.or(named.as_ref()), role, self.quantization)
+        {
             (Some(Stored::Blocks(_)), ..) if part.row_len() == 1 => {
                 return Err(self.inventory.error(format!("{} must hold floats", part.tensor)));
             }

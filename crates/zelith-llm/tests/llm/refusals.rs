@@ -157,6 +157,19 @@ fn a_model_too_large_for_the_device_is_refused_with_its_size() {
 }
 
 #[test]
+fn experts_in_mxfp4_are_counted_at_their_size_before_the_download() {
+    let tiny = Tiny::new("gpt_oss");
+    tiny.configure(json!({
+        "quantization_config": {"quant_method": "mxfp4"}, "num_local_experts": 1024,
+        "hidden_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 640,
+    }));
+    let fits =
+        Config::read(tiny.path()).unwrap().check_fits(&Device::cpu(), &LoadOptions::default());
+    // 640 layers of 3 · 2³⁰ weights, at 4.25 bits.
+    assert_refused(fits, &["needs 1.0 TiB"]);
+}
+
+#[test]
 fn a_bad_prompt_is_refused_and_changes_nothing() {
     let tiny = Tiny::new("llama");
     let options = tiny.options(Precision::F32).context(20);

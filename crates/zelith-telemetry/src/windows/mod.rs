@@ -231,7 +231,10 @@ fn device(
         let none = || Missing::unsupported("Windows has no memory counters for this adapter");
         if usage.is_empty() { Err(none()) } else { Ok(usage) }
     };
-    let integrated = product::kind(adapter.product_id(), pci) == Some(Kind::Integrated);
+    let kind = product::kind(adapter.product_id(), pci);
+    let integrated = kind == Some(Kind::Integrated);
+    let unknown_kind =
+        || Missing::unsupported("Windows does not say whether this GPU has its own memory");
     let vram = |bytes| if integrated { Err(Missing::shared_memory()) } else { bytes };
     let adapter_bytes = |part: fn(&(u64, u64)) -> u64| {
         let sum = |all: BTreeMap<_, _>| all.values().map(part).fold(0, u64::saturating_add);
@@ -257,6 +260,7 @@ fn device(
     let engines = engines(None);
     Device {
         pci,
+        kind: reading(kind.ok_or_else(unknown_kind)),
         name: adapter.device_name.clone().unwrap_or_else(|| crate::snapshot::UNNAMED.into()),
         driver_version: reading(
             version.ok_or_else(|| Missing::unsupported("Windows gives no version")),
