@@ -46,7 +46,9 @@ pub(crate) fn merge(device: &mut Device, mut extra: Device) {
     if device.name.starts_with(UNNAMED) && !extra.name.is_empty() {
         device.name = take(&mut extra.name);
     }
-    if extra.kind.value().is_some() && device.kind.source() == Some(Source::Sysfs) {
+    if extra.kind.value().is_some()
+        && matches!(device.kind.source(), Some(Source::Sysfs | Source::Wmi))
+    {
         device.kind = take(&mut extra.kind);
     }
     // sysfs derives the UUID, and the driver has the last word on it.

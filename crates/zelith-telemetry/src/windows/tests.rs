@@ -182,8 +182,9 @@ mod pairing {
 
     #[test]
     fn an_unknown_product_takes_its_kind_from_the_driver_and_gets_no_invented_vram() {
-        for mut device in second_sample() {
-            assert_eq!((device.kind.get(), device.memory_total_bytes.get()), (None, None));
+        // The second has the address of processor graphics.
+        for (mut device, kind) in second_sample().into_iter().zip([None, Some(Kind::Integrated)]) {
+            assert_eq!((device.kind.get(), device.memory_total_bytes.get()), (kind, None));
             merge(&mut device, Device { kind: sysman(Kind::Integrated), ..Device::default() });
             assert_eq!(device.kind, sysman(Kind::Integrated));
             assert_eq!(
