@@ -57,11 +57,21 @@ impl Fields<'_> {
     }
 
     pub fn size(&self, key: Key, most: usize) -> Result<usize> {
-        Ok(self.settings.size(self.name(key), most, None)?)
+        self.size_of_all_layers(key, most, None)
     }
 
     pub fn size_or(&self, key: Key, most: usize, default: usize) -> Result<usize> {
-        Ok(self.settings.size(self.name(key), most, Some(default))?)
+        self.size_of_all_layers(key, most, Some(default))
+    }
+
+    /// Some GGUF files repeat one size for each layer.
+    fn size_of_all_layers(&self, key: Key, most: usize, default: Option<usize>) -> Result<usize> {
+        match self.value(key).as_array() {
+            Some(list) if self.is_gguf() && list.iter().all(|size| *size == list[0]) => {
+                self.layer_size(key, most, 0)
+            }
+            _ => Ok(self.settings.size(self.name(key), most, default)?),
+        }
     }
 
     /// `None` if it is absent, null or 0.

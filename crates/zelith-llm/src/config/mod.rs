@@ -1,5 +1,6 @@
 //! What a model is, from `config.json` or from the header of a GGUF file.
 
+pub(crate) mod end_tokens;
 mod fields;
 mod heads;
 mod rotary;
@@ -21,6 +22,7 @@ use crate::architectures::{Architecture, Family};
 use crate::weights::{Inventory, Stored};
 use crate::{Error, Result, Sampling};
 
+pub(crate) const LAYERS: Key = Key("num_hidden_layers", "block_count");
 const GGUF_EMBEDDINGS: &str = "token_embd.weight";
 
 /// What a model's configuration says, for a model that this crate can run.
@@ -72,11 +74,13 @@ impl Config {
     fn of_json(mut settings: Settings) -> Result<Self> {
         let family = Family::of_json(&settings)?;
         // A model that also sees images has its text model's settings within its own.
-        let mut json = object((family.defaults)());
-        json.extend(object(settings.json.take()));
-        let text = json.remove("text_config").map(object).unwrap_or_default();
-        let is_stated = |(key, value): &(String, Value)| !value.is_null() || key == WINDOW.0;
-        json.extend(text.into_iter().filter(is_stated));
+        let (mut json, mut outer) = (object((family.defaults)()), object(settings.json.take()));
+        let text = outer.remove("text_config").map(object).unwrap_or_default();
+        // Null counts as absent, but for the two settings where it means "none".
+        let is_stated = |(key, value): &(String, Value)| {
+            !value.is_null() || key == WINDOW.0 || key == "eos_token_id"
+        };
+        json.extend(outer.into_iter().chain(text).filter(is_stated));
         settings.json = json.into();
 
         let inventory = Inventory { path: "config.json".into(), ..Inventory::default() };
@@ -122,13 +126,10 @@ impl Config {
         let sizes = Sizes::read(&fields, vocabulary, inventory.get("output.weight").is_none())?;
         let architecture = (family.read)(&fields, &sizes)?;
 
-        let tokenizer = settings_under("tokenizer.ggml.", header, path);
-        let mut stop_tokens = Vec::new();
-        for key in ["eos_token_id", "eot_token_id", "eom_token_id"] {
-            stop_tokens.extend(tokenizer.tokens(key)?);
-        }
         let precision = match inventory.get(GGUF_EMBEDDINGS).map(|table| &table.stored) {
-            Some(Stored::Floats(saved)) if !inventory.has_blocks() => *saved,
+            Some(&Stored::Floats(saved)) if saved != Precision::F16 && !inventory.has_blocks() => {
+                saved
+            }
             _ if architecture.overflows_f16() => Precision::BF16,
             _ => Precision::F16,
         };
@@ -136,7 +137,7 @@ impl Config {
             sizes,
             architecture,
             precision: Some(precision),
-            stop_tokens,
+            stop_tokens: end_tokens::end_tokens(header, path)?,
             sampling: sampling_of_gguf(header, path)?,
             inventory: Arc::new(inventory),
         })
@@ -193,7 +194,7 @@ impl PartialEq for Config {
 impl Sizes {
     fn read(fields: &Fields, vocabulary: usize, tied: bool) -> Result<Self> {
         let epsilon = fields.name(Key("rms_norm_eps", "attention.layer_norm_rms_epsilon"));
-        let layers = fields.size(Key("num_hidden_layers", "block_count"), MAX_COUNT)?;
+        let layers = fields.size(LAYERS, MAX_COUNT)?;
         // A GGUF file counts the layers that draft further tokens too.
         let drafting = fields.optional_size(Key("", "nextn_predict_layers"), layers - 1)?;
         Ok(Self {
@@ -214,8 +215,12 @@ fn object(value: Value) -> Map<String, Value> {
 /// What the conversion kept of `generation_config.json`. It drops `do_sample`.
 fn sampling_of_gguf(header: &Header, path: &Path) -> Result<Sampling> {
     let stated = settings_under("general.sampling.", header, path).json;
+    let do_sample = match stated["temp"].as_f64() {
+        Some(temperature) => temperature > 0.0,
+        None => ["top_k", "top_p", "min_p"].iter().any(|key| !stated[key].is_null()),
+    };
     let generation = json!({
-        "do_sample": stated["temp"].as_f64().is_some_and(|temperature| temperature > 0.0),
+        "do_sample": do_sample,
         "temperature": stated["temp"],
         "top_k": stated["top_k"],
         "top_p": stated["top_p"],

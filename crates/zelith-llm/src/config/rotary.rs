@@ -10,12 +10,11 @@ use crate::{Error, Result};
 const DEFAULT_THETA: f64 = 10_000.0;
 const TRAINED: &str = "original_max_position_embeddings";
 /// The names that transformers has for the parameters that a GGUF file has under `rope.`.
-const GGUF_NAMES: [(&str, &str); 8] = [
+const GGUF_NAMES: [(&str, &str); 7] = [
     ("rope_theta", "freq_base"),
     ("rope_type", "scaling.type"),
     ("factor", "scaling.factor"),
     (TRAINED, "scaling.original_context_length"),
-    ("attention_factor", "scaling.yarn_attn_factor"),
     ("beta_fast", "scaling.yarn_beta_fast"),
     ("beta_slow", "scaling.yarn_beta_slow"),
     ("truncate", "scaling.yarn_truncate"),
@@ -65,6 +64,14 @@ impl Rotary {
         let stated = |name: &str| &fields.settings.json[format!("rope.{name}")];
         let named = GGUF_NAMES.map(|(name, gguf)| (name.to_owned(), stated(gguf).clone()));
         let mut named = Map::from_iter(named);
+        // Old files have only the factor, perhaps under another name. 0 means none.
+        let factor = stated("scaling.factor").as_f64().or(stated("scale_linear").as_f64());
+        named["factor"] = factor.filter(|&factor| factor != 0.0).into();
+        match (named["rope_type"].as_str(), named["factor"].is_null()) {
+            (None, false) => named["rope_type"] = "linear".into(),
+            (Some("linear" | "yarn"), true) => named["rope_type"] = Value::Null,
+            _ => {}
+        }
         // The lists of LongRoPE are tensors, and its magnitude is stated.
         if matches!(named["rope_type"].as_str(), Some("none" | "longrope")) {
             named["rope_type"] = Value::Null;

@@ -37,8 +37,10 @@ impl Placement {
         let least = storage.context.div_ceil(PAGE);
         loop {
             match share_out(&storage, device) {
-                // A pool with too many elements for one tensor is another error than `TooLarge`.
-                Err(_) if options.cache.is_none() && storage.pages > least => {
+                // The second is a pool with too many elements for one tensor.
+                Err(Error::TooLarge { .. } | Error::Device(_))
+                    if options.cache.is_none() && storage.pages > least =>
+                {
                     storage.pages = (storage.pages * 3 / 4).max(least);
                 }
                 shares => return Ok(Self { shares: shares?, storage }),

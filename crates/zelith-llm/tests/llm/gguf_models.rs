@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use zelith::{Device, Precision};
 use zelith_gguf::{Gguf, TensorType, Writer};
-use zelith_llm::{Config, LanguageModel, LoadOptions};
+use zelith_llm::{Config, LanguageModel, LoadOptions, Sampling};
 use zelith_rigs::{
     Rig, installed, llama_cpp_source, llama_cpp_tools, python_with_pytorch, relative_error,
 };
@@ -124,12 +124,9 @@ fn a_split_file_gives_the_same_logits() {
     assert!(tiny.run.error(&mut load(&tiny, &first, &Device::cpu(), Precision::F32), 2) <= 1e-4);
 }
 
-/// Loads the small Llama without the tensor `dropped`, and after `change`.
-fn load_changed(
-    dropped: &str,
-    change: impl FnOnce(&mut Writer),
-) -> zelith_llm::Result<LanguageModel> {
-    let (original, mut writer) = (Gguf::open(converted("llama")).unwrap(), Writer::default());
+/// Writes a converted model to `path` without the tensor `dropped`, and after `change`.
+fn rewrite(name: &str, path: &Path, dropped: &str, change: impl FnOnce(&mut Writer)) {
+    let (original, mut writer) = (Gguf::open(converted(name)).unwrap(), Writer::default());
     for (key, value) in original.header().metadata() {
         writer.set(key, value.clone());
     }
@@ -138,9 +135,51 @@ fn load_changed(
         writer.tensor(&tensor.name, &tensor.shape, tensor.kind, &data);
     }
     change(&mut writer);
+    fs::write(path, writer.to_bytes()).unwrap();
+}
+
+#[test]
+fn metadata_counts_as_llama_cpp_reads_it() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("model.gguf");
+    let check = |name: &str, change: fn(&mut Writer) -> &mut Writer| {
+        rewrite(name, &path, "", |writer| _ = change(writer));
+        let tiny = Tiny::new(name);
+        let mut model = load(&tiny, &path, &Device::cpu(), Precision::F32);
+        assert!(tiny.run.error(&mut model, 2) <= 1e-4, "{name}");
+        model.config().clone()
+    };
+    check("llama_odd_sizes", |file| file.remove("llama.rope.scaling.type"));
+    check("llama_odd_sizes", |file| {
+        let file = file.remove("llama.rope.scaling.type").remove("llama.rope.scaling.factor");
+        file.set("llama.rope.scale_linear", 2.5f32)
+    });
+    check("llama", |file| {
+        file.set("llama.rope.scaling.type", "linear").set("llama.rope.scaling.factor", 0f32)
+    });
+    check("llama_yarn", |file| file.set("llama.rope.scaling.yarn_attn_factor", 0.5f32));
+    check("granite", |file| file.set("granite.attention.head_count_kv", vec![2i32; 2]));
+
+    let config = check("phi3", |file| {
+        file.set("tokenizer.ggml.tokens", vec!["a", "<|end|>", "b"]);
+        file.set("tokenizer.ggml.eos_token_id", 2u32).set("general.sampling.top_k", 64i32)
+    });
+    assert_eq!(config.stop_tokens(), [1, 2]);
+    assert_eq!(config.sampling(), Sampling::default().temperature(1.0).top_k(64));
+    let config = check("gpt_oss", |file| {
+        file.set("tokenizer.ggml.tokens", vec!["<|end|>", "<|return|>", "<|call|>"]);
+        file.set("tokenizer.ggml.eot_token_id", 0u32)
+    });
+    assert_eq!(config.stop_tokens(), [1, 2]);
+}
+
+fn load_changed(
+    dropped: &str,
+    change: impl FnOnce(&mut Writer),
+) -> zelith_llm::Result<LanguageModel> {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("changed.gguf");
-    fs::write(&path, writer.to_bytes()).unwrap();
+    rewrite("llama", &path, dropped, change);
     let progress = |_, _| panic!("loading began");
     LanguageModel::load_with_progress(path, &Device::cpu(), &LoadOptions::default(), progress)
 }

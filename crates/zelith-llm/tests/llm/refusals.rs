@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use zelith::{DType, Device, Precision};
 use zelith_llm::{Config, LanguageModel, LoadOptions, Quantization, Sampling};
 use zelith_rigs::{Rig, counter};
@@ -89,6 +89,16 @@ fn settings_count_however_they_are_written_or_saved() {
 }
 
 #[test]
+fn a_setting_that_is_null_has_its_usual_value() {
+    let tiny = Tiny::new("qwen3");
+    let read = |head: Value, context: Value| {
+        tiny.configure(json!({"head_dim": head, "max_position_embeddings": context}));
+        Config::read(tiny.path()).unwrap()
+    };
+    assert_eq!(read(Value::Null, Value::Null), read(json!(128), json!(32_768)));
+}
+
+#[test]
 fn a_missing_or_damaged_shard_is_refused_by_name() {
     let (tiny, cpu) = (Tiny::stored_as("llama3", DType::BF16, 3), Device::cpu());
     let refused = |words: &[&str]| assert_not_loaded(&tiny, &cpu, &LoadOptions::default(), words);
@@ -160,13 +170,13 @@ fn a_model_too_large_for_the_device_is_refused_with_its_size() {
 fn experts_in_mxfp4_are_counted_at_their_size_before_the_download() {
     let tiny = Tiny::new("gpt_oss");
     tiny.configure(json!({
-        "quantization_config": {"quant_method": "mxfp4"}, "num_local_experts": 1024,
-        "hidden_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 640,
+        "quantization_config": {"quant_method": "mxfp4"}, "num_local_experts": 64,
+        "hidden_size": 4096, "intermediate_size": 4096, "num_hidden_layers": 640,
     }));
     let fits =
         Config::read(tiny.path()).unwrap().check_fits(&Device::cpu(), &LoadOptions::default());
-    // 640 layers of 3 · 2³⁰ weights, at 4.25 bits.
-    assert_refused(fits, &["needs 1.0 TiB"]);
+    // 640 layers of 3 · 2³⁰ weights at 4.25 bits are 1,020 GiB.
+    assert_refused(fits, &["needs 1023.7 GiB"]);
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use zelith::{DType, Value};
 
 use crate::Result;
-use crate::config::{Fields, Key, MAX_COUNT, MAX_SIZE};
+use crate::config::{Fields, Key, LAYERS, MAX_COUNT, MAX_SIZE};
 use crate::graph::{Activation, Gated, Module, Norm, Routing, Scope};
 use crate::weights::Rows;
 
 pub(crate) const EXPERT_WIDTH: Key = Key("moe_intermediate_size", "expert_feed_forward_length");
+/// Over all layers. Files may hold each apart, and all are listed before any is read.
+const MAX_EXPERTS_IN_ALL: usize = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mixture {
@@ -31,7 +33,8 @@ impl Mixture {
             Key(names.into_iter().find(is_stated).unwrap_or(names[0]), gguf)
         };
         let experts = key(["num_local_experts", "num_experts"], "expert_count");
-        let experts = fields.size(experts, MAX_COUNT)?;
+        let layers = fields.size(LAYERS, MAX_COUNT)?;
+        let experts = fields.size(experts, MAX_COUNT.min(MAX_EXPERTS_IN_ALL / layers))?;
         let used = key(["num_experts_per_tok", "top_k_experts"], "expert_used_count");
         Ok(Self {
             experts,

@@ -1,7 +1,6 @@
 //! The tokenizer that a GGUF file describes, which gives the ids that llama.cpp gives.
 
 mod byte_level;
-mod end_tokens;
 mod sentencepiece;
 mod vocabulary;
 
@@ -13,6 +12,7 @@ use zelith_gguf::{Header, Value};
 
 use super::Tokenizer;
 use super::template::Template;
+use crate::config::end_tokens::{end_tokens, is_end_marker};
 use crate::{Error, Result};
 use vocabulary::{Kind, Vocabulary};
 
@@ -49,8 +49,13 @@ impl Tokenizer {
             }
         };
         let mut vocabulary = Vocabulary::read(&keys, model == Some("llama"))?;
-        let end_tokens = end_tokens::find(&keys, &vocabulary)?;
-        end_tokens::mark(&end_tokens, &mut vocabulary);
+        let end_tokens = end_tokens(header, path)?;
+        // Converters have often left such tokens as text, which a message could end its turn with.
+        for &id in &end_tokens {
+            if is_end_marker(vocabulary.text(id)) {
+                vocabulary.make_control(id);
+            }
+        }
         let Family { tokenizer: mut inner, adds_start } = build(&keys, &vocabulary)?;
         inner.add_tokens(added_tokens(&keys, &vocabulary)).map_err(|error| keys.error(error))?;
 
