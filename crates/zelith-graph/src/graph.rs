@@ -62,7 +62,7 @@ pub(crate) struct State {
 
 impl State {
     /// Refuses, while an error can still be returned, a graph that the host has no room to plan.
-    fn require_room_to_grow(&mut self) -> Result<()> {
+    pub fn require_room_to_grow(&mut self) -> Result<()> {
         const CHECK_EVERY: usize = 1024;
         /// About what planning takes for each tensor of a long chain.
         const BYTES_PER_TENSOR: usize = 4096;

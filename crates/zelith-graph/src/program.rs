@@ -80,9 +80,16 @@ impl Node {
         self.operands.iter_mut().chain(formulas.flat_map(|formula| &mut formula.views))
     }
 
+    /// The last operands, whose memory its last outputs must take over. They are no inputs of its call.
+    pub fn overwritten(&self) -> &[View] {
+        let count = if let Op::Append(append) = &self.op { append.cache_parts() } else { 0 };
+        &self.operands[self.operands.len() - count..]
+    }
+
     /// The call, and the tensor of each of its inputs.
     pub fn call(&self) -> (Call, Vec<TensorId>) {
         let mut inputs: Vec<&View> = self.operands.iter().collect();
+        inputs.truncate(inputs.len() - self.overwritten().len());
         let [value, epilogue] = [&self.value, &self.epilogue].map(|formula| {
             formula.as_ref().map(|formula| formula.to_expr(&mut inputs)).unwrap_or_default()
         });
@@ -94,6 +101,7 @@ impl Node {
             Op::Gemm(gemm) => gemm.epilogue = epilogue,
             Op::Conv(conv) => conv.epilogue = epilogue,
             Op::Scan { .. } | Op::TopK { .. } | Op::Scatter(_) | Op::Attention(_) => {}
+            Op::Append(_) => {}
         }
         let call = Call {
             op,

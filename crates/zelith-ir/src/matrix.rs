@@ -265,3 +265,63 @@ impl<'k> Accumulator<'k> {
         self.k.statement(Op::Store, &[self.variable, value.id]);
     }
 }
+
+/// The elements that a lane has of a cooperative matrix on an NVIDIA card.
+const LANE_ELEMENTS: usize = 8;
+
+/// Single elements, which only the bridge's NVIDIA target numbers in a known way. Element `e` of lane
+/// `l` lies in row `l / 4 + 8 (e / 2 % 2)` and column `2 (l % 4) + e % 2 + 8 (e / 4)`.
+#[doc(hidden)]
+impl<'k> Accumulator<'k> {
+    pub fn element(self, index: usize) -> Value<'k> {
+        self.k.expect_element(index);
+        self.k.compute(
+            Op::CompositeExtract,
+            Type::scalar(self.element),
+            &[self.get(), index as u32],
+        )
+    }
+
+    pub fn elements(self) -> Vec<Value<'k>> {
+        (0..LANE_ELEMENTS).map(|index| self.element(index)).collect()
+    }
+
+    pub fn set_element(self, index: usize, value: Value<'k>) {
+        self.k.expect_element(index);
+        value.expect(Type::scalar(self.element));
+        let value = value.into_value(self.k, self.element);
+        self.set(Op::CompositeInsert, &[value.id(), self.get(), index as u32]);
+    }
+}
+
+#[doc(hidden)]
+impl Kernel {
+    /// A left operand from this lane's elements, which are numbered as an accumulator's are.
+    pub fn left_fragment<'k>(
+        &'k self,
+        format: MatrixFormat,
+        elements: &[Value<'k>],
+    ) -> Fragment<'k> {
+        let (element, role) = (format.element(), CooperativeMatrixUse::MatrixAKHR);
+        let ty = self.matrix_type(
+            element,
+            self.cooperative_shape().m,
+            self.cooperative_depth(format),
+            role,
+        );
+        let mut handle =
+            self.instruction(Op::CompositeConstruct, ty, &[self.integer(element, 0).id()]);
+        for (index, value) in elements.iter().enumerate() {
+            self.expect_element(index);
+            value.expect(Type::scalar(element));
+            let operands = [value.into_value(self, element).id(), handle.id, index as u32];
+            handle = self.instruction(Op::CompositeInsert, ty, &operands);
+        }
+        Fragment { k: self, handle, format, role }
+    }
+
+    fn expect_element(&self, index: usize) {
+        self.require(self.target().family == crate::Family::Nvidia, "numbered matrix elements");
+        self.check(index < LANE_ELEMENTS, format_args!("a lane has no matrix element {index}"));
+    }
+}

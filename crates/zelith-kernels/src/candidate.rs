@@ -10,7 +10,7 @@ use crate::matrix::{
 };
 use crate::program::{Buffer, Generator, Program, Tensor};
 use crate::rows::{self, Reducing};
-use crate::{map, probe, scatter};
+use crate::{append, map, probe, scatter};
 
 /// One way to carry out a call on a target.
 #[derive(Clone, Debug, PartialEq)]
@@ -223,6 +223,7 @@ fn plain(
         Op::Scan { combine, exclusive } => rows::scan(g, *combine, *exclusive, &inputs[0], output),
         Op::TopK { largest } => rows::top_k(g, *largest, &inputs[0], [output, &outputs[1]]),
         Op::Scatter(combine) => scatter::scatter(g, *combine, inputs, output),
+        Op::Append(op) => append::append(g, op, inputs, outputs),
         Op::Gemm(_) | Op::Conv(_) | Op::Attention(_) => return None,
     })
 }

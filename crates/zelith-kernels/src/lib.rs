@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod append;
 mod axes;
 mod candidate;
 mod constants;

@@ -12,7 +12,7 @@ const PERIOD: usize = 64;
 /// The experts or pages of a pool.
 const POOL: usize = 3;
 /// The longest vector of a token.
-const MAX_HEAD_SIZE: usize = 256;
+const MAX_HEAD_SIZE: usize = 512;
 
 /// A length just past `least` that is as divisible as `len`, with `unit` still dividing it.
 pub(crate) fn shortened(len: usize, least: usize, unit: usize) -> usize {
@@ -223,8 +223,10 @@ fn small_attention(call: &Call, op: &Attention, [heads, queries, keys]: [usize; 
 
 /// The inputs of keys or values with one head of `tokens` vectors of `size`.
 fn one_head(call: &Call, operand: &OperandInputs, tokens: usize, size: usize) -> Vec<Layout> {
-    // The length of a page is bound at launch, so any that divides the tokens will do.
-    let page_len = 1 << tokens.trailing_zeros().min(4);
+    // The length of a page is bound at launch. All that counts is whether it holds whole tiles.
+    let has_long_pages = call.inputs[operand.parts.start].shape[2].is_multiple_of(PERIOD);
+    let page_len =
+        1 << tokens.trailing_zeros().min(if has_long_pages { PERIOD.ilog2() } else { 4 });
     let (matrices, rows) = if operand.index.is_some() { (POOL, page_len) } else { (1, tokens) };
     let mut inputs = Vec::new();
     let layouts = &call.inputs[operand.parts.clone()];

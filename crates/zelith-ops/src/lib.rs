@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod append;
 mod blocks;
 mod dtype;
 mod expr;
@@ -24,6 +25,7 @@ pub use op::Combine;
 pub use validate::InvalidCall;
 #[doc(hidden)]
 pub use {
+    append::{Append, AppendInputs, HeadInputs, HeadNorm},
     blocks::{Blocks, CodeValues, Factor, Format, SideTable, TableType},
     dtype::Scalar,
     expr::{Expr, Term, TermId},

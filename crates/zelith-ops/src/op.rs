@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::{Content, Expr, Fusion, Layout, Operand, OperandInputs};
+use crate::{Append, Content, Expr, Fusion, Layout, Operand, OperandInputs};
 
 /// A primitive applied to laid-out operands. Outputs overlap neither inputs nor themselves.
 ///
@@ -52,6 +52,8 @@ pub enum Op {
     Conv(Conv),
     /// Scaled dot-product attention.
     Attention(Attention),
+    /// The norms, RoPE and the write to a KV cache that precede attention.
+    Append(Append),
 }
 
 impl Op {
@@ -67,6 +69,7 @@ impl Op {
             Self::Gemm(_) => "gemm",
             Self::Conv(_) => "conv",
             Self::Attention(_) => "attention",
+            Self::Append(_) => "append",
         }
     }
 
@@ -412,6 +415,7 @@ identified_by!(Attention, |a: &Attention| {
         a.values,
     )
 });
+identified_by!(Append, |a: &Append| (a.norms, a.epsilon.to_bits(), a.rotates, a.cache));
 identified_by!(Normalization, |n: &Normalization| match *n {
     Normalization::Softmax => (0, 0),
     Normalization::LogSoftmax => (1, 0),

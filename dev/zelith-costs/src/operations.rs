@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
-use zelith::graph::{AttentionOptions, Value, Window};
+use zelith::graph::{AttentionOptions, BlockFormat, Operand, Value, Window};
 use zelith::{Array, DType, Device, Graph, Options};
 use zelith_xe::cost::Cost;
 
@@ -11,6 +11,10 @@ use crate::launches_of;
 
 /// Weights of 4 bits share a scale among this many.
 pub const INT4_GROUP: usize = 32;
+
+/// The tokens of a page of a KV cache, and the most that a sequence can have.
+const PAGE: usize = 64;
+const CONTEXT: usize = 32_768;
 
 /// Operands are `f16`, unless a type is named.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +43,13 @@ pub enum Operation {
         queries: usize,
         keys: usize,
         head_size: usize,
+    },
+    /// As a language model has it: 24 heads of 128 that share 8, and a table of pages for a whole
+    /// context, of which `keys` tokens are in use. A quantized cache is `int8`.
+    PagedAttention {
+        queries: usize,
+        keys: usize,
+        is_quantized: bool,
     },
     /// Square images and filters, with a stride of 1 and an output of the same size. Images are
     /// channels-last, as they are inside a network.
@@ -85,7 +96,7 @@ const fn conv(
 }
 
 /// What the table has, and the committed counts.
-pub const ALL: [Operation; 35] = [
+pub const ALL: [Operation; 40] = [
     matmul(DType::F16, [4096, 4096, 4096]),
     matmul(DType::BF16, [4096, 4096, 4096]),
     matmul(DType::F32, [2048, 2048, 2048]),
@@ -120,6 +131,11 @@ pub const ALL: [Operation; 35] = [
         keys: 4096,
         head_size: 128,
     },
+    PagedAttention { queries: 1024, keys: 1024, is_quantized: false },
+    PagedAttention { queries: 1024, keys: 1024, is_quantized: true },
+    PagedAttention { queries: 1, keys: 128, is_quantized: false },
+    PagedAttention { queries: 1, keys: 4096, is_quantized: false },
+    PagedAttention { queries: 1, keys: 4096, is_quantized: true },
     conv(DType::F16, [128, 128], 3, 1),
     conv(DType::BF16, [128, 128], 3, 1),
     conv(DType::F16, [256, 64], 1, 1),
@@ -147,6 +163,10 @@ impl fmt::Display for Operation {
                     "attention {phase} {dtype} {heads}/{key_heads} heads of {head_size} {queries}x{keys}"
                 )
             }
+            PagedAttention { queries, keys, is_quantized } => {
+                let cache = if is_quantized { "int8" } else { "f16" };
+                write!(out, "attention paged {cache} 24/8 heads of 128 {queries}x{keys}")
+            }
             Conv { dtype, batch, channels, side, filters, taps, groups } => {
                 let kind = if groups == channels { "depthwise" } else { "dense" };
                 write!(
@@ -172,6 +192,10 @@ impl Operation {
             Attention { heads, queries, keys, head_size, .. } => {
                 let visible = queries * keys - queries * (queries - 1) / 2;
                 Some(2 * heads * visible * head_size)
+            }
+            PagedAttention { queries, keys, .. } => {
+                let (dtype, heads, key_heads, head_size) = (DType::F16, 24, 8, 128);
+                Attention { dtype, heads, key_heads, queries, keys, head_size }.matrix_work()
             }
             Conv { batch, channels, side, filters, taps, groups: 1, .. } => {
                 Some(batch * side * side * filters * channels * taps * taps)
@@ -212,6 +236,38 @@ impl Builder {
         Ok(self.graph.transpose(&stored, 0, 1)?)
     }
 
+    fn paged_attention(
+        &mut self,
+        queries: usize,
+        keys: usize,
+        is_quantized: bool,
+    ) -> Result<Value> {
+        let q = self.input("q", DType::F16, &[1, 24, queries, 128])?;
+        let pages = keys.div_ceil(PAGE);
+        let pool = match is_quantized {
+            false => vec![self.input("pool", DType::F16, &[pages, 16, PAGE, 128])?],
+            true => vec![
+                self.input("pool", DType::U8, &[pages, 16, PAGE, 128])?,
+                self.input("scales", DType::F16, &[pages, 16, PAGE, 4])?,
+            ],
+        };
+        let (g, slots) = (&self.graph, CONTEXT / PAGE);
+        let table = (0..slots).map(|slot| if slot < pages { slot as i32 } else { 0 }).collect();
+        let table = g.constant(Array::from_vec(&[1, slots], table)?)?;
+        let operand = |first: usize| -> Result<Operand> {
+            let parts = pool.iter().map(|part| g.slice(part, 1, first..first + 8));
+            let operand = match &parts.collect::<Result<Vec<_>, _>>()?[..] {
+                [values] => Operand::dense(values),
+                parts => Operand::blocks(BlockFormat::int8(32), parts),
+            };
+            Ok(operand.by_page(&table))
+        };
+        let mut options = AttentionOptions::default();
+        (options.causal, options.zero_if_all_masked) = (Some(0), true);
+        options.lengths = Some(g.full(DType::I32, &[1], keys as f64)?);
+        Ok(g.attention_with(&q, &operand(0)?, &operand(8)?, &options)?)
+    }
+
     fn build(&mut self, operation: Operation) -> Result<Value> {
         const F16: DType = DType::F16;
         Ok(match operation {
@@ -240,6 +296,9 @@ impl Builder {
                 let mut options = AttentionOptions::default();
                 options.causal = (queries > 1).then_some(0);
                 self.graph.attention(&q, &k, &v, &options)?
+            }
+            PagedAttention { queries, keys, is_quantized } => {
+                self.paged_attention(queries, keys, is_quantized)?
             }
             Conv { dtype, batch, channels, side, filters, taps, groups } => {
                 let x = self.input("x", dtype, &[batch, side, side, channels])?;

@@ -11,7 +11,7 @@ use rspirv::spirv::{BuiltIn, Capability, Op, Scope};
 use super::emit::Code;
 use super::module::{Id, Inst, Module};
 use super::multiply::{Accumulator, Format, Operand, multiply, unpack};
-use super::{MatrixUnit, Result};
+use super::{MatrixUnit, Result, fragments};
 
 const A_SIGNED: u32 = 0x1;
 const B_SIGNED: u32 = 0x2;
@@ -92,6 +92,11 @@ impl Lowering<'_> {
             .ok_or_else(|| "an operand is not a cooperative matrix".into())
     }
 
+    /// Whether `ty` is a matrix whose elements kernels know by number, as on the cuda engine.
+    fn is_fragment(&self, ty: Id) -> bool {
+        !self.unit.is_intel && self.matrices.get(&ty).is_some_and(|matrix| matrix.role != 1)
+    }
+
     fn replace_types(&self, module: &mut Module) {
         module.require(Capability::Vector16);
         for mut inst in std::mem::take(&mut module.globals) {
@@ -138,6 +143,10 @@ impl Lowering<'_> {
             CooperativeMatrixLengthKHR => {
                 code.module.literal(inst.ty, self.length(self.matrix(inst.args[0])?).into())
             }
+            CompositeExtract if self.is_fragment(code.module.type_of(inst.args[0])) => {
+                fragments::extract(code, inst)?
+            }
+            CompositeInsert if self.is_fragment(inst.ty) => fragments::insert(code, inst)?,
             FAdd | FSub | FMul | FDiv | IAdd | ISub | IMul | SDiv | UDiv | FNegate | SNegate
             | MatrixTimesScalar | FConvert | SConvert | UConvert | ConvertFToS | ConvertFToU
             | ConvertSToF | ConvertUToF | Bitcast

@@ -8,6 +8,7 @@ mod check;
 mod cooperative;
 pub mod cpu_runtime;
 mod emit;
+mod fragments;
 mod mma;
 pub mod module;
 mod multiply;

@@ -1,5 +1,6 @@
 //! Runs one call.
 
+mod append;
 mod attention;
 mod compressed;
 mod conv;
@@ -117,6 +118,7 @@ fn dispatch(op: &Op, operands: &Operands, mut targets: Vec<Target>) -> Result {
         &Op::Scatter(combine) => scatter::scatter(combine, operands, target),
         Op::Gemm(gemm) => gemm::gemm(gemm, operands, target)?,
         Op::Conv(conv) => conv::conv(conv, operands, target)?,
+        Op::Append(append) => append::append(append, operands, target, targets)?,
         Op::Attention(attention) => {
             let lane = operands.layouts[0].dtype.computed_as();
             with_types!(lane, T => attention::attention::<T>(attention, operands, target); F32: f32; f64)?

@@ -2,6 +2,7 @@
 
 mod formulas;
 mod large_formulas;
+mod pages;
 mod products;
 mod rows;
 

@@ -1,5 +1,6 @@
 //! The operation library: methods of [`Graph`](crate::Graph), in a file for each family.
 
+mod append;
 mod block_format;
 mod convolution;
 mod elementwise;
@@ -12,6 +13,8 @@ mod reduce;
 mod resize;
 mod shape;
 
+#[doc(hidden)]
+pub use append::{CacheWrite, NewHeads, NewTokens};
 pub use block_format::BlockFormat;
 pub use convolution::Window;
 pub use elementwise::broadcast_shape;

@@ -87,8 +87,9 @@ impl Operand {
     /// Makes it a pool of keys or values `[pages, heads, tokens of a page, size]`. The integers
     /// `table`, `[batch, slots]`, list each sequence's pages in order.
     ///
-    /// Every slot must name a page. A mask hides the tokens that are not in use, whose values must
-    /// still be finite.
+    /// Every slot must name a page. Tokens past a sequence's
+    /// [length](crate::AttentionOptions::lengths) may hold anything, but the values of those that
+    /// only a mask hides must be finite. Pages of a multiple of 64 tokens are the fastest.
     pub fn by_page(self, table: &Value) -> Self {
         self.indexed(Indexing::Pages, table)
     }

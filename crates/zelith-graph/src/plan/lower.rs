@@ -32,6 +32,7 @@ impl Graph {
             places.resize(program.tensors.len(), None);
             places[written] = Some(Buffer::Input(input));
         }
+        check_overwritten(&program, &places)?;
         let (constants, arenas, steps) = (Vec::new(), Vec::new(), Vec::new());
         let narrowing = program.narrowing.take();
         let plan =
@@ -51,8 +52,8 @@ fn last_reads(program: &Program) -> Vec<usize> {
 
 /// Makes `update` end up in an input, and returns the tensor that is to lie in that input.
 ///
-/// A scatter into the input works in place when nothing reads the old contents afterwards.
-/// Anything else is copied at the end.
+/// A scatter into the input works in place when nothing reads the old contents afterwards, and an
+/// append always does. Anything else is copied at the end.
 fn write_back(
     program: &mut Program,
     input: usize,
@@ -62,7 +63,7 @@ fn write_back(
     if let Some(index) = program.producer_index(update.tensor)
         && let Node { op: Op::Scatter(_), operands, .. } = &program.nodes[index]
         && let [data, others @ ..] = &operands[..]
-        && matches!(program.tensors[data.tensor].origin, Origin::Input(read) if read == input)
+        && is_input(program, data, input)
         && program.is_whole(data)
         && last_reads[data.tensor] == index
         && others.iter().all(|other| other.tensor != data.tensor)
@@ -70,8 +71,34 @@ fn write_back(
         program.nodes[index].operands.remove(0);
         return update.tensor;
     }
+    if let Some(node) = program.producer(update.tensor)
+        && node.overwritten().iter().any(|old| is_input(program, old, input))
+    {
+        return update.tensor;
+    }
     let copy = Formula::of(update.clone());
     program.push_map("update".into(), copy, update.layout.dtype, &update.layout.shape).tensor
+}
+
+fn is_input(program: &Program, view: &View, input: usize) -> bool {
+    matches!(program.tensors[view.tensor].origin, Origin::Input(read) if read == input)
+}
+
+/// Checks that each cache which is appended to can be written in place.
+fn check_overwritten(program: &Program, places: &[Option<Buffer>]) -> Result<()> {
+    let last_reads = last_reads(program);
+    for (index, node) in program.nodes.iter().enumerate() {
+        for (old, new) in node.overwritten().iter().rev().zip(node.outputs.iter().rev()) {
+            require!(
+                matches!(places[new.tensor], Some(Buffer::Input(it)) if is_input(program, old, it))
+                    && last_reads[old.tensor] == index
+                    && node.reads().filter(|view| view.tensor == old.tensor).count() == 1,
+                "node '{}' writes its cache in place, so the old contents cannot be read again, and the new ones cannot be an output",
+                node.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A step has something to write. What reads an empty result reads an empty constant instead.

@@ -208,7 +208,7 @@ fn keeps_apart(op: &Op, axis: usize, rank: usize) -> bool {
         Op::Normalize(normalize) => axis + normalize.axes < rank,
         Op::Scan { .. } | Op::TopK { .. } => axis + 1 < rank,
         Op::Conv(_) | Op::Attention(_) => axis == 0,
-        Op::Scatter(_) => false,
+        Op::Scatter(_) | Op::Append(_) => false,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The operation library and the compiler, through the CPU executor.
 
+mod append;
 mod channels_last;
 mod compiler;
 mod memory;

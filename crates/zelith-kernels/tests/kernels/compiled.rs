@@ -8,7 +8,8 @@ use zelith_ops::{Attention, Call, Encoding, Indexing, Layout, Op, Operand};
 use zelith_rigs::{Compiled, InnerLoop, ocloc, spirv_val};
 
 use crate::gemm::{Case, symmetric};
-use crate::{attention, conv, operands};
+use crate::pages::Layer;
+use crate::{append, attention, conv, operands};
 
 const LARGE: [usize; 3] = [4096; 3];
 
@@ -227,5 +228,29 @@ fn main_loops_are_as_tight_as_onednn_s() {
         assert!(complete && loaded > 0, "{target} {dtype} lacks its prefetch, barrier or loads");
         assert!(ours.instructions * dpas <= instructions * ours.dpas, "{target} {dtype}: {ours:?}");
         assert!(loaded * dpas <= bytes * ours.dpas, "{target} {dtype} loads {loaded} bytes");
+    }
+}
+
+#[test]
+fn attention_to_a_paged_cache_does_not_spill() {
+    let llama = Layer { size: 128, ..Layer::PLAIN };
+    let quantized = Layer { is_quantized: true, ..llama };
+    let gpt_oss = Layer { heads_per_key: 8, window: Some(128), has_sinks: true, ..Layer::PLAIN };
+    let gemma = Layer { size: 512, heads_per_key: 16, dtype: BF16, ..Layer::PLAIN };
+    let tokens =
+        [llama, quantized, gpt_oss, gemma, Layer { is_quantized: true, heads_per_key: 8, ..gemma }];
+    let calls = tokens.map(|layer| (layer, 1)).into_iter().chain([(llama, 512), (quantized, 512)]);
+    for (layer, queries) in calls {
+        for target in ["acm-g10", "bmg", "pvc"].map(|name| Target::named(name).unwrap()) {
+            let compiled = compile(&layer.call([1, queries, 512]), &target);
+            assert!(!(target.has_split_multiply() && compiled.disables_eu_fusion));
+        }
+    }
+}
+
+#[test]
+fn appending_to_a_cache_does_not_spill() {
+    for target in ["acm-g10", "bmg", "pvc"].map(|name| Target::named(name).unwrap()) {
+        compile(&append::call(append::EVERYTHING, F16, [512, 256]), &target);
     }
 }

@@ -1,5 +1,6 @@
 //! The generated kernels, executed through Level Zero and compiled by Intel's compiler.
 
+mod append;
 mod attention;
 mod block2d;
 mod choice;
@@ -12,6 +13,7 @@ mod gemm;
 mod gpu;
 mod maps;
 mod operands;
+mod pages;
 mod paired;
 mod rows;
 mod tuning_keys;

@@ -3,7 +3,7 @@
 //! A layer's pool is `[pages, 2 · key heads, PAGE, head size]`: the key heads, then the value heads.
 
 use zelith::graph::UnaryOp::{Cos, Sin};
-use zelith::graph::{AttentionOptions, BlockFormat, Operand};
+use zelith::graph::{AttentionOptions, BlockFormat, CacheWrite, NewHeads, NewTokens, Operand};
 use zelith::{DType, Value};
 
 use super::{Batch, Builder, PAGE, Scope};
@@ -36,22 +36,8 @@ impl Builder<'_> {
     /// `qkv` is `[rows, heads · head size]` in the cache's type: query, key and value heads.
     pub fn attend(&self, layer: &Scope, attention: &Attention, qkv: &Value) -> Result<Value> {
         let (g, Batch { sequences, tokens }, heads) = (self.g, self.batch, attention.heads);
-        let mut qkv =
-            g.reshape(qkv, &[self.batch.rows(), qkv.shape()[1] / heads.size, heads.size])?;
-        let cos_sin = self.cos_sin(&heads.rotary)?;
-        let name = format!("cache.{}", attention.shares.unwrap_or(layer.index()));
-        g.label(&name);
-        if let Some(norms) = &attention.norms {
-            qkv = self.normalize_heads(&qkv, heads, norms)?;
-        }
-        let qkv = self.rotate(&qkv, heads, &cos_sin)?;
-        let mut pool = self.pool(&name, heads)?;
-        if attention.shares.is_none() {
-            let new = g.slice(&qkv, 1, heads.queries..heads.queries + 2 * heads.keys)?;
-            pool = self.write(&pool, &new)?;
-        }
-
-        let queries = g.slice(&qkv, 1, 0..heads.queries)?;
+        let qkv = g.reshape(qkv, &[self.batch.rows(), qkv.shape()[1] / heads.size, heads.size])?;
+        let (queries, pool) = self.append(layer, attention, &qkv)?;
         let queries = g.reshape(&queries, &[sequences, tokens, heads.queries, heads.size])?;
         let operand = |first: usize| -> Result<Operand> {
             let parts = pool.iter().map(|part| g.slice(part, 1, first..first + heads.keys));
@@ -74,47 +60,62 @@ impl Builder<'_> {
         Ok(g.reshape(&g.transpose(&attended, 1, 2)?, &shape)?)
     }
 
-    /// RoPE's cosines, then its sines: `f32 [2, rows, pairs]`.
+    /// The norms, RoPE and the write to the pool, as one launch. Gives the queries and the pool.
+    fn append(
+        &self,
+        layer: &Scope,
+        attention: &Attention,
+        qkv: &Value,
+    ) -> Result<(Value, Vec<Value>)> {
+        let (g, heads, norms) = (self.g, attention.heads, attention.norms.as_ref());
+        let cos_sin =
+            (heads.rotary.pairs() > 0).then(|| self.cos_sin(&heads.rotary)).transpose()?;
+        let name = format!("cache.{}", attention.shares.unwrap_or(layer.index()));
+        g.label(&name);
+        let pool = self.pool(&name, heads)?;
+        // `scales` says which of the norms' scales these heads have.
+        let new_heads = |first: usize, count: usize, scales: Option<usize>| -> Result<NewHeads> {
+            let scales = norms.zip(scales).map(|(norms, nth)| {
+                g.slice(&norms.scales, 0, nth * heads.size..(nth + 1) * heads.size)
+            });
+            Ok(NewHeads {
+                values: g.slice(qkv, 1, first..first + count)?,
+                is_normalized: norms.is_some_and(|norms| norms.of_values),
+                scales: scales.transpose()?,
+            })
+        };
+        let write = match attention.shares {
+            Some(_) => None,
+            None => Some(CacheWrite {
+                keys: new_heads(heads.queries, heads.keys, Some(1))?,
+                values: new_heads(heads.queries + heads.keys, heads.keys, None)?,
+                slots: self.step.slots.clone(),
+                cache: pool.clone(),
+            }),
+        };
+        let queries = new_heads(0, heads.queries, Some(0))?;
+        let epsilon = norms.map_or(0.0, |norms| norms.epsilon);
+        let (queries, written) =
+            g.append(&NewTokens { queries, write, cos_sin, epsilon }, self.storage.dtype)?;
+        pool.iter().zip(&written).for_each(|(old, new)| self.replace(old, new));
+        Ok((queries, if written.is_empty() { pool } else { written }))
+    }
+
+    /// Each row's cosines, then its sines: `f32 [rows, 2, pairs]`.
     fn cos_sin(&self, rotary: &Rotary) -> Result<Value> {
         if let Some((_, known)) = self.rotations.borrow().iter().find(|(it, _)| it == rotary) {
             return Ok(known.clone());
         }
         let (g, frequencies) = (self.g, Scope::of_model(self).frequencies(rotary)?);
-        let positions = g.unsqueeze(&self.step.positions, &[1])?;
+        let positions = g.unsqueeze(&self.step.positions, &[1, 2])?;
         g.label("rotary angles");
-        let cos_sin = g.map(DType::F32, &[2, self.batch.rows(), rotary.pairs()], |at| {
+        let cos_sin = g.map(DType::F32, &[self.batch.rows(), 2, rotary.pairs()], |at| {
             let angle = at.read(&positions).cast(DType::F32) * at.read(&frequencies);
             let [cos, sin] = [Cos, Sin].map(|op| angle.unary(op));
-            at.position(0).equal(0).select(cos, sin) * rotary.magnitude
+            at.position(1).equal(0).select(cos, sin) * rotary.magnitude
         })?;
         self.rotations.borrow_mut().push((rotary.clone(), cos_sin.clone()));
         Ok(cos_sin)
-    }
-
-    fn normalize_heads(&self, qkv: &Value, heads: &Heads, norms: &HeadNorms) -> Result<Value> {
-        let normalized = self.g.rms_norm(qkv, &[-1], norms.epsilon)?;
-        Ok(self.g.map(qkv.dtype(), qkv.shape(), |at| {
-            let (head, column) = (at.position(1), at.position(2));
-            let place = head.less(heads.queries).select(column, column + heads.size);
-            let scaled = at.read(&normalized) * at.lookup(&norms.scales, &[place]);
-            let value = at.read(if norms.of_values { &normalized } else { qkv });
-            head.less(heads.queries + heads.keys).select(scaled, value)
-        })?)
-    }
-
-    /// Rotates the first values of the query and key heads. The rest passes through.
-    fn rotate(&self, qkv: &Value, heads: &Heads, cos_sin: &Value) -> Result<Value> {
-        let pairs = heads.rotary.pairs();
-        Ok(self.g.map(qkv.dtype(), qkv.shape(), |at| {
-            let (row, head, column) = (at.position(0), at.position(1), at.position(2));
-            let is_first = column.less(pairs);
-            let pair = is_first.select(column, column - pairs);
-            let [cos, sin] = [0, 1].map(|kind| at.lookup(cos_sin, &[row.like(kind), row, pair]));
-            let turned = at.lookup(qkv, &[row, head, is_first.select(column + pairs, pair)]) * sin;
-            let rotated = at.read(qkv) * cos + is_first.select(-turned, turned);
-            let is_rotated = head.less(heads.queries + heads.keys) & column.less(2 * pairs);
-            is_rotated.select(rotated, at.read(qkv))
-        })?)
     }
 
     /// A layer's pool as it now stands: its values, or its codes and their scales.
@@ -133,35 +134,5 @@ impl Builder<'_> {
             self.state(name, DType::U8, &shape(heads.size))?,
             self.state(&format!("{name}.scales"), DType::F16, &shape(heads.size / GROUP))?,
         ])
-    }
-
-    /// The pool with `new`, which is `[rows, 2 · key heads, head size]`, at the step's slots.
-    fn write(&self, pool: &[Value], new: &Value) -> Result<Vec<Value>> {
-        let g = self.g;
-        let parts = if pool.len() == 1 { vec![new.clone()] } else { self.quantize(new)? };
-        let slots = g.unsqueeze(&self.step.slots, &[1, 2])?;
-        let mut written = Vec::new();
-        for (stored, part) in pool.iter().zip(parts) {
-            let (heads, len) = (part.shape()[1], part.shape()[2]);
-            let places = g.map(DType::I32, part.shape(), |at| {
-                let slot = at.read(&slots);
-                let row = (slot / PAGE * heads + at.position(1)) * PAGE + slot % PAGE;
-                slot.greater_or_equal(0).select(row * len + at.position(2), -1)
-            })?;
-            written.push(self.update(stored, &g.scatter_flat(stored, &places, &part, None)?)?);
-        }
-        Ok(written)
-    }
-
-    /// Codes and scales, as [`BlockFormat::int8`] reads them.
-    fn quantize(&self, new: &Value) -> Result<Vec<Value>> {
-        let (g, shape) = (self.g, new.shape());
-        let groups = g.reshape(new, &[shape[0], shape[1], shape[2] / GROUP, GROUP])?;
-        let largest = g.max(&g.abs(&groups)?, &[-1])?;
-        let scales = g.zip(DType::F16, [&largest], |[largest]| largest / 127.0)?;
-        let codes = g.zip(DType::U8, [&groups, &scales], |[x, scale]| {
-            (x / scale.max(1e-30)).round().max(-127.0).min(127.0) + 128.0
-        })?;
-        Ok(vec![g.reshape(&codes, shape)?, g.squeeze(&scales, &[3])?])
     }
 }

@@ -276,11 +276,16 @@ impl Builder<'_> {
     /// Makes `new` the state that `old` was, for later layers and later runs.
     pub(super) fn update(&self, old: &Value, new: &Value) -> Result<Value> {
         self.g.update(old, new)?;
+        self.replace(old, new);
+        Ok(new.clone())
+    }
+
+    /// As [`Builder::update`], for an update that the graph knows of already.
+    pub(super) fn replace(&self, old: &Value, new: &Value) {
         let mut declared = self.declared.borrow_mut();
         for value in declared.values.values_mut().filter(|value| *value == old) {
             *value = new.clone();
         }
-        Ok(new.clone())
     }
 
     fn input(&self, Resident { name, dtype, shape }: &Resident) -> Result<Value> {

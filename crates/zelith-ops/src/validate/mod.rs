@@ -1,5 +1,6 @@
 //! Refuses calls that are ill-typed, or whose operands do not fit each other or their buffers.
 
+mod append;
 mod fused;
 mod operand;
 
@@ -38,7 +39,11 @@ impl Call {
             check_shape(&layout.shape)?;
             check_strides(layout)?;
         }
-        let outputs = if matches!(self.op, Op::TopK { .. }) { 2 } else { 1 };
+        let outputs = match &self.op {
+            Op::TopK { .. } => 2,
+            Op::Append(append) => 1 + append.cache_parts(),
+            _ => 1,
+        };
         require!(
             self.outputs.len() == outputs,
             "{} has {outputs} output(s), not {}",
@@ -71,6 +76,9 @@ impl Call {
                 let v = operand::keys_or_values(&op.value_inputs(), inputs, output)?;
                 check_attention([&inputs[0], &k, &v], inputs.get(op.mask_input()), output)?;
                 return check_attention_bounds(op, inputs);
+            }
+            (Op::Append(op), inputs) if inputs.len() == op.inputs().count => {
+                return append::check_append(op, inputs, &self.outputs);
             }
             (op, inputs) => {
                 return Err(InvalidCall(format!(

@@ -4,9 +4,9 @@
 
 use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8};
 use zelith_ops::{
-    Attention, BinaryOp, Blocks, Call, Combine, Conv, ConvAxis, DType, Encoding, Expr, Format,
-    Gemm, Indexing, Layout, Normalization, Normalize, Op, Operand, Reduce, Reduction, Term, TermId,
-    UnaryOp,
+    Append, Attention, BinaryOp, Blocks, Call, Combine, Conv, ConvAxis, DType, Encoding, Expr,
+    Format, Gemm, HeadNorm, Indexing, Layout, Normalization, Normalize, Op, Operand, Reduce,
+    Reduction, Term, TermId, UnaryOp,
 };
 
 pub(super) struct Case {
@@ -138,6 +138,16 @@ fn attention() -> Vec<Case> {
         let op = Op::Attention(Attention::new(0.5, causal));
         Case::new(format!("{dtype} {name}"), op, inputs, vec![heads])
     };
+    let in_tiles = |name: &str, queries: usize| {
+        let cache = Operand { encoding: Encoding::Dense, indexing: Indexing::Pages };
+        let heads = dense(F16, &[1, 4, queries, 64]);
+        let pool = [dense(F16, &[3, 2, 64, 64]), dense(I32, &[1, 3])];
+        let bounds = [dense(F32, &[1, 4]), dense(I32, &[1])];
+        let inputs = [std::slice::from_ref(&heads), &pool, &pool, &bounds].concat();
+        let op = Attention { keys: cache, values: cache, ..Attention::new(0.5, Some(0)) };
+        let op = Attention { has_sinks: true, has_lengths: true, ..op };
+        Case::new(format!("f16 {name}"), Op::Attention(op), inputs, vec![heads])
+    };
     let paged = |name: &str, queries: usize| {
         let cache = Operand { encoding: blocks(&Format::INT8, 32), indexing: Indexing::Pages };
         let heads = dense(F16, &[1, 4, queries, 64]);
@@ -160,7 +170,30 @@ fn attention() -> Vec<Case> {
         bounded("one query with a window and a length", 1),
         paged("on int8 pages", 21),
         paged("one query on int8 pages", 1),
+        in_tiles("with sinks on pages of 64", 21),
+        in_tiles("one query with sinks on pages of 64", 1),
+        append(),
     ]
+}
+
+/// Its tokens fill the cache.
+fn append() -> Case {
+    let norms = [HeadNorm::Scaled, HeadNorm::Plain, HeadNorm::None];
+    let op = Append { norms, epsilon: 1e-6, rotates: true, cache: Some(Encoding::Dense) };
+    let [queries, keys] = [4, 2].map(|heads| dense(F16, &[12, heads, 64]));
+    let inputs = vec![
+        queries.clone(),
+        dense(F32, &[64]),
+        keys.clone(),
+        keys,
+        dense(F32, &[12, 2, 16]),
+        dense(I32, &[12]),
+    ];
+    let outputs = vec![queries, dense(F16, &[3, 4, 4, 64])];
+    Case {
+        indices: Some((5, 12)),
+        ..Case::new("f16 norms and RoPE", Op::Append(op), inputs, outputs)
+    }
 }
 
 fn maps() -> Vec<Case> {

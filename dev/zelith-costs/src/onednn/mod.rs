@@ -112,7 +112,9 @@ fn command_line(operation: Operation) -> Option<String> {
         Operation::Transpose { rows, columns } => format!("transpose {rows} {columns}"),
         Operation::Softmax { rows, columns } => format!("softmax {rows} {columns}"),
         Operation::LayerNorm { rows, columns } => format!("layer-norm {rows} {columns}"),
-        Operation::Matmul { .. } | Operation::Attention { .. } => return None,
+        Operation::Matmul { .. }
+        | Operation::Attention { .. }
+        | Operation::PagedAttention { .. } => return None,
     })
 }
 

@@ -184,6 +184,7 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
             };
             inputs.random("input", rows * columns).chunks(columns).flat_map(normalize).collect()
         }
+        Operation::PagedAttention { .. } => unreachable!("oneDNN has no pages"),
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) struct Bounds<'k> {
 #[derive(Clone, Copy)]
 pub(super) struct Band<'k> {
     /// How many keys it has.
-    limit: Index<'k>,
+    pub limit: Index<'k>,
     /// Where the keys of its first query start and stop, which may be outside them.
     edges: [Option<Index<'k>>; 2],
 }

@@ -4,10 +4,10 @@ use std::f32::consts::LOG2_E;
 
 use zelith_ir::Error;
 
-use super::bounds::Bounds;
+use super::bounds::{Bounds, Span};
 use super::{Attending, Float};
 use crate::program::{Generator, Tensor};
-use crate::recorder::div_rem;
+use crate::recorder::{Index, div_rem};
 
 /// A record is the highest score and the sum of the weights, and then the weighted values.
 pub(super) const HEADER: usize = 2;
@@ -17,6 +17,11 @@ const IN_FLIGHT: usize = 8;
 /// `exp(score - highest)`, which is zero while there is no score at all.
 pub(super) fn weight<'k>(score: Float<'k>, highest: Float<'k>) -> Float<'k> {
     ((score - highest.max(f32::MIN)) * LOG2_E).fast_exp2()
+}
+
+/// Where the first turn of `keys` keys starts.
+pub(super) fn first_key<'k>(job: &Attending, seen: Span<'k>, keys: usize) -> Index<'k> {
+    if job.has_tiled_pages() { seen.start & -(keys as i32) } else { seen.start }
 }
 
 /// `records` is `[batch, heads, queries, parts, record]`. Parts take turns of `keys` keys, and
@@ -31,7 +36,8 @@ pub(super) fn generate(
     let elements = job.output.layout.elements();
     k.when(k.global_id(0).less(k.size(elements)), || {
         let at = k.grid(shape).coordinates(k.global_id(0));
-        let seen = Bounds::new(&k, job).of(at[0]).seen_by(at[2]).len();
+        let seen = Bounds::new(&k, job).of(at[0]).seen_by(at[2]);
+        let seen = seen.end - first_key(job, seen, keys);
         let parts = div_rem(seen + (keys - 1), keys).0.max(1).min(k.size(records.shape()[3]));
         let records = k.reading(records);
         let [highest, total, sum] =

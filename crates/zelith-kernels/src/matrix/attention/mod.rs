@@ -3,13 +3,16 @@
 mod bounds;
 pub(crate) mod decode;
 mod merge;
+mod mma;
 mod products;
 mod rows;
 mod softmax;
 mod staged;
 mod streamed;
+mod surfaces;
 mod tiled;
 mod tiles;
+mod tokens;
 mod walk;
 
 use zelith_ir::{Error, Target, Value};
@@ -26,6 +29,7 @@ type Float<'k> = Value<'k, f32>;
 pub(crate) enum AttentionTiling {
     Streamed(streamed::Streaming),
     Staged(staged::Staging),
+    Mma(mma::Tiling),
     Tiled(tiled::Tiling),
 }
 
@@ -34,13 +38,14 @@ impl AttentionTiling {
         match self {
             Self::Streamed(tiling) => tiling.name(),
             Self::Staged(tiling) => tiling.name(),
+            Self::Mma(tiling) => tiling.name(),
             Self::Tiled(tiling) => tiling.name(),
         }
     }
 
     pub fn uses_matrix_engines(&self) -> bool {
         match self {
-            Self::Streamed(_) => true,
+            Self::Streamed(_) | Self::Mma(_) => true,
             Self::Staged(tiling) => tiling.uses_matrix_engines(),
             Self::Tiled(tiling) => tiling.uses_matrix_engines(),
         }
@@ -51,6 +56,7 @@ impl AttentionTiling {
         match self {
             Self::Streamed(tiling) => tiling.rows(),
             Self::Staged(tiling) => tiling.tile()[0] / 2 + 1,
+            Self::Mma(tiling) => tiling.rows() / 2 + 1,
             Self::Tiled(tiling) => tiling.rows(),
         }
     }
@@ -62,6 +68,7 @@ impl AttentionTiling {
             }
             Self::Streamed(tiling) => tiling.generate(g, name, job),
             Self::Staged(tiling) => tiling.generate(g, name, job),
+            Self::Mma(tiling) => tiling.generate(g, name, job),
             Self::Tiled(tiling) => tiling.generate(g, name, job),
         }
     }
@@ -117,6 +124,8 @@ impl Attending {
         let mut tilings: Vec<_> = streamed.chain(staged).collect();
         // Scores go through local memory only on an engine that has no kernel to keep them out.
         let served: Vec<_> = tilings.iter().map(AttentionTiling::uses_matrix_engines).collect();
+        // This one rests on the bridge's layout of a matrix, so it displaces no other.
+        tilings.extend(mma::tilings(self, target).into_iter().map(AttentionTiling::Mma));
         let tiled = tiled::tilings(self, target).into_iter().map(AttentionTiling::Tiled);
         tilings.extend(tiled.filter(|tiling| !served.contains(&tiling.uses_matrix_engines())));
         tilings.sort_by_key(|tiling| !tiling.uses_matrix_engines());
@@ -161,6 +170,11 @@ impl Attending {
             _ => 1,
         };
         width(&self.keys).max(width(&self.values)).max(self.mask_width())
+    }
+
+    /// Whether tiles are to start at a multiple of their size, so that each lies in one page.
+    fn has_tiled_pages(&self) -> bool {
+        [&self.keys, &self.values].into_iter().any(|it| tokens::tiled_pages(it).is_some())
     }
 
     /// What the weighted values of a row of `head` are multiplied by, given the sum of its weights

@@ -28,6 +28,8 @@ pub(super) enum Spread {
     Rows,
     /// Each lane has a stretch of one of so many rows: that of its number, modulo the rows.
     Stretches(usize),
+    /// So many neighbouring lanes share a row.
+    Neighbours(usize),
     /// Each lane has some columns of all of so many rows.
     Columns(usize),
 }
@@ -54,7 +56,7 @@ impl<'k> Softmax<'k> {
     pub fn new(k: &'k Recorder, job: &Attending, spread: Spread) -> Self {
         let zero = || k.variable(k.constant(0.0));
         let rows = match spread {
-            Spread::Rows | Spread::Stretches(_) => 1,
+            Spread::Rows | Spread::Stretches(_) | Spread::Neighbours(_) => 1,
             Spread::Columns(rows) => rows,
         };
         let softmax = Self {
@@ -183,7 +185,7 @@ impl<'k> Softmax<'k> {
     /// What the lanes that keep them have, for each row of which this lane has scores.
     pub fn for_each_row(&self, kept: Float<'k>) -> Vec<Float<'k>> {
         match self.spread {
-            Spread::Rows | Spread::Stretches(_) => vec![kept],
+            Spread::Rows | Spread::Stretches(_) | Spread::Neighbours(_) => vec![kept],
             Spread::Columns(rows) => (0..rows).map(|row| self.k.broadcast(kept, row)).collect(),
         }
     }
@@ -196,7 +198,13 @@ impl<'k> Softmax<'k> {
         combine: impl Fn(Float<'k>, Float<'k>) -> Float<'k>,
     ) -> Float<'k> {
         let k = self.k;
-        let (Spread::Stretches(rows) | Spread::Columns(rows)) = self.spread else { return mine[0] };
+        let bits = match self.spread {
+            Spread::Rows => return mine[0],
+            Spread::Neighbours(lanes) => 0..lanes.ilog2(),
+            Spread::Stretches(rows) | Spread::Columns(rows) => {
+                rows.ilog2()..k.subgroup_size().ilog2()
+            }
+        };
         // Each exchange halves a lane's rows: it keeps one of each two, and hands over the other.
         for bit in 0..mine.len().ilog2() {
             let keeps_odd = (k.lane() & (1 << bit)).not_equal(0);
@@ -206,7 +214,6 @@ impl<'k> Softmax<'k> {
             };
             mine = mine.chunks(2).map(exchange).collect();
         }
-        let bits = rows.ilog2()..k.subgroup_size().ilog2();
         bits.fold(mine[0], |x, bit| combine(x, k.shuffle_xor(x, 1 << bit)))
     }
 

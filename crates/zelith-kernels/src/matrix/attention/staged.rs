@@ -10,6 +10,7 @@ use super::bounds::Span;
 use super::products::Products;
 use super::softmax::{Softmax, Spread};
 use super::tiles::{FRAGMENT, Loader, TokenTile};
+use super::tokens::{Tokens, tiled_pages};
 use super::walk::{Division, Footprint, Step};
 use super::{Attending, Float, dynamic, shortfall};
 use crate::matrix::engine::{Engine, format_of};
@@ -56,6 +57,11 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Staging> {
     tilings
 }
 
+/// Whether reading a patch takes no register for a page, a scale or a code of its own.
+fn is_plain(source: &Source) -> bool {
+    matches!(tiled_pages(source).map_or(source, |pages| &pages.pool), Source::Dense(_))
+}
+
 impl Staging {
     fn new(
         job: &Attending,
@@ -67,9 +73,9 @@ impl Staging {
         let (lanes, lens) = (target.matrix_subgroup_size(), [job.extent()[3], job.value_size()]);
         let has_format = format_of(job.operand_type())
             .is_some_and(|format| target.matrix_formats.contains(&format));
-        let is_plain = matches!((&job.keys, &job.values), (Source::Dense(_), Source::Dense(_)));
-        // The widest slice leaves a quarter of the registers for scores and operands. Pages and
-        // blocks need more than that.
+        let is_plain = is_plain(&job.keys) && is_plain(&job.values);
+        // The widest slice leaves a quarter of the registers for scores and operands. Short pages
+        // and blocks need more than that.
         let widest = match engine {
             _ if target.family == Family::Nvidia || job.queries.dtype() == DType::F64 => None,
             Engine::Dpas if !(has_format && target.large_registers) => None,
@@ -120,7 +126,8 @@ impl Staging {
 
     fn division(&self, job: &Attending, target: &Target) -> Division {
         let ([rows, keys], uses_matrix_engines) = (self.tile(), self.uses_matrix_engines());
-        let (heads, key_unit) = (job.heads_per_key(), job.key_unit());
+        let heads = job.heads_per_key();
+        let key_unit = if job.has_tiled_pages() { keys } else { job.key_unit() };
         Division::new(
             job,
             target,
@@ -180,8 +187,12 @@ impl Staging {
         // Keys are copied before one run and values before the other, by sub-groups from opposite
         // ends of the group. So some compute while the others wait for memory.
         let ranks = [k.subgroup_id(), k.fixed(self.subgroups - 1) - k.subgroup_id()];
-        let loaders = [(0, &job.keys), (1, &job.values)]
-            .map(|(i, source)| Loader::new(k, source, head, lens[i], &tiles[i], ranks[i]));
+        let loaders = [(0, &job.keys), (1, &job.values)].map(|(i, source)| {
+            let tokens = Tokens::new(k, source, head);
+            // Only a tile that starts at a multiple of its size can pass the end of the keys.
+            let tokens = if job.has_tiled_pages() { tokens.up_to(walk.band.limit) } else { tokens };
+            Loader::new(k, source, tokens, lens[i], &tiles[i], ranks[i])
+        });
         let copy = |operand: usize, key, step| {
             loaders[operand].copy(key, memory.at(start_of(operand, step)))
         };

@@ -4,76 +4,27 @@
 //! the second product takes its left operand, so nothing passes through local memory, and there is
 //! no barrier. The sub-groups of a work-group have the same key head, and share it in the cache.
 
-use zelith_ir::{Block, Element, Error, MatrixFormat, Surface, Target, Value, Variable};
-use zelith_ops::DType;
+use zelith_ir::{Element, Error, Surface, Target, Value, Variable};
 
 use super::bounds::{Band, Bounds};
 use super::softmax::{Softmax, Spread};
+use super::surfaces::{Cache, Heads, KEYS, LANES, LINE, Operands, lines};
 use super::{Attending, Float};
-use crate::matrix::engine::format_of;
-use crate::matrix::source::{DEPTH, Source};
-use crate::matrix::streamed::keeps_block_rules;
-use crate::program::{Generator, Tensor};
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::program::Generator;
+use crate::recorder::{Index, Recorder};
 use crate::storage;
 
-const LANES: usize = 16;
 /// The rows of a matrix instruction.
 const CELL: usize = 8;
-/// The keys of one step.
-const KEYS: usize = 32;
-/// The elements of a token that one load takes: a cache line.
-const LINE: usize = 32;
 const PREFETCH_STEPS: usize = 2;
 /// The sums of a sub-group fill at most half of its registers.
 const MAX_SUMS: usize = 16 * 128;
-const MAX_HEAD_SIZE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Streaming {
     /// Of a sub-group: 8 or 16.
     queries: usize,
     subgroups: usize,
-}
-
-/// Operands that keep the rules of 2D block I/O.
-struct Operands<'a> {
-    format: MatrixFormat,
-    keys: &'a Tensor,
-    values: &'a Tensor,
-}
-
-impl<'a> Operands<'a> {
-    fn of(job: &'a Attending, target: &Target) -> Option<Self> {
-        let (Source::Dense(keys), Source::Dense(values)) = (&job.keys, &job.values) else {
-            return None;
-        };
-        let format = format_of(keys.dtype()).filter(|_| keys.dtype().size() == 2)?;
-        let suits = target.block_2d
-            && target.matrix_formats.contains(&format)
-            && matches!(job.output.dtype().size(), 2 | 4)
-            && [&job.queries, keys, values, &job.output].into_iter().all(is_surface);
-        suits.then_some(Self { format, keys, values })
-    }
-}
-
-/// Whether each head of a tensor is a surface with a row for each token.
-fn is_surface(tensor: &Tensor) -> bool {
-    let pitch = tensor.layout.strides[2].max(0) as usize * tensor.dtype().size();
-    tensor.shape()[3] <= MAX_HEAD_SIZE && keeps_block_rules(tensor, DEPTH, pitch)
-}
-
-/// Gives the first `tokens` of one head, counted in elements of `dtype`.
-fn surface<'k>(
-    k: &'k Recorder,
-    tensor: &Tensor,
-    head: [Index<'k>; 2],
-    tokens: Index<'k>,
-    dtype: DType,
-) -> Surface<'k> {
-    let count = |elements: usize| k.size(elements * tensor.dtype().size() / dtype.size());
-    let base = k.reading(tensor).address(&head).cast_to(storage::stored_as(dtype));
-    base.surface(tokens, count(tensor.shape()[3]), count(tensor.layout.strides[2] as usize))
 }
 
 /// The tilings that `target` can run, the one expected to be fastest first.
@@ -166,12 +117,9 @@ impl<'k> Subgroup<'k, '_> {
         let query = |row: usize| (first_query + row).min(self.queries - 1);
         let span = band.seen_by_any(first_query, query(rows - 1));
         let inner = band.seen_by_all(first_query, query(rows - 1));
-        // Past the last key that is seen, loads give zeros.
-        let tokens = |tensor, dtype| surface(k, tensor, self.key_head, span.end.max(1), dtype);
-        let keys = tokens(self.operands.keys, DType::U32);
-        let values = tokens(self.operands.values, DType::U16);
-        let prefetch = self.prefetcher([tokens(self.operands.keys, DType::U16), values]);
-        let queries = surface(k, &job.queries, self.head, self.queries, DType::U16);
+        let cache = Cache::new(k, self.operands, self.key_head, span.end);
+        let prefetch = cache.prefetcher(self.tiling.subgroups);
+        let queries = Heads::new(k, &job.queries).surface(self.head, self.queries, Element::U16);
         let zero = || k.variable(k.constant(0.0f32).splat(CELL));
         let across = job.value_size().div_ceil(LINE) * LINE / LANES;
         let sums: Cells<_> =
@@ -184,8 +132,9 @@ impl<'k> Subgroup<'k, '_> {
         (1..PREFETCH_STEPS).for_each(|step| prefetch(first + step * KEYS));
         k.repeat_while(|| {
             let key = current.get();
+            let (surfaces, first_row) = cache.at(key);
             prefetch(key + PREFETCH_STEPS * KEYS);
-            let cells = self.scores(queries, keys, key);
+            let cells = self.scores(queries, surfaces.key_pairs, first_row);
             let key_of = |cell: usize| key + cell * LANES + k.lane();
             let row = |row: usize| {
                 let score = |(i, cell): (usize, &Float<'k>)| {
@@ -209,24 +158,11 @@ impl<'k> Subgroup<'k, '_> {
                     }
                 },
             );
-            self.add_values(values, key, &self.left_operands(&weights), &sums);
+            self.add_values(surfaces.values, first_row, &self.left_operands(&weights), &sums);
             current.set(key + KEYS);
             current.get().less(span.end)
         });
         self.write(&sums, &softmax);
-    }
-
-    /// Gives a function that starts to fetch this sub-group's share of a step's keys and values.
-    fn prefetcher(&self, [keys, values]: [Surface<'k>; 2]) -> impl Fn(Index<'k>) + use<'k> {
-        let counts = [self.job.extent()[3], self.job.value_size()].map(|len| len.div_ceil(LINE));
-        let mut blocks = Vec::new();
-        for first in (0..counts[0] + counts[1]).step_by(self.tiling.subgroups) {
-            let number = div_rem(self.k.subgroup_id() + first, counts[0] + counts[1]).1;
-            let is_key = number.less(counts[0]);
-            let line = is_key.select(number, number - counts[0]);
-            blocks.push((keys.or_else(is_key, values), line * LINE));
-        }
-        move |key| blocks.iter().for_each(|(surface, at)| surface.prefetch(lines(KEYS), [key, *at]))
     }
 
     /// The products with a step's keys. The queries come from the cache each time, which leaves
@@ -257,7 +193,7 @@ impl<'k> Subgroup<'k, '_> {
         for column in 0..KEYS / LANES {
             for rows in weights.chunks(CELL) {
                 let narrow = |row: &Vec<Float<'k>>| {
-                    storage::narrow(self.operands.keys.dtype(), row[column].dynamic())
+                    storage::narrow(self.job.queries.dtype(), row[column].dynamic())
                 };
                 let rows: Vec<_> = rows.iter().map(narrow).collect();
                 operands.push(self.k.vector(&rows).bitcast_to(Element::U16));
@@ -310,9 +246,4 @@ impl<'k> Subgroup<'k, '_> {
             }
         }
     }
-}
-
-/// Blocks of 16-bit elements that are a cache line wide.
-fn lines(height: usize) -> Block {
-    Block { width: LANES, height, count: LINE / LANES }
 }

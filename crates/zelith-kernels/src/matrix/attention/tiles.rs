@@ -4,8 +4,9 @@ use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
 use super::shortfall;
+use super::tokens::Tokens;
 use crate::matrix::digits::Digits;
-use crate::matrix::source::{Corner, DEPTH, Edge, Grain, Reader, Source};
+use crate::matrix::source::{DEPTH, Edge, Grain, Source};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
@@ -97,7 +98,7 @@ fn halves<'k>(elements: &[Value<'k>]) -> Vec<Value<'k>> {
 pub(super) struct Loader<'k> {
     k: &'k Recorder,
     tile: TokenTile,
-    reader: Reader<'k>,
+    tokens: Tokens<'k>,
     dtype: DType,
     /// Whether two patches fit the registers: no table, scale or code needs any.
     is_plain: bool,
@@ -128,7 +129,7 @@ impl<'k> Loader<'k> {
     pub fn new(
         k: &'k Recorder,
         source: &Source,
-        head: [Index<'k>; 2],
+        tokens: Tokens<'k>,
         len: usize,
         tile: &TokenTile,
         rank: Index<'k>,
@@ -142,7 +143,7 @@ impl<'k> Loader<'k> {
         Self {
             k,
             tile: tile.clone(),
-            reader: source.reader(k, &head),
+            tokens,
             dtype: source.dtype(),
             is_plain: matches!(source, Source::Dense(_)),
             patches,
@@ -159,10 +160,11 @@ impl<'k> Loader<'k> {
             (to.cast_to(storage::stored_as(tile.dtype)), patches.counts[0] * patches.counts[1]);
         let in_flight =
             if self.is_plain && count > k.group_size() && count.is_multiple_of(2) { 2 } else { 1 };
+        let tokens = self.tokens.tile(first_token);
         let copy = |number: Index<'k>| {
             let fetch = |i: usize| {
                 let at = patches.corner(number + i * count / in_flight);
-                let cursor = (self.reader)(Corner::new(first_token + at[0], at[1]), patches.size);
+                let cursor = tokens.patch([first_token + at[0], at[1]], patches.size);
                 (at, cursor(self.first_element, self.edge))
             };
             for (at, pending) in (0..in_flight).map(fetch).collect::<Vec<_>>() {

@@ -55,7 +55,7 @@ pub(super) struct Walk<'k> {
 /// A turn of the loop.
 pub(super) struct Step<'k> {
     pub number: Index<'k>,
-    /// Its first key. This may be negative, but the last is never past the keys.
+    /// Its first key. This may be negative, and the last lies within a unit of the keys' end.
     pub key: Index<'k>,
     pub next_key: Index<'k>,
     pub has_next: Value<'k, bool>,
@@ -151,6 +151,11 @@ impl Division {
 impl<'k> Walk<'k> {
     pub fn first_key(&self) -> Index<'k> {
         self.of_block(self.k.fixed(0), self.first_keys)
+    }
+
+    /// Of a work-group that has only one block.
+    pub fn first_row(&self) -> Index<'k> {
+        self.first_rows[1]
     }
 
     fn of_block(&self, step: Index<'k>, [early, late]: [Index<'k>; 2]) -> Index<'k> {

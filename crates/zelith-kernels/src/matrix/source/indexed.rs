@@ -4,7 +4,7 @@
 
 use super::{Corner, DEPTH, Grain, Reader, Source};
 use crate::program::Tensor;
-use crate::recorder::{Index, Recorder, View};
+use crate::recorder::{Divisor, Index, Recorder, View};
 
 #[derive(Clone)]
 pub(in crate::matrix) struct Indexed {
@@ -27,7 +27,36 @@ impl<'k> IndexView<'k> {
     }
 }
 
+/// One sequence's pages.
+pub(in crate::matrix) struct PageTable<'k> {
+    index: IndexView<'k>,
+    sequence: Index<'k>,
+    last_token: Index<'k>,
+    page_len: Divisor<'k>,
+}
+
+impl<'k> PageTable<'k> {
+    /// The page and the row of a token that is not negative.
+    pub fn locate(&self, token: Index<'k>) -> (Index<'k>, Index<'k>) {
+        let (slot, row) = self.page_len.div_rem(token.min(self.last_token));
+        (self.index.entry(&[self.sequence, slot]), row)
+    }
+}
+
 impl Indexed {
+    pub fn page_len(&self) -> usize {
+        self.pool_shape[2]
+    }
+
+    pub fn table<'k>(&self, k: &'k Recorder, sequence: Index<'k>) -> PageTable<'k> {
+        PageTable {
+            index: self.view(k),
+            sequence,
+            last_token: k.size(self.index.shape()[1] * self.page_len() - 1),
+            page_len: k.divisor(self.page_len()),
+        }
+    }
+
     fn view<'k>(&self, k: &'k Recorder) -> IndexView<'k> {
         IndexView { view: k.reading(&self.index), last: k.size(self.pool_shape[0] - 1) }
     }
@@ -45,16 +74,12 @@ impl Indexed {
 
     /// Reads one head of one sequence, with a token at each outer position.
     pub(super) fn paged_reader<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
-        let (sequence, head, page_len) = (batch[0], batch[1], self.pool_shape[2]);
-        let (table, pool) = (self.view(k), self.pool.reader(k, &[k.fixed(0), head]));
-        let last_token = k.size(self.index.shape()[1] * page_len - 1);
-        let page_len = k.divisor(page_len);
+        let (table, pool) = (self.table(k, batch[0]), self.pool.reader(k, &[k.fixed(0), batch[1]]));
         Box::new(move |corner, [lines, deep]| {
             let mut tokens = Vec::new();
             for line in 0..lines {
-                let (slot, row) = page_len.div_rem((corner.outer + line).min(last_token).max(0));
-                let page = Some(table.entry(&[sequence, slot]));
-                tokens.push(pool(Corner { outer: row, depth: corner.depth, page }, [1, deep]));
+                let (page, row) = table.locate((corner.outer + line).max(0));
+                tokens.push(pool(Corner::in_page(page, row, corner.depth), [1, deep]));
             }
             Box::new(move |deeper, edge| {
                 let loads: Vec<_> = tokens.iter().map(|cursor| cursor(deeper, edge)).collect();

@@ -19,6 +19,7 @@ pub(super) use biased::{Biased, RUN};
 pub(super) use blocks::{BlockSource, planes_by_line};
 pub(super) use codes::{Expansion, Factors, Plane};
 pub(super) use dense::masked;
+pub(super) use indexed::{Indexed, PageTable};
 pub(super) use patches::{Patches, constant_coordinates};
 pub(super) use scales::Scales;
 pub(super) use upper_planes::UpperPlanes;
@@ -30,7 +31,6 @@ use crate::axes::Axes;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 use crate::storage;
-use indexed::Indexed;
 use transposed::Transposed;
 
 pub(super) const OUTER: usize = 0;
@@ -72,6 +72,11 @@ pub(super) struct Corner<'k> {
 impl<'k> Corner<'k> {
     pub fn new(outer: Index<'k>, depth: Index<'k>) -> Self {
         Self { outer, depth, page: None }
+    }
+
+    /// For the reader of a pool of pages.
+    pub fn in_page(page: Index<'k>, row: Index<'k>, depth: Index<'k>) -> Self {
+        Self { outer: row, depth, page: Some(page) }
     }
 
     /// The same line at depth zero, for a part that counts its depth in units of its own.

@@ -5,8 +5,9 @@ use zelith_ir::{Pointer, Value, Variable};
 use super::{KEY_LANES, MAX_SHARED_SUMS, Shape, WEIGHTS};
 use crate::matrix::attention::bounds::Span;
 use crate::matrix::attention::merge::{HEADER, weight};
+use crate::matrix::attention::tokens::{Tile, Tokens};
 use crate::matrix::attention::{Attending, Float, masked, shortfall};
-use crate::matrix::source::{Corner, Edge, Pending, Source};
+use crate::matrix::source::{Edge, Pending, Source};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -17,7 +18,8 @@ pub(super) struct Group<'k, 'a> {
     shape: Shape,
     /// The sequence, the first head and the query.
     at: [Index<'k>; 3],
-    key_head: [Index<'k>; 2],
+    keys: Tokens<'k>,
+    values: Tokens<'k>,
     span: Span<'k>,
     /// `[heads, keys]`: a step's scores, and then its weights.
     scores: Pointer<'k, f32>,
@@ -45,12 +47,14 @@ impl<'k, 'a> Group<'k, 'a> {
         });
         let zeros =
             |_| (0..shape.value_runs * shape.value_run).map(|_| k.variable(k.constant(0.0)));
+        let key_head = [at[0], k.divisor(job.heads_per_key()).div_rem(at[1]).0];
         Self {
             k,
             job,
             shape,
             at,
-            key_head: [at[0], k.divisor(job.heads_per_key()).div_rem(at[1]).0],
+            keys: Tokens::new(k, &job.keys, key_head),
+            values: Tokens::new(k, &job.values, key_head),
             span,
             scores: k.local(shape.heads * shape.keys),
             highest,
@@ -87,8 +91,9 @@ impl<'k, 'a> Group<'k, 'a> {
         let stride = k.group_size() / value_lanes * values_in_flight;
         // Where no mask can spare them, the values are on their way while the keys are scored.
         let is_early = stride == keys && self.job.mask.is_none();
-        let early = is_early.then(|| self.fetch_values(first + place));
-        self.score(queries, first);
+        let (key_tile, value_tile) = (self.keys.tile(first), self.values.tile(first));
+        let early = is_early.then(|| self.fetch_values(&value_tile, first + place));
+        self.score(queries, &key_tile, first);
         k.barrier();
         self.weigh();
         k.barrier();
@@ -99,29 +104,40 @@ impl<'k, 'a> Group<'k, 'a> {
         match early {
             Some(values) => self.add_values(place, || values),
             None => k.for_range(place, (self.span.end - first).min(keys), stride, |place| {
-                self.add_values(place, || self.fetch_values(first + place));
+                self.add_values(place, || self.fetch_values(&value_tile, first + place));
             }),
         }
         k.barrier();
     }
 
+    /// Whether the first step may start before the window does.
+    fn starts_early(&self) -> bool {
+        self.job.has_tiled_pages() && self.job.op.window.is_some()
+    }
+
+    /// The nearest token that the query sees.
+    fn nearest_seen(&self, token: Index<'k>) -> Index<'k> {
+        if self.starts_early() { token.max(self.span.start) } else { token }.min(self.span.end - 1)
+    }
+
     /// Scores a step's keys from `first` on. Those that a head does not see get -∞.
-    fn score(&self, queries: Pointer<'k, f32>, first: Index<'k>) {
-        let (&Self { k, job, at, span, .. }, Shape { heads, keys, .. }) = (self, self.shape);
+    fn score(&self, queries: Pointer<'k, f32>, tile: &Tile<'k, '_>, first: Index<'k>) {
+        let (&Self { k, job, at, .. }, Shape { heads, keys, .. }) = (self, self.shape);
         let (place, member) = div_rem(k.local_id(0), KEY_LANES);
-        let token = (first + place).min(span.end - 1);
+        let token = self.nearest_seen(first + place);
+        let is_inside = self.span.holds_each(first + place, 1)[0];
         let mask = job.mask.as_ref().map(|mask| k.reading(mask));
         let bias = |head: usize| {
             let bias = mask.as_ref().map_or(k.constant(0.0), |mask| {
                 mask.load(&[at[0], at[1] + head, at[2], token], 1)[0].cast()
             });
-            (first + place).less(span.end).select(bias, f32::NEG_INFINITY)
+            is_inside.select(bias, f32::NEG_INFINITY)
         };
         let biases: Vec<_> = (0..heads).map(bias).collect();
         let is_seen: Vec<_> = biases.iter().map(|bias| bias.not_equal(f32::NEG_INFINITY)).collect();
 
         let dots: Vec<_> = (0..heads).map(|_| k.variable(k.constant(0.0))).collect();
-        k.when(any(&is_seen), || self.multiply(queries, token, member, &dots));
+        k.when(any(&is_seen), || self.multiply(queries, tile, token, member, &dots));
         let score = |head: usize| {
             let bits = 0..KEY_LANES.ilog2();
             let dot = bits.fold(dots[head].get(), |sum, bit| sum + k.shuffle_xor(sum, 1 << bit));
@@ -139,14 +155,14 @@ impl<'k, 'a> Group<'k, 'a> {
     fn multiply(
         &self,
         queries: Pointer<'k, f32>,
+        tile: &Tile<'k, '_>,
         token: Index<'k>,
         member: Index<'k>,
         dots: &[Variable<'k, f32>],
     ) {
         let (&Self { k, job, .. }, Shape { depth, key_run, key_runs, .. }) = (self, self.shape);
         let (first, edge) = shortfall(k, job.extent()[3], depth);
-        let reader = job.keys.reader(k, &self.key_head);
-        let cursor = reader(Corner::new(token, member * key_run), [1, key_run]);
+        let cursor = tile.patch([token, member * key_run], [1, key_run]);
         let (stride, width) = (KEY_LANES * key_run, key_run.min(4));
         k.for_range(0, depth, key_runs * stride, |start| {
             let fetched: Vec<_> =
@@ -198,14 +214,14 @@ impl<'k, 'a> Group<'k, 'a> {
     }
 
     /// Starts to read this lane's runs of the values from `first` on.
-    fn fetch_values(&self, first: Index<'k>) -> Vec<Vec<Pending<'k>>> {
-        let (&Self { k, job, span, .. }, Shape { value_run, .. }) = (self, self.shape);
-        let (starts, reader) = (self.value_share().1, job.values.reader(k, &self.key_head));
+    fn fetch_values(&self, tile: &Tile<'k, '_>, first: Index<'k>) -> Vec<Vec<Pending<'k>>> {
+        let (&Self { k, job, .. }, Shape { value_run, .. }) = (self, self.shape);
+        let starts = self.value_share().1;
         // Lanes past the end of a value repeat its last run, and their sums are dropped.
         let last_run = k.size(job.value_size() - value_run);
         let run = |i: usize, start: Index<'k>| {
-            let corner = Corner::new((first + i).min(span.end - 1), start.min(last_run));
-            reader(corner, [1, value_run])(k.fixed(0), Edge::Inside)
+            let corner = [self.nearest_seen(first + i), start.min(last_run)];
+            tile.patch(corner, [1, value_run])(k.fixed(0), Edge::Inside)
         };
         let value = |i| starts.iter().map(|&start| run(i, start)).collect();
         (0..self.shape.values_in_flight).map(value).collect()

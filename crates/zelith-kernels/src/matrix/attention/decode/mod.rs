@@ -19,7 +19,7 @@ use crate::recorder::Recorder;
 use group::Group;
 
 const MAX_QUERIES: usize = 4;
-const MAX_HEAD_SIZE: usize = 256;
+const MAX_HEAD_SIZE: usize = 512;
 const MAX_PARTS: usize = 32;
 /// Work-groups for each core, so that some read while others wait at a barrier.
 const GROUPS_PER_CORE: usize = 4;
@@ -71,6 +71,11 @@ fn run_len(source: &Source, most: usize) -> usize {
     }
 }
 
+/// About what an element takes in registers while it is on its way, with its share of a scale.
+fn held_bytes(source: &Source) -> usize {
+    if source.is_blocks() { 2 } else { source.dtype().size() }
+}
+
 /// The sizes that the kernel is written for.
 #[derive(Clone, Copy)]
 struct Shape {
@@ -95,18 +100,20 @@ impl Shape {
         let items = group_size(target);
         let (key_run, value_run) = (run_len(&job.keys, MAX_RUN), run_len(&job.values, MAX_RUN / 2));
         let needed = job.extent()[3].div_ceil(KEY_LANES * key_run);
-        let in_flight = BYTES_IN_FLIGHT / (key_run * job.keys.dtype().size());
+        let in_flight = BYTES_IN_FLIGHT / (key_run * held_bytes(&job.keys));
         let key_runs = needed.div_ceil(needed.div_ceil(in_flight.clamp(1, 4)));
         let keys = items / KEY_LANES;
         let runs = job.value_size().div_ceil(value_run);
         let value_lanes = runs.next_power_of_two().clamp(items * WEIGHTS / keys, items);
         let value_runs = runs.div_ceil(value_lanes);
-        let fitting = BYTES_IN_FLIGHT / (value_runs * value_run * job.values.dtype().size());
+        let fitting = BYTES_IN_FLIGHT / (value_runs * value_run * held_bytes(&job.values));
         // Under a mask, all of their weights are in registers too.
         let most = if job.mask.is_some() { WEIGHTS } else { 2 * WEIGHTS };
         let values_in_flight =
             (1 << fitting.clamp(WEIGHTS, most).ilog2()).min(keys * value_lanes / items);
-        let most_sums = if target.large_registers { 2 * MAX_SUMS } else { MAX_SUMS };
+        // The widest heads need the further registers for their queries.
+        let has_room = target.large_registers && job.extent()[3] <= MAX_HEAD_SIZE / 2;
+        let most_sums = if has_room { 2 * MAX_SUMS } else { MAX_SUMS };
         let most_heads = most_sums / (value_run * value_runs).max(4);
         Self {
             heads: (1..=most_heads)
@@ -146,7 +153,9 @@ pub(crate) fn generate(
     // The narrowest sub-groups leave each lane the most registers.
     let k = Recorder::new(name, g.target, g.group_size(), g.target.matrix_subgroup_size());
     let (shape, size) = (Shape::new(job, g.target), job.output.shape());
-    if shape.heads * (shape.value_run * shape.value_runs).max(4) > MAX_SUMS {
+    // Pages take a few registers too.
+    let room = if job.has_tiled_pages() { MAX_SUMS * 3 / 4 } else { MAX_SUMS };
+    if shape.heads * (shape.value_run * shape.value_runs).max(4) > room {
         k.prefer_large_registers();
     }
     let grid = shape.grid(job);
@@ -161,7 +170,7 @@ pub(crate) fn generate(
     let group = Group::new(&k, job, shape, [at[0], at[1] * shape.heads, at[2]], span);
     let queries = group.read_queries();
     // Parts take turns along the keys, so that all have work however much of a cache is in use.
-    let first = span.start + part * shape.keys;
+    let first = merge::first_key(job, span, shape.keys) + part * shape.keys;
     k.when(part.equal(0) | first.less(span.end), || {
         k.for_range(first, span.end, k.size(parts * shape.keys), |first| {
             group.step(queries, first)

@@ -1,19 +1,24 @@
 //! Attention in blocks, with a running softmax, so that memory is linear in the sequence.
 
+mod cache;
+#[cfg(target_arch = "x86_64")]
+mod direct;
+mod sums;
+
 use std::ops::Range;
 
-use multiversion::multiversion;
 use rayon::prelude::*;
 use zelith_ops::{Attention, Layout};
 
 use super::Target;
-use super::compressed::{Matrices, Piece};
-use super::normalize::exponentiate;
+use super::compressed::Matrices;
 use crate::formula::Operands;
-use crate::lanes::{Real, largest};
+use crate::lanes::Real;
 use crate::matrix::{Matrix, submatrix};
 use crate::storage::{Source, write};
 use crate::{Result, try_zeros};
+use cache::KeysAndValues;
+use sums::Sums;
 
 const QUERIES: usize = 128;
 const KEYS: usize = 256;
@@ -46,11 +51,27 @@ fn attend_all<T: Real>(
         value_size: target.shape[3],
     };
     let (dtype, queries, width) = (target.dtype, target.shape[2], target.shape[3]);
+    #[cfg(target_arch = "x86_64")]
+    if bounds.queries == 1
+        && let Some(direct) = direct::Direct::new(attention, operands, &cache)
+    {
+        let (layout, rows) = (&operands.layouts[0], 0..queries);
+        return target.tasks(queries * width).enumerate().try_for_each(|(head, (_, out))| {
+            let q = submatrix(layout, head, &rows, &(0..layout.shape[3]));
+            let q = Source::new(&q, operands.buffers[0]).to_vec();
+            let key_head = head / (layout.shape[1] / operands.layouts[1].shape[1]);
+            let sums =
+                direct.attend(&q, queries, key_head, bounds.visible(head / layout.shape[1], 0))?;
+            write(&finish(attention, operands, head, &rows, sums), dtype, out);
+            Ok(())
+        });
+    }
     target.tasks(queries * width).enumerate().try_for_each(|(head, (_, out))| {
         out.par_chunks_mut(QUERIES * width * dtype.size()).enumerate().try_for_each(
             |(block, out)| {
                 let rows = block * QUERIES..queries.min((block + 1) * QUERIES);
-                write(&attend::<T>(attention, operands, &cache, bounds, head, &rows)?, dtype, out);
+                let sums = attend::<T>(attention, operands, &cache, bounds, head, &rows)?;
+                write(&finish(attention, operands, head, &rows, sums), dtype, out);
                 Ok(())
             },
         )
@@ -81,48 +102,6 @@ impl Bounds {
         let place = row % self.queries + length.unwrap_or(0);
         let [start, end] = self.band.map(|it| Some(place.saturating_add_signed(it?).min(limit)));
         start.unwrap_or(0)..end.unwrap_or(limit)
-    }
-}
-
-struct KeysAndValues<'a> {
-    keys: Matrices<'a>,
-    values: Matrices<'a>,
-    /// Of each sequence.
-    tokens: usize,
-    value_size: usize,
-}
-
-/// Where a token is stored.
-struct Location {
-    matrix: usize,
-    column: usize,
-    /// How many tokens follow in the same matrix, with this one.
-    run: usize,
-}
-
-impl KeysAndValues<'_> {
-    /// Finds a token of one head of `operand`. Heads are counted across the batch.
-    fn locate(&self, operand: &Matrices, head: usize, token: usize) -> Location {
-        let Some(table) = &operand.index else {
-            return Location { matrix: head, column: token, run: self.tokens - token };
-        };
-        let (heads, page_len) = (operand.stored_shape()[1], operand.stored_shape()[3]);
-        let page = table[(head / heads * self.tokens + token) / page_len];
-        let column = token % page_len;
-        Location { matrix: page * heads + head % heads, column, run: page_len - column }
-    }
-}
-
-impl Location {
-    /// `count` tokens from here on, each a column of `size` elements.
-    fn read<'s, T: Real>(
-        &self,
-        operand: &'s Matrices,
-        [size, count]: [usize; 2],
-        scratch: &'s mut Vec<T>,
-    ) -> Result<Matrix<'s, T>> {
-        let columns = &(self.column..self.column + count);
-        operand.read(&Piece { matrix: self.matrix, rows: &(0..size), columns }, scratch)
     }
 }
 
@@ -166,7 +145,7 @@ fn unmasked<T: Real>(mask: &Layout, bytes: &[u8]) -> Result<Range<usize>> {
     Ok(start.min(end)..end)
 }
 
-/// The results of some queries of one head, which is counted across the batch.
+/// The sums of some queries of one head, which is counted across the batch.
 fn attend<T: Real>(
     attention: &Attention,
     operands: &Operands,
@@ -174,17 +153,16 @@ fn attend<T: Real>(
     bounds: &Bounds,
     head: usize,
     rows: &Range<usize>,
-) -> Result<Vec<T>> {
+) -> Result<Sums<T>> {
     let Operands { layouts, buffers, .. } = operands;
-    let (depth, width, keys) = (0..layouts[0].shape[3], cache.value_size, cache.tokens);
+    let (depth, width) = (0..layouts[0].shape[3], cache.value_size);
     let mask_input = attention.mask_input();
     let key_head = head / (layouts[0].shape[1] / layouts[1].shape[1]);
     let visible = |row: usize| bounds.visible(head / layouts[0].shape[1], row);
     let [mut converted_queries, mut converted, mut scores, mut mask] = [const { Vec::new() }; 4];
     let q = submatrix(&layouts[0], head, rows, &depth);
     let q = Matrix::of(&q, buffers[0], &mut converted_queries)?;
-    let mut results = try_zeros::<T>(rows.len() * width)?;
-    let mut softmaxes = vec![Running { largest: T::neg_infinity(), sum: T::zero() }; rows.len()];
+    let mut sums = Sums::new(rows.len(), width)?;
     let mut in_use = visible(rows.start).start..visible(rows.end - 1).end;
     if let Some(mask) = layouts.get(mask_input) {
         let within = unmasked::<T>(&submatrix(mask, head, rows, &in_use), buffers[mask_input])?;
@@ -192,7 +170,7 @@ fn attend<T: Real>(
     }
     let mut next = in_use.start;
     while next < in_use.end {
-        let [key, value] = [&cache.keys, &cache.values].map(|it| cache.locate(it, key_head, next));
+        let [key, value] = cache.locate(key_head, next);
         let count = KEYS.min(in_use.end - next).min(key.run).min(value.run);
         let columns = next..next + count;
         next += count;
@@ -217,23 +195,35 @@ fn attend<T: Real>(
             scores[..start].fill(T::zero());
             scores[end..].fill(T::zero());
             let (scores, mask) = (&mut scores[start..end], &mask[row * count + start..]);
-            let result = &mut results[row * width..][..width];
-            absorb(&mut softmaxes[row], T::of(attention.scale.into()), scores, mask, result);
+            sums.absorb(row, T::of(attention.scale.into()), scores, mask);
         }
         let v = value.read(&cache.values, [width, count], &mut converted)?;
         let weights = Matrix::row_major(&scores, rows.len(), columns.len());
-        weights.multiply(v.transposed(), &mut results, true);
+        weights.multiply(v.transposed(), &mut sums.values, true);
     }
+    Ok(sums)
+}
+
+/// Adds the sinks, and divides the rows by the sums of their weights.
+fn finish<T: Real>(
+    attention: &Attention,
+    operands: &Operands,
+    head: usize,
+    rows: &Range<usize>,
+    mut sums: Sums<T>,
+) -> Vec<T> {
     if let Some(input) = attention.sinks_input() {
         // Each head has one, and so has each row if the rows are heads.
-        let per_head = layouts[input].shape.get(2).copied().unwrap_or(1);
+        let per_head = operands.layouts[input].shape.get(2).copied().unwrap_or(1);
         let (sinks, mut sink) = (operands.source(input), [T::zero()]);
-        for (row, result) in results.chunks_mut(width).enumerate() {
-            sinks.read(head * per_head + (rows.start + row) % per_head, &mut sink);
-            absorb(&mut softmaxes[row], T::of(1.0), &mut sink, &[T::zero()], result);
+        for row in rows.clone() {
+            sinks.read(head * per_head + row % per_head, &mut sink);
+            sums.absorb(row - rows.start, T::one(), &mut sink, &[T::zero()]);
         }
     }
-    for (result, softmax) in results.chunks_mut(width).zip(softmaxes) {
+    let (keys, mut results) = (attention.key_inputs().tokens(operands.layouts), sums.values);
+    let width = results.len() / rows.len();
+    for (result, softmax) in results.chunks_mut(width).zip(sums.softmaxes) {
         let sees_nothing = softmax.sum.is_zero() && (attention.zero_if_all_masked || keys == 0);
         if sees_nothing || softmax.sum.is_nan() && attention.zero_if_nan {
             result.fill(T::zero());
@@ -241,7 +231,7 @@ fn attend<T: Real>(
             result.iter_mut().for_each(|value| *value /= softmax.sum);
         }
     }
-    Ok(results)
+    results
 }
 
 /// Zeroes the scores that the mask replaces, so that adding it leaves its own value.
@@ -249,33 +239,5 @@ fn clear_replaced<T: Real>(scores: &mut [T], mask: &[T]) {
     let threshold = T::of(Attention::REPLACING_MASK.into());
     for (score, &mask) in scores.iter_mut().zip(mask) {
         *score = if mask <= threshold { T::zero() } else { *score };
-    }
-}
-
-/// The softmax of the scores so far.
-#[derive(Clone, Copy)]
-struct Running<T> {
-    largest: T,
-    sum: T,
-}
-
-/// Turns further scores into weights, and rescales the result so far to match them.
-#[multiversion(targets("x86_64+avx2"))]
-fn absorb<T: Real>(
-    softmax: &mut Running<T>,
-    scale: T,
-    scores: &mut [T],
-    mask: &[T],
-    result: &mut [T],
-) {
-    for (score, &mask) in scores.iter_mut().zip(mask) {
-        *score = *score * scale + mask;
-    }
-    let largest = largest(scores).max(softmax.largest);
-    let shift = if largest == T::neg_infinity() { T::zero() } else { largest };
-    let decay = (softmax.largest - shift).exponential();
-    *softmax = Running { largest, sum: softmax.sum * decay + exponentiate(scores, shift) };
-    for value in result {
-        *value *= decay;
     }
 }

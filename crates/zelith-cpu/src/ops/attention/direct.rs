@@ -1,0 +1,234 @@
+//! Attention for a few rows, which widens keys and values in registers and so copies none of them.
+
+use std::arch::x86_64::*;
+use std::array::from_fn;
+use std::ops::Range;
+
+use bytemuck::{cast, pod_read_unaligned};
+use rayon::prelude::*;
+use zelith_ops::{Append, Attention, DType, Encoding, Layout, OperandInputs};
+
+use super::cache::{KeysAndValues, Location};
+use super::sums::Sums;
+use crate::Result;
+use crate::formula::Operands;
+use crate::matrix::pieces;
+
+/// The elements of a token that are widened at once: four vectors, or one group of codes.
+const RUN: usize = Append::GROUP;
+/// The keys whose scores are computed at once, and those of one task.
+const TILE: usize = 64;
+const TASK_KEYS: usize = 512;
+/// The rows whose sums stay in registers.
+const HELD_ROWS: usize = 3;
+
+type Run = [__m256; 4];
+
+pub(super) struct Direct<'a> {
+    cache: &'a KeysAndValues<'a>,
+    /// The parts of the keys, and of the values.
+    parts: [Vec<(&'a Layout, &'a [u8])>; 2],
+    scale: f32,
+}
+
+/// Neighbouring tokens of one part, from the first on.
+#[derive(Clone, Copy)]
+struct Tokens<'a> {
+    dtype: DType,
+    bytes: &'a [u8],
+    /// In bytes.
+    stride: usize,
+}
+
+impl<'a> Direct<'a> {
+    /// `None` for a call, or a processor, that it cannot serve.
+    pub fn new(op: &Attention, operands: &'a Operands, cache: &'a KeysAndValues) -> Option<Self> {
+        let parts = |operand: OperandInputs| {
+            let layouts = &operands.layouts[operand.parts.clone()];
+            let is_known = match operand.operand.encoding {
+                Encoding::Dense => {
+                    matches!(layouts[0].dtype, DType::F16 | DType::BF16 | DType::F32)
+                }
+                encoding => encoding == Append::QUANTIZED && layouts[1].dtype == DType::F16,
+            };
+            let has_rows =
+                |it: &Layout| it.strides[2] >= 0 && (it.strides[3] == 1 || it.shape[3] == 1);
+            let size = layouts[0].shape[3];
+            (is_known && layouts.iter().all(has_rows) && size > 0 && size.is_multiple_of(RUN)).then(
+                || layouts.iter().zip(operands.buffers[operand.parts].iter().copied()).collect(),
+            )
+        };
+        let suits = operands.layouts.len() == op.mask_input()
+            && operands.layouts[0].dtype != DType::F64
+            && is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        let parts = [parts(op.key_inputs())?, parts(op.value_inputs())?];
+        suits.then_some(Self { cache, parts, scale: op.scale })
+    }
+
+    /// For `rows` of `queries` that all see these `keys` of one key head.
+    pub fn attend(
+        &self,
+        queries: &[f32],
+        rows: usize,
+        head: usize,
+        keys: Range<usize>,
+    ) -> Result<Sums<f32>> {
+        let task = |piece: Range<usize>| {
+            self.attend_piece(queries, rows, head, keys.start + piece.start..keys.start + piece.end)
+        };
+        // The pieces do not depend on the threads, and so neither does the result.
+        let pieces: Vec<_> = pieces(keys.len(), TASK_KEYS).collect();
+        let parts = pieces.into_par_iter().map(task).collect::<Result<Vec<_>>>()?;
+        parts.into_iter().reduce(Sums::joined).map_or_else(|| task(0..0), Ok)
+    }
+
+    fn attend_piece(
+        &self,
+        queries: &[f32],
+        rows: usize,
+        head: usize,
+        mut keys: Range<usize>,
+    ) -> Result<Sums<f32>> {
+        let mut sums = Sums::new(rows, self.cache.value_size)?;
+        let mut scores = crate::try_zeros(rows * TILE)?;
+        while !keys.is_empty() {
+            let [key, value] = self.cache.locate(head, keys.start);
+            let count = TILE.min(keys.len()).min(key.run).min(value.run);
+            let scores = &mut scores[..rows * count];
+            // SAFETY: `new` found the processor's features.
+            unsafe { multiply::<false>(self.tokens(0, &key), rows, queries, scores) };
+            for (row, scores) in scores.chunks_mut(count).enumerate() {
+                sums.absorb(row, self.scale, scores, &[0.0; TILE]);
+            }
+            // SAFETY: as above.
+            unsafe { multiply::<true>(self.tokens(1, &value), rows, scores, &mut sums.values) };
+            keys.start += count;
+        }
+        Ok(sums)
+    }
+
+    /// The first and the last part of the keys (0) or the values (1).
+    fn tokens(&self, operand: usize, at: &Location) -> [Tokens<'a>; 2] {
+        [0, self.parts[operand].len() - 1].map(|part| {
+            let (Layout { dtype, shape, strides, offset }, bytes) = self.parts[operand][part];
+            let place = [at.matrix / shape[1], at.matrix % shape[1], at.column];
+            let step: isize = place.iter().zip(strides).map(|(&at, by)| at as isize * by).sum();
+            let bytes = &bytes[offset.wrapping_add_signed(step) * dtype.size()..];
+            Tokens { dtype: *dtype, bytes, stride: strides[2] as usize * dtype.size() }
+        })
+    }
+}
+
+impl Tokens<'_> {
+    /// A token's `index`th `T`.
+    #[inline(always)]
+    fn read<T: bytemuck::Pod>(self, token: usize, index: usize) -> T {
+        let start = token * self.stride + index * size_of::<T>();
+        pod_read_unaligned(&self.bytes[start..][..size_of::<T>()])
+    }
+}
+
+/// Writes the scores of `rows` queries, or if it `WEIGHS`, adds the weighted values to their sums.
+#[target_feature(enable = "avx2,fma,f16c")]
+fn multiply<const WEIGHS: bool>(
+    [stored, scales]: [Tokens; 2],
+    rows: usize,
+    left: &[f32],
+    out: &mut [f32],
+) {
+    let halves = |token, run| stored.read::<[__m128i; 4]>(token, run);
+    match stored.dtype {
+        DType::F32 => by_rows::<WEIGHS>(rows, left, out, |token, run| stored.read(token, run)),
+        DType::F16 => by_rows::<WEIGHS>(rows, left, out, |token, run| {
+            let halves = halves(token, run);
+            from_fn(|i| _mm256_cvtph_ps(halves[i]))
+        }),
+        DType::BF16 => by_rows::<WEIGHS>(rows, left, out, |token, run| {
+            let halves = halves(token, run);
+            from_fn(|i| cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves[i]))))
+        }),
+        _ => by_rows::<WEIGHS>(rows, left, out, |token, run| {
+            let scale = _mm256_cvtph_ps(_mm_set1_epi16(scales.read(token, run)));
+            let offset = _mm256_mul_ps(scale, _mm256_set1_ps(-128.0));
+            let codes = stored.read::<[i64; 4]>(token, run);
+            from_fn(|i| {
+                let codes = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(codes[i])));
+                _mm256_fmadd_ps(codes, scale, offset)
+            })
+        }),
+    }
+}
+
+/// `read` gives a run of a token.
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn by_rows<const WEIGHS: bool>(
+    rows: usize,
+    left: &[f32],
+    out: &mut [f32],
+    read: impl Fn(usize, usize) -> Run,
+) {
+    let lens = [left.len() / rows, out.len() / rows];
+    for (left, out) in left.chunks(HELD_ROWS * lens[0]).zip(out.chunks_mut(HELD_ROWS * lens[1])) {
+        match (WEIGHS, left.len() / lens[0]) {
+            (false, 1) => score::<1>(left, out, &read),
+            (false, 2) => score::<2>(left, out, &read),
+            (false, _) => score::<HELD_ROWS>(left, out, &read),
+            (true, 1) => weigh::<1>(left, out, &read),
+            (true, 2) => weigh::<2>(left, out, &read),
+            (true, _) => weigh::<HELD_ROWS>(left, out, &read),
+        }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn score<const ROWS: usize>(
+    queries: &[f32],
+    scores: &mut [f32],
+    key: &impl Fn(usize, usize) -> Run,
+) {
+    let (queries, count) = (queries.as_chunks::<RUN>().0, scores.len() / ROWS);
+    let runs = queries.len() / ROWS;
+    for token in 0..count {
+        let mut dots = [_mm256_setzero_ps(); ROWS];
+        for run in 0..runs {
+            let key = key(token, run);
+            for (row, dot) in dots.iter_mut().enumerate() {
+                let query: Run = cast(queries[row * runs + run]);
+                *dot = (0..4).fold(*dot, |dot, i| _mm256_fmadd_ps(query[i], key[i], dot));
+            }
+        }
+        for (row, &dot) in dots.iter().enumerate() {
+            let fours = _mm_add_ps(_mm256_castps256_ps128(dot), _mm256_extractf128_ps::<1>(dot));
+            let twos = _mm_add_ps(fours, _mm_movehl_ps(fours, fours));
+            scores[row * count + token] = _mm_cvtss_f32(_mm_add_ss(twos, _mm_movehdup_ps(twos)));
+        }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn weigh<const ROWS: usize>(
+    weights: &[f32],
+    sums: &mut [f32],
+    value: &impl Fn(usize, usize) -> Run,
+) {
+    let (sums, count) = (sums.as_chunks_mut::<RUN>().0, weights.len() / ROWS);
+    let runs = sums.len() / ROWS;
+    for run in 0..runs {
+        let mut held: [Run; ROWS] = from_fn(|row| cast(sums[row * runs + run]));
+        for token in 0..count {
+            let value = value(token, run);
+            for (row, held) in held.iter_mut().enumerate() {
+                let weight = _mm256_set1_ps(weights[row * count + token]);
+                *held = from_fn(|i| _mm256_fmadd_ps(weight, value[i], held[i]));
+            }
+        }
+        for (row, held) in held.into_iter().enumerate() {
+            sums[row * runs + run] = cast(held);
+        }
+    }
+}
