@@ -57,9 +57,8 @@ def tokenizer(kind: str) -> tuple[Json, int]:
     steps: Json
     if kind == "xlm-roberta":
         tokens = [*special, "▁", *CHARACTERS, *("▁" + word for word in WORDS)]
-        spaces = [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}]
         steps = {
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": spaces},
+            "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"},
             "model": {"type": "Unigram", "unk_id": 3, "vocab": [[token, -1.0] for token in tokens]},
         }
     else:

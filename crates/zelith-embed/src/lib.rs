@@ -37,6 +37,7 @@ mod modules;
 mod network;
 mod onnx;
 mod options;
+mod overrides;
 mod pooling;
 mod reranker;
 mod stages;

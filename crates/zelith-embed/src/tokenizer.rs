@@ -1,7 +1,6 @@
 //! Texts as the tokens that a model takes.
 
 use rayon::prelude::*;
-use tokenizers::normalizers::{Lowercase, NormalizerWrapper, Sequence};
 use tokenizers::utils::truncation::truncate_encodings;
 use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
 use zelith_files::{missing, read_text};
@@ -9,7 +8,7 @@ use zelith_files::{missing, read_text};
 use crate::batch::{Padding, Row};
 use crate::config::Config;
 use crate::length::{Cut, Length};
-use crate::{Error, Result};
+use crate::{Error, Result, overrides};
 
 const USUAL_LENGTH: usize = 512;
 /// Tokenizing takes some hundred bytes of memory for each byte, so only a part of a long text is
@@ -51,8 +50,11 @@ impl Tokenizer {
         let own = inner.get_truncation().map(|truncation| truncation.max_length);
         let token = counts_after.or(inner.get_padding().map(|padding| padding.pad_id));
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
-        if let Some(normalizer) = changed_normalizer(config, inner.get_normalizer())? {
+        if let Some(normalizer) = overrides::normalizer(config, inner.get_normalizer())? {
             inner.with_normalizer(Some(normalizer)).map_err(unreadable)?;
+        }
+        if let Some(splitter) = overrides::pre_tokenizer(config, inner.get_pre_tokenizer())? {
+            inner.with_pre_tokenizer(Some(splitter));
         }
         let inputs = config.tokenizer.json["model_input_names"].as_array();
         let tokenizer = Self {
@@ -182,31 +184,4 @@ fn start_of(text: &str, bytes: usize) -> &str {
         Some(end) if start.len() < text.len() && end > bytes / 2 => &start[..end],
         _ => start,
     }
-}
-
-/// The normalizer, if the model's settings overrule the one in `tokenizer.json`.
-fn changed_normalizer(
-    config: &Config,
-    saved: Option<&NormalizerWrapper>,
-) -> Result<Option<NormalizerWrapper>> {
-    let mut changed = None;
-    // BERT's own tokenizer class obeys these settings. The generic ones keep what was saved.
-    let class = config.tokenizer.text("tokenizer_class")?.unwrap_or_default();
-    if let Some(&NormalizerWrapper::BertNormalizer(mut bert)) = saved
-        && !["PreTrainedTokenizerFast", "TokenizersBackend"].contains(&class)
-    {
-        let stated = |key: &str| {
-            (!config.tokenizer.json[key].is_null()).then(|| config.tokenizer.flag(key)).transpose()
-        };
-        bert.lowercase = stated("do_lower_case")?.unwrap_or(bert.lowercase);
-        bert.strip_accents = stated("strip_accents")?.or(bert.strip_accents);
-        bert.handle_chinese_chars =
-            stated("tokenize_chinese_chars")?.unwrap_or(bert.handle_chinese_chars);
-        changed = Some(bert.into());
-    }
-    if config.transformer.flag("do_lower_case")? {
-        let steps = [Lowercase.into()].into_iter().chain(changed.or_else(|| saved.cloned()));
-        changed = Some(Sequence::new(steps.collect()).into());
-    }
-    Ok(changed)
 }

@@ -79,6 +79,8 @@ pub fn install_all() {
         scope.spawn(opencl_cpu_runtime);
         scope.spawn(compilers::ptxas_program);
         scope.spawn(minilm);
+        scope.spawn(sentence_minilm);
+        scope.spawn(ms_marco_reranker);
         scope.spawn(smollm2);
         scope.spawn(llama_cpp_source);
         scope.spawn(onednn);

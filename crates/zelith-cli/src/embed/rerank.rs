@@ -15,6 +15,8 @@ use crate::console;
 use crate::output::Staged;
 
 #[derive(clap::Args)]
+// By itself, clap would put the texts before the query.
+#[command(override_usage = "zelith rerank [OPTIONS] <QUERY> <TEXT...|--file <FILE>>")]
 pub struct Args {
     /// What the texts should answer
     query: String,

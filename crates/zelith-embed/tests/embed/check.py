@@ -70,9 +70,12 @@ def main() -> None:
             check(name, name, load(name), TEXTS)
             continue
         for source in sorted(it for it in Path(tiny).iterdir() if it.is_dir()):
-            with tempfile.TemporaryDirectory(suffix=source.name) as folder:
-                load(source).save(folder, create_model_card=False)
-                check(f"{source.name}, saved again", folder, load(folder), TINY_TEXTS)
+            with tempfile.TemporaryDirectory() as folder:
+                # The reference is the model before it was saved: on loading, transformers forgets
+                # the lower-casing that it saved in XLM-RoBERTa's tokenizer.
+                model = load(source)
+                model.save(folder, create_model_card=False)
+                check(f"{source.name}, saved again", folder, model, TINY_TEXTS)
     if not all(it <= LIMIT for it in errors):
         sys.exit(f"some errors exceed {LIMIT}")
 
