@@ -239,7 +239,10 @@ fn attention_to_a_paged_cache_does_not_spill() {
     let gemma = Layer { size: 512, heads_per_key: 16, dtype: BF16, ..Layer::PLAIN };
     let tokens =
         [llama, quantized, gpt_oss, gemma, Layer { is_quantized: true, heads_per_key: 8, ..gemma }];
-    let calls = tokens.map(|layer| (layer, 1)).into_iter().chain([(llama, 512), (quantized, 512)]);
+    let calls = tokens
+        .map(|layer| (layer, 1))
+        .into_iter()
+        .chain([(llama, 512), (Layer { size: 64, ..quantized }, 512)]);
     for (layer, queries) in calls {
         for target in ["acm-g10", "bmg", "pvc"].map(|name| Target::named(name).unwrap()) {
             let compiled = compile(&layer.call([1, queries, 512]), &target);

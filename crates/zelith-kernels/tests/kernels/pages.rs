@@ -137,7 +137,7 @@ fn prompts(gpu: &Gpu) {
     // The first has padding before its tokens, and the last is empty.
     check(gpu, Layer { size: 128, ..Layer::PLAIN }, 16, &[9, 75, 0]);
     check(gpu, Layer { size: 96, ..WINDOWED }, 24, &[170]);
-    check(gpu, QUANTIZED, 16, &[67]);
+    check(gpu, Layer { size: 128, ..QUANTIZED }, 16, &[67]);
 }
 
 on_profiles!(prompts_with_wide_heads: acm_g10, bmg, nvidia);

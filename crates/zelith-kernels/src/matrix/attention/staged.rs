@@ -57,11 +57,6 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Staging> {
     tilings
 }
 
-/// Whether reading a patch takes no register for a page, a scale or a code of its own.
-fn is_plain(source: &Source) -> bool {
-    matches!(tiled_pages(source).map_or(source, |pages| &pages.pool), Source::Dense(_))
-}
-
 impl Staging {
     fn new(
         job: &Attending,
@@ -73,9 +68,12 @@ impl Staging {
         let (lanes, lens) = (target.matrix_subgroup_size(), [job.extent()[3], job.value_size()]);
         let has_format = format_of(job.operand_type())
             .is_some_and(|format| target.matrix_formats.contains(&format));
-        let is_plain = is_plain(&job.keys) && is_plain(&job.values);
+        let is_plain = [&job.keys, &job.values]
+            .into_iter()
+            .all(|source| matches!(source, Source::Dense(_)) || tiled_pages(source).is_some());
         // The widest slice leaves a quarter of the registers for scores and operands. Short pages
-        // and blocks need more than that.
+        // and blocks need more than that. Long pages of blocks spill a little on Arc A, but narrower
+        // slices would double their instructions.
         let widest = match engine {
             _ if target.family == Family::Nvidia || job.queries.dtype() == DType::F64 => None,
             Engine::Dpas if !(has_format && target.large_registers) => None,

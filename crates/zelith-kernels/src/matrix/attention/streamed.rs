@@ -6,9 +6,9 @@
 
 use zelith_ir::{Element, Error, Surface, Target, Value, Variable};
 
-use super::bounds::{Band, Bounds};
+use super::bounds::{Band, Bounds, Span};
 use super::softmax::{Softmax, Spread};
-use super::surfaces::{Cache, Heads, KEYS, LANES, LINE, Operands, lines};
+use super::surfaces::{Cache, Heads, KEYS, LANES, LINE, Operands, Tile, lines};
 use super::{Attending, Float};
 use crate::program::Generator;
 use crate::recorder::{Index, Recorder};
@@ -16,7 +16,6 @@ use crate::storage;
 
 /// The rows of a matrix instruction.
 const CELL: usize = 8;
-const PREFETCH_STEPS: usize = 2;
 /// The sums of a sub-group fill at most half of its registers.
 const MAX_SUMS: usize = 16 * 128;
 
@@ -117,8 +116,6 @@ impl<'k> Subgroup<'k, '_> {
         let query = |row: usize| (first_query + row).min(self.queries - 1);
         let span = band.seen_by_any(first_query, query(rows - 1));
         let inner = band.seen_by_all(first_query, query(rows - 1));
-        let cache = Cache::new(k, self.operands, self.key_head, span.end);
-        let prefetch = cache.prefetcher(self.tiling.subgroups);
         let queries = Heads::new(k, &job.queries).surface(self.head, self.queries, Element::U16);
         let zero = || k.variable(k.constant(0.0f32).splat(CELL));
         let across = job.value_size().div_ceil(LINE) * LINE / LANES;
@@ -129,12 +126,12 @@ impl<'k> Subgroup<'k, '_> {
 
         let first = span.start & -(KEYS as i32);
         let current = k.variable(first);
-        (1..PREFETCH_STEPS).for_each(|step| prefetch(first + step * KEYS));
+        let keys = Span { start: first, ..span };
+        let cache = Cache::new(k, self.operands, self.key_head, keys, self.tiling.subgroups);
         k.repeat_while(|| {
             let key = current.get();
-            let (surfaces, first_row) = cache.at(key);
-            prefetch(key + PREFETCH_STEPS * KEYS);
-            let cells = self.scores(queries, surfaces.key_pairs, first_row);
+            let [keys, values] = cache.advance(key);
+            let cells = self.scores(queries, keys);
             let key_of = |cell: usize| key + cell * LANES + k.lane();
             let row = |row: usize| {
                 let score = |(i, cell): (usize, &Float<'k>)| {
@@ -158,7 +155,7 @@ impl<'k> Subgroup<'k, '_> {
                     }
                 },
             );
-            self.add_values(surfaces.values, first_row, &self.left_operands(&weights), &sums);
+            self.add_values(values, &self.left_operands(&weights), &sums);
             current.set(key + KEYS);
             current.get().less(span.end)
         });
@@ -167,7 +164,7 @@ impl<'k> Subgroup<'k, '_> {
 
     /// The products with a step's keys. The queries come from the cache each time, which leaves
     /// their registers to the softmax.
-    fn scores(&self, queries: Surface<'k>, keys: Surface<'k>, key: Index<'k>) -> Cells<Float<'k>> {
+    fn scores(&self, queries: Surface<'k>, keys: Tile<'k>) -> Cells<Float<'k>> {
         let (k, down) = (self.k, self.tiling.queries / CELL);
         let mut cells = vec![vec![k.constant(0.0f32).splat(CELL); KEYS / LANES]; down];
         for line in 0..self.job.extent()[3].div_ceil(LINE) {
@@ -177,7 +174,7 @@ impl<'k> Subgroup<'k, '_> {
             {
                 let word = k.fixed((line * LINE + half * LANES) / 2);
                 for column in 0..KEYS / LANES {
-                    let keys = keys.load_transposed([key + column * LANES, word]);
+                    let keys = keys.surface.load_transposed([keys.row + column * LANES, word]);
                     for (cells, &queries) in cells.iter_mut().zip(queries) {
                         cells[column] = self.multiply(queries, keys, cells[column]);
                     }
@@ -202,15 +199,10 @@ impl<'k> Subgroup<'k, '_> {
         operands
     }
 
-    fn add_values(
-        &self,
-        values: Surface<'k>,
-        key: Index<'k>,
-        weights: &[Value<'k>],
-        sums: &Cells<Variable<'k, f32>>,
-    ) {
+    fn add_values(&self, values: Tile<'k>, weights: &[Value<'k>], sums: &Cells<Variable<'k, f32>>) {
         for line in 0..sums[0].len() * LANES / LINE {
-            let values = values.load_packed(lines(KEYS), [key, self.k.fixed(line * LINE)]);
+            let values =
+                values.surface.load_packed(lines(KEYS), [values.row, self.k.fixed(line * LINE)]);
             for (half, weights) in weights.chunks(sums.len()).enumerate() {
                 for (column, values) in (2 * line..).zip(values.chunks(KEYS / LANES)) {
                     for (sums, &weights) in sums.iter().zip(weights) {

@@ -14,7 +14,7 @@ pub(super) const LINE_BYTES: usize = 64;
 /// The rows of the tallest block.
 pub(super) const MAX_HEIGHT: usize = 32;
 /// The most rows of a surface. Its pitch must stay under as many bytes: Xe2 and Xe3 fail at this one.
-const SURFACE_LIMIT: usize = 1 << 24;
+pub(in crate::matrix) const SURFACE_LIMIT: usize = 1 << 24;
 
 /// Whether each matrix of `tensor` is a surface, with rows along `axis` that lie `pitch` bytes apart.
 pub(in crate::matrix) fn keeps_block_rules(tensor: &Tensor, axis: usize, pitch: usize) -> bool {

@@ -20,7 +20,7 @@ mod weights;
 use zelith_ir::{Error, Surface, Target};
 use zelith_ops::DType;
 
-pub(super) use self::matrix::keeps_block_rules;
+pub(super) use self::matrix::{SURFACE_LIMIT, keeps_block_rules};
 use super::engine::{ColumnSums, LEFT, RIGHT};
 use super::product::{Assignment, Product};
 use super::sink::{Pieces, Share, Writer, scratch_len};
