@@ -95,9 +95,11 @@ pub struct PlanOptions {
     pub tf32: bool,
     /// Whether patterns are recognised and operations fused.
     pub fuse: bool,
-    /// Whether products of one left operand with constant weights become one product, and a product
-    /// of one row takes on its norm and its gate.
+    /// Whether products of one left operand with constant weights become one product.
     pub merge_products: bool,
+    /// Up to this many rows, a product takes on its norm and its gate, and stacked weights stay one
+    /// step.
+    pub fused_rows: usize,
     /// Whether constant right operands of products are stored as row-major `[k, n]`.
     pub row_major_weights: bool,
     /// Whether convolutions and the steps between them store their images channels-last.
@@ -113,6 +115,7 @@ impl Default for PlanOptions {
             tf32: false,
             fuse: true,
             merge_products: false,
+            fused_rows: 0,
             row_major_weights: false,
             channels_last: false,
             max_allocation: usize::MAX,
@@ -125,6 +128,7 @@ impl PlanOptions {
     pub fn for_gpu(max_allocation: usize) -> Self {
         Self {
             merge_products: true,
+            fused_rows: 1,
             row_major_weights: true,
             channels_last: true,
             max_allocation,

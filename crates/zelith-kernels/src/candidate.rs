@@ -21,7 +21,7 @@ enum Way {
     /// The one kernel of an operation that has no choices.
     Plain,
     Gemm(Method),
-    /// A product of one row, or a fused one.
+    /// A product of a few rows, or a fused one.
     Row(Teams),
     Conv(ConvMethod),
     Attention(AttentionTiling),
@@ -60,16 +60,15 @@ impl Operands {
         RowProduct::of(gemm, &self.inputs, &self.outputs[0])
     }
 
-    /// The kernel for one row leads, unless the plain GEMV does as well with less to set up.
     fn product_ways(&self, op: &Op, target: &Target) -> Vec<Way> {
         let methods = self.product(op).map_or(Vec::new(), |it| matrix::methods(&it, target));
         let methods = methods.into_iter().map(Way::Gemm);
         let Some(job) = self.row_product(op) else { return methods.collect() };
         let teams = Teams::for_job(&job, target).into_iter().map(Way::Row);
-        if job.is_simple() {
-            methods.chain(teams).collect()
-        } else {
+        if job.is_preferred(target) {
             teams.chain(methods).collect()
+        } else {
+            methods.chain(teams).collect()
         }
     }
 
@@ -154,7 +153,7 @@ impl Candidate {
     pub fn probe(&self, call: &Call) -> Option<(String, Call)> {
         let small = match (&self.0, &call.op) {
             (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
-            (Way::Row(_), Op::Gemm(gemm)) => probe::one_row(call, gemm),
+            (Way::Row(_), Op::Gemm(gemm)) => probe::few_rows(call, gemm),
             (Way::Conv(method), Op::Conv(conv)) => method.probe(call, conv),
             (Way::Attention(tiling), Op::Attention(op)) => {
                 probe::attention(call, op, tiling.probe_queries())

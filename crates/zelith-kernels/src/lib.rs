@@ -41,6 +41,12 @@ pub use program::{Argument, Buffer, Launch, Program};
 
 use zelith_ir::{Error, Target};
 
+/// Up to how many rows one fused product is faster on `target` than the plain calls that it stands
+/// for. It runs on the vector engines, so with XMX that is a single row.
+pub fn fused_rows(target: &Target) -> usize {
+    if target.matrix_formats.is_empty() { matrix::FEW_ROWS } else { 1 }
+}
+
 fn unsupported(kernel: &str, feature: &str, target: &Target) -> Error {
     let [kernel, feature, target] = [kernel, feature, target.name].map(str::to_owned);
     Error::Unsupported { kernel, feature, target }

@@ -91,12 +91,15 @@ pub(crate) fn gemm(
     })
 }
 
-/// For the kernel of one row, whose code depends on the depth: only the columns and pools shrink.
-pub(crate) fn one_row(call: &Call, gemm: &Gemm) -> Call {
+/// For the kernel of a few rows, whose code depends on the depth, so that stays as it is.
+pub(crate) fn few_rows(call: &Call, gemm: &Gemm) -> Call {
     let first = call.outputs[0].rank() - 2;
-    let (depth, rows) = (call.inputs[0].shape[first + 1], call.inputs[0].shape[first].min(2));
+    let (depth, rows) =
+        (call.inputs[0].shape[first + 1], call.inputs[0].shape[first].min(FEW_ROWS + 1));
+    // An axis of length 1 leaves no code behind.
+    let batch = Vec::from_iter(call.outputs[0].shape[..first].iter().map(|&len| len.min(2)));
     let matrix = |layout: &Layout, rows, columns| {
-        resized(layout, &[vec![1; first], vec![rows, columns]].concat())
+        resized(layout, &[batch.as_slice(), &[rows, columns]].concat())
     };
     let (mut inputs, mut widths) = (vec![matrix(&call.inputs[0], rows, depth)], Vec::new());
     for right in gemm.all_right_inputs() {
@@ -107,7 +110,7 @@ pub(crate) fn one_row(call: &Call, gemm: &Gemm) -> Call {
                 None => matrix(part, part.shape[first], columns),
             });
         }
-        inputs.extend(right.index.map(|index| resized(&call.inputs[index], &[1])));
+        inputs.extend(right.index.map(|index| resized(&call.inputs[index], &batch)));
         widths.push(columns);
     }
     inputs.extend(gemm.scales_input().map(|scales| call.inputs[scales].clone()));

@@ -41,6 +41,26 @@ impl Code {
         )
     }
 
+    fn and(&self, [source, mask]: [Value; 2]) -> Value {
+        let result = self.wrapping("and", [source, mask]);
+        let is_known = |value| self.known(value, false).is_some();
+        if source.ty == I32 && is_known(mask) && !is_known(source) {
+            return self.note(result, Origin::Masked { source, mask });
+        }
+        result
+    }
+
+    /// An instruction holds one constant, so the assembler would make two of `x & mask | bits`,
+    /// which is how a code becomes a float. Asked for one, it keeps a constant in a register.
+    fn or(&self, [a, b]: [Value; 2]) -> Value {
+        match self.origin(a) {
+            Origin::Masked { source, mask } if self.known(b, false).is_some() => {
+                op!(self, I32, "lop3.b32", source, mask, b, 0xEA)
+            }
+            _ => self.wrapping("or", [a, b]),
+        }
+    }
+
     pub fn not(&self, value: Value) -> Value {
         let ty = value.ty.register();
         op!(self, value.ty, "not.{ty}", value)
@@ -95,12 +115,8 @@ impl Body<'_> {
             Op::SMod => self.lanewise(instruction, |pair| {
                 code.modulo(code.widened("rem", true, pair), pair[1])
             }),
-            Op::BitwiseAnd | Op::LogicalAnd => {
-                self.lanewise(instruction, |pair| code.wrapping("and", pair))
-            }
-            Op::BitwiseOr | Op::LogicalOr => {
-                self.lanewise(instruction, |pair| code.wrapping("or", pair))
-            }
+            Op::BitwiseAnd | Op::LogicalAnd => self.lanewise(instruction, |pair| code.and(pair)),
+            Op::BitwiseOr | Op::LogicalOr => self.lanewise(instruction, |pair| code.or(pair)),
             Op::BitwiseXor | Op::LogicalNotEqual => {
                 self.lanewise(instruction, |pair| code.wrapping("xor", pair))
             }

@@ -59,6 +59,11 @@ pub enum Origin {
         offset: i64,
         exact: [bool; 2],
     },
+    /// `source & mask`, in 32 bits.
+    Masked {
+        source: Value,
+        mask: Value,
+    },
     /// A 32-bit integer extended to 64 bits.
     Widened {
         source: Value,

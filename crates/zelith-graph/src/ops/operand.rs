@@ -192,7 +192,7 @@ impl Graph {
     }
 
     /// As [`Graph::linear_with`] for several matrices, whose results lie side by side. Their formats
-    /// may differ. For one row, a GPU takes one launch.
+    /// may differ. For a few rows, a GPU takes one launch.
     #[doc(hidden)]
     pub fn linear_stacked(&self, x: &Value, weights: &[Operand]) -> Result<Value> {
         let (first, others) = match weights {

@@ -5,17 +5,17 @@ mod channels_last;
 mod cleanup;
 mod compose;
 mod cursor;
+mod few_rows;
 mod fuse;
 mod merge;
 mod norms;
-mod one_row;
 mod precision;
 mod weights;
 
 use zelith_ops::Op;
 
 pub(crate) use cleanup::remove_dead_nodes;
-pub(crate) use one_row::one_row_product;
+pub(crate) use few_rows::few_rows_product;
 
 use crate::PlanOptions;
 use crate::program::{Program, View};
@@ -67,10 +67,10 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
     if options.row_major_weights {
         weights::make_row_major(program);
     }
-    if options.fuse && options.merge_products {
-        one_row::fold_gates(program);
+    if options.fuse && options.fused_rows > 0 {
+        few_rows::fold_gates(program, options.fused_rows);
         cleanup::remove_dead_nodes(program, results);
-        one_row::fold_norms(program);
+        few_rows::fold_norms(program, options.fused_rows);
         cleanup::remove_dead_nodes(program, results);
     }
     for node in &mut program.nodes {

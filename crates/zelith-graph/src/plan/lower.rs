@@ -155,7 +155,7 @@ fn lower(
         let inputs = inputs.into_iter().map(&mut buffer).collect();
         let outputs = node.outputs.iter().map(|view| buffer(view.tensor)).collect();
         let step = Step { name: node.name.to_string(), call, inputs, outputs };
-        if options.merge_products && passes::one_row_product(node).is_some() {
+        if passes::few_rows_product(node, options.fused_rows).is_some() {
             plan.steps.push(step);
         } else {
             plan.steps.extend(unstacked(step));

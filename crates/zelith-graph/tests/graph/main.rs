@@ -3,9 +3,9 @@
 mod append;
 mod channels_last;
 mod compiler;
+mod few_rows;
 mod memory;
 mod networks;
-mod one_row;
 mod operations;
 mod random;
 mod refusals;

@@ -3,7 +3,7 @@
 //! A [`Product`] reads two [`source::Source`]s and writes to a [`sink::Sink`]. One of four main
 //! loops lies between: `staged` (through local memory, on any [`engine::Engine`]), `paired` (only one
 //! operand through it, for Arc A), `streamed` (2D block loads straight into matrix instructions) and
-//! `gemv` (for a few rows). `row` is a kernel apart, for one row and all that is fused with it.
+//! `gemv` (for a few rows). `row` is a kernel apart, for a few rows and all that is fused with them.
 
 mod attention;
 mod choice;

@@ -59,8 +59,12 @@ impl Tiling {
             (2 * (layouts[LEFT].bytes + layouts[RIGHT].bytes)).max(scratch * self.subgroups());
 
         let items = self.subgroups() * self.lanes;
-        let staging =
-            [LEFT, RIGHT].map(|side| layouts[side].staging_words(&product.sources[side], items));
+        let staging = [LEFT, RIGHT].map(|side| {
+            let source = &product.sources[side];
+            // NVIDIA's compiler expands a few codes at a time, and Intel's all at once.
+            let is_packed = target.family == Family::Nvidia && source.is_blocks();
+            layouts[side].staging_words(source, items) / if is_packed { 4 } else { 1 }
+        });
         let words = self.engine.words(self.sums, product.sum(), self.lanes)
             + staging[LEFT]
             + staging[RIGHT]

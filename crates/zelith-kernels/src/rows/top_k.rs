@@ -8,7 +8,7 @@ use zelith_ops::DType;
 use crate::axes::Axes;
 use crate::program::{Generator, Tensor};
 use crate::recorder::{Index, Recorder, View, div_rem};
-use crate::scalar;
+use crate::{scalar, storage};
 
 type Entry<'k> = [Value<'k>; 2];
 
@@ -35,6 +35,9 @@ pub(crate) fn top_k(
         input: axes.tensor(input),
         outputs: [values, indices].map(|tensor| axes.tensor(tensor)),
     };
+    if shape[last] <= g.group_size() && sort.outer.iter().product::<usize>() <= g.target.cores {
+        return sort.rank(g, largest, shape[last]);
+    }
     let mut runs = sort.sort_tiles(g, largest, shape[last])?;
     while let Some(shorter) = runs {
         runs = sort.merge(g, &shorter)?;
@@ -84,6 +87,31 @@ impl Sort {
             k.writing(&self.outputs[0]).store(&at(place), &value);
             k.writing(&self.outputs[1]).store(&at(place), &[entry[1]]);
         }
+    }
+
+    /// For a few short rows, such as a token's scores of experts: each entry counts those that
+    /// precede it. That is more work than sorting, but has one barrier.
+    fn rank(&self, g: &mut Generator, largest: bool, len: usize) -> Result<(), Error> {
+        const AT_ONCE: usize = 8;
+        let items = len.next_power_of_two().max(g.lanes());
+        let k = Recorder::new("top_k_rank", g.target, items, g.lanes());
+        let (row, me) = (k.grid(&self.outer).coordinates(k.group_id(0)), k.local_id(0));
+        let (inside, keys) =
+            (me.less(k.size(len)), k.local_of(storage::stored_as(self.key), items));
+        let x = k.reading(&self.input).load(&[&row[..], &[inside.select(me, 0)]].concat(), 1)[0];
+        let mine = [inside.select(scalar::sort_key(x, largest), -1), me.cast::<u32>().dynamic()];
+        keys.at(me).store(mine[0]);
+        k.barrier();
+        let place = k.variable(k.fixed(0));
+        k.for_range(0, items, AT_ONCE, |first| {
+            for at in (0..AT_ONCE).map(|i| first + i) {
+                let is_ahead = precedes([keys.at(at).load(), at.cast::<u32>().dynamic()], mine);
+                place.update(|place| is_ahead.select(place + 1, place));
+            }
+        });
+        let place = place.get();
+        k.when(place.less(k.size(self.wanted)), || self.write(&k, None, &row, place, mine));
+        g.launch(&k, self.outer.iter().product())
     }
 
     fn sort_tiles(

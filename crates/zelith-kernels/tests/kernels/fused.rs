@@ -117,6 +117,7 @@ on_profiles!(a_layer_of_mixed_types: acm_g10_xe, bmg_xe, nvidia);
 fn a_layer_of_mixed_types(gpu: &Gpu) {
     let [q4_k, q5_k, q6_k] = [&Format::Q4_K, &Format::Q5_K, &Format::Q6_K].map(gguf);
     Case::new(&[(q4_k, 19), (Encoding::Dense, 3), (q6_k, 9)], 768).check(gpu, 1);
+    Case { rows: 3, ..Case::new(&[(q4_k, 8), (q6_k, 3)], 1280) }.check(gpu, 1);
     let gated = Case::new(&[(q5_k, 11), (gguf(&Format::MXFP4), 11)], 512);
     Case { is_gated: true, has_experts: true, ..gated }.check(gpu, 1);
 }
@@ -129,9 +130,11 @@ fn every_layout_takes_several_turns(gpu: &Gpu) {
 on_profiles!(odd_sizes_types_and_strides: tgllp);
 fn odd_sizes_types_and_strides(gpu: &Gpu) {
     let dense = Case::new(&[(Encoding::Dense, 5), (Encoding::Dense, 5)], 37);
-    Case { rows: 3, dtype: BF16, ..dense.clone() }.check(gpu, 1);
+    Case { rows: 6, dtype: BF16, ..dense.clone() }.check(gpu, 1);
     Case { is_gated: true, has_norm: false, dtype: F32, depth: 70, ..dense }.check(gpu, 1);
-    let by_row = Case::new(&[(gguf(&Format::UINT4), 16), (gguf(&Format::UINT2), 7)], 48);
+    let odd_groups = Encoding::Blocks(Blocks { format: &Format::UINT4, group: 48 });
+    Case::new(&[(odd_groups, 3)], 96).check(gpu, 1);
+    let by_row = Case::new(&[(odd_groups, 16), (gguf(&Format::UINT2), 7)], 48);
     Case { by_column: false, has_norm: false, ..by_row }.check(gpu, 1);
 }
 

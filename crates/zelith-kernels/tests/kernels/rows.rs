@@ -134,6 +134,8 @@ fn top_k(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(4);
     for (largest, dtype, [rows, len], k) in [
         (true, F32, [6, 9], 3),
+        (false, I64, [2, 128], 8),
+        (true, F32, [7, 9], 3),
         (false, F32, [3, 5000], 40),
         (true, I64, [2, 2500], 2500),
         (false, I8, [2, 700], 1),

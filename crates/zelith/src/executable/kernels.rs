@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use zelith_cpu::Array;
-use zelith_graph::{CpuExecutor, Graph, PlanOptions};
+use zelith_graph::{CpuExecutor, Graph};
 use zelith_ir::{Module, Target};
 use zelith_onnx::stage::{HostStep, Operand, Stage};
 use zelith_onnx::{Imported, random_key};
 
 use super::computation::Built;
 use super::{Computation, Options};
-use crate::gpu::first_program;
+use crate::gpu::{first_program, plan_options};
 use crate::{Error, Result};
 
 /// The distinct modules that a run on `target` would launch, in order. Needs no driver.
@@ -93,7 +93,7 @@ fn modules_of<'a>(
     options: &Options,
     target: &Target,
 ) -> Result<Vec<Module>> {
-    let options = options.over(PlanOptions::for_gpu(usize::MAX));
+    let options = options.over(plan_options(target, usize::MAX));
     let (mut calls, mut seen, mut modules) = (HashSet::new(), HashSet::new(), Vec::new());
     for graph in graphs {
         for step in graph.plan(&options)?.steps {

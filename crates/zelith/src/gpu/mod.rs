@@ -82,7 +82,7 @@ impl Gpu {
     }
 
     pub fn plan_options(&self) -> PlanOptions {
-        PlanOptions::for_gpu(self.block_limit())
+        plan_options(&self.target, self.block_limit())
     }
 
     /// The most bytes in one allocation.
@@ -90,4 +90,11 @@ impl Gpu {
         let limit = usize::try_from(self.info().max_allocation_bytes).unwrap_or(usize::MAX);
         limit - limit % ALIGNMENT
     }
+}
+
+/// How to plan for `target`, whose allocations are limited to `max_allocation` bytes.
+pub(crate) fn plan_options(target: &Target, max_allocation: usize) -> PlanOptions {
+    let mut options = PlanOptions::for_gpu(max_allocation);
+    options.fused_rows = zelith_kernels::fused_rows(target);
+    options
 }

@@ -44,7 +44,7 @@ impl Method {
     pub(super) fn time(&self, product: &Product, target: &Target, speed: f64) -> f64 {
         let (tile, parts) = (self.main_loop.tile(product, target), self.parts(product, target));
         let groups = (self.main_loop.tiles(product, target) * parts).div_ceil(target.cores) as f64;
-        let groups_per_core = self.main_loop.groups_per_core(target);
+        let groups_per_core = self.main_loop.groups_per_core(product, target);
         // A core with too few work-groups takes longer for each, though not as long as for all.
         let rounds = groups.max((groups * groups_per_core as f64).sqrt());
         let depth =

@@ -5,7 +5,7 @@ mod ratings;
 
 use zelith_ir::{Error, Family, Target};
 
-use super::engine::Engine;
+use super::engine::{Engine, RIGHT};
 use super::gemv::{self, Sweep};
 use super::paired::{self, Pairing};
 use super::product::Product;
@@ -125,8 +125,15 @@ impl Loop {
     }
 
     /// How many work-groups a core needs at once to run at full speed.
-    fn groups_per_core(&self, target: &Target) -> usize {
-        let wanted: usize = if target.family == Family::Nvidia { 8 } else { 16 };
+    fn groups_per_core(&self, product: &Product, target: &Target) -> usize {
+        let wanted: usize = match target.family {
+            // A short tile has no work with which to hide the wait for its codes.
+            Family::Nvidia if product.sources[RIGHT].is_blocks() => {
+                (1024 / self.tile(product, target)[0]).clamp(8, 32)
+            }
+            Family::Nvidia => 8,
+            _ => 16,
+        };
         self.subgroups().map_or(4, |subgroups| wanted.div_ceil(subgroups))
     }
 
@@ -192,7 +199,7 @@ impl Method {
         if !self.split || !self.main_loop.can_split(product) {
             return 1;
         }
-        let wanted = target.cores * self.main_loop.groups_per_core(target);
+        let wanted = target.cores * self.main_loop.groups_per_core(product, target);
         let tiles = self.main_loop.tiles(product, target).max(1);
         (wanted / tiles).min(product.depth / SHORTEST_PART).max(1)
     }

@@ -1,44 +1,29 @@
 //! A work-item's share of a few columns of one operand, and their sums.
 
 use zelith_ir::{Value, Variable};
-use zelith_ops::DType;
 
-use super::SHARE;
-use super::activations::Activations;
-use crate::matrix::source::{
-    Corner, Cursor, Edge, Expansion, Factors, Pending, Plane, Scales, Source, planes_by_line,
-};
+use super::activations::{Activations, Reader};
+use super::parts::Part;
+use super::{SHARE, Team};
+use crate::matrix::source::{BlockSource, Factors, Plane, Source};
 use crate::recorder::{Index, Recorder};
 use crate::storage;
 
 type Float<'k> = Value<'k, f32>;
 
-/// The activations that are in registers at once.
+/// The activations of a row that are in registers at once.
 const HELD: usize = 8;
 
-pub(super) struct Columns<'k> {
+pub(super) struct Columns<'k, 'a> {
     k: &'k Recorder,
-    /// The columns and the depth of a patch. A share is made of patches that lie a team apart, so
-    /// that neighbouring lanes read neighbouring memory.
-    patch: [usize; 2],
-    abreast: usize,
-    /// This work-item's place in its team.
-    place: Index<'k>,
-    depth: Index<'k>,
-    /// Gives floats, or the bytes of codes.
-    cursor: Cursor<'k>,
-    form: Form<'k>,
-    sums: Vec<Variable<'k, f32>>,
-}
-
-enum Form<'k> {
-    Dense(DType),
-    /// Each `run` of a patch's codes has one scale.
-    Blocks {
-        expansion: Expansion,
-        scales: Vec<Scales<'k>>,
-        run: usize,
-    },
+    team: &'a Team<'k>,
+    stored: &'a Source,
+    parts: Vec<Part<'k>>,
+    /// The depth of a patch. A share is made of patches that lie a team apart, so that neighbouring
+    /// lanes read neighbouring memory.
+    deep: usize,
+    /// For each column, one for each row.
+    sums: Vec<Vec<Variable<'k, f32>>>,
 }
 
 /// A patch on its way from memory.
@@ -46,131 +31,117 @@ pub(super) struct Patch<'k> {
     /// Within the turn.
     place: Index<'k>,
     is_inside: Value<'k, bool>,
-    stored: Pending<'k>,
-    /// For each column, those of each run.
-    factors: Vec<Vec<Factors<'k>>>,
+    /// For each column, the elements of each part.
+    columns: Vec<Vec<Vec<Value<'k>>>>,
 }
 
-impl<'k> Columns<'k> {
-    /// `count` columns from `first` on, for the work-item at `place` among `abreast`.
+impl<'k, 'a> Columns<'k, 'a> {
+    /// The `columns` of `source` must exist.
     pub fn new(
         k: &'k Recorder,
-        source: &Source,
-        batch: &[Index<'k>],
-        first: Index<'k>,
-        [place, bound_depth]: [Index<'k>; 2],
-        [count, depth, abreast]: [usize; 3],
+        team: &'a Team<'k>,
+        source: &'a Source,
+        columns: &[Index<'k>],
     ) -> Self {
-        let longest = 1 << (depth | SHARE).trailing_zeros();
-        let matrix = source.matrix_at(k, batch);
-        let (deep, reader, form) = match source.without_experts() {
-            Source::Blocks(blocks) => {
-                let run = 1 << (blocks.blocks.group | longest).trailing_zeros();
-                let lines: Vec<_> = (0..count).map(|i| first + i).collect();
-                let scales = Scales::of_lines(k, blocks, &matrix, &lines, [longest / run, run]);
-                let form = Form::Blocks { expansion: blocks.expansion(), scales, run };
-                (longest, blocks.bytes(k, &matrix), form)
-            }
-            dense => {
-                let deep = longest.min(16 / dense.dtype().size());
-                (deep, dense.reader(k, &matrix), Form::Dense(dense.dtype()))
-            }
-        };
-        let (patch, zero) = ([count, deep], k.constant(0.0f32));
-        let cursor = reader(Corner::new(first, k.fixed(0)), patch);
-        let sums = (0..count).map(|_| k.variable(zero)).collect();
-        Self { k, patch, abreast, place, depth: bound_depth, cursor, form, sums }
+        let (stored, matrix) = (source.without_experts(), source.matrix_at(k, &team.batch));
+        let longest = if stored.is_blocks() { SHARE } else { 16 / stored.dtype().size() };
+        let parts = stored.parts().into_iter().map(|part| Part::new(k, part, &matrix, columns));
+        let zeros = |_| (0..team.rows).map(|_| k.variable(k.constant(0.0))).collect();
+        Self {
+            k,
+            team,
+            stored,
+            parts: parts.collect(),
+            deep: 1 << (team.depth | longest).trailing_zeros(),
+            sums: columns.iter().map(zeros).collect(),
+        }
     }
 
     /// Starts to read this work-item's share of the turn that begins at `start`.
     pub fn fetch(&self, start: Index<'k>) -> Vec<Patch<'k>> {
-        let deep = self.patch[1];
+        let (team, deep) = (self.team, self.deep);
         let patch = |number: usize| {
-            let place = (self.place + number * self.abreast) * deep;
-            let depth = (start + place).min(self.depth - deep);
-            let stored = (self.cursor)(depth, Edge::Inside);
-            let factors = match &self.form {
-                Form::Blocks { scales, .. } => scales.iter().map(|it| it.read(depth)).collect(),
-                Form::Dense(_) => Vec::new(),
-            };
-            Patch { place, is_inside: (start + place).less(self.depth), stored, factors }
+            let place = (team.member + number * team.size) * deep;
+            let depth = (start + place).min(team.end - deep);
+            let mut columns = vec![Vec::new(); self.sums.len()];
+            for part in &self.parts {
+                columns.iter_mut().zip(part.load(depth, deep)).for_each(|(all, it)| all.push(it));
+            }
+            Patch { place, is_inside: (start + place).less(team.end), columns }
         };
         (0..SHARE / deep).map(patch).collect()
     }
 
-    pub fn add(&self, patches: Vec<Patch<'k>>, activations: &Activations<'k>) {
-        let deep = self.patch[1];
-        for Patch { place, is_inside, stored, factors } in patches {
-            let (stored, read) = (stored(), activations.reader(place));
-            let mut totals: Vec<Float> = self.sums.iter().map(|sum| sum.get()).collect();
-            match self.form {
-                Form::Dense(dtype) => {
-                    let row = read(0, deep);
-                    for (total, weights) in totals.iter_mut().zip(stored.chunks(deep)) {
-                        let weights = weights.iter().map(|&w| storage::widen(dtype, w));
-                        *total = dot(&row, weights, *total);
-                    }
-                }
-                Form::Blocks { expansion, run, .. } => {
-                    let codes = planes_by_line(expansion.format, &stored, self.patch);
-                    for number in 0..deep / run {
-                        let (sums, row_sum) = self.sums_of_run(&codes, number * run, &read);
-                        for ((total, sum), factors) in totals.iter_mut().zip(sums).zip(&factors) {
-                            *total = scaled(sum, row_sum, factors[number], *total);
-                        }
-                    }
+    pub fn add(&self, patches: Vec<Patch<'k>>, activations: &Activations<'k, '_>) {
+        for Patch { place, is_inside, columns } in patches {
+            let get = |sums: &Vec<Variable<'k, f32>>| sums.iter().map(|sum| sum.get()).collect();
+            let mut totals: Vec<Vec<Float>> = self.sums.iter().map(get).collect();
+            let reader = activations.reader(place);
+            if let Source::Blocks(source) = self.stored {
+                self.add_blocks(source, &columns, &reader, &mut totals);
+            } else {
+                let rows = reader.read(0, self.deep);
+                for (totals, parts) in totals.iter_mut().zip(&columns) {
+                    let widen = |&x: &Value<'k>| storage::widen(self.stored.dtype(), x);
+                    add_products(totals, &rows, &Vec::from_iter(parts[0].iter().map(widen)));
                 }
             }
-            for (sum, total) in self.sums.iter().zip(totals) {
+            for (sum, total) in self.sums.iter().flatten().zip(totals.concat()) {
                 sum.update(|old| is_inside.select(total, old));
             }
         }
     }
 
-    /// For the run of codes from `first` on: each column's sum without its factors, and the
-    /// activations' own sum if there are offsets.
-    fn sums_of_run(
+    /// Within a group, `Σ x · (w · scale + offset) = scale · Σ x · w + offset · Σ x`. That spares a
+    /// multiplication for each weight, and the columns share the last sum.
+    fn add_blocks(
         &self,
-        codes: &[Vec<Plane<'k>>],
-        first: usize,
-        read: &dyn Fn(usize, usize) -> Vec<Float<'k>>,
-    ) -> (Vec<Float<'k>>, Float<'k>) {
-        let zero = self.k.constant(0.0f32);
-        let (mut sums, mut row_sum) = (vec![zero; codes.len()], zero);
-        let Form::Blocks { expansion, run, .. } = self.form else { return (sums, row_sum) };
-        for at in (first..first + run).step_by(HELD) {
-            let row = read(at, HELD);
-            if expansion.format.offset.is_some() {
-                row_sum = row.iter().fold(row_sum, |sum, &x| sum + x);
+        source: &BlockSource,
+        columns: &[Vec<Vec<Value<'k>>>],
+        reader: &Reader<'k>,
+        totals: &mut [Vec<Float<'k>>],
+    ) {
+        let (format, zero) = (source.blocks.format, self.k.constant(0.0f32));
+        let planes = |parts: &Vec<Vec<Value<'k>>>| -> Vec<Plane> {
+            parts.iter().zip(format.planes).map(|(it, &bits)| Plane::of_bytes(it, bits)).collect()
+        };
+        let codes: Vec<Vec<Plane>> = columns.iter().map(planes).collect();
+        let run = 1 << (source.blocks.group | self.deep).trailing_zeros();
+        for first in (0..self.deep).step_by(run) {
+            let mut row_sums = vec![zero; self.team.rows];
+            let mut sums = vec![row_sums.clone(); columns.len()];
+            for at in (first..first + run).step_by(HELD) {
+                let rows = reader.read(at, HELD);
+                for (sum, row) in row_sums.iter_mut().zip(&rows).filter(|_| format.offset.is_some())
+                {
+                    *sum = row.iter().fold(*sum, |sum, &x| sum + x);
+                }
+                for (sums, planes) in sums.iter_mut().zip(&codes) {
+                    add_products(sums, &rows, &source.expansion().values(planes, at..at + HELD));
+                }
             }
-            for (sum, planes) in sums.iter_mut().zip(codes) {
-                *sum = dot(&row, expansion.values(planes, at..at + HELD), *sum);
+            for ((totals, sums), parts) in totals.iter_mut().zip(sums).zip(columns) {
+                let tables = parts[format.planes.len()..].iter();
+                let entries = Vec::from_iter(tables.map(|it| it[first * it.len() / self.deep]));
+                let Factors { scale, offset } = source.factors_of(self.k, &entries);
+                for ((total, sum), &row_sum) in totals.iter_mut().zip(sums).zip(&row_sums) {
+                    *total = sum.mul_add(scale.typed::<f32>(), *total);
+                    if let Some(offset) = offset {
+                        *total = row_sum.mul_add(offset.typed::<f32>(), *total);
+                    }
+                }
             }
         }
-        (sums, row_sum)
     }
 
-    /// Each column's sum over the sub-group.
+    /// Each column's sum with each row, over the sub-group.
     pub fn subgroup_totals(&self) -> Vec<Float<'k>> {
-        self.sums.iter().map(|sum| self.k.subgroup_sum(sum.get())).collect()
+        self.sums.iter().flatten().map(|sum| self.k.subgroup_sum(sum.get())).collect()
     }
 }
 
-fn dot<'k>(
-    row: &[Float<'k>],
-    weights: impl IntoIterator<Item = Value<'k>>,
-    start: Float<'k>,
-) -> Float<'k> {
-    row.iter().zip(weights).fold(start, |sum, (x, w)| x.mul_add(w.typed::<f32>(), sum))
-}
-
-/// `total + Σ x · (w · scale + offset)`, which is `total + scale · Σ x · w + offset · Σ x`.
-fn scaled<'k>(
-    sum: Float<'k>,
-    row_sum: Float<'k>,
-    factors: Factors<'k>,
-    total: Float<'k>,
-) -> Float<'k> {
-    let total = sum.mul_add(factors.scale.typed::<f32>(), total);
-    factors.offset.map_or(total, |offset| row_sum.mul_add(offset.typed::<f32>(), total))
+fn add_products<'k>(sums: &mut [Float<'k>], rows: &[Vec<Float<'k>>], weights: &[Value<'k>]) {
+    for (sum, row) in sums.iter_mut().zip(rows) {
+        *sum = row.iter().zip(weights).fold(*sum, |sum, (x, w)| x.mul_add(w.typed::<f32>(), sum));
+    }
 }

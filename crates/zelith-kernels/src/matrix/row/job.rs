@@ -1,9 +1,11 @@
-//! A product as the kernel for one row takes it.
+//! A product as the kernel for a few rows takes it.
 
+use zelith_ir::Target;
 use zelith_ops::{DType, Encoding, Gemm, Indexing, Normalization, Others};
 
 use crate::axes::Axes;
 use crate::formula::Formula;
+use crate::matrix::FEW_ROWS;
 use crate::matrix::source::{DEPTH, Source};
 use crate::program::Tensor;
 
@@ -21,7 +23,7 @@ pub(crate) struct RowProduct {
 }
 
 impl RowProduct {
-    /// For any fused product, and for one row of a block format whose columns are contiguous.
+    /// For any fused product, and for a few rows of a block format whose columns are contiguous.
     pub fn of(gemm: &Gemm, inputs: &[Tensor], output: &Tensor) -> Option<Self> {
         let (left, rank) = (&inputs[0], output.shape().len());
         let turned = Axes::keeping((0..rank - 2).chain([rank - 1, rank - 2]));
@@ -31,7 +33,7 @@ impl RowProduct {
         let suits = matches!(gemm.right.encoding, Encoding::Blocks(_))
             && matches!(gemm.right.indexing, Indexing::None | Indexing::Expert)
             && left.dtype().computed_as() == DType::F32
-            && matches!(left.shape(), [.., 1, (1..)])
+            && matches!(left.shape(), [.., (1..=FEW_ROWS), (1..)])
             && weights[0].grain().axis == DEPTH;
         let norm = match (gemm.scales_input(), gemm.fusion.norm) {
             (Some(input), Some(Normalization::Rms { epsilon })) => {
@@ -54,14 +56,27 @@ impl RowProduct {
         self.left.shape()[self.left.shape().len() - 1]
     }
 
+    pub(super) fn batch(&self) -> &[usize] {
+        &self.output.shape()[..self.output.shape().len() - 2]
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.output.shape()[self.batch().len()]
+    }
+
+    /// The rows of one work-group.
+    pub(super) fn tile_rows(&self) -> usize {
+        self.rows().min(FEW_ROWS)
+    }
+
     /// The result's columns that each stacked operand gives.
     pub(super) fn widths(&self) -> &[usize] {
         if self.is_gated { &self.columns[..1] } else { &self.columns }
     }
 
-    /// Whether the plain GEMV, which has less to set up, is expected to be as fast.
-    pub fn is_simple(&self) -> bool {
-        matches!(self.weights[0].stored(), Source::Blocks(it) if it.is_symmetric())
+    /// Whether this kernel is expected to beat those for plain products.
+    pub fn is_preferred(&self, target: &Target) -> bool {
+        self.rows() <= crate::fused_rows(target)
     }
 
     /// The operands' types and layouts, as far as they change the generated code.
@@ -74,7 +89,6 @@ impl RowProduct {
 
     /// The batch, rows, columns and depth.
     pub fn extent(&self) -> [usize; 4] {
-        let (batch, last) = self.output.shape().split_at(self.output.shape().len() - 2);
-        [batch.iter().product(), last[0], last[1], self.depth()]
+        [self.batch().iter().product(), self.rows(), self.widths().iter().sum(), self.depth()]
     }
 }

@@ -69,6 +69,16 @@ impl BlockSource {
         Expansion { format, has_short_scales }
     }
 
+    /// A group's factors, given its entry of each table as it is stored.
+    pub fn factors_of<'k>(&self, k: &'k Recorder, stored: &[Value<'k>]) -> Factors<'k> {
+        let format = self.blocks.format;
+        let tables = format.tables.iter().zip(&self.tables).zip(stored);
+        let entries: Vec<_> =
+            tables.map(|((table, it), &x)| vec![entry(table.entries, it.dtype(), x)]).collect();
+        let value = |formula| factor(k, formula, &entries, 0);
+        Factors { scale: value(format.scale), offset: format.offset.map(value) }
+    }
+
     /// Gives what each code stands for, as `f32`.
     pub(super) fn codes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let (bytes, expansion) = (self.bytes(k, batch), self.expansion());
@@ -118,7 +128,7 @@ impl BlockSource {
     }
 
     /// Gives a patch's bytes of one plane after those of another.
-    pub fn bytes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
+    fn bytes<'k>(&self, k: &'k Recorder, batch: &[Index<'k>]) -> Reader<'k> {
         let format = self.blocks.format;
         let readers: Vec<_> = self.planes.iter().map(|it| dense::reader(k, it, batch)).collect();
         Box::new(move |corner, [lines, deep]| {
@@ -163,7 +173,7 @@ impl BlockSource {
 }
 
 /// The planes of each line of a patch, from what [`BlockSource::bytes`] gives.
-pub(in crate::matrix) fn planes_by_line<'k>(
+fn planes_by_line<'k>(
     format: &Format,
     mut bytes: &[Value<'k>],
     [lines, deep]: [usize; 2],

@@ -21,7 +21,7 @@ pub(in crate::matrix) struct Factors<'k> {
 /// How an operand's codes become floats.
 #[derive(Clone, Copy)]
 pub(in crate::matrix) struct Expansion {
-    pub format: &'static Format,
+    pub(super) format: &'static Format,
     /// Whether a scale has at most 11 significant bits, as `f16` and bfloat16 do.
     pub(super) has_short_scales: bool,
 }

@@ -16,8 +16,8 @@ mod transposed;
 mod upper_planes;
 
 pub(super) use biased::{Biased, RUN};
-pub(super) use blocks::{BlockSource, planes_by_line};
-pub(super) use codes::{Expansion, Factors, Plane};
+pub(super) use blocks::BlockSource;
+pub(super) use codes::{Factors, Plane};
 pub(super) use dense::masked;
 pub(super) use indexed::{Indexed, PageTable};
 pub(super) use patches::{Patches, constant_coordinates};
@@ -167,6 +167,19 @@ impl Source {
         match self {
             Self::Expert(indexed) => &indexed.pool,
             _ => self,
+        }
+    }
+
+    /// The tensors of floats or of a block format, each with the weights that an element stands for.
+    /// Other sources have none.
+    pub fn parts(&self) -> Vec<(&Tensor, usize)> {
+        match self {
+            Self::Dense(tensor) => vec![(tensor, 1)],
+            Self::Blocks(it) => {
+                let spans = Encoding::Blocks(it.blocks).parts().into_iter().map(|part| part.span);
+                it.planes.iter().chain(&it.tables).zip(spans).collect()
+            }
+            _ => Vec::new(),
         }
     }
 

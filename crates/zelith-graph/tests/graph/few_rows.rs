@@ -1,4 +1,4 @@
-//! Stacked products, and the norms and gates that a GPU's plan folds into products of one row.
+//! Stacked products, and the norms and gates that a GPU's plan folds into products of a few rows.
 
 use zelith_graph::{Array, BlockFormat, DType, Graph, Operand, PlanOptions, Result, Value};
 
@@ -14,7 +14,9 @@ fn steps_on_a_gpu<const N: usize>(
     build: impl FnOnce(&Graph, [&Value; N]) -> Result<Value>,
     plain: impl FnOnce(&Graph, [&Value; N]) -> Result<Value>,
 ) -> Vec<&'static str> {
-    let plan = graph_of(&inputs, build).unwrap().plan(&PlanOptions::for_gpu(1 << 20)).unwrap();
+    let mut for_gpu = PlanOptions::for_gpu(1 << 20);
+    for_gpu.fused_rows = 2;
+    let plan = graph_of(&inputs, build).unwrap().plan(&for_gpu).unwrap();
     let plain = graph_of(&inputs, plain).unwrap().plan(&options(|o| o.fuse = false)).unwrap();
     assert_agree(&run(&plan, &inputs)[0], &run(&plain, &inputs)[0], 1e-4, &plan.to_string());
     primitives(&plan)
@@ -31,7 +33,7 @@ fn codes(shape: &[usize]) -> Array {
 }
 
 #[test]
-fn a_norm_and_weights_of_two_types_take_one_step_for_one_row() {
+fn a_norm_and_weights_of_two_types_take_one_step_for_a_few_rows() {
     let layer = |is_stacked: bool| {
         move |g: &Graph, [x, scales, dense, codes, factors, bias]: [&Value; 6]| {
             let x = normalized(g, x, scales)?;
@@ -67,7 +69,7 @@ fn a_gate_with_a_bias_joins_its_sibling() {
         let (gate, up) = (g.linear(&x, gate, Some(bias))?, g.linear(&x, up, None)?);
         g.zip(DType::F32, [&gate, &up], |[gate, up]| gate.min(0.3) * gate.sigmoid() * (up + 1.0))
     };
-    for (rows, steps) in [(1, &["gemm"][..]), (2, &["normalize", "gemm", "gemm"])] {
+    for (rows, steps) in [(2, &["gemm"][..]), (3, &["normalize", "gemm", "gemm"])] {
         let shapes = [&[rows, DEPTH][..], &[DEPTH], &[6, DEPTH], &[6], &[6, DEPTH]];
         let inputs = std::array::from_fn(|i| noise(i as u64, shapes[i]));
         assert_eq!(steps_on_a_gpu(inputs, layer, layer), steps);

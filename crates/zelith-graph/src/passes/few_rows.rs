@@ -1,4 +1,4 @@
-//! Folds norms and gates into products of one row, where a launch costs as much as its work.
+//! Folds norms and gates into products of a few rows, where a launch costs as much as its work.
 //!
 //! It runs last, so no other pass meets a norm or a gate inside a product.
 
@@ -8,35 +8,36 @@ use zelith_ops::{
     BinaryOp, DType, Encoding, Gemm, Indexing, Layout, Normalization, Op, Others, Term,
 };
 
+use super::compose::compose;
 use crate::formula::Formula;
 use crate::program::{Node, Program, TensorId, View};
 
 /// Leaves the nodes that it has folded away for dead-code removal.
-pub(super) fn fold_gates(program: &mut Program) {
+pub(super) fn fold_gates(program: &mut Program, rows: usize) {
     let uses = program.uses();
     program.rewrite(|program, node| {
-        let gated = with_gate(program, &node, &uses);
+        let gated = with_gate(program, &node, &uses, rows);
         program.push(gated.unwrap_or(node));
     });
 }
 
 /// As [`fold_gates`]. A norm is folded only if all that read it can take it.
-pub(super) fn fold_norms(program: &mut Program) {
+pub(super) fn fold_norms(program: &mut Program, rows: usize) {
     let (uses, mut takers) = (program.uses(), HashMap::<TensorId, usize>::new());
-    for node in program.nodes.iter().filter(|node| with_norm(program, node).is_some()) {
+    for node in program.nodes.iter().filter(|node| with_norm(program, node, rows).is_some()) {
         *takers.entry(node.operands[0].tensor).or_default() += 1;
     }
     program.rewrite(|program, node| {
         let is_taken = |left: &View| takers.get(&left.tensor) == Some(&uses[left.tensor]);
         let folds = node.operands.first().is_some_and(is_taken);
-        let fused = folds.then(|| with_norm(program, &node)).flatten();
+        let fused = folds.then(|| with_norm(program, &node, rows)).flatten();
         program.push(fused.unwrap_or(node));
     });
 }
 
-/// The product, if one kernel runs it well whatever is fused with it: each matrix has one row, and
-/// each column of weights is contiguous.
-pub(crate) fn one_row_product(node: &Node) -> Option<&Gemm> {
+/// The product, if one kernel runs it well whatever is fused with it: each matrix has at most so many
+/// `rows`, and each column of weights is contiguous.
+pub(crate) fn few_rows_product(node: &Node, rows: usize) -> Option<&Gemm> {
     let Op::Gemm(gemm) = &node.op else { return None };
     let left = &node.operands[0].layout;
     let suits = gemm.all_right_inputs().iter().all(|right| {
@@ -44,9 +45,9 @@ pub(crate) fn one_row_product(node: &Node) -> Option<&Gemm> {
             && matches!(right.operand.indexing, Indexing::None | Indexing::Expert)
             && node.operands[right.parts.start].layout.strides[left.rank() - 2] == 1
     });
-    let has_one_row = matches!(left.shape[..], [.., 1, (2..)]);
+    let has_few_rows = matches!(left.shape[..], [.., m, (2..)] if m <= rows);
     let has_results = node.outputs[0].layout.elements() > 0;
-    (suits && has_one_row && has_results && is_float(left)).then_some(gemm)
+    (suits && has_few_rows && has_results && is_float(left)).then_some(gemm)
 }
 
 fn is_float(layout: &Layout) -> bool {
@@ -54,12 +55,12 @@ fn is_float(layout: &Layout) -> bool {
 }
 
 /// `node` with a sibling product that only its epilogue reads as its gate.
-fn with_gate(program: &Program, node: &Node, uses: &[usize]) -> Option<Node> {
-    let gemm = one_row_product(node).filter(|gemm| !gemm.is_fused())?;
+fn with_gate(program: &Program, node: &Node, uses: &[usize], rows: usize) -> Option<Node> {
+    let gemm = few_rows_product(node, rows).filter(|gemm| !gemm.is_fused())?;
     let epilogue = node.epilogue.as_ref()?;
     epilogue.views.iter().enumerate().find_map(|(input, view)| {
         let gate = program.producer(view.tensor)?;
-        let operand = one_row_product(gate).filter(|gemm| !gemm.is_fused())?.right;
+        let operand = few_rows_product(gate, rows).filter(|gemm| !gemm.is_fused())?.right;
         let is_sibling = uses[view.tensor] == 1
             && !epilogue.looks_up(input)
             && gate.operands[0] == node.operands[0]
@@ -92,9 +93,9 @@ fn with_gate(program: &Program, node: &Node, uses: &[usize]) -> Option<Node> {
     })
 }
 
-/// `node` reading what the RMS norm of one row reads, if that norm gives its left operand.
-fn with_norm(program: &Program, node: &Node) -> Option<Node> {
-    let (mut gemm, left) = (one_row_product(node)?.clone(), &node.operands[0]);
+/// `node` reading what an RMS norm reads, if that norm gives its left operand.
+fn with_norm(program: &Program, node: &Node, rows: usize) -> Option<Node> {
+    let (mut gemm, left) = (few_rows_product(node, rows)?.clone(), &node.operands[0]);
     let norm = program.producer(left.tensor)?;
     let Op::Normalize(op) = &norm.op else { return None };
     let (value, epilogue) = (norm.value.as_ref()?, norm.epilogue.as_ref()?);
@@ -103,24 +104,29 @@ fn with_norm(program: &Program, node: &Node) -> Option<Node> {
         | [Term::Input(_), Term::Computed, Term::Binary(BinaryOp::Mul, x, y)] => x != y,
         _ => false,
     };
-    let depth = *left.layout.shape.last()?;
-    let is_one_row = op.axes == 1
-        && norm.outputs[0].layout.shape.last() == Some(&depth)
-        && program.tensors[left.tensor].len == depth
+    let is_rms = matches!(op.normalization, Normalization::Rms { .. }) && op.axes == 1;
+    if !(is_rms && is_scaling && value.terms == [Term::Input(0)]) {
+        return None;
+    }
+    let (raw, scales) = (&value.views[0], &epilogue.views[0]);
+    let last = scales.layout.rank() - 1;
+    let by_column = (0..last).all(|i| scales.layout.shape[i] == 1 || scales.layout.strides[i] == 0);
+    let fits = by_column
         && program.is_whole(&norm.outputs[0])
-        && left.layout.strides.last() == Some(&1);
-    let is_rms = matches!(op.normalization, Normalization::Rms { .. });
-    if !(is_rms && is_one_row && is_scaling && value.terms == [Term::Input(0)]) {
-        return None;
-    }
-    let [row, scales] = [&value.views[0], &epilogue.views[0]]
-        .map(|view| view.with(view.layout.permuted(&[view.layout.rank() - 1])));
-    if !(is_float(&row.layout) && is_float(&scales.layout)) {
-        return None;
-    }
-    gemm.fusion.norm = Some(op.normalization);
+        && reads_whole_rows(&left.layout, scales.layout.shape[last])
+        && is_float(&raw.layout)
+        && is_float(&scales.layout);
     let mut operands = node.operands.clone();
-    operands[0] = row.with(row.layout.broadcast(&left.layout.shape)?);
-    operands.push(scales);
+    operands[0] = raw.with(compose(&left.layout, &raw.layout).filter(|_| fits)?);
+    operands.push(scales.with(scales.layout.permuted(&[last])));
+    gemm.fusion.norm = Some(op.normalization);
     Some(Node { op: Op::Gemm(gemm), operands, ..node.clone() })
+}
+
+/// Whether each row of `view` is a row of a row-major tensor whose rows have `len` elements.
+fn reads_whole_rows(view: &Layout, len: usize) -> bool {
+    let last = view.rank() - 1;
+    let steps = (0..last).filter(|&axis| view.shape[axis] > 1).map(|axis| view.strides[axis]);
+    let mut starts = steps.map(isize::unsigned_abs).chain([view.offset]);
+    (view.shape[last], view.strides[last]) == (len, 1) && starts.all(|it| it.is_multiple_of(len))
 }
