@@ -196,8 +196,7 @@ impl Gemma4 {
         let scores = g.scale(&scores, (layer.hidden() as f64).powf(-0.5))?;
         let mut routing = layer.route(&scores, mixture.used, true)?;
         let factors = layer.name(["router.per_expert_scale", "ffn_down_exps.scale"]);
-        let factors = g.gather(&layer.floats(factors, &[mixture.experts])?, &routing.chosen, 0)?;
-        routing.weights = g.mul(&routing.weights, &factors)?;
+        routing.factors = Some(layer.floats(factors, &[mixture.experts])?);
         let experts = mixture.stored_fused(layer, ["experts.gate_up_proj", "experts.down_proj"]);
         let sparse = mixture.apply(layer, &routing, experts, &norm, x)?;
         let dense_norm = layer.norm(["post_feedforward_layernorm_1", "post_ffw_norm_1"])?;

@@ -4,6 +4,7 @@
 //! rows, so that one grouped product on the matrix kernels reads each expert once.
 
 use zelith::graph::Combine::Sum;
+use zelith::graph::{Point, Var};
 use zelith::{DType, Value};
 
 use super::{Builder, Gated, Linear, Norm};
@@ -12,11 +13,34 @@ use crate::Result;
 /// The experts of each token.
 pub(crate) struct Routing {
     /// How many there are to choose from.
-    pub experts: usize,
-    /// `[tokens, used]` of integers.
-    pub chosen: Value,
-    /// `f32 [tokens, used]`.
-    pub weights: Value,
+    experts: usize,
+    /// `i32 [tokens, used]`.
+    chosen: Value,
+    /// `f32 [tokens, used]`: their weights, or scores whose softmax those are.
+    best: Value,
+    needs_softmax: bool,
+    /// `f32 [experts]`, which multiply the weights.
+    pub factors: Option<Value>,
+}
+
+impl Routing {
+    /// The weight of a token's choice. For a few tokens, it is cheaper to work the softmax out again
+    /// for each use than to launch a kernel for it.
+    fn weight<'p>(&self, at: &'p Point<'p>, token: Var<'p>, choice: Var<'p>) -> Var<'p> {
+        let mut weight = at.lookup(&self.best, &[token, choice]);
+        if self.needs_softmax {
+            let ratio =
+                |other: usize| (at.lookup(&self.best, &[token, token.like(other)]) - weight).exp();
+            let total = (1..self.best.shape()[1]).fold(ratio(0), |sum, other| sum + ratio(other));
+            weight = total.like(1.0) / total;
+        }
+        match &self.factors {
+            Some(factors) => {
+                weight * at.lookup(factors, &[at.lookup(&self.chosen, &[token, choice])])
+            }
+            None => weight,
+        }
+    }
 }
 
 /// Tokens sorted by expert. An expert's tiles are neighbours, and all but its last are full.
@@ -35,31 +59,30 @@ impl Builder<'_> {
     /// Their weights are a softmax over them alone if `normalizes`, and else over all experts.
     pub fn route(&self, scores: &Value, used: usize, normalizes: bool) -> Result<Routing> {
         let (g, experts) = (self.g, scores.shape()[1]);
-        if normalizes {
-            let (best, chosen) = g.top_k(scores, 1, used, true)?;
-            return Ok(Routing { experts, chosen, weights: g.softmax(&best, 1)? });
-        }
-        let (weights, chosen) = g.top_k(&g.softmax(scores, 1)?, 1, used, true)?;
-        Ok(Routing { experts, chosen, weights })
+        let scores = if normalizes { scores } else { &g.softmax(scores, 1)? };
+        let (best, chosen) = g.top_k_as(scores, 1, used, true, DType::I32)?;
+        Ok(Routing { experts, chosen, best, needs_softmax: normalizes, factors: None })
     }
 
     /// The weighted sum of what each token's experts make of `norm(x)`, as `f32`.
     pub fn experts(&self, mlp: &Gated, routing: &Routing, norm: &Norm, x: &Value) -> Result<Value> {
         let (g, x) = (self.g, self.normalize(norm, x, mlp.gate.dtype())?);
         let (tokens, hidden, used) = (x.shape()[0], x.shape()[1], routing.chosen.shape()[1]);
-        let weights = g.unsqueeze(&routing.weights, &[1])?;
         let Some(rows) = self.tile_rows(tokens * used, routing.experts) else {
             let copies = g.broadcast(&g.unsqueeze(&x, &[1, 2])?, &[tokens, used, 1, hidden])?;
             let results = self.expert_mlp(mlp, &copies, &routing.chosen, None)?;
             let results = g.transpose(&g.squeeze(&results, &[2])?, 1, 2)?;
             return Ok(g.fold(Sum, DType::F32, &[tokens, hidden], &[used], |at| {
-                at.read(&results) * at.read(&weights)
+                at.read(&results) * routing.weight(at, at.position(0), at.position(2))
             })?);
         };
         let tiles = self.sort_by_expert(routing, rows)?;
         let sorted = g.gather(&x, &tiles.tokens, 0)?;
         let results = self.expert_mlp(mlp, &sorted, &tiles.experts, Some(&tiles.counts))?;
         let results = g.reshape(&results, &[tiles.tokens.elements(), hidden])?;
+        let weights = g.map(DType::F32, &[tokens, 1, used], |at| {
+            routing.weight(at, at.position(0), at.position(2))
+        })?;
         let places = g.unsqueeze(&tiles.places, &[1])?;
         Ok(g.fold(Sum, DType::F32, &[tokens, hidden], &[used], |at| {
             at.lookup(&results, &[at.read(&places), at.position(1)]) * at.read(&weights)
@@ -81,7 +104,7 @@ impl Builder<'_> {
         let tiles = (tokens * used + experts * (rows - 1)) / rows;
         g.label("tokens by expert");
         let is_chosen = g.fold(Sum, I32, &[experts, tokens], &[used], |at| {
-            at.read(chosen).cast(I32).equal(at.position(0))
+            at.read(chosen).equal(at.position(0))
         })?;
         // How many tokens up to each one have chosen the expert.
         let ranks = g.scan(Sum, &is_chosen, 1, false)?;
@@ -90,7 +113,7 @@ impl Builder<'_> {
         let first_tiles = g.scan(Sum, &tile_counts, 0, true)?;
 
         let places = g.map(I32, &[tokens, used], |at| {
-            let expert = at.read(chosen).cast(I32);
+            let expert = at.read(chosen);
             at.lookup(&first_tiles, &[expert]) * rows + at.lookup(&ranks, &[expert, at.position(0)])
                 - 1
         })?;
@@ -119,25 +142,26 @@ impl Builder<'_> {
         counts: Option<&Value>,
     ) -> Result<Value> {
         let g = self.g;
-        let project = |linear: &Linear, x: &Value| -> Result<Value> {
+        let project = |linear: &Linear, x: &Value, dtype: DType| -> Result<Value> {
             g.label(&linear.name);
-            let mut operand = linear.stack[0].operand.clone().by_expert(chosen);
+            let mut operand = linear.stack[0].operand.clone().by_valid_expert(chosen);
             if let Some(counts) = counts {
                 operand = operand.with_rows(counts);
             }
             let sums = g.linear_with(&g.cast(x, linear.dtype())?, &operand)?;
             let chosen = g.unsqueeze(chosen, &[-2, -1])?;
-            Ok(g.map(DType::F32, sums.shape(), |at| match &linear.bias {
+            Ok(g.map(dtype, sums.shape(), |at| match &linear.bias {
                 Some(bias) => {
-                    let place = [at.read(&chosen).cast(DType::I32), at.position(sums.rank() - 1)];
+                    let place = [at.read(&chosen), at.position(sums.rank() - 1)];
                     at.read(&sums) + at.lookup(bias, &place)
                 }
                 None => at.read(&sums),
             })?)
         };
-        let (gate, up) = (project(&mlp.gate, x)?, project(&mlp.up, x)?);
+        let gate = project(&mlp.gate, x, mlp.down.dtype())?;
+        let up = project(&mlp.up, x, DType::F32)?;
         let activated =
             g.zip(mlp.down.dtype(), [&gate, &up], |[gate, up]| mlp.activation.apply(gate, up))?;
-        project(&mlp.down, &activated)
+        project(&mlp.down, &activated, DType::F32)
     }
 }

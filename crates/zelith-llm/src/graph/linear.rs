@@ -1,4 +1,7 @@
 //! Matrix products with the norms before them and the activations after them.
+//!
+//! For a few tokens, a GPU's plan folds a norm and a gate into the products that read them. So
+//! nothing may stand between a norm's scales and its products.
 
 use zelith::graph::{Operand, Var};
 use zelith::{DType, Value};
@@ -69,9 +72,11 @@ impl Activation {
 }
 
 impl Linear {
-    /// The type in which it takes its input.
+    /// The type in which it takes its input. Blocks take any, so where dense weights want a narrower
+    /// one, that serves all.
     pub fn dtype(&self) -> DType {
-        self.stack[0].dtype
+        let dtypes = self.stack.iter().map(|matrix| matrix.dtype);
+        dtypes.min_by_key(|dtype| dtype.size()).unwrap_or(DType::F32)
     }
 }
 
@@ -96,22 +101,19 @@ impl Builder<'_> {
             None => x,
         };
         g.label(&linear.name);
-        let mut products = Vec::new();
-        for matrix in &linear.stack {
-            let product = g.linear_with(&g.cast(x, matrix.dtype)?, &matrix.operand)?;
-            products.push(g.zip(DType::F32, [&product], |[sum]| sum)?);
-        }
-        let sums = g.concat(&products.iter().collect::<Vec<_>>(), -1)?;
+        let weights: Vec<Operand> = linear.stack.iter().map(|it| it.operand.clone()).collect();
+        let sums = g.linear_stacked(&g.cast(x, linear.dtype())?, &weights)?;
         Ok(match &linear.bias {
             Some(bias) => g.zip(dtype, [&sums, bias], |[sum, bias]| sum + bias)?,
-            None => g.cast(&sums, dtype)?,
+            None => g.zip(dtype, [&sums], |[sum]| sum)?,
         })
     }
 
     /// The gated MLP of `norm(x)`, as `f32`.
     pub fn gated(&self, mlp: &Gated, norm: &Norm, x: &Value) -> Result<Value> {
         let x = self.normalize(norm, x, mlp.gate.dtype())?;
-        let gate = self.project(&mlp.gate, None, &x, DType::F32)?;
+        // Only the gate is ever stored: the rest is the epilogue of the product that follows it.
+        let gate = self.project(&mlp.gate, None, &x, mlp.down.dtype())?;
         let up = self.project(&mlp.up, None, &x, DType::F32)?;
         let activated = self
             .g

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use zelith_cpu::Array;
-use zelith_graph::{CpuExecutor, Graph};
+use zelith_graph::{CpuExecutor, Graph, PlanOptions};
 use zelith_ir::{Module, Target};
 use zelith_onnx::stage::{HostStep, Operand, Stage};
 use zelith_onnx::{Imported, random_key};
