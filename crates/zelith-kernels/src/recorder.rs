@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use zelith_ir::{Access, Element, Kernel, Pointer, Target, Value};
+use zelith_ir::{Access, Element, Family, Kernel, Pointer, Target, Value};
 use zelith_ops::DType;
 
 use crate::program::{Argument, Buffer, Tensor};
@@ -77,6 +77,13 @@ impl Recorder {
 
     pub fn reading(&self, tensor: &Tensor) -> View<'_> {
         self.view(tensor, Access::Read)
+    }
+
+    /// As [`Recorder::reading`], for loads that are to be in flight when a barrier is reached.
+    /// NVIDIA's compiler would put those of a read-only buffer off until each is needed.
+    pub fn reading_early(&self, tensor: &Tensor) -> View<'_> {
+        let is_lazy = self.target().family == Family::Nvidia;
+        self.view(tensor, if is_lazy { Access::Write } else { Access::Read })
     }
 
     pub fn writing(&self, tensor: &Tensor) -> View<'_> {

@@ -93,26 +93,19 @@ fn with_gate(program: &Program, node: &Node, uses: &[usize], rows: usize) -> Opt
     })
 }
 
-/// `node` reading what an RMS norm reads, if that norm gives its left operand.
+/// `node` reading what an RMS norm reads, if that norm and its scales give its left operand.
 fn with_norm(program: &Program, node: &Node, rows: usize) -> Option<Node> {
     let (mut gemm, left) = (few_rows_product(node, rows)?.clone(), &node.operands[0]);
-    let norm = program.producer(left.tensor)?;
-    let Op::Normalize(op) = &norm.op else { return None };
-    let (value, epilogue) = (norm.value.as_ref()?, norm.epilogue.as_ref()?);
-    let is_scaling = match epilogue.terms[..] {
-        [Term::Computed, Term::Input(_), Term::Binary(BinaryOp::Mul, x, y)]
-        | [Term::Input(_), Term::Computed, Term::Binary(BinaryOp::Mul, x, y)] => x != y,
-        _ => false,
-    };
-    let is_rms = matches!(op.normalization, Normalization::Rms { .. }) && op.axes == 1;
-    if !(is_rms && is_scaling && value.terms == [Term::Input(0)]) {
-        return None;
-    }
-    let (raw, scales) = (&value.views[0], &epilogue.views[0]);
-    let last = scales.layout.rank() - 1;
+    let producer = program.producer(left.tensor)?;
+    let (norm, scales) = scaled_norm(program, producer)?;
+    let (Op::Normalize(op), Some(value)) = (&norm.op, &norm.value) else { return None };
+    let ([Term::Input(0)], [raw]) = (&value.terms[..], &value.views[..]) else { return None };
+    let last = scales.layout.rank().checked_sub(1)?;
     let by_column = (0..last).all(|i| scales.layout.shape[i] == 1 || scales.layout.strides[i] == 0);
-    let fits = by_column
-        && program.is_whole(&norm.outputs[0])
+    let fits = matches!((op.normalization, op.axes), (Normalization::Rms { .. }, 1))
+        && by_column
+        && raw.layout.shape == scales.layout.shape
+        && program.is_whole(&producer.outputs[0])
         && reads_whole_rows(&left.layout, scales.layout.shape[last])
         && is_float(&raw.layout)
         && is_float(&scales.layout);
@@ -121,6 +114,26 @@ fn with_norm(program: &Program, node: &Node, rows: usize) -> Option<Node> {
     operands.push(scales.with(scales.layout.permuted(&[last])));
     gemm.fusion.norm = Some(op.normalization);
     Some(Node { op: Op::Gemm(gemm), operands, ..node.clone() })
+}
+
+/// The node whose result `node` multiplies by something, and that something. That is `node` itself
+/// with its epilogue, or, where a norm is stored in two types, a map after the norm.
+fn scaled_norm<'p>(program: &'p Program, node: &'p Node) -> Option<(&'p Node, &'p View)> {
+    let formula = node.formula().or(node.epilogue.as_ref())?;
+    let [first, second, Term::Binary(BinaryOp::Mul, ..)] = &formula.terms[..] else { return None };
+    match (first, second, &formula.views[..]) {
+        (Term::Computed, Term::Input(_), [scales]) | (Term::Input(_), Term::Computed, [scales]) => {
+            Some((node, scales))
+        }
+        (Term::Input(_), Term::Input(_), [normalized, scales]) => {
+            let norm = program.producer(normalized.tensor)?;
+            let is_bare = norm.epilogue == Some(Formula::computed())
+                && program.is_whole(&norm.outputs[0])
+                && program.is_whole(normalized);
+            is_bare.then_some((norm, scales))
+        }
+        _ => None,
+    }
 }
 
 /// Whether each row of `view` is a row of a row-major tensor whose rows have `len` elements.

@@ -79,8 +79,11 @@ fn a_gate_with_a_bias_joins_its_sibling() {
 #[test]
 fn a_router_and_its_experts_each_take_the_norm() {
     let layer = |g: &Graph, [x, scales, router, gate, up]: [&Value; 5]| {
+        // As if they took it in two types: the norm is shared, and its scaling is not.
+        let for_router = normalized(g, x, &g.flip(scales, 0)?)?;
         let x = normalized(g, x, scales)?;
-        let (_, chosen) = g.top_k_as(&g.linear(&x, router, None)?, -1, 2, true, DType::I32)?;
+        let (_, chosen) =
+            g.top_k_as(&g.linear(&for_router, router, None)?, -1, 2, true, DType::I32)?;
         let (x, chosen) = (g.broadcast(&x, &[2, 1, DEPTH])?, g.reshape(&chosen, &[2])?);
         let product = |pool| g.linear_with(&x, &Operand::dense(pool).by_valid_expert(&chosen));
         g.mul(&g.relu(&product(gate)?)?, &product(up)?)

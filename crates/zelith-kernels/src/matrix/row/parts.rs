@@ -28,7 +28,7 @@ impl<'k> Part<'k> {
         matrix: &[Index<'k>],
         columns: &[Index<'k>],
     ) -> Self {
-        let (view, axis) = (k.reading(tensor), matrix.len());
+        let (view, axis) = (k.reading_early(tensor), matrix.len());
         let first = view.position(matrix);
         Self {
             base: view.base,
