@@ -10,6 +10,8 @@ use crate::storage;
 
 /// The bytes of the widest access, and of the padding that moves a row to the next banks.
 const VECTOR_BYTES: usize = 16;
+/// The 16-bit elements that a swizzle keeps together.
+const SWIZZLED: usize = VECTOR_BYTES / 2;
 
 /// Where the elements of an `[outer, depth]` tile lie. All lengths are powers of two.
 #[derive(Clone, Debug)]
@@ -20,6 +22,9 @@ pub(super) struct TileLayout {
     /// The contiguous axis and the distance between its lines, if the tile is not in blocks.
     pub lines: Option<(usize, usize)>,
     pub bytes: usize,
+    /// Whether vectors are [swizzled] along the depth as they are stored. Readers take no notice, so
+    /// both operands of a product must be, or neither.
+    pub is_swizzled: bool,
 }
 
 impl TileLayout {
@@ -28,7 +33,14 @@ impl TileLayout {
         let pitch = size[axis] + (VECTOR_BYTES / dtype.size()).max(4);
         let digits = [OUTER, DEPTH].map(|i| vec![(size[i], if i == axis { 1 } else { pitch })]);
         let bytes = (pitch * size[1 - axis] * dtype.size()).next_multiple_of(128);
-        Self { dtype, size, digits: Digits(digits), lines: Some((axis, pitch)), bytes }
+        Self {
+            dtype,
+            size,
+            digits: Digits(digits),
+            lines: Some((axis, pitch)),
+            bytes,
+            is_swizzled: false,
+        }
     }
 
     /// Blocks with no gaps. `digits` lists `(axis, values)` from the fastest-moving on.
@@ -38,7 +50,8 @@ impl TileLayout {
             by_axis[axis].push((values, stride));
             stride *= values;
         }
-        Self { dtype, size, digits: Digits(by_axis), lines: None, bytes: stride * dtype.size() }
+        let bytes = stride * dtype.size();
+        Self { dtype, size, digits: Digits(by_axis), lines: None, bytes, is_swizzled: false }
     }
 
     /// Blocks of 256 bytes, each moved eight banks on from the last. Neighbouring work-items that
@@ -77,6 +90,12 @@ impl TileLayout {
             patch[DEPTH] = patch[DEPTH].min(share / patch[OUTER]).max(1);
         }
         patch
+    }
+
+    /// Whether each of `items` work-items copies whole vectors of 16-bit lines, as a swizzle needs.
+    pub fn can_swizzle(&self, source: &Source, items: usize) -> bool {
+        matches!((self.lines, self.dtype.size()), (Some((DEPTH, _)), 2))
+            && matches!(self.patch(source, items), [1, deep] if deep >= SWIZZLED)
     }
 
     /// Roughly how many words each of `items` work-items holds while it copies `source` here.
@@ -233,7 +252,15 @@ impl<'k> Stager<'k> {
         let store = || {
             let mine = tile.from(self.corner);
             for (&step, pending) in self.steps.iter().zip(fetched) {
-                mine.store_patch(step, self.patch, &pending(), self.interleaves);
+                if !tile.layout.is_swizzled {
+                    mine.store_patch(step, self.patch, &pending(), self.interleaves);
+                    continue;
+                }
+                for (i, vector) in pending().chunks(SWIZZLED).enumerate() {
+                    let depth = swizzled(self.corner[DEPTH] + (step[DEPTH] + i * SWIZZLED));
+                    let place = tile.from([self.corner[OUTER], depth]);
+                    place.store_patch([step[OUTER], 0], [1, SWIZZLED], vector, false);
+                }
             }
         };
         match self.busy {
@@ -248,6 +275,12 @@ impl<'k> Strip<'k> {
     pub fn fetch(&self, depth: Index<'k>, edge: Edge) -> Vec<Pending<'k>> {
         self.cursors.iter().map(|cursor| cursor(depth, edge)).collect()
     }
+}
+
+/// Work-items that expand 32 codes each store vectors 64 bytes apart, which fall into two sets of
+/// banks. This exchanges the four vectors of a work-item, in one way for each pair of neighbours.
+fn swizzled(depth: Index<'_>) -> Index<'_> {
+    depth ^ (depth >> 2 & 16 | depth >> 4 & 8)
 }
 
 /// Narrow values whose neighbours in a word were loaded with them, and need not be taken apart.

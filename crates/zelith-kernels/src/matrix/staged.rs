@@ -49,7 +49,7 @@ impl Tiling {
     /// How it would run `product`, if `target` has the room.
     pub(super) fn plan(&self, product: &Product, target: &Target) -> Option<Plan> {
         let dtypes = self.engine.staged_types(product.dtypes(), target)?;
-        let layouts = [LEFT, RIGHT].map(|side| {
+        let mut layouts = [LEFT, RIGHT].map(|side| {
             let (size, axis) =
                 ([self.tile()[side], self.depth], product.sources[side].grain().axis);
             self.engine.layout(side, dtypes[side], size, axis, self.lanes)
@@ -59,6 +59,10 @@ impl Tiling {
             (2 * (layouts[LEFT].bytes + layouts[RIGHT].bytes)).max(scratch * self.subgroups());
 
         let items = self.subgroups() * self.lanes;
+        let swizzles = product.sources[RIGHT].is_blocks()
+            && self.depth > 64
+            && layouts.iter().zip(&product.sources).all(|(it, from)| it.can_swizzle(from, items));
+        layouts.iter_mut().for_each(|layout| layout.is_swizzled = swizzles);
         let staging = [LEFT, RIGHT].map(|side| {
             let source = &product.sources[side];
             // NVIDIA's compiler expands a few codes at a time, and Intel's all at once.

@@ -128,9 +128,9 @@ impl Loop {
     fn groups_per_core(&self, product: &Product, target: &Target) -> usize {
         let wanted: usize = match target.family {
             // A short tile has no work with which to hide the wait for its codes.
-            Family::Nvidia if product.sources[RIGHT].is_blocks() => {
-                (1024 / self.tile(product, target)[0]).clamp(8, 32)
-            }
+            Family::Nvidia if product.sources[RIGHT].is_blocks() => (1024
+                / self.tile(product, target)[0])
+                .clamp(8, std::env::var("ZP").map_or(32, |it| it.parse().unwrap())),
             Family::Nvidia => 8,
             _ => 16,
         };

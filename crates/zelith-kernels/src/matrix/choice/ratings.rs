@@ -61,20 +61,23 @@ fn nvidia() -> Vec<Rated> {
 fn nvidia_blocks() -> Vec<Rated> {
     vec![
         (tiled(Cooperative, 32, [64, 64], [4, 2], 1, 64), 0.5),
-        (tiled(Cooperative, 32, [64, 32], [2, 4], 1, 64), 0.5),
         (tiled(Cooperative, 32, [64, 32], [1, 4], 1, 64), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 2], 2, 64), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 128), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 1], 8, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 4], 2, 64), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 2], 2, 128), 0.5),
         (tiled(Cooperative, 32, [32, 32], [1, 4], 1, 64), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 128), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 256), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 1], 8, 256), 0.5),
+        (tiled(Cooperative, 32, [32, 32], [2, 2], 2, 128), 0.5),
         (tiled(Cooperative, 32, [16, 16], [1, 1], 8, 512), 0.5),
+        (tiled(Cooperative, 32, [16, 16], [1, 1], 16, 1024), 0.5),
         (tiled(Cooperative, 32, [16, 16], [1, 1], 4, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 1], 4, 128), 0.5),
         (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 512), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 1], 16, 512), 0.5),
         (tiled(Cooperative, 32, [16, 32], [1, 1], 4, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 2], 4, 128), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 2], 2, 128), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 2], 4, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 32], [1, 2], 8, 256), 0.5),
+        (tiled(Cooperative, 32, [16, 64], [1, 1], 16, 512), 0.5),
     ]
 }
 

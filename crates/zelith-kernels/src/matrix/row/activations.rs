@@ -67,14 +67,14 @@ impl<'k, 'a> Activations<'k, 'a> {
     ) -> Self {
         let most = (team.size * SHARE / k.group_size()).min(16 / job.left.dtype().size());
         let norm = job.norm.as_ref().map(|(scales, epsilon)| Norm {
-            scales: k.reading(scales),
+            scales: k.reading_early(scales),
             epsilon: k.factor(*epsilon),
             squares: rows.iter().map(|_| k.variable(k.constant(0.0))).collect(),
             all_squares: k.local(rows.len() * k.group_size() / k.subgroup_size()),
         });
         let (pitch, width) =
             (team.size * (SHARE + VECTOR), 1 << (team.depth | most).trailing_zeros());
-        let (memory, left) = (k.local(rows.len() * pitch), k.reading(&job.left));
+        let (memory, left) = (k.local(rows.len() * pitch), k.reading_early(&job.left));
         Self { k, team, memory, pitch, left, rows, width, norm }
     }
 

@@ -57,11 +57,10 @@ impl<'k> Group<'k, '_> {
         let sides = Vec::from_iter(sources.iter().map(|it| Columns::new(k, team, it, &mine)));
 
         let turn = |start: Index<'k>| {
-            let rows = self.activations.fetch(start);
             let fetch = || Vec::from_iter(sides.iter().map(|it| it.fetch(start)));
             // Only NVIDIA's work-items have the registers to await both at once.
             let early = (k.target().family == Family::Nvidia).then(fetch);
-            self.activations.store(rows);
+            self.activations.store(self.activations.fetch(start));
             let weights = early.unwrap_or_else(fetch);
             k.barrier();
             for (columns, weights) in sides.iter().zip(weights) {
