@@ -49,6 +49,12 @@ fn bare_codes_take_offsets(gpu: &Gpu) {
     }
 }
 
+on_profiles!(deep_steps_are_swizzled: nvidia);
+fn deep_steps_are_swizzled(gpu: &Gpu) {
+    check(gpu, &Format::Q4_K, F16, [9, 20, 768], "gemm_coop_16x16x512");
+    check(gpu, &Format::Q5_0, BF16, [9, 20, 160], "gemm_coop_32x32x128");
+}
+
 on_profiles!(a_grouped_product_skips_unused_tiles: acm_g10_xe, bmg, tgllp);
 fn a_grouped_product_skips_unused_tiles(gpu: &Gpu) {
     const COLUMNS: usize = 20;

@@ -122,9 +122,12 @@ fn a_layer_of_mixed_types(gpu: &Gpu) {
     Case { is_gated: true, has_experts: true, ..gated }.check(gpu, 1);
 }
 
-on_profiles!(every_layout_takes_several_turns: bmg, small_groups);
-fn every_layout_takes_several_turns(gpu: &Gpu) {
+on_profiles!(every_layout_takes_several_turns_and_rounds: bmg_xe, small_groups);
+fn every_layout_takes_several_turns_and_rounds(gpu: &Gpu) {
     Case::new(&[(gguf(&Format::INT8), 3)], 4096 + 96).check(gpu, usize::MAX);
+    // On one core, these columns are more than one round of all its work-groups.
+    let one_core = &gpu.with_cores(1);
+    Case::new(&[(gguf(&Format::Q5_1), 270), (Encoding::Dense, 9)], 4096 + 96).check(one_core, 1);
 }
 
 on_profiles!(odd_sizes_types_and_strides: tgllp);

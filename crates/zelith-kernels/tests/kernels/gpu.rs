@@ -66,6 +66,13 @@ impl Gpu {
         });
     }
 
+    /// The same device, with kernels for one that has so many cores.
+    pub fn with_cores(&self, cores: usize) -> Self {
+        let mut target = self.target.clone();
+        target.cores = cores;
+        Self { context: self.context.clone(), target }
+    }
+
     /// `None` if the target lacks something that the call needs.
     pub fn run(&self, call: &Call, candidate: &Candidate, inputs: &[Vec<u8>]) -> Option<Outcome> {
         call.validate().unwrap();

@@ -60,6 +60,7 @@ impl Method {
             + match self.main_loop {
                 Loop::Gemv(_) => weights * READ * gemv_rows as f64 / speed,
                 // NVIDIA's ratings are timings, so they include its memory.
+                _ if is_timed && right.is_blocks() => weights * multiply,
                 _ if is_timed || (product.size[0] <= FEW_ROWS && gemv_rows == 1) => {
                     weights * multiply.max(2.0 * READ)
                 }

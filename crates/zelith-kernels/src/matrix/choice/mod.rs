@@ -126,11 +126,10 @@ impl Loop {
 
     /// How many work-groups a core needs at once to run at full speed.
     fn groups_per_core(&self, product: &Product, target: &Target) -> usize {
+        let is_short = self.tile(product, target)[0] <= 64;
         let wanted: usize = match target.family {
             // A short tile has no work with which to hide the wait for its codes.
-            Family::Nvidia if product.sources[RIGHT].is_blocks() => (1024
-                / self.tile(product, target)[0])
-                .clamp(8, std::env::var("ZP").map_or(32, |it| it.parse().unwrap())),
+            Family::Nvidia if product.sources[RIGHT].is_blocks() && is_short => 16,
             Family::Nvidia => 8,
             _ => 16,
         };

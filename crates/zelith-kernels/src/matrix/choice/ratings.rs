@@ -22,9 +22,9 @@ pub(super) type Rated = (Loop, f64);
 pub(super) fn loops(product: &Product, target: &Target) -> Vec<Rated> {
     let tiles = match target.family {
         Family::Nvidia if product.sources[RIGHT].is_blocks() => {
-            [nvidia(), nvidia_blocks()].concat()
+            [nvidia_fma(), nvidia_blocks()].concat()
         }
-        Family::Nvidia => nvidia(),
+        Family::Nvidia => [nvidia_fma(), nvidia_dense()].concat(),
         _ => [block2d(product), paired(), intel_matrix(target), intel_fma()].concat(),
     };
     [sweeps(product, target), tiles].concat()
@@ -42,7 +42,7 @@ fn tiled(
     Loop::Staged(Tiling { engine, lanes, sums, grid, slices, depth })
 }
 
-fn nvidia() -> Vec<Rated> {
+fn nvidia_fma() -> Vec<Rated> {
     vec![
         (tiled(Fma, 32, [64, 64], [2, 2], 1, 8), 0.69),
         (tiled(Fma, 32, [32, 64], [2, 2], 1, 16), 0.68),
@@ -50,6 +50,11 @@ fn nvidia() -> Vec<Rated> {
         (tiled(Fma, 32, [32, 32], [2, 2], 1, 16), 0.61),
         (tiled(Fma, 32, [32, 32], [1, 1], 4, 64), 0.39),
         (tiled(Fma, 32, [16, 32], [1, 1], 4, 64), 0.31),
+    ]
+}
+
+fn nvidia_dense() -> Vec<Rated> {
+    vec![
         (tiled(Cooperative, 32, [64, 64], [2, 4], 1, 64), 5.9),
         (tiled(Cooperative, 32, [64, 64], [2, 2], 1, 64), 4.8),
         (tiled(Cooperative, 32, [64, 64], [2, 2], 1, 32), 4.5),
@@ -58,26 +63,20 @@ fn nvidia() -> Vec<Rated> {
     ]
 }
 
+/// With Q4_K and Q6_K. A short tile waits for each step's codes, so its steps are deep.
 fn nvidia_blocks() -> Vec<Rated> {
     vec![
-        (tiled(Cooperative, 32, [64, 64], [4, 2], 1, 64), 0.5),
-        (tiled(Cooperative, 32, [64, 32], [1, 4], 1, 64), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 4], 1, 64), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 128), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 256), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [1, 1], 8, 256), 0.5),
-        (tiled(Cooperative, 32, [32, 32], [2, 2], 2, 128), 0.5),
-        (tiled(Cooperative, 32, [16, 16], [1, 1], 8, 512), 0.5),
-        (tiled(Cooperative, 32, [16, 16], [1, 1], 16, 1024), 0.5),
-        (tiled(Cooperative, 32, [16, 16], [1, 1], 4, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 512), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 1], 16, 512), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 1], 4, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 2], 2, 128), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 2], 4, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 32], [1, 2], 8, 256), 0.5),
-        (tiled(Cooperative, 32, [16, 64], [1, 1], 16, 512), 0.5),
+        (tiled(Cooperative, 32, [64, 64], [4, 2], 1, 64), 5.4),
+        (tiled(Cooperative, 32, [64, 64], [2, 4], 1, 64), 5.2),
+        (tiled(Cooperative, 32, [64, 64], [2, 2], 1, 64), 4.9),
+        (tiled(Cooperative, 32, [64, 32], [1, 4], 1, 64), 2.9),
+        (tiled(Cooperative, 32, [32, 32], [2, 2], 2, 128), 2.3),
+        (tiled(Cooperative, 32, [32, 32], [1, 4], 1, 64), 1.79),
+        (tiled(Cooperative, 32, [32, 32], [1, 1], 4, 128), 1.5),
+        (tiled(Cooperative, 32, [32, 32], [1, 2], 4, 256), 1.36),
+        (tiled(Cooperative, 32, [16, 32], [1, 2], 2, 128), 1.07),
+        (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 256), 0.9),
+        (tiled(Cooperative, 32, [16, 16], [1, 1], 8, 512), 0.77),
     ]
 }
 

@@ -5,13 +5,14 @@
 
 use zelith_ir::{Pointer, Value, Variable};
 
-use super::{RowProduct, SHARE, Team};
+use super::{RowProduct, Team};
 use crate::recorder::{Index, Recorder, View, div_rem};
 
 type Float<'k> = Value<'k, f32>;
 
-/// The floats of one access. As many follow each share, so that lanes read different banks.
+/// The floats of one access. As many follow each line, so that lanes read different banks.
 const VECTOR: usize = 4;
+const LINE: usize = 32;
 
 pub(super) struct Activations<'k, 'a> {
     k: &'k Recorder,
@@ -65,7 +66,7 @@ impl<'k, 'a> Activations<'k, 'a> {
         team: &'a Team<'k>,
         rows: Vec<Index<'k>>,
     ) -> Self {
-        let most = (team.size * SHARE / k.group_size()).min(16 / job.left.dtype().size());
+        let most = (team.size * team.share / k.group_size()).min(16 / job.left.dtype().size());
         let norm = job.norm.as_ref().map(|(scales, epsilon)| Norm {
             scales: k.reading_early(scales),
             epsilon: k.factor(*epsilon),
@@ -73,18 +74,18 @@ impl<'k, 'a> Activations<'k, 'a> {
             all_squares: k.local(rows.len() * k.group_size() / k.subgroup_size()),
         });
         let (pitch, width) =
-            (team.size * (SHARE + VECTOR), 1 << (team.depth | most).trailing_zeros());
+            (Self::floats(team.size * team.share), 1 << (team.depth | most).trailing_zeros());
         let (memory, left) = (k.local(rows.len() * pitch), k.reading_early(&job.left));
         Self { k, team, memory, pitch, left, rows, width, norm }
     }
 
-    /// The bytes of local memory that a team of this size needs for one row.
-    pub const fn row_bytes(team: usize) -> usize {
-        team * (SHARE + VECTOR) * size_of::<f32>()
+    /// The floats of local memory that `len` activations of a row take.
+    pub const fn floats(len: usize) -> usize {
+        len / LINE * (LINE + VECTOR)
     }
 
     pub fn reader(&self, place: Index<'k>) -> Reader<'k> {
-        let start = self.memory.at(place + div_rem(place, SHARE).0 * VECTOR);
+        let start = self.memory.at(place + div_rem(place, LINE).0 * VECTOR);
         Reader((0..self.rows.len()).map(|row| start.at(row * self.pitch)).collect())
     }
 
@@ -102,7 +103,7 @@ impl<'k, 'a> Activations<'k, 'a> {
                 scales: self.norm.as_ref().map_or(Vec::new(), |it| it.scales.load(&[at], width)),
             }
         };
-        (0..team.size * SHARE).step_by(k.group_size() * width).map(load).collect()
+        (0..team.size * team.share).step_by(k.group_size() * width).map(load).collect()
     }
 
     pub fn store(&self, fetched: Vec<Fetched<'k>>) {

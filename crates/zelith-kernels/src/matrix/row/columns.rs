@@ -1,15 +1,20 @@
-//! A work-item's share of a few columns of one operand, and their sums.
+//! A work-item's share of a few columns of one operand, for one turn along the depth.
 
 use zelith_ir::{Value, Variable};
 
+use super::Team;
 use super::activations::{Activations, Reader};
 use super::parts::Part;
-use super::{SHARE, Team};
+
 use crate::matrix::source::{BlockSource, Factors, Plane, Source};
 use crate::recorder::{Index, Recorder};
 use crate::storage;
 
 type Float<'k> = Value<'k, f32>;
+/// For each column, one for each row.
+type Sums<'k> = Vec<Vec<Float<'k>>>;
+/// The elements of each part.
+type Column<'k> = Vec<Vec<Value<'k>>>;
 
 /// The activations of a row that are in registers at once.
 const HELD: usize = 8;
@@ -19,66 +24,93 @@ pub(super) struct Columns<'k, 'a> {
     team: &'a Team<'k>,
     stored: &'a Source,
     parts: Vec<Part<'k>>,
-    /// The depth of a patch. A share is made of patches that lie a team apart, so that neighbouring
-    /// lanes read neighbouring memory.
+    /// A share is made of patches this deep that lie a team apart, so that neighbouring lanes read
+    /// neighbouring memory.
     deep: usize,
-    /// For each column, one for each row.
-    sums: Vec<Vec<Variable<'k, f32>>>,
+    patches: Vec<Patch<'k>>,
 }
 
-/// A patch on its way from memory.
-pub(super) struct Patch<'k> {
-    /// Within the turn.
+struct Patch<'k> {
+    /// Its place within the turn, and the depth that it reads: another's, if it is not inside.
     place: Index<'k>,
+    depth: Index<'k>,
     is_inside: Value<'k, bool>,
-    /// For each column, the elements of each part.
-    columns: Vec<Vec<Vec<Value<'k>>>>,
+    /// For each part, what was last loaded.
+    loaded: Vec<Vec<Variable<'k>>>,
+    /// For each run of codes that share an offset, the sum of each row's activations.
+    row_sums: Vec<Vec<Float<'k>>>,
 }
 
 impl<'k, 'a> Columns<'k, 'a> {
-    /// The `columns` of `source` must exist.
-    pub fn new(
+    /// Starts to read `columns`, which must exist, in the turn that begins at `start`.
+    pub fn fetch_first(
         k: &'k Recorder,
         team: &'a Team<'k>,
         source: &'a Source,
+        start: Index<'k>,
         columns: &[Index<'k>],
     ) -> Self {
         let (stored, matrix) = (source.without_experts(), source.matrix_at(k, &team.batch));
-        let longest = if stored.is_blocks() { SHARE } else { 16 / stored.dtype().size() };
-        let parts = stored.parts().into_iter().map(|part| Part::new(k, part, &matrix, columns));
-        let zeros = |_| (0..team.rows).map(|_| k.variable(k.constant(0.0))).collect();
-        Self {
-            k,
-            team,
-            stored,
-            parts: parts.collect(),
-            deep: 1 << (team.depth | longest).trailing_zeros(),
-            sums: columns.iter().map(zeros).collect(),
+        let parts = Vec::from_iter(stored.parts().into_iter().map(|it| Part::new(k, it, &matrix)));
+        let longest = if stored.is_blocks() { team.share } else { 16 / stored.dtype().size() };
+        let deep = 1 << (team.depth | longest).trailing_zeros();
+        let patch = |number: usize| {
+            let place = (team.member + number * team.size) * deep;
+            let (depth, is_inside) =
+                ((start + place).min(team.end - deep), (start + place).less(team.end));
+            let hold = |part: &Part<'k>| {
+                part.load(columns, depth, deep).into_iter().map(|it| k.variable(it)).collect()
+            };
+            let loaded = parts.iter().map(hold).collect();
+            Patch { place, depth, is_inside, loaded, row_sums: Vec::new() }
+        };
+        let patches = (0..team.share / deep).map(patch).collect();
+        Self { k, team, stored, parts, deep, patches }
+    }
+
+    /// Starts to read other `columns` in their place.
+    pub fn fetch(&self, columns: &[Index<'k>]) {
+        for patch in &self.patches {
+            for (part, held) in self.parts.iter().zip(&patch.loaded) {
+                let loaded = part.load(columns, patch.depth, self.deep);
+                held.iter().zip(loaded).for_each(|(held, bits)| held.set(bits));
+            }
         }
     }
 
-    /// Starts to read this work-item's share of the turn that begins at `start`.
-    pub fn fetch(&self, start: Index<'k>) -> Vec<Patch<'k>> {
-        let (team, deep) = (self.team, self.deep);
-        let patch = |number: usize| {
-            let place = (team.member + number * team.size) * deep;
-            let depth = (start + place).min(team.end - deep);
-            let mut columns = vec![Vec::new(); self.sums.len()];
-            for part in &self.parts {
-                columns.iter_mut().zip(part.load(depth, deep)).for_each(|(all, it)| all.push(it));
-            }
-            Patch { place, is_inside: (start + place).less(team.end), columns }
-        };
-        (0..SHARE / deep).map(patch).collect()
+    /// The codes of a patch that share their factors.
+    fn run(&self, source: &BlockSource) -> usize {
+        1 << (source.blocks.group | self.deep).trailing_zeros()
     }
 
-    pub fn add(&self, patches: Vec<Patch<'k>>, activations: &Activations<'k, '_>) {
-        for Patch { place, is_inside, columns } in patches {
-            let get = |sums: &Vec<Variable<'k, f32>>| sums.iter().map(|sum| sum.get()).collect();
-            let mut totals: Vec<Vec<Float>> = self.sums.iter().map(get).collect();
-            let reader = activations.reader(place);
+    /// Adds up the activations that meet each offset, for all the columns to come.
+    pub fn prepare(&mut self, activations: &Activations<'k, '_>) {
+        let Source::Blocks(source) = self.stored else { return };
+        let (run, deep, zero) = (self.run(source), self.deep, self.k.constant(0.0f32));
+        for patch in self.patches.iter_mut().filter(|_| source.blocks.format.offset.is_some()) {
+            let reader = activations.reader(patch.place);
+            let total = |row: &Vec<Float<'k>>| row.iter().fold(zero, |sum, &x| sum + x);
+            let totals = |first| reader.read(first, run).iter().map(total).collect();
+            patch.row_sums = (0..deep).step_by(run).map(totals).collect();
+        }
+    }
+
+    /// The sums of the columns that were last fetched: for each, one for each row.
+    ///
+    /// `nothing` is a zero that seems to change with the round. Without it, Intel's compiler would
+    /// keep all activations in registers from round to round, and spill them.
+    pub fn multiply(
+        &self,
+        activations: &Activations<'k, '_>,
+        nothing: Index<'k>,
+    ) -> Vec<Float<'k>> {
+        let zeros = vec![self.k.constant(0.0f32); self.team.rows];
+        let mut sums: Sums = vec![zeros; self.team.columns];
+        for patch in &self.patches {
+            let (reader, mut totals) = (activations.reader(patch.place + nothing), sums.clone());
+            let columns = Vec::from_iter((0..sums.len()).map(|i| self.column(patch, i)));
             if let Source::Blocks(source) = self.stored {
-                self.add_blocks(source, &columns, &reader, &mut totals);
+                self.add_blocks(source, &columns, (&reader, &patch.row_sums), &mut totals);
             } else {
                 let rows = reader.read(0, self.deep);
                 for (totals, parts) in totals.iter_mut().zip(&columns) {
@@ -86,10 +118,19 @@ impl<'k, 'a> Columns<'k, 'a> {
                     add_products(totals, &rows, &Vec::from_iter(parts[0].iter().map(widen)));
                 }
             }
-            for (sum, total) in self.sums.iter().flatten().zip(totals.concat()) {
-                sum.update(|old| is_inside.select(total, old));
+            for (sum, total) in sums.iter_mut().flatten().zip(totals.concat()) {
+                *sum = patch.is_inside.select(total, *sum);
             }
         }
+        sums.concat()
+    }
+
+    fn column(&self, patch: &Patch<'k>, number: usize) -> Column<'k> {
+        let elements = |(part, held): (&Part<'k>, &Vec<Variable<'k>>)| {
+            let loads = held.len() / self.team.columns;
+            part.elements(held[number * loads..][..loads].iter().map(|it| it.get()))
+        };
+        self.parts.iter().zip(&patch.loaded).map(elements).collect()
     }
 
     /// Within a group, `Σ x · (w · scale + offset) = scale · Σ x · w + offset · Σ x`. That spares a
@@ -97,25 +138,19 @@ impl<'k, 'a> Columns<'k, 'a> {
     fn add_blocks(
         &self,
         source: &BlockSource,
-        columns: &[Vec<Vec<Value<'k>>>],
-        reader: &Reader<'k>,
-        totals: &mut [Vec<Float<'k>>],
+        columns: &[Column<'k>],
+        (reader, row_sums): (&Reader<'k>, &[Vec<Float<'k>>]),
+        totals: &mut Sums<'k>,
     ) {
-        let (format, zero) = (source.blocks.format, self.k.constant(0.0f32));
-        let planes = |parts: &Vec<Vec<Value<'k>>>| -> Vec<Plane> {
+        let (format, run) = (source.blocks.format, self.run(source));
+        let planes = |parts: &Column<'k>| -> Vec<Plane> {
             parts.iter().zip(format.planes).map(|(it, &bits)| Plane::of_bytes(it, bits)).collect()
         };
         let codes: Vec<Vec<Plane>> = columns.iter().map(planes).collect();
-        let run = 1 << (source.blocks.group | self.deep).trailing_zeros();
         for first in (0..self.deep).step_by(run) {
-            let mut row_sums = vec![zero; self.team.rows];
-            let mut sums = vec![row_sums.clone(); columns.len()];
+            let mut sums = vec![vec![self.k.constant(0.0f32); self.team.rows]; columns.len()];
             for at in (first..first + run).step_by(HELD) {
                 let rows = reader.read(at, HELD);
-                for (sum, row) in row_sums.iter_mut().zip(&rows).filter(|_| format.offset.is_some())
-                {
-                    *sum = row.iter().fold(*sum, |sum, &x| sum + x);
-                }
                 for (sums, planes) in sums.iter_mut().zip(&codes) {
                     add_products(sums, &rows, &source.expansion().values(planes, at..at + HELD));
                 }
@@ -124,19 +159,14 @@ impl<'k, 'a> Columns<'k, 'a> {
                 let tables = parts[format.planes.len()..].iter();
                 let entries = Vec::from_iter(tables.map(|it| it[first * it.len() / self.deep]));
                 let Factors { scale, offset } = source.factors_of(self.k, &entries);
-                for ((total, sum), &row_sum) in totals.iter_mut().zip(sums).zip(&row_sums) {
+                for (row, (total, sum)) in totals.iter_mut().zip(sums).enumerate() {
                     *total = sum.mul_add(scale.typed::<f32>(), *total);
                     if let Some(offset) = offset {
-                        *total = row_sum.mul_add(offset.typed::<f32>(), *total);
+                        *total = row_sums[first / run][row].mul_add(offset.typed::<f32>(), *total);
                     }
                 }
             }
         }
-    }
-
-    /// Each column's sum with each row, over the sub-group.
-    pub fn subgroup_totals(&self) -> Vec<Float<'k>> {
-        self.sums.iter().flatten().map(|sum| self.k.subgroup_sum(sum.get())).collect()
     }
 }
 

@@ -69,6 +69,11 @@ impl RowProduct {
         self.rows().min(FEW_ROWS)
     }
 
+    /// How many sums each result has: the right operand's, and any gate's.
+    pub(super) fn sides(&self) -> usize {
+        1 + usize::from(self.is_gated)
+    }
+
     /// The result's columns that each stacked operand gives.
     pub(super) fn widths(&self) -> &[usize] {
         if self.is_gated { &self.columns[..1] } else { &self.columns }

@@ -3,9 +3,12 @@
 use zelith_ir::{Family, Target};
 
 use super::activations::Activations;
-use super::{RowProduct, Teams};
+use super::{MAX_ROUNDS, RowProduct, Teams};
 use crate::matrix::source::Source;
 use crate::program::lanes;
+
+/// Of a work-group.
+const MAX_SUBGROUPS: usize = 32;
 
 impl Teams {
     /// The default comes first.
@@ -14,13 +17,19 @@ impl Teams {
             Family::Nvidia => nvidia(job),
             _ => intel(job, target),
         };
+        // Registers are half as wide before Xe2, so there half as many lanes have as much room.
+        let is_narrow = matches!(target.family, Family::XeLp | Family::XeHpg);
+        let lanes = if is_narrow { 8 } else { lanes(target) };
+        let share = if is_dense(job) && target.family != Family::Nvidia { 16 } else { 32 };
         // Half of the local memory leaves room for the sums, and for another work-group.
-        let room = target.local_memory / 2 / Activations::row_bytes(job.tile_rows());
+        let item_bytes = Activations::floats(2 * share * job.tile_rows()) * size_of::<f32>();
+        let room = 1 << (target.local_memory / item_bytes).ilog2();
         let mut fitting = Vec::new();
         for [count, abreast, columns] in listed {
-            let abreast = abreast.min(target.max_work_group / count).min(1 << room.ilog2());
-            let teams = Self { count, abreast, columns };
-            let fits = abreast >= lanes(target) && columns * job.tile_rows() <= lanes(target);
+            let items = target.max_work_group.min(MAX_SUBGROUPS * lanes);
+            let abreast = abreast.min(items / count).min(room);
+            let teams = Self { count, abreast, columns, share, lanes };
+            let fits = abreast >= lanes && columns.max(job.sides()) * job.tile_rows() <= lanes;
             if fits && !fitting.contains(&teams) {
                 fitting.push(teams);
             }
@@ -29,55 +38,41 @@ impl Teams {
     }
 }
 
+/// As many rounds of `round` columns as leave each core its fill of work-groups of `subgroups`.
+pub(super) fn rounds(job: &RowProduct, target: &Target, round: usize, subgroups: usize) -> usize {
+    // Intel's cores hold 64 or more. Two such fills even out the cores' loads.
+    let fill: usize = if target.family == Family::Nvidia { 16 } else { 128 };
+    let [batch, rows, columns, _] = job.extent();
+    let all = batch * rows.div_ceil(job.tile_rows()) * columns.div_ceil(round);
+    all.div_ceil(target.cores * (fill / subgroups).max(1)).clamp(1, MAX_ROUNDS)
+}
+
 fn is_dense(job: &RowProduct) -> bool {
     !job.weights.iter().all(Source::is_blocks)
 }
 
-/// As many columns as the registers hold without spilling. They are half as wide before Xe2.
+/// As many columns as the registers hold without spilling.
 fn intel(job: &RowProduct, target: &Target) -> Vec<[usize; 3]> {
-    let is_narrow = matches!(target.family, Family::XeLp | Family::XeHpg);
+    // On Max, each load needs an address of its own.
+    let is_tight = target.family == Family::Xe2 && !target.message_offsets;
     match job.tile_rows() {
-        1 if is_dense(job) => vec![[8, 64, 1], [4, 128, 1]],
-        1 if is_narrow => vec![[8, 64, 2], [4, 128, 2]],
-        1 => vec![[4, 128, 4], [8, 64, 4], [4, 128, 2]],
-        _ if is_dense(job) => vec![[8, 32, 1]],
-        _ => vec![[8, 32, 2]],
+        1 if is_dense(job) || is_tight => vec![[4, 128, 2], [8, 64, 2], [2, 128, 2]],
+        1 => vec![[4, 128, 4], [8, 64, 4], [2, 128, 4], [4, 128, 2]],
+        _ => vec![[8, 32, 2], [4, 32, 2]],
     }
 }
 
+/// From timings on an H200, at the shapes of Llama 3.2 3B and Qwen3-30B-A3B.
 fn nvidia(job: &RowProduct) -> Vec<[usize; 3]> {
-    match job.tile_rows() {
-        1 if is_dense(job) => vec![[4, 128, 2], [2, 128, 2], [4, 128, 1]],
-        1 => vec![
-            [2, 128, 4],
-            [4, 128, 4],
-            [1, 128, 4],
-            [4, 128, 2],
-            [2, 128, 2],
-            [1, 128, 8],
-            [2, 128, 8],
-            [1, 256, 4],
-            [4, 32, 4],
-            [8, 32, 4],
-            [2, 32, 4],
-            [4, 32, 8],
-            [2, 64, 4],
-            [4, 64, 4],
-            [4, 32, 2],
-        ],
-        _ => vec![
-            [4, 32, 4],
-            [8, 32, 4],
-            [4, 32, 2],
-            [8, 32, 2],
-            [4, 32, 8],
-            [2, 32, 4],
-            [4, 64, 4],
-            [2, 64, 4],
-            [4, 64, 2],
-            [2, 128, 4],
-            [4, 128, 2],
-            [4, 128, 4],
-        ],
-    }
+    let has_two_planes =
+        |source: &Source| matches!(source.stored(), Source::Blocks(it) if it.planes.len() > 1);
+    let best = match job.tile_rows() {
+        1 if is_dense(job) => [4, 128, 2],
+        _ if is_dense(job) => [4, 32, 4],
+        1 if job.is_gated || job.depth() <= 1024 => [4, 32, 4],
+        1 if job.weights.iter().any(has_two_planes) => [1, 256, 2],
+        1 => [1, 256, 4],
+        _ => [4, 128, 4],
+    };
+    vec![best, [4, 32, 4], [2, 128, 2], [2, 128, 4], [4, 128, 2], [4, 128, 4]]
 }

@@ -2,7 +2,8 @@
 //!
 //! A work-group copies the rows to local memory as `f32`. Its work-items form teams, each of which
 //! covers the depth of a few columns. So a work-item has all of its loads in flight at once, and
-//! even a small matrix keeps the memory busy. More rows take more work-groups.
+//! even a small matrix keeps the memory busy. A large one takes several rounds of columns for each
+//! copy of the rows. More rows take more work-groups.
 
 mod activations;
 mod columns;
@@ -19,8 +20,8 @@ use activations::Activations;
 use group::Group;
 pub(crate) use job::RowProduct;
 
-/// The elements along the depth that a work-item takes in one turn.
-const SHARE: usize = 32;
+/// The most rounds of a work-group.
+const MAX_ROUNDS: usize = 16;
 
 /// How a work-group is laid over the weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +32,9 @@ pub(crate) struct Teams {
     abreast: usize,
     /// The columns of each, a gate's included. Times the rows, they are no more than the lanes.
     columns: usize,
+    /// The elements along the depth that a work-item takes in one turn: 16 or 32.
+    share: usize,
+    lanes: usize,
 }
 
 /// A work-item's team.
@@ -39,6 +43,7 @@ struct Team<'k> {
     number: Index<'k>,
     member: Index<'k>,
     size: usize,
+    share: usize,
     /// Of the result.
     rows: usize,
     columns: usize,
@@ -54,12 +59,13 @@ impl Teams {
     }
 
     pub fn generate(&self, g: &mut Generator, name: &str, job: &RowProduct) -> Result<(), Error> {
-        let (lanes, depth, rows) = (g.lanes(), job.depth(), job.tile_rows());
-        let turns = depth.div_ceil(self.abreast * SHARE);
-        let subgroups = depth.div_ceil(turns * SHARE * lanes);
+        let (lanes, depth, rows) = (self.lanes, job.depth(), job.tile_rows());
+        let turns = depth.div_ceil(self.abreast * self.share);
+        let subgroups = depth.div_ceil(turns * self.share * lanes);
         let k = Recorder::new(name, g.target, self.count * subgroups * lanes, lanes);
         let columns = if job.is_gated { self.columns.div_ceil(2) } else { self.columns };
-        let tile = self.count * columns;
+        let round = self.count * columns;
+        let tile = round * layouts::rounds(job, g.target, round, self.count * subgroups);
         let tiles: Vec<usize> = job.widths().iter().map(|len| len.div_ceil(tile)).collect();
         let space = [job.batch(), &[job.rows().div_ceil(rows), tiles.iter().sum()]].concat();
 
@@ -75,6 +81,7 @@ impl Teams {
             number,
             member: slice * lanes + k.lane(),
             size: subgroups * lanes,
+            share: self.share,
             rows,
             columns,
             batch: batch.to_vec(),
@@ -85,8 +92,9 @@ impl Teams {
         let row =
             |i| if last_row < rows { k.fixed(i) } else { (first_row + i).min(k.size(last_row)) };
         let activations = Activations::new(&k, job, team, (0..rows).map(row).collect());
-        let partial = k.local(2 * tile * rows * subgroups);
-        let group = Group { k: &k, job, team, activations, partial, first_row, tile };
+        let partial = k.local(MAX_ROUNDS * round * job.sides() * rows * subgroups);
+        let group =
+            Group { k: &k, job, team, activations, partial, first_row, round, tile: k.size(tile) };
         group.take_tile(tile_at[1], &tiles, 0);
         g.launch(&k, space.iter().product())
     }

@@ -1,9 +1,9 @@
-//! The tensors that store a few columns of weights, as a work-item reads them.
+//! The tensors that store weights, as a work-item reads a few columns of them.
 //!
 //! A work-item does so little that its addresses count. So its columns and its depth are clamped
 //! once, by the caller, and not for each tensor as a [`Source`](crate::matrix::source::Source) does.
 
-use zelith_ir::{Pointer, Value};
+use zelith_ir::{Element, Pointer, Value};
 
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
@@ -11,9 +11,9 @@ use crate::recorder::{Index, Recorder, div_rem};
 /// Floats, a plane of codes or a side table.
 pub(super) struct Part<'k> {
     base: Pointer<'k>,
-    /// Where each column starts, and the step along it.
-    starts: Vec<Index<'k>>,
-    stride: Index<'k>,
+    /// Where the matrix starts, and the steps from column to column and along one.
+    first: Index<'k>,
+    strides: [Index<'k>; 2],
     /// How many weights one element stands for.
     span: usize,
     /// The most elements of one load.
@@ -22,34 +22,39 @@ pub(super) struct Part<'k> {
 
 impl<'k> Part<'k> {
     /// `tensor` is `[matrix.., column, depth / span]`.
-    pub fn new(
-        k: &'k Recorder,
-        (tensor, span): (&Tensor, usize),
-        matrix: &[Index<'k>],
-        columns: &[Index<'k>],
-    ) -> Self {
+    pub fn new(k: &'k Recorder, (tensor, span): (&Tensor, usize), matrix: &[Index<'k>]) -> Self {
         let (view, axis) = (k.reading_early(tensor), matrix.len());
-        let first = view.position(matrix);
         Self {
             base: view.base,
-            starts: columns.iter().map(|&column| first + column * view.strides[axis]).collect(),
-            stride: view.strides[axis + 1],
+            first: view.position(matrix),
+            strides: [view.strides[axis], view.strides[axis + 1]],
             span,
             width: tensor.widest_vector(axis + 1, 16 / tensor.dtype().size()),
         }
     }
 
-    /// For each column, the elements that stand for `len` weights from `depth` on. `len` is a power
-    /// of two that divides `depth`. They are equally far apart, so one may come more than once.
-    pub fn load(&self, depth: Index<'k>, len: usize) -> Vec<Vec<Value<'k>>> {
+    /// Loads what stands for `len` weights from `depth` on, column by column. `len` is a power of two
+    /// that divides `depth`. The values are plain bits, which no compiler will take apart too soon.
+    pub fn load(&self, columns: &[Index<'k>], depth: Index<'k>, len: usize) -> Vec<Value<'k>> {
         let shared = 1 << (self.span | len).trailing_zeros();
         let width = if shared == self.span { self.width.min(len / shared) } else { 1 };
-        let place = |at: usize| div_rem(depth + at, self.span).0 * self.stride;
-        let places: Vec<Index> = (0..len).step_by(shared * width).map(place).collect();
-        let column = |&start: &Index<'k>| {
-            let load = |&place: &Index<'k>| self.base.at(start + place).load_vector(width);
-            places.iter().map(load).flat_map(Value::components).collect()
+        let bits = match width * self.base.element().size() {
+            1 => Element::U8,
+            2 => Element::U16,
+            _ => Element::U32,
         };
-        self.starts.iter().map(column).collect()
+        let place = |at: usize| self.first + div_rem(depth + at, self.span).0 * self.strides[1];
+        let places: Vec<Index> = (0..len).step_by(shared * width).map(place).collect();
+        let mut loaded = Vec::new();
+        for &column in columns {
+            let address = |&place: &Index<'k>| self.base.at(column * self.strides[0] + place);
+            loaded.extend(places.iter().map(|it| address(it).load_vector(width).bitcast_to(bits)));
+        }
+        loaded
+    }
+
+    /// The elements of one column's loads. They are equally far apart, so one may come twice.
+    pub fn elements(&self, loaded: impl Iterator<Item = Value<'k>>) -> Vec<Value<'k>> {
+        loaded.flat_map(|bits| bits.bitcast_to(self.base.element()).components()).collect()
     }
 }
