@@ -36,8 +36,13 @@ fn path(gpu: &str) -> PathBuf {
 impl Baseline {
     /// Costs every operation on the rig's GPU.
     pub fn measure() -> Result<Self> {
-        let (device, mut rows) = (Device::gpu(0)?, BTreeMap::new());
-        for operation in operations::ALL {
+        Self(BTreeMap::new()).measured_again(|_| true)
+    }
+
+    /// These counts, with those of the operations that `wants` names replaced or added.
+    pub fn measured_again(self, wants: impl Fn(&str) -> bool) -> Result<Self> {
+        let (device, mut rows) = (Device::gpu(0)?, self.0);
+        for operation in operations::ALL.into_iter().filter(|it| wants(&it.to_string())) {
             let launches = operation.launches(&device).with_context(|| operation)?;
             rows.insert(
                 operation.to_string(),

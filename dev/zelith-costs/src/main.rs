@@ -28,8 +28,8 @@ struct Args {
     /// Total a file that ZELITH_BRIDGE_COSTS named, and run nothing
     #[arg(long, value_name = "FILE", exclusive = true)]
     log: Option<PathBuf>,
-    /// Replace the committed counts that the tests compare with
-    #[arg(long, conflicts_with_all = ["names", "sample"])]
+    /// Replace the committed counts that the tests compare with: all, or those of NAMES
+    #[arg(long, conflicts_with = "sample")]
     commit: bool,
     /// Print the rating of each tile of a matrix product; NAMES then select among kernels
     #[arg(long, conflicts_with_all = ["commit", "program"])]
@@ -48,7 +48,10 @@ fn main() -> Result<()> {
         return print_log(log);
     }
     match &args.on {
-        Some(gpu) if args.commit => Baseline::measure()?.commit(gpu),
+        Some(gpu) if args.commit && args.names.is_empty() => Baseline::measure()?.commit(gpu),
+        Some(gpu) if args.commit => {
+            Baseline::committed(gpu)?.measured_again(|name| args.wants(name))?.commit(gpu)
+        }
         Some(gpu) if args.ratings => args.print_ratings(gpu),
         Some(gpu) => args.print_table(gpu),
         None => args.start_on_each_gpu(),

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Map, json};
 use zelith::graph::{Value, Window};
 use zelith::{Array, DType, Device, Graph, Model, Options, Precision};
 use zelith_llm::{LanguageModel, LoadOptions, Quantization, Sampling};
+use zelith_rigs::ModelShape;
 use zelith_xe::cost::Cost;
 
 use crate::launches_of;
@@ -20,13 +21,14 @@ pub type Runs = Vec<(String, Vec<Cost>)>;
 pub type Workload = fn(&Device) -> Result<Runs>;
 
 /// Each model's name and workload.
-pub const ALL: [(&str, Workload); 6] = [
+pub const ALL: [(&str, Workload); 7] = [
     ("MiniLM", minilm),
     ("ResNet-50", resnet_50),
     ("ConvNeXt-T", convnext_t),
     ("PP-OCR", pp_ocr_detector),
     ("Llama 3B f16", |device| llama_3b(device, None)),
     ("Llama 3B int4", |device| llama_3b(device, Some(Quantization::Int4))),
+    ("Llama 3B Q4_K_M", llama_3b_q4_k_m),
 ];
 
 fn in_f16() -> Options {
@@ -128,11 +130,26 @@ fn pp_ocr_detector(device: &Device) -> Result<Runs> {
 }
 
 fn llama_3b(device: &Device, quantization: Option<Quantization>) -> Result<Runs> {
-    const PROMPT_TOKENS: usize = 512;
     let folder = tempfile::tempdir()?;
     save_llama_3b(folder.path())?;
+    prompt_and_token(device, folder.path(), quantization)
+}
+
+fn llama_3b_q4_k_m(device: &Device) -> Result<Runs> {
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("model.gguf");
+    ModelShape::named("3B").context("no such shape")?.write_q4_k_m(&file)?;
+    prompt_and_token(device, &file, None)
+}
+
+fn prompt_and_token(
+    device: &Device,
+    model: &Path,
+    quantization: Option<Quantization>,
+) -> Result<Runs> {
+    const PROMPT_TOKENS: usize = 512;
     let options = LoadOptions::default().precision(Precision::F16).context(4096);
-    let mut model = LanguageModel::load(folder.path(), device, &options.quantize(quantization))?;
+    let mut model = LanguageModel::load(model, device, &options.quantize(quantization))?;
     // It computes only what is new. Unlike `feed`, it does not refuse a sample's meaningless logits.
     let mut read = |tokens| Ok(model.generate(&vec![1; tokens], &Sampling::default()).map(drop)?);
     let prompt = launches_of(|| read(PROMPT_TOKENS))?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use zelith::graph::{AttentionOptions, BlockFormat, Operand, Value, Window};
 use zelith::{Array, DType, Device, Graph, Options};
 use zelith_xe::cost::Cost;
@@ -34,6 +34,11 @@ pub enum Operation {
     /// The type is that of the activations and the result.
     Int4Matmul {
         dtype: DType,
+        shape: [usize; 3],
+    },
+    /// The weights have this GGUF type.
+    GgufMatmul {
+        kind: &'static str,
         shape: [usize; 3],
     },
     Attention {
@@ -96,7 +101,7 @@ const fn conv(
 }
 
 /// What the table has, and the committed counts.
-pub const ALL: [Operation; 40] = [
+pub const ALL: [Operation; 46] = [
     matmul(DType::F16, [4096, 4096, 4096]),
     matmul(DType::BF16, [4096, 4096, 4096]),
     matmul(DType::F32, [2048, 2048, 2048]),
@@ -114,6 +119,12 @@ pub const ALL: [Operation; 40] = [
     Int4Matmul { dtype: DType::F16, shape: [8, 8192, 3072] },
     Int4Matmul { dtype: DType::BF16, shape: [8, 8192, 3072] },
     Int4Matmul { dtype: DType::F16, shape: [1, 8192, 3072] },
+    GgufMatmul { kind: "Q4_K", shape: [256, 8192, 3072] },
+    GgufMatmul { kind: "Q4_K", shape: [16, 8192, 3072] },
+    GgufMatmul { kind: "Q4_K", shape: [1, 8192, 3072] },
+    GgufMatmul { kind: "Q6_K", shape: [256, 8192, 3072] },
+    GgufMatmul { kind: "Q6_K", shape: [16, 8192, 3072] },
+    GgufMatmul { kind: "Q6_K", shape: [1, 8192, 3072] },
     Linear { dtype: DType::F16, shape: [512, 8192, 3072] },
     Linear { dtype: DType::F16, shape: [64, 3072, 8192] },
     Linear { dtype: DType::BF16, shape: [16, 3072, 8192] },
@@ -156,6 +167,7 @@ impl fmt::Display for Operation {
             Int4Matmul { dtype, shape: [m, n, k] } => {
                 write!(out, "matmul int4 {dtype} {m}x{n}x{k}")
             }
+            GgufMatmul { kind, shape: [m, n, k] } => write!(out, "matmul {kind} f16 {m}x{n}x{k}"),
             Attention { dtype, heads, key_heads, queries, keys, head_size } => {
                 let phase = if queries == 1 { "decode" } else { "causal" };
                 write!(
@@ -186,9 +198,10 @@ impl Operation {
     pub fn matrix_work(self) -> Option<usize> {
         match self {
             Matmul { dtype: DType::F32, .. } => None,
-            Matmul { shape, .. } | Linear { shape, .. } | Int4Matmul { shape, .. } => {
-                Some(shape.iter().product())
-            }
+            Matmul { shape, .. }
+            | Linear { shape, .. }
+            | Int4Matmul { shape, .. }
+            | GgufMatmul { shape, .. } => Some(shape.iter().product()),
             Attention { heads, queries, keys, head_size, .. } => {
                 let visible = queries * keys - queries * (queries - 1) / 2;
                 Some(2 * heads * visible * head_size)
@@ -288,6 +301,15 @@ impl Builder {
                 let scales = self.by_column("scales", F16, [n, k / INT4_GROUP])?;
                 let weights = zelith::graph::QuantizedWeights::new(codes, scales, 4);
                 self.graph.quantized_matmul(&x, &weights)?
+            }
+            GgufMatmul { kind, shape: [m, n, k] } => {
+                let format = BlockFormat::of_gguf(kind).context("no such block format")?;
+                let (x, mut parts) = (self.input("x", F16, &[m, k])?, Vec::new());
+                let names = ["part 0", "part 1", "part 2", "part 3", "part 4", "part 5"];
+                for (name, (dtype, span)) in names.into_iter().zip(format.parts()) {
+                    parts.push(self.input(name, dtype, &[n, k / span])?);
+                }
+                self.graph.linear_with(&x, &Operand::blocks(format, &parts))?
             }
             Attention { dtype, heads, key_heads, queries, keys, head_size } => {
                 let q = self.input("q", dtype, &[1, heads, queries, head_size])?;

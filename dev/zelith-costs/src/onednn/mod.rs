@@ -113,6 +113,7 @@ fn command_line(operation: Operation) -> Option<String> {
         Operation::Softmax { rows, columns } => format!("softmax {rows} {columns}"),
         Operation::LayerNorm { rows, columns } => format!("layer-norm {rows} {columns}"),
         Operation::Matmul { .. }
+        | Operation::GgufMatmul { .. }
         | Operation::Attention { .. }
         | Operation::PagedAttention { .. } => return None,
     })
