@@ -81,6 +81,15 @@ fn places(random: &mut fastrand::Rng) -> u8 {
     random.u8(first + 1..4) << 2 | first
 }
 
+/// `call` without the CPU's leave to round its activations, for the CPU is the reference.
+pub(crate) fn exact(call: &Call) -> Call {
+    let mut exact = call.clone();
+    if let Op::Gemm(gemm) = &mut exact.op {
+        gemm.quantized_activations = false;
+    }
+    exact
+}
+
 /// Whether every element of `got` is within rounding of the one in `want`.
 pub(crate) fn compare(call: &Call, got: &[Array], want: &[Array]) -> Verdict {
     for (got, want) in got.iter().zip(want).filter(|(got, want)| got != want) {

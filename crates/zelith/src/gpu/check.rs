@@ -150,7 +150,7 @@ impl Gpu {
         let Some(plain) = self.routine(&epilogue)? else { return Ok(verdict) };
         let mut inputs = sample::inputs(call)?;
         let bytes: Vec<&[u8]> = inputs.iter().map(|array| array.bytes()).collect();
-        let sums = zelith_cpu::evaluate(&sums, &bytes)?;
+        let sums = zelith_cpu::evaluate(&sample::exact(&sums), &bytes)?;
         inputs.extend(sums);
         let want = Harness::with_inputs(self, &epilogue, inputs)?.run(&plain)?;
         Ok(if compare(call, &got, &want).is_ok() { Ok(()) } else { verdict })

@@ -60,7 +60,7 @@ impl<'a> Harness<'a> {
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
         outputs.iter_mut().for_each(|output| output.fill(UNWRITTEN));
         let inputs: Vec<&[u8]> = self.arrays.iter().map(Array::bytes).collect();
-        run_call(self.call, &inputs, &mut outputs)?;
+        run_call(&sample::exact(self.call), &inputs, &mut outputs)?;
         self.as_arrays(buffers.into_iter().map(Ok))
     }
 
