@@ -109,11 +109,16 @@ impl Builder<'_> {
         })
     }
 
+    /// Only the gate is ever stored: the rest is the epilogue of the product that follows it. A GPU's
+    /// prompts gain from fewer bytes of it.
+    pub(super) fn gate_type(&self, mlp: &Gated) -> DType {
+        if self.storage.is_gpu { mlp.down.dtype() } else { DType::F32 }
+    }
+
     /// The gated MLP of `norm(x)`, as `f32`.
     pub fn gated(&self, mlp: &Gated, norm: &Norm, x: &Value) -> Result<Value> {
         let x = self.normalize(norm, x, mlp.gate.dtype())?;
-        // Only the gate is ever stored: the rest is the epilogue of the product that follows it.
-        let gate = self.project(&mlp.gate, None, &x, mlp.down.dtype())?;
+        let gate = self.project(&mlp.gate, None, &x, self.gate_type(mlp))?;
         let up = self.project(&mlp.up, None, &x, DType::F32)?;
         let activated = self
             .g
