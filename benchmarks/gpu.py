@@ -15,6 +15,7 @@ import checks
 import copies
 import decode
 import networks
+import serve
 from bundle import Bundle
 from engine import Engine
 from minilm import MiniLM
@@ -22,7 +23,7 @@ from results import Results
 
 CHECKS = ["match", "selftest", "sanitize", "sanitize-selftest"]
 OPERATIONS = ["memory", "gemm", "sweep", "conv", "attention"]
-SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "networks", "decode", "engine", "overlap", "staged"]
+SECTIONS = [*CHECKS, *OPERATIONS, "minilm", "networks", "decode", "engine", "serve", "overlap", "staged"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -77,6 +78,8 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
         decoder.measure(results)
     if "engine" in sections:
         Engine(bundle, options).measure(results)
+    if "serve" in sections:
+        serve.measure(bundle, results)
     if "overlap" in sections:
         results.attempt("overlap", "copy and compute overlap", lambda: checks.overlap(bundle))
     if "staged" in sections:

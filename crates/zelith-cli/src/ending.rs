@@ -20,6 +20,9 @@ static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static IS_TIDY: AtomicBool = AtomicBool::new(false);
 /// The signal that is ending the process, or 0.
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
+/// Whether the next SIGTERM is only noted, for a command that then ends by itself.
+static DEFERS_SIGTERM: AtomicBool = AtomicBool::new(false);
+static WAS_TERMINATED: AtomicBool = AtomicBool::new(false);
 
 /// From now on, `tidy` runs before a request to terminate, a crash or `exit` ends the process.
 pub fn tidy_first(tidy: fn()) -> Result<()> {
@@ -40,14 +43,40 @@ pub fn tidy_first(tidy: fn()) -> Result<()> {
         }
     })?;
     TIDY.get_or_init(|| tidy);
-    for signal in requests_to_terminate() {
-        // SAFETY: the handler only uses atomics, and ends the process.
-        unsafe { low_level::register(signal, move || end_by(signal)) }?;
-    }
+    catch_requests_to_terminate()?;
     #[cfg(target_os = "linux")]
     // SAFETY: the function only uses atomics, and sleeps.
     unsafe {
         libc::atexit(wait_for_tidying);
+    }
+    Ok(())
+}
+
+/// From now on, the first SIGTERM only makes [`was_terminated`] true.
+pub fn defer_termination() -> Result<()> {
+    DEFERS_SIGTERM.store(true, Ordering::SeqCst);
+    catch_requests_to_terminate()
+}
+
+pub fn was_terminated() -> bool {
+    WAS_TERMINATED.load(Ordering::SeqCst)
+}
+
+fn catch_requests_to_terminate() -> Result<()> {
+    static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
+    if ARE_CAUGHT.swap(true, Ordering::SeqCst) {
+        return Ok(());
+    }
+    for signal in requests_to_terminate() {
+        let on_signal = move || {
+            if signal == SIGTERM && DEFERS_SIGTERM.swap(false, Ordering::SeqCst) {
+                WAS_TERMINATED.store(true, Ordering::SeqCst);
+            } else {
+                end_by(signal);
+            }
+        };
+        // SAFETY: the handler only uses atomics, and ends the process.
+        unsafe { low_level::register(signal, on_signal) }?;
     }
     Ok(())
 }

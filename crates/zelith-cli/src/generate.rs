@@ -49,7 +49,7 @@ impl Args {
         // All that can be refused is refused before the weights are downloaded.
         let source = ModelSource::open(&self.model.model)?;
         let sampling = source.sampling(&self.sampling)?;
-        let asked = self.model.context(&source.config);
+        let asked = self.model.storage.context(&source.config);
         let most = asked.unwrap_or(source.config.max_context());
         let tokenizer = source.tokenizer()?.context(most);
         let prompt = self.encode(&tokenizer, prompt)?;
@@ -59,7 +59,7 @@ impl Args {
         source.config.check_prompt(&prompt)?;
         let needed = prompt.len().saturating_add(self.max_tokens).min(most);
         let context = asked.unwrap_or(needed.next_multiple_of(CONTEXT_STEP));
-        let options = self.model.load_options(self.running.compile.precision, context);
+        let options = self.model.storage.load_options(self.running.compile.precision, context);
         let mut model = source.load(&device, &options)?;
         self.running.tuning.run(Subject::Token(&model))?;
 

@@ -55,8 +55,9 @@ pub fn close(result: Result<()>) -> Result<()> {
 }
 
 fn blame(opened: &[Device], cause: &(dyn std::error::Error + 'static)) -> Option<String> {
-    let error = match cause.downcast_ref() {
-        Some(zelith_llm::Error::Device(error)) => error,
+    let error = match (cause.downcast_ref(), cause.downcast_ref()) {
+        (Some(zelith_llm::Error::Device(error)), _)
+        | (_, Some(zelith_embed::Error::Device(error))) => error,
         _ => cause.downcast_ref::<zelith::Error>()?,
     };
     let gpu = opened.iter().find_map(|device| device.source_of(error))?;

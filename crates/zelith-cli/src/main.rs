@@ -25,6 +25,7 @@ mod power_limit;
 mod profile;
 mod run;
 mod selftest;
+mod serving;
 mod telemetry;
 mod trace;
 mod tuning;

@@ -40,6 +40,9 @@ pub use options::{LoadOptions, Quantization};
 pub use sampling::{LogProbabilities, Sampler, Sampling, StopStrings};
 pub use stream::{Finish, Tokens};
 #[cfg(feature = "text")]
+#[doc(hidden)]
+pub use text::TokenText;
+#[cfg(feature = "text")]
 pub use text::{ChatOptions, Message, Text, TextDecoder, Tokenizer, ToolCall};
 pub use weights::weight_files;
 pub use zelith_error::ErrorKind;

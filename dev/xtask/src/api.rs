@@ -10,7 +10,7 @@ use zelith_rigs::workspace_root;
 use crate::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
-const LISTED: [&str; 16] = [
+const LISTED: [&str; 17] = [
     "zelith",
     "zelith-ccl",
     "zelith-cpu",
@@ -25,6 +25,7 @@ const LISTED: [&str; 16] = [
     "zelith-onnx",
     "zelith-ops",
     "zelith-runtime",
+    "zelith-server",
     "zelith-sys",
     "zelith-telemetry",
 ];

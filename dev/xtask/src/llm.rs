@@ -24,6 +24,10 @@ pub fn check() -> Result<(), String> {
     run(&mut cargo("test --workspace --test zelith -- decoders::smollm2 --ignored"))
 }
 
+pub fn check_server() -> Result<(), String> {
+    run(&mut cargo("test --workspace --test cli -- serving::crowd --ignored --nocapture"))
+}
+
 /// `llm-bench [--debug] [SECTION...]`.
 pub fn bench(arguments: &[String]) -> Result<(), String> {
     let (debug, sections): (Vec<_>, Vec<_>) = arguments.iter().partition(|&word| word == "--debug");

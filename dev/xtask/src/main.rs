@@ -41,6 +41,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   llm-check                  check Granite and, on the bridge, SmolLM2 against those records; also as ONNX
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
   gguf-check [MODEL...]      check SmolLM2 and Granite as GGUF against llama.cpp: tokens and perplexity
+  serve-check                have 64 clients make 5,000 requests of the server, and watch its memory
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick
   gpu-dry-run DIR [ARGS...]  try that script and bundle with tiny shapes and no card";
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
         Some(("embed-check", rest)) => embed::check(rest),
         Some(("llm-references", names)) => llm::references(names),
         Some(("llm-check", [])) => llm::check(),
+        Some(("serve-check", [])) => llm::check_server(),
         Some(("llm-bench", rest)) => llm::bench(rest),
         Some(("gguf-check", models)) => gguf::check(models),
         Some(("gpu-bundle", [folder, rest @ ..])) => peers::bundle(folder.as_ref(), rest),

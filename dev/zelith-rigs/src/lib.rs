@@ -11,6 +11,7 @@
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | compare a result with them | [`relative_error`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
+//! | call the server as its users do | [`openai_clients`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
@@ -27,6 +28,7 @@
 
 mod assembly;
 mod cache;
+mod clients;
 mod compare;
 mod compilers;
 mod conda;
@@ -47,6 +49,7 @@ mod wheel;
 
 pub use assembly::{InnerLoop, matrix_loops};
 pub use cache::{cache_dir, installed, workspace_root};
+pub use clients::openai_clients;
 pub use compare::relative_error;
 pub use compilers::{
     Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_spirv_val,
@@ -82,6 +85,7 @@ pub fn install_all() {
         scope.spawn(sentence_minilm);
         scope.spawn(ms_marco_reranker);
         scope.spawn(smollm2);
+        scope.spawn(openai_clients);
         scope.spawn(llama_cpp_source);
         scope.spawn(onednn);
         scope.spawn(onemkl);

@@ -52,7 +52,7 @@ impl Args {
         let source = ModelSource::open(&self.model.model)?;
         let sampling = source.sampling(&self.sampling)?;
         let usual = DEFAULT_CONTEXT.min(source.config.max_context());
-        let context = self.model.context(&source.config).unwrap_or(usual);
+        let context = self.model.storage.context(&source.config).unwrap_or(usual);
         let tokenizer = source.tokenizer()?.context(context);
         ensure!(
             tokenizer.has_chat_template(),
@@ -60,7 +60,7 @@ impl Args {
         );
         let limit = self.max_tokens.unwrap_or(usize::MAX);
         let mut conversation = Conversation::new(&tokenizer, self.system, context, limit)?;
-        let options = self.model.load_options(self.running.compile.precision, context);
+        let options = self.model.storage.load_options(self.running.compile.precision, context);
         let mut model = source.load(&device, &options)?;
         self.running.tuning.run(Subject::Token(&model))?;
 

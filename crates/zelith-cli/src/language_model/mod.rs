@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use zelith::Device;
-use zelith_llm::{Config, LanguageModel, LoadOptions, Sampler, Sampling, Tokenizer};
+use zelith_llm::{Config, Engine, LanguageModel, LoadOptions, Sampler, Sampling, Tokenizer};
 
 pub use gguf::GgufSource;
-pub use options::{ModelOptions, SamplingOptions};
+pub use options::{ModelOptions, SamplingOptions, StorageOptions};
 
 use crate::console;
 use crate::hub::ModelFiles;
@@ -106,10 +106,28 @@ impl ModelSource {
 
     /// Refuses a model that is too large before its weights are downloaded.
     pub fn load(&self, device: &Device, options: &LoadOptions) -> Result<LanguageModel> {
+        self.load_by(device, options, |path, progress| {
+            LanguageModel::load_with_progress(path, device, options, progress)
+        })
+    }
+
+    /// As [`load`](Self::load), for many sessions.
+    pub fn load_engine(&self, device: &Device, options: &LoadOptions) -> Result<Engine> {
+        self.load_by(device, options, |path, progress| {
+            Engine::load_with_progress(path, device, options, progress)
+        })
+    }
+
+    fn load_by<T>(
+        &self,
+        device: &Device,
+        options: &LoadOptions,
+        load: impl FnOnce(PathBuf, &dyn Fn(u64, u64)) -> zelith_llm::Result<T>,
+    ) -> Result<T> {
         self.config.check_fits(device, options)?;
         let path = self.weights()?;
         let bar = console::byte_progress("loading", None)?;
-        Ok(LanguageModel::load_with_progress(path, device, options, |done, total| {
+        Ok(load(path, &|done, total| {
             bar.set_length(total);
             bar.set_position(done);
             if done == total {

@@ -16,10 +16,16 @@ pub struct ModelOptions {
     /// A GGUF file, a Hugging Face model (ID:Q4_K_M for its GGUF), or a folder with safetensors
     #[arg(long, short, value_name = "FILE|ID|DIR", default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
+    #[command(flatten)]
+    pub storage: StorageOptions,
+}
+
+#[derive(clap::Args)]
+pub struct StorageOptions {
     /// Store the weights as small integers
     #[arg(long, value_parser = quantization())]
     quantize: Option<Quantization>,
-    /// The tokens that the KV cache holds [default: what generate needs; 8192 for chat]
+    /// The most tokens in a prompt and its answer [default: what generate needs; else 8192]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroUsize>,
     /// How the KV cache is stored: int8 takes about half the memory of 16-bit floats
@@ -33,7 +39,7 @@ enum CacheType {
     Int8,
 }
 
-impl ModelOptions {
+impl StorageOptions {
     /// `--context`, or as much of it as the model allows.
     pub fn context(&self, config: &Config) -> Option<usize> {
         let (asked, most) = (self.context?.get(), config.max_context());

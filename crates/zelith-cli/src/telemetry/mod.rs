@@ -22,7 +22,7 @@ pub enum Command {
     Smi(smi::Smi),
     /// Watch the GPUs live, with history graphs
     Top(top::Top),
-    /// Serve GPU metrics to Prometheus
+    /// Serve GPU metrics to Prometheus and, with --model, models through OpenAI's API
     Serve(serve::Serve),
     /// Show, set or reset power limits, frequency ranges and performance factors
     Control(control::Control),

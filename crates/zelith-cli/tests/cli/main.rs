@@ -23,6 +23,7 @@ mod oneapi;
 mod overflow;
 mod power_limit;
 mod run;
+mod serving;
 mod speech;
 mod split;
 mod support;

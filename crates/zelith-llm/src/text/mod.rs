@@ -6,6 +6,7 @@ mod length;
 mod literal;
 mod stream;
 mod template;
+mod token_text;
 
 use std::fmt;
 use std::path::Path;
@@ -16,6 +17,7 @@ use zelith_files::{missing, read_json, read_text};
 pub use stream::{Text, TextDecoder};
 use template::Template;
 pub use template::{ChatOptions, Message, ToolCall};
+pub use token_text::TokenText;
 
 use crate::{Error, Result, Tokens};
 

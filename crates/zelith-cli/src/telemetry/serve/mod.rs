@@ -1,4 +1,4 @@
-//! `zelith serve`: Prometheus metrics over HTTP.
+//! `zelith serve`: Prometheus metrics over HTTP. With models, zelith-server takes the connections.
 
 mod exposition;
 mod http;
@@ -12,6 +12,7 @@ use clap::Args;
 
 use super::{NO_GPU, Sampler, Sources};
 use crate::console;
+use crate::serving::Models;
 
 /// Scrapes closer together than this share a sample: a rate over less is mostly noise.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
@@ -26,6 +27,8 @@ pub struct Serve {
     /// Leave out the series for each process
     #[arg(long)]
     no_processes: bool,
+    #[command(flatten)]
+    models: Models,
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -55,18 +58,27 @@ impl Scraper {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
+        let server = self.models.server(self.listen)?;
         let mut sampler = self.sources.open()?;
+        if server.is_some() {
+            // Its own load is then what there is to watch.
+            sampler.own_pid = None;
+        }
         let listener = TcpListener::bind(self.listen).with_context(|| {
             format!("cannot listen on {} (--listen takes another address)", self.listen)
         })?;
         let (with_processes, first) = (!self.no_processes, sampler.sample());
-        let absent = first.devices.is_empty().then_some(NO_GPU);
+        let absent = (first.devices.is_empty() && server.is_none()).then_some(NO_GPU);
         for note in first.notes.iter().map(String::as_str).chain(absent) {
             tracing::warn!("{note}");
         }
         let last = (Instant::now(), exposition::page(&first, with_processes).into());
         let scraper = Mutex::new(Scraper { sampler, with_processes, last });
+        let page = move || scraper.lock().unwrap_or_else(PoisonError::into_inner).page();
+        if let Some(server) = server {
+            return self.models.run(server.metrics(move || page().to_string()), listener);
+        }
         console::line(format_args!("serving http://{}/metrics", listener.local_addr()?));
-        http::serve(&listener, &|| scraper.lock().unwrap_or_else(PoisonError::into_inner).page())
+        http::serve(&listener, &page)
     }
 }

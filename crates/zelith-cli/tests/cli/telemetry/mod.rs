@@ -1,7 +1,7 @@
 //! `smi`, `top`, `serve`, `control` and `metrics`.
 
 mod nvidia;
-mod serve;
+pub mod serve;
 mod smi;
 mod sysman;
 mod top;
