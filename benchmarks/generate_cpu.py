@@ -21,9 +21,8 @@ import gguf
 import numpy as np
 
 MIB = 1 << 20
-QUESTION, NEW_TOKENS, ROUNDS = "Why is the sky blue?", 48, 5
-# Each of zelith's formats, and llama.cpp's that has the same bits, groups and scales.
-FORMATS = {"--precision f32": "F32", "--precision bf16": "BF16", "--quantize int8": "Q8_0", "--quantize int4": "Q4_0"}
+PROMPT, POSITION, STEPS, ROUNDS = 512, 128, 64, 3
+FORMATS = ["--precision f32", "--precision bf16", "--quantize int8", "--quantize int4"]
 TEXT = Path("/usr/share/common-licenses/GPL-3")
 
 
@@ -42,57 +41,38 @@ def header_of(model: Path) -> tuple[int, dict[str, Any]]:
         return 8 + length, {name: it for name, it in json.loads(file.read(length)).items() if "shape" in it}
 
 
-def write_gguf(model: Path, path: Path) -> None:
-    """A bf16 Llama model in f32, for timing only: it has no tokenizer, and its heads keep their order."""
-    config, (start, header) = json.loads((model / "config.json").read_text()), header_of(model)
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_tokenizer_model("no_vocab")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in header.items():
-        bits = np.memmap(
-            model / "model.safetensors", "<u2", "r", start + tensor["data_offsets"][0], tuple(tensor["shape"])
-        )
-        writer.add_tensor(names.get_name(name, [".weight"]), (bits.astype("<u4") << 16).view("<f4"))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+def measure_engine(options: argparse.Namespace, request: dict[str, Any], threads: int = 1) -> list[dict[str, Any]]:
+    program, argument = options.build / "examples/measure_engine", json.dumps(request | {"device": "cpu"})
+    lines = output_of(program, argument, RAYON_NUM_THREADS=str(threads)).stdout.splitlines()
+    return [json.loads(line) for line in lines]
 
 
-def speed(options: argparse.Namespace, folder: Path) -> None:
-    write_gguf(options.model, folder / "original.gguf")
-    print(
-        f"Tokens/s, zelith / llama.cpp: the medians of {ROUNDS} rounds in turns. Load average {os.getloadavg()[0]:.1f}."
-    )
-    print(f"{'format':24} threads {'generated':>24} {'prompt':>24}")
-    for flags, theirs in FORMATS.items():
-        converted = folder / "converted.gguf"
-        table = ["--token-embedding-type", "q8_0"] if theirs == "Q4_0" else []
-        output_of(options.llama_cpp / "llama-quantize", *table, folder / "original.gguf", converted, theirs)
+def our_speeds(options: argparse.Namespace, file: Path, threads: int) -> list[float]:
+    """Tokens/s of the median step of generation, with its sampling; then of the median prompt."""
+    request = {"model": str(file), "context": 1024, "prompts": [PROMPT], "decodes": [[1, POSITION]], "steps": STEPS}
+    prompt, generation, _report = measure_engine(options, request, threads)
+    return [generation["tokens_per_second"], prompt["tokens_per_second"]]
+
+
+def their_speeds(options: argparse.Namespace, file: Path, threads: int) -> list[float]:
+    """As `our_speeds`. llama-bench gives only the mean of a run, so the runs are short."""
+    bench = [options.llama_cpp / "llama-bench", "-m", file, "-t", threads, "-o", "json"]
+    generation = ["-p", 0, "-n", 4, "-r", STEPS // 4, "-d", POSITION + STEPS // 2]
+    runs = [json.loads(output_of(*bench, *flags).stdout) for flags in [generation, ["-p", PROMPT, "-n", 0, "-r", 3]]]
+    return [statistics.median(run["samples_ts"]) for [run] in runs]
+
+
+def speed(options: argparse.Namespace, _folder: Path) -> None:
+    if not (options.gguf and options.llama_cpp):
+        sys.exit("the section speed needs --gguf and --llama-cpp")
+    print(f"Tokens/s, zelith / llama.cpp: medians of {ROUNDS} rounds in turns. Load average {os.getloadavg()[0]:.1f}.")
+    print(f"{'file':16} threads {f'generating at {POSITION}':>24} {f'a prompt of {PROMPT}':>24}")
+    for file in options.gguf:
         for threads in sorted({1, len(os.sched_getaffinity(0))}):
-            rounds = [speeds(options, flags, converted, threads) for _ in range(ROUNDS)]
+            rounds = [our_speeds(options, file, threads) + their_speeds(options, file, threads) for _ in range(ROUNDS)]
             medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-            pairs = (f"{a:.1f} / {b:.1f} = {a / b:.2f}" for a, b in [medians[:2], medians[2:]])
-            print(f"{flags + ' ' + theirs:24} {threads:7}", *(f"{pair:>24}" for pair in pairs), flush=True)
-
-
-def speeds(options: argparse.Namespace, flags: str, converted: Path, threads: int) -> list[float]:
-    """Tokens/s while generating, ours and theirs; then while reading the prompt."""
-    ours = [options.build / "zelith", "generate", QUESTION, "--device", "cpu", "--model", options.model]
-    notes = output_of(*ours, "-n", NEW_TOKENS, *flags.split(), RAYON_NUM_THREADS=str(threads)).stderr
-    (prompt, reading), (count, generating) = re.findall(r"(\d+) tokens, ([\d.]+) tokens/s", notes)
-    theirs = [options.llama_cpp / "llama-bench", "-m", converted, "-t", threads, "-r", 1, "-o", "json"]
-    [generated] = json.loads(output_of(*theirs, "-p", 0, "-n", count, "-d", prompt).stdout)
-    [read] = json.loads(output_of(*theirs, "-p", prompt, "-n", 0).stdout)
-    return [float(generating), generated["avg_ts"], float(reading), read["avg_ts"]]
+            pairs = (f"{a:.1f} / {b:.1f} = {a / b:.2f}" for a, b in zip(medians[:2], medians[2:], strict=True))
+            print(f"{file.stem:16} {threads:7}", *(f"{pair:>24}" for pair in pairs), flush=True)
 
 
 def perplexity(options: argparse.Namespace, _folder: Path) -> None:
@@ -150,26 +130,37 @@ def host_peaks(command: list[Any], scratch: Path) -> tuple[float, float]:
     return loading, peak
 
 
-def memory(options: argparse.Namespace, folder: Path) -> None:
-    sizes = write_larger(options.model, folder)
-    limit = 256 + max(sizes) / MIB
-    print(
-        f"Peak MiB on the host, sampled, for {sum(sizes) / MIB:.0f} MiB of weights on a GPU. The limit is {limit:.0f}."
-    )
+def print_peaks(options: argparse.Namespace, model: Path, sizes: list[int], formats: list[str]) -> None:
+    """`sizes` are the bytes of the model's tensors."""
+    total, limit = sum(sizes) / MIB, 256 + max(sizes) / MIB
+    print(f"Peak MiB on the host, sampled, for {total:.0f} MiB of weights on a GPU. The limit is {limit:.0f}.")
     print(f"{'':18} loading  whole run  first run, with the bridge's compiler at work")
-    command = [options.build / "zelith", "generate", "Hi", "--raw", "-n", "1", "--device", "gpu", "--model", folder]
-    for flags in FORMATS:
+    for flags in formats:
+        command = generate(options, model, "gpu") + flags.split()
         with tempfile.TemporaryDirectory() as scratch:
-            (_, first), (loading, whole) = (host_peaks(command + flags.split(), Path(scratch)) for _ in range(2))
-        print(f"{flags:18} {loading:7.0f} {whole:10.0f} {first:10.0f}", flush=True)
+            (_, first), (loading, whole) = (host_peaks(command, Path(scratch)) for _ in range(2))
+        print(f"{flags or model.name:18} {loading:7.0f} {whole:10.0f} {first:10.0f}", flush=True)
+
+
+def generate(options: argparse.Namespace, model: Path, device: str) -> list[Any]:
+    return [options.build / "zelith", "generate", "Hi", "--raw", "-n", "1", "--device", device, "--model", model]
+
+
+def memory(options: argparse.Namespace, folder: Path) -> None:
+    print_peaks(options, folder, write_larger(options.model, folder), FORMATS)
+    file = folder / "Q4_K_M.gguf"
+    measure_engine(options, {"model": str(file), "random": "3B"})
+    print_peaks(options, file, [tensor.n_bytes for tensor in gguf.GGUFReader(file).tensors], [""])
+    print(f"On the CPU, which holds the weights: {host_peaks(generate(options, file, 'cpu'), folder)[1]:.0f} MiB.")
 
 
 def main() -> None:
     sections = {section.__name__: section for section in [speed, perplexity, memory]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, required=True, help="the folder of zelith and examples/perplexity")
+    parser.add_argument("--build", type=Path, required=True, help="the folder of zelith and of its examples")
     parser.add_argument("--model", type=Path, required=True, help="the folder of SmolLM2-135M-Instruct")
-    parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder of llama-bench and llama-quantize")
+    parser.add_argument("--llama-cpp", type=Path, help="the folder of a llama-bench that is built for this processor")
+    parser.add_argument("--gguf", type=Path, action="append", help="a file whose speed is measured; may be repeated")
     parser.add_argument("section", nargs="*", help=f"any of {', '.join(sections)}; the default is all")
     options = parser.parse_args()
     if unknown := set(options.section) - set(sections):
