@@ -8,6 +8,7 @@ use bytes::Bytes;
 use half::{bf16, f16};
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
+use crate::memory::{LINE, prefer_huge_pages};
 use crate::storage::{Source, Stored};
 use crate::{Error, Result, evaluate, try_collect};
 
@@ -42,18 +43,22 @@ elements!(|bytes: &[u8]| bytes[0] != 0; bool => Bool);
 elements!(Stored::read; i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16);
 elements!(Stored::read; u32 => U32, u64 => U64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 
-/// Zeroed, writable host memory, aligned for every element type.
+/// Zeroed, writable host memory that starts on a cache line.
 #[derive(Debug, Default)]
 pub struct HostBuffer {
     words: Vec<u64>,
+    first_word: usize,
     len: usize,
 }
 
 impl HostBuffer {
     /// Allocates `len` bytes.
     pub fn zeroed(len: usize) -> Result<Self> {
-        let words = bytemuck::allocation::try_zeroed_vec(len.div_ceil(size_of::<u64>()));
-        Ok(Self { words: words.map_err(|()| Error::OutOfMemory { bytes: len })?, len })
+        const WORD: usize = size_of::<u64>();
+        let words = bytemuck::allocation::try_zeroed_vec(len.div_ceil(WORD) + LINE / WORD - 1);
+        let mut words: Vec<u64> = words.map_err(|()| Error::OutOfMemory { bytes: len })?;
+        prefer_huge_pages(bytemuck::cast_slice_mut(&mut words));
+        Ok(Self { first_word: words.as_ptr().addr().wrapping_neg() % LINE / WORD, words, len })
     }
 }
 
@@ -61,13 +66,13 @@ impl Deref for HostBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.len]
+        &bytemuck::cast_slice(&self.words[self.first_word..])[..self.len]
     }
 }
 
 impl DerefMut for HostBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]
+        &mut bytemuck::cast_slice_mut(&mut self.words[self.first_word..])[..self.len]
     }
 }
 

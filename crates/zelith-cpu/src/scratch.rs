@@ -7,14 +7,12 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use crate::memory::LINE;
 use crate::{Result, try_zeros};
 
 /// The most bytes that a thread keeps, and the most allocations.
 const KEPT_BYTES: usize = 4 << 20;
 const KEPT_COUNT: usize = 16;
-
-/// A vector that straddles two cache lines is read at half the speed.
-const LINE: usize = 64;
 
 thread_local! {
     static KEPT: RefCell<Vec<Vec<u64>>> = const { RefCell::new(Vec::new()) };

@@ -10,7 +10,7 @@ use zelith_rigs::{
 
 use crate::{Step, cargo, output, run, run_steps, target_dir};
 
-const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
+pub const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
 const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
 const CHUNKS: &str = "4";
@@ -27,7 +27,7 @@ pub fn check(wanted: &[String]) -> Result<(), String> {
 }
 
 /// The folder of `NAME-Q4_K_M.gguf` and `NAME-Q8_0.gguf`: `ZELITH_TEST_GGUF`, or a rig.
-fn converted(name: &str, original: fn() -> PathBuf) -> PathBuf {
+pub fn converted(name: &str, original: fn() -> PathBuf) -> PathBuf {
     if let Some(ready) = std::env::var_os("ZELITH_TEST_GGUF") {
         return ready.into();
     }

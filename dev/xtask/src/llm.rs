@@ -2,19 +2,15 @@
 
 use std::process::Command;
 
-use zelith_rigs::{Rig, conda, pypi, python, smollm2};
+use zelith_rigs::{Rig, granite, llama_cpp_native, pypi, python, smollm2};
 
 use crate::peers::python_with_pytorch;
-use crate::{cargo, run, target_dir};
+use crate::{cargo, gguf, run, target_dir};
 
 pub fn references(names: &[String]) -> Result<(), String> {
     run(Command::new(python_with_pytorch()).arg("crates/zelith-llm/tests/llm/processors.py"))?;
     let script = "crates/zelith-llm/tests/llm/references.py";
-    run(Command::new(python_with_pytorch())
-        .arg(script)
-        .arg(smollm2())
-        .arg(zelith_rigs::granite())
-        .args(names))
+    run(Command::new(python_with_pytorch()).arg(script).arg(smollm2()).arg(granite()).args(names))
 }
 
 pub fn check() -> Result<(), String> {
@@ -33,10 +29,19 @@ pub fn bench(arguments: &[String]) -> Result<(), String> {
     let (debug, sections): (Vec<_>, Vec<_>) = arguments.iter().partition(|&word| word == "--debug");
     let (profile, folder) =
         if debug.is_empty() { ("release", "release") } else { ("dev", "debug") };
-    run(cargo("build --workspace --bin zelith --example perplexity --profile").arg(profile))?;
-    let llama_cpp = conda(&["llama.cpp=9222=cpu*"]).join("bin");
+    let build = "build --workspace --bin zelith --example perplexity --example measure_engine";
+    run(cargo(build).args(["--profile", profile]))?;
     let mut script = Rig::bridge("bmg").command(python().get_program());
     script.env("PYTHONPATH", pypi(&["gguf==0.19.0"]).join("site"));
     script.args(["benchmarks/generate_cpu.py", "--build"]).arg(target_dir().join(folder));
-    run(script.arg("--model").arg(smollm2()).arg("--llama-cpp").arg(llama_cpp).args(sections))
+    if sections.is_empty() || sections.iter().any(|&section| section == "speed") {
+        script.arg("--llama-cpp").arg(llama_cpp_native());
+        for (name, original) in [("smollm2", smollm2 as fn() -> _), ("granite", granite)] {
+            let files = gguf::converted(name, original);
+            for kind in gguf::TYPES {
+                script.arg("--gguf").arg(files.join(format!("{name}-{kind}.gguf")));
+            }
+        }
+    }
+    run(script.arg("--model").arg(smollm2()).args(sections))
 }

@@ -9,6 +9,7 @@ mod bytes;
 mod codes;
 mod factors;
 mod kernel;
+mod linger;
 mod panel;
 mod simd;
 #[cfg(test)]
@@ -20,7 +21,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use rayon::prelude::*;
-use zelith_ops::{Blocks, DType, Encoding, Gemm};
+use zelith_ops::{Blocks, DType, Encoding, Gemm, OperandInputs};
 
 use self::activations::{AT_ONCE, Block, Floats};
 use self::codes::BLOCK;
@@ -47,7 +48,8 @@ const MAX_DEPTH: usize = 1 << 18;
 
 /// One product that these loops suit, on a processor that has their instructions.
 pub(super) struct Quantized<'a> {
-    gemm: &'a Gemm,
+    inputs: OperandInputs,
+    quantizes_activations: bool,
     blocks: Blocks,
     /// The least instructions that the loops need.
     least: simd::Avx2<false>,
@@ -61,9 +63,10 @@ struct Run {
 }
 
 impl<'a> Quantized<'a> {
-    pub fn new(gemm: &'a Gemm, operands: &'a Operands, Sizes { k, .. }: Sizes) -> Option<Self> {
+    pub fn new(gemm: &Gemm, operands: &'a Operands, Sizes { k, .. }: Sizes) -> Option<Self> {
         let Encoding::Blocks(blocks) = gemm.right.encoding else { return None };
-        let parts = &operands.layouts[gemm.right_inputs().parts];
+        let inputs = gemm.right_inputs();
+        let parts = &operands.layouts[inputs.parts.clone()];
         let (outer, planes) = (parts[0].rank() - 2, &parts[..blocks.format.planes.len()]);
         let is_known =
             |dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16 | DType::U8 | DType::I8);
@@ -77,7 +80,13 @@ impl<'a> Quantized<'a> {
             && parts
                 .iter()
                 .all(|it| is_known(it.dtype) && it.strides[outer..].iter().all(|&step| step >= 0));
-        suits.then_some(Self { gemm, blocks, least: simd::Avx2::new()?, operands })
+        suits.then_some(Self {
+            inputs,
+            quantizes_activations: gemm.quantized_activations,
+            blocks,
+            least: simd::Avx2::new()?,
+            operands,
+        })
     }
 
     /// With the fastest instructions that the processor has.
@@ -90,7 +99,7 @@ impl<'a> Quantized<'a> {
     }
 
     fn multiply_with<S: Simd>(&self, simd: S, job: Job) -> Result {
-        match self.gemm.quantized_activations {
+        match self.quantizes_activations {
             true => self.multiply_as::<S, bytes::Bytes>(simd, job),
             false => self.multiply_as::<S, Floats>(simd, job),
         }
@@ -114,6 +123,9 @@ impl<'a> Quantized<'a> {
     ) -> Result {
         let Job { sizes, epilogue, target: Target { dtype, shape, mut bytes } } = job;
         let (runs, row_bytes) = (self.runs(sizes), sizes.n * dtype.size());
+        if runs.len() * sizes.n * sizes.k >= 2 * LEAST_WEIGHTS {
+            linger::keep_threads_awake();
+        }
         let shares = (2 * rayon::current_num_threads() - 1).div_ceil(runs.len().max(1));
         let (mut tasks, mut done) = (Vec::with_capacity(runs.len()), 0);
         for run in runs {
@@ -122,8 +134,7 @@ impl<'a> Quantized<'a> {
             tasks
                 .push((bytes.split_off_mut(..run.rows.len() * row_bytes).unwrap_or_default(), run));
         }
-        let (Operands { layouts, buffers, .. }, parts) =
-            (self.operands, self.gemm.right_inputs().parts);
+        let (Operands { layouts, buffers, .. }, parts) = (self.operands, &self.inputs.parts);
         tasks.into_par_iter().try_for_each(|(bytes, Run { matrix, rows })| {
             let weights = parts_of(
                 self.blocks,
@@ -144,8 +155,8 @@ impl<'a> Quantized<'a> {
 
     /// The rows in use, in order. Neighbouring matrices of the batch with one expert are joined.
     fn runs(&self, Sizes { batches, m, k, .. }: Sizes) -> Vec<Run> {
-        let inputs = self.gemm.right_inputs();
-        let experts = pool_index(&inputs, self.operands);
+        let inputs = &self.inputs;
+        let experts = pool_index(inputs, self.operands);
         let counts: Option<Vec<i32>> = inputs.counts.map(|it| self.operands.source(it).to_vec());
         let mut joined: Vec<Run> = Vec::new();
         for batch in 0..batches {

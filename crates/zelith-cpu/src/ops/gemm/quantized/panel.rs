@@ -8,7 +8,8 @@ use zelith_ops::Blocks;
 use super::codes::{BLOCK, Planes, QUADS, quads};
 use super::factors::{Factors, Formula, PerGroup};
 use super::simd::{Simd, fetch};
-use super::weights::{Band, LINE, Part};
+use super::weights::{Band, Part};
+use crate::memory::LINE;
 
 /// The most terms of a strip.
 pub(super) const MAX_DEPTH: usize = 1024;

@@ -6,8 +6,7 @@ use zelith_ops::{Blocks, DType, Encoding, Layout};
 
 use super::simd::{Simd, fetch};
 use crate::matrix::matrix_offset;
-
-pub(super) const LINE: usize = 64;
+use crate::memory::LINE;
 
 /// How many bytes of the first plane the fetching runs ahead, in one strip or two.
 const AHEAD: usize = 1 << 13;
