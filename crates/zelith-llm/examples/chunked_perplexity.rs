@@ -1,10 +1,13 @@
 //! Prints a text's tokens, and then its perplexity on the CPU as `llama-perplexity` defines it:
 //! `cargo run --example chunked_perplexity -- MODEL TEXT_FILE [CHUNKS]`.
 //!
-//! Each chunk of 512 tokens is read afresh, and only its second half is scored.
+//! Each chunk of 512 tokens is read afresh, and only its second half is scored. The chunks, at most
+//! 32, run side by side as the sessions of one engine.
+
+use std::collections::HashMap;
 
 use zelith::Device;
-use zelith_llm::{LanguageModel, LoadOptions, Tokenizer};
+use zelith_llm::{Engine, LoadOptions, Tokenizer};
 
 const CHUNK: usize = 512;
 
@@ -18,17 +21,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("{tokens:?}");
     let Some(chunks) = chunks.first() else { return Ok(()) };
 
-    let mut model =
-        LanguageModel::load(path, &Device::cpu(), &LoadOptions::default().context(CHUNK))?;
-    let (start, mut surprises) = (tokenizer.encode("")?, Vec::new());
+    let options = LoadOptions::default().context(CHUNK).sessions(chunks.parse()?);
+    let mut engine = Engine::load(path, &Device::cpu(), &options)?;
+    let (start, mut texts, mut surprises) = (tokenizer.encode("")?, HashMap::new(), Vec::new());
     for chunk in tokens.as_chunks_mut::<CHUNK>().0.iter_mut().take(chunks.parse()?) {
         chunk[..start.len()].copy_from_slice(&start);
-        model.truncate(0);
-        model.feed(&chunk[..CHUNK / 2])?;
-        for pair in chunk[CHUNK / 2..].windows(2) {
-            let logits = model.feed(&pair[..1])?;
-            let next = logits[pair[1] as usize];
+        let session = engine.open()?;
+        engine.prompt(session, &chunk[..=CHUNK / 2])?;
+        texts.insert(session, &*chunk);
+    }
+    while !engine.is_idle() {
+        for (session, logits) in engine.step()?.iter() {
+            let position = engine.history(session).len();
+            let token = texts[&session][position];
+            let next = logits[token as usize];
             surprises.push(logits.iter().map(|it| f64::from(it - next).exp()).sum::<f64>().ln());
+            if position + 1 < CHUNK {
+                engine.append(session, &[token])?;
+            }
         }
     }
     if surprises.is_empty() {

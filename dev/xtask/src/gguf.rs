@@ -13,7 +13,9 @@ use crate::{Step, cargo, output, run, run_steps, target_dir};
 pub const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
 const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
-const CHUNKS: &str = "4";
+/// More than the text has. Rounding changes which experts a token gets, so over a few chunks even
+/// llama.cpp's result for Granite moves by more than the tolerance with its kind of attention.
+const CHUNKS: &str = "16";
 const TOLERANCE: f64 = 0.01;
 
 /// `gguf-check [smollm2] [granite]`.
