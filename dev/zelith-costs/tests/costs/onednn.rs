@@ -184,7 +184,9 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
             };
             inputs.random("input", rows * columns).chunks(columns).flat_map(normalize).collect()
         }
-        Operation::PagedAttention { .. } => unreachable!("oneDNN has no pages"),
+        Operation::PagedAttention { .. } | Operation::GgufMatmul { .. } => {
+            unreachable!("oneDNN has neither pages nor K-quants")
+        }
     }
 }
 
