@@ -74,6 +74,23 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Escapes in JSON's way what [`printable`] would.
+pub struct PrintableJson;
+
+impl serde_json::ser::Formatter for PrintableJson {
+    fn write_string_fragment<W>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()>
+    where
+        W: ?Sized + Write,
+    {
+        fragment.chars().try_for_each(|character| {
+            match character.is_control() || steers_layout(character) {
+                true => write!(writer, "\\u{:04x}", u32::from(character)),
+                false => write!(writer, "{character}"),
+            }
+        })
+    }
+}
+
 /// Unicode's bidirectional controls, and its separators of lines and paragraphs.
 fn steers_layout(character: char) -> bool {
     matches!(

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use zelith_llm::{Error, Message, Tokenizer};
+use zelith_server::Transcript;
 
 use crate::language_model::{ModelOptions, ModelSource, SamplingOptions, print};
 use crate::options::RunOptions;
@@ -63,11 +64,15 @@ impl Args {
         let mut model = source.load(&device, &options)?;
         self.running.tuning.run(Subject::Token(&model))?;
 
+        let is_chat = !self.raw && tokenizer.has_chat_template();
+        let transcript = is_chat.then(|| Transcript::new(&tokenizer, model.config(), &prompt));
         let start = Instant::now();
         let tokens = model.generate(&prompt, &sampling)?;
         let text = tokenizer.stream(tokens.limit(self.max_tokens))?;
         let reading = (prompt.len(), start.elapsed());
-        interrupt::deferred(|ctrl_c| print::stream(text, reading, print::Ending::Bare, ctrl_c))?;
+        interrupt::deferred(|ctrl_c| {
+            print::stream(text, transcript, reading, print::Ending::Bare, ctrl_c)
+        })?;
         interrupt::deferred(|_| {
             let staged = self.running.review(Subject::Token(&model), report.as_ref())?;
             staged.into_iter().try_for_each(Staged::commit)

@@ -13,7 +13,7 @@ use zelith_embed::{Embedder, ModelKind, Reranker};
 use zelith_llm::Sampler;
 use zelith_server::{Options, Server};
 
-use crate::embed::fetch;
+use crate::embed::{fetch, note_assumed_pooling};
 use crate::gpus::GpuOptions;
 use crate::hub::ModelFiles;
 use crate::language_model::{GgufSource, ModelSource, StorageOptions};
@@ -21,7 +21,6 @@ use crate::options::CompileOptions;
 use crate::{console, ending, interrupt};
 
 const KEY_VARIABLE: &str = "ZELITH_API_KEY";
-const DEFAULT_CONTEXT: usize = 8192;
 /// The exporter would ignore these, and a key that is ignored guards nothing.
 const NEED_A_MODEL: [&str; 15] = [
     "device",
@@ -83,10 +82,10 @@ struct Access {
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<String>,
     /// The most bytes in a request
-    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20)]
+    #[arg(long, value_name = "BYTES", default_value_t = Options::MAX_BODY)]
     max_body: usize,
     /// How many requests may wait for each model
-    #[arg(long, value_name = "N", default_value_t = 128)]
+    #[arg(long, value_name = "N", default_value_t = Options::MAX_QUEUE)]
     max_queue: usize,
 }
 
@@ -156,6 +155,7 @@ impl Models {
                 let embedder = Embedder::load(fetch::model(&files, None)?, device, &options)?;
                 // A model that cannot run then fails here, and not at each request.
                 embedder.dimensions()?;
+                note_assumed_pooling(&embedder, Path::new(name));
                 server.embedder(name, embedder)
             }
         })
@@ -165,8 +165,7 @@ impl Models {
         let source = ModelSource::open(Path::new(name))?;
         let (config, tokenizer) = (&source.config, source.tokenizer()?);
         Sampler::new(&config.sampling()).context("its own settings for sampling are wrong")?;
-        let context =
-            self.storage.context(config).unwrap_or(config.max_context().min(DEFAULT_CONTEXT));
+        let context = self.storage.chat_context(config);
         let cache = self.cache.map_or(context * self.sessions.min(2), NonZeroUsize::get);
         ensure!(
             cache >= context,

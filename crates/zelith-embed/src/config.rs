@@ -53,14 +53,28 @@ impl Config {
         }
         let modules = Modules::read(folder)?;
         let own = folder.join(&modules.transformer);
-        Ok(Self {
+        let mut config = Self {
             model: optional(&own.join(MODEL))?,
             pipeline: optional(&folder.join(PIPELINE))?,
             transformer: optional(&own.join(TRANSFORMER))?,
             tokenizer: optional(&own.join(TOKENIZER))?,
             folder: folder.to_owned(),
             modules,
-        })
+        };
+        if let Some(file) = config.older_file() {
+            config.transformer = optional(&folder.join(file))?;
+        }
+        Ok(config)
+    }
+
+    /// Where early models of sentence-transformers keep what `sentence_bert_config.json` would say.
+    pub fn older_file(&self) -> Option<String> {
+        const NAMED: [&str; 6] =
+            ["albert", "camembert", "distilbert", "roberta", "xlm-roberta", "xlnet"];
+        let name = NAMED.into_iter().find(|&name| self.model.json["model_type"] == name)?;
+        let is_missing =
+            self.modules.pooling.is_some() && !self.encoder_folder().join(TRANSFORMER).exists();
+        is_missing.then(|| format!("{}sentence_{name}_config.json", self.modules.transformer))
     }
 
     /// Refuses an encoder that cannot be run from safetensors.

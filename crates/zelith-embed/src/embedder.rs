@@ -14,7 +14,7 @@ use crate::network::Network;
 use crate::pooling::PoolingConfig;
 use crate::stages::Stage;
 use crate::tokenizer::Tokenizer;
-use crate::{Cut, Error, LoadOptions, Result};
+use crate::{Cut, Error, LoadOptions, Pooling, Result};
 
 /// A sentence model, which gives each text a vector. Threads may share it.
 ///
@@ -32,6 +32,7 @@ pub struct Embedder {
     prompts: BTreeMap<String, String>,
     default_prompt: String,
     pools_prompt: bool,
+    assumed_pooling: Option<Pooling>,
 }
 
 /// The vector of one text.
@@ -59,8 +60,16 @@ impl Embedder {
         stages.extend(options.normalize.then_some(Stage::Normalize));
         let tokenizer = Tokenizer::load(&config, options.max_length, false)?;
         let network = Network::of_embedder(&config, &pooling, device, options)?;
+        let is_stated = options.pooling.is_some() || config.modules.pooling.is_some();
+        let assumed_pooling = (!is_stated && network.pools_on_the_host()).then(|| pooling.modes[0]);
         let pipeline = Pipeline { tokenizer, network, stages };
-        Ok(Self { pipeline, prompts, default_prompt, pools_prompt: pooling.includes_prompt })
+        Ok(Self {
+            pipeline,
+            prompts,
+            default_prompt,
+            pools_prompt: pooling.includes_prompt,
+            assumed_pooling,
+        })
     }
 
     /// Embeds texts, each after the model's default prompt if it has one. A text that is too long
@@ -100,6 +109,12 @@ impl Embedder {
     /// The prompts that the model names, such as one for `query` and one for `document`.
     pub fn prompts(&self) -> &BTreeMap<String, String> {
         &self.prompts
+    }
+
+    /// The pooling in use, if no file states one. Exports to ONNX often leave `modules.json` behind.
+    #[doc(hidden)]
+    pub fn assumed_pooling(&self) -> Option<Pooling> {
+        self.assumed_pooling
     }
 
     #[doc(hidden)]

@@ -105,6 +105,11 @@ impl Network {
         !matches!(self.source, Source::Built(_))
     }
 
+    /// Whether an ONNX file's tokens are pooled here, and not in the file.
+    pub fn pools_on_the_host(&self) -> bool {
+        matches!(self.source, Source::Tokens(..))
+    }
+
     pub fn prepare(&self, batch: &Batch<'_>) -> Result<(&Executable, Inputs)> {
         match &self.source {
             Source::Built(encoder) => Ok((&encoder.executable, encoder.inputs(batch)?)),

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use tokenizers::utils::truncation::truncate_encodings;
 use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
-use zelith_files::{missing, read_text};
+use zelith_files::read_tokenizer;
 
 use crate::batch::{Padding, Row};
 use crate::config::Config;
@@ -44,8 +44,7 @@ impl Tokenizer {
     pub fn load(config: &Config, max_length: Option<usize>, takes_pairs: bool) -> Result<Self> {
         let path = config.encoder_folder().join("tokenizer.json");
         let unreadable = |error| zelith_files::Error::new(&path, error);
-        let json = read_text(&path)?.ok_or_else(|| missing(&path))?;
-        let mut inner: tokenizers::Tokenizer = json.parse().map_err(unreadable)?;
+        let mut inner = read_tokenizer(&path)?;
         let Length { stated, counts_after } = Length::read(config, max_length)?;
         let own = inner.get_truncation().map(|truncation| truncation.max_length);
         let token = counts_after.or(inner.get_padding().map(|padding| padding.pad_id));
@@ -100,10 +99,20 @@ impl Tokenizer {
             format!("has {} tokens, but the model takes {}: shorten it", tokens.len(), self.length)
         } else if let Some(token) = unknown {
             format!("has the token {token}, which the model lacks: use the model's own tokenizer")
+        } else if !self.is_framed(tokens) {
+            "lacks the model's opening and closing tokens: use the model's own tokenizer".to_owned()
         } else {
             return Ok(Row { tokens: tokens.to_vec(), types: Vec::new(), cut: None });
         };
         Err(Error::Text { index, problem })
+    }
+
+    /// Whether the special tokens are around them. Another tokenizer's ids often all exist.
+    fn is_framed(&self, tokens: &[u32]) -> bool {
+        let Ok(empty) = self.inner.encode_fast("", true) else { return false };
+        let frame = empty.get_ids();
+        (0..=frame.len())
+            .any(|at| tokens.starts_with(&frame[..at]) && tokens.ends_with(&frame[at..]))
     }
 
     /// How many tokens of a text precede its own: the prompt's, and special ones before them.

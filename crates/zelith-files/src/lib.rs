@@ -8,7 +8,12 @@ mod checkpoint;
 mod error;
 mod settings;
 mod text;
+#[cfg(feature = "tokenizer")]
+mod tokenizer;
 
+#[cfg(feature = "tokenizer")]
+#[doc(hidden)]
+pub use tokenizer::read_tokenizer;
 #[doc(hidden)]
 pub use {
     checkpoint::{Checkpoint, Raw, Saved, weight_files},

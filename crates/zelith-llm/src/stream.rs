@@ -80,6 +80,15 @@ impl<'a> Tokens<'a> {
         self.log_probabilities.as_ref()
     }
 
+    /// The token that it gave last, unless it has ended.
+    #[doc(hidden)]
+    pub fn latest(&self) -> Option<u32> {
+        match self.next {
+            Next::Feed(token) => Some(token),
+            _ => None,
+        }
+    }
+
     /// The model that generates them.
     pub fn model(&self) -> &LanguageModel {
         self.model

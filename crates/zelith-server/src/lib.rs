@@ -28,4 +28,6 @@ mod syntax;
 pub use error::{Error, Result};
 pub use options::Options;
 pub use server::Server;
+#[doc(hidden)]
+pub use syntax::Transcript;
 pub use zelith_error::ErrorKind;

@@ -28,13 +28,18 @@ impl Default for Options {
             is_open: false,
             hosts: Vec::new(),
             origins: Vec::new(),
-            max_body: 8 << 20,
-            max_queue: 128,
+            max_body: Self::MAX_BODY,
+            max_queue: Self::MAX_QUEUE,
         }
     }
 }
 
 impl Options {
+    #[doc(hidden)]
+    pub const MAX_BODY: usize = 8 << 20;
+    #[doc(hidden)]
+    pub const MAX_QUEUE: usize = 128;
+
     /// Every route but `/health` then needs `Authorization: Bearer KEY`.
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());

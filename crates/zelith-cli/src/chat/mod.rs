@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use zelith_llm::{LanguageModel, Sampling, Tokenizer};
+use zelith_server::Transcript;
 
 use crate::interrupt::{self, CtrlC, Interrupted};
 use crate::language_model::{ModelOptions, ModelSource, SamplingOptions, print};
@@ -18,7 +19,6 @@ use crate::{console, in_use};
 use conversation::Conversation;
 use input::{Entry, Input};
 
-const DEFAULT_CONTEXT: usize = 8192;
 /// Ctrl-C is noticed after each so many tokens of a long message.
 const PROMPT_STEP: usize = 256;
 
@@ -51,8 +51,7 @@ impl Args {
 
         let source = ModelSource::open(&self.model.model)?;
         let sampling = source.sampling(&self.sampling)?;
-        let usual = DEFAULT_CONTEXT.min(source.config.max_context());
-        let context = self.model.storage.context(&source.config).unwrap_or(usual);
+        let context = self.model.storage.chat_context(&source.config);
         let tokenizer = source.tokenizer()?.context(context);
         ensure!(
             tokenizer.has_chat_template(),
@@ -90,7 +89,7 @@ impl Args {
     }
 }
 
-/// Prints the answer as it comes, and returns as much of it as was printed.
+/// Prints the answer as it comes, and returns as much of it as was printed, without reasoning.
 fn reply(
     model: &mut LanguageModel,
     tokenizer: &Tokenizer,
@@ -99,6 +98,7 @@ fn reply(
     limit: usize,
     ctrl_c: &CtrlC,
 ) -> Result<String> {
+    let transcript = Transcript::new(tokenizer, model.config(), prompt);
     let start = Instant::now();
     let known = model.history().iter().zip(prompt).take_while(|(old, new)| old == new).count();
     for end in (known + PROMPT_STEP..prompt.len()).step_by(PROMPT_STEP) {
@@ -108,5 +108,11 @@ fn reply(
         }
     }
     let text = tokenizer.stream(model.generate(prompt, sampling)?.limit(limit))?;
-    print::stream(text, (prompt.len() - known, start.elapsed()), print::Ending::Line, ctrl_c)
+    print::stream(
+        text,
+        Some(transcript),
+        (prompt.len() - known, start.elapsed()),
+        print::Ending::Line,
+        ctrl_c,
+    )
 }

@@ -40,6 +40,9 @@ pub fn model(files: &ModelFiles, weights: Option<&str>) -> Result<PathBuf> {
     for file in Config::files(&modules) {
         files.optional_settings(&file)?;
     }
+    if let Some(file) = Config::read(folder)?.older_file() {
+        files.optional_settings(&file)?;
+    }
     encoder(files, folder, &modules.transformer, weights)?;
     // Loading refuses a module that lacks its weights, unless an ONNX file holds them too.
     for module in modules.with_weights() {
@@ -71,10 +74,7 @@ fn encoder(files: &ModelFiles, folder: &Path, prefix: &str, chosen: Option<&str>
     if path.extension().is_some_and(|extension| extension == "onnx") {
         return files.require_onnx(&candidates).map(drop);
     }
-    for shard in zelith_files::weight_files(folder.join(prefix))? {
-        files.find(&format!("{prefix}{shard}"))?;
-    }
-    Ok(())
+    files.find_shards(folder, prefix)
 }
 
 fn folder_of(file: &Path) -> Result<&Path> {

@@ -8,24 +8,26 @@ mod texts;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use zelith::Array;
 use zelith_embed::{Embedder, Pooling};
 
-use crate::console;
+use crate::console::{self, PrintableJson};
 use crate::output::{Destination, Staged};
 use running::EncoderOptions;
 use texts::{Text, TextOptions};
+
+const DEFAULT_MODEL: &str = "Xenova/all-MiniLM-L6-v2";
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     texts: TextOptions,
     /// A Hugging Face model, or a folder, with tokenizer.json and an ONNX file or safetensors
-    #[arg(long, short, value_name = "ID|DIR", default_value = "Xenova/all-MiniLM-L6-v2")]
+    #[arg(long, short, value_name = "ID|DIR", default_value = DEFAULT_MODEL)]
     model: PathBuf,
     /// Write the embeddings, one row a text [default: print their similarities]
     #[arg(long, short, value_name = "FILE.npy")]
@@ -67,6 +69,7 @@ impl Args {
         let options = options.pooling(self.pooling).normalize(!self.no_normalize);
         let cannot_run = || format!("cannot run {}", self.model.display());
         let model = Embedder::load(folder, &device, &options).with_context(cannot_run)?;
+        note_assumed_pooling(&model, &self.model);
         let job = model.job(self.prompt_of(&model), &texts);
         let embed = self.encoder.run(job, &texts, report.as_ref(), |job, progress| {
             let results = job.run(progress)?.into_iter().zip(job.lengths()).enumerate();
@@ -113,10 +116,21 @@ impl Args {
     }
 }
 
+/// The default model states no pooling either, but is known to take the mean.
+pub fn note_assumed_pooling(model: &Embedder, name: &Path) {
+    if let Some(pooling) = model.assumed_pooling().filter(|_| name != Path::new(DEFAULT_MODEL)) {
+        console::note(format_args!(
+            "{} has no modules.json, so its pooling is taken to be {pooling}: check the model's card",
+            name.display()
+        ));
+    }
+}
+
 /// One object, with the `rows` under `key`.
 fn print_json(key: &str, rows: &[impl Serialize]) -> io::Result<()> {
     let mut out = BufWriter::new(console::stdout());
-    serde_json::to_writer(&mut out, &BTreeMap::from([(key, rows)]))?;
+    BTreeMap::from([(key, rows)])
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut out, PrintableJson))?;
     writeln!(out)?;
     out.flush()
 }

@@ -108,6 +108,15 @@ impl ModelFiles {
         Ok(Settings::read(&path)?.unwrap_or_default())
     }
 
+    /// Fetches the safetensors whose index lies in `folder` under `prefix`. A shard that the model
+    /// lacks is left for loading to refuse.
+    pub fn find_shards(&self, folder: &Path, prefix: &str) -> Result<()> {
+        for shard in zelith_files::weight_files(folder.join(prefix))? {
+            self.find(&format!("{prefix}{shard}"))?;
+        }
+        Ok(())
+    }
+
     /// The folder or id, as it was given.
     pub fn name(&self) -> &str {
         &self.name

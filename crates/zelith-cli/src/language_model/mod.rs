@@ -94,10 +94,7 @@ impl ModelSource {
             Files::Gguf(source) => source.fetch(),
             Files::Safetensors { files, folder } => {
                 files.require(&["model.safetensors", "model.safetensors.index.json"])?;
-                // A shard that the model lacks is left for loading to refuse.
-                for name in zelith_llm::weight_files(folder)? {
-                    files.find(&name)?;
-                }
+                files.find_shards(folder, "")?;
                 files.tidy();
                 Ok(folder.clone())
             }

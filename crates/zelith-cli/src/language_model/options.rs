@@ -10,6 +10,7 @@ use zelith_llm::{Config, LoadOptions, Quantization, Sampling};
 use crate::console;
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const CHAT_CONTEXT: usize = 8192;
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
@@ -40,6 +41,11 @@ enum CacheType {
 }
 
 impl StorageOptions {
+    /// The context of a command that cannot know how long its conversations will be.
+    pub fn chat_context(&self, config: &Config) -> usize {
+        self.context(config).unwrap_or(CHAT_CONTEXT.min(config.max_context()))
+    }
+
     /// `--context`, or as much of it as the model allows.
     pub fn context(&self, config: &Config) -> Option<usize> {
         let (asked, most) = (self.context?.get(), config.max_context());

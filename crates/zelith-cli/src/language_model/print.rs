@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use zelith_llm::{Finish, Text};
+use zelith_server::Transcript;
 
 use crate::console;
 use crate::interrupt::CtrlC;
@@ -16,17 +17,22 @@ pub enum Ending {
     Line,
 }
 
-/// Prints `text` until it ends or Ctrl-C is pressed, and returns what was printed. `reading` is the
-/// number of the prompt's tokens that were read, and their time.
+/// Prints `text` until it ends or Ctrl-C is pressed, and returns the content that a `transcript`
+/// found in it. `reading` is the number of the prompt's tokens that were read, and their time.
 pub fn stream(
     mut text: Text<'_>,
+    mut transcript: Option<Transcript>,
     reading: (usize, Duration),
     ending: Ending,
     ctrl_c: &CtrlC,
 ) -> Result<String> {
-    let (mut out, mut busy, mut whole) = (console::stdout(), Duration::ZERO, String::new());
+    let (mut out, mut busy, mut content) = (console::stdout(), Duration::ZERO, String::new());
     let prompt_len = text.tokens().model().history().len();
     let is_terminal = io::stdout().is_terminal();
+    let mut print = |piece: String| {
+        out.write_all(if is_terminal { harmless(&piece) } else { piece }.as_bytes())?;
+        out.flush()
+    };
     let mut print_all = || {
         while !ctrl_c.was_pressed() {
             // A slow reader does not count against the model.
@@ -34,9 +40,14 @@ pub fn stream(
             let piece = text.next();
             busy += start.elapsed();
             let Some(piece) = piece.transpose()? else { break };
-            whole += &piece;
-            out.write_all(if is_terminal { harmless(&piece) } else { piece }.as_bytes())?;
-            out.flush()?;
+            print(match &mut transcript {
+                Some(transcript) => transcript.push(text.tokens().latest(), &piece),
+                None => piece,
+            })?;
+        }
+        if let Some((rest, answer)) = transcript.take().map(Transcript::finish) {
+            content = answer;
+            print(rest)?;
         }
         anyhow::Ok(())
     };
@@ -64,7 +75,7 @@ pub fn stream(
         tokens.generated(),
         speed(steps, busy)
     ));
-    Ok(whole)
+    Ok(content)
 }
 
 fn speed(tokens: usize, time: Duration) -> String {

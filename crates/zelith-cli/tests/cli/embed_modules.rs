@@ -57,6 +57,30 @@ fn a_model_with_modules_is_downloaded_and_its_vectors_are_printed() {
 }
 
 #[test]
+fn the_length_is_found_under_its_older_file_name() {
+    let (folder, reference) = with_tiny("xlm_roberta");
+    folder.python(
+        "import os, shutil; shutil.copytree('model', 'old')
+os.rename('old/sentence_bert_config.json', 'old/sentence_xlm-roberta_config.json')",
+    );
+    let hub = Hub::serve(folder.join("old"));
+    let mut command = hub.zelith(&folder, "embed --model acme/old --no-normalize");
+    let rows = printed(command.arg(&texts(&reference)[4]), "embeddings");
+    assert_close(&rows[0]["embedding"], &reference["vectors"][4]);
+}
+
+#[test]
+fn an_assumed_pooling_is_named_and_json_steers_no_terminal() {
+    let (folder, text) = (with_small_encoder(), "a\u{9b}2J \u{202e}b");
+    let done = succeeds(folder.zelith("embed --model model --json").arg(text));
+    assert!(done.stderr.contains("pooling is taken to be mean"), "{}", done.stderr);
+    assert!(done.stdout.is_ascii());
+    assert_eq!(done.stdout.parse::<Value>().unwrap()["embeddings"][0]["text"], text);
+    let chosen = succeeds(&mut folder.zelith("embed a --model model --pooling mean"));
+    assert!(!chosen.stderr.contains("pooling"), "{}", chosen.stderr);
+}
+
+#[test]
 fn weights_that_cannot_run_are_not_downloaded() {
     let folder = Folder::new();
     let source = tiny_encoders().join("mpnet");

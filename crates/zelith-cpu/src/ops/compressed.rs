@@ -195,9 +195,8 @@ fn expand_blocks<T: Real>(operand: &Matrices, blocks: Blocks, piece: &Piece, out
     }
 }
 
-/// What an entry of [`TableType::Exponent`] stands for.
 fn power_of_two<T: Real>(entry: T) -> T {
-    T::of(f64::from(2f64.powi(entry.as_() as i32 - 127) as f32))
+    T::of(TableType::power_of_two(entry.as_() as u8).into())
 }
 
 /// The scales or offsets of one row.

@@ -99,11 +99,22 @@ fn options_that_the_model_cannot_follow_are_refused() {
 }
 
 #[test]
+fn a_damaged_tokenizer_is_an_error_wherever_the_damage_is() {
+    let charsmap = json!({"type": "Precompiled", "precompiled_charsmap": null});
+    let normalizer = json!({"type": "Sequence", "normalizers": [charsmap]});
+    let model = Changed::copy_of("bert").set("tokenizer.json", "/normalizer", normalizer);
+    assert_names(load(&model), ErrorKind::Io, "tokenizer.json");
+    fs::write(model.path().join("tokenizer.json"), r#"{"decoder": {"type": "Wor"#).unwrap();
+    assert_names(load(&model), ErrorKind::Io, "tokenizer.json");
+}
+
+#[test]
 fn tokens_that_the_model_cannot_take_are_refused() {
     let model = embedder("bert", LoadOptions::default());
     for (tokens, words) in [
         (vec![], "text 2 has no tokens"),
         (vec![5; 41], "text 2 has 41 tokens, but the model takes 40"),
+        (vec![5, 6, 2], "text 2 lacks the model's opening and closing tokens"),
         (vec![1, u32::MAX], "text 2 has the token 4294967295"),
     ] {
         assert_names(model.embed_tokens(&[vec![1, 2], tokens]), ErrorKind::InvalidInput, words);

@@ -12,7 +12,7 @@ impl Tokenizer {
         options: &ChatOptions,
     ) -> Result<Vec<u32>> {
         let variables = options.with_messages(messages)?;
-        literal::encode(&self.inner, self.chat_template()?, variables, self.context)
+        literal::encode(&self.inner, &self.literal, self.chat_template()?, variables, self.context)
     }
 
     /// The text that the template makes, in which a message's text cannot be told from its own.

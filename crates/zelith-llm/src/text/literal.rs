@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use tokenizers::{AddedToken, Tokenizer};
@@ -16,8 +17,10 @@ use crate::{Error, Result};
 
 const PRIVATE_USE: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10fffd}';
 
+/// `usual` keeps the copy for messages with no private-use character, as copying is slow.
 pub(super) fn encode(
     tokenizer: &Tokenizer,
+    usual: &OnceLock<Tokenizer>,
     template: &Template,
     variables: Value,
     context: Option<usize>,
@@ -45,6 +48,27 @@ pub(super) fn encode(
         template.render(&rewrite(variables, &|text| replace(text, &names, disguises)))?;
     let rendered = replace(&replace(&rendered, &names, aliases), disguises, &names);
 
+    let own = OnceLock::new();
+    let kept = if used.is_empty() { usual } else { &own };
+    let literal = match kept.get() {
+        Some(literal) => literal,
+        None => {
+            let literal = with_aliases(tokenizer, &specials, aliases)?;
+            kept.get_or_init(|| literal)
+        }
+    };
+    let meant = aliases.iter().zip(&specials);
+    let meant: HashMap<_, _> =
+        meant.map(|(alias, (id, _))| (literal.token_to_id(alias), *id)).collect();
+    let ids = ids(literal, &rendered, context)?.into_iter();
+    Ok(ids.map(|id| meant.get(&Some(id)).copied().unwrap_or(id)).collect())
+}
+
+fn with_aliases(
+    tokenizer: &Tokenizer,
+    specials: &[(u32, AddedToken)],
+    aliases: &[String],
+) -> Result<Tokenizer> {
     let mut literal = tokenizer.clone();
     literal.set_encode_special_tokens(true);
     let renamed = specials.iter().zip(aliases).map(|((_, token), alias)| AddedToken {
@@ -53,11 +77,7 @@ pub(super) fn encode(
         ..token.clone()
     });
     literal.add_tokens(renamed).map_err(failure)?;
-    let meant = aliases.iter().zip(&specials);
-    let meant: HashMap<_, _> =
-        meant.map(|(alias, (id, _))| (literal.token_to_id(alias), *id)).collect();
-    let ids = ids(&literal, &rendered, context)?.into_iter();
-    Ok(ids.map(|id| meant.get(&Some(id)).copied().unwrap_or(id)).collect())
+    Ok(literal)
 }
 
 /// Appends every string and key, a line each.

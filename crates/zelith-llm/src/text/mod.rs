@@ -10,9 +10,10 @@ mod token_text;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
-use zelith_files::{missing, read_json, read_text};
+use zelith_files::{read_json, read_tokenizer};
 
 pub use stream::{Text, TextDecoder};
 use template::Template;
@@ -43,6 +44,8 @@ pub struct Tokenizer {
     template: Option<Template>,
     end_tokens: Vec<u32>,
     context: Option<usize>,
+    /// The copy of `inner` for messages that quote a special token.
+    literal: OnceLock<tokenizers::Tokenizer>,
 }
 
 impl Tokenizer {
@@ -55,17 +58,19 @@ impl Tokenizer {
         }
         let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
         let unreadable = |error| zelith_files::Error::new(&path, error);
-        let text = read_text(&path)?.ok_or_else(|| missing(&path))?;
-        let mut inner: tokenizers::Tokenizer = text.parse().map_err(unreadable)?;
+        let mut inner = read_tokenizer(&path)?;
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
         let settings = read_settings(folder)?;
         let end_token = token_text(&settings["eos_token"]).and_then(|text| inner.token_to_id(text));
         let template = Template::load(folder, &settings)?;
-        Ok(Self { inner, template, end_tokens: Vec::from_iter(end_token), context: None })
+        Ok(Self::new(inner, template, Vec::from_iter(end_token)))
+    }
+
+    fn new(inner: tokenizers::Tokenizer, template: Option<Template>, end_tokens: Vec<u32>) -> Self {
+        Self { inner, template, end_tokens, context: None, literal: OnceLock::new() }
     }
 
     /// The tokens that end an answer, besides [the model's](crate::Config::stop_tokens).
-    #[doc(hidden)]
     pub fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
     }

@@ -224,10 +224,29 @@ fn gpt_oss_goes_on_after_its_reasoning_and_odd_tokens_stay_out_of_the_text() {
 }
 
 #[test]
+fn scores_that_would_make_endless_merges_are_refused() {
+    let refusal = |tokens: Vec<&str>| {
+        let error = small(&[], |file| {
+            file.set("tokenizer.ggml.scores", vec![0.0f32; tokens.len()])
+                .remove("tokenizer.ggml.token_type");
+            file.set("tokenizer.ggml.model", "llama").set("tokenizer.ggml.tokens", tokens);
+        });
+        error.unwrap_err().to_string()
+    };
+    assert!(refusal(vec![&"a".repeat(257)]).contains("more than 256 bytes"));
+    // Every split of a substring is two substrings.
+    let mut random = fastrand::Rng::with_seed(1);
+    let text: String = (0..360).map(|_| random.alphanumeric()).collect();
+    let spans = (0..text.len()).flat_map(|start| (1..=256).map(move |len| start..start + len));
+    let substrings = spans.filter_map(|span| text.get(span)).collect();
+    assert!(refusal(substrings).contains("more than 4194304 merges"));
+}
+
+#[test]
 fn an_unknown_or_damaged_tokenizer_is_refused_by_name() {
     use ErrorKind::{Io, Unsupported};
     let long = "a".repeat(5000);
-    let cases: [(&str, Option<Value>, ErrorKind, &str); 11] = [
+    let cases: [(&str, Option<Value>, ErrorKind, &str); 12] = [
         ("model", Some("rwkv".into()), Unsupported, "\"rwkv\" is not supported"),
         ("pre", Some("viking".into()), Unsupported, "\"viking\" is not supported"),
         ("pre", None, Unsupported, "tokenizer.ggml.pre"),
@@ -235,6 +254,7 @@ fn an_unknown_or_damaged_tokenizer_is_refused_by_name() {
         ("model", Some("llama".into()), Io, "lacks tokenizer.ggml.scores"),
         ("tokens", Some(vec![1u32].into()), Io, "tokens must be an array of strings"),
         ("tokens", Some(vec![long.as_str()].into()), Io, "token 0 has more than 4096 bytes"),
+        ("tokens", Some(Vec::<&str>::new().into()), Io, "tokens is empty"),
         ("token_type", Some(vec![1].into()), Io, "token_type must be an array of 3 numbers"),
         ("merges", None, Io, "lacks tokenizer.ggml.merges"),
         ("merges", Some(vec!["ab"].into()), Io, "merge 0"),

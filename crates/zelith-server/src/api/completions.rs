@@ -29,11 +29,11 @@ pub async fn completions(state: Shared, body: Body) -> ApiResult<Response> {
 fn start(language: &Language, fields: &Fields<'_>) -> ApiResult<Reply<Completion>> {
     let (arrival, syntax) = (Instant::now(), &language.syntax);
     let mut generation = Generation::read(fields, language)?;
-    generation.settings.alternatives = fields.count("logprobs", 0..=MAX_ALTERNATIVES)?;
+    let alternatives = fields.count("logprobs", 0..=MAX_ALTERNATIVES)?;
     if generation.settings.max_tokens == usize::MAX {
         generation.settings.max_tokens = USUAL_MAX_TOKENS;
     }
-    let has_log_probabilities = generation.settings.alternatives.is_some();
+    let has_log_probabilities = alternatives.is_some();
     let echoes = fields.flag("echo")?.unwrap_or(false);
     if echoes && has_log_probabilities {
         return Err(fields.unsupported("echo", "a prompt's tokens get no log-probabilities"));
@@ -47,6 +47,7 @@ fn start(language: &Language, fields: &Fields<'_>) -> ApiResult<Reply<Completion
     )?;
     let prompts = Texts::read(fields, "prompt", MAX_CHOICES)?;
     let count = prompts.count();
+    let generation = generation.with_log_probabilities(alternatives, count);
     let places = language.places.take(count * generation.choices)?;
 
     let (mut answers, mut choices) = (Vec::new(), Vec::new());

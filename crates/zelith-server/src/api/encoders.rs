@@ -5,7 +5,7 @@ use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
-use zelith_embed::{Embedding, Score};
+use zelith_embed::{Embedding, Error, Score};
 
 use super::fields::Texts;
 use super::{ApiError, ApiResult, Fields, json_response, random_id, receive};
@@ -29,20 +29,22 @@ pub async fn embeddings(state: Shared, body: Body) -> ApiResult<Response> {
         .await?;
     let name = encoder.name.clone();
     let reply = encoder.run(state.health.clone(), move |embedder| {
-        let embeddings = match &input {
-            Texts::Strings(all) => embedder.embed(all)?,
-            Texts::Tokens(all) => embedder.embed_tokens(all)?,
-        };
-        let tokens = embeddings.iter().map(|it| it.tokens).sum();
         // A part of a vector means something only if the model was trained for that.
-        let size = embeddings.first().map_or(0, |it| it.vector.len());
-        if dimensions.is_some_and(|wanted| wanted != size) {
+        if let Some(wanted) = dimensions
+            && let size = embedder.dimensions()?
+            && wanted != size
+        {
             let problem = format!("is not supported as given: this model's vectors have {size}");
             return Ok((
                 Err(ApiError::field("dimensions", problem).code("unsupported_parameter")),
-                tokens,
+                0,
             ));
         }
+        let embeddings = match &input {
+            Texts::Strings(all) => embedder.embed(all)?,
+            Texts::Tokens(all) => embedder.embed_tokens(all).map_err(advise_text)?,
+        };
+        let tokens = embeddings.iter().map(|it| it.tokens).sum();
         let data: Value =
             embeddings.iter().enumerate().map(|(at, it)| embedding(at, it, as_base64)).collect();
         let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
@@ -51,6 +53,14 @@ pub async fn embeddings(state: Shared, body: Body) -> ApiResult<Response> {
         Ok((Ok(json_response(&json)), tokens))
     });
     reply.await?
+}
+
+/// LangChain sends the tokens of OpenAI's models unless it is told not to.
+fn advise_text(mut error: Error) -> Error {
+    if let Error::Text { problem, .. } = &mut error {
+        *problem += ", or send text (in LangChain, check_embedding_ctx_length=False)";
+    }
+    error
 }
 
 fn embedding(index: usize, embedding: &Embedding, as_base64: bool) -> Value {

@@ -9,6 +9,8 @@ use crate::language::{Language, Settings};
 
 pub const MAX_CHOICES: usize = 128;
 pub const MAX_ALTERNATIVES: usize = 20;
+/// Of one request. A reply that is not streamed holds them all as JSON.
+const MAX_LOG_PROBABILITIES: usize = 1 << 18;
 const MAX_STOP_STRINGS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -49,6 +51,17 @@ impl Generation {
                 .map_or(Ok(None), |it| it.flag("include_usage"))?
                 .unwrap_or(false),
         })
+    }
+
+    /// Asks for log-probabilities with so many `alternatives`, and shortens the answers to
+    /// `prompts` until those stay within the limit.
+    pub fn with_log_probabilities(mut self, alternatives: Option<usize>, prompts: usize) -> Self {
+        self.settings.alternatives = alternatives;
+        if let Some(alternatives) = alternatives {
+            let most = MAX_LOG_PROBABILITIES / (prompts * self.choices * (1 + alternatives));
+            self.settings.max_tokens = self.settings.max_tokens.min(most.max(1));
+        }
+        self
     }
 
     /// Those of one of a prompt's answers, which has `room` for tokens.
@@ -114,4 +127,23 @@ fn stop_strings<'a>(fields: &Fields<'a>) -> ApiResult<Vec<&'a str>> {
             .then_some(all)
     })?;
     Ok(strings.into_iter().flatten().filter(|it| !it.is_empty()).collect())
+}
+
+#[test]
+fn many_log_probabilities_shorten_the_answers() {
+    let most_tokens = |choices, alternatives| {
+        let settings = Settings {
+            sampling: Sampling::default(),
+            max_tokens: 8192,
+            alternatives: None,
+            ignores_end: true,
+            max_calls: 0,
+        };
+        let generation =
+            Generation { settings, seed: None, choices, streams: false, streams_usage: false };
+        generation.with_log_probabilities(alternatives, 1).settings.max_tokens
+    };
+    assert_eq!(most_tokens(128, None), 8192);
+    assert_eq!(most_tokens(1, Some(20)), 8192);
+    assert_eq!(most_tokens(128, Some(20)), 97);
 }

@@ -133,8 +133,9 @@ impl Answer {
         self.bytes.extend(vocabulary.text_of(token));
         let text = whole_characters(&mut self.bytes);
         let Some(parser) = &mut self.parser else { return vec![Part::Content(text)] };
-        let mut text = vocabulary.without_signs(&text);
-        text.extend(vocabulary.sign_of(token));
+        let is_padded = self.usage.generated == 1 && vocabulary.drops_first_space;
+        let text = text.strip_prefix(' ').filter(|_| is_padded).unwrap_or(&text);
+        let text = vocabulary.spell_token(Some(token), text);
         self.usage.reasoning += usize::from(parser.is_reasoning());
         let mut parts = Vec::new();
         parser.push(&text, &mut parts);

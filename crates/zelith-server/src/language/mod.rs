@@ -19,6 +19,9 @@ use crate::metrics::Series;
 use crate::state::{Health, Places};
 use crate::syntax::{Matchers, Syntax};
 
+/// Of the threads that run grammars, which recurse.
+const STACK: usize = 8 << 20;
+
 /// The updates of a request's answers, each with its answer's index. The channel needs no bound of
 /// its own, as the context bounds an answer; so a slow reader never holds up the engine.
 pub type Updates = UnboundedReceiver<ApiResult<(usize, Update)>>;
@@ -68,8 +71,8 @@ impl Language {
             places: Places::new(engine.sessions() + queue),
             jobs,
         };
-        let (name, scheduler) = (name.to_owned(), Scheduler::new(engine, arrivals, series));
-        let thread = thread::Builder::new().name("engine".to_owned()).stack_size(8 << 20);
+        let (name, scheduler) = (name.to_owned(), Scheduler::new(engine, arrivals, series)?);
+        let thread = thread::Builder::new().name("engine".to_owned()).stack_size(STACK);
         Ok((language, thread.spawn(move || scheduler.run(&name, &health))?))
     }
 

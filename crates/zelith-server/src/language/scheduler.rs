@@ -1,13 +1,15 @@
 //! Continuous batching. Between any two steps of the engine, answers join, end and are abandoned.
 
 use std::collections::VecDeque;
+use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::Receiver;
 
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use zelith_llm::{Engine, ErrorKind, Result, Session};
 
-use super::{Job, Update};
+use super::{Job, STACK, Update};
 use crate::api::{ApiError, ApiResult};
 use crate::error::is_final;
 use crate::metrics::Series;
@@ -18,12 +20,17 @@ pub struct Scheduler {
     arrivals: Receiver<Job>,
     waiting: VecDeque<Job>,
     running: Vec<(Session, Job)>,
+    /// Rayon's global pool may be busy tokenizing for an encoder.
+    samplers: ThreadPool,
     series: Series,
 }
 
 impl Scheduler {
-    pub fn new(engine: Engine, arrivals: Receiver<Job>, series: Series) -> Self {
-        Self { engine, arrivals, waiting: VecDeque::new(), running: Vec::new(), series }
+    pub fn new(engine: Engine, arrivals: Receiver<Job>, series: Series) -> io::Result<Self> {
+        let threads = engine.sessions().min(rayon::current_num_threads());
+        let samplers = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK).build();
+        let (samplers, waiting) = (samplers.map_err(io::Error::other)?, VecDeque::new());
+        Ok(Self { engine, arrivals, waiting, running: Vec::new(), samplers, series })
     }
 
     /// After a failure the jobs are dropped unfinished, which their requests report as 503.
@@ -105,7 +112,10 @@ impl Scheduler {
                 let is_first = job.answer.usage.generated == 0;
                 (session, is_first, job.answer.advance(logits))
             };
-            ready.into_par_iter().map(advance).collect()
+            match ready.len() {
+                0 | 1 => ready.into_iter().map(advance).collect(),
+                _ => self.samplers.install(|| ready.into_par_iter().map(advance).collect()),
+            }
         };
         for (session, is_first, outcome) in outcomes {
             self.deliver(session, is_first, outcome)?;

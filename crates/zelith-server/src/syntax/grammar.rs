@@ -66,13 +66,13 @@ impl Grammar<'_> {
         let calls = demand.tools.iter().map(|tool| self.call(syntax.style, tool));
         let call = either(calls.collect::<Result<_, _>>()?);
         let call = self.rule(call)?;
-        let opener = syntax.call_openers().into_iter().next().unwrap_or_default();
-        let again = self.spelled(&opener);
+        let openers = syntax.call_openers();
+        let again = self.spelled(openers.first().map_or("", String::as_str));
         let follows_text = !demand.must_call && demand.schema.is_none();
         let first = match syntax.style {
             Style::Harmony => return Ok(call),
             Style::Llama => return Ok(format!("{again}? {call}")),
-            _ if follows_text => self.until(&opener),
+            _ if follows_text => either(openers.iter().map(|it| self.until(it)).collect()),
             _ => again.clone(),
         };
         let more =

@@ -37,15 +37,20 @@ impl Syntax {
                 options = options.tool(description);
             }
         }
-        if !self.takes_system_message {
-            messages = join_user_turns(messages.into_iter().map(|mut message| {
-                if message.role == "system" {
-                    message.role = "user".to_owned();
-                }
-                message
-            }));
+        if !self.takes_any_order {
+            messages = self.in_usual_order(messages);
         }
         (messages, options)
+    }
+
+    /// At most one system message, which comes first. The user says any other.
+    fn in_usual_order(&self, mut messages: Vec<Message>) -> Vec<Message> {
+        let is_kept = |message: &&Message| self.takes_system_message && message.role == "system";
+        let leading = messages.iter().take_while(is_kept).count();
+        for message in messages[leading..].iter_mut().filter(|it| it.role == "system") {
+            message.role = "user".to_owned();
+        }
+        join_turns(messages.into_iter())
     }
 }
 
@@ -68,7 +73,7 @@ fn teach(mut messages: Vec<Message>, tools: &[Tool]) -> Vec<Message> {
     if messages.iter().all(|it| it.tool_calls.is_empty() && it.role != "tool") {
         return messages;
     }
-    join_user_turns(messages.into_iter().map(|mut message| {
+    join_turns(messages.into_iter().map(|mut message| {
         if message.role == "tool" {
             return Message::user(format!(
                 "<tool_response>\n{}\n</tool_response>",
@@ -84,11 +89,13 @@ fn teach(mut messages: Vec<Message>, tools: &[Tool]) -> Vec<Message> {
 }
 
 /// Many templates insist that the user and the assistant take turns.
-fn join_user_turns(messages: impl Iterator<Item = Message>) -> Vec<Message> {
+fn join_turns(messages: impl Iterator<Item = Message>) -> Vec<Message> {
     let mut joined: Vec<Message> = Vec::new();
     for message in messages {
         match joined.last_mut() {
-            Some(last) if last.role == "user" && message.role == "user" => {
+            Some(last)
+                if last.role == message.role && ["system", "user"].contains(&&*last.role) =>
+            {
                 last.content.extend(["\n\n", &message.content]);
             }
             _ => joined.push(message),

@@ -15,6 +15,7 @@ mod rules;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod transcript;
 mod vocabulary;
 
 use serde_json::{Value, json};
@@ -24,6 +25,7 @@ pub use grammar::Demand;
 pub use matchers::Matchers;
 pub use parser::{Call, Parser, Part};
 pub use schema::depth;
+pub use transcript::Transcript;
 pub use vocabulary::Vocabulary;
 
 /// A function that the model may call.
@@ -76,6 +78,8 @@ pub struct Syntax {
     /// What opens and closes reasoning.
     thought: Option<[String; 2]>,
     takes_system_message: bool,
+    /// Whether system messages may come anywhere, and a user may speak twice running.
+    takes_any_order: bool,
 }
 
 impl Syntax {
@@ -101,6 +105,11 @@ impl Syntax {
         let thinking = render(&[Message::user("Hi")], thinking);
         let system = [Message::system("probe_system"), Message::user("Hi")];
         let takes_system_message = render(&system, ChatOptions::default()).contains("probe_system");
+        let roles = ["system", "system", "user", "user", "system", "user"].iter().enumerate();
+        let unusual =
+            Vec::from_iter(roles.map(|(at, &role)| Message::new(role, format!("probe{at}"))));
+        let rendered = render(&unusual, ChatOptions::default());
+        let takes_any_order = unusual.iter().all(|message| rendered.contains(&message.content));
 
         let mut vocabulary = Vocabulary::new(tokenizer, vocabulary_size, stop_tokens);
         match style {
@@ -119,7 +128,7 @@ impl Syntax {
             _ => None,
         };
         let thought = thought.map(|markers| markers.map(|marker| vocabulary.spell(marker)));
-        Self { vocabulary, style, thought, takes_system_message }
+        Self { vocabulary, style, thought, takes_system_message, takes_any_order }
     }
 
     pub fn reasons(&self) -> bool {

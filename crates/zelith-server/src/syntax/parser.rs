@@ -40,8 +40,9 @@ pub struct Parser {
     /// The markers that end this state, each with the state that follows.
     exits: Vec<(String, State)>,
     held: String,
-    /// Whether this state has given no text yet. White space before its text is dropped.
+    /// Whether this state has given no text yet.
     is_fresh: bool,
+    /// White space around the markers of reasoning is dropped, but a plain answer keeps its indent.
     has_reasoned: bool,
 }
 
@@ -174,7 +175,8 @@ impl Parser {
 
     fn give(&mut self, text: &str, parts: &mut Vec<Part>) {
         let text = self.syntax.vocabulary.without_signs(text);
-        let text = if self.is_fresh { text.trim_start().to_owned() } else { text };
+        let text =
+            if self.is_fresh && self.has_reasoned { text.trim_start().to_owned() } else { text };
         if !text.is_empty() {
             self.is_fresh = false;
             parts.push(if self.is_reasoning() {

@@ -37,6 +37,8 @@ pub struct Vocabulary {
     /// One for each of the model's logits.
     pub tokens: Vec<TokenText>,
     pub end_tokens: Vec<u32>,
+    /// Whether the space that starts an answer only marks a word's start, as in SentencePiece.
+    pub drops_first_space: bool,
     /// The markers that are special tokens, each with its token and its noncharacter.
     signs: Vec<(&'static str, u32, char)>,
 }
@@ -46,7 +48,10 @@ impl Vocabulary {
         let tokens = tokenizer.token_texts(size);
         let mut end_tokens = [stop_tokens, tokenizer.end_tokens()].concat();
         end_tokens.retain(|&token| (token as usize) < size);
-        let mut vocabulary = Self { tokens, end_tokens, signs: Vec::new() };
+        let mut vocabulary =
+            Self { tokens, end_tokens, drops_first_space: false, signs: Vec::new() };
+        let word = vocabulary.find(" a").and_then(|token| tokenizer.decode(&[token]).ok());
+        vocabulary.drops_first_space = word.is_some_and(|word| word == "a");
         for (marker, sign) in MARKERS.into_iter().zip(SIGNS) {
             if let Some(token) = vocabulary.find(marker)
                 && vocabulary.tokens[token as usize].is_special
@@ -86,12 +91,19 @@ impl Vocabulary {
         }
     }
 
+    /// What the parser sees of a `token`, given the `text` that it completes.
+    pub fn spell_token(&self, token: Option<u32>, text: &str) -> String {
+        let mut spelled = self.without_signs(text);
+        spelled.extend(token.and_then(|token| self.sign_of(token)));
+        spelled
+    }
+
     /// Nothing for a special token.
     pub fn text_of(&self, token: u32) -> &[u8] {
         self.tokens.get(token as usize).filter(|it| !it.is_special).map_or(&[], |it| &it.bytes)
     }
 
-    pub fn sign_of(&self, token: u32) -> Option<char> {
+    fn sign_of(&self, token: u32) -> Option<char> {
         self.signs.iter().find(|it| it.1 == token).map(|it| it.2)
     }
 

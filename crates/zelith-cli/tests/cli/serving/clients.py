@@ -13,7 +13,7 @@ import onnxruntime
 import openai
 import pydantic
 import tokenizers
-from langchain_openai import ChatOpenAI
+from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 CLIENT = openai.OpenAI(max_retries=0)
@@ -181,6 +181,11 @@ class Encoders(unittest.TestCase):
         self.assertEqual(response.usage.prompt_tokens, ids.size)
         with self.assertRaisesRegex(openai.BadRequestError, "dimensions"):
             CLIENT.embeddings.create(model="minilm", input=text, dimensions=8)
+        chained = OpenAIEmbeddings(model="minilm", check_embedding_ctx_length=False).embed_query(text)
+        self.assertLess(np.linalg.norm(chained - want / np.linalg.norm(want)), 1e-4)
+        # Another tokenizer's ids, all of which exist in this one.
+        with self.assertRaisesRegex(openai.BadRequestError, "check_embedding_ctx_length"):
+            CLIENT.embeddings.create(model="minilm", input=[[32, 8415, 7731]])
 
     def test_the_best_document_is_ranked_first(self) -> None:
         documents = ["Tax law is dull.", {"text": "Paris is the capital of France."}, "France has cheese."]

@@ -67,7 +67,7 @@ impl Tokenizer {
         let processor = start.map(starting_with).transpose().map_err(|error| keys.error(error))?;
         inner.with_post_processor(processor);
         let template = template(&keys, &vocabulary, start.map(|(_, text)| text))?;
-        Ok(Self { inner, template, end_tokens, context: None })
+        Ok(Self::new(inner, template, end_tokens))
     }
 }
 

@@ -7,7 +7,7 @@ use tokenizers::models::bpe::Merges;
 use tokenizers::normalizers::{self, Prepend, Replace};
 use zelith_gguf::Value;
 
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{Kind, MAX_MERGES, Vocabulary};
 use super::{Family, Keys};
 use crate::Result;
 
@@ -29,6 +29,9 @@ pub fn from_scores(keys: &Keys<'_>, vocabulary: &Vocabulary<'_>) -> Result<Famil
             if vocabulary.id(left).is_some() && vocabulary.id(right).is_some() {
                 merges.push((score, left, right));
             }
+        }
+        if merges.len() > MAX_MERGES {
+            return Err(keys.error(format!("its tokens make more than {MAX_MERGES} merges")));
         }
     }
     // Among equal scores, as all runs of spaces have, SentencePiece merges the leftmost pair. That

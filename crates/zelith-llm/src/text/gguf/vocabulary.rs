@@ -10,7 +10,7 @@ use super::Keys;
 use crate::Result;
 
 const MAX_TOKENS: usize = 1 << 20;
-const MAX_MERGES: usize = 1 << 22;
+pub const MAX_MERGES: usize = 1 << 22;
 const MAX_TOKEN_BYTES: usize = 4096;
 
 // The values of `tokenizer.ggml.token_type`, which are SentencePiece's.
@@ -44,6 +44,9 @@ impl<'a> Vocabulary<'a> {
     pub fn read(keys: &Keys<'a>, is_sentencepiece: bool) -> Result<Self> {
         check_count(keys, "tokens", MAX_TOKENS)?;
         let texts = keys.strings("tokens")?;
+        if texts.is_empty() {
+            return Err(keys.error("tokenizer.ggml.tokens is empty"));
+        }
         let types = keys.numbers("token_type", texts.len())?;
         let (mut tokens, mut ids) = (Vec::new(), HashMap::with_capacity(texts.len()));
         for (id, text) in texts.into_iter().enumerate() {

@@ -6,7 +6,7 @@ mod family;
 use serde_json::{Value, json};
 use zelith_llm::{Message, ToolCall};
 
-use super::{Call, Demand, Opening, Style, Tool};
+use super::{Call, Demand, Opening, Style, Tool, Transcript};
 use family::{FAMILIES, Family};
 
 fn tools() -> Vec<Tool> {
@@ -147,12 +147,48 @@ fn reasoning_is_kept_apart_and_a_schema_binds_only_what_follows() {
         );
         assert!(family.admits(opening, &demand, &text), "{name}");
         assert!(!family.admits(opening, &demand, &text.replace(": 1}", ": true}")), "{name}");
+
+        let prompt = family.render(&[Message::user("Hi")], true);
+        let prompt = family.tokenizer.encode(&prompt).unwrap();
+        let (mut transcript, mut shown) =
+            (Transcript::in_syntax(family.syntax.clone(), &prompt), String::new());
+        for token in family.tokenizer.encode(&text).unwrap() {
+            let piece = str::from_utf8(family.syntax.vocabulary.text_of(token)).unwrap();
+            shown += &transcript.push(Some(token), piece);
+        }
+        let (rest, content) = transcript.finish();
+        assert_eq!(shown + &rest, "<think>\n1 < 2\n</think>\n\n{\"a\": 1}", "{name}");
+        assert_eq!(content, r#"{"a": 1}"#, "{name}");
     }
     let granite = "<think>Hm.</think><response>Yes.</response>";
     assert_eq!(
         Family::named("granite-3.3").parse(Opening::MayReason, granite),
         ("Hm.".into(), "Yes.".into(), vec![])
     );
+}
+
+#[test]
+fn no_message_is_lost_in_any_order_and_no_indent_in_an_answer() {
+    let roles = ["system", "system", "user", "user", "assistant", "system", "user"];
+    let messages = Vec::from_iter(
+        roles.iter().enumerate().map(|(at, &role)| Message::new(role, format!("TEXT{at}"))),
+    );
+    for (name, style, specials) in FAMILIES {
+        let family = Family::new(name, specials);
+        let prompt = family.render(&messages, true);
+        assert!(messages.iter().all(|it| prompt.contains(&it.content)), "{name}: {prompt}");
+        let header = if style == Style::Harmony { "<|channel|>final<|message|>" } else { "" };
+        let answer = family.parse(Opening::MayReason, &format!("{header}    return x"));
+        assert_eq!(answer.1, "    return x", "{name}");
+    }
+}
+
+#[test]
+fn granites_other_openers_do_not_escape_a_strict_tool() {
+    let (family, tools) = (Family::named("granite-3.3"), tools());
+    let call = r#"<tool_call>[{"name": "weather", "arguments": {"city": "A", "unit": "c"}}]"#;
+    let admits = |text: &str| family.admits(Opening::Answering, &demand(&tools, false), text);
+    assert!(admits(call) && !admits(&call.replace(r#""c""#, r#""k""#)));
 }
 
 #[test]
