@@ -1,4 +1,10 @@
 //! The small files of a model's folder.
+//!
+//! From `sentence_bert_config.json` come `max_seq_length` and `do_lower_case`. From
+//! `config_sentence_transformers.json` come `prompts`, `default_prompt_name`, `truncate_dim` and a
+//! cross-encoder's `activation_fn`. From `tokenizer_config.json` come `model_max_length`,
+//! `truncation_side`, `model_input_names`, and BERT's settings for case, accents and Chinese
+//! characters.
 
 use std::collections::BTreeMap;
 use std::fs;

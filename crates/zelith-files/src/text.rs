@@ -1,4 +1,6 @@
 //! The small files of a model's folder.
+//!
+//! Each is UTF-8, or UTF-16 with a byte order mark, has any line breaks, and is under 256 MiB.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};

@@ -1,4 +1,7 @@
 //! The messages so far, of which the oldest make way when the context fills.
+//!
+//! When less than a quarter of the context would be left for an answer, or less than `--max-tokens`
+//! if that is smaller, turns are forgotten until half of the context is free.
 
 use anyhow::{Result, ensure};
 use zelith_llm::{Error, Message, Tokenizer};

@@ -1,4 +1,7 @@
 //! Files with one text a line, as editors and spreadsheets save them.
+//!
+//! Lines may end in LF, CRLF or CR. UTF-8 is recognised, and so are UTF-16 and UTF-32 with a byte
+//! order mark, and alphabetic UTF-16 without one. Any other encoding cannot be told from the bytes.
 
 use std::fs;
 use std::io::{self, Read};

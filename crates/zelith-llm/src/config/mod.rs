@@ -1,4 +1,7 @@
 //! What a model is, from `config.json` or from the header of a GGUF file.
+//!
+//! A model has at most 1,024 layers, heads or experts, 65,536 experts in all, and 512 values in a
+//! head. Any other size is at most 2²⁴.
 
 pub(crate) mod end_tokens;
 mod fields;

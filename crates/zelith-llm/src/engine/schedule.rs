@@ -1,4 +1,6 @@
 //! What the next step reads, in which sizes, and who gives way when the cache is full.
+//!
+//! On a GPU, a batch that decodes is padded to a power of two.
 
 use super::LARGEST_CHUNK;
 use super::cache::{Cache, Reading};

@@ -2,6 +2,8 @@
 //!
 //! For a few tokens, a GPU's plan folds a norm and a gate into the products that read them. So
 //! nothing may stand between a norm's scales and its products.
+//!
+//! A dense layer thus takes seven launches for a token, and Gemma's two further norms one each.
 
 use zelith::graph::{Operand, Var};
 use zelith::{DType, Value};

@@ -1,4 +1,12 @@
 //! Chat templates, rendered as transformers renders them.
+//!
+//! A template has `tojson` with all its options, `raise_exception`, `strftime_now`, the
+//! `generation` tag, `%` on strings, and Python's common methods of strings, lists and mappings.
+//!
+//! Four rare results differ from Python's: the entities that `escape` writes, `title()` after an
+//! apostrophe, the spelling of a very large or small float that is not printed on its own or as
+//! JSON, and a namespace that is changed after it was stored in another. A namespace takes no
+//! function.
 
 mod json;
 mod limits;
