@@ -3,6 +3,11 @@
 //! A cut gives the device all the work so far whose results are still wanted: what the host
 //! reads, the model's outputs, and the values that later nodes take. So no node runs twice, and
 //! the host sees the very numbers that the rest of the model does.
+//!
+//! A stretch that takes and leaves no tensor on the device is replayed as one recorded list, and
+//! its batch may be split among GPUs. The others are queued launch by launch. Each input shape
+//! keeps its latest `cached_plans` paths. `kernels_for` refuses a model with a cut, which
+//! `kernels_for_inputs` takes. `prepare_shapes`, and `tune` without inputs, stop at the first cut.
 
 use std::collections::HashSet;
 use std::rc::{Rc, Weak};

@@ -1,4 +1,6 @@
 //! Attention, and rotary position embeddings.
+//!
+//! `Attention` is one fused kernel, unless it has a `softcap` or gives its scores as an output.
 
 use zelith_graph::{AttentionOptions, DType, Graph, PadMode, Value, broadcast_shape};
 

@@ -1,6 +1,9 @@
 //! Nodes that take the result of a `DequantizeLinear`, computed from its codes.
 //!
 //! Each gives `None` where the codes do not allow that, and the node then takes the floats.
+//!
+//! An integer product needs scales that do not vary along the sum, and at most 33,025 terms. A
+//! `Transpose` may lie between the `DequantizeLinear` and the product.
 
 use zelith_graph::{Graph, Value};
 

@@ -1,4 +1,8 @@
 //! A tensor of floats that is held as codes, and the operations that need not expand it.
+//!
+//! Blocks hold an `f32` minimum beside each scale, unless they are symmetric, of 4 or 8 bits and a
+//! multiple of 32 long. `MatMulBnb4`, and `MatMulNBits` with `g_idx`, expand their weights in each
+//! run.
 
 use zelith_graph::{BinaryOp, BlockFormat, DType, Graph, Operand, Point, Value, Var};
 

@@ -1,5 +1,8 @@
 //! Random numbers. Each is a function of the run's key, of which draw this is, and of its place in
 //! the tensor. So the device makes them, every device makes the same, and no plan depends on them.
+//!
+//! The key follows from the seed and the count of earlier runs. A node's own `seed` attribute
+//! replaces the executable's.
 
 use std::f64::consts::TAU;
 

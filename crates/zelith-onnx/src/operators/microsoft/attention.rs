@@ -1,4 +1,7 @@
 //! Attention as BERT's and the encoder-decoders' optimisers write it.
+//!
+//! Causal bounds go to the kernel as bounds, so the keys that they hide cost nothing. So does a
+//! mask of lengths, unless attention is also causal or `mask_filter_value` is above −10,000.
 
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 

@@ -1,4 +1,9 @@
 //! A decoder's attention on its KV cache, and its rotary embeddings.
+//!
+//! `GroupQueryAttention` reads `seqlens_k` on the device, and one that does not fit fails any run
+//! after the first prompt. `total_sequence_length` decides shapes, so each value has its own plan.
+//! The scores are stored only for a `softcap`, a `head_sink`, `smooth_softmax` or an output of
+//! them.
 
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
