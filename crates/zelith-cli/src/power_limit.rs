@@ -1,4 +1,9 @@
 //! `--power-limit`: holds the GPUs' power limits until the command ends, however it ends.
+//!
+//! The old limit is restored and read back. Before a signal ends the command, that may take five
+//! seconds, even while the GPU is stuck. This covers Ctrl-C, `SIGTERM`, `SIGHUP`, `SIGQUIT`, user
+//! signals, alarms and resource limits, but no other fatal signal. After a crash on Linux it fails
+//! only if the driver was left locked.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

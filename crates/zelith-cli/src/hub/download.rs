@@ -1,4 +1,7 @@
 //! Brings one file's bytes, going on from where an earlier try broke off.
+//!
+//! A file that does not match its size, or the SHA-256 or SHA-1 in its ETag, is fetched once more,
+//! and then is an error.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};

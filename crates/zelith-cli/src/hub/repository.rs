@@ -1,4 +1,9 @@
 //! A model of the hub: its files come from the cache, or else through it.
+//!
+//! A file is remembered as absent if the hub answers `x-error-code: EntryNotFound`, or a bare 404
+//! while its listing lacks the file. A mirror that has no listing, and answers a bare 404 for a
+//! made-up name too, gets a warning and no mark. An empty mark in `.no_exist` may stem from any
+//! 404, so the hub is asked about that file once more.
 
 use std::cell::OnceCell;
 use std::io::Read;

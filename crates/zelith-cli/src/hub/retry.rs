@@ -1,4 +1,7 @@
 //! Which failures are worth another try, and when.
+//!
+//! A connection that breaks or stalls, or an answer of 408, 429 or 5xx, gets five more tries. They
+//! wait 0.5 to 8 seconds, or as long as the hub asks, up to five minutes.
 
 use std::time::Duration;
 use std::{error, fmt, thread};

@@ -1,4 +1,7 @@
 //! Environment variables, read as Hugging Face's own tools read them.
+//!
+//! The older `HUGGINGFACE_HUB_CACHE`, `HUGGING_FACE_HUB_TOKEN` and `TRANSFORMERS_OFFLINE` count
+//! too, unless their newer names are set.
 
 use std::path::PathBuf;
 use std::time::Duration;

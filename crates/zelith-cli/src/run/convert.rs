@@ -1,4 +1,7 @@
 //! NumPy's default types are seldom a model's, so harmless differences are made up here.
+//!
+//! A float for an integer, or the reverse, is an error. Outputs of bf16 or 8-bit floats, which
+//! NumPy lacks, are saved as float32.
 
 use anyhow::{Result, bail, ensure};
 use zelith::{Array, DType};
