@@ -28,6 +28,11 @@
 //! too. Warnings, such as a kernel that was dropped for a wrong answer, are [`tracing`] events.
 //! Each run of an [`Executable`] or a [`Gemm`], and each operation on tensors, has a span.
 //!
+//! Those spans have the level `DEBUG`, and one that only queues work ends before the work does.
+//! `Executable::run` (also for `run_with_state`) and `Executable::run_on_device` have the field
+//! `device`. `Gemm::run` has `m`, `n`, `k`, `batch`, `dtype`, `device` and any `library`. `Tensor`
+//! has `operation` and `operands`.
+//!
 //! The Cargo feature `serde` makes reports, profiles, checks and tuning results serializable.
 
 mod cache;

@@ -44,6 +44,10 @@ use crate::{Device, Error, Result, Tensor, Tuning};
 /// the device has already. Later runs replay it. Threads may share an executable: runs that
 /// overlap each take an arena.
 ///
+/// On a discrete GPU, inputs and outputs pass through pinned memory, in one copy each way. On an
+/// integrated one they lie in shared memory. So do the arena and the weights, except on Meteor and
+/// Arrow Lake, whose kernels are faster on device memory.
+///
 /// Where a model's data decides a shape or a branch, as at `NonMaxSuppression`, the plan is cut.
 /// The device runs the stretches between the cuts, and the host only the node at each.
 ///
