@@ -13,7 +13,9 @@ impl Communicator {
     /// Combines the ranks' tensors element by element, and returns the result on the device of
     /// this one. They have one type and shape.
     ///
-    /// 16-bit floats travel and are combined as `f32`, and are rounded once.
+    /// 8-bit and 16-bit floats travel and are combined as `f32`, and are rounded once. `bool` and
+    /// 16-bit integers are combined as `i32`. oneCCL chooses the order of a sum, and what `Max` and
+    /// `Min` make of NaN.
     pub fn all_reduce(&mut self, tensor: &Tensor, combine: Combine) -> Result<Tensor> {
         let result = self.reduce_arrays(to_host(tensor), combine)?;
         Ok(Tensor::from_array(tensor.device(), &result)?)

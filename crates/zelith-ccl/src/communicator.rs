@@ -16,6 +16,8 @@ const MEETING: &str = "meeting the other ranks";
 
 /// This process's link to the other ranks. A process has one at a time.
 ///
+/// There may be up to 65,536 ranks.
+///
 /// Every rank must make the same calls in the same order. A call blocks until its result is on the
 /// host and queued for the device, and for no longer than the timeout. Data passes through host
 /// memory, so the ranks may be on any kinds of device.
@@ -43,6 +45,10 @@ impl Communicator {
     /// unless the program had started it. Otherwise they are numbered by `RANK` and `WORLD_SIZE`,
     /// or by the variables of Open MPI or Slurm, and meet through the file that
     /// `ZELITH_RENDEZVOUS` names, as in [`new`](Self::new).
+    ///
+    /// MPI can be started only once in a process. A program that starts it itself must ask for
+    /// `MPI_THREAD_MULTIPLE`. If `ZELITH_RENDEZVOUS` is set, the ranks meet through that file even
+    /// under `mpirun`.
     ///
     /// oneCCL needs `CCL_PLUGIN=ONECCL_LEGACY_CPU` in the environment.
     pub fn from_env(timeout: Duration) -> Result<Self> {

@@ -22,8 +22,13 @@ pub enum Route {
     /// [`Context::peers`], and only device buffers go this way.
     Direct,
     /// Through host memory that is mapped into both contexts.
+    ///
+    /// This needs Linux, and `ZE_extension_external_memmap_sysmem` in both drivers.
     Mapped,
     /// Through pinned memory of each context, with a copy by the host between the two.
+    ///
+    /// This is much slower. It serves where mapping is not offered or has failed, and in a context
+    /// of several devices or of another library.
     Pinned,
 }
 

@@ -51,6 +51,9 @@ pub enum Split {
     Rows(NonZeroUsize),
     /// `speed`: in proportion to the speed of a matrix product on each, and then to their
     /// speeds in the runs themselves. Rows move away from a card that throttles, and back.
+    ///
+    /// What is learned holds for all the work of the device. A new division costs a model one new
+    /// plan, and the earlier ones stay among its cached plans, with their weights.
     Speed,
 }
 
