@@ -86,6 +86,8 @@ impl<T: Copy + PartialEq + fmt::Display> Setting<T> {
 
     /// The range that the driver states: in watts, in MHz, or of a factor. A frequency outside it
     /// is refused. A power limit is left to the driver, which clamps it or may take a higher one.
+    ///
+    /// On Linux the stated maximum is the rated power, and some cards take more.
     pub fn bounds(&self) -> Bounds {
         self.bounds
     }

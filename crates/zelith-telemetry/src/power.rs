@@ -16,6 +16,9 @@ pub(crate) const MAX_LIMITED_WATTS: f64 = 800.0;
 /// A counter that climbs faster has jumped.
 ///
 /// The critical limit is what the card throttles its briefest spikes to, at about twice its rating.
+///
+/// Where neither that nor the rating is known, the bound is three times the limit in force, and at
+/// least 800 W.
 pub(crate) fn ceiling(critical: Option<f64>, rated: Option<f64>, in_force: Option<f64>) -> f64 {
     let bounds = [critical.map(|watts| 1.25 * watts), rated.map(|watts| 3.0 * watts)];
     let loosest = in_force.map(|watts| MAX_LIMITED_WATTS.max(3.0 * watts));
