@@ -1,4 +1,6 @@
 //! The SPIR-V extensions that came to Intel's compiler long after the hardware had them.
+//!
+//! The releases come from the history of Intel's driver and compiler.
 
 /// Something that kernels can do without, and that an older compiler dies of.
 #[derive(Debug)]
