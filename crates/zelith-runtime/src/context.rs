@@ -55,6 +55,9 @@ impl ContextOptions {
 
     /// Allows buffers past the device's allocation limit (4 GiB on Arc A), and builds modules
     /// with the 64-bit offsets that such buffers need.
+    ///
+    /// A kernel that was built without them refuses such a buffer. The driver must have
+    /// `ZE_experimental_relaxed_allocation_limits`.
     pub fn large_buffers(mut self, enabled: bool) -> Self {
         self.large_buffers = enabled;
         self
@@ -128,6 +131,9 @@ impl Context {
     }
 
     /// Works inside a context that another library owns. It is not destroyed here.
+    ///
+    /// Such a context may hold other GPUs, so where the driver has several, memory is allocated in
+    /// it without compression.
     ///
     /// # Safety
     /// `handle` is a context that covers `device`, and outlives the result and everything

@@ -187,6 +187,8 @@ impl<T: Pod, K: Kind> Buffer<T, K> {
     /// Wraps memory that another library allocated. `owner` is dropped when the last handle is
     /// gone and the queued work has finished: use it to free the memory, or to release a count.
     ///
+    /// Dropping the last handle blocks until then. If the work hangs, `owner` is leaked.
+    ///
     /// # Safety
     /// `pointer` addresses `len` elements of the kind `K` in `context`, valid until `owner` is
     /// dropped. No other buffer wraps them. The other library does not touch them while work
@@ -241,6 +243,10 @@ impl<T: Pod, K: Kind> Buffer<T, K> {
 
     /// The address of the first element. Uses of it are not tracked: see
     /// [`Stream::with_raw`](crate::Stream::with_raw).
+    ///
+    /// Shared memory that lies on a discrete GPU comes back only when the host faults on it. A
+    /// system call takes no fault, and fails with "Bad address" on this pointer, so give it a view
+    /// instead.
     pub fn as_ptr(&self) -> *mut T {
         self.region.address().cast()
     }

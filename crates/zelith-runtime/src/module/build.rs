@@ -195,6 +195,8 @@ impl fmt::Debug for Module {
 }
 
 /// Everything of the user's that decides a build's result.
+///
+/// The cache's key adds the device, the driver's version and the compiler.
 struct Source<'a> {
     spirv: &'a [u8],
     flags: &'a CStr,

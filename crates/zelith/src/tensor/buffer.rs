@@ -19,6 +19,9 @@ impl Tensor {
     /// The buffer keeps the memory alive, and work that is queued on it is ordered with the
     /// tensor's operations. This waits and fails as [`as_arg`](Self::as_arg) does.
     ///
+    /// Tensors of `bool`, and those on the CPU, have no buffer. Of several GPUs, the others keep no
+    /// copy of a lent tensor between operations, since it may change at any time.
+    ///
     /// ```no_run
     /// use zelith::runtime::Commands;
     /// use zelith::{Device, Tensor};
