@@ -24,6 +24,10 @@ static CACHES: RwLock<()> = RwLock::new(());
 /// A call follows the stream's earlier work and blocks until its own is done, because oneMKL works
 /// on a queue of its own. The context's timeout does not cover oneMKL's part.
 ///
+/// Dropping this empties oneMKL's process-wide caches, which costs its other users a rebuild. Under
+/// the second of SYCL's two Level Zero adapters, the default for a B580, oneMKL holds the context
+/// all the same, which is then leaked with its memory pool.
+///
 /// ```no_run
 /// # use zelith_oneapi::{Installation, Matmul, OneMkl};
 /// # let stream = zelith_runtime::Context::new(&zelith_runtime::Device::preferred()?)?.stream()?;

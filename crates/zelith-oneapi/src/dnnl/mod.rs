@@ -54,6 +54,9 @@ pub struct OneDnn<'a> {
 impl<'a> OneDnn<'a> {
     /// Loads oneDNN. Intel's own builds are for SYCL, and need the
     /// [shim](Installation::build_shim); one for Level Zero does not.
+    ///
+    /// A build for OpenCL, or for the CPU alone, is refused. The driver needs Level Zero 1.7, and
+    /// the stream must come from `Context::stream`.
     pub fn new(installation: &Installation, stream: &'a Stream) -> Result<Self> {
         Self::open(installation, StreamRef::Borrowed(stream))
     }

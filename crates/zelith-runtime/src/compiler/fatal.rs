@@ -1,7 +1,12 @@
 //! Builds that ended their process.
 //!
 //! A build holds a locked file that names its module, and removes it when the compiler returns.
-//! So a file that nobody has locked was left by a process that died. See docs/formats.md.
+//! So a file that nobody has locked was left by a process that died.
+//!
+//! The file ends in `.build`. It lies under `builds` in the cache, in a folder named by the SHA-256
+//! of the line that names the GPU, the driver and the compiler. Its four lines are the format's
+//! version, the SHA-256 of the SPIR-V, the first kernel's name, and the module's matrix and 2D
+//! block extensions. An empty one blames nothing, and is removed.
 
 use std::{
     cell::Cell,

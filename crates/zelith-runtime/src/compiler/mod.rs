@@ -19,7 +19,10 @@ use crate::{
     DeviceInfo, DriverInfo, Finding, Problem, Store, cache_dir, ffi::lock, module::spirv_extensions,
 };
 
-/// The version of the keys and values in the folder `extensions`. See docs/formats.md.
+/// The version of the keys and values in the folder `extensions`.
+///
+/// A key is a line with this version, the GPU's model, the driver's version and the compiler, and
+/// then the name of an extension. The value is `works`, or how the compiler failed.
 const FORMAT: u32 = 1;
 const STORE_BYTES: u64 = 1 << 20;
 const WORKS: &str = "works";

@@ -1,4 +1,7 @@
 //! A running total of a folder's entries, which spares each write from listing them.
+//!
+//! The file `zelith.tally` holds 8 bytes of magic, the folder's time of modification in nanoseconds
+//! since 1970 (16 bytes), and the size of all entries (8 bytes). Numbers are little-endian.
 
 use std::{
     fs::{self, File, TryLockError},

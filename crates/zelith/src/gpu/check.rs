@@ -21,6 +21,9 @@ pub(super) struct Probe {
 }
 
 /// One for the candidate's main loop, then one for the epilogue of `call`.
+///
+/// Attention's probes keep its mask, and its causal bound, window and length each cut through the
+/// keys.
 fn probes(candidate: &Candidate, call: &Call) -> Vec<Probe> {
     let Some((name, plain)) = candidate.probe(call) else { return Vec::new() };
     let fused = with_epilogue_of(call, &plain);

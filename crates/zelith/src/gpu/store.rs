@@ -1,4 +1,9 @@
 //! What has been learned about one model of GPU under one driver, kept between processes.
+//!
+//! A tuning key that ends in ` library plain` or ` library fused` holds `oneDNN` or `oneMKL` if
+//! that beat our best kernel, and otherwise `none`. Any tuning key gets ` reduced` at its very end
+//! while a feature of the hardware is left out. A verdict's key has a second line that names the
+//! compiler, where that is a library of its own.
 
 use zelith_runtime::{Device, Store};
 
