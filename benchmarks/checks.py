@@ -1,4 +1,9 @@
-"""Whether results are right on the card, and whether kernels stay inside their memory and free of races."""
+"""Whether results are right on the card, and whether kernels stay inside their memory and free of races.
+
+`match` compares MiniLM's architecture with PyTorch, and `selftest` runs `zelith selftest`. The `sanitize` sections
+repeat them under memcheck and racecheck. Each runs as `native`, `bmg` and `acm-g10`, with the validation layer on.
+Memcheck does not see an access that strays between two tensors of one arena.
+"""
 
 import json
 import re

@@ -2,6 +2,11 @@
 
 `models` and `decoder` need numpy, onnx, onnxruntime and huggingface_hub. Each prints a Markdown table, and fails if an
 output differs from onnxruntime's.
+
+Each side is a process that holds the model. For `models` they take five turns of at least 0.15 s, and the median run
+counts. onnxruntime has all its optimisations, and its threads do not spin between runs; errors are against its
+unoptimised graph. For `decoder`, both must give the same 40 greedy tokens, and the median token of twenty turns counts.
+The machine must be idle.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Greedy decoding with random weights, beside transformers with torch.compile and a static cache."""
+"""Greedy decoding with random weights, beside transformers with torch.compile and a static cache.
+
+Both sides have a cache of 512 tokens, and bring each token to the host. The peer is a bare loop around the model
+compiled with `reduce-overhead`, without the overhead of `generate`. The f16 logits are checked against transformers in
+f32.
+"""
 
 import argparse
 import json

@@ -1,6 +1,9 @@
 """Text generation on this machine: speed beside llama.cpp, perplexity, and host memory while a GPU is filled.
 
 `cargo xtask llm-bench` installs what it needs and runs it. Linux only.
+
+The host's memory includes the bridge and its OpenCL compiler, but not what stands in for the card's memory. Intel's GPU
+compiler has not been measured in its place.
 """
 
 import argparse

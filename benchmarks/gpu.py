@@ -2,6 +2,10 @@
 
 Make the bundle with `cargo xtask gpu-bundle DIR`. The checks run side by side; then the timings run one at a time.
 The exit status is 1 if a case failed or gave a wrong answer. A missed target is shown, but is no failure.
+
+The machine needs no Rust and no network: only the bundle, this folder, a C library as new as the bundle's,
+`compute-sanitizer`, and Python with PyTorch, torchvision, transformers and onnx. The attention check takes about 20 GiB
+on the card.
 """
 
 import argparse

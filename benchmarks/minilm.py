@@ -1,4 +1,8 @@
-"""A model of MiniLM's architecture with random weights: exporting it, and timing it on both sides."""
+"""A model of MiniLM's architecture with random weights: exporting it, and timing it on both sides.
+
+A sample is one run and its wait, and the median of 101 counts. zelith is timed both queued on device tensors and
+replayed from and to host memory, and the faster counts.
+"""
 
 import argparse
 import os

@@ -1,4 +1,8 @@
-"""Whole image networks with random weights, beside PyTorch replayed as a CUDA graph."""
+"""Whole image networks with random weights, beside PyTorch replayed as a CUDA graph.
+
+PyTorch has its batch norms folded, and the faster of its two layouts. In f16 its images are f16 already, while zelith
+runs the f32 file at `--precision f16`. Both queue five runs at a time.
+"""
 
 import argparse
 import os

@@ -1,4 +1,9 @@
-"""Single operations: each is a one-node ONNX model for zelith, and a function for PyTorch."""
+"""Single operations: each is a one-node ONNX model for zelith, and a function for PyTorch.
+
+Both sides get the same random operands on the device. A sample queues ten runs and waits once, and the median of 15
+counts. Results are checked against PyTorch in f64. The peer `copy` is the time in which PyTorch's 1 GiB copy moves as
+many bytes as the operation reads and writes. A new case needs no new bundle.
+"""
 
 import argparse
 import math

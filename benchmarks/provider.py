@@ -2,6 +2,8 @@
 
 Each model is timed through Python's `session.run`, and by itself in a Rust program, in alternating rounds. A tiny one
 shows the fixed cost. A large input and a large output each show the copies, beside NumPy's copy of as many bytes.
+
+The figure is the difference of the medians, so it includes Python's and onnxruntime's own work.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """Checks published speech and OCR models against onnxruntime through `zelith run`, on the CPU and on a GPU.
 
 `cargo xtask speech` runs this with the bridge as the GPU, which is why the GPU's inputs are short.
+
+Kokoro takes the phase of a spectrum's empty bins, which follows from rounding errors. So its waveform is compared given
+onnxruntime's phases, and what precedes them by itself. The unchanged files must give onnxruntime's spectral magnitudes
+within a quarter. PocketSphinx must find the sentence in Piper's sound. Kokoro's voice is fetched with `npm`.
 """
 
 import argparse

@@ -3,6 +3,11 @@
 //! Each rig installs itself into [`cache_dir`] on first use. One that cannot be installed panics and says
 //! what it needs, so no test passes because something is missing.
 //!
+//! To test on a machine with no Rust or no network, build with `cargo test --no-run`. Copy the test
+//! programs, the bridge and the loader's `lib` folder, and name the last two in
+//! `ZELITH_TEST_BRIDGE` and `ZELITH_TEST_LOADER`. Tests that assemble SPIR-V also need
+//! `ZELITH_RIGS_DIR` to hold the folders `spirv-as` and `opencl-c` from an earlier run.
+//!
 //! | To | Use |
 //! |---|---|
 //! | run test code on a bridge device, or on Intel's driver in simulation | [`Rig`] |
