@@ -1,4 +1,7 @@
 //! The cards that `ZELITH_BRIDGE` lists, and the drivers and devices that Level Zero shows for them.
+//!
+//! Cards with the same profile and engine share a driver. Card `n`, counted from 0, is on PCI bus
+//! `n + 3`.
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock};

@@ -1,4 +1,22 @@
 //! What lets a test watch the driver and make it misbehave: counters, the call log and injected faults.
+//!
+//! The `corrupt-` faults apply to modules that are created while they are set. A process can
+//! `dlopen` the bridge and call `zelithBridgeSetFaults`, or read these with `zelithBridgeCounter`:
+//!
+//! - A function's name, or `*`: calls.
+//! - `compiles`, `bad_binaries`: modules built from SPIR-V, and native binaries refused.
+//! - `launches`, `copy_engine_commands`: work executed.
+//! - `uncompressed_allocations`: device allocations with the hint against compression.
+//! - `peer_accesses`: executed references to another card's memory.
+//! - `peer_resident_bytes`: the host memory that Intel's driver would spend on each device
+//!   allocation, for each other card of its context.
+//! - `device_bytes`, `live_objects`: what exists now.
+//! - `spin_nanoseconds`: time in finite waits, for which Intel's driver would occupy a core.
+//! - `held_fill_patterns`, `unflushed_launches`: fills of several bytes, and launches, on immediate
+//!   lists since they were last synchronized. Until then Intel's driver keeps the patterns and
+//!   holds back `printf`.
+//!
+//! The log has a line for each rise of a counter, except for those of the last three items.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

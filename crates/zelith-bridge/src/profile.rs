@@ -1,4 +1,6 @@
 //! The GPUs that the bridge poses as. The figures are those that Intel's driver reports.
+//!
+//! The clock rates are placeholders, as are the memory and execution units of `cri`.
 
 use crate::engine::Description;
 use crate::settings::SETTINGS;

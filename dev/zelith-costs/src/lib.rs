@@ -1,6 +1,9 @@
 //! Costs zelith's kernels, and oneDNN's beside them, on the bridge's engine `xe`.
 //!
-//! Everything here runs on a [`rig`], where Level Zero sees one GPU. See `docs/machine-code.md`.
+//! Everything here runs on a [`rig`], where Level Zero sees one GPU. See `docs/bridge.md`.
+//!
+//! zelith's convolutions read and write channels-last images, as inside a network. oneDNN chooses
+//! its own layouts, and its reorders are not counted. The 3B model in `f16` needs 8 GB of memory.
 
 pub mod baseline;
 pub mod models;

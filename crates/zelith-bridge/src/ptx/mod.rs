@@ -2,6 +2,21 @@
 //!
 //! Every value becomes a list of scalar registers. The translator does only what NVIDIA's assembler cannot do
 //! afterwards: it keeps variables out of memory, picks state spaces and access widths, and folds constant offsets.
+//!
+//! For fast code:
+//!
+//! - Declare `LocalSize`. Otherwise a kernel must fit 1,024 work-items, with 64 registers each.
+//! - Load and store vectors, of up to 16 bytes, and mark read-only pointers `NoWrite`.
+//! - Add constants to the pointer, or mark 32-bit index sums as not wrapping.
+//! - Give cooperative matrices a constant stride that is a multiple of 16 bytes. Their pointer must
+//!   then be aligned to 16 bytes too, unless an `Aligned` operand says less.
+//! - Prefer `exp`, `exp2`, `log`, `log2`, `tanh`, `erf` and `rsqrt`. Others, such as `pow` and
+//!   `sin`, are computed in `f64`, which is slow on consumer cards.
+//!
+//! These are build errors: images, `printf`, `OpGroupNonUniform` instructions, work-group
+//! collectives, 8- and 16-bit integer atomics, recursion, the geometric and gamma functions,
+//! `frexp`, `ilogb`, `logb`, `nan`, `nextafter`, `remquo`, `rootn` and `mad_sat`. A value holds at
+//! most 4,096 scalars, and calls nest at most 64 deep.
 
 /// Emits an instruction that writes a fresh register of type `$ty`, and returns that register.
 macro_rules! op {

@@ -2,6 +2,11 @@
 //!
 //! Everything here follows the Khronos specifications and shares no code with zelith's kernel
 //! builder, so that one misreading cannot sit on both sides of a test.
+//!
+//! Matrix instructions become broadcasts and multiply-adds, in which tf32 operands lose their low
+//! 13 bits. The operand bits for fp8 and fp4 are in no specification, and are those that Intel's
+//! compiler takes. 2D block reads outside a surface give zero, and writes there are dropped. A
+//! split barrier becomes a whole one at the arrival, or nothing if it fences no memory.
 
 mod block_io;
 mod check;

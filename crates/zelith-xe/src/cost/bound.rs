@@ -1,5 +1,14 @@
 //! A lower bound on a launch's time: that of its busiest resource, if all others overlap with it
 //! and nothing ever waits.
+//!
+//! Work is spread evenly over the cores, in whole work-groups. The rates of the matrix engines, the
+//! float pipe and memory are published. These are assumed:
+//!
+//! - The integer and 64-bit pipes take one register a clock, which is generous, and the math pipe a
+//!   quarter of that.
+//! - An execution unit sends one message a clock.
+//! - Local memory has 16 banks of 4 bytes.
+//! - No operand starts in a cache or stays there, although small ones do.
 
 use std::collections::BTreeMap;
 

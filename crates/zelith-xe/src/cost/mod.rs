@@ -1,7 +1,8 @@
 //! What a launch executed, and the least time in which the GPU could do that.
 //!
-//! [`Cost`] is what `ZELITH_BRIDGE_COSTS` holds on each line. `docs/machine-code.md` explains the
-//! fields and the assumptions.
+//! [`Cost`] is what `ZELITH_BRIDGE_COSTS` holds on each line. The format has version 1, and may
+//! gain fields. Counts from a sample are estimates where work-groups differ, as in causal
+//! attention, and so is their bound. See `docs/bridge.md`.
 
 mod bound;
 mod footprint;

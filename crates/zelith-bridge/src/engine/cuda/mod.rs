@@ -1,4 +1,8 @@
 //! Runs kernels on the first NVIDIA card that CUDA shows, through its driver library alone.
+//!
+//! Host and shared memory are pinned host memory, and local memory is dynamic shared memory. A
+//! closed list that copies pageable memory does not become a graph. More than 65,535 work-groups in
+//! y or z take several launches. Device memory cannot be shared between processes.
 
 /// Calls a CUDA function on the card's context. The caller vouches for the arguments.
 macro_rules! cuda {

@@ -2,6 +2,9 @@
 //!
 //! Compiling a large kernel takes that runtime seconds. This takes milliseconds, which suits tests
 //! that run hundreds of kernels on small inputs.
+//!
+//! It poisons local and private memory, drops the low bits of a misaligned block access, and
+//! reports a barrier that some sub-groups miss. It has no variables in global memory.
 
 mod arithmetic;
 mod control;
