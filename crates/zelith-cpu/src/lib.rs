@@ -3,6 +3,11 @@
 //! This is the executor where there is no GPU, and the reference for the GPU kernels.
 //! Use it through `zelith`. Its hidden items may change in any release.
 //!
+//! It uses every core, unless `RAYON_NUM_THREADS` limits that, and chooses AVX2, AVX-512 and VNNI
+//! at run time. Other processors get 128-bit vectors, with no integer dot products. Weights are
+//! read where they lie, mapped or not. Beyond a plan's memory, each thread keeps up to 4 MiB of
+//! tiles, and a convolution may take its operands and result again in 32-bit elements.
+//!
 //! ```
 //! use zelith_cpu::Array;
 //! use zelith_ops::DType;

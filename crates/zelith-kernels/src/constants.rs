@@ -3,6 +3,10 @@
 //! A constant may be a length, an offset or a user's scalar, so by default it is an argument, and
 //! formulas that differ only in their numbers share a kernel. The choice is made for each use of a
 //! constant: a length that happens to equal another number of the formula changes nothing.
+//!
+//! These stay literals, because a compiler makes faster code of them: zero, the integers 1 and -1,
+//! exponents, shift counts, GELU's own numbers, and integer divisors that are small or powers of
+//! two. Any other positive `i32` divisor becomes a multiplication by an argument.
 
 use zelith_ir::{Element, Value};
 use zelith_ops::{BinaryOp, DType, Scalar, Term, is_gelu_coefficient};

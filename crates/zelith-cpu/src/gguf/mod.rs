@@ -1,4 +1,6 @@
 //! Repacks the blocks of GGUF's quantized types into the parts of their block formats.
+//!
+//! Scales of four or six bits become bytes, so a K-quant grows by about 3%, and `Q2_K` by 19%.
 
 mod blocks;
 mod parts;

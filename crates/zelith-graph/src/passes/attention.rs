@@ -1,4 +1,11 @@
 //! Recognises attention where exporters have spelt it out as two products around a softmax.
+//!
+//! It takes scaling, added or selected masks, repeated key heads, and PyTorch's guard for fully
+//! masked rows. A selection is recognised where it fills with -1e30 or less, and hides a key
+//! whatever the key holds. Beside one, an added mask that low hides its keys too.
+//!
+//! A cast of the weights to the type of the values need not round. Any other narrowing cast stops
+//! the recognition, and no factor moves past a narrowing to `f16`.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -2,6 +2,10 @@
 //!
 //! Formulas compute every narrow float as `f32`, so a tensor can change its stored type without any
 //! change to the formulas that write and read it.
+//!
+//! An activation is stored narrow by the step that computes it, so its other readers see the
+//! rounded values too. Outer products keep their types, because exported models compute rotary
+//! angles with them.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,7 @@
 //! Moves work on weights out of the run, into recipes that are followed when they are loaded.
+//!
+//! Dequantizing more than 1,024 codes stays a step, so that they stay small on the device. Plans
+//! that derive a constant from the same array in the same way share it.
 
 use std::collections::HashSet;
 

@@ -4,6 +4,9 @@
 //! innermost, and a map, reduction or norm that reads such a tensor walks it in that order and
 //! writes its own result likewise. Readers get other strides. Where strides cannot say what a reader
 //! wants, as when it flattens the images, it reads a row-major copy.
+//!
+//! A graph's only convolution stays row-major if it is plain, dense and in `f32`. Its arithmetic
+//! then hides the gathering, and the copies would not pay.
 
 mod convolution;
 mod follow;

@@ -1,4 +1,9 @@
 //! Fused attention, which never stores its scores.
+//!
+//! Scores are computed once for heads of up to 256, or 128 with the loops `coop` and `fma`. An
+//! 8-bit KV cache takes `dpas` where a dense one takes `block2d`, so that its codes are expanded
+//! once for a work-group and not by every sub-group. A head's sink joins a row's sum at the very
+//! end.
 
 mod bounds;
 pub(crate) mod decode;

@@ -2,6 +2,9 @@
 //!
 //! The unit is the time that a core takes for one FMA. Work on different resources overlaps, but
 //! never perfectly, so their times are joined as the sides of a right angle.
+//!
+//! The cache's size and the memory's bandwidth come from the driver, or else from a typical part of
+//! the design.
 
 use zelith_ir::{Family, Target};
 

@@ -3,6 +3,8 @@
 //! A cell of sums is eight neighbouring pixels, so each line of the output is rounded up to whole
 //! cells. Neighbouring taps and sub-groups find most of their operands in the cache, and nothing is
 //! prefetched. Slices take turns at the channels.
+//!
+//! Each group's channels must fill whole cache lines, and its filters be a multiple of 32.
 
 use zelith_ir::{Error, Target};
 

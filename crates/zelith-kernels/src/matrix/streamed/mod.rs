@@ -7,6 +7,10 @@
 //! A product with few rows has too few tiles to fill the GPU, so there the sub-groups of a
 //! work-group take slices of one tile's depth. They share nothing and are many enough to hide the
 //! memory's latency, so they neither prefetch nor wait for each other.
+//!
+//! An operand's rows must be at least 64 bytes long, start on 64 bytes, and lie a multiple of 16
+//! bytes apart, under 16 MiB. The left one is dense and not transposed. The right one is dense or
+//! in a block format. A result that breaks these rules is finished through local memory.
 
 mod bias;
 mod convolution;

@@ -3,6 +3,9 @@
 //! A strip of 16 columns is transposed on its way to the first-level cache, which gives each column
 //! a lane. Scales then apply to whole vectors, no sum crosses lanes, and the weights need no second
 //! copy in another order. One row expands the codes in registers; several share them as bytes.
+//!
+//! This needs AVX2. Without it, or where a column's codes are not contiguous, weights are expanded
+//! a tile at a time, which is far slower for few rows.
 
 mod activations;
 mod bytes;
