@@ -1,21 +1,20 @@
 """Draws docs/images/performance.svg from the ratios in docs/performance.md, so that each figure is typed once."""
 
 import argparse
-import re
 import sys
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-TABLE_HEADER = "| Case | zelith | Peer | Ratio | Target |"
+TABLE_HEADER = "| Case | zelith | Peer | Ratio |"
 TITLE = "zelith's speed over its peer's, on an NVIDIA card through the bridge. Not Intel figures."
 
 WIDTH, LABEL_WIDTH, TOP, ROW_HEIGHT = 980, 560, 58, 20
 PIXELS_PER_UNIT = 160
 # Longer bars are cut here, and still labelled with their value.
 LONGEST = 2.25
-MET, MISSED, INK = "#3b7dd8", "#d8693b", "#222"
+BLUE, INK = "#3b7dd8", "#222"
 FONT = f'font-family="sans-serif" font-size="12" fill="{INK}"'
 
 
@@ -23,7 +22,6 @@ FONT = f'font-family="sans-serif" font-size="12" fill="{INK}"'
 class Bar:
     label: str
     ratio: float
-    target: float | None
 
 
 def read_bars(page: str) -> list[Bar]:
@@ -32,10 +30,9 @@ def read_bars(page: str) -> list[Bar]:
     case = ""
     for table in page.split(TABLE_HEADER)[1:]:
         for line in table.split("\n\n")[0].splitlines()[2:]:
-            name, _, peer, ratio, target = (cell.strip().replace("`", "") for cell in line.split("|")[1:-1])
+            name, _, peer, ratio = (cell.strip().replace("`", "") for cell in line.split("|")[1:-1])
             case = name or case
-            goal = re.match(r"[\d.]+", target)
-            bars.append(Bar(f"{case} / {peer.split(',')[0]}", float(ratio), float(goal[0]) if goal else None))
+            bars.append(Bar(f"{case} / {peer.split(',')[0]}", float(ratio)))
     return bars
 
 
@@ -49,15 +46,11 @@ def position(ratio: float) -> float:
 
 def draw_bar(bar: Bar, y: int) -> list[str]:
     end = position(bar.ratio)
-    colour = MISSED if bar.target is not None and bar.ratio < bar.target else MET
-    parts = [
+    return [
         text(LABEL_WIDTH - 8, y + 11, bar.label, "end"),
-        f'<rect x="{LABEL_WIDTH}" y="{y}" width="{end - LABEL_WIDTH:.0f}" height="14" fill="{colour}"/>',
-        text(position(max(bar.ratio, bar.target or 0)) + 6, y + 11, f"{bar.ratio:.2f}"),
+        f'<rect x="{LABEL_WIDTH}" y="{y}" width="{end - LABEL_WIDTH:.0f}" height="14" fill="{BLUE}"/>',
+        text(end + 6, y + 11, f"{bar.ratio:.2f}"),
     ]
-    if bar.target is not None:
-        parts.append(f'<path d="M{position(bar.target):.0f} {y - 2}v18" stroke="{INK}" stroke-width="2"/>')
-    return parts
 
 
 def draw(bars: list[Bar]) -> str:
@@ -66,7 +59,7 @@ def draw(bars: list[Bar]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" {FONT}>',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
         text(WIDTH / 2, 20, TITLE, "middle"),
-        text(WIDTH / 2, 38, f"The grey line is 1, a tick is the target, and bars are cut at {LONGEST}.", "middle"),
+        text(WIDTH / 2, 38, f"The grey line is 1, and bars are cut at {LONGEST}.", "middle"),
         f'<path d="M{position(1):.0f} {TOP - 8}V{height - 6}" stroke="#ccc"/>',
     ]
     for row, bar in enumerate(bars):
