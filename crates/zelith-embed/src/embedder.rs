@@ -78,6 +78,21 @@ impl Embedder {
         embeddings(&self.job(None, texts)?)
     }
 
+    /// As [`embed`](Self::embed), with the model's prompt named `query` if it has one.
+    pub fn embed_queries(&self, texts: &[impl AsRef<str> + Sync]) -> Result<Vec<Embedding>> {
+        self.embed_with_prompt(self.first_prompt(&["query"]), texts)
+    }
+
+    /// As [`embed`](Self::embed), for the texts that queries search. The prompt is the first that
+    /// the model has of `document`, `passage` and `corpus`.
+    pub fn embed_documents(&self, texts: &[impl AsRef<str> + Sync]) -> Result<Vec<Embedding>> {
+        self.embed_with_prompt(self.first_prompt(&["document", "passage", "corpus"]), texts)
+    }
+
+    fn first_prompt(&self, names: &[&str]) -> &str {
+        names.iter().find_map(|name| self.prompts.get(*name)).unwrap_or(&self.default_prompt)
+    }
+
     /// As [`embed`](Self::embed), with this text as the prompt. It may be empty.
     pub fn embed_with_prompt(
         &self,

@@ -94,7 +94,11 @@ fn a_chosen_prompt_replaces_the_default_one() {
     for name in ["prompts", "unpooled_prompt"] {
         let (model, reference) = (embedder(name, LoadOptions::default()), Reference::of(name));
         let got = model.embed_with_prompt(&model.prompts()["document"], &reference.texts[..1]);
-        assert!(worst_error(&got.unwrap(), &[reference.document]) < 1e-4, "{name}");
+        let got = got.unwrap();
+        assert!(worst_error(&got, &[reference.document]) < 1e-4, "{name}");
+        assert_eq!(model.embed_documents(&reference.texts[..1]).unwrap(), got, "{name}");
+        let queries = model.embed_queries(&reference.texts).unwrap();
+        assert!(worst_error(&queries, &reference.vectors) < 1e-4, "{name}");
     }
     // This model is `bert` with prompts, and with fewer dimensions.
     let plain = Reference::of("bert");
