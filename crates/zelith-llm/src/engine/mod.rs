@@ -31,6 +31,10 @@ static TICKETS: AtomicU64 = AtomicU64::new(0);
 /// Give sessions their tokens, and call [`step`](Self::step) until it [is idle](Self::is_idle).
 /// For one sequence, [`LanguageModel`](crate::LanguageModel) is simpler.
 ///
+/// The engine gives only logits. An answer needs a [`Sampler`](crate::Sampler) of its own, and ends
+/// at one of [`Config::stop_tokens`] or `Tokenizer::end_tokens`, or when the context is full. Text
+/// that must end at a stop string goes through [`StopStrings`](crate::StopStrings).
+///
 /// ```no_run
 /// use zelith::Device;
 /// use zelith_llm::{Engine, LoadOptions, Sampler, Sampling};
