@@ -1,11 +1,17 @@
 # mypy: allow-untyped-defs
 """Real models, with onnxruntime's CPU fallback off."""
 
+import runpy
+import subprocess
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import patch
+from pathlib import Path
 
 import numpy as np
 from support import INFO, bridge, main, reference, relative_error, session
+
+OCR = Path(__file__).resolve().parents[2] / "examples/ocr.py"
 
 
 def minilm(model):
@@ -35,21 +41,22 @@ def rapidocr(device):
     picture = np.full((160, 352, 3), 255, np.uint8)
     for row, line in enumerate(lines):
         cv2.putText(picture, line, (20, 60 + 60 * row), cv2.FONT_HERSHEY_SIMPLEX, 1.2, (0, 0, 0), 2, cv2.LINE_AA)
-    sessions = []
-
-    def on_provider(model, **_):
-        sessions.append(session(model, device=device))
-        return sessions[-1]
-
-    # By default it enlarges the picture to 736 rows.
-    want, _ = RapidOCR(det_limit_side_len=160)(picture)
-    with patch("rapidocr_onnxruntime.utils.infer_engine.InferenceSession", on_provider):
-        got, times = RapidOCR(det_limit_side_len=160)(picture)
+    example = runpy.run_path(str(OCR))
+    options = example["on_zelith"](device)
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    ocr = example["load"](options)
+    sessions = [it.session for it in (ocr.text_det.infer, ocr.text_cls.infer, ocr.text_rec.session)]
+    got, times = ocr(picture)
+    want, _ = RapidOCR(det_limit_type="max")(picture)
     print(got)
     assert [it.get_providers()[0] for it in sessions] == 3 * ["ZelithExecutionProvider"] and all(times)
     assert [text for _, text, _ in got] == lines
     for (box, _, score), (wanted_box, _, wanted_score) in zip(got, want, strict=True):
         assert box == wanted_box and abs(score - wanted_score) < 1e-3
+    with tempfile.NamedTemporaryFile(suffix=".png") as file:
+        cv2.imwrite(file.name, picture)
+        printed = subprocess.check_output([sys.executable, OCR, file.name, "--device", "cpu"], text=True)
+    assert printed.splitlines() == lines
 
 
 main(globals())
