@@ -104,6 +104,7 @@ impl Embedder {
 
     /// Embeds texts that the model's own tokenizer has encoded, special tokens included. Nothing
     /// is added, and one that is empty or too long is refused.
+    #[doc(hidden)]
     pub fn embed_tokens(&self, texts: &[impl AsRef<[u32]>]) -> Result<Vec<Embedding>> {
         let tokenizer = &self.pipeline.tokenizer;
         let rows = texts.iter().enumerate().map(|(index, it)| tokenizer.given(index, it.as_ref()));

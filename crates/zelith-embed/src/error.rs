@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A file of the model is missing or damaged.
     #[error("cannot read {}: {problem}", .path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,
@@ -30,6 +31,7 @@ pub enum Error {
 
     /// The model cannot take one of the texts.
     #[error("text {} {problem}", .index + 1)]
+    #[non_exhaustive]
     Text {
         /// Its place among the texts, from 0.
         index: usize,
@@ -43,6 +45,7 @@ pub enum Error {
          (use bf16 or f32), or its weights are damaged",
         .index + 1
     )]
+    #[non_exhaustive]
     NotFinite {
         /// The text's place among the texts, from 0.
         index: usize,

@@ -45,7 +45,6 @@ mod tokenizer;
 
 pub use embedder::{Embedder, Embedding};
 pub use error::{Error, Result};
-pub use kind::ModelKind;
 pub use length::Cut;
 pub use options::LoadOptions;
 pub use pooling::Pooling;
@@ -53,4 +52,4 @@ pub use reranker::{Reranker, Score};
 pub use zelith::ErrorKind;
 // The command fetches a model's files, and tunes and profiles its runs.
 #[doc(hidden)]
-pub use {config::Config, job::Job, modules::Modules};
+pub use {config::Config, job::Job, kind::ModelKind, modules::Modules};

@@ -32,6 +32,7 @@ impl Error {
     }
 
     /// Names the file at fault, unless the error names one already.
+    #[doc(hidden)]
     pub fn in_file(mut self, path: impl AsRef<Path>) -> Self {
         self.path.get_or_insert_with(|| path.as_ref().to_owned());
         self

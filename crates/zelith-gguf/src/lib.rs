@@ -29,6 +29,7 @@ mod writer;
 pub use error::{Error, Result};
 pub use file::{Gguf, is_gguf};
 pub use header::Header;
+#[doc(hidden)]
 pub use split::PartName;
 pub use tensor::TensorInfo;
 pub use tensor_type::TensorType;

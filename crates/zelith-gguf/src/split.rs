@@ -34,6 +34,7 @@ impl<'a> PartName<'a> {
 impl Header {
     /// The header of the whole model that `path` is, or is any part of: the first part's metadata
     /// and all parts' tensors. `read` gives the header of one file. It is called once for each part.
+    #[doc(hidden)]
     pub fn of_model(path: &Path, mut read: impl FnMut(&Path) -> Result<Self>) -> Result<Self> {
         let given = read(path).map_err(|error| error.in_file(path))?;
         let (number, count) = given.place();

@@ -183,6 +183,7 @@ impl Context {
 
     /// Whether `error` is one that this context's driver, budget or deadline has lately given. Among
     /// several GPUs, that tells which one an error is about.
+    #[doc(hidden)]
     pub fn is_source_of(&self, error: &Error) -> bool {
         self.0.raw.is_source_of(error)
     }

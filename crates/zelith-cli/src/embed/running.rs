@@ -80,8 +80,8 @@ fn note_cuts(job: &Job<'_>, texts: &[Text]) {
 /// The library numbers the texts, and knows no flags.
 fn explain(error: Error, texts: &[Text]) -> anyhow::Error {
     match error {
-        Error::Text { index, problem } => anyhow!("{} {problem}", texts[index].place),
-        Error::NotFinite { index } => anyhow!(
+        Error::Text { index, problem, .. } => anyhow!("{} {problem}", texts[index].place),
+        Error::NotFinite { index, .. } => anyhow!(
             "the result for {} is not finite: the model's values overflow in this precision (use \
              --precision bf16 or f32), or its weights are damaged",
             texts[index].place

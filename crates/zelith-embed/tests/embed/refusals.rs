@@ -134,6 +134,6 @@ fn a_weight_that_is_no_number_spoils_only_its_own_text_and_is_not_hidden() {
         bytes[unknown..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
         fs::write(path, bytes).unwrap();
         let result = load(&model).unwrap().embed(&["the cat sat the cat", "😀"]);
-        assert!(matches!(result, Err(Error::NotFinite { index: 1 })), "{name}: {result:?}");
+        assert!(matches!(result, Err(Error::NotFinite { index: 1, .. })), "{name}: {result:?}");
     }
 }

@@ -72,6 +72,7 @@ impl Operand {
     ///
     /// `counts` are `i32` with the shape of `chosen`. The other rows need cost nothing, and their
     /// results are unspecified: they may be anything, NaN included.
+    #[doc(hidden)]
     pub fn with_rows(mut self, counts: &Value) -> Self {
         self.counts = Some(counts.clone());
         self

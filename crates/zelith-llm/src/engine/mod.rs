@@ -149,6 +149,7 @@ impl Engine {
     }
 
     /// How many tokens' worth of the KV cache the open sessions hold, and how many it has in all.
+    #[doc(hidden)]
     pub fn cache_use(&self) -> (usize, usize) {
         (self.cache.pages_in_use() * PAGE, self.storage.pages * PAGE)
     }
