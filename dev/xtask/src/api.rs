@@ -1,11 +1,11 @@
 //! The listings in `api/`: what the libraries and the command promise, one entry a line.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::process::Command;
 
 use public_api::PublicItem;
-use zelith_rigs::workspace_root;
+use zelith_rigs::{released_file, released_paths, workspace_root};
 
 use crate::{cargo, output, run, target_dir};
 
@@ -34,7 +34,7 @@ const LISTED: [&str; 17] = [
 const INCIDENTAL_TRAITS: [&str; 6] =
     ["Freeze", "RefUnwindSafe", "StructuralPartialEq", "Unpin", "UnsafeUnpin", "UnwindSafe"];
 
-/// Fails unless the listings are those of the code.
+/// Fails unless the listings are those of the code, and hold all that the release's do.
 pub fn check() -> Result<(), String> {
     let listings = current_listings()?;
     refuse_breaks(&listings)?;
@@ -49,7 +49,7 @@ pub fn update() -> Result<(), String> {
     let listings = current_listings()?;
     refuse_breaks(&listings)?;
     for (name, entries) in listings {
-        let path = workspace_root().join(format!("api/{name}.txt"));
+        let path = workspace_root().join(path_of(name));
         fs::write(&path, entries.join("\n") + "\n")
             .map_err(|error| format!("{}: {error}", path.display()))?;
     }
@@ -57,14 +57,20 @@ pub fn update() -> Result<(), String> {
 }
 
 fn refuse_breaks(listings: &[(&str, Vec<String>)]) -> Result<(), String> {
-    let gone: Vec<String> =
+    let mut gone: BTreeSet<String> =
         listings.iter().flat_map(|(name, entries)| missing(committed(name), entries)).collect();
+    // Deleting a line withdraws an item only if it was never released.
+    for path in released_paths()?.iter().filter(|path| path.starts_with("api/")) {
+        let listing = listings.iter().find(|(name, _)| *path == path_of(name));
+        let promised = released_file(path)?.lines().map(str::to_owned).collect();
+        gone.extend(missing(promised, listing.map_or(&[], |(_, entries)| entries)));
+    }
     if gone.is_empty() {
         return Ok(());
     }
     Err(format!(
         "these public items are promised, but changed or are gone:\n  {}",
-        gone.join("\n  ")
+        Vec::from_iter(gone).join("\n  ")
     ))
 }
 
@@ -73,8 +79,12 @@ fn missing(promised: Vec<String>, present: &[String]) -> Vec<String> {
     promised.into_iter().filter(|entry| !present.contains(entry)).collect()
 }
 
+fn path_of(name: &str) -> String {
+    format!("api/{name}.txt")
+}
+
 fn committed(name: &str) -> Vec<String> {
-    let text = fs::read_to_string(workspace_root().join(format!("api/{name}.txt")));
+    let text = fs::read_to_string(workspace_root().join(path_of(name)));
     text.unwrap_or_default().lines().map(str::to_owned).collect()
 }
 

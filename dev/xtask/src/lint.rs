@@ -5,7 +5,7 @@ use std::process::Command;
 use zelith_rigs::{macos_toolchain, python_tool, windows_sysroot, workspace_root};
 
 /// The test rigs and the tools around them run on Linux alone.
-const PORTABLE_CRATES: &str = "--workspace --exclude xtask --exclude zelith-bindgen --exclude zelith-bridge --exclude zelith-rigs --exclude zelith-xe --exclude zelith-costs";
+const PORTABLE_CRATES: &str = "--workspace --exclude xtask --exclude zelith-bindgen --exclude zelith-bridge --exclude zelith-rigs --exclude zelith-xe --exclude zelith-costs --exclude zelith-promises";
 
 /// `lint [CHECK...]`: every check, or those named.
 pub fn lint(wanted: &[String]) -> Result<(), String> {

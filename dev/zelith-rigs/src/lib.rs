@@ -19,6 +19,7 @@
 //! | call the server as its users do | [`openai_clients`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
+//! | read the release's files, or the manual's code | [`released_file`], [`manual_blocks`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
 //!
 //! ```no_run
@@ -43,12 +44,14 @@ mod encoders;
 #[cfg(unix)]
 mod fake_linux;
 mod llama_cpp;
+mod manual;
 mod old_intel;
 mod oneapi;
 mod oneccl;
 mod python;
 mod random_gguf;
 mod reexecute;
+mod release;
 mod rig;
 mod wheel;
 
@@ -66,6 +69,7 @@ pub use encoders::{ms_marco_reranker, sentence_minilm, tiny_encoders};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
+pub use manual::{manual_blocks, manual_pages};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{
@@ -73,6 +77,7 @@ pub use python::{
     python_with_pytorch, smollm2, speech_packages,
 };
 pub use random_gguf::ModelShape;
+pub use release::{RELEASE, released_file, released_paths};
 pub use rig::{Rig, bridge_library, test_engine};
 pub use wheel::{build_wheel, install_wheel, rapidocr};
 
