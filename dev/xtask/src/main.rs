@@ -30,7 +30,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   costs [ARGS...]            cost kernels and whole models on Intel's machine code; see --help
   xe-check                   check SmolLM2 on that code, and the self-test on integrated GPUs
   xe-bench [--debug]         measure how fast the bridge executes that code
-  release [STEP...]          try what users get: packages, git, dependent
+  release [STEP...]          try what users get: packages, git with the server, wheel, dependent
   models [ARGS...]           check five real models against onnxruntime, on the CPU and the bridge
   speech [ARGS...]           the same for Piper, Kokoro, Silero and PP-OCR, as they are published
   ort-check [--debug]        try the provider's wheel on the bridge with RapidOCR, and from the ort crate

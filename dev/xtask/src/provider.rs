@@ -39,6 +39,15 @@ pub fn check(arguments: &[String]) -> Result<(), String> {
     })
 }
 
+/// The wheel that users get, in a fresh environment, against onnxruntime's own provider.
+pub fn try_wheel() -> Result<(), String> {
+    with_wheel(true, |python, _| {
+        let mut script = Rig::bridge("bmg").command(python);
+        script.args(["-B", "crates/zelith-ort/tests/provider/models.py", "minilm"]);
+        run(script.arg(minilm().join("onnx/model.onnx")))
+    })
+}
+
 /// `ort-bench [--debug] [ARGS...]`: ARGS go to `benchmarks/provider.py`.
 pub fn bench(arguments: &[String]) -> Result<(), String> {
     let (release, rest) = profile(arguments);

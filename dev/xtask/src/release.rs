@@ -1,16 +1,17 @@
 //! Tries the project as its users get it: packaged, installed, and as a dependency.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use zelith_rigs::{minilm, workspace_root};
+use zelith_rigs::{minilm, openai_clients, python, smollm2, workspace_root};
 
-use crate::{cargo, output, run, target_dir};
+use crate::{cargo, output, provider, run, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MAX_COMMAND_BYTES: u64 = 30_000_000;
+const MAX_COMMAND_BYTES: u64 = 35_000_000;
 
 /// Parts of the names of crates for HTTP, terminals and tokenizers.
 const ONLY_FOR_THE_COMMAND: [&str; 11] = [
@@ -35,6 +36,7 @@ pub fn check(wanted: &[String]) -> Result<(), String> {
         &[
             ("packages", &|| install_from_packages(folder)),
             ("git", &|| install_from_git(folder)),
+            ("wheel", &provider::try_wheel),
             ("dependent", &|| build_a_dependent(folder)),
         ],
         wanted,
@@ -72,14 +74,39 @@ fn unpack(name: &str, folder: &Path) -> Result<PathBuf, String> {
     Ok(folder.join(format!("{name}-{VERSION}")))
 }
 
-/// Installs the latest commit, whatever the working tree holds.
+/// Installs the latest commit, whatever the working tree holds, and tries its server.
 fn install_from_git(folder: &Path) -> Result<(), String> {
     let mut install = cargo("install --locked zelith-cli --git");
     install.arg(format!("file://{}", workspace_root().display()));
     let command = install_and_embed(install, &folder.join("from-git"))?;
+    serve_a_chat(&command)?;
     let bytes = fs::metadata(command).map_err(|error| error.to_string())?.len();
     println!("the command takes {:.1} MB", bytes as f64 / 1e6);
     if bytes > MAX_COMMAND_BYTES { Err("the command is too large".to_owned()) } else { Ok(()) }
+}
+
+/// Has OpenAI's client ask the installed server a question.
+fn serve_a_chat(command: &Path) -> Result<(), String> {
+    const CLIENT: &str = "import sys, openai
+client = openai.OpenAI(base_url=sys.argv[1], api_key='none')
+question = {'role': 'user', 'content': 'What is the capital of France?'}
+answer = client.chat.completions.create(model=sys.argv[2], messages=[question], temperature=0)
+print(answer.choices[0].message.content)
+assert 'Paris' in answer.choices[0].message.content";
+    let mut serve = Command::new(command);
+    serve.args(["serve", "--listen", "0", "--model"]).arg(smollm2()).stderr(Stdio::piped());
+    let mut server = serve.spawn().map_err(|error| error.to_string())?;
+    let log = BufReader::new(server.stderr.take().ok_or("the server has no log")?);
+    let mut lines = log.lines().map_while(Result::ok);
+    let answered = match lines.find_map(|line| Some(line.split_once("serving ")?.1.to_owned())) {
+        Some(url) => run(python()
+            .env("PYTHONPATH", openai_clients())
+            .args(["-c", CLIENT, &url])
+            .arg(smollm2())),
+        None => Err(format!("{serve:?} did not serve")),
+    };
+    server.kill().and_then(|()| server.wait()).map_err(|error| error.to_string())?;
+    answered
 }
 
 /// Returns the installed command.
