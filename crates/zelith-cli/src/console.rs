@@ -146,7 +146,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 /// Joins an error and its causes, leaving out those that it quotes already.
-fn with_causes(error: &anyhow::Error) -> String {
+pub fn with_causes(error: &anyhow::Error) -> String {
     let mut message = error.to_string();
     for cause in error.chain().skip(1).map(ToString::to_string) {
         if !message.contains(&cause) {

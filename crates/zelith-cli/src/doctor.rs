@@ -1,11 +1,12 @@
 //! `zelith doctor`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use zelith_runtime::{Context, ContextOptions, Device};
+use serde::Serialize;
+use zelith_runtime::{Context, ContextOptions, Device, Problem};
 
 use crate::{compiler, console::printable, devices::headline};
 
@@ -17,41 +18,60 @@ pub struct Doctor {
     root: PathBuf,
 }
 
+/// What was found, without the paths and addresses that the printed advice may hold.
+#[derive(Default, Serialize)]
+pub struct Diagnosis {
+    /// The kind of each.
+    pub problems: Vec<String>,
+    /// What slows a GPU that works.
+    warnings: Vec<String>,
+}
+
 impl Doctor {
     pub fn run(self) -> Result<()> {
         ensure!(self.root.is_dir(), "--root {} is not a folder", self.root.display());
-        compiler::try_all_extensions();
-        let mut problems = Vec::new();
-        let mut out = crate::console::stdout();
-        for (index, device) in zelith_runtime::devices().unwrap_or_default().iter().enumerate() {
-            match copy_there_and_back(device) {
-                Ok(()) => print_working(&mut out, index, device)?,
-                Err(error) => problems.push((
-                    format!("{} fails a small copy: {error}", headline(index, device)),
-                    "look for GPU errors in dmesg, and update the kernel and the GPU driver".into(),
-                )),
-            }
-        }
-        let findings = zelith_runtime::diagnose(&self.root);
-        problems.extend(findings.into_iter().map(|finding| (finding.summary, finding.fix)));
-        for (summary, fix) in &problems {
-            writeln!(out, "problem  {}\n    fix  {}", printable(summary), printable(fix))?;
-        }
-        let plural = if problems.len() == 1 { "" } else { "s" };
-        ensure!(problems.is_empty(), "found {} problem{plural}", problems.len());
+        let problems = examine(&self.root)?.problems.len();
+        ensure!(problems == 0, "found {problems} problem{}", if problems == 1 { "" } else { "s" });
         Ok(())
     }
 }
 
-fn print_working(out: &mut impl Write, index: usize, device: &Device) -> io::Result<()> {
+/// Prints each GPU that works, and each problem with its fix.
+pub fn examine(root: &Path) -> io::Result<Diagnosis> {
+    compiler::try_all_extensions();
+    let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+    let mut out = crate::console::stdout();
+    for (index, device) in zelith_runtime::devices().unwrap_or_default().iter().enumerate() {
+        match copy_there_and_back(device) {
+            Ok(()) => warnings.extend(print_working(&mut out, index, device)?),
+            Err(error) => problems.push((
+                Problem::DriverFailure,
+                format!("{} fails a small copy: {error}", headline(index, device)),
+                "look for GPU errors in dmesg, and update the kernel and the GPU driver".into(),
+            )),
+        }
+    }
+    let findings = zelith_runtime::diagnose(root);
+    problems.extend(findings.into_iter().map(|found| (found.problem, found.summary, found.fix)));
+    for (_, summary, fix) in &problems {
+        writeln!(out, "problem  {}\n    fix  {}", printable(summary), printable(fix))?;
+    }
+    let problems = problems.iter().map(|(kind, ..)| format!("{kind:?}")).collect();
+    Ok(Diagnosis { problems, warnings })
+}
+
+/// Returns the warnings.
+fn print_working(out: &mut impl Write, index: usize, device: &Device) -> io::Result<Vec<String>> {
     let limitations = device.limitations();
     let label = if limitations.is_empty() { "ok" } else { "slow" };
     writeln!(out, "{label:9}{}", headline(index, device))?;
+    let mut warnings = Vec::new();
     for lost in limitations {
-        let (summary, fix) = (printable(&lost.summary), printable(&lost.fix));
-        writeln!(out, "warning  gpu:{index} {summary}\n    fix  {fix}")?;
+        let warning = format!("gpu:{index} {}", printable(&lost.summary));
+        writeln!(out, "warning  {warning}\n    fix  {}", printable(&lost.fix))?;
+        warnings.push(warning);
     }
-    Ok(())
+    Ok(warnings)
 }
 
 fn copy_there_and_back(device: &Device) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What `selftest` and `bench` share: progress, and a report that can be attached to a bug.
+//! What `selftest`, `bench` and `prove` share: progress, and a report that can be attached to a bug.
 
 use std::path::Path;
 use std::time::Instant;
@@ -31,22 +31,35 @@ impl<'a> Evidence<'a> {
     /// Writes `results`, or the error that ended them, with what is known of the device.
     pub fn write(
         self,
-        device: &Device,
+        device: Option<&Device>,
         results: &impl Serialize,
-        error: Option<&zelith::Error>,
+        error: Option<&anyhow::Error>,
     ) -> Result<()> {
-        let report = json!({
+        let mut report = json!({
             "format": FORMAT,
             "zelith": env!("CARGO_PKG_VERSION"),
             "system": format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
-            "device": describe(device),
+            "device": device.map(describe),
             "seconds": self.start.elapsed().as_secs_f64(),
             "results": results,
-            "error": error.map(ToString::to_string),
+            "error": error.map(console::with_causes),
         });
+        // A message may hold a path, and the home folder holds the user's name.
+        if let Some(home) = std::env::home_dir().filter(|home| home.parent().is_some()) {
+            abbreviate(&mut report, &home.to_string_lossy());
+        }
         self.destination.stage_json(&report)?.commit()?;
         console::note(format_args!("the report is in {}", self.path.display()));
         Ok(())
+    }
+}
+
+fn abbreviate(value: &mut Value, home: &str) {
+    match value {
+        Value::String(text) => *text = text.replace(home, "~"),
+        Value::Array(items) => items.iter_mut().for_each(|item| abbreviate(item, home)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| abbreviate(field, home)),
+        _ => {}
     }
 }
 
@@ -93,4 +106,11 @@ impl Progress {
     pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
         self.0.suspend(print)
     }
+}
+
+#[test]
+fn the_home_folder_leaves_every_text_of_a_report() {
+    let mut report = json!({ "peers": [{ "failure": "no /home/maria/lib/a.so" }], "rate": 1 });
+    abbreviate(&mut report, "/home/maria");
+    assert_eq!(report, json!({ "peers": [{ "failure": "no ~/lib/a.so" }], "rate": 1 }));
 }

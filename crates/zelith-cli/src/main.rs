@@ -23,6 +23,7 @@ mod options;
 mod output;
 mod power_limit;
 mod profile;
+mod prove;
 mod run;
 mod selftest;
 mod serving;
@@ -70,6 +71,8 @@ enum Command {
     Selftest(selftest::Args),
     /// Measure TFLOP/s and GB/s against the device's peak, and tune its kernels
     Bench(bench::Args),
+    /// Run doctor, selftest and bench on a GPU, and write one report that is safe to share
+    Prove(prove::Args),
     /// Show where Intel's oneDNN and oneMKL are, and prepare them for use
     Oneapi(oneapi::Args),
     #[command(flatten)]
@@ -109,6 +112,7 @@ impl Cli {
             Command::Doctor(command) => command.run(),
             Command::Selftest(command) => command.run(),
             Command::Bench(command) => command.run(),
+            Command::Prove(command) => command.run(),
             Command::Oneapi(command) => command.run(),
             Command::Telemetry(command) => command.run(),
             Command::Man => manual::print_page(Self::command()),

@@ -1,4 +1,4 @@
-//! `--tune` and `--oneapi` for the commands that run a model.
+//! `--tune` and `--oneapi` for `bench` and the commands that run a model.
 
 use anyhow::{Result, ensure};
 use zelith::{Device, Tuning};
@@ -7,14 +7,14 @@ use crate::console;
 use crate::evidence::Progress;
 use crate::profile::Subject;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct TuneOptions {
-    /// First time every kernel that gives right answers for this model, and store the fastest
+    /// First time every kernel that gives right answers, and store the fastest for this GPU
     #[arg(long)]
-    tune: bool,
+    pub tune: bool,
     /// Let oneDNN and oneMKL compete in --tune, and use them where they have won
     #[arg(long)]
-    oneapi: bool,
+    pub oneapi: bool,
 }
 
 impl TuneOptions {

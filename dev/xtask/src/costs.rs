@@ -26,7 +26,7 @@ pub fn table(arguments: &[String]) -> Result<(), String> {
 
 /// `xe-check`: the tests on machine code that are too slow for every change.
 pub fn check() -> Result<(), String> {
-    run(&mut cargo("test --workspace --test cli --test llm -- machine_code --ignored"))
+    run(&mut cargo("test --workspace --bin zelith --test cli --test llm -- machine_code --ignored"))
 }
 
 /// `xe-bench [--debug]`: times whole runs of `zelith embed`, so loading counts against the engine.

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use zelith::DType::{BF16, F16, F32, I8};
 use zelith::graph::{self, AttentionOptions, Combine, Window};
-use zelith::{Array, DType, Device, Graph, Options, Result, Tensor, Tuning, Value};
+use zelith::{Array, DType, Device, Executable, Graph, Options, Result, Tensor, Tuning, Value};
 use zelith_oneapi::{Convolution, Matmul};
 
 use super::peak::Bound;
 use super::peers::{Counterpart, Peers, Timing};
+
+const OPERANDS: [&str; 3] = ["a", "b", "c"];
 
 type Build = fn(&Graph, &[Value]) -> graph::Result<Value>;
 
@@ -127,24 +129,38 @@ impl Workload {
         Self { bound: Bound::Memory, amount, ..Self::arithmetic(name, dtype, operands, 0, build) }
     }
 
-    pub fn measure(&self, device: &Device, tune: bool, peers: &mut Peers) -> Result<Measured> {
-        let (graph, names) = (Graph::new(), ["a", "b", "c"]);
+    /// Also gives the length of the result.
+    fn compile(&self, device: &Device) -> Result<(Executable, usize)> {
+        let graph = Graph::new();
         graph.label(self.name);
-        let inputs = names
+        let inputs = OPERANDS
             .iter()
             .zip(&self.operands)
             .map(|(name, shape)| graph.input(name, self.dtype, shape));
         let result = (self.build)(&graph, &inputs.collect::<graph::Result<Vec<_>>>()?)?;
         graph.output("result", &result)?;
         let length = result.shape().iter().product();
-        let executable = device.compile(graph, &Options::default())?;
+        Ok((device.compile(graph, &Options::default())?, length))
+    }
+
+    #[cfg(test)]
+    pub fn run_on_zeros(&self, device: &Device) -> Result<()> {
+        let tensors = self.operands.iter().map(|shape| Tensor::zeros(device, self.dtype, shape));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let inputs: Vec<_> = OPERANDS.into_iter().zip(&tensors).collect();
+        self.compile(device)?.0.run_on_device(&inputs)?;
+        device.synchronize()
+    }
+
+    pub fn measure(&self, device: &Device, tune: bool, peers: &mut Peers) -> Result<Measured> {
+        let (executable, length) = self.compile(device)?;
         let tuning = if tune { executable.tune(&[], |_, _| ())? } else { Vec::new() };
 
         let arrays = self.operands.iter().map(|shape| random(self.dtype, shape));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let tensors = arrays.iter().map(|array| Tensor::from_array(device, array));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        let inputs: Vec<_> = names.into_iter().zip(&tensors).collect();
+        let inputs: Vec<_> = OPERANDS.into_iter().zip(&tensors).collect();
         let time = device.time(|| executable.run_on_device(&inputs).map(drop))?;
         drop((tensors, executable));
         let peers = self.counterpart.map(|work| peers.measure(work, &arrays, length));

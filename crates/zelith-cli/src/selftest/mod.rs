@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use zelith::{Check, DeviceChoice};
+use zelith::{Check, Device, DeviceChoice};
 
 use crate::console::{self, printable};
 use crate::evidence::{Evidence, Progress};
+use crate::gpus::GpuOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +19,7 @@ pub struct Args {
     #[arg(long, default_value_t = DeviceChoice::Gpu)]
     device: DeviceChoice,
     #[command(flatten)]
-    gpus: crate::gpus::GpuOptions,
+    gpus: GpuOptions,
     /// Where to write the report
     #[arg(long, value_name = "FILE.json", default_value = "zelith-selftest.json")]
     report: PathBuf,
@@ -26,11 +27,17 @@ pub struct Args {
 
 /// One check, whatever it was held against.
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     family: &'static str,
     case: String,
     kernel: String,
     failure: Option<String>,
+}
+
+impl Row {
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
 }
 
 impl From<Check> for Row {
@@ -42,27 +49,15 @@ impl From<Check> for Row {
 impl Args {
     pub fn run(self) -> Result<()> {
         let evidence = Evidence::begin(&self.report)?;
-        let device = self.gpus.open(match self.device {
-            DeviceChoice::Auto => DeviceChoice::Gpu,
-            choice => choice,
-        })?;
-        ensure!(device.is_gpu(), "the self-test compares a GPU with the CPU: choose a GPU");
-        ensure!(device.members().len() == 1, "one GPU is checked at a time: choose one with gpu:N");
-        let progress = Progress::new(format!("checking {}", printable(device.name())))?;
-        let outcome = device.self_test(|done, total| progress.show(done, total));
-        drop(progress);
+        let device = open(&self.gpus, self.device)?;
         let mut checks = Vec::new();
-        let outcome = outcome.and_then(|own| {
-            checks.extend(own.into_iter().map(Row::from));
-            checks.extend(accuracy::against_onemkl(&device)?);
-            Ok(())
-        });
-        evidence.write(&device, &checks, outcome.as_ref().err())?;
+        let outcome = check(&device, &mut checks);
+        evidence.write(Some(&device), &checks, outcome.as_ref().err())?;
         outcome?;
 
         // A reader that has gone must not turn a failed test into a success.
         let printed = print(&checks);
-        let failed = checks.iter().filter(|check| check.failure.is_some()).count();
+        let failed = checks.iter().filter(|check| check.has_failed()).count();
         ensure!(
             failed == 0,
             "{failed} of {} checks failed on {}: update the driver, and if they still fail, attach \
@@ -75,7 +70,28 @@ impl Args {
     }
 }
 
-fn print(checks: &[Row]) -> io::Result<()> {
+/// The one GPU that `choice` names.
+pub fn open(gpus: &GpuOptions, choice: DeviceChoice) -> Result<Device> {
+    let device = gpus.open(match choice {
+        DeviceChoice::Auto => DeviceChoice::Gpu,
+        choice => choice,
+    })?;
+    ensure!(device.is_gpu(), "the self-test compares a GPU with the CPU: choose a GPU");
+    ensure!(device.members().len() == 1, "one GPU is checked at a time: choose one with gpu:N");
+    Ok(device)
+}
+
+/// Adds to `checks` as it goes, so that a failure loses none.
+pub fn check(device: &Device, checks: &mut Vec<Row>) -> Result<()> {
+    let progress = Progress::new(format!("checking {}", printable(device.name())))?;
+    let own = device.self_test(|done, total| progress.show(done, total))?;
+    drop(progress);
+    checks.extend(own.into_iter().map(Row::from));
+    checks.extend(accuracy::against_onemkl(device)?);
+    Ok(())
+}
+
+pub fn print(checks: &[Row]) -> io::Result<()> {
     let mut out = console::stdout();
     for family in checks.chunk_by(|a, b| a.family == b.family) {
         let passed = family.iter().filter(|check| check.failure.is_none()).count();

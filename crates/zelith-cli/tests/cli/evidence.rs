@@ -1,8 +1,9 @@
-//! `selftest` and `bench`, and their reports.
+//! `selftest`, `bench` and `prove`, and their reports.
 
 use serde_json::Value;
 use zelith_rigs::{Rig, onemkl};
 
+use crate::released::assert_reads_like;
 use crate::support::{Folder, exits_with, succeeds};
 
 const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
@@ -23,6 +24,7 @@ fn selftest_passes_with_progress_and_a_report() {
     assert!(printed.stderr.contains(&format!("0 of {}", checks.len())), "{}", printed.stderr);
     assert!(printed.stdout.contains("attention") && !printed.stdout.contains("FAILED"));
     assert_eq!(report["device"]["target"], "native-cpu");
+    assert_reads_like(&report, "selftest.json");
 }
 
 #[test]
@@ -69,6 +71,7 @@ fn bench_gives_rates_against_the_peak_where_it_is_known() {
         (number(name, "rate") * per_unit * number(name, "median_ms") / 1e3).round()
     };
     assert_eq!((amount("gemm f32", 1e12), amount("add", 1e9)), (8192.0, 12288.0));
+    assert_eq!(number("add", "bound_ms"), 12288.0 / 1e9 / 456.0 * 1e3);
     assert!(
         printed.stdout.contains("TFLOP/s") && printed.stdout.contains("% of the peak of 456.0")
     );
@@ -137,6 +140,40 @@ fn bench_tunes_and_a_second_process_uses_the_winner() {
 }
 
 #[test]
+fn prove_writes_one_report_with_each_timing_beside_its_bound() {
+    let (folder, rig) = (Folder::new(), Rig::bridge("bmg@interpreter"));
+    let printed = succeeds(&mut folder.zelith_on(&rig, "prove --size 16"));
+    for words in ["ok       gpu:0", " passed\n", "; the bound is "] {
+        assert!(printed.stdout.contains(words), "{}", printed.stdout);
+    }
+    let report = folder.json("zelith-proof.json");
+    let part = |name: &str| report["results"][name].as_array().unwrap();
+    assert_eq!(report["results"]["doctor"]["problems"], serde_json::json!([]));
+    assert!(part("selftest").len() > 40 && part("bench").len() == 15);
+    assert!(part("bench").iter().all(|row| row["median_ms"].is_f64() && row["bound_ms"].is_f64()));
+
+    // What `devices` prints after `at` is the card's place in this machine.
+    let listed = succeeds(&mut folder.zelith_on(&rig, "devices")).stdout;
+    let address = listed.split_once(", at ").unwrap().1.split(')').next().unwrap();
+    assert!(!report.to_string().contains(address) && !report.to_string().contains("uuid"));
+}
+
+#[test]
+fn prove_reports_a_missing_or_lost_gpu_without_naming_the_user() {
+    let folder = Folder::new();
+    let home = folder.join("maria");
+    exits_with(1, folder.zelith("prove").env("HOME", &home));
+    let report = folder.json("zelith-proof.json");
+    assert!(report["device"].is_null() && report["results"]["doctor"]["problems"][0].is_string());
+    assert!(report["error"].as_str().unwrap().contains("no usable GPU"));
+    assert!(!report.to_string().contains("maria"), "{report}");
+
+    let rig = Rig::bridge("bmg@interpreter").env(FAULTS, "lose-kernel=gemm");
+    exits_with(1, &mut folder.zelith_on(&rig, "prove --size 16"));
+    assert!(folder.json("zelith-proof.json")["error"].as_str().unwrap().contains("was lost"));
+}
+
+#[test]
 fn what_cannot_be_done_is_refused_before_any_work() {
     let folder = Folder::new();
     for (line, words) in [
@@ -144,6 +181,7 @@ fn what_cannot_be_done_is_refused_before_any_work() {
         ("selftest --device cpu", &["choose a GPU"]),
         ("bench --tune", &["leave out --tune"]),
         ("bench --only fft", &["no benchmark", "gemm f32"]),
+        ("prove --only fft", &["no benchmark"]),
         ("bench --report absent/report.json", &["cannot write", "absent"]),
     ] {
         folder.assert_refuses(&mut folder.zelith(line), words);

@@ -22,6 +22,7 @@ mod old_drivers;
 mod oneapi;
 mod overflow;
 mod power_limit;
+mod released;
 mod run;
 mod serving;
 mod speech;
