@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
-use zelith_rigs::{installed, ms_marco_reranker, sentence_minilm, tiny_encoders};
+use zelith_rigs::{
+    installed, ms_marco_reranker, python_with_pytorch, sentence_minilm, tiny_encoders,
+};
 
-use crate::peers::python_with_pytorch;
 use crate::{cargo, run, target_dir};
 
 const SCRIPTS: &str = "crates/zelith-embed/tests/embed";

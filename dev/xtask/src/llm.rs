@@ -2,9 +2,8 @@
 
 use std::process::Command;
 
-use zelith_rigs::{Rig, granite, llama_cpp_native, pypi, python, smollm2};
+use zelith_rigs::{Rig, granite, llama_cpp_native, pypi, python, python_with_pytorch, smollm2};
 
-use crate::peers::python_with_pytorch;
 use crate::{cargo, gguf, run, target_dir};
 
 pub fn references(names: &[String]) -> Result<(), String> {

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use zelith_rigs::python_with_pytorch;
-use zelith_rigs::{Rig, cache_dir, host_loader, opencl_cpu_runtime, workspace_root};
+use zelith_rigs::{
+    Rig, cache_dir, host_loader, opencl_cpu_runtime, python_with_pytorch, workspace_root,
+};
 
 use crate::{cargo, run, target_dir};
 
