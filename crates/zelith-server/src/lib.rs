@@ -14,13 +14,16 @@
 
 #![forbid(unsafe_code)]
 
+mod admission;
 mod api;
+mod blocking;
 mod encoder;
 mod error;
 mod http;
 mod language;
 mod metrics;
 mod options;
+mod response;
 mod server;
 mod state;
 mod syntax;

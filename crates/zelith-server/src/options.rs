@@ -2,8 +2,12 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use crate::{Error, Result};
+
+/// For a request's head, for its body, for an idle connection, and for a client that reads nothing.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Who may use a server, and how much.
 ///

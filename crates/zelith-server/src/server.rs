@@ -8,10 +8,11 @@ use std::time::Duration;
 use zelith_embed::{Embedder, Reranker};
 use zelith_llm::{Engine, Tokenizer};
 
+use crate::admission::Health;
 use crate::encoder::Encoder;
 use crate::language::Language;
 use crate::metrics::Metrics;
-use crate::state::{Health, Model, OtherMetrics, State};
+use crate::state::{Model, OtherMetrics, State};
 use crate::{Error, Options, Result, api, http};
 
 /// How soon the server notices that it is to stop.

@@ -12,9 +12,8 @@ use super::reply::{Reply, Shape, finish_reason, finite};
 use super::sampling::{Generation, MAX_ALTERNATIVES};
 use super::tools::Toolbox;
 use super::{ApiError, ApiResult, Fields, messages, random_id, receive};
-use crate::http::Shared;
 use crate::language::{Answer, Language, Update};
-use crate::state::Model;
+use crate::state::{Model, Shared};
 use crate::syntax::{Call, Parser, Part, Syntax};
 
 pub async fn chat(state: Shared, body: Body) -> ApiResult<Response> {

@@ -11,9 +11,8 @@ use super::fields::Texts;
 use super::reply::{Reply, Shape, finish_reason, finite};
 use super::sampling::{Generation, MAX_ALTERNATIVES, MAX_CHOICES};
 use super::{ApiError, ApiResult, Fields, receive};
-use crate::http::Shared;
 use crate::language::{Answer, Language, Update};
-use crate::state::Model;
+use crate::state::{Model, Shared};
 use crate::syntax::{Part, Syntax};
 
 /// OpenAI's default on this route.

@@ -9,8 +9,7 @@ use zelith_embed::{Embedding, Error, Score};
 
 use super::fields::Texts;
 use super::{ApiError, ApiResult, Fields, json_response, random_id, receive};
-use crate::http::Shared;
-use crate::state::Model;
+use crate::state::{Model, Shared};
 
 /// OpenAI's limit.
 const MAX_TEXTS: usize = 2048;

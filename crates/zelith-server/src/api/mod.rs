@@ -1,9 +1,9 @@
 //! OpenAI's shapes of requests and responses.
 
+mod body;
 mod chat;
 mod completions;
 mod encoders;
-mod error;
 mod fields;
 mod messages;
 mod reply;
@@ -14,30 +14,16 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
 pub use chat::chat;
 pub use completions::completions;
 pub use encoders::{embeddings, rerank};
-pub use error::{ApiError, ApiResult};
 use fields::Fields;
 
-use crate::http::body;
+use crate::blocking::off_thread;
+use crate::response::{ApiError, ApiResult, json_response};
 use crate::state::{Model, State};
-
-/// Runs what would hold up the one thread that serves all connections.
-pub async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> ApiResult<T> + Send + 'static,
-) -> ApiResult<T> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|_| Err(ApiError::internal("the server met a fault: please report it")))
-}
-
-pub fn json_response(json: &Value) -> Response {
-    ([(CONTENT_TYPE, "application/json")], json.to_string()).into_response()
-}
 
 /// In seconds since 1970.
 pub fn now() -> u64 {

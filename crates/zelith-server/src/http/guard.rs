@@ -13,9 +13,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use super::Shared;
-use crate::api::{ApiError, ApiResult};
-use crate::state::State;
+use crate::response::{ApiError, ApiResult};
+use crate::state::{Shared, State};
 
 pub async fn guard(state: Shared, request: Request, next: Next) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();

@@ -1,13 +1,12 @@
 //! Connections and routes.
 
-pub mod body;
 mod guard;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{self, Path};
+use axum::extract::Path;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
@@ -22,16 +21,15 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_io_timeout::TimeoutStream;
 
-use crate::api::{self, ApiError, ApiResult, json_response, off_thread};
-use crate::state::{Model, State};
+use crate::api;
+use crate::blocking::off_thread;
+use crate::options::PATIENCE;
+use crate::response::{ApiError, ApiResult, json_response};
+use crate::state::{Model, Shared, State};
 
 /// More wait in the system's backlog. With the usual limit of 1,024 files, this leaves enough.
 const MAX_CONNECTIONS: usize = 768;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// For a request's head, for its body, for an idle connection, and for a client that reads nothing.
-const PATIENCE: Duration = Duration::from_secs(30);
-
-pub type Shared = extract::State<Arc<State>>;
 
 /// Once `stop` is ready it takes no more connections, and waits for the requests under way.
 pub async fn serve(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use llguidance::Matcher;
 use zelith_llm::{LogProbabilities, Sampler, Sampling, StopStrings};
 
-use crate::api::{ApiError, ApiResult};
+use crate::response::{ApiError, ApiResult};
 use crate::syntax::{Parser, Part, Syntax};
 
 /// What a request says of how to generate.

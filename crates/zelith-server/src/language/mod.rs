@@ -14,9 +14,9 @@ use zelith_llm::{Config, Engine, Tokenizer};
 pub use answer::{Answer, End, Reason, Settings, Update, Usage};
 use scheduler::Scheduler;
 
-use crate::api::{ApiError, ApiResult};
+use crate::admission::{Health, Places};
 use crate::metrics::Series;
-use crate::state::{Health, Places};
+use crate::response::{ApiError, ApiResult};
 use crate::syntax::{Matchers, Syntax};
 
 /// Of the threads that run grammars, which recurse.

@@ -10,10 +10,10 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use zelith_llm::{Engine, ErrorKind, Result, Session};
 
 use super::{Job, STACK, Update};
-use crate::api::{ApiError, ApiResult};
+use crate::admission::Health;
 use crate::error::is_final;
 use crate::metrics::Series;
-use crate::state::Health;
+use crate::response::{ApiError, ApiResult};
 
 pub struct Scheduler {
     engine: Engine,

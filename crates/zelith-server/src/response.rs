@@ -1,5 +1,4 @@
-//! A refusal or a failure, as OpenAI's clients expect it. It may quote the request, so it is never
-//! logged.
+//! A result, a refusal or a failure, as OpenAI's clients expect it.
 
 use std::fmt::Display;
 
@@ -7,12 +6,16 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::json_response;
 use crate::ErrorKind;
 use crate::error::is_final;
 
+pub fn json_response(json: &Value) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], json.to_string()).into_response()
+}
+
 pub type ApiResult<T> = Result<T, ApiError>;
 
+/// It may quote the request, so it is never logged.
 #[derive(Clone, Debug)]
 pub struct ApiError {
     status: StatusCode,

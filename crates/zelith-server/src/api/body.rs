@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-use super::PATIENCE;
-use crate::api::{ApiError, ApiResult};
+use crate::options::PATIENCE;
+use crate::response::{ApiError, ApiResult};
 
 /// Most clients read no response until they have sent all, and closing on unread bytes resets the
 /// connection. So a body is read and thrown away if it is too large by no more than this.
