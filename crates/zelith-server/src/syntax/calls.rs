@@ -2,10 +2,16 @@
 
 use serde_json::{Map, Value};
 
-use super::{Call, Style, Syntax, Tool, Vocabulary, gemma, schema};
+use super::{Style, Syntax, Tool, Vocabulary, gemma, schema};
 
 /// In Harmony's header of a call, the name follows this.
 pub const RECIPIENT: &str = "to=functions.";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub name: String,
+    pub arguments: Map<String, Value>,
+}
 
 /// The calls that `text` starts with, and what follows them.
 pub fn parse<'a>(syntax: &Syntax, tools: &[Tool], mut text: &'a str) -> (Vec<Call>, &'a str) {

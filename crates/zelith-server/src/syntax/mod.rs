@@ -21,9 +21,10 @@ mod vocabulary;
 use serde_json::{Value, json};
 use zelith_llm::{ChatOptions, Message, Tokenizer, ToolCall};
 
+pub use calls::Call;
 pub use grammar::Demand;
 pub use matchers::Matchers;
-pub use parser::{Call, Parser, Part};
+pub use parser::{Parser, Part};
 pub use schema::depth;
 pub use transcript::Transcript;
 pub use vocabulary::Vocabulary;

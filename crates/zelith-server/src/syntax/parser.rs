@@ -5,21 +5,13 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
-
-use super::{Opening, Style, Syntax, Tool, calls};
+use super::{Call, Opening, Style, Syntax, Tool, calls};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     Reasoning(String),
     Content(String),
     Call(Call),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Call {
-    pub name: String,
-    pub arguments: Map<String, Value>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
