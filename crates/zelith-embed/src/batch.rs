@@ -60,6 +60,9 @@ pub(crate) fn group(rows: &[Row], step: usize, limit: usize) -> Vec<Group> {
     groups
 }
 
+/// What an executable is given.
+pub(crate) type Inputs = Vec<(&'static str, Array)>;
+
 /// The rows of one run. Its arrays are `i32` `[rows, width]`.
 pub(crate) struct Batch<'a> {
     pub rows: Vec<&'a Row>,

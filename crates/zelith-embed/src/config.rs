@@ -14,7 +14,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use zelith_files::Settings;
 
-use crate::encoder::Architecture;
 use crate::modules::Modules;
 use crate::{Error, Result};
 
@@ -81,11 +80,6 @@ impl Config {
         let is_missing =
             self.modules.pooling.is_some() && !self.encoder_folder().join(TRANSFORMER).exists();
         is_missing.then(|| format!("{}sentence_{name}_config.json", self.modules.transformer))
-    }
-
-    /// Refuses an encoder that cannot be run from safetensors.
-    pub fn check_architecture(&self) -> Result<()> {
-        Architecture::read(&self.model).map(drop)
     }
 
     /// Whether `file`, which a user chose to run, is an ONNX file rather than the safetensors.

@@ -8,8 +8,8 @@ use zelith::Device;
 
 use crate::batch::Row;
 use crate::config::Config;
-use crate::encoder::MAX_SIZE;
 use crate::job::{Job, Pipeline};
+use crate::layers::MAX_SIZE;
 use crate::network::Network;
 use crate::pooling::PoolingConfig;
 use crate::stages::Stage;

@@ -72,6 +72,11 @@ impl Error {
         Self::Unsupported(format!("{what} is not supported: {advice}"))
     }
 
+    pub(crate) fn too_many_labels(labels: usize) -> Self {
+        let what = format!("ranking by a classifier with {labels} labels");
+        Self::unsupported(&what, "use a cross-encoder that gives one score")
+    }
+
     pub(crate) fn device(error: impl Into<zelith::Error>) -> Self {
         Self::Device(error.into())
     }

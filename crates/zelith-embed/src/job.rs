@@ -1,8 +1,8 @@
 //! Tokenized texts on their way through a model.
 
-use zelith::{Array, Executable};
+use zelith::Executable;
 
-use crate::batch::{self, Batch, Group, Row, WIDTH_STEP};
+use crate::batch::{self, Batch, Group, Inputs, Row, WIDTH_STEP};
 use crate::network::Network;
 use crate::stages::Stage;
 use crate::tokenizer::Tokenizer;
@@ -23,9 +23,6 @@ pub struct Job<'a> {
     groups: Vec<Group>,
     unpooled: usize,
 }
-
-/// What an executable is given.
-pub(crate) type Inputs = Vec<(&'static str, Array)>;
 
 impl<'a> Job<'a> {
     /// The pooling leaves out the first `unpooled` tokens of each row.

@@ -3,10 +3,9 @@
 use zelith::{Device, Executable, Options};
 use zelith_files::Checkpoint;
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Inputs};
 use crate::config::Config;
 use crate::encoder::{self, Architecture, Encoder};
-use crate::job::Inputs;
 use crate::onnx::{self, Exported};
 use crate::pooling::PoolingConfig;
 use crate::stages::{Stage, rows_of};

@@ -64,15 +64,10 @@ impl Reranker {
     pub fn scores(job: &Job<'_>, progress: impl FnMut(usize)) -> Result<Vec<Score>> {
         let score = |(labels, (tokens, cut)): (Vec<f32>, _)| match labels[..] {
             [score] => Ok(Score { score, tokens, cut }),
-            _ => Err(too_many_labels(labels.len())),
+            _ => Err(Error::too_many_labels(labels.len())),
         };
         job.run(progress)?.into_iter().zip(job.lengths()).map(score).collect()
     }
-}
-
-pub(crate) fn too_many_labels(labels: usize) -> Error {
-    let what = format!("ranking by a classifier with {labels} labels");
-    Error::unsupported(&what, "use a cross-encoder that gives one score")
 }
 
 /// sentence-transformers has kept it in three places, of which the newest counts.

@@ -7,8 +7,7 @@ use zelith::{Array, DType, Device, Graph, Options, Value, graph};
 use zelith_files::{Checkpoint, Settings};
 
 use crate::config::{self, Config};
-use crate::encoder::MAX_SIZE;
-use crate::layers::{Activation, LayerNorm, Linear};
+use crate::layers::{Activation, LayerNorm, Linear, MAX_SIZE};
 use crate::modules::Class;
 use crate::{Error, Result};
 

@@ -2,11 +2,11 @@
 
 use zelith_files::Settings;
 
-use crate::layers::Activation;
+use crate::config::Config;
+use crate::layers::{Activation, MAX_SIZE};
 use crate::{Error, Result};
 
-/// With these limits, no product of sizes overflows.
-pub(crate) const MAX_SIZE: usize = 1 << 24;
+/// With this limit and [`MAX_SIZE`], no product of sizes overflows.
 const MAX_COUNT: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +42,13 @@ pub(crate) struct Architecture {
     pub layers: usize,
     pub epsilon: f32,
     pub activation: Activation,
+}
+
+impl Config {
+    /// Refuses an encoder that cannot be run from safetensors.
+    pub fn check_architecture(&self) -> Result<()> {
+        Architecture::read(&self.model).map(drop)
+    }
 }
 
 impl Architecture {

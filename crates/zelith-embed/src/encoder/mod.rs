@@ -7,13 +7,12 @@ mod weights;
 use zelith::{Array, Computation, Device, Executable, Options, Precision};
 use zelith_files::Checkpoint;
 
-pub(crate) use architecture::{Architecture, Family, MAX_SIZE};
+pub(crate) use architecture::{Architecture, Family};
 use graph::Model;
 use weights::Weights;
 pub(crate) use weights::classifier;
 
-use crate::batch::Batch;
-use crate::job::Inputs;
+use crate::batch::{Batch, Inputs};
 use crate::{Error, LoadOptions, Pooling, Result};
 
 /// An encoder with its pooling, so that only one vector a text leaves the device.

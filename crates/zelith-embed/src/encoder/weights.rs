@@ -91,7 +91,7 @@ pub(crate) fn classifier(checkpoint: &Checkpoint, model: &Architecture) -> Resul
     if let Some(&[labels, _]) = checkpoint.shape(&format!("{second}.weight"))
         && labels > 1
     {
-        return Err(crate::reranker::too_many_labels(labels));
+        return Err(Error::too_many_labels(labels));
     }
     let dense = |name: &str, outputs, activation| -> Result<Stage> {
         let linear = Linear::read(checkpoint, name, model.hidden, outputs)?;
