@@ -10,7 +10,8 @@ use std::collections::HashMap;
 
 use lru::LruCache;
 
-use crate::graph::{PAGE, Sequence};
+use crate::graph::Sequence;
+use crate::weights::PAGE;
 
 /// A template's opening of the answer, which a later turn may spell differently, is shorter.
 const OPENING: usize = 8;

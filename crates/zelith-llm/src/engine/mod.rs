@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use zelith::{Array, Device};
 
-use crate::graph::{Batch, LOGITS, PAGE, Sequence};
-use crate::weights::{Source, Storage, Uploader};
+use crate::graph::{Batch, LOGITS, Sequence};
+use crate::weights::{PAGE, Source, Storage, Uploader};
 use crate::{Config, Error, LoadOptions, Result};
 use cache::{Cache, Reading};
 use placement::Placement;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use zelith::{Device, Graph, Precision};
 
 use super::LARGEST_CHUNK;
-use crate::graph::{self, Batch, PAGE};
-use crate::weights::{Residents, Storage};
+use crate::graph::{self, Batch};
+use crate::weights::{PAGE, Residents, Storage};
 use crate::{Config, Error, LoadOptions, Result};
 
 /// A generous count of the floats that a token of a prompt has alive at once, over its width.

@@ -20,7 +20,7 @@ pub(crate) use declare::{Module, Scope};
 pub(crate) use delta::{Delta, DeltaSizes};
 pub(crate) use experts::Routing;
 pub(crate) use linear::{Activation, Gated, Linear, Norm};
-pub(crate) use step::{Batch, PAGE, STEP, Sequence};
+pub(crate) use step::{Batch, STEP, Sequence};
 
 use crate::Result;
 use crate::architectures::Stream;

@@ -3,12 +3,10 @@
 use zelith::{Array, DType, Graph, Value};
 
 use crate::Result;
-use crate::weights::Storage;
+use crate::weights::{PAGE, Storage};
 
 /// The name of that input.
 pub(crate) const STEP: &str = "step";
-/// The tokens of one page of the KV cache.
-pub(crate) const PAGE: usize = 64;
 /// As a slot of the cache or of the recurrent state: none is read, or nothing is written.
 const NO_SLOT: i32 = -1;
 

@@ -17,7 +17,7 @@ pub(crate) use inventory::{Inventory, Stored};
 pub(crate) use rows::Rows;
 pub(crate) use source::Source;
 pub use source::weight_files;
-pub(crate) use storage::{Role, Storage};
+pub(crate) use storage::{PAGE, Role, Storage};
 pub(crate) use upload::{Named, Uploader};
 
 /// How many values share a scale, in what is quantized here and not in the files.

@@ -6,8 +6,10 @@ use zelith::graph::BlockFormat;
 use zelith::{DType, Precision};
 
 use super::{Format, GROUP, Inventory, MXFP4_CODES, Part, Stored};
-use crate::graph::PAGE;
 use crate::{Config, Error, LoadOptions, Quantization, Result};
+
+/// The tokens of one page of the KV cache.
+pub(crate) const PAGE: usize = 64;
 
 /// What a weight is for, which decides how far it may be narrowed.
 #[derive(Clone, Copy, PartialEq)]
