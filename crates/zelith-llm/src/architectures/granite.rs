@@ -70,7 +70,7 @@ impl Architecture for Granite {
 
     fn mix(&self, layer: &Scope, x: &Value) -> Result<Value> {
         let block = &self.attention;
-        let result = block.forward(layer, &block.permuted_qkv(layer), &block.plain(layer), x)?;
+        let result = block.forward_as_llama(layer, x)?;
         layer.add(x, &result, self.residual_scale)
     }
 

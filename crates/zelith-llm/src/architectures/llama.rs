@@ -37,12 +37,7 @@ fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
 
 impl Architecture for Llama {
     fn mix(&self, layer: &Scope, x: &Value) -> Result<Value> {
-        let block = &self.attention;
-        layer.add(
-            x,
-            &block.forward(layer, &block.permuted_qkv(layer), &block.plain(layer), x)?,
-            1.0,
-        )
+        layer.add(x, &self.attention.forward_as_llama(layer, x)?, 1.0)
     }
 
     fn feed_forward(&self, layer: &Scope, Stream { hidden: x, .. }: &Stream) -> Result<Value> {

@@ -53,7 +53,7 @@ impl SelfAttention {
     }
 
     /// As [`Self::qkv`], for the families whose conversion to GGUF makes RoPE pair neighbours.
-    pub fn permuted_qkv(&self, layer: &Scope) -> [Module; 3] {
+    fn permuted_qkv(&self, layer: &Scope) -> [Module; 3] {
         let (mut modules, size) = (self.qkv(layer), self.heads[layer.index()].size);
         if layer.is_gguf() {
             for Module { weight, .. } in &mut modules[..2] {
@@ -85,6 +85,11 @@ impl SelfAttention {
     ) -> Result<Value> {
         let qkv = Self::project(layer, qkv, x)?;
         self.output(layer, &layer.attend(layer, attention, &qkv)?)
+    }
+
+    /// As [`Self::forward`] in Llama, with permuted projections and plain attention.
+    pub fn forward_as_llama(&self, layer: &Scope, x: &Value) -> Result<Value> {
+        self.forward(layer, &self.permuted_qkv(layer), &self.plain(layer), x)
     }
 
     pub fn project(layer: &Scope, modules: &[Module], x: &Value) -> Result<Value> {
