@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 struct Uses {
     inputs: Vec<Place>,
@@ -72,7 +72,7 @@ struct Place {
 
 impl Place {
     fn of(path: &Path) -> Self {
-        let resolved = crate::output::resolve(path).ok();
+        let resolved = resolve(path).ok();
         Self { given: path.to_owned(), resolved, inode: fs::metadata(path).ok().and_then(inode) }
     }
 
@@ -92,4 +92,20 @@ fn inode(facts: fs::Metadata) -> Option<(u64, u64)> {
 #[cfg(not(unix))]
 fn inode(_: fs::Metadata) -> Option<(u64, u64)> {
     None
+}
+
+/// The absolute path, free of links, of a file that need not exist yet.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().or_else(|_| {
+        let folder = folder_of(path);
+        let name = path.file_name().context("it names no file")?;
+        let found = folder.canonicalize();
+        Ok(found
+            .with_context(|| format!("cannot open the folder {}", folder.display()))?
+            .join(name))
+    })
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

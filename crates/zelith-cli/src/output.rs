@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use crate::in_use;
+use crate::in_use::{self, folder_of, resolve};
 
 pub const TEMPORARY_PREFIX: &str = ".zelith-";
 
@@ -92,22 +92,6 @@ pub fn temporary_beside(file: &Path) -> io::Result<NamedTempFile> {
 /// Fails unless a file can be made where `file` is to be.
 pub fn check_folder_of(file: &Path) -> io::Result<()> {
     tempfile::tempfile_in(folder_of(file)).map(drop)
-}
-
-/// The absolute path, free of links, of a file that need not exist yet.
-pub fn resolve(path: &Path) -> Result<PathBuf> {
-    path.canonicalize().or_else(|_| {
-        let folder = folder_of(path);
-        let name = path.file_name().context("it names no file")?;
-        let found = folder.canonicalize();
-        Ok(found
-            .with_context(|| format!("cannot open the folder {}", folder.display()))?
-            .join(name))
-    })
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn cannot_write(path: &Path) -> String {
