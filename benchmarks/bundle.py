@@ -11,7 +11,7 @@ import tempfile
 import traceback
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -149,11 +149,16 @@ class Bundle:
             raise RuntimeError(f"{excerpt}\n({outcome})")
         return printed
 
-    def measure(self, model: Path, inputs: dict[str, Path], **settings: int) -> tuple[Message, np.ndarray]:
-        """Times a model on `native`. Returns the answer of the `measure` example, and the first output."""
+    def measure(
+        self, title: str, model: Path, inputs: dict[str, Path], also_tuned: bool, **settings: int
+    ) -> Iterator[tuple[str, Message, np.ndarray]]:
+        """Times a model on `native`, and then with tuning if that is asked for. For each run it yields the suffix
+        of a row's name, the answer of the `measure` example, and the first output."""
         output = self.scratch / "measured.npy"
-        reply = self.measurer.ask({"model": model, "inputs": inputs, "output": output, **settings})
-        return reply, np.load(output)
+        for tune in [False, True] if also_tuned else [False]:
+            reply = self.measurer.ask({"model": model, "inputs": inputs, "output": output, "tune": tune, **settings})
+            print_tuning(title, reply["tuning"])
+            yield " tuned" if tune else "", reply, np.load(output)
 
     def describe(self) -> str:
         if self.dry_run:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, Message, Worker, print_profile, print_tuning, relative_error
+from bundle import Bundle, Message, Worker, print_profile, relative_error
 from results import Results, Row
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
@@ -62,17 +62,16 @@ class MiniLM:
         prepared = preparing.result()
         peers = worker.ask({"task": "time", **self.rule})
         rows = [Row(f" {peer}", failure=failure) for peer, failure in prepared["failures"].items()]
-        for tune in [False, True] if self.options.tune else [False]:
-            model, settings = self.exported() / "model.onnx", {"stride": 1, "from_host": True, "profile": True}
-            reply, got = self.bundle.measure(model, prepared["inputs"], tune=tune, **settings, **self.rule)
-            print_tuning(case_name(batch), reply["tuning"])
+        model, inputs = self.exported() / "model.onnx", prepared["inputs"]
+        settings = {"stride": 1, "from_host": True, "profile": True, **self.rule}
+        for suffix, reply, got in self.bundle.measure(case_name(batch), model, inputs, self.options.tune, **settings):
             if self.options.profile:
-                print_profile(case_name(batch) + " tuned" * tune, reply["profile"])
+                print_profile(case_name(batch) + suffix, reply["profile"])
             # A replay pays for its transfers, but saves queueing launches one by one. A user takes the faster.
             queued, replayed = reply["milliseconds"], reply["from_host_ms"]
             time, error = min(queued, replayed), relative_error(got, np.load(prepared["expected"]).ravel())
             for peer, peer_ms in peers.items():
-                row = Row(" tuned" * tune, error, TOLERANCES["f32"], time, "", peer, peer_ms, peer_ms / time)
+                row = Row(suffix, error, TOLERANCES["f32"], time, "", peer, peer_ms, peer_ms / time)
                 row.target, row.details = TARGETS[batch][peer], reply
                 row.remark = f"{reply['report']['launches']} launches; queued {queued:.3f}, replayed {replayed:.3f}"
                 rows.append(row)

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, print_profile, print_tuning, relative_error
+from bundle import Bundle, print_profile, relative_error
 from results import Results, Row
 
 BATCH = 32
@@ -52,14 +52,13 @@ class Network:
         layout = min(peers, key=lambda layout: peers[layout])
         model, inputs = self.folder / "model.onnx", {"x": self.folder / "images.npy"}
         rows = []
-        for tune in [False, True] if self.options.tune else [False]:
-            settings = {"stride": 1, "half": precision == "f16", "profile": self.options.profile, "tune": tune}
-            reply, got = self.bundle.measure(model, inputs, **settings, **rule)
-            print_tuning(f"{self.name} {precision}", reply["tuning"])
+        title = f"{self.name} {precision}"
+        settings = {"stride": 1, "half": precision == "f16", "profile": self.options.profile, **rule}
+        for suffix, reply, got in self.bundle.measure(title, model, inputs, self.options.tune, **settings):
             if self.options.profile:
-                print_profile(f"{self.name} {precision}" + " tuned" * tune, reply["profile"])
+                print_profile(title + suffix, reply["profile"])
             time, error = reply["milliseconds"], relative_error(got, np.load(self.folder / "expected.npy").ravel())
-            row = Row(" tuned" * tune, error, TOLERANCES[precision], time, "", layout, peers[layout])
+            row = Row(suffix, error, TOLERANCES[precision], time, "", layout, peers[layout])
             row.ratio, row.target, row.details = peers[layout] / time, TARGETS[self.name].get(precision), reply
             row.remark = f"{reply['report']['launches']} launches"
             rows.append(row)

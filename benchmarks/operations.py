@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import torch
-from bundle import Bundle, print_tuning, relative_error
+from bundle import Bundle, relative_error
 from results import Results, Row
 from timing import copy_bytes_per_ms, median_ms
 from torch.nn import functional
@@ -182,14 +182,13 @@ class Bench:
 
         rows = []
         tunable = self.tune and (case.flops > 0 or "cuBLAS" in peers)
-        for tune in [False, True] if tunable else [False]:
-            inputs = dict(zip(INPUT_NAMES, files))
-            reply, got = self.bundle.measure(model, inputs, stride=stride, tune=tune, profile=self.profile, **self.rule)
-            print_tuning(f"{case.name} {case.dtype}", reply["tuning"])
+        title, inputs = f"{case.name} {case.dtype}", dict(zip(INPUT_NAMES, files))
+        settings = {"stride": stride, "profile": self.profile, **self.rule}
+        for suffix, reply, got in self.bundle.measure(title, model, inputs, tunable, **settings):
             time, error = reply["milliseconds"], relative_error(got, want)
             rate = f"{case.flops / time / 1e9:.1f} TF" if case.flops else f"{moved / time / 1e6:.0f} GB/s"
             for peer, peer_ms in peers.items():
-                row = Row(" tuned" * tune, error, TYPES[case.dtype][2], time, rate, peer, peer_ms, peer_ms / time)
+                row = Row(suffix, error, TYPES[case.dtype][2], time, rate, peer, peer_ms, peer_ms / time)
                 row.target, row.details = case.targets[peer], reply | {"torch": torch.__version__}
                 row.failure = f"on the host: {reply['report']['host_ops']}" if reply["report"]["host_ops"] else ""
                 row.remark = f"copy is {self.copy_bytes_per_ms / 1e6:.0f} GB/s" if case.name == COPY else ""
