@@ -16,7 +16,7 @@ from support import FATAL, main, reference, session
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 # Their expected values come from NumPy's generator, so no runtime can match them.
 RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal")
-# These expect more rounding than their own tolerances allow, as docs/operators.md says.
+# These expect more rounding than their own tolerances allow.
 ALLOWANCES = {
     "test_attention_4d_causal_fp16_expanded": 1e-4,
     "test_dft_inverse": 1e-6,
