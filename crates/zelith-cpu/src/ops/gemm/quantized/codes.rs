@@ -10,6 +10,12 @@ use super::simd::Simd;
 pub(super) const BLOCK: usize = 32;
 pub(super) const QUADS: usize = BLOCK / 4;
 
+/// The most terms of a strip.
+pub(super) const MAX_DEPTH: usize = 1024;
+
+/// A strip starts at a multiple of this, which is the length of a K-quant's super-block.
+pub(super) const SUPER_BLOCK: usize = 256;
+
 /// The place in its block of the code in a `byte` of a `quad`, where the first plane has `bits`.
 pub(super) const fn place_of(bits: usize, quad: usize, byte: usize) -> usize {
     // A byte holds `1 << shift` codes, and each of its fields goes to a quad of its own.

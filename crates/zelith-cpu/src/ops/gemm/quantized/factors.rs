@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use zelith_ops::{Blocks, DType, Factor, TableType};
 
-use super::codes::BLOCK;
-use super::panel::{MAX_DEPTH, SUPER_BLOCK};
+use super::codes::{BLOCK, MAX_DEPTH, SUPER_BLOCK};
 use super::simd::Simd;
 use super::weights::{Band, Part};
 

@@ -3,9 +3,9 @@
 use std::array::from_fn;
 
 use super::activations::Block;
-use super::codes::{BLOCK, Planes, QUADS};
+use super::codes::{BLOCK, MAX_DEPTH, Planes, QUADS};
 use super::factors::Factors;
-use super::panel::{MAX_DEPTH, Strip};
+use super::panel::Strip;
 use super::simd::Simd;
 
 /// How many vectors of columns the loop for several rows takes.

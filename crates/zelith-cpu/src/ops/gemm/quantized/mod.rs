@@ -47,7 +47,7 @@ const MAX_SUMS: usize = 1 << 16;
 /// The least weights that are worth handing to another thread.
 const LEAST_WEIGHTS: usize = 1 << 17;
 /// Rows are copied whole, so longer ones are left to the product that works in pieces.
-const MAX_DEPTH: usize = 1 << 18;
+const MAX_ROW_LEN: usize = 1 << 18;
 
 /// One product that these loops suit, on a processor that has their instructions.
 pub(super) struct Quantized<'a> {
@@ -74,7 +74,7 @@ impl<'a> Quantized<'a> {
         let is_known =
             |dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16 | DType::U8 | DType::I8);
         let formulas = [Some(blocks.format.scale), blocks.format.offset];
-        let suits = (BLOCK..=MAX_DEPTH).contains(&k)
+        let suits = (BLOCK..=MAX_ROW_LEN).contains(&k)
             && k.is_multiple_of(BLOCK)
             && has_loops(blocks.format)
             && formulas.into_iter().flatten().all(|it| factors::is_supported(blocks, it))
@@ -173,7 +173,7 @@ impl<'a> Quantized<'a> {
                 _ => joined.push(Run { matrix, rows }),
             }
         }
-        let (tallest, mut runs) = (MAX_HEIGHT.min(4 * MAX_DEPTH / k), Vec::new());
+        let (tallest, mut runs) = (MAX_HEIGHT.min(4 * MAX_ROW_LEN / k), Vec::new());
         for Run { matrix, rows } in joined {
             // An expert's share of a prompt is near a power of two, and often a little above it.
             let height = even_size(rows.len(), tallest + tallest / 2).next_multiple_of(4);

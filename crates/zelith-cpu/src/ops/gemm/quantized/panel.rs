@@ -5,17 +5,11 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use zelith_ops::Blocks;
 
-use super::codes::{BLOCK, Planes, QUADS, quads};
+use super::codes::{BLOCK, MAX_DEPTH, Planes, QUADS, quads};
 use super::factors::{Factors, Formula, PerGroup};
 use super::simd::{Simd, fetch};
 use super::weights::{Band, Part};
 use crate::memory::LINE;
-
-/// The most terms of a strip.
-pub(super) const MAX_DEPTH: usize = 1024;
-
-/// A strip starts at a multiple of this, which is the length of a K-quant's super-block.
-pub(super) const SUPER_BLOCK: usize = 256;
 
 /// Where some terms of a matrix lie, in every column.
 pub(super) struct Slab<'a> {
