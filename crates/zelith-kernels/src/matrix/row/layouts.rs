@@ -10,10 +10,21 @@ use crate::program::lanes;
 /// Of a work-group.
 const MAX_SUBGROUPS: usize = 32;
 
+/// The fields of [`Teams`] that a table gives, before they are fitted to the target.
+struct Listed {
+    count: usize,
+    abreast: usize,
+    columns: usize,
+}
+
+fn listed(count: usize, abreast: usize, columns: usize) -> Listed {
+    Listed { count, abreast, columns }
+}
+
 impl Teams {
     /// The default comes first.
     pub fn for_job(job: &RowProduct, target: &Target) -> Vec<Self> {
-        let listed = match target.family {
+        let offered = match target.family {
             Family::Nvidia => nvidia(job),
             _ => intel(job, target),
         };
@@ -25,7 +36,7 @@ impl Teams {
         let item_bytes = Activations::floats(2 * share * job.tile_rows()) * size_of::<f32>();
         let room = 1 << (target.local_memory / item_bytes).ilog2();
         let mut fitting = Vec::new();
-        for [count, abreast, columns] in listed {
+        for Listed { count, abreast, columns } in offered {
             let items = target.max_work_group.min(MAX_SUBGROUPS * lanes);
             let abreast = abreast.min(items / count).min(room);
             let teams = Self { count, abreast, columns, share, lanes };
@@ -52,27 +63,36 @@ fn is_dense(job: &RowProduct) -> bool {
 }
 
 /// As many columns as the registers hold without spilling.
-fn intel(job: &RowProduct, target: &Target) -> Vec<[usize; 3]> {
+fn intel(job: &RowProduct, target: &Target) -> Vec<Listed> {
     // On Max, each load needs an address of its own.
     let is_tight = target.family == Family::Xe2 && !target.message_offsets;
     match job.tile_rows() {
-        1 if is_dense(job) || is_tight => vec![[4, 128, 2], [8, 64, 2], [2, 128, 2]],
-        1 => vec![[4, 128, 4], [8, 64, 4], [2, 128, 4], [4, 128, 2]],
-        _ => vec![[8, 32, 2], [4, 32, 2]],
+        1 if is_dense(job) || is_tight => {
+            vec![listed(4, 128, 2), listed(8, 64, 2), listed(2, 128, 2)]
+        }
+        1 => vec![listed(4, 128, 4), listed(8, 64, 4), listed(2, 128, 4), listed(4, 128, 2)],
+        _ => vec![listed(8, 32, 2), listed(4, 32, 2)],
     }
 }
 
 /// From timings on an H200, at the shapes of Llama 3.2 3B and Qwen3-30B-A3B.
-fn nvidia(job: &RowProduct) -> Vec<[usize; 3]> {
+fn nvidia(job: &RowProduct) -> Vec<Listed> {
     let has_two_planes =
         |source: &Source| matches!(source.stored(), Source::Blocks(it) if it.planes.len() > 1);
     let best = match job.tile_rows() {
-        1 if is_dense(job) => [4, 128, 2],
-        _ if is_dense(job) => [4, 32, 4],
-        1 if job.is_gated || job.depth() <= 1024 => [4, 32, 4],
-        1 if job.weights.iter().any(has_two_planes) => [1, 256, 2],
-        1 => [1, 256, 4],
-        _ => [4, 128, 4],
+        1 if is_dense(job) => listed(4, 128, 2),
+        _ if is_dense(job) => listed(4, 32, 4),
+        1 if job.is_gated || job.depth() <= 1024 => listed(4, 32, 4),
+        1 if job.weights.iter().any(has_two_planes) => listed(1, 256, 2),
+        1 => listed(1, 256, 4),
+        _ => listed(4, 128, 4),
     };
-    vec![best, [4, 32, 4], [2, 128, 2], [2, 128, 4], [4, 128, 2], [4, 128, 4]]
+    vec![
+        best,
+        listed(4, 32, 4),
+        listed(2, 128, 2),
+        listed(2, 128, 4),
+        listed(4, 128, 2),
+        listed(4, 128, 4),
+    ]
 }
