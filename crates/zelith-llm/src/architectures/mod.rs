@@ -27,7 +27,7 @@ use zelith_files::Settings;
 use zelith_gguf::Header;
 
 use crate::config::{Fields, Sizes};
-use crate::graph::Scope;
+use crate::graph::{Scope, Stream};
 use crate::{Error, Result};
 
 const FAMILIES: [Family; 14] = [
@@ -59,13 +59,6 @@ pub(crate) struct Family {
     /// What transformers assumes for the settings that `config.json` leaves out.
     pub defaults: fn() -> serde_json::Value,
     pub read: fn(&Fields, &Sizes) -> Result<Arc<dyn Architecture>>,
-}
-
-/// What passes from one layer to the next, as `f32` with a row for each token.
-pub(crate) struct Stream {
-    pub hidden: Value,
-    /// Embeddings of which each layer takes its own columns.
-    pub per_layer: Option<Value>,
 }
 
 /// A model's settings, and the graph that they stand for.

@@ -23,7 +23,6 @@ pub(crate) use linear::{Activation, Gated, Linear, Norm};
 pub(crate) use step::{Batch, STEP, Sequence};
 
 use crate::Result;
-use crate::architectures::Stream;
 use crate::config::Rotary;
 use crate::weights::{Residents, Storage};
 use declare::Declared;
@@ -34,6 +33,13 @@ pub(crate) const LOGITS: &str = "logits";
 /// What one device hands to the next: the parts of a [`Stream`].
 pub(crate) const HIDDEN: &str = "hidden";
 const PER_LAYER: &str = "per layer";
+
+/// What passes from one layer to the next, as `f32` with a row for each token.
+pub(crate) struct Stream {
+    pub hidden: Value,
+    /// Embeddings of which each layer takes its own columns.
+    pub per_layer: Option<Value>,
+}
 
 pub(crate) struct Builder<'a> {
     pub g: &'a Graph,
