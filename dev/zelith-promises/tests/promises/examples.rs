@@ -150,7 +150,7 @@ fn a_language_model_answers_and_scores_a_text() {
     assert!(answer.contains("Paris"), "{answer}");
 
     // What transformers 5.17 gives for that text.
-    const PERPLEXITY: f64 = 0.0;
+    const PERPLEXITY: f64 = 13.6754;
     let text = tempfile::NamedTempFile::new().unwrap();
     fs::write(&text, "The quick brown fox jumps over the lazy dog, and then it runs away.")
         .unwrap();
