@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -35,11 +36,15 @@ struct Answer {
 fn main() -> Result {
     let model = std::env::args().nth(1).ok_or("name a GGUF file or the folder of a model")?;
     let address = std::env::args().nth(2).unwrap_or_else(|| "127.0.0.1:9837".to_owned());
-    let options = LoadOptions::default().sessions(SESSIONS);
-    let mut engine = Engine::load(&model, &Device::auto(), &options)?;
-    let tokenizer = Arc::new(Tokenizer::load(&model)?.context(engine.context()));
     let listener = TcpListener::bind(address)?;
     println!("listening on {}", listener.local_addr()?);
+    serve(model.as_ref(), &Device::auto(), &listener)
+}
+
+/// Answers the clients of `listener`, until the model fails.
+pub fn serve(model: &Path, device: &Device, listener: &TcpListener) -> Result {
+    let mut engine = Engine::load(model, device, &LoadOptions::default().sessions(SESSIONS))?;
+    let tokenizer = Arc::new(Tokenizer::load(model)?.context(engine.context()));
 
     let (ask, questions) = mpsc::channel();
     for _ in 0..SESSIONS {

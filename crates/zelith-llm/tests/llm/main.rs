@@ -1,5 +1,7 @@
 //! Tests against what Hugging Face transformers computes. `references.py` records that.
 
+#[cfg(feature = "text")]
+mod examples;
 mod families;
 mod generation;
 mod gguf_models;
