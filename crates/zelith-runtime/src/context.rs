@@ -5,78 +5,11 @@ use std::{fmt, sync::Arc, time::Duration};
 use zelith_sys::*;
 
 use crate::{
-    Device, Error, Result, Store,
+    ContextOptions, Device, Error, Module, ModuleOptions, Result,
     ffi::{Caller, fetch},
     handles::{Ownership, RawContext},
-    memory::Memory,
+    pool::Memory,
 };
-
-/// The size past which the module cache drops its least recently used entries.
-const MODULE_CACHE_BYTES: u64 = 1 << 30;
-
-/// How a [`Context`] behaves.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ContextOptions {
-    pub(crate) budget: Option<u64>,
-    pub(crate) pool_limit: Option<u64>,
-    pub(crate) large_buffers: bool,
-    timeout: Option<Duration>,
-    pub(crate) module_cache: Option<Store>,
-}
-
-impl Default for ContextOptions {
-    fn default() -> Self {
-        Self {
-            budget: None,
-            pool_limit: None,
-            large_buffers: false,
-            timeout: None,
-            module_cache: Store::in_cache("modules", MODULE_CACHE_BYTES),
-        }
-    }
-}
-
-impl ContextOptions {
-    /// The most device and shared memory that the context may hold. Drivers accept more than they
-    /// have, and then crash, so the default follows the memory that is free: the host's for an
-    /// integrated GPU, and otherwise the device's. `u64::MAX` lifts the limit.
-    pub fn budget(mut self, bytes: u64) -> Self {
-        self.budget = Some(bytes);
-        self
-    }
-
-    /// The most freed memory that the pool keeps for reuse. The default is a quarter of the
-    /// device's memory.
-    pub fn pool_limit(mut self, bytes: u64) -> Self {
-        self.pool_limit = Some(bytes);
-        self
-    }
-
-    /// Allows buffers past the device's allocation limit (4 GiB on Arc A), and builds modules
-    /// with the 64-bit offsets that such buffers need.
-    ///
-    /// A kernel that was built without them refuses such a buffer. The driver must have
-    /// `ZE_experimental_relaxed_allocation_limits`.
-    pub fn large_buffers(mut self, enabled: bool) -> Self {
-        self.large_buffers = enabled;
-        self
-    }
-
-    /// A deadline for every wait that is given none of its own. The default is to wait for as
-    /// long as the device is alive.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
-        self
-    }
-
-    /// Where compiled modules are kept, or `None` to keep none. The default is 1 GiB in the
-    /// `modules` folder of [`cache_dir`](crate::cache_dir).
-    pub fn module_cache(mut self, store: Option<Store>) -> Self {
-        self.module_cache = store;
-        self
-    }
-}
 
 /// One device's memory, modules and queues. Cheap to clone; what it created keeps it alive.
 ///
@@ -173,6 +106,25 @@ impl Context {
     /// The deadline of [`ContextOptions::timeout`], if it was given one.
     pub fn timeout(&self) -> Option<Duration> {
         self.0.raw.timeout
+    }
+
+    /// Builds a module from a SPIR-V binary, with the default options.
+    ///
+    /// **The SPIR-V is trusted.** This and [`module_with`](Self::module_with) are the one safe way
+    /// to undefined behaviour in this crate: the driver's compiler runs inside this process, and
+    /// an invalid module can crash it or corrupt its memory. Give it only what you would run as
+    /// code, and check a doubtful module with `spirv-val` first.
+    pub fn module(&self, spirv: &[u8]) -> Result<Module> {
+        self.module_with(spirv, &ModuleOptions::default())
+    }
+
+    /// Builds a module from a SPIR-V binary, or loads the last such build from the disk cache.
+    ///
+    /// A module that needs what the device lacks is refused with [`Error::Unsupported`] before
+    /// the driver sees it. Beyond that the module is [trusted](Self::module) to be valid, and so
+    /// are the build flags and the binaries in the cache folder.
+    pub fn module_with(&self, spirv: &[u8], options: &ModuleOptions) -> Result<Module> {
+        Module::build(&self.0.raw, &self.0.options, spirv, options)
     }
 
     /// Fails if the device was lost, or, once, if releasing a resource failed in a destructor.

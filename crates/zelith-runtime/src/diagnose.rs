@@ -7,7 +7,7 @@ use std::{
 
 use zelith_sys::{Api, LoadError};
 
-use crate::{Bytes, Device, Finding, Problem, discover::list_gpus};
+use crate::{Bytes, Device, Finding, Problem, device::list_gpus};
 
 /// Without Resizable BAR, the host sees this much of a card's memory.
 const SMALL_BAR_BYTES: u64 = 256 << 20;

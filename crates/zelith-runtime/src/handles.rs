@@ -10,8 +10,7 @@ use zelith_sys::*;
 
 use crate::{
     Device, Error, Result,
-    ffi::{Caller, call, lock},
-    peers::Peers,
+    ffi::{Caller, call, fetch, lock},
 };
 
 /// Asking for the device's status costs a system call for each of its engines.
@@ -161,6 +160,41 @@ impl Drop for RawContext {
         if self.is_alone() {
             // SAFETY: everything made in the context held it, so is gone.
             self.report_later(unsafe { call!(self, zeContextDestroy(self.handle)) });
+        }
+    }
+}
+
+/// A Level Zero context of several devices, each of which has a [`Context`](crate::Context) of its own in it.
+pub(crate) struct Peers {
+    pub handle: ze_context_handle_t,
+    pub devices: Vec<Device>,
+    /// Each reader and owner whose probe passed.
+    pub trusted: OnceLock<Vec<(Device, Device)>>,
+}
+
+impl Peers {
+    pub fn create(devices: Vec<Device>) -> Result<Arc<Self>> {
+        let (driver, description) = (devices[0].driver(), ze_context_desc_t::default());
+        let mut handles: Vec<_> = devices.iter().map(Device::as_raw).collect();
+        let (count, handles) = (handles.len() as u32, handles.as_mut_ptr());
+        // SAFETY: the devices belong to the driver, and the pointers outlive the call.
+        let handle = unsafe {
+            fetch!(driver.api, zeContextCreateEx(driver.handle, &description, count, handles))
+        }?;
+        Ok(Arc::new(Self { handle, devices, trusted: OnceLock::new() }))
+    }
+
+    pub fn trusts(&self, reader: &Device, owner: &Device) -> bool {
+        self.trusted.get().into_iter().flatten().any(|pair| (&pair.0, &pair.1) == (reader, owner))
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        let api = self.devices[0].driver().api;
+        // SAFETY: every member held the context, and everything made in it held a member.
+        if let Err(error) = unsafe { call!(api, zeContextDestroy(self.handle)) } {
+            tracing::warn!("while releasing a GPU resource: {error}");
         }
     }
 }

@@ -1,104 +1,16 @@
-//! What drivers and devices say about themselves.
-
-use std::fmt;
+//! What a device says about itself.
 
 use zelith_sys::*;
 
 use crate::{
-    Result,
-    discover::Driver,
+    IpVersion, Result,
+    driver::Driver,
+    extensions::spirv_extensions,
     ffi::{Caller, call, enumerate, fetch},
     memory_speed,
-    module::spirv_extensions,
 };
 
 const INTEL: u32 = 0x8086;
-/// Intel's driver reports its build number plus this.
-const FIRST_VERSION: u32 = 0x0103_0000;
-
-/// A driver's version and extensions.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DriverInfo {
-    /// The driver's own number, which rises with each release.
-    pub version: u32,
-    /// The Level Zero version that it implements, as major and minor.
-    pub api_version: (u16, u16),
-    /// The names of its Level Zero extensions.
-    pub extensions: Vec<String>,
-}
-
-impl DriverInfo {
-    /// Whether the driver has a Level Zero extension, such as `ZE_extension_float_atomics`.
-    pub fn has_extension(&self, name: &str) -> bool {
-        self.extensions.iter().any(|extension| extension == name)
-    }
-
-    /// The build number of Intel's driver: 33578 for release 25.18.33578. `None` for a driver that
-    /// was compiled without one.
-    pub fn build(&self) -> Option<u32> {
-        self.version.checked_sub(FIRST_VERSION).filter(|build| (10_000..1_000_000).contains(build))
-    }
-
-    /// Whether it is known to be as new as a `build` from before 25.40. That release was the first
-    /// to report Level Zero 1.7 or later, which so dates a driver that has no build number.
-    pub(crate) fn is_at_least(&self, build: u32) -> bool {
-        self.build().map_or(self.api_version >= (1, 7), |own| own >= build)
-    }
-
-    pub(crate) fn describe_build(&self) -> String {
-        self.build().map_or("of unknown build".into(), |build| format!("build {build}"))
-    }
-
-    /// # Safety
-    /// `driver` is a driver of `api`.
-    pub(crate) unsafe fn query(api: &Api, driver: ze_driver_handle_t) -> Result<Self> {
-        // SAFETY: the handle is valid, and each output has its tag and room for what is asked.
-        unsafe {
-            let properties: ze_driver_properties_t = fetch!(api, zeDriverGetProperties(driver))?;
-            let version: ze_api_version_t = fetch!(api, zeDriverGetApiVersion(driver))?;
-            let extensions = enumerate("zeDriverGetExtensionProperties", |count, items| {
-                api.zeDriverGetExtensionProperties(driver, count, items)
-            })?;
-            Ok(Self {
-                version: properties.driverVersion,
-                api_version: (version.major(), version.minor()),
-                extensions: extensions.iter().map(|extension| text(&extension.name)).collect(),
-            })
-        }
-    }
-}
-
-/// The version of an Intel GPU's design, such as 20.1.0 for the Arc B580.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct IpVersion(pub u32);
-
-impl IpVersion {
-    const fn new(architecture: u32, release: u32) -> Self {
-        Self(architecture << 22 | release << 14)
-    }
-
-    /// 12 for Xe, 20 for Xe2, 30 for Xe3.
-    pub fn architecture(self) -> u32 {
-        zelith_hardware::version(self.0).0
-    }
-
-    /// The product within the architecture: 12.55 is ACM-G10, and 12.60 is Ponte Vecchio.
-    pub fn release(self) -> u32 {
-        zelith_hardware::version(self.0).1
-    }
-
-    /// The stepping.
-    pub fn revision(self) -> u32 {
-        self.0 & 0x3f
-    }
-}
-
-impl fmt::Display for IpVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.architecture(), self.release(), self.revision())
-    }
-}
 
 /// A set of like engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

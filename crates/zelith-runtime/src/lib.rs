@@ -39,36 +39,48 @@ mod bytes;
 #[doc(hidden)]
 pub mod compiler;
 mod context;
+mod device;
 mod diagnose;
 mod discover;
+mod driver;
 mod error;
+mod extensions;
 mod ffi;
 mod finding;
 #[cfg(doctest)]
 mod guarantees;
 mod handles;
 mod info;
+mod ip_version;
+pub mod kind;
 mod label;
 mod memory;
 mod memory_speed;
 mod module;
+mod options;
 mod peers;
+mod pool;
 mod queue;
 mod store;
+mod timeline;
 
 #[doc(hidden)]
 pub use bytes::Bytes;
-pub use context::{Context, ContextOptions};
+pub use context::Context;
+pub use device::Device;
 pub use diagnose::diagnose;
-pub use discover::{Device, devices, is_available};
+pub use discover::{devices, is_available};
+pub use driver::DriverInfo;
 pub use error::{Error, Result};
 pub use finding::{Finding, Problem};
-pub use info::{DeviceInfo, DriverInfo, IpVersion, QueueGroup};
+pub use info::{DeviceInfo, QueueGroup};
+pub use ip_version::IpVersion;
 pub use memory::{
-    Buffer, DeviceBuffer, HostBuffer, HostView, HostViewMut, MemoryStats, PitchedBuffer,
-    SharedBuffer, kind,
+    Buffer, DeviceBuffer, HostBuffer, HostView, HostViewMut, PitchedBuffer, SharedBuffer,
 };
 pub use module::{Kernel, KernelInfo, Module, ModuleOptions, modules_compiled};
+pub use options::ContextOptions;
+pub use pool::MemoryStats;
 pub use queue::{
     Advice, Arg, BufferTable, CommandList, Commands, Event, Grid, KernelTime, Recorder, Route,
     Stream,

@@ -4,7 +4,7 @@
 
 use zelith_sys::*;
 
-use crate::{discover::Driver, ffi::enumerate};
+use crate::{driver::Driver, ffi::enumerate};
 
 /// The size of the largest cache, or 0.
 ///

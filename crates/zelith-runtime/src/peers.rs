@@ -1,31 +1,20 @@
 //! Direct access between devices, for those who ask for it and where it is seen to work.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use zelith_sys::*;
 
 use crate::{
     Bytes, Context, ContextOptions, Device, Error, Result, Store,
     error::require,
-    ffi::{Caller, call, fetch},
-    handles::Ownership,
+    ffi::{Caller, fetch},
+    handles::{Ownership, Peers},
 };
 
 /// Drivers copy small and large amounts by different means, and from different kinds of memory.
 const PROBE_BYTES: [usize; 2] = [4 << 10, 16 << 20];
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const RECORD_BYTES: u64 = 1 << 20;
-
-/// A Level Zero context of several devices, each of which has a [`Context`] of its own in it.
-pub(crate) struct Peers {
-    handle: ze_context_handle_t,
-    devices: Vec<Device>,
-    /// Each reader and owner whose probe passed.
-    trusted: OnceLock<Vec<(Device, Device)>>,
-}
 
 impl Context {
     /// Creates a context for each of `devices`, between which
@@ -148,23 +137,8 @@ fn warn_of_staging(reader: &Device, owner: &Device, why: &str) {
 }
 
 impl Peers {
-    fn create(devices: Vec<Device>) -> Result<Arc<Self>> {
-        let (driver, description) = (devices[0].driver(), ze_context_desc_t::default());
-        let mut handles: Vec<_> = devices.iter().map(Device::as_raw).collect();
-        let (count, handles) = (handles.len() as u32, handles.as_mut_ptr());
-        // SAFETY: the devices belong to the driver, and the pointers outlive the call.
-        let handle = unsafe {
-            fetch!(driver.api, zeContextCreateEx(driver.handle, &description, count, handles))
-        }?;
-        Ok(Arc::new(Self { handle, devices, trusted: OnceLock::new() }))
-    }
-
     fn member(self: &Arc<Self>, device: &Device, options: ContextOptions) -> Result<Context> {
         Context::around(device, self.handle, Ownership::Shared(Arc::clone(self)), options)
-    }
-
-    pub fn trusts(&self, reader: &Device, owner: &Device) -> bool {
-        self.trusted.get().into_iter().flatten().any(|pair| (&pair.0, &pair.1) == (reader, owner))
     }
 
     /// Has `reader` copy data of each kind and size from `owner`, and checks it. The probe's own
@@ -192,15 +166,5 @@ impl Peers {
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for Peers {
-    fn drop(&mut self) {
-        let api = self.devices[0].driver().api;
-        // SAFETY: every member held the context, and everything made in it held a member.
-        if let Err(error) = unsafe { call!(api, zeContextDestroy(self.handle)) } {
-            tracing::warn!("while releasing a GPU resource: {error}");
-        }
     }
 }

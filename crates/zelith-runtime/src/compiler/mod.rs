@@ -16,7 +16,8 @@ pub use fatal::{FatalBuild, blame_builds_on_request, blame_current_build};
 use features::{FEATURES, Feature};
 
 use crate::{
-    DeviceInfo, DriverInfo, Finding, Problem, Store, cache_dir, ffi::lock, module::spirv_extensions,
+    DeviceInfo, DriverInfo, Finding, Problem, Store, cache_dir, extensions::spirv_extensions,
+    ffi::lock,
 };
 
 /// The version of the keys and values in the folder `extensions`.

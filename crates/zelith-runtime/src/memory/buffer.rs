@@ -14,61 +14,16 @@ use std::{
 
 use bytemuck::Pod;
 
-use super::{
-    MemoryStats,
-    block::{ALIGNMENT, Address, Block, Origin},
+use crate::{
+    Context, Error, MemoryStats, Result,
+    error::require,
+    kind::{self, Kind},
+    pool::{
+        Access, Claim,
+        block::{ALIGNMENT, Address, Block, Origin},
+    },
+    timeline::Timeline,
 };
-use crate::{Context, Error, Result, error::require, queue::Timeline};
-
-/// The places where a [`Buffer`] can live.
-pub mod kind {
-    pub(crate) use sealed::Place;
-
-    mod sealed {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Place {
-            Device,
-            Host,
-            Shared,
-        }
-
-        pub trait Sealed {
-            const PLACE: Place;
-        }
-    }
-
-    /// One of [`Device`], [`Host`] and [`Shared`].
-    pub trait Kind: sealed::Sealed + Send + Sync + 'static {}
-
-    /// A kind that the host can read and write in place.
-    pub trait HostVisible: Kind {}
-
-    macro_rules! kinds {
-        ($($(#[$doc:meta])* $name:ident,)*) => {$(
-            $(#[$doc])*
-            #[derive(Debug)]
-            pub enum $name {}
-            impl Kind for $name {}
-            impl sealed::Sealed for $name {
-                const PLACE: Place = Place::$name;
-            }
-        )*};
-    }
-
-    kinds! {
-        /// The device's own memory: the fastest for kernels, and out of the host's reach.
-        Device,
-        /// Pinned host memory, which the device reaches over the bus.
-        Host,
-        /// Memory that the driver moves to whichever side touches it.
-        Shared,
-    }
-
-    impl HostVisible for Host {}
-    impl HostVisible for Shared {}
-}
-
-use kind::Kind;
 
 /// A block while any buffer or recorded list holds it.
 pub(crate) struct Allocation {
@@ -83,6 +38,10 @@ pub(crate) struct Allocation {
 impl Allocation {
     pub(super) fn entry(&self) -> usize {
         self.block.0.entry
+    }
+
+    pub fn claim(&self, access: Access) -> Claim<'_> {
+        Claim { owner: &self.context.0.raw, entry: self.entry(), access }
     }
 
     pub fn bytes(&self) -> usize {

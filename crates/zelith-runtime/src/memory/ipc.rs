@@ -21,12 +21,13 @@ use rustix::net::{
 };
 use zelith_sys::*;
 
-use super::{Access, DeviceBuffer, block::Address, view::Loan};
+use super::{DeviceBuffer, view::Loan};
 use crate::{
     Context, Error, Result,
     error::require,
     ffi::{Caller, call, fetch, lock},
     handles::RawContext,
+    pool::{Access, block::Address},
 };
 
 /// The last byte is the version of the message's format.

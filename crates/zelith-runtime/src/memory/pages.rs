@@ -10,11 +10,11 @@ use std::{
 
 use zelith_sys::*;
 
-use super::block::{self, Address};
 use crate::{
     Context, Error, HostBuffer, Result,
     ffi::{Caller, fetch},
     handles::RawContext,
+    pool::block::{self, Address},
 };
 
 pub(crate) use system::Pages;

@@ -4,8 +4,12 @@ use std::{fmt, ops::Range};
 
 use bytemuck::Pod;
 
-use super::{Buffer, kind, kind::Kind};
-use crate::{Context, Error, Result, error::require};
+use super::Buffer;
+use crate::{
+    Context, Error, Result,
+    error::require,
+    kind::{self, Kind},
+};
 
 /// The alignment, and the least width, of a surface for 2D block loads.
 const ROW_ALIGNMENT: usize = 64;

@@ -7,11 +7,12 @@ use std::{
 
 use bytemuck::Pod;
 
-use super::{
-    Access, Allocation, Buffer,
+use super::{Allocation, Buffer};
+use crate::{
+    Result,
     kind::{HostVisible, Place},
+    pool::Access,
 };
-use crate::Result;
 
 /// The host's claim on an allocation, in the ledger until dropped.
 pub(super) struct Loan<'a> {

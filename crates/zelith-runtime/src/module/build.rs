@@ -15,7 +15,7 @@ use zelith_sys::*;
 
 use super::spirv::{EntryPoint, Summary};
 use crate::{
-    Context, Error, Result,
+    ContextOptions, Error, Result, Store,
     compiler::Watched,
     error::require,
     ffi::{Caller, call, plausible},
@@ -83,28 +83,18 @@ pub(super) struct ModuleInner {
     from_cache: bool,
 }
 
-impl Context {
-    /// Builds a module from a SPIR-V binary, with the default options.
-    ///
-    /// **The SPIR-V is trusted.** This and [`module_with`](Self::module_with) are the one safe way
-    /// to undefined behaviour in this crate: the driver's compiler runs inside this process, and
-    /// an invalid module can crash it or corrupt its memory. Give it only what you would run as
-    /// code, and check a doubtful module with `spirv-val` first.
-    pub fn module(&self, spirv: &[u8]) -> Result<Module> {
-        self.module_with(spirv, &ModuleOptions::default())
-    }
-
-    /// Builds a module from a SPIR-V binary, or loads the last such build from the disk cache.
-    ///
-    /// A module that needs what the device lacks is refused with [`Error::Unsupported`] before
-    /// the driver sees it. Beyond that the module is [trusted](Self::module) to be valid, and so
-    /// are the build flags and the binaries in the cache folder.
-    pub fn module_with(&self, spirv: &[u8], options: &ModuleOptions) -> Result<Module> {
+impl Module {
+    /// Builds a module in `raw`, or loads the last such build from that context's cache.
+    pub(crate) fn build(
+        raw: &Arc<RawContext>,
+        context_options: &ContextOptions,
+        spirv: &[u8],
+        options: &ModuleOptions,
+    ) -> Result<Self> {
         let _span = tracing::debug_span!("module", bytes = spirv.len()).entered();
-        let raw = &self.0.raw;
         raw.alive()?;
         let summary = Summary::read(spirv)?;
-        summary.check(self.device(), &options.assumed_extensions)?;
+        summary.check(&raw.device, &options.assumed_extensions)?;
         for (id, value) in &options.constants {
             let Some(&bytes) = summary.constants.get(id) else {
                 return Err(Error::Invalid(format!(
@@ -124,25 +114,25 @@ impl Context {
 
         let is_flagged = options.flags.split_whitespace().any(|flag| flag == LARGE_BUFFER_FLAG);
         let large_buffers =
-            is_flagged || options.large_buffers.unwrap_or(self.0.options.large_buffers);
+            is_flagged || options.large_buffers.unwrap_or(context_options.large_buffers);
         let extra = if large_buffers && !is_flagged { LARGE_BUFFER_FLAG } else { "" };
         let flags = CString::new(format!("{} {extra}", options.flags).trim())
             .map_err(|_| Error::Invalid("build flags cannot hold a NUL".into()))?;
 
         let source = Source { spirv, flags: &flags, constants: &options.constants };
-        let (module, from_cache) = self.load_or_compile(&source, &summary)?;
+        let store = context_options.module_cache.as_ref();
+        let (module, from_cache) = Self::load_or_compile(raw, store, &source, &summary)?;
         let entry_points = summary.entry_points;
-        Ok(Module(Arc::new(ModuleInner { module, entry_points, large_buffers, from_cache })))
+        Ok(Self(Arc::new(ModuleInner { module, entry_points, large_buffers, from_cache })))
     }
 
     fn load_or_compile(
-        &self,
+        raw: &Arc<RawContext>,
+        store: Option<&Store>,
         source: &Source<'_>,
         summary: &Summary,
     ) -> Result<(Owned<ze_module_handle_t>, bool)> {
-        let raw = &self.0.raw;
-        let cache =
-            self.0.options.module_cache.as_ref().map(|store| (store, source.cache_key(raw)));
+        let cache = store.map(|store| (store, source.cache_key(raw)));
         if let Some(binary) = cache.as_ref().and_then(|(store, key)| store.get(key)) {
             match create(raw, ZE_MODULE_FORMAT_NATIVE, &binary, source.flags, None) {
                 Ok(module) => return Ok((module, true)),
@@ -153,7 +143,7 @@ impl Context {
         let (kernel, extensions) = (&summary.entry_points[0].name, &summary.extensions);
         let watched = Watched { spirv: source.spirv, kernel, extensions };
         let module =
-            self.device().compiler().watch(watched, cache.is_some(), || source.compile(raw))?;
+            raw.device.compiler().watch(watched, cache.is_some(), || source.compile(raw))?;
         if let Some((store, key)) = cache {
             match native_binary(&module).map(|binary| store.put(&key, &binary)) {
                 Ok(Ok(())) => {}
@@ -164,9 +154,7 @@ impl Context {
         }
         Ok((module, false))
     }
-}
 
-impl Module {
     /// The names of its kernels.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         self.0.entry_points.iter().map(|entry_point| &*entry_point.name)

@@ -12,7 +12,8 @@ use crate::{
     ffi::{Caller, call},
     handles::RawContext,
     kind::Kind,
-    memory::{Access, Allocation, Region},
+    memory::{Allocation, Region},
+    pool::Access,
 };
 
 /// A hint about how shared memory will be used. It never changes a result.

@@ -6,13 +6,14 @@ use bytemuck::Pod;
 use zelith_sys::*;
 
 use crate::{
-    Buffer, Bytes, DeviceBuffer, Kernel, Result, Stream,
+    Buffer, Bytes, Kernel, Result,
     error::require,
     ffi::{Caller, call},
     handles::RawContext,
     kind::Kind,
-    memory::{Access, Allocation, Region},
+    memory::{Allocation, Region},
     module::Parameter,
+    pool::Access,
 };
 
 /// How many work-groups a launch has, and how many work-items each.
@@ -137,21 +138,7 @@ impl<'a> From<&'a BufferTable> for Arg<'a> {
 #[derive(Clone)]
 pub struct BufferTable {
     /// The array of addresses, and then the buffers.
-    regions: Vec<Region>,
-}
-
-impl Stream {
-    /// Uploads the addresses of `buffers`, for a kernel that works on a long list of tensors.
-    pub fn table<'a, T: Pod>(
-        &self,
-        buffers: impl IntoIterator<Item = &'a DeviceBuffer<T>>,
-    ) -> Result<BufferTable> {
-        let mut regions: Vec<_> = buffers.into_iter().map(|buffer| buffer.region.clone()).collect();
-        let addresses: Vec<_> =
-            regions.iter().map(|region| region.address().addr() as u64).collect();
-        regions.insert(0, self.to_device(&addresses)?.region);
-        Ok(BufferTable { regions })
-    }
+    pub(super) regions: Vec<Region>,
 }
 
 /// A launch that fits the device and the kernel.

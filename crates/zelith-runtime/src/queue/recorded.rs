@@ -12,11 +12,8 @@ use std::{
 use zelith_sys::*;
 
 use super::{
-    Commands, Event, KernelTime, Timeline,
+    Commands, Event, KernelTime,
     commands::{Command, Operation, Sink},
-    list::{List, queue_description},
-    signal::{EventSource, Signal},
-    timeline::State,
     timing::{TimedLaunch, kernel_times},
 };
 use crate::{
@@ -24,7 +21,9 @@ use crate::{
     error::require,
     ffi::{Caller, call, fetch},
     handles::Owned,
-    memory::{Access, Allocation},
+    memory::Allocation,
+    pool::Access,
+    timeline::{EventSource, List, Signal, State, Timeline, queue_description},
 };
 
 /// A list and everything that its commands refer to. The list is dropped first.
@@ -196,7 +195,7 @@ impl CommandList {
             unreachable!("a list's timeline has only fences");
         };
 
-        let uses = recording.uses.values().map(|(allocation, access)| (allocation, *access));
+        let uses = recording.uses.values().map(|(allocation, access)| allocation.claim(*access));
         let (mut state, step) = loop {
             let state = timeline.lock();
             let step = state.submitted + 1;

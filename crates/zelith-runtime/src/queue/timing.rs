@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use zelith_sys::*;
 
-use super::{Grid, signal::RawEvent};
+use super::Grid;
 use crate::{
     Kernel, Result,
     ffi::{Caller, fetch},
     handles::Owned,
+    timeline::RawEvent,
 };
 
 /// When one launch of a replay ran, by the device's clock.

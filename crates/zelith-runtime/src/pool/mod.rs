@@ -1,23 +1,26 @@
 //! A context's memory: a pool of freed blocks, a budget, and the ledger behind one lock.
 
+pub(crate) mod block;
+mod budget;
+mod host_memory;
+mod ledger;
+
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
 };
 
-use super::{
-    Access, Allocation,
-    block::{self, ALIGNMENT, Address, Block},
-    budget::Budget,
-    kind::Place,
-    ledger::Ledger,
-};
 use crate::{
     ContextOptions, Error, Result,
     ffi::{Caller, lock},
     handles::RawContext,
-    queue::{Point, Timeline},
+    kind::Place,
+    timeline::{Point, Timeline},
 };
+use block::{ALIGNMENT, Address, Block};
+use budget::Budget;
+pub(crate) use ledger::Access;
+use ledger::Ledger;
 
 /// The size under which the pool keeps blocks that only wait for their work to end. No request has it.
 const RETIRED: usize = 0;
@@ -38,6 +41,15 @@ pub struct MemoryStats {
     pub pool_hits: u64,
     /// Allocations that went to the driver.
     pub driver_allocations: u64,
+}
+
+/// A use that queued work will make of a block.
+pub(crate) struct Claim<'a> {
+    /// The context that the block belongs to.
+    pub owner: &'a RawContext,
+    /// The block's line in that context's ledger.
+    pub entry: usize,
+    pub access: Access,
 }
 
 pub(crate) struct Memory {
@@ -127,7 +139,7 @@ impl Memory {
         self.budget.last_limit().saturating_sub(self.stats().device_bytes)
     }
 
-    pub(super) fn acquire(
+    pub fn acquire(
         &self,
         place: Place,
         bytes: usize,
@@ -206,13 +218,13 @@ impl Memory {
     }
 
     /// Starts to track memory that belongs to someone else.
-    pub(super) fn adopt(&self, address: Address, place: Place, bytes: usize) -> Block {
+    pub fn adopt(&self, address: Address, place: Place, bytes: usize) -> Block {
         let entry = lock(&self.state).ledger.open(place == Place::Shared);
         Block { address, bytes, place, entry }
     }
 
     /// Takes back a block of ours. Never waits: the block keeps its entry in the ledger.
-    pub(super) fn release(&self, block: Block, is_reusable: bool) {
+    pub fn release(&self, block: Block, is_reusable: bool) {
         let mut state = lock(&self.state);
         state.ledger.entries[block.entry].end_host_views();
         *live_bytes(&mut state.stats, block.place) -= block.bytes as u64;
@@ -228,7 +240,7 @@ impl Memory {
 
     /// Waits, as a destructor may, for the work on a block that will not be pooled. Returns
     /// whether the device is done with it.
-    pub(super) fn settle(&self, block: &Block) -> bool {
+    pub fn settle(&self, block: &Block) -> bool {
         let pending: Vec<_> = lock(&self.state).ledger.entries[block.entry].pending().collect();
         if !pending.iter().all(Point::settle) {
             return false;
@@ -238,7 +250,7 @@ impl Memory {
     }
 
     /// Gives a block of ours back to the driver, past the pool.
-    pub(super) fn discard(&self, block: Block) {
+    pub fn discard(&self, block: Block) {
         if self.settle(&block) {
             let mut state = lock(&self.state);
             *live_bytes(&mut state.stats, block.place) -= block.bytes as u64;
@@ -292,27 +304,27 @@ impl Memory {
         &self,
         timeline: &Arc<Timeline>,
         step: u64,
-        uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
+        uses: impl Iterator<Item = Claim<'a>> + Clone,
         is_ordered: impl Fn(&Arc<Timeline>, u64) -> bool,
     ) -> Result<Option<Point>> {
         let entries = &mut lock(&self.state).ledger.entries;
-        for (allocation, access) in uses.clone() {
-            self.context.accept("buffer", &allocation.context.0.raw)?;
-            let entry = &entries[allocation.entry()];
+        for Claim { owner, entry, access } in uses.clone() {
+            self.context.accept("buffer", owner)?;
+            let entry = &entries[entry];
             entry.admit_device(access)?;
             let excused = |other: &_, step| Arc::ptr_eq(other, timeline) || is_ordered(other, step);
             if let Some(blocker) = entry.blocker(access, excused) {
                 return Ok(Some(blocker));
             }
         }
-        for (allocation, access) in uses {
-            entries[allocation.entry()].record_device(timeline, step, access);
+        for Claim { entry, access, .. } in uses {
+            entries[entry].record_device(timeline, step, access);
         }
         Ok(None)
     }
 
     /// Waits for conflicting work, then lends a block to the host until `return_from_host`.
-    pub(super) fn lend_to_host(&self, entry: usize, access: Access) -> Result<()> {
+    pub fn lend_to_host(&self, entry: usize, access: Access) -> Result<()> {
         loop {
             let blocker = lock(&self.state).ledger.entries[entry].lend_to_host(access)?;
             match blocker {
@@ -328,7 +340,7 @@ impl Memory {
         }
     }
 
-    pub(super) fn return_from_host(&self, entry: usize, access: Access) {
+    pub fn return_from_host(&self, entry: usize, access: Access) {
         lock(&self.state).ledger.entries[entry].return_from_host(access);
     }
 }

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
-use super::{Arg, Commands, Stream};
+use super::Stream;
 use crate::{
-    Buffer, Context, DeviceBuffer, Error, Result,
+    Arg, Buffer, Commands, Context, DeviceBuffer, Error, Result,
     error::require,
     ffi::lock,
     handles::Ownership,

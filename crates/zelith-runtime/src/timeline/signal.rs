@@ -13,7 +13,7 @@ use crate::{
 const EVENTS_PER_POOL: u32 = 64;
 
 /// An event, which keeps its pool alive.
-pub(super) struct RawEvent {
+pub(crate) struct RawEvent {
     pub event: Owned<ze_event_handle_t>,
     _pool: Arc<Owned<ze_event_pool_handle_t>>,
 }
@@ -29,7 +29,7 @@ impl RawEvent {
 }
 
 /// Makes host-visible events, one pool after another.
-pub(super) struct EventSource {
+pub(crate) struct EventSource {
     timestamps: bool,
     pool: Option<Arc<Owned<ze_event_pool_handle_t>>>,
     next_index: u32,
@@ -87,7 +87,7 @@ impl EventSource {
 }
 
 /// Something that the device sets when it has come to a certain point.
-pub(super) enum Signal {
+pub(crate) enum Signal {
     Event(RawEvent),
     Fence { fence: Owned<ze_fence_handle_t>, _queue: Arc<Owned<ze_command_queue_handle_t>> },
 }

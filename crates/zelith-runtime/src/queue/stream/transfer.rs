@@ -7,9 +7,10 @@ use std::{collections::VecDeque, io, sync::Arc};
 
 use bytemuck::Pod;
 
-use super::{Commands, Event, Stream};
+use super::{Event, Stream};
 use crate::{
-    Buffer, DeviceBuffer, Error, HostBuffer, Result, error::require, ffi::lock, kind::Kind,
+    Buffer, BufferTable, Commands, DeviceBuffer, Error, HostBuffer, Result, error::require,
+    ffi::lock, kind::Kind,
 };
 
 const CHUNK_BYTES: usize = 4 << 20;
@@ -39,6 +40,18 @@ impl Stream {
         let buffer = self.alloc(data.len())?;
         self.upload(&buffer, data)?;
         Ok(buffer)
+    }
+
+    /// Uploads the addresses of `buffers`, for a kernel that works on a long list of tensors.
+    pub fn table<'a, T: Pod>(
+        &self,
+        buffers: impl IntoIterator<Item = &'a DeviceBuffer<T>>,
+    ) -> Result<BufferTable> {
+        let mut regions: Vec<_> = buffers.into_iter().map(|buffer| buffer.region.clone()).collect();
+        let addresses: Vec<_> =
+            regions.iter().map(|region| region.address().addr() as u64).collect();
+        regions.insert(0, self.to_device(&addresses)?.region);
+        Ok(BufferTable { regions })
     }
 
     /// Copies `buffer` into `data`, which has the same length, and waits for it. After an error,

@@ -4,15 +4,15 @@ use std::{ffi::c_void, ptr};
 
 use zelith_sys::*;
 
-use super::kind::Place;
 use crate::{
     Error, Result,
     ffi::{Caller, call, fetch},
     handles::RawContext,
+    kind::Place,
 };
 
 /// Every block starts at a multiple of this, which suits block loads of every width.
-pub(super) const ALIGNMENT: usize = 256;
+pub(crate) const ALIGNMENT: usize = 256;
 
 /// How this platform's drivers pass memory from one device to another.
 const EXPORT: ze_external_memory_type_flags_t = match cfg!(windows) {
@@ -22,7 +22,7 @@ const EXPORT: ze_external_memory_type_flags_t = match cfg!(windows) {
 
 /// An address in the context's unified address space.
 #[derive(Clone, Copy)]
-pub(super) struct Address(pub *mut c_void);
+pub(crate) struct Address(pub *mut c_void);
 
 // SAFETY: Level Zero's memory belongs to no thread, and the ledger orders every access to it.
 unsafe impl Send for Address {}
@@ -30,14 +30,14 @@ unsafe impl Send for Address {}
 unsafe impl Sync for Address {}
 
 /// Where a block came from, and so how it ends.
-pub(super) enum Origin {
+pub(crate) enum Origin {
     /// Allocated here.
     Pool,
     /// Lent by another library or process. Dropping the value gives it back.
     Foreign { _owner: Box<dyn Send + Sync> },
 }
 
-pub(super) struct Block {
+pub(crate) struct Block {
     pub address: Address,
     pub bytes: usize,
     pub place: Place,
@@ -46,7 +46,7 @@ pub(super) struct Block {
 }
 
 /// Asks the driver for memory.
-pub(super) fn allocate(context: &RawContext, place: Place, bytes: usize) -> Result<Address> {
+pub(crate) fn allocate(context: &RawContext, place: Place, bytes: usize) -> Result<Address> {
     let relaxed = ze_relaxed_allocation_limits_exp_desc_t {
         flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
         ..Default::default()
@@ -101,7 +101,7 @@ pub(super) fn allocate(context: &RawContext, place: Place, bytes: usize) -> Resu
 
 /// # Safety
 /// `address` came from [`allocate`] in `context`, and neither host nor device will use it again.
-pub(super) unsafe fn free(context: &RawContext, address: Address) {
+pub(crate) unsafe fn free(context: &RawContext, address: Address) {
     // SAFETY: the caller's promise is the function's rule.
     context.report_later(unsafe { call!(context, zeMemFree(context.handle, address.0)) });
 }

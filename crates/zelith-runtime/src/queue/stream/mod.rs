@@ -1,5 +1,9 @@
 //! Streams: queues that hand each command to the device at once.
 
+mod across;
+mod relay;
+mod transfer;
+
 use std::{
     fmt,
     sync::{Arc, Mutex, MutexGuard},
@@ -10,20 +14,20 @@ use bytemuck::Pod;
 use zelith_sys::*;
 
 use super::{
-    Arg, Commands, Point, Timeline,
+    Arg, Commands,
     commands::{Command, Operation, Sink},
-    list::List,
-    relay::Relay,
-    signal::Signal,
-    timeline::State,
-    transfer::Staging,
 };
 use crate::{
     Buffer, Context, DeviceBuffer, QueueGroup, Result,
     error::require,
     ffi::{Caller, call},
-    memory::{Access, Allocation},
+    memory::Allocation,
+    pool::Access,
+    timeline::{List, Point, Signal, State, Timeline},
 };
+pub use across::Route;
+use relay::Relay;
+use transfer::Staging;
 
 /// A stream places a mark after this many commands, so that it learns of their end.
 const CHECKPOINT_STEPS: u64 = 1024;
@@ -101,8 +105,8 @@ pub struct Stream {
     context: Context,
     timeline: Arc<Timeline>,
     group: QueueGroup,
-    pub(super) staging: Mutex<Staging>,
-    pub(super) relay: Mutex<Option<Relay>>,
+    staging: Mutex<Staging>,
+    relay: Mutex<Option<Relay>>,
 }
 
 impl Context {
@@ -262,6 +266,7 @@ impl Stream {
         uses: impl Iterator<Item = (&'a Arc<Allocation>, Access)> + Clone,
     ) -> Result<MutexGuard<'_, State>> {
         let (timeline, context) = (&self.timeline, &self.context.0);
+        let claims = uses.map(|(allocation, access)| allocation.claim(access));
         loop {
             context.raw.alive()?;
             let mut state = timeline.lock();
@@ -282,7 +287,7 @@ impl Stream {
                 let mut follows = state.follows.iter();
                 follows.any(|point| Arc::ptr_eq(&point.timeline, other) && point.step >= step)
             };
-            let Some(blocker) = context.memory.claim(timeline, step, uses.clone(), is_ordered)?
+            let Some(blocker) = context.memory.claim(timeline, step, claims.clone(), is_ordered)?
             else {
                 state.submitted = step;
                 return Ok(state);

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Level Zero forbids two threads to append to a list at once, so appending takes `&mut self`.
-pub(super) struct List {
+pub(crate) struct List {
     pub handle: ze_command_list_handle_t,
     pub group: QueueGroup,
     context: Arc<RawContext>,
@@ -33,7 +33,7 @@ struct Leftovers {
     fill_patterns: u32,
 }
 
-pub(super) fn queue_description(group: QueueGroup, engine: u32) -> ze_command_queue_desc_t {
+pub(crate) fn queue_description(group: QueueGroup, engine: u32) -> ze_command_queue_desc_t {
     ze_command_queue_desc_t {
         ordinal: group.ordinal,
         index: engine,

@@ -3,6 +3,10 @@
 //! Each command of a stream, and each replay of a list, is a numbered step. Steps finish in
 //! order. Most have no signal of their own: a mark is placed behind them when somebody asks.
 
+mod list;
+mod signal;
+mod wait;
+
 use std::{
     collections::{HashMap, VecDeque},
     mem,
@@ -15,23 +19,21 @@ use std::{
 
 use zelith_sys::ze_kernel_handle_t;
 
-use super::{
-    list::List,
-    signal::{EventSource, Signal},
-    wait::{self, Outcome, Wait},
-};
 use crate::{
     Error, Kernel, Result,
     error::require,
     ffi::{Caller, lock},
     handles::RawContext,
 };
+pub(crate) use list::{List, queue_description};
+pub(crate) use signal::{EventSource, RawEvent, Signal};
+use wait::{Outcome, Wait};
 
 /// How long a destructor waits for the device before it leaks what is still in use.
 const DROP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Timeline {
-    pub(super) context: Arc<RawContext>,
+    pub context: Arc<RawContext>,
     finished: AtomicU64,
     /// Whether a destructor has waited in vain, after which the others only look.
     stalled: AtomicBool,
@@ -47,7 +49,7 @@ pub(crate) struct Point {
 
 /// What a queue's unfinished steps refer to. Fields are dropped in the order of declaration.
 #[derive(Default)]
-pub(super) struct State {
+pub(crate) struct State {
     /// The last step that the ledger may know of.
     pub submitted: u64,
     /// The list of an open stream, and the source of its marks.
@@ -97,7 +99,7 @@ impl State {
 }
 
 impl Timeline {
-    pub(super) fn new(context: &Arc<RawContext>, list: Option<List>) -> Arc<Self> {
+    pub fn new(context: &Arc<RawContext>, list: Option<List>) -> Arc<Self> {
         let state = State {
             kernels: HashMap::with_capacity(if list.is_some() { 64 } else { 0 }),
             stream: list.map(|list| (list, EventSource::new(false))),
@@ -111,7 +113,7 @@ impl Timeline {
         })
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
@@ -122,14 +124,14 @@ impl Timeline {
     }
 
     /// Notes that the device is past `step`, and lets go of what it no longer needs.
-    pub(super) fn finish(&self, state: &mut State, step: u64) {
+    pub fn finish(&self, state: &mut State, step: u64) {
         let before = self.finished.fetch_max(step, Ordering::AcqRel);
         state.release_up_to(before.max(step));
     }
 
     /// The first mark at or after `step`, placed now if there is none. `None` if the step has
     /// finished.
-    pub(super) fn mark(&self, state: &mut State, step: u64) -> Result<Option<(u64, Arc<Signal>)>> {
+    pub fn mark(&self, state: &mut State, step: u64) -> Result<Option<(u64, Arc<Signal>)>> {
         self.context.alive()?;
         if self.has_finished(step) {
             return Ok(None);
@@ -160,14 +162,14 @@ impl Timeline {
     }
 
     /// The latest step.
-    pub(super) fn end(self: &Arc<Self>) -> Point {
+    pub fn end(self: &Arc<Self>) -> Point {
         let step = self.lock().submitted;
         Point { timeline: Arc::clone(self), step }
     }
 
     /// Waits for the queue as a destructor may, and releases its driver objects. Returns false,
     /// having leaked them and the context, if the device may still be using them.
-    pub(super) fn close(self: &Arc<Self>) -> bool {
+    pub fn close(self: &Arc<Self>) -> bool {
         let end = self.end();
         if !end.settle() {
             let device = &self.context.device;
@@ -222,7 +224,7 @@ impl Point {
         self.timeline.context.timeout.unwrap_or(Duration::MAX)
     }
 
-    pub(super) fn timed_out(&self, timeout: Duration) -> Error {
+    fn timed_out(&self, timeout: Duration) -> Error {
         self.timeline.context.fail(Error::Timeout(timeout))
     }
 

@@ -8,9 +8,9 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::{Commands, Event, Stream};
+use super::{Event, Stream};
 use crate::{
-    Buffer, Context, HostBuffer, Result,
+    Buffer, Commands, Context, HostBuffer, Result,
     context::ContextInner,
     kind::Kind,
     memory::{MappedPages, Pages},

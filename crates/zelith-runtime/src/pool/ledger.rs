@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::{
     Error, Result,
-    queue::{Point, Timeline},
+    timeline::{Point, Timeline},
 };
 
 /// What is done to memory.
