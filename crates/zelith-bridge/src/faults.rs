@@ -29,13 +29,13 @@ use std::time::Duration;
 use zelith_sys::*;
 use zelith_xe::Misreading;
 
-use crate::abi::Status;
 use crate::settings::{items, number, variable};
 use crate::spirv::Sabotage;
-use crate::sync::{block_for_ever, lock};
+use crate::sync::lock;
 
+/// What happens when a call begins.
 #[derive(Clone, Copy)]
-enum Action {
+pub enum Action {
     Fail(ze_result_t),
     /// Loses the card at that place in `ZELITH_BRIDGE`, or every card.
     Lose(Option<usize>),
@@ -185,8 +185,8 @@ impl CallFault {
     }
 }
 
-/// Counts a call, and applies the fault that is due. An error is the call's result.
-pub fn before_call(name: &'static str) -> Status {
+/// Counts a call, and gives the fault that is due in it.
+pub fn begin_call(name: &'static str) -> Option<Action> {
     adjust("*", 1);
     adjust(name, 1);
     let mut due = None;
@@ -196,22 +196,7 @@ pub fn before_call(name: &'static str) -> Status {
         due = due.or(fault.strikes.contains(&fault.seen).then_some(fault.action));
     }
     ABSURD_COUNT.set(matches!(due, Some(Action::Count)));
-    let cards = crate::device::cards;
-    match due {
-        None | Some(Action::Count) => {}
-        Some(Action::Fail(code)) => return Err(code.into()),
-        Some(Action::Lose(None)) => {
-            cards().iter().for_each(|card| card.reset());
-            return Err(ZE_RESULT_ERROR_DEVICE_LOST.into());
-        }
-        Some(Action::Lose(Some(index))) => {
-            cards().iter().filter(|card| card.index == index).for_each(|card| card.reset())
-        }
-        Some(Action::Hang) => cards().iter().for_each(|card| card.hang()),
-        Some(Action::Block) => block_for_ever(),
-        Some(Action::Abort) => std::process::abort(),
-    }
-    Ok(())
+    due
 }
 
 /// Whether the current call is to report an absurd count or size.

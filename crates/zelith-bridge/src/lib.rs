@@ -24,11 +24,15 @@
 
 #[macro_use]
 mod abi;
+#[macro_use]
+mod entry;
+mod allocation;
 mod api;
 mod device;
 pub mod engine;
 mod faults;
 mod metrics;
+mod migration;
 mod profile;
 pub mod ptx;
 mod queue;

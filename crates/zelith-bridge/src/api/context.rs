@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
 
-use super::Allocation;
 use crate::abi::{Items, Status, demand, ensure, handles, misuse};
+use crate::allocation::Allocation;
 use crate::device::{Card, Device, Driver};
 use crate::faults;
 use crate::sync::lock;

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use zelith_sys::*;
 
-use crate::abi::{LAST_EXPLANATION, Slots, Status, ensure, explain, handles, set_text};
+use crate::abi::{Slots, Status, ensure, explain, handles, set_text};
 use crate::device::{Driver, MACHINE};
+use crate::entry::LAST_EXPLANATION;
 use crate::settings::SETTINGS;
 
 /// Each extension, with the minor API version that brought it.

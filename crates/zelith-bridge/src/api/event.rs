@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 use zelith_sys::*;
 
 use super::context::Context;
-use super::list::CommandList;
 use crate::abi::{Items, Status, demand, ensure, handles};
 use crate::device::{Card, wait_for};
 use crate::queue::Flag;
@@ -34,10 +33,10 @@ impl Event {
         Ok(self.flag.clone())
     }
 
-    /// The event's state, for `list` to signal.
-    pub fn signalled_by(&self, list: &CommandList) -> Status<Arc<Flag>> {
-        let flag = self.flag_in(&list.context)?;
-        *lock(&self.signaller) = Some(list.device.card.clone());
+    /// The event's state, for work of `context` on `card` to signal.
+    pub fn signalled_by(&self, context: &Context, card: &Arc<Card>) -> Status<Arc<Flag>> {
+        let flag = self.flag_in(context)?;
+        *lock(&self.signaller) = Some(card.clone());
         Ok(flag)
     }
 }

@@ -1,19 +1,20 @@
-//! Allocations, and sharing them between processes.
+//! Allocating memory, and sharing it between processes.
 
 use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use zelith_sys::*;
 
 use super::context::Context;
 use super::driver::has_extension;
-use super::migration::Migration;
 use crate::abi::{Status, demand, ensure, handles, misuse, read_extension};
+use crate::allocation::Allocation;
 use crate::device::Device;
-use crate::engine::{Memory, MemoryKind};
+use crate::engine::MemoryKind;
 use crate::faults;
+use crate::migration::Migration;
 use crate::settings::SETTINGS;
 use crate::sync::lock;
 
@@ -21,73 +22,12 @@ const PAGE: usize = 4096;
 /// The largest allocation that the `peer=pooled` fault garbles.
 const POOLED: usize = 1 << 20;
 
-/// Queued work keeps the engine's memory alive, so an early free is reported instead of crashing.
-pub struct Allocation {
-    pub address: usize,
-    pub size: usize,
-    pub kind: MemoryKind,
-    device: Option<(ze_device_handle_t, Arc<Device>)>,
-    /// Declared before the memory, so that it ends first.
-    pub migration: Option<Migration>,
-    memory: Arc<dyn Memory>,
-    /// Bytes counted against the device.
-    charged: u64,
-    /// A context's first device allocation, made without the hint against compression.
-    pub is_compressed: bool,
-    /// Intel's driver would cut it from a pool, whose compression no hint changes.
-    pub is_pooled: bool,
-    is_freed: AtomicBool,
-}
-
 impl Allocation {
-    fn new(kind: MemoryKind, memory: Arc<dyn Memory>, size: usize) -> Self {
-        let address = memory.address();
-        Self {
-            address,
-            size,
-            kind,
-            device: None,
-            migration: None,
-            memory,
-            charged: 0,
-            is_compressed: false,
-            is_pooled: false,
-            is_freed: AtomicBool::new(false),
-        }
-    }
-
-    pub fn end(&self) -> usize {
-        self.address + self.size
-    }
-
-    pub fn is_freed(&self) -> bool {
-        self.is_freed.load(SeqCst)
-    }
-
-    /// Whether this is device memory of another card than `device`'s.
-    pub fn is_peer_of(&self, device: &Device) -> bool {
-        self.kind == MemoryKind::Device
-            && self.device.as_ref().is_some_and(|(_, own)| own.card.index != device.card.index)
-    }
-
     fn register(self, context: &Context, pointer: &mut *mut c_void) -> Status {
         self.account(1);
         *pointer = self.address as *mut c_void;
         lock(&context.allocations).insert(self.address, Arc::new(self));
         Ok(())
-    }
-
-    pub fn release(&self) {
-        self.is_freed.store(true, SeqCst);
-        self.account(-1);
-    }
-
-    fn account(&self, sign: i64) {
-        faults::adjust("live_objects", sign);
-        if let Some((_, device)) = &self.device {
-            faults::adjust("device_bytes", sign * self.charged as i64);
-            device.allocated_bytes.fetch_add((sign * self.charged as i64) as u64, SeqCst);
-        }
     }
 }
 

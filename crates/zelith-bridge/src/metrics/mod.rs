@@ -1,6 +1,7 @@
 //! Scripted hardware counters. They count the launches between a query's begin and end, or in a
 //! streamer's period, and make the rest up from that number.
 
+mod active;
 mod query;
 mod report;
 mod streamer;

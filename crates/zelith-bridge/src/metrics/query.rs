@@ -1,17 +1,15 @@
 //! Queries: a group is activated, a pool made for it, and a query begun and ended on a list.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
 
-use super::Group;
 use super::report::{self, Report};
+use super::{Group, active};
 use crate::abi::{Items, Slots, Status, demand, ensure, handles};
 use crate::api::{CommandList, Context};
 use crate::device::Device;
-use crate::faults;
 use crate::queue::{Action, Entry, Flag};
 use crate::sync::lock;
 
@@ -32,9 +30,6 @@ struct Query {
 handle!(zet_metric_query_pool_handle_t => Pool);
 handle!(zet_metric_query_handle_t => Query);
 
-/// The group that each card is counting.
-static ACTIVE: Mutex<BTreeMap<usize, Arc<Group>>> = Mutex::new(BTreeMap::new());
-
 fn activate(
     _: Arc<Context>,
     device: Arc<Device>,
@@ -48,22 +43,14 @@ fn activate(
     )?;
     let group =
         groups.get(count as usize)?.first().map(|group| handles::find(group.0)).transpose()?;
-    let mut active = lock(&ACTIVE);
-    let before = active.len();
-    active.remove(&device.card.index);
-    active.extend(group.map(|group| (device.card.index, group)));
-    faults::adjust("active_metric_groups", active.len() as i64 - before as i64);
+    active::set(&device, group);
     Ok(())
-}
-
-pub(super) fn is_active(device: &Device, group: &Arc<Group>) -> bool {
-    lock(&ACTIVE).get(&device.card.index).is_some_and(|active| Arc::ptr_eq(active, group))
 }
 
 impl Pool {
     fn check_active(&self) -> Status {
         demand(
-            is_active(&self.device, &self.group),
+            active::is_active(&self.device, &self.group),
             "validation error: the metric group is not active",
         )
     }

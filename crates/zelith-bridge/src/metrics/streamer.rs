@@ -7,7 +7,7 @@ use std::time::Instant;
 use zelith_sys::*;
 
 use super::report::{self, HEADER_BYTES, REPORT_BYTES, Report};
-use super::{Group, query};
+use super::{Group, active};
 use crate::abi::{Slots, Status, demand, ensure, handles};
 use crate::api::Context;
 use crate::device::Device;
@@ -49,7 +49,7 @@ fn open(
         group.sampling == ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_TIME_BASED,
         "a streamer needs a time-based group",
     )?;
-    ensure(query::is_active(&device, &group), ZE_RESULT_NOT_READY)?;
+    ensure(active::is_active(&device, &group), ZE_RESULT_NOT_READY)?;
     ensure(desc.samplingPeriod > 0 && desc.notifyEveryNReports > 0, ZE_RESULT_ERROR_UNKNOWN)?;
     // The hardware's periods are powers of two, though of its own ticks.
     desc.samplingPeriod = 1 << desc.samplingPeriod.ilog2();

@@ -4,7 +4,6 @@ use super::Result;
 use super::code::{Code, Origin, Value};
 use super::module::{EntryPoint, Instruction, Module, literal};
 use super::types::Scalar;
-use super::variables::Variable;
 use rspirv::spirv::{ExecutionMode, Op};
 use std::collections::{HashMap, HashSet};
 
@@ -62,6 +61,24 @@ impl KernelState {
 
     pub fn is_declared(&self, name: &str) -> bool {
         self.declarations.iter().any(|(declared, _)| declared == name)
+    }
+}
+
+/// A variable in registers.
+pub struct Variable {
+    pub id: u32,
+    /// Byte offsets, ascending, and the registers that hold the bytes from there on.
+    pub cells: Vec<(usize, Value)>,
+    /// Nothing writes it, so a read needs no copy.
+    pub constant: bool,
+}
+
+impl Variable {
+    /// The cell that holds all of these bytes, and where in it they start.
+    pub fn cell(&self, offset: usize, bytes: usize) -> Option<(Value, usize)> {
+        let after = self.cells.partition_point(|&(start, _)| start <= offset);
+        let &(start, cell) = self.cells[..after].last()?;
+        (offset - start + bytes <= cell.ty.bytes()).then_some((cell, offset - start))
     }
 }
 

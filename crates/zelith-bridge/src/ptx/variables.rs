@@ -1,6 +1,6 @@
 //! Variables. A private one lives in registers for as long as every access to it has a constant offset.
 
-use super::body::Body;
+use super::body::{Body, Variable};
 use super::code::{Origin, Value};
 use super::module::Instruction;
 use super::types::{Scalar, Space, Unit};
@@ -9,24 +9,6 @@ use rspirv::spirv::{Decoration, Op};
 
 /// A larger variable would only be spilled again.
 const MAX_REGISTERS: usize = 512;
-
-/// A variable in registers.
-pub struct Variable {
-    pub id: u32,
-    /// Byte offsets, ascending, and the registers that hold the bytes from there on.
-    cells: Vec<(usize, Value)>,
-    /// Nothing writes it, so a read needs no copy.
-    constant: bool,
-}
-
-impl Variable {
-    /// The cell that holds all of these bytes, and where in it they start.
-    fn cell(&self, offset: usize, bytes: usize) -> Option<(Value, usize)> {
-        let after = self.cells.partition_point(|&(start, _)| start <= offset);
-        let &(start, cell) = self.cells[..after].last()?;
-        (offset - start + bytes <= cell.ty.bytes()).then_some((cell, offset - start))
-    }
-}
 
 impl Body<'_> {
     /// Registers that the variable or phi `id` writes more than once.

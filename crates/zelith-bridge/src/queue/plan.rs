@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use zelith_sys::ze_kernel_timestamp_data_t;
 
-use crate::api::{Allocation, Migration};
+use crate::allocation::Allocation;
 use crate::engine::{Batch, Command};
+use crate::migration::Migration;
 use crate::sync;
 
 /// The state of an event or a fence.

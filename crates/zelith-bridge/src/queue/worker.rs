@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use zelith_sys::ze_kernel_timestamp_data_t;
 
 use super::{Flag, Job, Shared, Step, Work, schedule};
-use crate::api::Migration;
 use crate::device::Card;
 use crate::engine::{self, Command, Marker, Stream, Transfer};
 use crate::faults::{self, KernelFault, PeerFault};
+use crate::migration::Migration;
 use crate::settings::SETTINGS;
 use crate::sync::{self, lock};
 

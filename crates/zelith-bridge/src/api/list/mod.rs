@@ -1,11 +1,12 @@
 //! Command lists, regular and immediate.
 
+mod append;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
 
-use super::append;
 use super::context::Context;
 use super::event::Event;
 use crate::abi::{Items, Status, handles, misuse};
@@ -99,7 +100,8 @@ impl CommandList {
         if matches!(action, Action::Barrier) && (signal.is_some() || count > 0) {
             self.has_dependencies.store(true, SeqCst);
         }
-        let signal = signal.map(|event| event.signalled_by(self)).transpose()?;
+        let signal =
+            signal.map(|event| event.signalled_by(&self.context, &self.device.card)).transpose()?;
         self.push(Entry { waits: self.flags(count, &waits)?, action, signal })
     }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use zelith_sys::*;
 
-use super::event::Event;
-use super::kernel::Kernel;
-use super::list::{CommandList, Events};
+use super::{CommandList, Events};
 use crate::abi::{Items, Status, demand, ensure};
+use crate::api::event::Event;
+use crate::api::kernel::Kernel;
 use crate::device::Device;
 use crate::engine::{Command, MemoryKind, Transfer};
 use crate::faults::{self, PeerFault};
@@ -195,7 +195,7 @@ pub fn signal(list: List, event: Arc<Event>) -> Status {
     list.push(Entry {
         waits: Vec::new(),
         action: Action::Barrier,
-        signal: Some(event.signalled_by(&list)?),
+        signal: Some(event.signalled_by(&list.context, &list.device.card)?),
     })
 }
 

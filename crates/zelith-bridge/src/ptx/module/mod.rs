@@ -1,5 +1,7 @@
 //! Reads the words of a SPIR-V module into tables.
 
+mod layout;
+
 use super::Result;
 use super::types::Types;
 use rspirv::grammar::{INSTRUCTION_TABLE, OperandKind};
@@ -132,7 +134,7 @@ impl<'a> Module<'a> {
             _ if instruction.ty != 0 => drop(self.globals.insert(instruction.id, instruction)),
             _ if instruction.id != 0 => {
                 // A type that cannot be represented is an error only for the code that uses it.
-                let ty = super::types::declare(self, &instruction);
+                let ty = layout::declare(self, &instruction);
                 self.types.insert(instruction.id, ty);
             }
             _ => {}
