@@ -17,8 +17,8 @@ use zelith_cpu::Array;
 use zelith_graph::{Graph, Slots, Value};
 
 use crate::error::{Result, invalid};
-use crate::import::{Source, Traced};
 use crate::stage::{HostStep, Operand, Stage, Stretch};
+use crate::traced::{Source, Traced};
 
 /// Runs a stage, and gives what [`HostStep::run`] made of it. `None` ends the import.
 pub type RunStage<'a> = &'a mut dyn FnMut(Stage) -> Option<Vec<Array>>;

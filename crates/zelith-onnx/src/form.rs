@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use crate::file::NarrowType;
 use crate::held::{Fnuz, HeldType};
-use crate::operators::packed::Packed;
-use crate::operators::quantized::Quantized;
+use crate::narrow::NarrowType;
+use crate::packed::Packed;
+use crate::quantized::Quantized;
 
 /// The operators whose result has the type of their first operand, even a narrow one.
 const REARRANGERS: [&str; 6] = ["Flatten", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];

@@ -4,7 +4,7 @@ use zelith_cpu::Array;
 use zelith_graph::{DType, UnaryOp, Var};
 
 use crate::error::{Result, require};
-use crate::file::NarrowType;
+use crate::narrow::NarrowType;
 
 /// Such a type. A model's input or output of it has [the wider type](Self::dtype).
 #[derive(Clone, Copy)]

@@ -58,13 +58,17 @@ mod held;
 mod import;
 mod metadata;
 mod model;
+mod narrow;
 mod node;
 mod operators;
+mod packed;
 mod port;
+mod quantized;
 #[doc(hidden)]
 pub mod random_key;
 #[doc(hidden)]
 pub mod stage;
+mod traced;
 
 pub use error::Error;
 #[doc(hidden)]

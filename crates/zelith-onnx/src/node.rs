@@ -12,10 +12,12 @@ use crate::error::{Result, invalid, refuse, require};
 use crate::file::{self, Attribute, Body};
 use crate::form::Form;
 use crate::held::HeldType;
-use crate::import::{Importer, Scope, Source, Traced};
-use crate::operators::quantized::Quantized;
+use crate::import::{Importer, Scope};
 use crate::operators::{Exponential, Lowering, Operator};
+use crate::packed::Stored;
+use crate::quantized::Quantized;
 use crate::stage::{HostFunction, NodeName};
+use crate::traced::{Source, Traced};
 
 pub struct Node<'a, 'i> {
     importer: &'a Importer<'i>,
@@ -157,6 +159,15 @@ impl<'a, 'i> Node<'a, 'i> {
     /// The type of an operand, if the graph lacks it.
     pub fn held_type(&self, index: usize) -> Option<HeldType> {
         self.form(index)?.held_type()
+    }
+
+    /// An operand that is codes or zero points, as it lies in memory.
+    pub fn stored_input(&self, index: usize) -> Result<Stored> {
+        let value = self.input(index)?;
+        Ok(match self.form(index) {
+            Some(Form::Narrow(_, Some(packed))) => Stored::Packed(packed.clone()),
+            _ => Stored::Plain(value.clone()),
+        })
     }
 
     /// The codes of an operand that a `DequantizeLinear` made.

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
 
 use zelith_cpu::Array;
 
-use super::PackedArray;
 use crate::error::{Result, refuse, require};
+use crate::narrow::PackedArray;
 use crate::operators::Operator;
 
 /// The main graph, a branch, a loop's body or a function's.

@@ -21,9 +21,10 @@ pub use self::describe::{DeclaredPort, Description, describe};
 use self::external::ExternalFiles;
 pub use self::locations::external_files;
 pub use self::storage::Access;
-pub use self::tensor::{NarrowType, PackedArray, dtype, shape};
+pub use self::tensor::{dtype, shape};
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::held::HeldType;
+use crate::narrow::NarrowType;
 use crate::operators::microsoft;
 use crate::{Dim, ErrorKind, MAX_NESTING, Metadata, NEWEST_OPSET, Port, operators};
 

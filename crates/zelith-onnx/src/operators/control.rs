@@ -5,8 +5,8 @@ use zelith_graph::{Array, DType, Graph, Value};
 use super::{Lowering, Operator, pick, stack};
 use crate::error::{Result, require};
 use crate::file::{Body, Callee};
-use crate::import::{Source, Traced};
 use crate::node::{Node, missing};
+use crate::traced::{Source, Traced};
 
 pub const OPERATORS: &[Operator] = &[
     Operator { name: "If", since: 1, lowering: Lowering::Flow(branch) },

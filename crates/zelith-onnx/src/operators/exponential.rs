@@ -15,6 +15,7 @@ pub const OPERATORS: &[Operator] = &[
     one("LogCumSumExp", 29, log_cum_sum_exp),
     one("LogSoftmax", 1, |g, n| by_rows(g, n, log_softmax)),
     one("ReduceLogSumExp", 1, |g, n| reduce(g, n, log_sum_exp)),
+    one("ReduceSum", 1, sum),
     one("Softmax", 1, |g, n| by_rows(g, n, Graph::softmax)),
 ];
 
@@ -32,7 +33,8 @@ fn exp(g: &Graph, n: &Node) -> Result<Value> {
     Ok(result)
 }
 
-pub fn sum(g: &Graph, n: &Node) -> Result<Value> {
+/// `ReduceSum`, which notes a sum of exponentials for [`log`].
+fn sum(g: &Graph, n: &Node) -> Result<Value> {
     let mut summed = Vec::new();
     let result = reduce(g, n, |g, x, axes| {
         summed = axes.to_vec();

@@ -17,16 +17,17 @@ pub fn matmul(g: &Graph, a: &Value, b: &Value) -> Result<Value> {
     g.cast(&g.matmul(a, b)?, a.dtype())
 }
 
-pub fn operand(g: &Graph, n: &Node, index: usize, transposed: bool) -> Result<Value> {
+fn operand(g: &Graph, n: &Node, index: usize, transposed: bool) -> Result<Value> {
     let x = n.input(index)?;
     if transposed && x.rank() > 1 { g.transpose(x, -1, -2) } else { Ok(x.clone()) }
 }
 
 /// The product of the node's first two operands, each perhaps transposed.
 pub fn product(g: &Graph, n: &Node, transposed: [bool; 2]) -> Result<Value> {
-    match dequantized::matmul(g, n, transposed)? {
+    let left = operand(g, n, 0, transposed[0])?;
+    match dequantized::matmul(g, n, &left, transposed)? {
         Some(product) => Ok(product),
-        None => matmul(g, &operand(g, n, 0, transposed[0])?, &operand(g, n, 1, transposed[1])?),
+        None => matmul(g, &left, &operand(g, n, 1, transposed[1])?),
     }
 }
 

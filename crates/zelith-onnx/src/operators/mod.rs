@@ -17,10 +17,8 @@ mod loss;
 mod matrix;
 pub mod microsoft;
 mod normalize;
-pub mod packed;
 mod pool;
 mod quantize;
-pub mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
@@ -39,8 +37,8 @@ use zelith_graph::{DType, Graph, Value};
 
 pub use self::exponential::Exponential;
 use crate::error::{Result, invalid, require};
-use crate::import::Traced;
 use crate::node::Node;
+use crate::traced::Traced;
 
 const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,

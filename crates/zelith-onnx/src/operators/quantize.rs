@@ -4,13 +4,12 @@ use zelith_graph::{DType, Graph, Value};
 
 use super::convolution::biased;
 use super::integer::{self, Codes, by_row};
-use super::packed::Stored;
-use super::quantized::{Quantized, Zero};
 use super::{Operator, along, cast, many, one};
 use crate::error::{Result, require};
 use crate::form::Form;
 use crate::held::HeldType;
 use crate::node::Node;
+use crate::quantized::{Quantized, Zero};
 
 pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, conv),
@@ -89,7 +88,7 @@ pub fn dequantize(g: &Graph, n: &Node) -> Result<Value> {
 
 /// The operands of a `DequantizeLinear` that gives `dtype`, if later nodes can work on its codes.
 fn as_quantized(g: &Graph, n: &Node, dtype: DType) -> Result<Option<Quantized>> {
-    let ([x, scale], codes) = (n.inputs()?, Stored::of(n, 0)?);
+    let ([x, scale], codes) = (n.inputs()?, n.stored_input(0)?);
     let same_type = n.optional(2).is_none_or(|zero| zero.dtype() == x.dtype());
     if codes.kind().is_none() || dtype.computed_as() != DType::F32 || !same_type {
         return Ok(None);
@@ -109,7 +108,7 @@ fn as_quantized(g: &Graph, n: &Node, dtype: DType) -> Result<Option<Quantized>> 
             Zero::Uniform(if x.dtype() == DType::I8 { (byte as i8).into() } else { byte.into() })
         }
         (Some(zeros), _) if zeros.elements() == scale.elements() => {
-            Zero::Table(Stored::of(n, 2)?.reshaped(g, &groups)?)
+            Zero::Table(n.stored_input(2)?.reshaped(g, &groups)?)
         }
         _ => return Ok(None),
     };

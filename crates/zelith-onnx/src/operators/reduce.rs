@@ -19,7 +19,6 @@ pub const OPERATORS: &[Operator] = &[
     one("ReduceMean", 1, |g, n| reduce(g, n, Graph::mean)),
     one("ReduceMin", 1, |g, n| reduce(g, n, Graph::min)),
     one("ReduceProd", 1, |g, n| reduce(g, n, Graph::product)),
-    one("ReduceSum", 1, super::exponential::sum),
     one("ReduceSumSquare", 1, |g, n| reduce(g, n, squares)),
     many("TopK", 1, top_k),
 ];

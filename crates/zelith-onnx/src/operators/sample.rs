@@ -7,8 +7,8 @@ use super::window::{positions, spatial, windows};
 use super::{Operator, dims, one};
 use crate::error::{Result, require};
 use crate::file;
-use crate::import::Traced;
 use crate::node::Node;
+use crate::traced::Traced;
 
 pub const OPERATORS: &[Operator] = &[
     one("AffineGrid", 20, affine_grid),

@@ -7,8 +7,8 @@ use zelith_graph::{Array, Graph};
 
 use super::{Lower, Lowering, Operator, pick, stack};
 use crate::error::{Result, invalid, require};
-use crate::import::{Source, Traced};
 use crate::node::{Node, missing};
+use crate::traced::{Source, Traced};
 
 pub const OPERATORS: &[Operator] = &[
     passing("ConcatFromSequence", 11, concatenate),

@@ -3,11 +3,11 @@
 use zelith_graph::{DType, Graph, PadMode, Value};
 
 use crate::error::{Result, refuse, require};
-use crate::file::NarrowType;
+use crate::narrow::NarrowType;
 use crate::node::Node;
-use crate::operators::packed::{Packed, Stored};
-use crate::operators::quantized::{Quantized, Zero};
 use crate::operators::{Operator, one, plus, quantize};
+use crate::packed::{Packed, Stored};
+use crate::quantized::{Quantized, Zero};
 
 pub const OPERATORS: &[Operator] = &[
     // The quantizer writes these two for types that the model's own opset lacks.
@@ -86,10 +86,10 @@ fn gather(g: &Graph, n: &Node) -> Result<Value> {
         (Stored::Packed(Packed::by_rows(g, data, kind, &shape)?), zero)
     } else {
         let zero = match n.optional(3) {
-            Some(_) => Zero::Table(Stored::of(n, 3)?.reshaped(g, scale.shape())?),
+            Some(_) => Zero::Table(n.stored_input(3)?.reshaped(g, scale.shape())?),
             None => Zero::Uniform(0),
         };
-        (Stored::of(n, 0)?, zero)
+        (n.stored_input(0)?, zero)
     };
 
     let (mut spans, mut groups) = (vec![1; data.rank()], codes.shape().to_vec());

@@ -7,9 +7,7 @@ use zelith_graph::{BinaryOp, DType, Graph, Point, Value, Var};
 use zelith_ops::MAX_ELEMENTS;
 
 use crate::error::{Result, require};
-use crate::file::{NarrowType, PackedArray};
-use crate::form::Form;
-use crate::node::Node;
+use crate::narrow::{NarrowType, PackedArray};
 
 /// Codes that share bytes, with the earliest in the lowest bits.
 #[derive(Clone)]
@@ -81,15 +79,6 @@ pub enum Stored {
 }
 
 impl Stored {
-    /// An operand of the node.
-    pub fn of(n: &Node, index: usize) -> Result<Self> {
-        let value = n.input(index)?;
-        Ok(match n.form(index) {
-            Some(Form::Narrow(_, Some(packed))) => Self::Packed(packed.clone()),
-            _ => Self::Plain(value.clone()),
-        })
-    }
-
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Plain(value) => value.shape(),

@@ -6,10 +6,9 @@
 
 use zelith_graph::{BinaryOp, BlockFormat, DType, Graph, Operand, Point, Value, Var};
 
-use super::integer::Codes;
-use super::packed::{Stored, permuted};
 use crate::error::{Result, invalid, require};
-use crate::file::NarrowType;
+use crate::narrow::NarrowType;
+use crate::packed::{Stored, permuted};
 
 /// `(code - zero) · scale`. The zero points and the scales have as many axes as the codes.
 #[derive(Clone)]
@@ -48,22 +47,6 @@ impl Quantized {
             },
             spans: order.iter().map(|&axis| self.spans[axis]).collect(),
         })
-    }
-
-    /// As an operand of an integer product, if it is bytes whose scales broadcast to them.
-    pub fn as_bytes(&self, g: &Graph) -> Result<Option<Codes>> {
-        let has_blocks = |axis| self.varies_along(axis) && self.spans[axis] != 1;
-        let Stored::Plain(values) = &self.codes else { return Ok(None) };
-        if (0..values.rank()).any(has_blocks) {
-            return Ok(None);
-        }
-        let zero = match &self.zero {
-            Zero::Uniform(0) => None,
-            Zero::Uniform(zero) => Some(g.full(values.dtype(), &[], *zero as f64)?),
-            Zero::Table(Stored::Plain(zeros)) => Some(zeros.clone()),
-            Zero::Table(Stored::Packed(_)) => return Ok(None),
-        };
-        Ok(Some(Codes { values: values.clone(), zero }))
     }
 
     fn zero_of<'p>(&self, at: &'p Point<'p>, group: &[Var<'p>]) -> Var<'p> {
