@@ -3,7 +3,8 @@
 use zelith_cpu::Array;
 use zelith_ops::DType;
 
-use super::plans::{Parallelism, Route};
+use super::compiled::Parallelism;
+use super::plans::Route;
 use super::stages::StagedRun;
 use super::{Executable, arrays};
 use crate::Result;

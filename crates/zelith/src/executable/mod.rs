@@ -1,9 +1,11 @@
 //! A model or a graph, compiled for a device.
 
 mod ahead;
+mod compiled;
 mod computation;
 mod decoder;
 mod kernels;
+mod node_times;
 mod outputs;
 mod overflow;
 mod plans;
@@ -20,16 +22,18 @@ use zelith_cpu::Array;
 use zelith_graph::{CpuExecutor, Plan, Step};
 use zelith_onnx::{Port, random_key};
 
+use compiled::{Compiled, Form, Parallelism};
 use computation::Built;
 pub use computation::{Computation, Options};
 pub use decoder::Decoder;
 pub use kernels::{kernels_for, kernels_for_inputs};
+pub use node_times::NodeTime;
 pub use outputs::Outputs;
 use overflow::OverflowWatch;
-use plans::{Compiled, Form, Parallelism, Route, Variant};
+use plans::{Route, Variant};
 use random::RandomKeys;
 use report::Tally;
-pub use report::{NodeTime, Report, Share, Sharing};
+pub use report::{Report, Share, Sharing};
 use stages::StagedRun;
 
 use crate::cache::lock;

@@ -2,39 +2,20 @@
 
 use std::sync::Arc;
 
-use tracing::span::EnteredSpan;
 use zelith_cpu::Array;
-use zelith_graph::{Graph, Plan, PlanOptions, Port, Rows};
 use zelith_onnx::Imported;
 use zelith_onnx::stage::Stage;
 use zelith_ops::DType;
 
 use super::Executable;
+use super::compiled::{Compiled, Form, Parallelism, planning_span, work_of};
 use super::computation::{Built, Signature};
-use super::report::work_of;
 use super::stages::Paths;
 use crate::cache::lock;
-use crate::execution::{Batch, Input, slab_plans};
+use crate::execution::Input;
 use crate::schedule::Prepared;
 use crate::team::Team;
-use crate::{Device, Error, Result};
-
-/// How a kind of run may be split among several GPUs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Parallelism {
-    /// It has state on the first member, and is one replay that allocates nothing.
-    None,
-    /// Its inputs and outputs lie on the first member, so only large operations repay a move.
-    Operations,
-    /// It goes from the host to the host, so each member can take its own rows.
-    Batch,
-}
-
-impl Parallelism {
-    pub fn for_state<T>(state: &[T]) -> Self {
-        if state.is_empty() { Self::Batch } else { Self::None }
-    }
-}
+use crate::{Error, Result};
 
 /// What runs for inputs of some shapes, and the inputs whose values it holds for.
 pub(super) struct Variant {
@@ -42,7 +23,7 @@ pub(super) struct Variant {
     parallelism: Parallelism,
     inputs: Vec<(DType, Vec<usize>)>,
     values_read: Vec<(usize, Array)>,
-    /// The device's [`Device::generation`] when the kernels were chosen.
+    /// The device's [`Device::generation`](crate::Device::generation) when the kernels were chosen.
     generation: u64,
 }
 
@@ -50,47 +31,6 @@ pub(super) enum Route {
     Whole(Arc<Compiled>),
     /// Data decides a shape or a branch, so the model runs in stages.
     Staged(Paths),
-}
-
-/// One graph, ready to run: all of a computation, or a stretch between two cuts.
-pub(super) struct Compiled {
-    pub form: Form,
-    /// Each member's arithmetic in one run.
-    pub work: Vec<f64>,
-}
-
-pub(super) enum Form {
-    /// One plan, and on a team the reason why it is not split by batch.
-    Whole(Arc<Prepared>, Option<String>),
-    Batch(Batch),
-}
-
-impl Form {
-    /// The plan, or that of the first slab.
-    pub fn plan(&self) -> &Plan {
-        match self {
-            Self::Whole(prepared, _) => &prepared.plan,
-            Self::Batch(batch) => &batch.slabs[0].prepared.plan,
-        }
-    }
-
-    /// Each plan, with the member that it is for.
-    pub fn plans(&self) -> Vec<(usize, &Arc<Prepared>)> {
-        match self {
-            Self::Whole(prepared, _) => vec![(0, prepared)],
-            Self::Batch(batch) => batch.slabs.iter().map(|it| (it.member, &it.prepared)).collect(),
-        }
-    }
-}
-
-impl Compiled {
-    /// Whether `team` would still divide its rows as it did.
-    pub fn is_current(&self, team: &Team) -> bool {
-        match &self.form {
-            Form::Whole(prepared, _) => prepared.is_current(team),
-            Form::Batch(batch) => team.is_current(&batch.division),
-        }
-    }
 }
 
 impl Variant {
@@ -170,20 +110,6 @@ impl Executable {
         self.names.iter().zip(inputs).map(|(name, input)| signature(name, input)).collect()
     }
 
-    /// The plans of a run on arrays, each with the device that runs it. Nothing is uploaded.
-    pub(super) fn plans_of(&self, graph: &Graph) -> Result<Vec<(&Device, Plan)>> {
-        let Ok((team, rows)) = self.rows_of(graph, Parallelism::Batch) else {
-            return Ok(vec![(&self.device, graph.plan(&self.plan_options(&self.device))?)]);
-        };
-        let slabs = slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
-        let members = self.device.members();
-        Ok(slabs.plans.into_iter().map(|(member, _, plan)| (&members[member], plan)).collect())
-    }
-
-    fn plan_options(&self, device: &Device) -> PlanOptions {
-        self.options.over(device.plan_options())
-    }
-
     pub(super) fn in_order<'a>(&self, mut given: Vec<(&str, Input<'a>)>) -> Result<Vec<Input<'a>>> {
         given.sort_by_cached_key(|(name, _)| self.places.get(*name));
         if given.iter().map(|(name, _)| name).eq(&self.names) {
@@ -206,21 +132,6 @@ impl Executable {
         Ok(None)
     }
 
-    /// The rows to divide, or, on a team, why there are none.
-    fn rows_of(
-        &self,
-        graph: &Graph,
-        parallelism: Parallelism,
-    ) -> Result<(&Team, Rows), Option<String>> {
-        let team = self.device.team().ok_or(None)?;
-        let rows = match parallelism {
-            Parallelism::None => Err("it has state".to_owned()),
-            Parallelism::Operations => Err("its inputs lie on one GPU".to_owned()),
-            Parallelism::Batch => graph.rows().map_err(|why| why.to_string()),
-        };
-        Ok((team, rows?))
-    }
-
     fn specialize(&self, inputs: &[Input<'_>], parallelism: Parallelism) -> Result<Arc<Variant>> {
         let planning = planning_span();
         let generation = self.device.generation();
@@ -239,39 +150,6 @@ impl Executable {
         let variant = Variant { route, parallelism, inputs: shapes, values_read, generation };
         // Another thread may have got there first.
         Ok(self.find(inputs, parallelism)?.unwrap_or_else(|| Arc::new(variant)))
-    }
-
-    /// Plans a graph, builds its kernels and uploads its weights. `planning` ends with the plan.
-    pub(super) fn compile_graph(
-        &self,
-        graph: &Graph,
-        parallelism: Parallelism,
-        planning: EnteredSpan,
-    ) -> Result<Arc<Compiled>> {
-        let form = match self.rows_of(graph, parallelism) {
-            Ok((team, rows)) => {
-                let plans =
-                    slab_plans(team, graph, &rows, |gpu| self.options.over(gpu.plan_options()))?;
-                drop(planning);
-                Form::Batch(Batch::new(&self.device, &rows, plans)?)
-            }
-            Err(why) => {
-                let plan = graph.plan(&self.plan_options(&self.device))?;
-                drop(planning);
-                require_host_memory(&self.device, &plan)?;
-                Form::Whole(Prepared::new(self.within(parallelism), plan)?, why)
-            }
-        };
-        for (_, prepared) in form.plans() {
-            self.overflows.check_weights(&prepared.plan)?;
-            lock(&self.tally).host_ops.extend(prepared.host_ops());
-        }
-        let work = work_of(&form, self.device.members().len());
-        Ok(Arc::new(Compiled { form, work }))
-    }
-
-    fn within(&self, parallelism: Parallelism) -> &Device {
-        if parallelism == Parallelism::None { &self.device.members()[0] } else { &self.device }
     }
 
     /// Chooses the kernels again if the device was tuned since.
@@ -301,22 +179,6 @@ impl Executable {
             generation,
         }))
     }
-}
-
-pub(super) fn planning_span() -> EnteredSpan {
-    tracing::debug_span!("plan").entered()
-}
-
-/// Refuses a plan that the CPU has no room for. The system grants more memory than it has, and
-/// kills the process that goes on to use it.
-fn require_host_memory(device: &Device, plan: &Plan) -> Result<()> {
-    const WORTH_ASKING: usize = 256 << 20;
-    let bytes = plan.arenas.iter().copied().chain(plan.outputs.iter().map(Port::bytes)).sum();
-    let must_ask = !device.is_gpu() && bytes >= WORTH_ASKING;
-    if must_ask && device.memory_available().is_some_and(|available| available < bytes as u64) {
-        return Err(zelith_cpu::Error::OutOfMemory { bytes }.into());
-    }
-    Ok(())
 }
 
 fn signature<'a>(name: &'a str, input: &'a Input<'_>) -> Signature<'a> {

@@ -1,25 +1,17 @@
 //! The time of each node, and whatever else a caller measures around it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_runtime::Stream;
 
-use super::plans::{Compiled, Form, Parallelism, Route};
-use super::report::node_times;
+use super::compiled::Parallelism;
+use super::node_times::Profile;
+use super::plans::Route;
 use super::stages::StagedRun;
-use super::{Executable, NodeTime, arrays, claim_state};
+use super::{Executable, NodeTime, arrays};
 use crate::execution::{Input, Meter};
-use crate::schedule::Prepared;
 use crate::{Result, Tensor};
-
-/// A profile in the making.
-pub(super) struct Profile<'a> {
-    pub nodes: Vec<NodeTime>,
-    /// It is told each node's place in `nodes`.
-    meter: Option<&'a mut Meter<'a>>,
-}
 
 impl Executable {
     /// Runs a few times, and returns the time of each node in the order in which they ran.
@@ -99,55 +91,5 @@ impl Executable {
             }
         }
         Ok(profile.nodes)
-    }
-
-    pub(super) fn profile_compiled(
-        &self,
-        compiled: &Compiled,
-        mut inputs: Vec<Input<'_>>,
-        profile: &mut Profile<'_>,
-    ) -> Result<()> {
-        let prepared = match &compiled.form {
-            Form::Whole(prepared, _) => prepared,
-            Form::Batch(batch) => {
-                let slab = &batch.slabs[0];
-                let arrays = batch.inputs_of(slab, &inputs)?;
-                let inputs: Vec<_> = arrays.iter().map(Input::Array).collect();
-                return self.profile_on_gpu(Some(slab.member), &slab.prepared, &inputs, profile);
-            }
-        };
-        claim_state(prepared, &mut inputs)?;
-        if self.device.is_gpu() {
-            return self.profile_on_gpu(None, prepared, &inputs, profile);
-        }
-        let on_cpu = || {
-            let copies = inputs.iter().map(|it| Tensor::from_array(&self.device, &it.to_array()?));
-            let mut copies = copies.collect::<Result<Vec<_>>>()?;
-            let inputs = copies.iter_mut().map(Input::State).collect();
-            prepared.run_on_cpu(&self.device, &self.cpu, inputs)
-        };
-        // The first run converts weights and touches fresh memory.
-        on_cpu()?;
-        profile.nodes.extend(node_times(prepared, on_cpu()?.1));
-        Ok(())
-    }
-
-    /// Profiles a plan of one `member`, or else of the whole device.
-    fn profile_on_gpu(
-        &self,
-        member: Option<usize>,
-        prepared: &Arc<Prepared>,
-        inputs: &[Input<'_>],
-        Profile { nodes, meter }: &mut Profile<'_>,
-    ) -> Result<()> {
-        let device = member.map_or(&self.device, |member| &self.device.members()[member]);
-        self.in_workspaces(|workspaces| {
-            let (workspace, first) = (&mut workspaces[member.unwrap_or(0)], nodes.len());
-            nodes.extend(node_times(prepared, workspace.profile(device, prepared, inputs)?));
-            let Some(meter) = meter else { return Ok(()) };
-            workspace.run_metered(device, prepared, inputs, &mut |step, stream, queue| {
-                meter(first + step, stream, queue)
-            })
-        })
     }
 }

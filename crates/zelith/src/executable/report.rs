@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::plans::{Compiled, Form};
+use super::compiled::{Compiled, Form};
 use crate::Device;
 use crate::execution::Times;
-use crate::schedule::{Action, Prepared, Schedule};
+use crate::schedule::{Action, Schedule};
 use crate::stopwatch::{median, milliseconds};
-use crate::team::arithmetic;
 
 /// How many of the latest runs the median is taken over.
 const TIMED_RUNS: usize = 4096;
@@ -79,24 +78,6 @@ pub struct Share {
     pub latest_fraction: f64,
     /// How long it was waited for, over all runs.
     pub busy_ms: f64,
-}
-
-/// The time of one node, with all that was fused into it.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[non_exhaustive]
-pub struct NodeTime {
-    /// The node's name.
-    pub name: String,
-    /// The primitive that it came down to, such as `gemm`. At a cut in the plan it is the ONNX
-    /// operator.
-    pub operation: String,
-    /// Whether it ran on the host although the device is a GPU.
-    pub on_host: bool,
-    /// How many kernels it launched; 1 on the CPU.
-    pub launches: usize,
-    /// Its time, by the device's clock where it ran on a GPU.
-    pub milliseconds: f64,
 }
 
 #[derive(Default)]
@@ -188,46 +169,4 @@ fn sharing(form: &Form) -> (Sharing, Option<String>) {
     let mut actions = prepared.schedule.iter().flat_map(|schedule| &schedule.actions);
     let is_split = actions.any(|action| matches!(action, Action::Split(_)));
     (if is_split { Sharing::Operations } else { Sharing::None }, why.clone())
-}
-
-/// The arithmetic of each of `members` in one run. It is never nothing in all.
-pub(super) fn work_of(form: &Form, members: usize) -> Vec<f64> {
-    let mut work = vec![0.0; members];
-    let plans = form.plans();
-    let steps = plans.iter().flat_map(|(_, prepared)| &prepared.plan.steps);
-    let total = steps.map(|step| arithmetic(&step.call)).sum::<f64>().max(1.0);
-    match form {
-        Form::Batch(batch) => {
-            for slab in &batch.slabs {
-                work[slab.member] = total * slab.rows.len() as f64 / batch.count as f64;
-            }
-        }
-        Form::Whole(prepared, _) => {
-            work[0] = total;
-            let actions = prepared.schedule.iter().flat_map(|schedule| &schedule.actions);
-            for (step, action) in prepared.plan.steps.iter().zip(actions) {
-                let Action::Split(split) = action else { continue };
-                let all = arithmetic(&step.call);
-                work[0] -= all;
-                split.fractions().for_each(|(member, fraction)| work[member] += all * fraction);
-            }
-        }
-    }
-    work
-}
-
-/// Pairs each step of a plan with its time.
-pub(super) fn node_times(prepared: &Prepared, times: Vec<Duration>) -> Vec<NodeTime> {
-    let node = |(index, time): (usize, Duration)| {
-        let step = &prepared.plan.steps[index];
-        let action = prepared.schedule.as_ref().map(|schedule| &schedule.actions[index]);
-        NodeTime {
-            name: step.name.clone(),
-            operation: step.call.op.name().to_owned(),
-            on_host: matches!(action, Some(Action::OnHost)),
-            launches: action.map_or(1, Action::launches),
-            milliseconds: milliseconds(time),
-        }
-    };
-    times.into_iter().enumerate().map(node).collect()
 }

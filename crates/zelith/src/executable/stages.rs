@@ -12,8 +12,8 @@ use zelith_cpu::Array;
 use zelith_graph::Narrowing;
 use zelith_onnx::stage::{HostStep, Operand, Stage};
 
-use super::plans::{Compiled, Form, Parallelism, planning_span};
-use super::profile::Profile;
+use super::compiled::{Compiled, Form, Parallelism, planning_span};
+use super::node_times::Profile;
 use super::{Executable, NodeTime, Outputs};
 use crate::cache::lock;
 use crate::execution::{Input, Times};

@@ -8,28 +8,13 @@ use std::sync::{Arc, Mutex};
 use zelith_kernels::{tuning_key, unfused};
 pub use zelith_ops::Layout;
 use zelith_ops::{BinaryOp, Call, Op, Operand, Term};
-use zelith_runtime::Commands;
 
 pub use super::memory::Memory;
-pub use super::product::{Matrix, Product};
-use super::{Fitness, Gpu, Operands, Refusal, Routine};
+pub use super::product::{Library, Matrix, Product};
+use super::routine::LibraryRoutine;
+use super::{Fitness, Gpu, Refusal, Routine};
 use crate::cache::lock;
 use crate::{Error, Result};
-
-/// A library that multiplies matrices on a stream. Its own failures are [`Error::External`].
-pub trait Library: Send {
-    /// Its name in tuning results, which stays the same between runs.
-    fn name(&self) -> &'static str;
-
-    /// Whether it can compute `product`, in buffers that start at a multiple of 256 bytes.
-    fn accepts(&mut self, product: &Product) -> Result<bool>;
-
-    /// Computes a product that it has accepted, in order with the other work on `A`, `B` and `C`.
-    ///
-    /// # Safety
-    /// The memories hold the product's matrices, and `C`'s overlap neither of the others.
-    unsafe fn multiply(&mut self, product: &Product, memories: [&Memory; 3]) -> Result<()>;
-}
 
 /// A library that a GPU may use.
 #[derive(Clone)]
@@ -101,28 +86,6 @@ pub(super) fn or_refusal<T>(result: Result<T>) -> Result<Fitness<T>> {
     match result {
         Err(error @ Error::External { .. }) => Ok(Err(Refusal::Unfit(error.to_string()))),
         other => other.map(Ok),
-    }
-}
-
-/// A library's product, and our kernel for its epilogue.
-pub(super) struct LibraryRoutine {
-    library: Arc<Mutex<dyn Library>>,
-    product: Product,
-    /// It reads the sums from the scratch buffer that follows its own.
-    pub epilogue: Option<Arc<Routine>>,
-}
-
-impl LibraryRoutine {
-    /// # Safety
-    /// The operands hold the layouts of the call and the scratch that the routine was made for.
-    pub unsafe fn queue(&self, stream: &impl Commands, operands: Operands<'_>) -> Result<()> {
-        let Operands { inputs, outputs, scratch, .. } = operands;
-        let result = self.epilogue.as_ref().map_or(&outputs[0], |it| &scratch[it.scratch().len()]);
-        // SAFETY: the product has the call's layouts, and a call's output overlaps no input.
-        unsafe { lock(&self.library).multiply(&self.product, [&inputs[0], &inputs[1], result]) }?;
-        let Some(epilogue) = &self.epilogue else { return Ok(()) };
-        let inputs = &[inputs, std::slice::from_ref(result)].concat();
-        epilogue.queue(stream, Operands { inputs, ..operands })
     }
 }
 

@@ -1,6 +1,25 @@
-//! A matrix product in the terms of BLAS, which other libraries take.
+//! A matrix product in the terms of BLAS, and what a library that computes one must provide.
 
 use zelith_ops::{DType, Layout};
+
+use super::Memory;
+use crate::Result;
+
+/// A library that multiplies matrices on a stream. Its own failures are
+/// [`Error::External`](crate::Error::External).
+pub trait Library: Send {
+    /// Its name in tuning results, which stays the same between runs.
+    fn name(&self) -> &'static str;
+
+    /// Whether it can compute `product`, in buffers that start at a multiple of 256 bytes.
+    fn accepts(&mut self, product: &Product) -> Result<bool>;
+
+    /// Computes a product that it has accepted, in order with the other work on `A`, `B` and `C`.
+    ///
+    /// # Safety
+    /// The memories hold the product's matrices, and `C`'s overlap neither of the others.
+    unsafe fn multiply(&mut self, product: &Product, memories: [&Memory; 3]) -> Result<()>;
+}
 
 /// `C = alpha · A · B + beta · C`, for each of `batch` triples of matrices. No size is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

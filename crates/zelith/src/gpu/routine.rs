@@ -1,13 +1,15 @@
 //! A call's launches, with their kernels built.
 
+use std::sync::{Arc, Mutex};
+
 use zelith_ir::Module;
 use zelith_kernels::{Argument, Buffer, Program};
 use zelith_ops::Call;
 use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
 
-use super::library::LibraryRoutine;
+use super::product::{Library, Product};
 use super::{Gpu, Memory, Source};
-use crate::cache::Once;
+use crate::cache::{Once, lock};
 use crate::{Error, Result};
 
 pub(crate) struct Routine {
@@ -142,5 +144,27 @@ impl Routine {
             unsafe { commands.launch(kernel, *grid, &arguments) }?;
         }
         Ok(())
+    }
+}
+
+/// A library's product, and our kernel for its epilogue.
+pub(super) struct LibraryRoutine {
+    pub library: Arc<Mutex<dyn Library>>,
+    pub product: Product,
+    /// It reads the sums from the scratch buffer that follows its own.
+    pub epilogue: Option<Arc<Routine>>,
+}
+
+impl LibraryRoutine {
+    /// # Safety
+    /// The operands hold the layouts of the call and the scratch that the routine was made for.
+    unsafe fn queue(&self, stream: &impl Commands, operands: Operands<'_>) -> Result<()> {
+        let Operands { inputs, outputs, scratch, .. } = operands;
+        let result = self.epilogue.as_ref().map_or(&outputs[0], |it| &scratch[it.scratch().len()]);
+        // SAFETY: the product has the call's layouts, and a call's output overlaps no input.
+        unsafe { lock(&self.library).multiply(&self.product, [&inputs[0], &inputs[1], result]) }?;
+        let Some(epilogue) = &self.epilogue else { return Ok(()) };
+        let inputs = &[inputs, std::slice::from_ref(result)].concat();
+        epilogue.queue(stream, Operands { inputs, ..operands })
     }
 }

@@ -9,8 +9,8 @@ use zelith_ops::DType;
 
 use super::{Decoder, MASK};
 use crate::executable::Outputs;
+use crate::executable::compiled::{Compiled, Parallelism, planning_span};
 use crate::executable::computation::Built;
-use crate::executable::plans::{Compiled, Parallelism, planning_span};
 use crate::execution::Input;
 use crate::{Error, ErrorKind, Result};
 
