@@ -5,8 +5,10 @@ use multiversion::multiversion;
 use num_traits::{AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingSub};
 use zelith_ops::{BinaryOp, DType, UnaryOp};
 
-use crate::lanes::{Lane, Real, lane_of, map, with_lane, with_types, wrap};
+use crate::lanes::{Lane, lane_of, map, with_lane, with_types};
 use crate::math;
+use crate::real::Real;
+use crate::storage::wrap;
 
 trait Integer:
     Lane + PrimInt + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg + AsPrimitive<u64>

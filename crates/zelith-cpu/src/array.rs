@@ -1,16 +1,15 @@
 //! Immutable arrays in host memory.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use half::{bf16, f16};
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
-use crate::memory::{LINE, prefer_huge_pages};
+use crate::ops::run_valid_call;
 use crate::storage::{Source, Stored};
-use crate::{Error, Result, evaluate, try_collect};
+use crate::{Error, HostBuffer, Result, try_collect};
 
 /// A Rust type that arrays can hold.
 pub trait Element: bytemuck::NoUninit + Send + Sync + sealed::FromBytes {
@@ -42,51 +41,6 @@ macro_rules! elements {
 elements!(|bytes: &[u8]| bytes[0] != 0; bool => Bool);
 elements!(Stored::read; i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16);
 elements!(Stored::read; u32 => U32, u64 => U64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
-
-/// Zeroed, writable host memory that starts on a cache line.
-#[derive(Debug, Default)]
-pub struct HostBuffer {
-    words: Vec<u64>,
-    first_word: usize,
-    len: usize,
-}
-
-impl HostBuffer {
-    /// Allocates `len` bytes.
-    pub fn zeroed(len: usize) -> Result<Self> {
-        const WORD: usize = size_of::<u64>();
-        let words = bytemuck::allocation::try_zeroed_vec(len.div_ceil(WORD) + LINE / WORD - 1);
-        let mut words: Vec<u64> = words.map_err(|()| Error::OutOfMemory { bytes: len })?;
-        prefer_huge_pages(bytemuck::cast_slice_mut(&mut words));
-        Ok(Self { first_word: words.as_ptr().addr().wrapping_neg() % LINE / WORD, words, len })
-    }
-}
-
-impl Deref for HostBuffer {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words[self.first_word..])[..self.len]
-    }
-}
-
-impl DerefMut for HostBuffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words[self.first_word..])[..self.len]
-    }
-}
-
-impl AsRef<[u8]> for HostBuffer {
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl From<HostBuffer> for Bytes {
-    fn from(buffer: HostBuffer) -> Self {
-        Self::from_owner(buffer)
-    }
-}
 
 /// A row-major array in host memory. Clones share their data, which never changes.
 ///
@@ -240,4 +194,20 @@ impl fmt::Debug for Array {
         let more = if self.len() > SHOWN { " ..." } else { "" };
         write!(f, "{}{:?} {values:?}{more}", self.dtype, self.shape)
     }
+}
+
+/// Runs `call` and returns its results as row-major arrays, whatever strides it asks for.
+pub fn evaluate(call: &Call, inputs: &[&[u8]]) -> Result<Vec<Array>> {
+    let outputs = call.outputs.iter().map(|layout| Layout::contiguous(layout.dtype, &layout.shape));
+    let call = Call { outputs: outputs.collect(), ..call.clone() };
+    call.validate()?;
+    let sizes = call.outputs.iter().map(|layout| layout.elements() * layout.dtype.size());
+    let mut buffers = sizes.map(HostBuffer::zeroed).collect::<Result<Vec<_>>>()?;
+    run_valid_call(
+        &call,
+        inputs,
+        &mut buffers.iter_mut().map(|buffer| &mut **buffer).collect::<Vec<_>>(),
+    )?;
+    let results = call.outputs.iter().zip(buffers);
+    results.map(|(layout, buffer)| Array::from_bytes(layout.dtype, &layout.shape, buffer)).collect()
 }

@@ -22,6 +22,7 @@ mod array;
 mod float8;
 mod formula;
 mod gguf;
+mod host_buffer;
 mod lanes;
 mod magnitudes;
 mod math;
@@ -29,6 +30,7 @@ mod matrix;
 mod memory;
 mod microkernel;
 mod ops;
+mod real;
 mod scratch;
 mod storage;
 
@@ -39,11 +41,12 @@ pub use zelith_error::ErrorKind;
 use zelith_ops::{DType, InvalidCall};
 #[doc(hidden)]
 pub use {
-    array::HostBuffer,
+    array::evaluate,
     gguf::GgufType,
+    host_buffer::HostBuffer,
     magnitudes::Magnitudes,
     memory::{require_room, try_collect, try_reserve, try_zeros},
-    ops::{evaluate, run_call, run_valid_call},
+    ops::{run_call, run_valid_call},
 };
 
 /// Why an array could not be made or read, or a call could not run.

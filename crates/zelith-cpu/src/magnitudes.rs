@@ -4,8 +4,9 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::Array;
-use crate::lanes::{BLOCK, Real, fold, with_types};
+use crate::lanes::{BLOCK, fold, with_types};
 use crate::matrix::pieces;
+use crate::real::Real;
 use crate::storage::Source;
 
 /// About how many elements are worth handing to another thread.

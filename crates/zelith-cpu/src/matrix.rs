@@ -5,7 +5,7 @@ use std::ops::Range;
 use zelith_ops::Layout;
 
 use crate::Result;
-use crate::lanes::Real;
+use crate::lanes::Lane;
 use crate::memory::try_resize;
 use crate::microkernel::{Left, Microkernel, Prefetch, Product, Right, RowStarts, row_pitch};
 use crate::scratch::Scratch;
@@ -19,7 +19,7 @@ pub(crate) struct Matrix<'a, T> {
     strides: [usize; 2],
 }
 
-impl<'a, T: Real> Matrix<'a, T> {
+impl<'a, T: Lane> Matrix<'a, T> {
     fn new(values: &'a [T], shape: [usize; 2], strides: [usize; 2]) -> Self {
         let inside = || (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] < values.len();
         assert!(shape.contains(&0) || inside());
@@ -51,16 +51,13 @@ impl<'a, T: Real> Matrix<'a, T> {
         Ok(Self::row_major(scratch, rows, columns))
     }
 
+    pub fn shape(self) -> [usize; 2] {
+        self.shape
+    }
+
     pub fn transposed(self) -> Self {
         let ([rows, columns], [down, across]) = (self.shape, self.strides);
         Self { shape: [columns, rows], strides: [across, down], ..self }
-    }
-
-    /// Writes `self · right` to the row-major `out`, or adds it if `accumulate`.
-    pub fn multiply(self, right: Self, out: &mut [T], accumulate: bool) {
-        let ([m, k], [depth, n]) = (self.shape, right.shape);
-        assert!(k == depth && out.len() == m * n);
-        T::multiply([self, right], out, accumulate);
     }
 
     /// Copies some elements of one row.

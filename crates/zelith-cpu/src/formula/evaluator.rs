@@ -7,9 +7,9 @@ use super::chain::Floats;
 use super::{Formula, Method, Step};
 use crate::Error;
 use crate::arithmetic::{add_offsets, binary, check_indices, select, unary};
-use crate::lanes::{BLOCK, Lane, cast, lane_of};
+use crate::lanes::{BLOCK, Lane, lane_of};
 use crate::scratch::Scratch;
-use crate::storage::{Stretch, load_at, offsets_of, store};
+use crate::storage::{Stretch, cast, load_at, offsets_of, store};
 
 /// Where a term's lanes are, for the present block.
 #[derive(Clone, Copy)]

@@ -9,12 +9,27 @@ use bytemuck::Zeroable;
 use zelith_ops::DType;
 
 use super::Product;
-use super::vectors::Vectors;
 use crate::lanes::Lane;
 
 /// How many terms are summed between two steps of the prefetch, and in one turn of the loop.
 pub(super) const TERMS_PER_STEP: usize = 32;
 const TERMS_PER_TURN: usize = 4;
+
+/// One way to multiply and add vectors of words.
+///
+/// Its functions may be called only on a processor that has their instructions.
+pub(super) trait Vectors {
+    /// A float; or 32 bits that hold several factors, or one sum of their products.
+    type Word: Lane;
+    /// Nothing but words.
+    type Vector: Copy;
+    /// How many rows of sums stay in registers, 4 or 6, and how many vectors of each, 2 or 4.
+    const HEIGHT: usize;
+    const WIDTH: usize;
+    unsafe fn splat(word: Self::Word) -> Self::Vector;
+    unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    unsafe fn add_product(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+}
 
 /// Blocks of one shape that lie below each other, and where their sums go.
 #[derive(Clone, Copy)]

@@ -1,24 +1,7 @@
 //! The vector instructions that the microkernel is built from, and which of them this processor has.
 
-use super::blocks::{self, Stack};
+use super::blocks::{self, Stack, Vectors};
 use super::{Microkernel, Product};
-use crate::lanes::Lane;
-
-/// One way to multiply and add vectors of words.
-///
-/// Its functions may be called only on a processor that has their instructions.
-pub(super) trait Vectors {
-    /// A float; or 32 bits that hold several factors, or one sum of their products.
-    type Word: Lane;
-    /// Nothing but words.
-    type Vector: Copy;
-    /// How many rows of sums stay in registers, 4 or 6, and how many vectors of each, 2 or 4.
-    const HEIGHT: usize;
-    const WIDTH: usize;
-    unsafe fn splat(word: Self::Word) -> Self::Vector;
-    unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    unsafe fn add_product(sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-}
 
 /// Defines a function that gives the microkernel of these instructions, if the processor has them.
 macro_rules! microkernel {

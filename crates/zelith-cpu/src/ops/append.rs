@@ -6,7 +6,7 @@ use zelith_ops::{Append, HeadInputs};
 
 use super::{Target, rows_per_task};
 use crate::formula::Operands;
-use crate::lanes::sum;
+use crate::real::sum;
 use crate::storage::{Source, write};
 use crate::{Result, try_zeros};
 

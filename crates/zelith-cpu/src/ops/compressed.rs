@@ -7,9 +7,10 @@ use zelith_ops::{Blocks, CodeValues, Encoding, Factor, Format, Layout, OperandIn
 
 use crate::Result;
 use crate::formula::Operands;
-use crate::lanes::{Lane, Real};
+use crate::lanes::Lane;
 use crate::matrix::{Matrix, submatrix};
 use crate::memory::try_resize;
+use crate::real::Real;
 use crate::storage::Source;
 
 /// How many rows are expanded at once: a multiple of [`LEAST_GROUP`].

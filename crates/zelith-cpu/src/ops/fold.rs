@@ -1,5 +1,6 @@
 //! Reductions. Sums and products are taken in 64 bits.
 
+use std::cmp::Ordering;
 use std::convert::identity as unchanged;
 use std::ops::Range;
 
@@ -8,9 +9,8 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 use zelith_ops::{Combine, DType, Reduce, Reduction, Term};
 
-use super::select::arg_reduce;
 use super::{TASK_ELEMENTS, Target, rows_per_task};
-use crate::arithmetic::{maximum, minimum, zip};
+use crate::arithmetic::{is_nan, maximum, minimum, zip};
 use crate::formula::{Formula, Operands, Space};
 use crate::lanes::{BLOCK, Lane, fold, lane_of};
 use crate::matrix::pieces;
@@ -94,7 +94,7 @@ pub(super) use with_wide;
 
 /// Shows `visit` the values of `rows` rows of `len` from `start` on, in pieces, each with its
 /// row and first column.
-pub(super) fn visit_rows<T: Lane>(
+fn visit_rows<T: Lane>(
     value: &Formula,
     start: usize,
     (rows, len): (usize, usize),
@@ -265,4 +265,29 @@ fn fold_rows<T: Wide>(
         });
     }
     totals
+}
+
+/// The position of the extreme value in each row. NaN is more extreme than any number.
+fn arg_reduce<T: Lane>(
+    largest: bool,
+    last: bool,
+    value: &Formula,
+    start: usize,
+    shape: (usize, usize),
+) -> Vec<i64> {
+    let (mut positions, mut best) = (vec![0; shape.0], T::zero());
+    let better = if largest { Ordering::Greater } else { Ordering::Less };
+    visit_rows(value, start, shape, |row, first, values: &[T]| {
+        for (column, &value) in (first..).zip(values) {
+            let wins = match value.partial_cmp(&best) {
+                Some(Ordering::Equal) => last,
+                Some(order) => order == better,
+                None => is_nan(value) && (last || !is_nan(best)),
+            };
+            if wins || column == 0 {
+                (positions[row], best) = (column as i64, value);
+            }
+        }
+    });
+    positions
 }

@@ -18,12 +18,12 @@ mod tiles;
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
-use zelith_ops::{Call, DType, Expr, Layout, Op};
+use zelith_ops::{Call, DType, Expr, Op};
 
 use crate::formula::{Formula, Operands, Space};
 use crate::lanes::with_types;
 use crate::storage::spread;
-use crate::{Array, HostBuffer, Result};
+use crate::{HostBuffer, Result};
 
 /// About how many elements are worth handing to another thread.
 const TASK_ELEMENTS: usize = 8192;
@@ -69,22 +69,6 @@ pub fn run_valid_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) 
         staged.inspect(|elements| spread(elements, layout, buffer));
     }
     operands.failure.into_inner().map_or(Ok(()), Err)
-}
-
-/// Runs `call` and returns its results as row-major arrays, whatever strides it asks for.
-pub fn evaluate(call: &Call, inputs: &[&[u8]]) -> Result<Vec<Array>> {
-    let outputs = call.outputs.iter().map(|layout| Layout::contiguous(layout.dtype, &layout.shape));
-    let call = Call { outputs: outputs.collect(), ..call.clone() };
-    call.validate()?;
-    let sizes = call.outputs.iter().map(|layout| layout.elements() * layout.dtype.size());
-    let mut buffers = sizes.map(HostBuffer::zeroed).collect::<Result<Vec<_>>>()?;
-    run_valid_call(
-        &call,
-        inputs,
-        &mut buffers.iter_mut().map(|buffer| &mut **buffer).collect::<Vec<_>>(),
-    )?;
-    let results = call.outputs.iter().zip(buffers);
-    results.map(|(layout, buffer)| Array::from_bytes(layout.dtype, &layout.shape, buffer)).collect()
 }
 
 /// A row-major output with at least one element.

@@ -7,8 +7,9 @@ use zelith_ops::{Normalization, Normalize};
 use super::{Target, rows_per_task};
 use crate::Result;
 use crate::formula::{Formula, Operands, Space};
-use crate::lanes::{Real, largest, sum, with_types};
+use crate::lanes::with_types;
 use crate::memory::try_resize;
+use crate::real::{Real, largest, sum};
 
 pub(super) fn normalize(normalize: &Normalize, operands: &Operands, mut target: Target) -> Result {
     let (dtype, shape) = (target.dtype, target.shape);

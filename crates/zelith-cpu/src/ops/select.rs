@@ -1,40 +1,14 @@
-//! Operations that pick values by their order, in which NaN is extreme.
-
-use std::cmp::Ordering;
+//! Top-k, which picks values by their order. NaN counts as the largest.
 
 use rayon::prelude::*;
 
-use super::fold::{visit_rows, with_wide};
+use super::fold::with_wide;
 use super::{Target, rows_per_task};
 use crate::arithmetic::is_nan;
-use crate::formula::{Formula, Operands};
+use crate::formula::Operands;
 use crate::lanes::Lane;
 use crate::storage::write;
 use crate::{Result, try_collect, try_zeros};
-
-pub(super) fn arg_reduce<T: Lane>(
-    largest: bool,
-    last: bool,
-    value: &Formula,
-    start: usize,
-    shape: (usize, usize),
-) -> Vec<i64> {
-    let (mut positions, mut best) = (vec![0; shape.0], T::zero());
-    let better = if largest { Ordering::Greater } else { Ordering::Less };
-    visit_rows(value, start, shape, |row, first, values: &[T]| {
-        for (column, &value) in (first..).zip(values) {
-            let wins = match value.partial_cmp(&best) {
-                Some(Ordering::Equal) => last,
-                Some(order) => order == better,
-                None => is_nan(value) && (last || !is_nan(best)),
-            };
-            if wins || column == 0 {
-                (positions[row], best) = (column as i64, value);
-            }
-        }
-    });
-    positions
-}
 
 pub(super) fn top_k(
     largest: bool,

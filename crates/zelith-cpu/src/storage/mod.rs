@@ -1,9 +1,11 @@
 //! Moves values between strided, perhaps unaligned memory and lanes.
 
+mod convert;
 mod runs;
 mod source;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+pub(crate) use convert::{cast, wrap};
 use half::{bf16, f16};
 use multiversion::multiversion;
 pub(crate) use runs::{Run, offsets_of, spread};
@@ -11,7 +13,7 @@ pub(crate) use source::{Source, Stretch, as_lanes, load_at, load_run};
 use zelith_ops::DType;
 
 use crate::float8::{E4M3, E5M2};
-use crate::lanes::{BLOCK, Lane, cast, lane_of};
+use crate::lanes::{BLOCK, Lane, lane_of};
 
 /// How an element type lies in memory.
 pub(crate) trait Stored: Sized {

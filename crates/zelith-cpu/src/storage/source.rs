@@ -7,8 +7,8 @@ use multiversion::multiversion;
 use zelith_ops::{DType, Layout};
 
 use super::runs::{Run, runs};
-use super::{Stored, with_stored};
-use crate::lanes::{BLOCK, Lane, cast, lane_of};
+use super::{Stored, cast, with_stored};
+use crate::lanes::{BLOCK, Lane, lane_of};
 
 /// An operand that is read in row-major order.
 pub(crate) struct Source<'a> {

@@ -1,9 +1,9 @@
 //! Finds the keys and values of a token, in a whole cache or in pages.
 
 use crate::Result;
-use crate::lanes::Real;
 use crate::matrix::Matrix;
 use crate::ops::compressed::{Matrices, Piece};
+use crate::real::Real;
 
 pub(super) struct KeysAndValues<'a> {
     pub keys: Matrices<'a>,

@@ -2,8 +2,8 @@
 
 use multiversion::multiversion;
 
-use crate::lanes::{Real, largest};
 use crate::ops::normalize::exponentiate;
+use crate::real::{Real, largest};
 use crate::{Result, try_zeros};
 
 /// What some rows have made of the keys so far.

@@ -20,9 +20,10 @@ use super::compressed::{EXPANDED_ROWS, Matrices, Piece};
 use super::tiles::{Converted, WORTH_SHARING, even_size, pieces_of_each, tiled};
 use crate::Result;
 use crate::formula::{Formula, Operands};
-use crate::lanes::{Lane, Real};
+use crate::lanes::Lane;
 use crate::matrix::{Matrix, pieces, submatrix};
 use crate::microkernel::Word;
+use crate::real::Real;
 
 /// The most terms of a sum that are converted at once, which bounds a thread's scratch space.
 const MAX_DEPTH: usize = 4096;

@@ -2,9 +2,8 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::activations::{AT_ONCE, Block};
 use super::codes::{BLOCK, QUADS, place_of};
-use super::kernel::Kernel;
+use super::kernel::{AT_ONCE, Block, Kernel};
 use super::simd::Simd;
 
 /// Adding it leaves the nearest whole number in a float's lowest bits.

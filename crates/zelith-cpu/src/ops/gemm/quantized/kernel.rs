@@ -2,7 +2,8 @@
 
 use std::array::from_fn;
 
-use super::activations::Block;
+use bytemuck::Pod;
+
 use super::codes::{BLOCK, MAX_DEPTH, Planes, QUADS};
 use super::factors::Factors;
 use super::panel::Strip;
@@ -10,6 +11,9 @@ use super::simd::Simd;
 
 /// How many vectors of columns the loop for several rows takes.
 pub(super) const WIDTH: usize = 2;
+
+/// How many blocks are filled at once.
+pub(super) const AT_ONCE: usize = 32;
 
 /// What the loops must know of a format.
 #[derive(Clone, Copy)]
@@ -24,6 +28,34 @@ pub(super) struct Kernel<S> {
     /// Whether each half of a block is a group of its own.
     pub in_halves: bool,
     pub has_offsets: bool,
+}
+
+/// One block of a row of activations, in the order of the codes that it meets, and how it is
+/// multiplied. `half` is that of a group's first or last term.
+pub(super) trait Block<S: Simd>: Pod + Send + Sync {
+    /// How many multiplications a quad takes.
+    const STEPS: usize;
+    /// Whether codes above 128 must be centred, which `WIDE` asks of [`Block::add`].
+    const SATURATES: bool;
+
+    /// Fills at most [`AT_ONCE`] blocks from the first of `values`.
+    fn fill(kernel: &Kernel<S>, blocks: &mut [Self], values: &[[f32; BLOCK]; AT_ONCE]);
+    /// What the sum starts from, for the group that starts in `half`.
+    fn start(&self, simd: S, half: usize) -> S::Vector;
+    /// What one step takes of a quad, whose bytes less the float `zero` are its values.
+    fn weights(simd: S, quad: S::Vector, step: usize, zero: S::Vector) -> S::Vector;
+    /// Adds the product of one step, which is counted over the whole block.
+    fn add<const WIDE: bool>(
+        &self,
+        simd: S,
+        sum: S::Vector,
+        weights: S::Vector,
+        step: usize,
+    ) -> S::Vector;
+    /// A group's sum as a float, which the weights' scale has yet to multiply.
+    fn finish(&self, simd: S, sum: S::Vector) -> S::Vector;
+    /// The sum of the activations of the group that ends in `half`, which its offset multiplies.
+    fn total(&self, half: usize) -> f32;
 }
 
 /// A strip whose codes are expanded to bytes, for several rows to use.

@@ -7,10 +7,10 @@
 //! This needs AVX2. Without it, or where a column's codes are not contiguous, weights are expanded
 //! a tile at a time, which is far slower for few rows.
 
-mod activations;
 mod bytes;
 mod codes;
 mod factors;
+mod floats;
 mod kernel;
 mod linger;
 mod panel;
@@ -26,8 +26,9 @@ use bytemuck::Pod;
 use rayon::prelude::*;
 use zelith_ops::{Blocks, DType, Encoding, Gemm, OperandInputs};
 
-use self::activations::{AT_ONCE, Block, Floats};
 use self::codes::BLOCK;
+use self::floats::Floats;
+use self::kernel::{AT_ONCE, Block};
 use self::simd::{MAX_LANES, Simd};
 use self::tile::{Loops, has_loops};
 use self::weights::{Part, parts_of};

@@ -5,10 +5,9 @@ use std::ops::Range;
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use zelith_ops::{Blocks, CodeValues, Format};
 
-use super::activations::Block;
 use super::codes::{BLOCK, Bits, MAX_DEPTH, Planes, QUADS, SUPER_BLOCK};
 use super::factors::{Factors, group_of};
-use super::kernel::{Expanded, Kernel, WIDTH};
+use super::kernel::{Block, Expanded, Kernel, WIDTH};
 use super::panel::{Panel, Slab, Strip};
 use super::simd::Simd;
 use super::weights::Part;

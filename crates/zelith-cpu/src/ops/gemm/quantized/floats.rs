@@ -1,42 +1,12 @@
-//! The left operand in blocks of 32, in the order of the codes that they meet.
+//! Activations that stay floats, in blocks of 32 and in the order of the codes that they meet.
 
 use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::codes::{BLOCK, place_of};
-use super::kernel::Kernel;
+use super::kernel::{AT_ONCE, Block, Kernel};
 use super::simd::{NO_BYTE, Simd};
-
-/// How many blocks are filled at once.
-pub(super) const AT_ONCE: usize = 32;
-
-/// One block of a row, and how it is multiplied. `half` is that of a group's first or last term.
-pub(super) trait Block<S: Simd>: Pod + Send + Sync {
-    /// How many multiplications a quad takes.
-    const STEPS: usize;
-    /// Whether codes above 128 must be centred, which `WIDE` asks of [`Block::add`].
-    const SATURATES: bool;
-
-    /// Fills at most [`AT_ONCE`] blocks from the first of `values`.
-    fn fill(kernel: &Kernel<S>, blocks: &mut [Self], values: &[[f32; BLOCK]; AT_ONCE]);
-    /// What the sum starts from, for the group that starts in `half`.
-    fn start(&self, simd: S, half: usize) -> S::Vector;
-    /// What one step takes of a quad, whose bytes less the float `zero` are its values.
-    fn weights(simd: S, quad: S::Vector, step: usize, zero: S::Vector) -> S::Vector;
-    /// Adds the product of one step, which is counted over the whole block.
-    fn add<const WIDE: bool>(
-        &self,
-        simd: S,
-        sum: S::Vector,
-        weights: S::Vector,
-        step: usize,
-    ) -> S::Vector;
-    /// A group's sum as a float, which the weights' scale has yet to multiply.
-    fn finish(&self, simd: S, sum: S::Vector) -> S::Vector;
-    /// The sum of the activations of the group that ends in `half`, which its offset multiplies.
-    fn total(&self, half: usize) -> f32;
-}
 
 /// Activations as they are.
 #[derive(Clone, Copy)]
