@@ -24,10 +24,11 @@ mod config;
 mod engine;
 mod error;
 mod graph;
+mod loading;
 mod model;
 mod options;
 mod sampling;
-mod stream;
+mod settings;
 #[cfg(feature = "text")]
 mod text;
 mod weights;
@@ -35,14 +36,13 @@ mod weights;
 pub use config::Config;
 pub use engine::{Engine, Session, Step};
 pub use error::{Error, Result};
-pub use model::LanguageModel;
+pub use loading::weight_files;
+pub use model::{Finish, LanguageModel, Tokens};
 pub use options::{LoadOptions, Quantization};
 pub use sampling::{LogProbabilities, Sampler, Sampling, StopStrings};
-pub use stream::{Finish, Tokens};
 #[cfg(feature = "text")]
 #[doc(hidden)]
 pub use text::TokenText;
 #[cfg(feature = "text")]
 pub use text::{ChatOptions, Message, Text, TextDecoder, Tokenizer, ToolCall};
-pub use weights::weight_files;
 pub use zelith_error::ErrorKind;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::{DType, Value};
 
-use super::blocks::{self, Biases, Mlp, POST_ATTENTION_NORM, SelfAttention};
-use super::{Architecture, Family, Stream};
-use crate::config::{Fields, Heads, Key, MAX_COUNT, Parameters, Rotary, Sizes};
-use crate::graph::{Activation, Scope};
+use super::Family;
+use super::blocks::{Biases, Mlp, POST_ATTENTION_NORM, SelfAttention};
+use crate::graph::{self, Activation, Architecture, Scope, Stream};
+use crate::settings::{Fields, Heads, Key, MAX_COUNT, Parameters, Rotary, Sizes};
 use crate::{Error, Result};
 
 pub(super) const FAMILY: Family = Family {
@@ -86,7 +86,7 @@ pub(super) fn local_rotary(fields: &Fields, head_size: usize) -> Result<Rotary> 
 }
 
 pub(super) fn embed(model: &Scope, tokens: &Value) -> Result<Value> {
-    blocks::embed(model, tokens, (model.hidden() as f64).sqrt())
+    graph::embed(model, tokens, (model.hidden() as f64).sqrt())
 }
 
 /// `residual + norm(term)`.
@@ -100,7 +100,7 @@ pub(super) fn add_norm(
 }
 
 pub(super) fn bounded_logits(model: &Scope, x: &Value, bound: Option<f64>) -> Result<Value> {
-    let logits = blocks::logits(model, x)?;
+    let logits = graph::logits(model, x)?;
     let Some(bound) = bound else { return Ok(logits) };
     Ok(model.g.apply(&logits, |logit| (logit / bound).tanh() * bound)?)
 }

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::{DType, Value};
 
+use super::Family;
 use super::blocks::{
     Biases, EXPERT_WIDTH, Mixture, Mlp, POST_ATTENTION_NORM, SelfAttention, WIDTH,
 };
 use super::gemma3::{self, LOGIT_BOUND, POST_MLP_NORM, PRE_MLP_NORM, add_norm};
-use super::{Architecture, Family, Stream};
 use crate::Result;
-use crate::config::{
+use crate::graph::{Activation, Architecture, Attention, Module, Norm, Scope, Stream};
+use crate::settings::{
     Fields, HEAD_SIZE, Heads, KEY_HEADS, Key, MAX_COUNT, MAX_HEAD_SIZE, MAX_SIZE, QUERY_HEADS,
     Rotary, Sizes, WINDOW,
 };
-use crate::graph::{Activation, Attention, Module, Norm, Scope};
 use crate::weights::Rows;
 
 pub(super) const FAMILY: Family = Family {
@@ -128,7 +128,7 @@ fn read_heads(fields: &Fields, sizes: &Sizes, layer: usize, slides: bool) -> Res
 impl Gemma4 {
     /// `[rows, layers · width]`, from the tokens and from their ordinary embeddings.
     fn per_layer(&self, model: &Scope, tokens: &Value, x: &Value, width: usize) -> Result<Value> {
-        let (g, sizes) = (model.g, &model.storage.config.sizes);
+        let (g, sizes) = (model.g, &model.storage.sizes);
         let (columns, vocabulary) = (sizes.layers * width, sizes.vocabulary);
         let name = model.name(["model.embed_tokens_per_layer", "per_layer_token_embd"]);
         let (whole, most) =

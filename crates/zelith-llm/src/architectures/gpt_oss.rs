@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::Value;
 
+use super::Family;
 use super::blocks::{Biases, Mixture, POST_ATTENTION_NORM, SelfAttention, WIDTH};
-use super::{Architecture, Family, Stream};
 use crate::Result;
-use crate::config::{Fields, Heads, Sizes};
-use crate::graph::{Activation, Attention, Module, Scope};
+use crate::graph::{Activation, Architecture, Attention, Module, Scope, Stream};
+use crate::settings::{Fields, Heads, Sizes};
 use crate::weights::{MXFP4_CODES, Rows};
 
 pub(super) const FAMILY: Family = Family {

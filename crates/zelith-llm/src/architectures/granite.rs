@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::Value;
 
-use super::blocks::{self, Biases, MLP_NORM, Mixture, Mlp, SelfAttention, WIDTH};
-use super::{Architecture, Family, Stream};
+use super::Family;
+use super::blocks::{Biases, MLP_NORM, Mixture, Mlp, SelfAttention, WIDTH};
 use crate::Result;
-use crate::config::{Fields, Heads, Key, MAX_COUNT, Sizes};
-use crate::graph::{Activation, Scope};
+use crate::graph::{self, Activation, Architecture, Scope, Stream};
+use crate::settings::{Fields, Heads, Key, MAX_COUNT, Sizes};
 
 pub(super) const FAMILY: Family = Family {
     classes: &["GraniteForCausalLM"],
@@ -65,7 +65,7 @@ fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
 
 impl Architecture for Granite {
     fn embed(&self, model: &Scope, tokens: &Value) -> Result<Stream> {
-        Ok(Stream { hidden: blocks::embed(model, tokens, self.embedding_scale)?, per_layer: None })
+        Ok(Stream { hidden: graph::embed(model, tokens, self.embedding_scale)?, per_layer: None })
     }
 
     fn mix(&self, layer: &Scope, x: &Value) -> Result<Value> {
@@ -91,6 +91,6 @@ impl Architecture for Granite {
     }
 
     fn logits(&self, model: &Scope, x: &Value) -> Result<Value> {
-        Ok(model.g.scale(&blocks::logits(model, x)?, 1.0 / self.logit_divisor)?)
+        Ok(model.g.scale(&graph::logits(model, x)?, 1.0 / self.logit_divisor)?)
     }
 }

@@ -6,10 +6,10 @@ use serde_json::json;
 use zelith::Value;
 
 use super::blocks::{Biases, MLP_NORM, Mlp, SelfAttention};
-use super::{Architecture, Family, Stream, mixtral};
+use super::{Family, mixtral};
 use crate::Result;
-use crate::config::{Fields, Heads, Key, MAX_COUNT, Sizes};
-use crate::graph::{Activation, Scope};
+use crate::graph::{Activation, Architecture, Scope, Stream};
+use crate::settings::{Fields, Heads, Key, MAX_COUNT, Sizes};
 
 pub(super) const FAMILY: Family = Family {
     classes: &["LlamaForCausalLM"],

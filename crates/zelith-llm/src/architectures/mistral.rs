@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::Family;
 use super::blocks::{Biases, Mlp, SelfAttention};
 use super::llama::Llama;
-use super::{Architecture, Family};
 use crate::Result;
-use crate::config::{Fields, Heads, Sizes};
-use crate::graph::Activation;
+use crate::graph::{Activation, Architecture};
+use crate::settings::{Fields, Heads, Sizes};
 
 pub(super) const FAMILY: Family = Family {
     classes: &["MistralForCausalLM", "MinistralForCausalLM"],

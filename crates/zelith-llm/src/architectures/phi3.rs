@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::Value;
 
+use super::Family;
 use super::blocks::{Biases, MLP_NORM, Mlp, SelfAttention};
-use super::{Architecture, Family, Stream};
 use crate::Result;
-use crate::config::{Fields, Heads, Sizes};
-use crate::graph::{Activation, Scope};
+use crate::graph::{Activation, Architecture, Scope, Stream};
+use crate::settings::{Fields, Heads, Sizes};
 
 pub(super) const FAMILY: Family = Family {
     classes: &["Phi3ForCausalLM"],

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::Value;
 
+use super::Family;
 use super::blocks::{Biases, EXPERT_WIDTH, MLP_NORM, Mixture, Mlp, SelfAttention};
 use super::qwen2::heads_by_layer;
-use super::{Architecture, Family, Stream};
 use crate::Result;
-use crate::config::{Fields, Key, MAX_COUNT, Sizes};
-use crate::graph::{Activation, Scope};
+use crate::graph::{Activation, Architecture, Scope, Stream};
+use crate::settings::{Fields, Key, MAX_COUNT, Sizes};
 
 pub(super) const FAMILY: Family = Family {
     classes: &["Qwen3ForCausalLM"],

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde_json::json;
 use zelith::{DType, Value};
 
+use super::Family;
 use super::blocks::{
     ATTENTION_NORM, Biases, EXPERT_WIDTH, Mixture, Mlp, POST_ATTENTION_NORM, SelfAttention,
 };
 use super::qwen3::PROJECTIONS;
-use super::{Architecture, Family, Stream};
 use crate::Result;
-use crate::config::{Fields, Heads, Key, MAX_COUNT, MAX_HEAD_SIZE, MAX_SIZE, Sizes};
-use crate::graph::{Activation, Delta, DeltaSizes, Module, Scope};
+use crate::graph::{Activation, Architecture, Delta, DeltaSizes, Module, Scope, Stream};
+use crate::settings::{Fields, Heads, Key, MAX_COUNT, MAX_HEAD_SIZE, MAX_SIZE, Sizes};
 use crate::weights::{Part, Rows};
 
 pub(super) const FAMILY: Family = Family {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use zelith_gguf::{Header, Value};
 
-use super::settings_under;
 use crate::Result;
+use crate::settings::settings_under;
 
 const KEYS: [&str; 6] = [
     "eos_token_id",

@@ -1,12 +1,6 @@
 //! What a model is, from `config.json` or from the header of a GGUF file.
-//!
-//! A model has at most 1,024 layers, heads or experts, 65,536 experts in all, and 512 values in a
-//! head. Any other size is at most 2²⁴.
 
 pub(crate) mod end_tokens;
-mod fields;
-mod heads;
-mod rotary;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,16 +10,12 @@ use zelith::Precision;
 use zelith_files::{Settings, missing};
 use zelith_gguf::{Gguf, Header, is_gguf};
 
-use fields::settings_under;
-pub(crate) use fields::{Fields, Key, MAX_COUNT, MAX_HEAD_SIZE, MAX_SIZE};
-pub(crate) use heads::{HEAD_SIZE, Heads, KEY_HEADS, QUERY_HEADS, WINDOW};
-pub(crate) use rotary::{Divisors, Parameters, Rotary};
-
-use crate::architectures::{Architecture, Family};
+use crate::architectures::Family;
+use crate::graph::{Architecture, PAGE, Storage};
+use crate::settings::{Fields, Key, MAX_SIZE, Sizes, WINDOW, settings_under};
 use crate::weights::{Inventory, Stored};
-use crate::{Error, Result, Sampling};
+use crate::{Error, LoadOptions, Result, Sampling};
 
-pub(crate) const LAYERS: Key = Key("num_hidden_layers", "block_count");
 const GGUF_EMBEDDINGS: &str = "token_embd.weight";
 
 /// What a model's configuration says, for a model that this crate can run.
@@ -39,19 +29,6 @@ pub struct Config {
     pub(crate) precision: Option<Precision>,
     stop_tokens: Vec<u32>,
     sampling: Sampling,
-}
-
-/// What every architecture has.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Sizes {
-    pub vocabulary: usize,
-    pub hidden: usize,
-    pub layers: usize,
-    pub max_context: usize,
-    /// Of the RMS norms.
-    pub epsilon: f32,
-    /// Whether the head is the table of embeddings.
-    pub tied: bool,
 }
 
 impl Config {
@@ -146,6 +123,28 @@ impl Config {
         })
     }
 
+    /// Decides the options. `saved` is the type of the files, for a configuration that states none.
+    pub(crate) fn storage(&self, options: &LoadOptions, saved: Precision, is_gpu: bool) -> Storage {
+        let precision = options.precision.or(self.precision).unwrap_or(saved);
+        let (context, sessions) = (options.context.min(self.max_context()), options.sessions);
+        let least = context.div_ceil(PAGE);
+        let pages = options.cache.map_or(sessions * least, |tokens| tokens.div_ceil(PAGE));
+        Storage {
+            sizes: self.sizes.clone(),
+            architecture: Arc::clone(&self.architecture),
+            inventory: Arc::clone(&self.inventory),
+            is_gpu,
+            dtype: precision.dtype(),
+            context,
+            sessions,
+            pages: pages.max(least),
+            states: 2 * sessions,
+            quantizes_cache: options.quantizes_cache,
+            quantizes_activations: self.inventory.is_gguf && precision != Precision::F32,
+            quantization: options.quantization,
+        }
+    }
+
     /// How many different tokens there are.
     pub fn vocabulary_size(&self) -> usize {
         self.sizes.vocabulary
@@ -191,23 +190,6 @@ impl PartialEq for Config {
         architecture.equals(other.architecture.as_ref())
             && (sizes, inventory, precision) == (&other.sizes, &other.inventory, &other.precision)
             && (stop_tokens, sampling) == (&other.stop_tokens, &other.sampling)
-    }
-}
-
-impl Sizes {
-    fn read(fields: &Fields, vocabulary: usize, tied: bool) -> Result<Self> {
-        let epsilon = fields.name(Key("rms_norm_eps", "attention.layer_norm_rms_epsilon"));
-        let layers = fields.size(LAYERS, MAX_COUNT)?;
-        // A GGUF file counts the layers that draft further tokens too.
-        let drafting = fields.optional_size(Key("", "nextn_predict_layers"), layers - 1)?;
-        Ok(Self {
-            vocabulary,
-            hidden: fields.size(Key("hidden_size", "embedding_length"), MAX_SIZE)?,
-            layers: layers - drafting.unwrap_or(0),
-            max_context: fields.size(Key("max_position_embeddings", "context_length"), MAX_SIZE)?,
-            epsilon: fields.settings.fraction(epsilon)?.unwrap_or(1e-6) as f32,
-            tied,
-        })
     }
 }
 

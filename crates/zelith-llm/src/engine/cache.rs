@@ -10,8 +10,7 @@ use std::collections::HashMap;
 
 use lru::LruCache;
 
-use crate::graph::Sequence;
-use crate::weights::PAGE;
+use crate::graph::{PAGE, Sequence};
 
 /// A template's opening of the answer, which a later turn may spell differently, is shorter.
 const OPENING: usize = 8;

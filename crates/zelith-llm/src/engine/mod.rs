@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use zelith::{Array, Device};
 
-use crate::graph::{Batch, LOGITS, Sequence};
-use crate::weights::{PAGE, Source, Storage, Uploader};
+use crate::graph::{Batch, LOGITS, PAGE, Sequence, Storage};
+use crate::loading::{Source, Uploader};
 use crate::{Config, Error, LoadOptions, Result};
 use cache::{Cache, Reading};
 use placement::Placement;
@@ -58,6 +58,7 @@ static TICKETS: AtomicU64 = AtomicU64::new(0);
 /// # Ok::<(), zelith_llm::Error>(())
 /// ```
 pub struct Engine {
+    config: Config,
     storage: Storage,
     /// In the order of their layers.
     stages: Vec<Stage>,
@@ -126,6 +127,7 @@ impl Engine {
             ),
             turns: vec![None; storage.sessions],
             device: device.clone(),
+            config: source.config.clone(),
             storage,
         };
         // This builds the kernels and records the list that every later token replays.
@@ -135,7 +137,7 @@ impl Engine {
 
     /// The model's configuration.
     pub fn config(&self) -> &Config {
-        &self.storage.config
+        &self.config
     }
 
     /// How many tokens a session can hold.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use zelith::{Device, Graph, Precision};
 
 use super::LARGEST_CHUNK;
-use crate::graph::{self, Batch};
-use crate::weights::{PAGE, Residents, Storage};
+use crate::graph::{self, Batch, PAGE, Storage};
+use crate::weights::Residents;
 use crate::{Config, Error, LoadOptions, Result};
 
 /// A generous count of the floats that a token of a prompt has alive at once, over its width.
@@ -33,7 +33,7 @@ impl Placement {
         device: &Device,
     ) -> Result<Self> {
         options.check()?;
-        let mut storage = Storage::new(config, options, saved, device.is_gpu());
+        let mut storage = config.storage(options, saved, device.is_gpu());
         let least = storage.context.div_ceil(PAGE);
         loop {
             match share_out(&storage, device) {
@@ -58,7 +58,7 @@ fn bytes(residents: &Residents) -> u64 {
 }
 
 fn working_bytes(storage: &Storage) -> u64 {
-    let sizes = &storage.config.sizes;
+    let sizes = &storage.sizes;
     let prompt = LARGEST_CHUNK.min(storage.context) * WORKING_ROWS * sizes.hidden;
     // Each size of a batch has its own logits, on the device and in a staging buffer.
     ((prompt + 4 * storage.sessions * sizes.vocabulary) * size_of::<f32>()) as u64
@@ -66,7 +66,7 @@ fn working_bytes(storage: &Storage) -> u64 {
 
 /// A model that fits the first GPU stays there, since each change of GPU passes through the host.
 fn share_out(storage: &Storage, device: &Device) -> Result<Vec<Share>> {
-    let layers = storage.config.sizes.layers;
+    let layers = storage.sizes.layers;
     let (whole, working) = (residents(storage, 0..layers)?, working_bytes(storage));
     storage.inventory.check_all_used(&whole, layers)?;
     let available: Vec<u64> =
@@ -77,7 +77,7 @@ fn share_out(storage: &Storage, device: &Device) -> Result<Vec<Share>> {
 
     let (mut needed, mut shares) = (bytes(&whole) + working, Vec::new());
     if available.len() > 1 {
-        let last_cut = storage.config.architecture.first_shared_cache().unwrap_or(layers - 1);
+        let last_cut = storage.architecture.first_shared_cache().unwrap_or(layers - 1);
         let cuts: Vec<usize> = (0..=last_cut).chain([layers]).collect();
         let weigh = |cuts: &[usize]| Ok(bytes(&residents(storage, cuts[0]..cuts[1])?));
         let pieces = cuts.windows(2).map(weigh).collect::<Result<Vec<u64>>>()?;
@@ -131,7 +131,7 @@ impl Config {
     /// The names and shapes of its inputs may change from one version to the next.
     pub fn decode_graph(&self, options: &LoadOptions) -> Result<Graph> {
         options.check()?;
-        let storage = Storage::new(self, options, Precision::BF16, true);
+        let storage = self.storage(options, Precision::BF16, true);
         Ok(graph::build(&storage, 0..self.sizes.layers, Batch::ONE_TOKEN)?.0)
     }
 }

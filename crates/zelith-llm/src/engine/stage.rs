@@ -9,8 +9,8 @@ use zelith::{Array, Device, Executable, Options, Outputs, Report};
 
 use super::placement::Share;
 use crate::Result;
-use crate::graph::{self, Batch, STEP};
-use crate::weights::{Named, Storage, Uploader};
+use crate::graph::{self, Batch, STEP, Storage};
+use crate::loading::{Named, Uploader};
 
 /// How many graphs for prompts are kept, each with its arena.
 const KEPT_PREFILLS: NonZeroUsize = NonZeroUsize::new(4).unwrap();

@@ -6,9 +6,9 @@ use zelith::graph::UnaryOp::{Cos, Sin};
 use zelith::graph::{AttentionOptions, BlockFormat, CacheWrite, NewHeads, NewTokens, Operand};
 use zelith::{DType, Value};
 
-use super::{Batch, Builder, Scope};
-use crate::config::{Heads, Rotary};
-use crate::weights::{GROUP, PAGE};
+use super::{Batch, Builder, PAGE, Scope};
+use crate::settings::{Heads, Rotary};
+use crate::weights::GROUP;
 use crate::{Error, Result};
 
 /// One layer's attention.

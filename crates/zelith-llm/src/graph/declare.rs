@@ -9,7 +9,7 @@ use zelith::{Array, DType, Value};
 use super::linear::Matrix;
 use super::{Builder, Linear, Norm};
 use crate::Result;
-use crate::config::{Divisors, Rotary};
+use crate::settings::{Divisors, Rotary};
 use crate::weights::{Format, Part, Resident, Residents, Role, Rows, Weight};
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl<'a> Scope<'a> {
 
     /// The width of the residual stream.
     pub fn hidden(&self) -> usize {
-        self.storage.config.sizes.hidden
+        self.storage.sizes.hidden
     }
 
     pub fn is_gguf(&self) -> bool {
@@ -161,14 +161,14 @@ impl<'a> Scope<'a> {
 
     pub fn norm_of(&self, names: [&str; 2], len: usize) -> Result<Norm> {
         let (name, scales) = (self.name(names), self.norm_scales(&[names], len)?);
-        Ok(Norm { name, scales, epsilon: self.storage.config.sizes.epsilon })
+        Ok(Norm { name, scales, epsilon: self.storage.sizes.epsilon })
     }
 
     /// The scales of several norms, one after the other.
     pub fn norm_scales(&self, names: &[[&str; 2]], len: usize) -> Result<Value> {
         let parts = names.iter().map(|&it| Part::whole(self.name(it) + ".weight", &[len]));
         // The conversion to GGUF has added the 1.
-        let adds_one = self.storage.config.architecture.has_centred_norms() && !self.is_gguf();
+        let adds_one = self.storage.architecture.has_centred_norms() && !self.is_gguf();
         self.stacked_floats(parts.collect(), adds_one.then_some(|scale| scale + 1.0))
     }
 

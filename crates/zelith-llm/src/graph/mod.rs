@@ -3,28 +3,34 @@
 //! An architecture asks the [`Builder`] for each weight by name, and the builder declares it as an
 //! input. So building a graph also lists what must be on the device. The residual stream is `f32`.
 
+mod architecture;
 mod attention;
 mod declare;
 mod delta;
+mod embeddings;
 mod experts;
 mod linear;
 mod step;
+mod storage;
 
 use std::cell::RefCell;
 use std::ops::Range;
 
 use zelith::{DType, Graph, Value};
 
+pub(crate) use architecture::Architecture;
 pub(crate) use attention::{Attention, HeadNorms};
 pub(crate) use declare::{Module, Scope};
 pub(crate) use delta::{Delta, DeltaSizes};
+pub(crate) use embeddings::{embed, logits};
 pub(crate) use experts::Routing;
 pub(crate) use linear::{Activation, Gated, Linear, Norm};
 pub(crate) use step::{Batch, STEP, Sequence};
+pub(crate) use storage::{PAGE, Storage};
 
 use crate::Result;
-use crate::config::Rotary;
-use crate::weights::{Residents, Storage};
+use crate::settings::Rotary;
+use crate::weights::Residents;
 use declare::Declared;
 use step::StepInputs;
 
@@ -68,8 +74,8 @@ pub(crate) fn build(
 
 impl Builder<'_> {
     fn stage(&self, layers: Range<usize>) -> Result<()> {
-        let (g, config) = (self.g, &self.storage.config);
-        let (architecture, model) = (&config.architecture, Scope::of_model(self));
+        let (g, storage) = (self.g, self.storage);
+        let (architecture, model) = (&storage.architecture, Scope::of_model(self));
         let mut stream = match layers.start {
             0 => architecture.embed(&model, &self.step.tokens)?,
             _ => self.received()?,
@@ -77,14 +83,14 @@ impl Builder<'_> {
         for index in layers.clone() {
             let layer = model.layer(index);
             stream.hidden = architecture.mix(&layer, &stream.hidden)?;
-            if index + 1 == config.sizes.layers {
+            if index + 1 == storage.sizes.layers {
                 // The cache is complete, and only the last token is scored.
                 stream.hidden = self.last_tokens(&stream.hidden)?;
                 stream.per_layer = stream.per_layer.map(|it| self.last_tokens(&it)).transpose()?;
             }
             stream.hidden = architecture.feed_forward(&layer, &stream)?;
         }
-        if layers.end == config.sizes.layers {
+        if layers.end == storage.sizes.layers {
             return Ok(g.output(LOGITS, &architecture.logits(&model, &stream.hidden)?)?);
         }
         g.output(HIDDEN, &stream.hidden)?;
@@ -96,13 +102,13 @@ impl Builder<'_> {
 
     /// The stream as the device with the earlier layers left it.
     fn received(&self) -> Result<Stream> {
-        let config = &self.storage.config;
+        let storage = self.storage;
         let input = |name, width| self.g.input(name, DType::F32, &[self.batch.rows(), width]);
-        let per_layer = config.architecture.per_layer_width();
+        let per_layer = storage.architecture.per_layer_width();
         Ok(Stream {
-            hidden: input(HIDDEN, config.sizes.hidden)?,
+            hidden: input(HIDDEN, storage.sizes.hidden)?,
             per_layer: per_layer
-                .map(|it| input(PER_LAYER, it * config.sizes.layers))
+                .map(|it| input(PER_LAYER, it * storage.sizes.layers))
                 .transpose()?,
         })
     }

@@ -2,8 +2,8 @@
 
 use zelith::{Array, DType, Graph, Value};
 
+use super::{PAGE, Storage};
 use crate::Result;
-use crate::weights::{PAGE, Storage};
 
 /// The name of that input.
 pub(crate) const STEP: &str = "step";

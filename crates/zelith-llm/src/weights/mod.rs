@@ -6,19 +6,12 @@
 
 mod inventory;
 mod rows;
-mod source;
-mod storage;
-mod upload;
 
 use zelith::DType;
 use zelith::graph::BlockFormat;
 
-pub(crate) use inventory::{Inventory, Stored};
+pub(crate) use inventory::{Entry, Inventory, Stored};
 pub(crate) use rows::Rows;
-pub(crate) use source::Source;
-pub use source::weight_files;
-pub(crate) use storage::{PAGE, Role, Storage};
-pub(crate) use upload::{Named, Uploader};
 
 /// How many values share a scale, in what is quantized here and not in the files.
 pub(crate) const GROUP: usize = 32;
@@ -42,6 +35,16 @@ pub(crate) struct Residents {
     pub state: Vec<Resident>,
     /// Tensors of the files that are known to be of no use.
     pub ignored: Vec<String>,
+}
+
+/// What a weight is for, which decides how far it may be narrowed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// Norms, biases and routers, which are kept as `f32`.
+    Small,
+    Layer,
+    /// Embeddings and the head, which suffer most from few bits.
+    Table,
 }
 
 /// How a weight is stored on the device.

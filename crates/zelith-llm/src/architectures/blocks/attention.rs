@@ -4,8 +4,8 @@ use zelith::{DType, Value};
 
 use super::ATTENTION_NORM;
 use crate::Result;
-use crate::config::{Fields, Heads};
 use crate::graph::{Attention, HeadNorms, Module, Scope};
+use crate::settings::{Fields, Heads};
 use crate::weights::Rows;
 
 /// Which projections have a bias.
@@ -111,7 +111,7 @@ impl Scope<'_> {
         names: &[[&str; 2]],
         size: usize,
     ) -> Result<HeadNorms> {
-        let epsilon = self.storage.config.sizes.epsilon;
+        let epsilon = self.storage.sizes.epsilon;
         Ok(HeadNorms { scales: self.norm_scales(names, size)?, epsilon, of_values: false })
     }
 }

@@ -3,8 +3,8 @@
 use zelith::{DType, Value};
 
 use crate::Result;
-use crate::config::{Fields, Key, LAYERS, MAX_COUNT, MAX_SIZE};
 use crate::graph::{Activation, Gated, Module, Norm, Routing, Scope};
+use crate::settings::{Fields, Key, LAYERS, MAX_COUNT, MAX_SIZE};
 use crate::weights::Rows;
 
 pub(crate) const EXPERT_WIDTH: Key = Key("moe_intermediate_size", "expert_feed_forward_length");

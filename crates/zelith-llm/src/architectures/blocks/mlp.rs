@@ -2,8 +2,8 @@
 
 use zelith::Value;
 
-use crate::config::{Fields, Key, MAX_SIZE};
 use crate::graph::{Activation, Gated, Module, Scope};
+use crate::settings::{Fields, Key, MAX_SIZE};
 use crate::{Error, Result};
 
 pub(crate) const WIDTH: Key = Key("intermediate_size", "feed_forward_length");

@@ -6,8 +6,9 @@ use std::collections::hash_map::Entry;
 use zelith::graph::{BlockFormat, Operand};
 use zelith::{Array, DType, Device, Executable, Graph, Options, Precision, Tensor};
 
-use super::{Format, GROUP, Part, Resident, Residents, Source, Stored, Weight};
+use super::Source;
 use crate::Result;
+use crate::weights::{Format, GROUP, Part, Resident, Residents, Stored, Weight};
 
 /// About how much of a file is read at once.
 const PIECE_BYTES: usize = 8 << 20;

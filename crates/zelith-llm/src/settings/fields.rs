@@ -25,7 +25,7 @@ pub(crate) struct Fields<'a> {
 }
 
 /// The metadata of a GGUF file whose names start with `prefix`, less that prefix.
-pub(super) fn settings_under(prefix: &str, header: &Header, path: &Path) -> Settings {
+pub(crate) fn settings_under(prefix: &str, header: &Header, path: &Path) -> Settings {
     let mut json = Map::new();
     for (key, value) in header.metadata() {
         let Some(key) = key.strip_prefix(prefix) else { continue };

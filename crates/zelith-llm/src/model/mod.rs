@@ -1,11 +1,14 @@
 //! A model on a device, with one sequence of tokens.
 
+mod stream;
+
 use std::fmt;
 use std::path::Path;
 
 use zelith::{Device, NodeTime, Report, Tuning};
 
-use crate::{Config, Engine, Error, LoadOptions, Result, Sampler, Sampling, Session, Tokens};
+use crate::{Config, Engine, Error, LoadOptions, Result, Sampler, Sampling, Session};
+pub use stream::{Finish, Tokens};
 
 /// A language model on a device, with the KV cache of one sequence of tokens.
 ///
@@ -72,7 +75,7 @@ impl LanguageModel {
     }
 
     /// As [`feed`](Self::feed), for a sampler, which checks the logits itself.
-    pub(crate) fn score(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+    fn score(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
         let before = self.history().len();
         self.engine.append(self.session, tokens)?;
         self.read_all().inspect_err(|_| self.truncate(before))

@@ -2,28 +2,21 @@
 
 use std::sync::Arc;
 
+use zelith::DType;
 use zelith::graph::BlockFormat;
-use zelith::{DType, Precision};
 
-use super::{Format, GROUP, Inventory, MXFP4_CODES, Part, Stored};
-use crate::{Config, Error, LoadOptions, Quantization, Result};
+use super::Architecture;
+use crate::settings::Sizes;
+use crate::weights::{Format, GROUP, Inventory, MXFP4_CODES, Part, Role, Stored};
+use crate::{Error, Quantization, Result};
 
 /// The tokens of one page of the KV cache.
 pub(crate) const PAGE: usize = 64;
 
-/// What a weight is for, which decides how far it may be narrowed.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// Norms, biases and routers, which are kept as `f32`.
-    Small,
-    Layer,
-    /// Embeddings and the head, which suffer most from few bits.
-    Table,
-}
-
 #[derive(Clone)]
 pub(crate) struct Storage {
-    pub config: Config,
+    pub sizes: Sizes,
+    pub architecture: Arc<dyn Architecture>,
     pub inventory: Arc<Inventory>,
     pub is_gpu: bool,
     /// The type of matrix operands and of the cache.
@@ -37,31 +30,10 @@ pub(crate) struct Storage {
     pub states: usize,
     pub quantizes_cache: bool,
     pub quantizes_activations: bool,
-    quantization: Option<Quantization>,
+    pub quantization: Option<Quantization>,
 }
 
 impl Storage {
-    /// `saved` is the type of the files, for a configuration that states none.
-    pub fn new(config: &Config, options: &LoadOptions, saved: Precision, is_gpu: bool) -> Self {
-        let precision = options.precision.or(config.precision).unwrap_or(saved);
-        let (context, sessions) = (options.context.min(config.max_context()), options.sessions);
-        let least = context.div_ceil(PAGE);
-        let pages = options.cache.map_or(sessions * least, |tokens| tokens.div_ceil(PAGE));
-        Self {
-            config: config.clone(),
-            inventory: Arc::clone(&config.inventory),
-            is_gpu,
-            dtype: precision.dtype(),
-            context,
-            sessions,
-            pages: pages.max(least),
-            states: 2 * sessions,
-            quantizes_cache: options.quantizes_cache,
-            quantizes_activations: config.inventory.is_gguf && precision != Precision::F32,
-            quantization: options.quantization,
-        }
-    }
-
     /// How the device stores `part`, which must be in the files.
     pub fn format_of(&self, part: &Part, role: Role) -> Result<Format> {
         // Before a download only its name tells that a tensor is quantized.

@@ -10,8 +10,7 @@ use zelith::{Array, DType, Precision};
 use zelith_files::{Checkpoint, Dtype};
 use zelith_gguf::{Gguf, is_gguf};
 
-use super::inventory::Entry;
-use super::{Inventory, MXFP4_CODES, Part, Stored};
+use crate::weights::{Entry, Inventory, MXFP4_CODES, Part, Stored};
 use crate::{Config, Result};
 
 const EMBEDDINGS: &str = "model.embed_tokens.weight";

@@ -2,7 +2,8 @@
 
 use std::iter::FusedIterator;
 
-use crate::{LanguageModel, LogProbabilities, Result, Sampler};
+use super::LanguageModel;
+use crate::{LogProbabilities, Result, Sampler};
 
 /// Why a stream ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ enum Next {
 }
 
 impl<'a> Tokens<'a> {
-    pub(crate) fn new(
+    pub(super) fn new(
         model: &'a mut LanguageModel,
         mut sampler: Sampler,
         logits: Vec<f32>,
