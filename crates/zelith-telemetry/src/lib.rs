@@ -28,6 +28,7 @@
 #[cfg(feature = "sysman")]
 pub mod control;
 mod counter;
+mod engine;
 mod error;
 #[cfg(unix)]
 mod linux;
@@ -50,9 +51,10 @@ mod sysman;
 mod totals;
 #[cfg(any(windows, test))]
 mod windows;
+mod words;
 
+pub use engine::{Engine, EngineClass};
 pub use error::Error;
-pub use load::{Engine, EngineClass};
 pub use monitor::Monitor;
 pub use options::Options;
 pub use pci::PciAddress;

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 
 use crate::ErrorKind;
-use crate::record::words;
+use crate::words::words;
 
 /// A value on its way to becoming a [`Reading`].
 pub(crate) type Outcome<T> = Result<T, Missing>;

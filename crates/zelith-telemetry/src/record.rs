@@ -1,35 +1,4 @@
-//! The two macros that give the snapshot's types their stored form.
-
-/// Declares an enum whose variants are shown and stored as fixed words.
-macro_rules! words {
-    (
-        $(#[$meta:meta])*
-        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }
-    ) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl $name {
-            /// The word that stands for this in JSON, in labels and on screen.
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)*
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
+//! The macro that gives the snapshot's structs their stored form.
 
 /// Declares a struct of plain fields and [`crate::Reading`]s.
 ///
@@ -117,7 +86,7 @@ macro_rules! record {
     };
 }
 
-pub(crate) use {record, words};
+pub(crate) use record;
 
 /// What every struct declared with [`record!`] can do.
 #[cfg(any(unix, feature = "sysman"))]

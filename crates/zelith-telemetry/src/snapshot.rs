@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{record, words};
+use crate::record::record;
+use crate::words::words;
 use crate::{Engine, Missing, PciAddress, Reading, Source};
 
 /// How the name of a card starts when no source knows the product.
