@@ -8,7 +8,7 @@ use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use zelith_telemetry::{Device, Engine, Reading};
 
-use super::view::{panel, prose, room};
+use super::panel::{panel, prose, room};
 use crate::console::printable;
 use crate::telemetry::text::{self, mebibytes, percent, whole};
 use crate::telemetry::words::{fit, fit_items};

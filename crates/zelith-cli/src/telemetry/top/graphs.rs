@@ -10,13 +10,12 @@ use ratatui::text::Line;
 use ratatui::widgets::Sparkline;
 use zelith_telemetry::{Device, Reading};
 
-use super::state::Point;
-use super::view::{panel, prose, room};
+use super::panel::{panel, prose, room};
 use crate::console::printable;
 use crate::telemetry::text;
 use crate::telemetry::words::{fit, width};
 
-pub const GRAPHS: usize = 5;
+const GRAPHS: usize = 5;
 
 const MIN_WIDTH: u16 = 16;
 /// From this width, a graph has its scale beside it and not under it.
@@ -24,6 +23,12 @@ const MIN_WIDTH_WITH_AXIS: u16 = 24;
 const MIN_HEIGHT_OF_TWO_ROWS: u16 = 14;
 /// Room for `2850` and a tick.
 const AXIS_WIDTH: u16 = 5;
+
+/// What each graph shows at one moment.
+pub struct Point {
+    pub unix_time_ms: u64,
+    pub values: [Option<f64>; GRAPHS],
+}
 
 pub struct Graph {
     /// Its name, and one for a narrow graph.

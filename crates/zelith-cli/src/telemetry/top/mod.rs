@@ -2,6 +2,7 @@
 
 mod details;
 mod graphs;
+mod panel;
 mod recording;
 mod state;
 mod tables;

@@ -5,16 +5,10 @@ use std::collections::{HashMap, VecDeque};
 use ratatui::crossterm::event::KeyCode;
 use zelith_telemetry::{Cause, Device, Kind, PciAddress, Process, Snapshot};
 
-use super::graphs::{self, GRAPHS};
+use super::graphs::{self, Point};
 
 /// Samples kept for a graph: more than half of any terminal's width.
 const HISTORY: usize = 512;
-
-/// What each graph shows at one moment.
-pub struct Point {
-    pub unix_time_ms: u64,
-    pub values: [Option<f64>; GRAPHS],
-}
 
 /// The columns that processes can be sorted by.
 #[derive(Clone, Copy, Default, PartialEq)]

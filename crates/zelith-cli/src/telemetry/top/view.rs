@@ -3,15 +3,16 @@
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Color, Stylize};
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Clear, Paragraph};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::Clear;
 
+use super::panel::{panel, prose};
 use super::state::State;
 use super::{details, graphs, tables};
 use crate::console::printable;
 use crate::telemetry::text;
-use crate::telemetry::words::{fit, fit_items, width, wrap};
+use crate::telemetry::words::{fit, fit_items, width};
 
 const KEYS: [&str; 7] = [
     "q quit",
@@ -97,26 +98,6 @@ fn draw_reasons(frame: &mut Frame, area: Rect, state: &State) {
     reasons.push("`zelith smi -q` gives the source of every value.".into());
     frame.render_widget(Clear, area);
     frame.render_widget(prose(&reasons, area).block(panel("Why", area)), area);
-}
-
-/// The columns inside a panel's border.
-pub fn room(panel: Rect) -> usize {
-    panel.width.saturating_sub(2).into()
-}
-
-pub fn panel<'a>(title: &str, area: Rect) -> Block<'a> {
-    let title = Span::from(fit(title, room(area))).reset().bold();
-    Block::bordered().border_style(Color::DarkGray).title(title)
-}
-
-/// Paragraphs wrapped to the inside of a panel, with a mark where they are longer than it.
-pub fn prose<'a>(paragraphs: &[String], panel: Rect) -> Paragraph<'a> {
-    let (room, rows) = (room(panel), usize::from(panel.height.saturating_sub(2)));
-    let mut lines: Vec<_> = paragraphs.iter().flat_map(|text| wrap(text, room)).collect();
-    if lines.len() > rows && rows > 0 {
-        lines[rows - 1] += " …";
-    }
-    Paragraph::new(lines.iter().map(|line| Line::from(fit(line, room))).collect::<Vec<_>>())
 }
 
 #[cfg(test)]
