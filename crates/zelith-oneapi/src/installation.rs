@@ -5,7 +5,6 @@ use std::{env, fs};
 
 use zelith_runtime::Stream;
 
-use crate::shim::Recipe;
 use crate::{Error, Result, ffi};
 
 /// Each names a prefix: a Python or conda environment, or a part of the oneAPI toolkit.
@@ -67,20 +66,6 @@ impl Installation {
     /// The file of oneMKL's BLAS, if its headers are there too.
     pub fn onemkl(&self) -> Result<PathBuf> {
         self.mkl_parts().map(|mut parts| parts.libraries.swap_remove(0))
-    }
-
-    /// The file of the shim, if one has been built for these very libraries.
-    pub fn shim(&self) -> Option<PathBuf> {
-        Recipe::new(self).ok().map(|recipe| recipe.output).filter(|path| path.is_file())
-    }
-
-    /// Builds the shim into zelith's cache folder with `CXX`, or else `c++`, and returns its file.
-    ///
-    /// It is the way to oneMKL, which has no C interface, and to Intel's own builds of oneDNN,
-    /// which take SYCL's objects. Building takes some seconds, and is needed again when the
-    /// libraries change.
-    pub fn build_shim(&self) -> Result<PathBuf> {
-        Recipe::new(self)?.build()
     }
 
     pub(crate) fn sycl_parts(&self) -> Result<Parts> {

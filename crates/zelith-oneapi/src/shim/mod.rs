@@ -4,6 +4,7 @@ mod recipe;
 pub(crate) mod sys;
 
 use std::ffi::{CStr, c_char, c_void};
+use std::path::PathBuf;
 use std::{mem, ptr::null_mut};
 
 use libloading::Library;
@@ -12,6 +13,22 @@ use zelith_runtime::{Context, sys::ze_command_list_handle_t};
 use crate::{Error, Installation, Result, ffi};
 pub(crate) use recipe::Recipe;
 use sys::{SyclApi, zelith_sycl};
+
+impl Installation {
+    /// The file of the shim, if one has been built for these very libraries.
+    pub fn shim(&self) -> Option<PathBuf> {
+        Recipe::new(self).ok().map(|recipe| recipe.output).filter(|path| path.is_file())
+    }
+
+    /// Builds the shim into zelith's cache folder with `CXX`, or else `c++`, and returns its file.
+    ///
+    /// It is the way to oneMKL, which has no C interface, and to Intel's own builds of oneDNN,
+    /// which take SYCL's objects. Building takes some seconds, and is needed again when the
+    /// libraries change.
+    pub fn build_shim(&self) -> Result<PathBuf> {
+        Recipe::new(self)?.build()
+    }
+}
 
 /// Loads the shim that was built for `installation`.
 pub(crate) fn load(installation: &Installation) -> Result<&'static Library> {
