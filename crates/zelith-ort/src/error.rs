@@ -1,15 +1,11 @@
-//! Failures, and the boundary at which they and panics become onnxruntime's statuses.
+//! Failures, each with the code and the message that onnxruntime will get.
 
-use std::any::Any;
 use std::ffi::CString;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr;
 
 use zelith::ErrorKind;
 
-use crate::api::call;
-use crate::sys::{ORT_FAIL, ORT_INVALID_ARGUMENT, OrtErrorCode, OrtStatus};
+use crate::sys::{ORT_FAIL, ORT_INVALID_ARGUMENT, OrtErrorCode};
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -31,12 +27,6 @@ impl Error {
 
     pub fn out_of_memory(bytes: usize) -> Self {
         Self::failed(format!("cannot allocate {bytes} bytes on the host"))
-    }
-
-    fn of_panic(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Self::failed(format!("an internal error, which is a bug to report: {text}"))
     }
 
     /// The message as onnxruntime takes it.
@@ -68,30 +58,5 @@ impl From<zelith::Error> for Error {
 impl From<zelith::onnx::Error> for Error {
     fn from(error: zelith::onnx::Error) -> Self {
         zelith::Error::from(error).into()
-    }
-}
-
-/// Turns a panic of `work` into an error.
-pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(Error::of_panic(payload)))
-}
-
-/// Runs the body of a function that onnxruntime calls, and gives the status to return.
-pub fn boundary(work: impl FnOnce() -> Result) -> *mut OrtStatus {
-    match catching(work) {
-        Ok(()) => ptr::null_mut(),
-        // SAFETY: it copies the message.
-        Err(error) => unsafe { call!(CreateStatus(error.code, error.to_c_string().as_ptr())) },
-    }
-}
-
-/// Frees what was handed to onnxruntime, in a function that cannot report a failure.
-///
-/// # Safety
-/// `object` is null, or came from `Box::<T>::into_raw` and is not used again.
-pub unsafe fn release<T>(object: *mut T) {
-    if !object.is_null() {
-        // SAFETY: the caller gives up the box. The panic hook has printed any panic.
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(unsafe { Box::from_raw(object) })));
     }
 }

@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use crate::api::{self, call, check, ep_api, filled};
-use crate::error::{Error, boundary, catching, release};
+use crate::boundary::{boundary, catching, release};
+use crate::error::Error;
 use crate::provider::{NAME, Provider};
 use crate::sys::{
     ORT_API_VERSION, OrtAllocator, OrtApiBase, OrtDataTransferImpl, OrtEp, OrtEpDevice,

@@ -16,6 +16,7 @@
 compile_error!("a panic has to unwind, to become an error instead of ending the host program");
 
 mod api;
+mod boundary;
 mod error;
 mod factory;
 mod grouping;

@@ -7,7 +7,8 @@ use zelith::onnx::HeldType;
 use zelith::{Array, Device, Executable, Options};
 
 use crate::api::onnx_code;
-use crate::error::{Error, Result, boundary};
+use crate::boundary::boundary;
+use crate::error::{Error, Result};
 use crate::sys::{
     ORT_API_VERSION, OrtGraph, OrtKernelContext, OrtNode, OrtNodeComputeContext,
     OrtNodeComputeInfo, OrtStatus, OrtValueInfo,

@@ -5,7 +5,8 @@ use std::ffi::{CStr, c_char};
 
 use zelith::{Device, DeviceChoice};
 
-use crate::error::{Result, boundary, catching, release};
+use crate::boundary::{boundary, catching, release};
+use crate::error::Result;
 use crate::grouping::{self, Vertex};
 use crate::partition::Partition;
 use crate::settings::Settings;
