@@ -7,17 +7,6 @@ use crate::isa::{self, Instruction};
 use crate::variables::Variables;
 use crate::{Gpu, KernelInfo};
 
-/// What a kernel's parameter takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parameter {
-    /// An address in global memory.
-    Pointer,
-    /// A size of local memory.
-    Local,
-    /// That many bytes.
-    Value(usize),
-}
-
 /// A kernel that is ready to run.
 pub struct Kernel {
     pub(crate) gpu: &'static Gpu,

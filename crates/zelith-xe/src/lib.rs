@@ -24,20 +24,25 @@
 mod compiler;
 pub mod cost;
 mod disassembler;
+mod dispatch;
 mod execute;
 mod gpu;
 mod isa;
 mod kernel;
+mod kernel_info;
+mod launch;
 #[cfg(test)]
 mod tests;
 mod variables;
 mod zebin;
 
 pub use compiler::{compile, compiler_identity};
-pub use execute::{Allocation, Argument, Launch, Misreading, Options, Outcome};
+pub use execute::Outcome;
 pub use gpu::Gpu;
-pub use kernel::{Kernel, Parameter};
-pub use zebin::{Binary, KernelInfo};
+pub use kernel::Kernel;
+pub use kernel_info::{KernelInfo, Parameter};
+pub use launch::{Allocation, Argument, Launch, Misreading, Options};
+pub use zebin::Binary;
 
 /// Why a module was not built, read or run.
 #[derive(Clone, Debug, thiserror::Error)]

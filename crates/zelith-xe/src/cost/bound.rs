@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tally::Event;
 use super::{Measurement, Pipe};
-use crate::execute::Dispatch;
+use crate::dispatch::Dispatch;
 
 /// Assumed: a core's first-level cache and its local memory each move 256 bytes a clock.
 const LINES_PER_CLOCK: f64 = 4.0;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::execute::Dispatch;
+use crate::dispatch::Dispatch;
 use crate::isa::each_lane;
 
 pub const LINE_BYTES: u64 = 64;

@@ -7,7 +7,6 @@
 mod bound;
 mod footprint;
 mod occupancy;
-mod pipe;
 mod sample;
 mod tally;
 
@@ -16,14 +15,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Kernel;
-use crate::execute::Dispatch;
+use crate::dispatch::Dispatch;
 use crate::gpu::Generation;
+pub use crate::isa::Pipe;
 use crate::isa::{Branch, Operation};
 pub use bound::Bound;
 use footprint::Footprint;
 pub use occupancy::Occupancy;
-pub use pipe::Pipe;
-pub(crate) use pipe::issue;
 pub(crate) use sample::Sample;
 use tally::Event;
 pub(crate) use tally::{Direction, Measurement, Tally};
@@ -109,7 +107,12 @@ pub struct LocalTraffic {
 }
 
 impl Cost {
-    pub(crate) fn new(dispatch: &Dispatch, sample: &Sample, measurement: &Measurement) -> Self {
+    pub(crate) fn new(
+        dispatch: &Dispatch,
+        sample: &Sample,
+        measurement: &Measurement,
+        is_cooperative: bool,
+    ) -> Self {
         let kernel = dispatch.kernel;
         let executions: Vec<u64> =
             measurement.executions.iter().map(|&n| n.round() as u64).collect();
@@ -131,7 +134,7 @@ impl Cost {
             gpu: kernel.gpu.name.to_owned(),
             groups: dispatch.groups(),
             groups_run: sample.len() as u64,
-            is_exact: sample.len() as u64 == dispatch.groups() && !dispatch.is_cooperative(),
+            is_exact: sample.len() as u64 == dispatch.groups() && !is_cooperative,
             instructions: executions.iter().sum(),
             dpas,
             dpasw,

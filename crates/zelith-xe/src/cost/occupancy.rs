@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::execute::Dispatch;
+use crate::dispatch::Dispatch;
 
 const THREADS_PER_UNIT: u64 = 8;
 const LOCAL_KIB_PER_CORE: u64 = 128;

@@ -1,9 +1,9 @@
 //! Floating-point arithmetic, on sources that were widened to `f64`. Denormals are always kept, as
 //! Intel's compiler asks. The transcendental functions are more exact than the hardware's.
 
-use super::alu::Sources;
 use super::integer::{exact, limits};
 use super::rounding::{Rounding, sum_and_error};
+use super::sources::Sources;
 use crate::Step;
 use crate::isa::{Alu, Math, Opcode, Type};
 

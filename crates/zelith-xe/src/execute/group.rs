@@ -7,9 +7,10 @@ use super::alu::LaneBuffers;
 use super::barrier::Barriers;
 use super::registers::POISON;
 use super::thread::Thread;
-use super::{Dispatch, control, matrix};
+use super::{control, matrix};
 use crate::Step;
 use crate::cost::{Measurement, Tally};
+use crate::dispatch::Dispatch;
 use crate::isa::{Instruction, Operation};
 
 /// Instructions in one turn. A thread that spins on local memory must let the others run.

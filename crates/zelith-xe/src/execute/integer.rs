@@ -1,10 +1,10 @@
 //! Integer arithmetic, on sources that were extended to 64 bits by their own types.
 
-use super::Misreading;
-use super::alu::Sources;
+use super::sources::Sources;
 use super::thread::Thread;
 use crate::Step;
 use crate::isa::{Alu, Opcode, Type, each_lane, file};
+use crate::launch::Misreading;
 
 /// Leaves the result in the first source, and gives a comparison's flags.
 #[inline]

@@ -5,11 +5,11 @@ use std::ops::{AddAssign, Mul};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::Misreading;
 use super::registers::Registers;
 use super::thread::Thread;
 use crate::Step;
 use crate::isa::{Dpas, Lanes, Precision, Type};
+use crate::launch::Misreading;
 
 /// Words in a row of the left operand, and registers in the right one.
 const DEPTH: usize = 8;

@@ -1,11 +1,11 @@
 //! From a kernel's addresses to the host's, with every bound checked.
 
 use super::group::Worker;
-use super::payload::{CONSTANTS_BASE, GLOBALS_BASE, PRIVATE_BASE, SURFACE_BYTES};
 use super::thread::Thread;
-use super::{Allocation, Dispatch};
 use crate::Step;
+use crate::dispatch::{CONSTANTS_BASE, Dispatch, GLOBALS_BASE, PRIVATE_BASE, SURFACE_BYTES};
 use crate::isa::Space;
+use crate::launch::Allocation;
 
 /// The compiler tags pointers to local memory in the bits above these, which the hardware ignores.
 const LOCAL_ADDRESS_BITS: u64 = 0xFF_FFFF;

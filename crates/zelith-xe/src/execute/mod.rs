@@ -13,78 +13,20 @@ mod integer;
 mod matrix;
 mod memory;
 mod message;
-mod payload;
 mod registers;
 mod rounding;
+mod sources;
 mod thread;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::cost::{Cost, Measurement, Occupancy, Sample};
+use crate::dispatch::Dispatch;
 use crate::isa::{Access, Instruction, Operation, Space};
+use crate::launch::{Launch, Options};
 use crate::{Error, Kernel, Result};
 use group::Worker;
-pub(crate) use payload::Dispatch;
-
-/// Memory that a kernel may touch.
-#[derive(Clone, Copy, Debug)]
-pub struct Allocation {
-    /// Where the kernel sees it.
-    pub address: u64,
-    /// Its size.
-    pub bytes: usize,
-    /// Where this process sees it.
-    pub host: usize,
-}
-
-/// The value of one parameter.
-#[derive(Clone, Copy, Debug)]
-pub enum Argument<'a> {
-    /// An address in global memory, or 0.
-    Pointer(u64),
-    /// That many bytes of local memory.
-    Local(usize),
-    /// A scalar, vector or structure.
-    Value(&'a [u8]),
-}
-
-/// One run of a kernel.
-#[derive(Clone, Copy, Debug)]
-pub struct Launch<'a> {
-    /// Work-groups in each dimension; none is 0.
-    pub group_count: [u32; 3],
-    /// Work-items in each dimension of a work-group; none is 0.
-    pub group_size: [u32; 3],
-    /// One for each parameter.
-    pub arguments: &'a [Argument<'a>],
-    /// Any other address is an error.
-    pub memory: &'a [Allocation],
-}
-
-/// How to run it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Whether to count what it does.
-    pub costs: bool,
-    /// Runs only this many work-groups, or 3 if that is more, and scales their counts. The others'
-    /// results are never written.
-    pub sample: Option<usize>,
-    /// The code is known to work on hardware, so a written rule that the hardware does not enforce
-    /// is noted instead of refused.
-    pub is_foreign: bool,
-    /// A mistake to make on purpose.
-    pub misreading: Option<Misreading>,
-}
-
-/// A plausible wrong model of the hardware, with which to show that a test would catch it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misreading {
-    /// `dpas` takes its right operand's lanes in the opposite order.
-    DpasLaneOrder,
-    /// `mach` leaves out what `mul` put in the accumulator.
-    Mach,
-}
 
 /// What a launch leaves besides its results.
 #[derive(Debug)]
@@ -98,7 +40,7 @@ pub struct Outcome {
 impl Dispatch<'_> {
     /// Intel promises no progress to a work-group that waits for another, but oneDNN does wait, through
     /// atomic counters, in launches that fit on the GPU at once. All their groups run side by side.
-    pub fn is_cooperative(&self) -> bool {
+    fn is_cooperative(&self) -> bool {
         let is_global_atomic = |instruction: &Instruction| match &instruction.operation {
             Operation::Message(message) => {
                 matches!(message.access, Access::Atomic(..)) && message.space != Space::Local
@@ -150,7 +92,7 @@ impl Kernel {
         for result in results {
             total.merge(result.map_err(fault)?);
         }
-        let cost = options.costs.then(|| Cost::new(&dispatch, &sample, &total));
+        let cost = options.costs.then(|| Cost::new(&dispatch, &sample, &total, is_cooperative));
         Ok(Outcome { cost, notes: total.notes })
     }
 }

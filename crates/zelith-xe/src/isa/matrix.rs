@@ -1,9 +1,9 @@
 //! `dpas` and `dpasw`: `result = addend + left · right`.
 
 use super::operand::register_offset;
+use super::pipe::Pipe;
 use super::syntax::{Syntax, count, split, unreadable};
 use super::{Operation, Type, file};
-use crate::cost::Pipe;
 use crate::gpu::Generation;
 use crate::{Gpu, Step};
 

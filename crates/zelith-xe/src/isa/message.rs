@@ -1,9 +1,9 @@
 //! Messages to memory and to the barrier unit.
 
 use super::operand::register_offset;
+use super::pipe::Pipe;
 use super::syntax::{Syntax, count, integer, split, unreadable};
 use super::{Operation, file};
-use crate::cost::Pipe;
 use crate::gpu::Generation;
 use crate::{Gpu, Step};
 

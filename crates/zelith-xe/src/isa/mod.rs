@@ -8,6 +8,7 @@ mod branch;
 mod matrix;
 mod message;
 mod operand;
+mod pipe;
 mod syntax;
 
 pub use alu::{Alu, Condition, Math, Opcode};
@@ -15,8 +16,8 @@ pub use branch::Branch;
 pub use matrix::{Dpas, Precision};
 pub use message::{Access, Atomic, Block2d, Layout, Message, Space};
 pub use operand::{Operand, Place, Type, file};
+pub use pipe::Pipe;
 
-use crate::cost::Pipe;
 use crate::{Gpu, Step};
 use syntax::Syntax;
 
@@ -101,7 +102,7 @@ pub fn decode(assembly: &str, gpu: &Gpu, registers: usize) -> Vec<Instruction> {
             .and_then(|syntax| Ok((syntax.lanes, operation(&syntax, gpu, registers, &offsets)?)));
         let (lanes, operation) =
             decoded.unwrap_or_else(|why| (Lanes::default(), Operation::Unknown(why)));
-        let (pipe, cycles) = crate::cost::issue(&operation, lanes.count, gpu);
+        let (pipe, cycles) = pipe::issue(&operation, lanes.count, gpu);
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ").into();
         instructions.push(Instruction { offset, text, lanes, operation, pipe, cycles });
     }

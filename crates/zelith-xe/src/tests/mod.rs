@@ -7,7 +7,7 @@ mod costs;
 mod strictness;
 
 use crate::cost::Cost;
-use crate::zebin::PayloadEntry;
+use crate::kernel_info::PayloadEntry;
 use crate::{Allocation, Argument, Gpu, Kernel, KernelInfo, Launch, Options, Result};
 
 const BUFFER: u64 = 0x10000;
@@ -32,8 +32,7 @@ struct Program {
 impl Program {
     fn new(gpu: &str, text: &str) -> Self {
         let gpu = Gpu::named(gpu).unwrap();
-        let mut info = KernelInfo::default();
-        info.name = "trial".into();
+        let mut info = KernelInfo { name: "trial".into(), ..KernelInfo::default() };
         info.execution_env.grf_count = 128;
         info.execution_env.simd_size = gpu.register_bytes() / 4;
         info.execution_env.inline_data_payload_size = 32;

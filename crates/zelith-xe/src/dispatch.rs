@@ -1,13 +1,10 @@
-//! What the driver and the hardware's dispatcher prepare: arguments, surfaces and each thread's
-//! first registers.
+//! What the driver prepares for a launch: its arguments, surfaces and memory.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 
-use super::registers::Registers;
-use super::{Allocation, Argument, Launch, Options};
-use crate::isa::{file, low_lanes};
-use crate::zebin::PayloadEntry;
+use crate::kernel_info::PayloadEntry;
+use crate::launch::{Allocation, Argument, Launch, Options};
 use crate::{Kernel, Step};
 
 /// Addresses that no process has. Every thread finds its own private memory at the same one.
@@ -28,7 +25,7 @@ pub struct Dispatch<'a> {
     /// By address.
     pub allocations: Vec<Allocation>,
     /// The arguments that arrive in a register, and those that the kernel loads.
-    inline: Vec<u8>,
+    pub inline: Vec<u8>,
     pub payload: Vec<u8>,
     /// The address behind each index of the binding table, and behind each bindless handle.
     pub bound: HashMap<u32, u64>,
@@ -158,7 +155,7 @@ impl<'a> Dispatch<'a> {
         self.launch.group_count.iter().map(|&count| u64::from(count)).fold(1, u64::saturating_mul)
     }
 
-    fn work_items(&self) -> usize {
+    pub fn work_items(&self) -> usize {
         self.launch.group_size.iter().map(|&size| size as usize).product()
     }
 
@@ -170,37 +167,5 @@ impl<'a> Dispatch<'a> {
     pub fn group_id(&self, group: u64) -> [u32; 3] {
         let [x, y, _] = self.launch.group_count.map(u64::from);
         [group % x, group / x % y, group / x / y].map(|id| id as u32)
-    }
-
-    /// Fills `r0`, the local ids after it, and the inline arguments after those.
-    pub fn start_thread(&self, registers: &mut Registers, group_id: [u32; 3], thread: usize) {
-        let (info, register_bytes) = (&self.kernel.info, self.kernel.gpu.register_bytes());
-        let lanes = info.execution_env.simd_size;
-        registers.poison(info.execution_env.grf_count * register_bytes);
-
-        let mut header = [0u32; 16];
-        [header[1], header[6], header[7]] = group_id;
-        header[2] = (self.threads_per_group() << 24 | thread) as u32;
-        header[4] = thread as u32;
-        registers.bytes[..register_bytes]
-            .copy_from_slice(&bytemuck::bytes_of(&header)[..register_bytes]);
-
-        let id_bytes: usize = info.per_thread_payload_arguments.iter().map(|it| it.size).sum();
-        let (axis_bytes, first_item) = (register_bytes.max(2 * lanes), thread * lanes);
-        let axes = (id_bytes / axis_bytes).min(3);
-        let [width, height, _] = self.launch.group_size.map(|size| size as usize);
-        for lane in 0..lanes {
-            let item = first_item + lane;
-            let ids = [item % width, item / width % height, item / width / height];
-            for (axis, &id) in ids[..axes].iter().enumerate() {
-                registers.set(register_bytes + axis * axis_bytes + 2 * lane, id as u16);
-            }
-        }
-        registers.bytes[register_bytes + axes * axis_bytes..][..self.inline.len()]
-            .copy_from_slice(&self.inline);
-
-        let running = low_lanes(lanes.min(self.work_items() - first_item));
-        registers.set(file::DISPATCH_MASK, running);
-        registers.set(file::EXECUTION_MASK, running);
     }
 }

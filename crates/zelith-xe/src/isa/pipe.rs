@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Opcode, Operation};
 use crate::Gpu;
-use crate::isa::{Opcode, Operation};
 
 /// Where an instruction runs. Pipes work at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
