@@ -1,5 +1,6 @@
 //! All that a language model does to new tokens between their projection and attention.
 
+use crate::identity::identified_by;
 use crate::{Blocks, Encoding, Format};
 
 /// Normalises and rotates the heads of new tokens, and appends keys and values to a paged KV cache.
@@ -24,6 +25,8 @@ pub struct Append {
     /// How the cache is stored: dense, or as [`Append::QUANTIZED`]. `None` takes only queries.
     pub cache: Option<Encoding>,
 }
+
+identified_by!(Append, |a: &Append| (a.norms, a.epsilon.to_bits(), a.rotates, a.cache));
 
 /// The RMS norm of each head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

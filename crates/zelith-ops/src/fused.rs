@@ -1,36 +1,11 @@
-//! What a matrix product can take on besides its epilogue, so that a language model's layer needs
-//! few launches for one token. [`Call::stages`] defines each form by plain calls.
+//! Defines each form of a fused matrix product by plain calls.
 
 use std::ops::Range;
 
 use crate::{
-    BinaryOp, Call, DType, Encoding, Expr, Gemm, Layout, Normalization, Normalize, Op, Operand,
-    OperandInputs, Scalar, Term,
+    BinaryOp, Call, DType, Encoding, Expr, Fusion, Gemm, Layout, Normalize, Op, OperandInputs,
+    Others, Scalar, Term,
 };
-
-/// The additions to a [`Gemm`]. Its left operand is then a float of at most 32 bits.
-///
-/// The inputs of further weights follow those of the right operand, and the norm's scales come last.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Fusion {
-    /// More right operands for the same left one.
-    pub others: Others,
-    /// An RMS norm of each row of the left operand, which is then multiplied by scales `[k]`. The
-    /// result is not rounded, so dense weights may be floats of another type.
-    pub norm: Option<Normalization>,
-}
-
-/// Right operands besides a product's own. Each has an encoding of its own, but none is sparse.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Others {
-    /// There are none.
-    #[default]
-    None,
-    /// Their columns follow those of the right operand, as a layer's keys and values do its queries.
-    Stacked(Vec<Operand>),
-    /// It has the right operand's shape, and the epilogue reads its sums as [`Term::Gate`].
-    Gate(Operand),
-}
 
 /// One of the plain calls that a fused product stands for.
 #[derive(Clone, Debug)]
@@ -41,38 +16,6 @@ pub struct Stage {
     pub inputs: Vec<usize>,
     /// Whether it writes to the fused call's output. If not, its result is contiguous.
     pub is_final: bool,
-}
-
-impl Gemm {
-    /// Whether it is more than one product with an epilogue.
-    pub fn is_fused(&self) -> bool {
-        self.fusion != Fusion::default()
-    }
-
-    /// The inputs of the right operand, and then those of each other one.
-    pub fn all_right_inputs(&self) -> Vec<OperandInputs> {
-        let others = match &self.fusion.others {
-            Others::None => &[],
-            Others::Stacked(operands) => operands.as_slice(),
-            Others::Gate(operand) => std::slice::from_ref(operand),
-        };
-        let mut all = vec![self.right_inputs()];
-        for operand in others {
-            all.push(operand.inputs_from(all[all.len() - 1].end()));
-        }
-        all
-    }
-
-    /// The input that holds the norm's scales.
-    pub fn scales_input(&self) -> Option<usize> {
-        self.fusion.norm.map(|_| self.operand_count() - 1)
-    }
-
-    /// How many inputs come before those that only the epilogue reads.
-    pub fn operand_count(&self) -> usize {
-        let weights = self.all_right_inputs().last().map_or(0, OperandInputs::end);
-        weights + usize::from(self.fusion.norm.is_some())
-    }
 }
 
 impl Call {

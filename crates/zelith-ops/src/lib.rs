@@ -13,7 +13,10 @@ mod dtype;
 mod expr;
 mod fused;
 mod gelu;
+mod gemm;
+mod identity;
 mod layout;
+mod normalize;
 mod op;
 mod operand;
 mod validate;
@@ -29,12 +32,11 @@ pub use {
     blocks::{Blocks, CodeValues, Factor, Format, SideTable, TableType},
     dtype::Scalar,
     expr::{Expr, Term, TermId},
-    fused::{Fusion, Others, Stage},
+    fused::Stage,
     gelu::{gelu, is_gelu_coefficient},
+    gemm::{Fusion, Gemm, Others},
     layout::Layout,
-    op::{
-        Attention, Call, Conv, ConvAxis, Gemm, Normalization, Normalize, Op, Reduce, Reduction,
-        Role,
-    },
+    normalize::{Normalization, Normalize},
+    op::{Attention, Call, Conv, ConvAxis, Op, Reduce, Reduction, Role},
     operand::{Content, Encoding, Indexing, Operand, OperandInputs, Part},
 };

@@ -1,8 +1,7 @@
 //! The primitives.
 
-use std::hash::{Hash, Hasher};
-
-use crate::{Append, Content, Expr, Fusion, Layout, Operand, OperandInputs};
+use crate::identity::identified_by;
+use crate::{Append, Content, Expr, Gemm, Layout, Normalize, Operand, OperandInputs};
 
 /// A primitive applied to laid-out operands. Outputs overlap neither inputs nor themselves.
 ///
@@ -181,71 +180,6 @@ pub struct Reduce {
     pub epilogue: Expr,
 }
 
-/// What a [`Normalize`] computes for each row.
-#[derive(Clone, Copy, Debug)]
-pub enum Normalization {
-    /// `exp(x - max) / Σ exp(x - max)`.
-    Softmax,
-    /// `x - max - log Σ exp(x - max)`.
-    LogSoftmax,
-    /// `(x - mean) / sqrt(mean((x - mean)²) + epsilon)`.
-    Layer {
-        /// Added to the variance.
-        epsilon: f32,
-    },
-    /// `x / sqrt(mean(x²) + epsilon)`.
-    Rms {
-        /// Added to the mean square.
-        epsilon: f32,
-    },
-}
-
-/// Normalises `value`, a float over the output's shape, within each row.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Normalize {
-    /// What to compute.
-    pub normalization: Normalization,
-    /// How many trailing axes make up a row.
-    pub axes: usize,
-    /// What is normalised.
-    pub value: Expr,
-    /// What is stored: scale and bias go here.
-    pub epilogue: Expr,
-}
-
-/// `[batch.., m, k]` times `[batch.., k, n]` into `[batch.., m, n]`.
-///
-/// The operands are floats of one type, or any two of `i8` and `u8`. Sums have the type
-/// [`DType::accumulated_as`](crate::DType::accumulated_as).
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Gemm {
-    /// What is stored: scaling, bias, activation and residual go here.
-    pub epilogue: Expr,
-    /// How the right operand is stored. Its inputs follow the left operand.
-    pub right: Operand,
-    /// Whether `f32` operands may be cut to 10 bits of mantissa, where that is faster.
-    pub tf32: bool,
-    /// Whether the left operand may be quantized to 8 bits in groups along `k`, where the right one
-    /// is in a block format and that is faster.
-    pub quantized_activations: bool,
-    /// A norm before it, and more right operands.
-    pub fusion: Fusion,
-}
-
-impl Gemm {
-    /// A product of dense operands.
-    pub fn new(epilogue: Expr) -> Self {
-        let (right, fusion) = (Operand::DENSE, Fusion::default());
-        Self { epilogue, right, tf32: false, quantized_activations: false, fusion }
-    }
-
-    /// The inputs of the right operand.
-    pub fn right_inputs(&self) -> OperandInputs {
-        self.right.inputs_from(1)
-    }
-}
-
 /// Images `[n, c, ..]` and filters `[o, c / groups, ..]` into `[n, o, ..]`.
 ///
 /// Types are as for [`Gemm`]. The lengths of the output's spatial axes are the caller's choice.
@@ -382,25 +316,6 @@ impl Attention {
     }
 }
 
-/// Compares and hashes a type by a key that holds its floats as bits.
-macro_rules! identified_by {
-    ($type:ty, $key:expr) => {
-        impl PartialEq for $type {
-            fn eq(&self, other: &Self) -> bool {
-                $key(self) == $key(other)
-            }
-        }
-
-        impl Eq for $type {}
-
-        impl Hash for $type {
-            fn hash<H: Hasher>(&self, state: &mut H) {
-                $key(self).hash(state);
-            }
-        }
-    };
-}
-
 identified_by!(Attention, |a: &Attention| {
     (
         a.scale.to_bits(),
@@ -414,11 +329,4 @@ identified_by!(Attention, |a: &Attention| {
         a.keys,
         a.values,
     )
-});
-identified_by!(Append, |a: &Append| (a.norms, a.epsilon.to_bits(), a.rotates, a.cache));
-identified_by!(Normalization, |n: &Normalization| match *n {
-    Normalization::Softmax => (0, 0),
-    Normalization::LogSoftmax => (1, 0),
-    Normalization::Layer { epsilon } => (2, epsilon.to_bits()),
-    Normalization::Rms { epsilon } => (3, epsilon.to_bits()),
 });
