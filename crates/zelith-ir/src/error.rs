@@ -1,5 +1,7 @@
 //! What can go wrong while a kernel is recorded.
 
+use zelith_hardware::Design;
+
 use crate::ErrorKind;
 
 /// Why no module could be made.
@@ -25,7 +27,7 @@ pub enum Error {
         reason: String,
     },
     /// No target has this name.
-    #[error("there is no target `{name}`: choose from {}", crate::Target::names().collect::<Vec<_>>().join(", "))]
+    #[error("there is no target `{name}`: choose from {}", known_targets())]
     UnknownTarget {
         /// The name asked for.
         name: String,
@@ -40,4 +42,8 @@ impl Error {
             Self::Malformed { .. } | Self::UnknownTarget { .. } => ErrorKind::InvalidInput,
         }
     }
+}
+
+fn known_targets() -> String {
+    Design::named().map(|design| design.name).collect::<Vec<_>>().join(", ")
 }

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use spirv::{BuiltIn, Decoration, Op};
+use spirv::Op;
 
 use crate::emit::{Emitter, Id};
 use crate::types::Type;
-use crate::{Element, Error, Kind, Static, Target, Value};
+use crate::{Element, Error, Target};
 
 /// The most bytes of arguments that Intel's driver takes.
 const MAX_ARGUMENT_BYTES: usize = 2048;
@@ -151,54 +151,6 @@ impl Kernel {
         self.large_registers.set(self.target.large_registers);
     }
 
-    /// Declares a scalar parameter.
-    pub fn argument<T: Static>(&self) -> Value<'_, T> {
-        self.check(T::ELEMENT != Element::Bool, "a bool cannot be a parameter");
-        let ty = Type::scalar(T::ELEMENT);
-        Value::new(self, self.parameter(self.type_id(ty), ty.size()), ty)
-    }
-
-    /// A constant.
-    pub fn constant<T: Static>(&self, value: T) -> Value<'_, T> {
-        self.constant_bits(T::ELEMENT, value.bits())
-    }
-
-    /// A constant that can be replaced, by this number, when the module is built.
-    pub fn specialization_constant<T: Static>(&self, number: u32, default: T) -> Value<'_, T> {
-        let (ty, bits) = (Type::scalar(T::ELEMENT), default.bits());
-        let (op, words) = match T::ELEMENT {
-            Element::Bool if bits == 0 => (Op::SpecConstantFalse, 0),
-            Element::Bool => (Op::SpecConstantTrue, 0),
-            element => (Op::SpecConstant, element.size().div_ceil(4)),
-        };
-        let type_id = self.type_id(ty);
-        let mut emitter = self.emitter();
-        let id = emitter.fresh();
-        emitter.globals.define(op, type_id, id, &[bits as u32, (bits >> 32) as u32][..words]);
-        emitter.decorate(id, Decoration::SpecId, &[number]);
-        Value::new(self, Handle::everywhere(id), ty)
-    }
-
-    /// This work-item's position in the whole launch, along axis 0, 1 or 2.
-    pub fn global_id(&self, axis: usize) -> Value<'_, i32> {
-        self.position(BuiltIn::GlobalInvocationId, axis)
-    }
-
-    /// This work-item's position in its work-group.
-    pub fn local_id(&self, axis: usize) -> Value<'_, i32> {
-        self.position(BuiltIn::LocalInvocationId, axis)
-    }
-
-    /// This work-group's position in the launch.
-    pub fn group_id(&self, axis: usize) -> Value<'_, i32> {
-        self.position(BuiltIn::WorkgroupId, axis)
-    }
-
-    /// How many work-groups the launch has.
-    pub fn group_count(&self, axis: usize) -> Value<'_, i32> {
-        self.position(BuiltIn::NumWorkgroups, axis)
-    }
-
     /// The module, or the first thing that went wrong.
     pub fn finish(&self) -> Result<Module, Error> {
         self.check(self.regions.borrow().len() == 1, "it is finished inside a branch or loop");
@@ -211,16 +163,6 @@ impl Kernel {
             large_registers: self.large_registers.get(),
             work_group: self.work_group,
         })
-    }
-
-    fn position(&self, which: BuiltIn, axis: usize) -> Value<'_, i32> {
-        // Under 64-bit addressing these are 64 bits wide; a narrower one aborts Intel's compiler.
-        self.built_in::<u64>(which, Type { element: Element::U64, width: 3 }).component(axis).cast()
-    }
-
-    pub(crate) fn built_in<T: Kind>(&self, which: BuiltIn, ty: Type) -> Value<'_, T> {
-        let variable = self.emitter().built_in(which, ty);
-        self.compute(Op::Load, ty, &[variable])
     }
 
     pub(crate) fn emitter(&self) -> RefMut<'_, Emitter> {
@@ -249,17 +191,6 @@ impl Kernel {
         self.emitter().ty(ty)
     }
 
-    pub(crate) fn constant_bits<T: Kind>(&self, element: Element, bits: u64) -> Value<'_, T> {
-        let ty = Type::scalar(element);
-        self.type_id(ty);
-        let mut value =
-            Value::new(self, Handle::everywhere(self.emitter().constant(element, bits)), ty);
-        if element == Element::I32 {
-            value.known = Some(bits as i32);
-        }
-        value
-    }
-
     /// The id of something used at this point of this kernel.
     pub(crate) fn id(&self, owner: &Kernel, handle: Handle) -> Id {
         self.check(std::ptr::eq(self, owner), "it uses a value of another kernel");
@@ -273,10 +204,6 @@ impl Kernel {
     pub(crate) fn instruction(&self, op: Op, ty: Id, operands: &[u32]) -> Handle {
         let region = self.regions.borrow().last().copied().unwrap_or(0);
         Handle { id: self.emitter().instruction(op, ty, operands), region }
-    }
-
-    pub(crate) fn compute<T: Kind>(&self, op: Op, ty: Type, operands: &[u32]) -> Value<'_, T> {
-        Value::new(self, self.instruction(op, self.type_id(ty), operands), ty)
     }
 
     pub(crate) fn statement(&self, op: Op, operands: &[u32]) {

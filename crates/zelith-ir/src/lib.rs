@@ -39,6 +39,7 @@ mod math;
 mod matrix;
 mod memory;
 mod operators;
+mod position;
 mod split_matrix;
 mod subgroup;
 mod target;

@@ -1,9 +1,9 @@
-//! Values in registers: their types, conversions and vectors.
+//! Values in registers: arguments, constants, conversions and vectors.
 
 use std::marker::PhantomData;
 
 use half::f16;
-use spirv::Op;
+use spirv::{Decoration, Op};
 
 use crate::emit::Id;
 use crate::kernel::Handle;
@@ -63,6 +63,34 @@ impl<'k> Operand<'k, Dynamic> for f64 {
 }
 
 impl Kernel {
+    /// Declares a scalar parameter.
+    pub fn argument<T: Static>(&self) -> Value<'_, T> {
+        self.check(T::ELEMENT != Element::Bool, "a bool cannot be a parameter");
+        let ty = Type::scalar(T::ELEMENT);
+        Value::new(self, self.parameter(self.type_id(ty), ty.size()), ty)
+    }
+
+    /// A constant.
+    pub fn constant<T: Static>(&self, value: T) -> Value<'_, T> {
+        self.constant_bits(T::ELEMENT, value.bits())
+    }
+
+    /// A constant that can be replaced, by this number, when the module is built.
+    pub fn specialization_constant<T: Static>(&self, number: u32, default: T) -> Value<'_, T> {
+        let (ty, bits) = (Type::scalar(T::ELEMENT), default.bits());
+        let (op, words) = match T::ELEMENT {
+            Element::Bool if bits == 0 => (Op::SpecConstantFalse, 0),
+            Element::Bool => (Op::SpecConstantTrue, 0),
+            element => (Op::SpecConstant, element.size().div_ceil(4)),
+        };
+        let type_id = self.type_id(ty);
+        let mut emitter = self.emitter();
+        let id = emitter.fresh();
+        emitter.globals.define(op, type_id, id, &[bits as u32, (bits >> 32) as u32][..words]);
+        emitter.decorate(id, Decoration::SpecId, &[number]);
+        Value::new(self, Handle::everywhere(id), ty)
+    }
+
     /// A constant of any type, converted from an integer as `as` would.
     pub fn integer(&self, element: Element, value: i64) -> Value<'_> {
         if element.is_float() {
@@ -102,6 +130,21 @@ impl Kernel {
             return Value::new(self, whole, ty);
         }
         self.compute(Op::CompositeConstruct, ty, &ids)
+    }
+
+    pub(crate) fn constant_bits<T: Kind>(&self, element: Element, bits: u64) -> Value<'_, T> {
+        let ty = Type::scalar(element);
+        self.type_id(ty);
+        let mut value =
+            Value::new(self, Handle::everywhere(self.emitter().constant(element, bits)), ty);
+        if element == Element::I32 {
+            value.known = Some(bits as i32);
+        }
+        value
+    }
+
+    pub(crate) fn compute<T: Kind>(&self, op: Op, ty: Type, operands: &[u32]) -> Value<'_, T> {
+        Value::new(self, self.instruction(op, self.type_id(ty), operands), ty)
     }
 }
 
