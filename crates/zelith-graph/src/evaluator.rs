@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use zelith_cpu::{Array, evaluate};
 
-use crate::program::{Origin, TensorId};
+use crate::program::Origin;
+use crate::view::TensorId;
 use crate::{Error, Graph, Result, Value};
 
 /// Computes values of one graph on the host, from its constants and the inputs that are given.

@@ -2,7 +2,7 @@
 
 use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term, TermId};
 
-use crate::program::View;
+use crate::view::View;
 
 /// An [`Expr`] whose inputs are numbered within `views`. Once finished, its value needs every term.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -9,11 +9,10 @@ use zelith_ops::{DType, Layout, Op, Term};
 
 use crate::error::{invalid, require};
 use crate::formula::Formula;
-use crate::program::{Node, Origin, Program, View};
+use crate::program::{Node, Origin, Program};
 use crate::value::{check_shape, only_element};
-use crate::{Constant, Point, Port, Result, Value, Var};
-
-type BoxedFormula<'a> = Box<dyn for<'p> FnOnce(&'p Point<'p>) -> Var<'p> + 'a>;
+use crate::view::View;
+use crate::{Constant, Port, Result, Value};
 
 /// A node on constants is computed at once if no operand has more elements than this.
 const FOLDED_ELEMENTS: usize = 1024;
@@ -170,39 +169,6 @@ impl Graph {
         self.state().label = Some(name.into());
     }
 
-    /// A tensor whose element at each position is given by a formula.
-    ///
-    /// `dtype` is the formula's type, or one that the result is converted to.
-    ///
-    /// ```
-    /// # use zelith_graph::{DType, Graph};
-    /// # let g = Graph::new();
-    /// let x = g.input("x", DType::F32, &[4, 4])?;
-    /// let lower_triangle = g.map(DType::F32, x.shape(), |at| {
-    ///     at.position(1).less_or_equal(at.position(0)).select(at.read(&x), 0.0)
-    /// })?;
-    /// # Ok::<(), zelith_graph::Error>(())
-    /// ```
-    pub fn map(
-        &self,
-        dtype: DType,
-        shape: &[usize],
-        formula: impl for<'p> FnOnce(&'p Point<'p>) -> Var<'p>,
-    ) -> Result<Value> {
-        self.map_boxed(dtype, shape, Box::new(formula))
-    }
-
-    /// Compiled once, where `map` is compiled for each of some hundred formulas.
-    fn map_boxed(&self, dtype: DType, shape: &[usize], formula: BoxedFormula<'_>) -> Result<Value> {
-        let value = Point::trace(self, shape, |at| {
-            let value = formula(at);
-            if value.dtype() == dtype.computed_as() { value } else { value.cast(dtype) }
-        })?;
-        // Along an axis that the formula does not depend on, one position stands for all.
-        let (value, distinct) = value.without_repeats(shape);
-        self.broadcast(&self.add_one(Node::map(self.name("map"), value), dtype, &distinct)?, shape)
-    }
-
     /// Calls `build`, and tells whether any node that it adds can fail a run for a bad index.
     #[doc(hidden)]
     pub fn watch_index_checks<T>(&self, build: impl FnOnce() -> T) -> (T, bool) {
@@ -232,7 +198,7 @@ impl Graph {
         Value { graph: self.id, view, scalar: None }
     }
 
-    fn name(&self, primitive: &str) -> Arc<str> {
+    pub(crate) fn name(&self, primitive: &str) -> Arc<str> {
         let state = self.state();
         state
             .label

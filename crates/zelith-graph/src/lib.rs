@@ -25,6 +25,7 @@ mod evaluator;
 mod executor;
 mod formula;
 mod graph;
+mod narrowing;
 mod ops;
 mod options;
 mod passes;
@@ -35,6 +36,7 @@ mod program;
 mod rows;
 mod slots;
 mod value;
+mod view;
 
 pub use error::{Error, Result};
 pub use graph::Graph;
@@ -52,8 +54,9 @@ pub use {
     decoding::{Feedback, Padding, TokenGraph},
     evaluator::Evaluator,
     executor::{Binding, CpuExecutor},
+    narrowing::Narrowing,
     options::{ARENA_ALIGNMENT, PlanOptions},
-    plan::{Buffer, Narrowing, Plan, Step},
+    plan::{Buffer, Plan, Step},
     rows::Rows,
     slots::Slots,
 };

@@ -6,8 +6,8 @@ use zelith_ops::{BinaryOp, DType, Scalar, Term, TermId, UnaryOp};
 
 use crate::error::require;
 use crate::formula::Formula;
-use crate::program::View;
 use crate::value::{check_shape, only_element};
+use crate::view::View;
 use crate::{Error, Graph, Result, Value};
 
 /// The most terms in one formula that is written out.

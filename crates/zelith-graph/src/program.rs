@@ -6,9 +6,8 @@ use std::sync::Arc;
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::formula::Formula;
+use crate::view::{TensorId, View};
 use crate::{Constant, ConstantId, Narrowing};
-
-pub(crate) type TensorId = usize;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Origin {
@@ -25,19 +24,6 @@ pub(crate) struct Tensor {
     pub len: usize,
     /// Whether it is a result of the graph, and so must be stored just as it is.
     pub pinned: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct View {
-    pub tensor: TensorId,
-    pub layout: Layout,
-}
-
-impl View {
-    /// Another view of the same tensor.
-    pub fn with(&self, layout: Layout) -> Self {
-        Self { tensor: self.tensor, layout }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use zelith_ops::Layout;
 
-use crate::program::{Origin, Program, TensorId, View};
+use crate::program::{Origin, Program};
+use crate::view::{TensorId, View};
 use crate::{Graph, Port, Result, Value};
 
 /// The values of one graph that a run has at hand by now. Each is in a numbered slot.

@@ -3,7 +3,7 @@
 use zelith_ops::{DType, Layout, MAX_ELEMENTS, MAX_RANK, Scalar};
 
 use crate::error::{invalid, require};
-use crate::program::View;
+use crate::view::View;
 use crate::{Array, Result};
 
 /// A tensor in a [`Graph`](crate::Graph).

@@ -6,7 +6,8 @@ use zelith_ops::{Attention, Term};
 
 use super::{TOKENS, TokenGraph};
 use crate::formula::Formula;
-use crate::program::{Node, Origin, View};
+use crate::program::{Node, Origin};
+use crate::view::View;
 
 fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use zelith_ops::{Attention, DType, Layout, Op};
 
 use super::{Padding, TOKENS, TokenGraph};
-use crate::program::{Node, TensorId, View};
+use crate::program::Node;
+use crate::view::{TensorId, View};
 use crate::{Graph, Precision, Result, Value};
 
 /// No model has an input of this name.

@@ -4,7 +4,8 @@ use zelith_ops::Op;
 
 use super::{Feedback, TOKENS};
 use crate::Graph;
-use crate::program::{Node, Origin, View};
+use crate::program::{Node, Origin};
+use crate::view::View;
 
 /// One present: a past, and the new token in or after it.
 #[derive(Debug)]

@@ -22,7 +22,8 @@ use std::collections::{HashMap, HashSet};
 use zelith_ops::{Attention, Op, Operand};
 
 use crate::error::{invalid, require};
-use crate::program::{Node, TensorId, View};
+use crate::program::Node;
+use crate::view::{TensorId, View};
 use crate::{Graph, Result, Value, passes};
 use joins::Join;
 

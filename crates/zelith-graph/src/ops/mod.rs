@@ -5,6 +5,7 @@ mod block_format;
 mod convolution;
 mod elementwise;
 mod index;
+mod map;
 mod matrix;
 mod normalize;
 mod operand;

@@ -18,7 +18,8 @@ use super::compose::compose;
 use super::cursor::Cursor;
 use crate::Precision;
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
+use crate::view::View;
 
 /// Attention kernels keep a query and its result in registers; wider heads stay products.
 const MAX_HEAD_SIZE: usize = 256;

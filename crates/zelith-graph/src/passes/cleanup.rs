@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::formula::Formula;
-use crate::program::{Node, Program, TensorId, View};
+use crate::program::{Node, Program};
+use crate::view::{TensorId, View};
 
 /// Everything that decides what a node computes.
 fn meaning(node: &Node) -> impl std::hash::Hash + Eq {

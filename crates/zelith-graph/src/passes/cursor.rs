@@ -3,7 +3,8 @@
 use zelith_ops::{BinaryOp, DType, Term, TermId, UnaryOp};
 
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
+use crate::view::View;
 
 /// How many plain copies in a row a cursor looks through.
 const MAX_COPIES: usize = 4;

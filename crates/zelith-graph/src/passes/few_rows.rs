@@ -10,7 +10,8 @@ use zelith_ops::{
 
 use super::compose::compose;
 use crate::formula::Formula;
-use crate::program::{Node, Program, TensorId, View};
+use crate::program::{Node, Program};
+use crate::view::{TensorId, View};
 
 /// Leaves the nodes that it has folded away for dead-code removal.
 pub(super) fn fold_gates(program: &mut Program, rows: usize) {

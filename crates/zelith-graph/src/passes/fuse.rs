@@ -4,8 +4,9 @@ use zelith_ops::{BinaryOp, Layout, Op, Term};
 
 use super::compose::{compose, memory_order};
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
 use crate::value::inverse;
+use crate::view::View;
 
 /// Fusion stops short of a formula with more terms, or of a call with more inputs.
 const MAX_TERMS: usize = 64;

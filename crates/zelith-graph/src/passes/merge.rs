@@ -8,7 +8,8 @@ use zelith_ops::{Layout, MAX_ELEMENTS, Op, Term};
 use super::compose::compose;
 use super::weights::side_by_side;
 use crate::ARENA_ALIGNMENT;
-use crate::program::{Node, Program, TensorId, View};
+use crate::program::{Node, Program};
+use crate::view::{TensorId, View};
 
 /// The most products in one: all their results are alive at once.
 const MAX_MERGED: usize = 4;

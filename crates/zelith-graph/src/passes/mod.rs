@@ -18,7 +18,8 @@ pub(crate) use cleanup::remove_dead_nodes;
 pub(crate) use few_rows::few_rows_product;
 
 use crate::PlanOptions;
-use crate::program::{Program, View};
+use crate::program::Program;
+use crate::view::View;
 
 /// Finds the norms and the attention in `program`, and leaves its other nodes as they are.
 pub(crate) fn recognize(program: &mut Program, results: &mut [View]) {

@@ -13,7 +13,8 @@ use zelith_ops::{Combine, Content, DType, Encoding, Layout, Op, Reduction, Role,
 
 use super::weights::side_by_side;
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
+use crate::view::View;
 use crate::{Narrowing, Precision};
 
 fn is_convertible(view: &View) -> bool {

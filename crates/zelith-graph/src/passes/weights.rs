@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::Constant;
-use crate::program::{Node, Origin, Program, View};
+use crate::program::{Node, Origin, Program};
+use crate::view::View;
 
 /// The most calls that loading one constant may take.
 const MAX_COST: usize = 32;

@@ -4,7 +4,8 @@ use super::arena::{self, Lifetime};
 use super::{Buffer, Plan, Step};
 use crate::error::require;
 use crate::formula::Formula;
-use crate::program::{Node, Origin, Program, TensorId, View};
+use crate::program::{Node, Origin, Program};
+use crate::view::{TensorId, View};
 use crate::{Array, Constant, Graph, PlanOptions, Result, passes};
 use zelith_ops::{Op, Stage};
 

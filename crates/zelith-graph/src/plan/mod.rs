@@ -7,7 +7,7 @@ use std::fmt;
 
 use zelith_ops::{Call, Term};
 
-use crate::{Constant, Error, Port, Precision};
+use crate::{Constant, Error, Narrowing, Port};
 
 /// The memory that an operand's layout refers to. An empty tensor's has no bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,15 +41,6 @@ pub struct Step {
     pub inputs: Vec<Buffer>,
     /// The buffer of each of the call's outputs.
     pub outputs: Vec<Buffer>,
-}
-
-/// The lower precision that a plan gives to some of its matrix operands.
-#[derive(Clone, Debug)]
-pub struct Narrowing {
-    /// The type that they get.
-    pub precision: Precision,
-    /// Those that are constant, as they were before, each with the name of a node that reads it.
-    pub weights: Vec<(String, Constant)>,
 }
 
 /// A compiled graph.

@@ -1,21 +1,14 @@
 //! Follows the rows of a batch from node to node, and shortens each node to a slab of them.
 
-use std::ops::Range;
-
 use zelith_ops::{BinaryOp, DType, Layout, Op, Scalar, Term, TermId};
 
-use super::views::RowAxis;
+use super::views::{RowAxis, Slab};
 use crate::Result;
 use crate::error::{invalid, require};
 use crate::formula::Formula;
 use crate::graph::State;
-use crate::program::{Node, Origin, View};
-
-/// Some of `count` rows.
-pub(super) struct Slab {
-    pub count: usize,
-    pub rows: Range<usize>,
-}
+use crate::program::{Node, Origin};
+use crate::view::View;
 
 pub(super) struct Cut {
     slab: Slab,

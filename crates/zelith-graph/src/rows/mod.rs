@@ -11,7 +11,8 @@ use std::ops::Range;
 use crate::error::{invalid, require};
 use crate::graph::State;
 use crate::{Graph, Port, Result, passes};
-use cut::{Cut, Slab};
+use cut::Cut;
+use views::Slab;
 
 /// The most lengths of a first axis that are tried as the batch.
 const MAX_CANDIDATES: usize = 4;

@@ -2,9 +2,9 @@
 //!
 //! A tensor that holds rows is stored as `[outer, rows, run]`, and is known by its `run`.
 
-use zelith_ops::Layout;
+use std::ops::Range;
 
-use super::cut::Slab;
+use zelith_ops::Layout;
 
 /// An axis that is `[outer, rows, run]` flattened, as when a product takes all tokens as its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,12 @@ impl RowAxis {
     pub fn run_in(self, shape: &[usize]) -> usize {
         self.run * shape[self.axis + 1..].iter().product::<usize>()
     }
+}
+
+/// Some of `count` rows.
+pub(super) struct Slab {
+    pub count: usize,
+    pub rows: Range<usize>,
 }
 
 impl Slab {

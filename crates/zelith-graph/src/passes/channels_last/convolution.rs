@@ -7,8 +7,9 @@ use zelith_ops::{BinaryOp, DType, MAX_ELEMENTS, Op, Term};
 use super::{Pass, channels_last, transposed, with_integer, zero};
 use crate::Precision;
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
 use crate::value::inverse;
+use crate::view::View;
 
 /// Whether a graph's only convolution gains more than transposing its images and result costs.
 ///

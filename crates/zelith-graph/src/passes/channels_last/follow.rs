@@ -4,7 +4,8 @@ use zelith_ops::{Layout, Normalization, Op, Reduction, Term};
 
 use super::{Pass, statistics};
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
+use crate::view::View;
 
 /// A set of axes, as bits.
 type AxisSet = u32;

@@ -23,8 +23,9 @@ pub(super) use pointwise::lower_pointwise;
 use super::compose::compose;
 use crate::Precision;
 use crate::formula::Formula;
-use crate::program::{Node, Program, TensorId, View};
+use crate::program::{Node, Program};
 use crate::value::inverse;
+use crate::view::{TensorId, View};
 
 #[derive(Default)]
 struct Pass {

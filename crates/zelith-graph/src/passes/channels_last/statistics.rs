@@ -7,7 +7,8 @@ use zelith_ops::{BinaryOp, Combine, Op, Reduction, Scalar, Term, TermId, UnaryOp
 
 use crate::formula::Formula;
 use crate::ops::reduce_op;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
+use crate::view::View;
 
 /// The nodes that compute the layer norm `node`, whose rows follow its first `outer` axes.
 pub(super) fn spell_out(

@@ -12,7 +12,8 @@ use zelith_ops::{BinaryOp, Conv, ConvAxis, Layout, MAX_ELEMENTS, Op, Term, TermI
 
 use super::{Pass, integer, with_integer, zero};
 use crate::formula::Formula;
-use crate::program::{Node, Program, View};
+use crate::program::{Node, Program};
+use crate::view::View;
 
 /// Along one axis, the phases that have equally many taps.
 #[derive(Clone)]
