@@ -5,7 +5,8 @@
 use zelith_ir::{Error, Value};
 use zelith_ops::{Append, DType};
 
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
 use crate::storage;
 

@@ -4,11 +4,12 @@ use zelith_ir::{Error, Target};
 use zelith_ops::{Call, Layout, Op};
 
 use crate::formula::Formula;
+use crate::generator::Generator;
 use crate::matrix::decode::{self, Decoding};
 use crate::matrix::{
     self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product, RowProduct, Teams,
 };
-use crate::program::{Buffer, Generator, Program, Tensor};
+use crate::program::{Buffer, Program, Tensor};
 use crate::rows::{self, Reducing};
 use crate::{append, map, probe, scatter};
 
@@ -154,7 +155,7 @@ impl Candidate {
         let small = match (&self.0, &call.op) {
             (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
             (Way::Row(_), Op::Gemm(gemm)) => probe::few_rows(call, gemm),
-            (Way::Conv(method), Op::Conv(conv)) => method.probe(call, conv),
+            (Way::Conv(method), Op::Conv(conv)) => probe::conv(call, conv, method),
             (Way::Attention(tiling), Op::Attention(op)) => {
                 probe::attention(call, op, tiling.probe_queries())
             }

@@ -24,6 +24,7 @@ mod candidate;
 mod constants;
 mod epilogue_probe;
 mod formula;
+mod generator;
 mod map;
 mod matrix;
 mod probe;

@@ -6,7 +6,8 @@ use zelith_ir::Error;
 
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::transpose::Transposition;
 
 pub(crate) fn map(g: &mut Generator, formula: &Formula, output: &Tensor) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use zelith_ops::{
     Others, Term, TermId,
 };
 
-use crate::matrix::FEW_ROWS;
+use crate::matrix::{ConvMethod, FEW_ROWS};
 
 /// Sizes that agree modulo this have the same alignments.
 const PERIOD: usize = 64;
@@ -128,8 +128,25 @@ pub(crate) fn few_rows(call: &Call, gemm: &Gemm) -> Call {
     })
 }
 
+/// A small call like `call` that reaches all of the method's code.
+pub(crate) fn conv(call: &Call, conv: &Conv, method: &ConvMethod) -> Call {
+    match method {
+        ConvMethod::Gathered(method) => {
+            let (rows, columns, depth) = method.probe_size();
+            let has_rows_of_pixels = call.outputs[0].strides[1] == 1;
+            let filters = rows.map(|rows| if has_rows_of_pixels { columns } else { rows });
+            one_group(call, conv, filters, depth)
+        }
+        ConvMethod::Depthwise => depthwise(call, conv),
+        ConvMethod::Windowed => {
+            let has_many_filters = call.inputs[1].shape[0] / conv.groups > FEW_ROWS;
+            one_group(call, conv, has_many_filters.then_some(1), 0)
+        }
+    }
+}
+
 /// One group with more than `filters` filters, or as few as it has for `None`.
-pub(crate) fn conv(call: &Call, conv: &Conv, filters: Option<usize>, depth: usize) -> Call {
+fn one_group(call: &Call, conv: &Conv, filters: Option<usize>, depth: usize) -> Call {
     let filter = &call.inputs[1].shape;
     let (count, taps) = (filter[0] / conv.groups, window(call).iter().product::<usize>());
     let count = match filters {
@@ -140,7 +157,7 @@ pub(crate) fn conv(call: &Call, conv: &Conv, filters: Option<usize>, depth: usiz
     small_conv(call, Conv { groups: 1, ..conv.clone() }, [count, channels])
 }
 
-pub(crate) fn depthwise(call: &Call, conv: &Conv) -> Call {
+fn depthwise(call: &Call, conv: &Conv) -> Call {
     let multiplier = (call.inputs[1].shape[0] / conv.groups).min(FEW_ROWS);
     let groups = shortened(conv.groups, 1, 1);
     small_conv(call, Conv { groups, ..conv.clone() }, [groups * multiplier, 1])

@@ -5,8 +5,9 @@ use zelith_ops::Combine;
 
 use crate::axes::Axes;
 use crate::formula::Formula;
+use crate::generator::Generator;
 use crate::map::map;
-use crate::program::{Generator, Tensor};
+use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
 use crate::{scalar, storage};
 

@@ -8,7 +8,8 @@ use zelith_ops::{DType, Term};
 
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 

@@ -4,11 +4,11 @@
 
 use zelith_ir::{Error, Family, Target, Value, Variable};
 
+use super::assignment::Assignment;
 use super::engine::{LEFT, RIGHT};
-use super::product::{Assignment, Product};
-use super::sink::Writer;
+use super::product::Product;
 use super::source::{Corner, DEPTH, Edge, Grain, OUTER, Source};
-use crate::program::{Generator, group_size};
+use crate::generator::{Generator, group_size};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
@@ -140,7 +140,7 @@ fn record<'k>(
     k.for_range(mine + whole, start + len, step, |at| add(&[at]));
 
     let totals = combine(k, coverage, place, sums.iter().map(|sum| sum.get()).collect());
-    let writer = Writer::new(k, product, tile);
+    let writer = product.writer(k, tile);
     k.for_range(k.local_id(0), rows * coverage.columns(), k.group_size(), |i| {
         let (row, column) = div_rem(i, coverage.columns());
         writer.write(&[([row, tile.origin[1] + column], vec![totals(i)])]);

@@ -5,6 +5,7 @@
 //! operand through it, for Arc A), `streamed` (2D block loads straight into matrix instructions) and
 //! `gemv` (for a few rows). `row` is a kernel apart, for a few rows and all that is fused with them.
 
+mod assignment;
 mod attention;
 mod choice;
 mod conv;

@@ -3,13 +3,15 @@
 use zelith_ir::Error;
 use zelith_ops::{Combine, DType, Gemm, Reduction, Scalar, Term};
 
-use super::sink::Sink;
+use super::assignment::Assignment;
+use super::sink::{Sink, Writer};
 use super::source::Source;
 use crate::axes::Axes;
 use crate::formula::Formula;
+use crate::generator::Generator;
 use crate::map::map;
-use crate::program::{Generator, Tensor};
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::program::Tensor;
+use crate::recorder::{Recorder, div_rem};
 use crate::rows::{Reducing, reduce};
 
 /// How many rows of tiles are visited together, so that their operands share the cache.
@@ -29,15 +31,6 @@ pub(crate) struct Product {
     pub(super) tf32: bool,
     /// How many lines of each matrix are in use, and on which side.
     pub(super) counts: Option<(Tensor, usize)>,
-}
-
-/// The tile that a work-group computes.
-pub(super) struct Assignment<'k> {
-    /// Which part of the depth.
-    pub part: Index<'k>,
-    pub batch: Vec<Index<'k>>,
-    /// Its first row and column.
-    pub origin: [Index<'k>; 2],
 }
 
 impl Product {
@@ -132,6 +125,10 @@ impl Product {
         let row = band * BAND + is_whole.select(whole.1, short.1);
         let batch = k.grid(&self.batch).coordinates(batch);
         Assignment { part, batch, origin: [row * tile[0], column * tile[1]] }
+    }
+
+    pub(super) fn writer<'k>(&self, k: &'k Recorder, tile: &Assignment<'k>) -> Writer<'k> {
+        Writer::new(k, &self.sink, self.size, tile)
     }
 
     /// With no depth, every sum is zero and only the epilogue is left.

@@ -2,8 +2,8 @@
 
 use zelith_ir::{Pointer, Value};
 
+use super::assignment::Assignment;
 use super::engine::Sums;
-use super::product::{Assignment, Product};
 use crate::formula::{BoundFormula, Formula};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
@@ -94,9 +94,9 @@ pub(super) fn scratch_pitch(columns: usize) -> usize {
 }
 
 impl<'k> Writer<'k> {
-    pub fn new(k: &'k Recorder, product: &Product, tile: &Assignment<'k>) -> Self {
-        let Sink { epilogue, output, is_images, has_parts } = &product.sink;
-        let (size, shape) = (product.size.map(|len| k.size(len)), output.shape());
+    pub fn new(k: &'k Recorder, sink: &Sink, size: [usize; 2], tile: &Assignment<'k>) -> Self {
+        let Sink { epilogue, output, is_images, has_parts } = sink;
+        let (size, shape) = (size.map(|len| k.size(len)), output.shape());
         let (part, batch) = (Vec::from_iter(has_parts.then_some(tile.part)), tile.batch.clone());
         let last = shape.len() - 1;
         let pixels = is_images.then(|| k.grid(&[shape[last - 3], shape[last - 1], shape[last]]));

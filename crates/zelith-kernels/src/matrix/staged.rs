@@ -2,13 +2,14 @@
 
 use zelith_ir::{Error, Family, Target};
 
+use super::assignment::Assignment;
 use super::engine::{Engine, LEFT, RIGHT};
 use super::local::{Stager, Tile, TileLayout};
-use super::product::{Assignment, Product};
-use super::sink::{Pieces, Share, Writer, scratch_len};
+use super::product::Product;
+use super::sink::{Pieces, Share, scratch_len};
 use super::source::Edge;
 use super::stretch::Stretch;
-use crate::program::Generator;
+use crate::generator::Generator;
 use crate::recorder::{Recorder, div_rem};
 use crate::storage;
 
@@ -201,5 +202,5 @@ fn record<'k>(
         member: k.subgroup_id(),
     };
     let scratch = memory.cast_to(storage::computed_as(product.sum()));
-    Writer::new(k, product, tile).drain(&Pieces::of(&*sums), &share, scratch);
+    product.writer(k, tile).drain(&Pieces::of(&*sums), &share, scratch);
 }

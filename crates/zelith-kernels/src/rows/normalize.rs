@@ -8,7 +8,8 @@ use zelith_ops::{Combine, Normalization};
 use super::team::Team;
 use crate::axes::{Axes, vector_width};
 use crate::formula::{BoundFormula, Formula};
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Grid, Index, Recorder};
 use crate::storage;
 

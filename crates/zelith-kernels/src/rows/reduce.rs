@@ -6,7 +6,8 @@ use zelith_ops::{Combine, DType, Reduction};
 use super::team::Team;
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::Recorder;
 use crate::{scalar, storage};
 

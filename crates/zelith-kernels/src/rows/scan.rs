@@ -6,7 +6,8 @@ use zelith_ops::Combine;
 
 use super::team::Team;
 use crate::axes::{Axes, vector_width};
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::{scalar, storage};
 

@@ -6,7 +6,8 @@ use zelith_ir::{Element, Error, Value};
 use zelith_ops::DType;
 
 use crate::axes::Axes;
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
 use crate::{scalar, storage};
 

@@ -6,7 +6,8 @@ use zelith_ir::Error;
 
 use super::bounds::{Bounds, Span};
 use super::{Attending, Float};
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Index, div_rem};
 
 /// A record is the highest score and the sum of the weights, and then the weighted values.

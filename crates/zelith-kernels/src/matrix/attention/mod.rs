@@ -24,7 +24,8 @@ use zelith_ir::{Error, Target, Value};
 use zelith_ops::{Attention, DType, Layout};
 
 use super::source::{Edge, Grain, OUTER, Source};
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 
 type Float<'k> = Value<'k, f32>;

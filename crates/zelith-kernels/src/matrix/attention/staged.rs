@@ -13,9 +13,9 @@ use super::tiles::{FRAGMENT, Loader, TokenTile};
 use super::tokens::{Tokens, tiled_pages};
 use super::walk::{Division, Footprint, Step};
 use super::{Attending, Float, dynamic, shortfall};
+use crate::generator::Generator;
 use crate::matrix::engine::{Engine, format_of};
 use crate::matrix::source::{Corner, Edge, Source};
-use crate::program::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 
 const MAX_SLICES: usize = 8;

@@ -10,7 +10,7 @@ use super::bounds::{Band, Bounds, Span};
 use super::softmax::{Softmax, Spread};
 use super::surfaces::{Cache, Heads, KEYS, LANES, LINE, Operands, Tile, lines};
 use super::{Attending, Float};
-use crate::program::Generator;
+use crate::generator::Generator;
 use crate::recorder::{Index, Recorder};
 use crate::storage;
 

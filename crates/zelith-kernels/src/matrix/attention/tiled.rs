@@ -10,12 +10,12 @@ use zelith_ops::DType;
 use super::rows::{Rows, Shape};
 use super::walk::{Division, Footprint, Step};
 use super::{Attending, shortfall};
+use crate::generator::Generator;
 use crate::matrix::engine::Engine::{self, Cooperative, Fma, Shuffle};
 use crate::matrix::engine::{LEFT, RIGHT};
 use crate::matrix::local::{Stager, TileLayout};
 use crate::matrix::sink::scratch_len;
 use crate::matrix::source::{DEPTH, Edge};
-use crate::program::Generator;
 use crate::recorder::{Index, Recorder};
 
 /// All lengths are powers of two.

@@ -12,7 +12,7 @@ use super::product::Product;
 use super::source::Source;
 use super::staged::{self, Tiling};
 use super::streamed::{self, Streaming};
-use crate::program::Generator;
+use crate::generator::Generator;
 use ratings::Rated;
 
 /// Each part of a split depth is at least this long.

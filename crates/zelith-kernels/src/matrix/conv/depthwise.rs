@@ -9,8 +9,8 @@ use zelith_ir::{Error, Family, Target, Value, Variable};
 use zelith_ops::ConvAxis;
 
 use super::{CHANNELS, Convolution, FIRST_SPATIAL, channels_last};
+use crate::generator::Generator;
 use crate::matrix::source::{constant_coordinates, masked};
-use crate::program::Generator;
 use crate::recorder::{Index, Recorder, View};
 use crate::storage;
 

@@ -4,7 +4,7 @@ mod depthwise;
 mod windowed;
 
 use zelith_ir::{Error, Target};
-use zelith_ops::{Call, Conv, ConvAxis};
+use zelith_ops::{Conv, ConvAxis};
 
 use super::choice::{Method, methods};
 use super::product::{FEW_ROWS, Product};
@@ -12,8 +12,8 @@ use super::sink::Sink;
 use super::source::{Patches, Source};
 use crate::axes::Axes;
 use crate::formula::Formula;
-use crate::probe;
-use crate::program::{Generator, Tensor};
+use crate::generator::Generator;
+use crate::program::Tensor;
 
 /// The axis of the channels in images and outputs, and of a group's channels in filters.
 const CHANNELS: usize = 1;
@@ -53,23 +53,6 @@ impl ConvMethod {
         match self {
             Self::Gathered(method) => method.uses_matrix_engines(),
             Self::Depthwise | Self::Windowed => false,
-        }
-    }
-
-    /// A small call like `call` that reaches all of the method's code.
-    pub fn probe(&self, call: &Call, conv: &Conv) -> Call {
-        match self {
-            Self::Gathered(method) => {
-                let (rows, columns, depth) = method.probe_size();
-                let has_rows_of_pixels = call.outputs[0].strides[CHANNELS] == 1;
-                let filters = rows.map(|rows| if has_rows_of_pixels { columns } else { rows });
-                probe::conv(call, conv, filters, depth)
-            }
-            Self::Depthwise => probe::depthwise(call, conv),
-            Self::Windowed => {
-                let has_many_filters = call.inputs[1].shape[0] / conv.groups > FEW_ROWS;
-                probe::conv(call, conv, has_many_filters.then_some(1), 0)
-            }
         }
     }
 

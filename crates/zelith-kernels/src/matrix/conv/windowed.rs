@@ -6,7 +6,7 @@ use zelith_ops::{BinaryOp, Combine, ConvAxis, DType, Expr, Reduction, Scalar, Te
 use super::{Convolution, FIRST_SPATIAL, channels_last, is_channels_last};
 use crate::axes::Axes;
 use crate::formula::Formula;
-use crate::program::Generator;
+use crate::generator::Generator;
 use crate::rows::{Reducing, reduce};
 
 /// Sums over `[image, filter, pixel.., channel, tap..]`.

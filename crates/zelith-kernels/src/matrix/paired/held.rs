@@ -67,7 +67,7 @@ impl<'k> HeldLines<'k> {
         };
         if let Source::Blocks(blocks) = source.without_experts()
             && deep == RUN
-            && let Some(biased) = Biased::of(blocks, format(dtype), staged_lines)
+            && let Some(biased) = Biased::of(blocks.blocks, format(dtype), staged_lines)
         {
             let matrix = source.matrix_at(k, batch);
             return Self {

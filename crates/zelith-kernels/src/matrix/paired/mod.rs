@@ -14,10 +14,10 @@ use zelith_ops::DType;
 use super::engine::{Engine, LEFT, RIGHT};
 use super::local::{Stager, TileLayout};
 use super::product::Product;
-use super::sink::{Share, Writer, scratch_len};
+use super::sink::{Share, scratch_len};
 use super::source::{DEPTH, Edge};
 use super::stretch::Stretch;
-use crate::program::Generator;
+use crate::generator::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use held::HeldLines;
@@ -189,7 +189,7 @@ fn record<'k>(k: &'k Recorder, product: &Product, pairing: &Pairing, plan: &Plan
         });
     }
 
-    let writer = Writer::new(k, product, &tile);
+    let writer = product.writer(k, &tile);
     let origin = pairing.by_side([first_held, staged_origin + first_staged]);
     if pairing.held == LEFT && pairing.slices == 1 && product.sink.epilogue.is_short() {
         sums.write_rows(&writer, origin);

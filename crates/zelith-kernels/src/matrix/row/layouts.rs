@@ -4,8 +4,8 @@ use zelith_ir::{Family, Target};
 
 use super::activations::Activations;
 use super::{MAX_ROUNDS, RowProduct, Teams};
+use crate::generator::lanes;
 use crate::matrix::source::Source;
-use crate::program::lanes;
 
 /// Of a work-group.
 const MAX_SUBGROUPS: usize = 32;

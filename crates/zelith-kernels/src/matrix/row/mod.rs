@@ -14,7 +14,7 @@ mod parts;
 
 use zelith_ir::Error;
 
-use crate::program::Generator;
+use crate::generator::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use activations::Activations;
 use group::Group;

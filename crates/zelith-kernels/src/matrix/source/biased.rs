@@ -6,9 +6,9 @@
 //! All columns share the last sum. An offset needs `Σ x`, which is a constant part of it.
 
 use zelith_ir::{MatrixFormat, Value};
-use zelith_ops::CodeValues;
+use zelith_ops::{Blocks, CodeValues};
 
-use super::{BlockSource, Factors};
+use super::Factors;
 use crate::recorder::Recorder;
 
 /// The codes that two matrix instructions take. They must share a scale.
@@ -28,8 +28,7 @@ pub(in crate::matrix) struct Biased {
 
 impl Biased {
     /// `None` if the format has other codes, or if so many `rows` had better scale each weight.
-    pub fn of(source: &BlockSource, format: MatrixFormat, rows: usize) -> Option<Self> {
-        let blocks = source.blocks;
+    pub fn of(blocks: Blocks, format: MatrixFormat, rows: usize) -> Option<Self> {
         match (blocks.format.values, blocks.format.planes) {
             (CodeValues::Minus(zero @ ..16), [4])
                 if rows <= MOST_ROWS && blocks.group.is_multiple_of(RUN) =>

@@ -3,7 +3,8 @@
 use zelith_ir::Value;
 use zelith_ops::{BinaryOp, Term};
 
-use crate::matrix::product::{Assignment, Product};
+use crate::matrix::assignment::Assignment;
+use crate::matrix::product::Product;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 

@@ -13,10 +13,10 @@ use super::lines::{self, Lines};
 use super::matrix::LINE_BYTES;
 use super::operands::Operands;
 use super::{CELL_ROWS, LANES, PIECE, STRIP, Streaming};
+use crate::generator::Generator;
 use crate::matrix::engine::{ColumnSums, LEFT, RIGHT};
 use crate::matrix::product::Product;
 use crate::matrix::source::{Patches, Source};
-use crate::program::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 

@@ -25,11 +25,12 @@ use zelith_ir::{Error, Surface, Target};
 use zelith_ops::DType;
 
 pub(super) use self::matrix::{SURFACE_LIMIT, keeps_block_rules};
+use super::assignment::Assignment;
 use super::engine::{ColumnSums, LEFT, RIGHT};
-use super::product::{Assignment, Product};
-use super::sink::{Pieces, Share, Writer, scratch_len};
+use super::product::Product;
+use super::sink::{Pieces, Share, scratch_len};
 use super::source::{RUN, Source};
-use crate::program::Generator;
+use crate::generator::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use bias::Bias;
@@ -270,7 +271,7 @@ fn record<'k>(
     } else {
         let scratch = k.local_of(sum, tiling.subgroups() * scratch_len(PIECE));
         let share = Share { origin, slices: tiling.slices, member: k.subgroup_id() };
-        Writer::new(k, product, tile).drain(&Pieces::of(&sums), &share, scratch);
+        product.writer(k, tile).drain(&Pieces::of(&sums), &share, scratch);
     }
 }
 

@@ -49,7 +49,7 @@ impl<'k, 'a> Weights<'k, 'a> {
         let step = [operands.step() / shared, shared];
         let scales = Scales::of_lines(k, source, batch, columns, step);
         let upper_planes = UpperPlanes::of_lines(k, source, batch, columns);
-        let biased = Biased::of(source, operands.formats[0], rows);
+        let biased = Biased::of(source.blocks, operands.formats[0], rows);
         let biased = biased.map(|biased| (biased, biased.negated_zeros(k)));
         let format = source.blocks.format;
         let is_cheap = matches!((format.planes, format.values), ([4 | 8], CodeValues::Minus(_)));

@@ -13,8 +13,8 @@ use zelith_ops::DType;
 use super::Attending;
 use super::bounds::Bounds;
 use super::merge::{self, HEADER};
+use crate::generator::{Generator, group_size};
 use crate::matrix::source::{DEPTH, Grain, Source};
-use crate::program::{Generator, group_size};
 use crate::recorder::Recorder;
 use group::Group;
 
