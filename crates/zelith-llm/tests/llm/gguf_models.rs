@@ -131,7 +131,7 @@ fn rewrite(name: &str, path: &Path, dropped: &str, change: impl FnOnce(&mut Writ
         writer.set(key, value.clone());
     }
     for tensor in original.header().tensors().iter().filter(|tensor| tensor.name != dropped) {
-        let data = original.read(tensor, 0..tensor.byte_len() as usize).unwrap();
+        let data = original.read(tensor, 0..tensor.byte_len()).unwrap();
         writer.tensor(&tensor.name, &tensor.shape, tensor.kind, &data);
     }
     change(&mut writer);

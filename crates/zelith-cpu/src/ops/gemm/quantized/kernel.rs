@@ -203,6 +203,7 @@ impl<S: Simd> Kernel<S> {
     }
 
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "a counted loop unrolls")]
     fn add_half<B: Block<S>, const WIDE: bool, const ROWS: usize, const VECTORS: usize>(
         self,
         dots: &mut [[S::Vector; VECTORS]; ROWS],

@@ -109,7 +109,7 @@ impl Case {
         let mut all = Vec::new();
         self.with_operands(|operands| {
             let right = Matrices::new(&self.gemm.right_inputs(), operands);
-            for batch in 0..batches {
+            for (batch, &count) in counts.iter().enumerate().take(batches) {
                 let piece =
                     Piece { matrix: right.matrix_of(batch), rows: &(0..k), columns: &(0..n) };
                 let mut scratch = Vec::<f64>::new();
@@ -120,7 +120,7 @@ impl Case {
                         weights.copy_row(nth, 0, &mut column);
                         let terms = x.iter().zip(&column).map(|(x, weight)| x * weight);
                         let sums = [terms.clone().sum(), terms.map(f64::abs).sum()];
-                        ((row as f64) < counts[batch]).then_some(sums)
+                        ((row as f64) < count).then_some(sums)
                     }));
                 }
             }

@@ -19,6 +19,7 @@ const MAX_EXPANDED: usize = 768;
 
 type Vector<S> = <S as Simd>::Vector;
 type Quads<S> = [[Vector<S>; WIDTH]; QUADS];
+type Expand<S> = fn(&Kernel<S>, Strip<Vector<S>>, usize, &mut [Quads<S>]);
 type AddRow<S, B> = fn(&Kernel<S>, &[B], Strip<Vector<S>>, &Factors<Vector<S>>, &mut Vector<S>);
 type AddRows<S, B> = fn(&Kernel<S>, (&[B], usize), &Expanded<Vector<S>>, &mut [[Vector<S>; WIDTH]]);
 
@@ -27,7 +28,7 @@ pub(super) struct Loops<S: Simd, B> {
     blocks: Blocks,
     pub kernel: Kernel<S>,
     add_row: Option<AddRow<S, B>>,
-    expand: fn(&Kernel<S>, Strip<S::Vector>, usize, &mut [Quads<S>]),
+    expand: Expand<S>,
     add_rows: AddRows<S, B>,
 }
 

@@ -76,7 +76,7 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Tiling> {
     }
     let ratings = match sizes[0].max(sizes[1]) {
         ..=64 => NARROW_HEADS,
-        ..=128 => USUAL_HEADS,
+        65..=128 => USUAL_HEADS,
         _ => WIDE_HEADS,
     };
     let fits = |it: &&Rating| it.tiling.local_bytes(sizes) <= target.local_memory;

@@ -116,6 +116,7 @@ impl Simd for Avx512 {
 
     /// With half a line in each load, rows that share a set of the cache are fetched less often.
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "a row goes to both quarters")]
     unsafe fn transpose_16(self, first: *const u8, pitch: usize, out: &mut [Zmm; 16]) {
         // SAFETY: as above.
         unsafe {
