@@ -21,6 +21,8 @@ fn every_crate_without_unsafe_code_forbids_it() {
     let folders = ["crates", "dev"].map(|folder| workspace_root().join(folder));
     let crates = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let sources = crates.map(|entry| entry.unwrap().path().join("src"));
+    // That crate includes the release's examples, some of which launch kernels of their own.
+    let sources = sources.filter(|source| !source.ends_with("zelith-promises/src"));
     let safe: Vec<_> = sources.filter(|source| !has_unsafe(source)).collect();
     assert!(safe.iter().any(|source| source.ends_with("zelith-graph/src")), "{safe:?}");
     for source in safe {
