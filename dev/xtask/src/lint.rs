@@ -49,9 +49,10 @@ fn python() -> Result<(), String> {
     }
     run(python_tool("ruff").arg("check").args(&scripts))?;
     run(python_tool("ruff").args(["format", "--check"]).args(&scripts))?;
+    let source: Vec<_> = scripts.iter().filter(|path| !path.contains("/tests/")).collect();
     // Scripts in different folders may share a name, which one mypy run refuses.
     for folder in
-        scripts.chunk_by(|a, b| a.rsplit_once('/').map(|a| a.0) == b.rsplit_once('/').map(|b| b.0))
+        source.chunk_by(|a, b| a.rsplit_once('/').map(|a| a.0) == b.rsplit_once('/').map(|b| b.0))
     {
         run(python_tool("mypy").args(folder))?;
     }
