@@ -24,14 +24,28 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [embedder, reranker, folder, query] = &arguments[..] else {
         return Err("give the folders of an embedder, a reranker and the texts, and a query".into());
     };
-    let mut paragraphs = Vec::new();
-    read_folder(Path::new(folder), &mut paragraphs)?;
-    if paragraphs.is_empty() {
-        return Err(format!("{folder} has no text in .txt or .md files").into());
-    }
     let (device, options) = (Device::auto(), LoadOptions::default());
-
     let embedder = Embedder::load(embedder, &device, &options)?;
+    let reranker = Reranker::load(reranker, &device, &options)?;
+    for found in search(&embedder, &reranker, folder.as_ref(), query)? {
+        println!("{found}");
+    }
+    Ok(())
+}
+
+/// The best paragraphs, each under its place and score.
+pub fn search(
+    embedder: &Embedder,
+    reranker: &Reranker,
+    folder: &Path,
+    query: &str,
+) -> Result<Vec<String>, Box<dyn Error>> {
+    let mut paragraphs = Vec::new();
+    read_folder(folder, &mut paragraphs)?;
+    if paragraphs.is_empty() {
+        return Err(format!("{} has no text in .txt or .md files", folder.display()).into());
+    }
+
     let wanted = embedder.embed_queries(&[query])?.remove(0).vector;
     let texts: Vec<&str> = paragraphs.iter().map(|it| it.text.as_str()).collect();
     let cosine = |it: &Embedding| it.vector.iter().zip(&wanted).map(|(a, b)| a * b).sum::<f32>();
@@ -39,12 +53,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let nearest = best(CANDIDATES, embeddings.iter().map(cosine).zip(&paragraphs));
 
     let texts: Vec<&str> = nearest.iter().map(|it| it.1.text.as_str()).collect();
-    let scores = Reranker::load(reranker, &device, &options)?.score(query, &texts)?;
+    let scores = reranker.score(query, &texts)?;
     let scored = scores.iter().zip(&nearest).map(|(scored, near)| (scored.score, near.1));
-    for (score, Paragraph { place, text }) in best(SHOWN, scored) {
-        println!("{place} ({score:.3})\n{text}");
-    }
-    Ok(())
+    let shown = best(SHOWN, scored).into_iter();
+    Ok(shown.map(|(score, it)| format!("{} ({score:.3})\n{}", it.place, it.text)).collect())
 }
 
 fn best<T>(count: usize, scored: impl Iterator<Item = (f32, T)>) -> Vec<(f32, T)> {
