@@ -9,7 +9,7 @@ use zelith_telemetry::Snapshot;
 
 use crate::support::{Folder, succeeds};
 
-fn released(name: &str) -> PathBuf {
+pub fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/released").join(name)
 }
 
@@ -27,7 +27,8 @@ fn assert_covers(new: &Value, old: &Value, path: &str, alike: fn(&Value, &Value)
                 assert_covers(new, old, &path, alike);
             }
         }
-        (Value::Array(new), Value::Array(old)) if !new.is_empty() => {
+        (Value::Array(new), Value::Array(old)) => {
+            assert!(old.is_empty() || !new.is_empty(), "{path} is empty");
             new.iter().zip(old).for_each(|(new, old)| assert_covers(new, old, path, alike));
         }
         _ => assert!(alike(new, old), "{path} was {old}, and is {new}"),

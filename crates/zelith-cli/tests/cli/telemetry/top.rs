@@ -151,6 +151,16 @@ fn a_recording_that_is_cut_off_plays_up_to_the_cut() {
 }
 
 #[test]
+fn the_release_s_recording_plays_to_its_end() {
+    let file = crate::released::released("recording.jsonl");
+    let terminal = Terminal::top(&format!("--replay '{}'", file.display()));
+    let screen = terminal.shows(&["end of recording", "Arc B580", "Arc A770", "trainer"]);
+    assert!(!screen.contains("damaged"), "{screen}");
+    terminal.press("C-c");
+    terminal.ended_cleanly();
+}
+
+#[test]
 fn a_foreign_newer_or_existing_file_is_refused_and_kept() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("old.jsonl");
