@@ -51,7 +51,8 @@ mod tests {
     fn check(gpu: &str) {
         let log = tempfile::NamedTempFile::new().unwrap();
         rig(gpu, Some(SAMPLE), log.path()).run(|| {
-            let now = executed(&Device::gpu(0).unwrap());
+            let device = Device::gpu(0).unwrap();
+            let now = executed(&device);
             if std::env::var_os("ZELITH_WRITE_CLOCKS").is_some() {
                 let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/bench/clocks.json");
                 let mut all: Clocks =
@@ -61,7 +62,8 @@ mod tests {
                 return;
             }
             for (name, clocks) in now {
-                let change = clocks / committed()[gpu][&name] - 1.0;
+                let ms = clocks / clocks_per_ms(&device).unwrap();
+                let change = ms / least_ms(&device, &name).unwrap() - 1.0;
                 assert!(change.abs() <= 0.05, "{name} on {gpu} has changed by {change:.2}");
             }
         });

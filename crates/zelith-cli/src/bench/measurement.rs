@@ -15,7 +15,7 @@ pub struct Measurement {
     name: &'static str,
     shape: String,
     median_ms: f64,
-    /// No run can be faster: by the device's peak, or by what our machine code executes.
+    /// The least time by the device's peak, or by what the default kernels execute.
     bound_ms: Option<f64>,
     rate: f64,
     peak: Option<f64>,

@@ -103,6 +103,7 @@ impl Suite {
         let size = self.size.map_or(if device.is_gpu() { GPU_SIZE } else { CPU_SIZE }, usize::from);
         let mut workloads = workloads::all(size);
         workloads.retain(|workload| self.wants(workload.name));
+        let runs_defaults = size == GPU_SIZE && !tuning.tune && !tuning.oneapi;
         let mut peers = Peers::open(device);
         let progress = Progress::new(if tuning.tune { "tuning" } else { "measuring" }.to_owned())?;
         for (done, workload @ Workload { name, shape, .. }) in workloads.iter().enumerate() {
@@ -114,7 +115,7 @@ impl Suite {
                 peak::Bound::Memory if self.bandwidth.is_some() => self.bandwidth,
                 bound => bound.peak(device),
             };
-            let code_ms = machine_code::least_ms(device, name).filter(|_| size == GPU_SIZE);
+            let code_ms = machine_code::least_ms(device, name).filter(|_| runs_defaults);
             let measurement = Measurement::new(workload, measured, peak, code_ms, tuning.oneapi);
             progress.above(|| measurement.print())?;
             measurements.push(measurement);
