@@ -25,22 +25,32 @@ pub struct Diagnosis {
     pub problems: Vec<String>,
     /// What slows a GPU that works.
     warnings: Vec<String>,
+    /// Each GPU that works, and each problem with its fix.
+    #[serde(skip)]
+    advice: Vec<u8>,
+}
+
+impl Diagnosis {
+    pub fn print(&self) -> io::Result<()> {
+        crate::console::stdout().write_all(&self.advice)
+    }
 }
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
         ensure!(self.root.is_dir(), "--root {} is not a folder", self.root.display());
-        let problems = examine(&self.root)?.problems.len();
+        let diagnosis = examine(&self.root)?;
+        // A reader that has gone must not turn a problem into a success.
+        let (printed, problems) = (diagnosis.print(), diagnosis.problems.len());
         ensure!(problems == 0, "found {problems} problem{}", if problems == 1 { "" } else { "s" });
-        Ok(())
+        Ok(printed?)
     }
 }
 
-/// Prints each GPU that works, and each problem with its fix.
 pub fn examine(root: &Path) -> io::Result<Diagnosis> {
     compiler::try_all_extensions();
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
-    let mut out = crate::console::stdout();
+    let mut out = Vec::new();
     for (index, device) in zelith_runtime::devices().unwrap_or_default().iter().enumerate() {
         match copy_there_and_back(device) {
             Ok(()) => warnings.extend(print_working(&mut out, index, device)?),
@@ -57,7 +67,7 @@ pub fn examine(root: &Path) -> io::Result<Diagnosis> {
         writeln!(out, "problem  {}\n    fix  {}", printable(summary), printable(fix))?;
     }
     let problems = problems.iter().map(|(kind, ..)| format!("{kind:?}")).collect();
-    Ok(Diagnosis { problems, warnings })
+    Ok(Diagnosis { problems, warnings, advice: out })
 }
 
 /// Returns the warnings.

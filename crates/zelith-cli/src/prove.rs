@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use serde::Serialize;
 use zelith::{Device, DeviceChoice};
 
 use crate::evidence::Evidence;
 use crate::tuning::TuneOptions;
-use crate::{bench, doctor, selftest};
+use crate::{bench, console, doctor, selftest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,11 +37,13 @@ impl Args {
         self.suite.check()?;
         let mut results =
             Results { doctor: doctor::examine(Path::new("/"))?, ..Results::default() };
+        let printed = results.doctor.print();
         // The report of a GPU that does not even open is worth having too.
         let (device, outcome) = match selftest::open(&self.gpus, self.device) {
             Ok(device) => (Some(device.clone()), self.try_out(&device, &mut results)),
             Err(error) => (None, Err(error)),
         };
+        let outcome = outcome.and(printed.map_err(Error::from)).map_err(as_reported);
         evidence.write(device.as_ref(), &results, outcome.as_ref().err())?;
         outcome?;
 
@@ -60,5 +62,15 @@ impl Args {
         selftest::check(device, &mut results.selftest)?;
         selftest::print(&results.selftest)?;
         self.suite.measure(device, &TuneOptions::default(), &mut results.bench)
+    }
+}
+
+fn as_reported(error: Error) -> Error {
+    match error.downcast_ref() {
+        // Its text repeats doctor's advice, with the addresses that a report leaves out.
+        Some(zelith::Error::Runtime(zelith_runtime::Error::NoGpu(_))) => anyhow!("no usable GPU"),
+        // A closed pipe would otherwise count as success.
+        _ if console::is_closed_pipe(&error) => anyhow!("stopped, because the output was closed"),
+        _ => error,
     }
 }

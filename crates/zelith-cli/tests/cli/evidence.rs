@@ -4,7 +4,7 @@ use serde_json::Value;
 use zelith_rigs::{Rig, onemkl};
 
 use crate::released::assert_reads_like;
-use crate::support::{Folder, exits_with, succeeds};
+use crate::support::{Folder, closed_pipe, exits_with, succeeds};
 
 const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 
@@ -165,12 +165,20 @@ fn prove_reports_a_missing_or_lost_gpu_without_naming_the_user() {
     exits_with(1, folder.zelith("prove").env("HOME", &home));
     let report = folder.json("zelith-proof.json");
     assert!(report["device"].is_null() && report["results"]["doctor"]["problems"][0].is_string());
-    assert!(report["error"].as_str().unwrap().contains("no usable GPU"));
+    assert_eq!(report["error"], "no usable GPU");
     assert!(!report.to_string().contains("maria"), "{report}");
 
     let rig = Rig::bridge("bmg@interpreter").env(FAULTS, "lose-kernel=gemm");
     exits_with(1, &mut folder.zelith_on(&rig, "prove --size 16"));
     assert!(folder.json("zelith-proof.json")["error"].as_str().unwrap().contains("was lost"));
+}
+
+#[test]
+fn a_reader_that_has_gone_turns_no_failure_into_a_success() {
+    let (folder, rig) = (Folder::new(), Rig::bridge("bmg@interpreter"));
+    exits_with(1, folder.zelith("doctor").stdout(closed_pipe()));
+    exits_with(1, folder.zelith_on(&rig, "prove --size 16").stdout(closed_pipe()));
+    assert!(folder.json("zelith-proof.json")["error"].as_str().unwrap().contains("was closed"));
 }
 
 #[test]
