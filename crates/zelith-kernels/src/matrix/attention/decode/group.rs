@@ -137,7 +137,10 @@ impl<'k, 'a> Group<'k, 'a> {
         let is_seen: Vec<_> = biases.iter().map(|bias| bias.not_equal(f32::NEG_INFINITY)).collect();
 
         let dots: Vec<_> = (0..heads).map(|_| k.variable(k.constant(0.0))).collect();
-        k.when(any(&is_seen), || self.multiply(queries, tile, token, member, &dots));
+        // IGC 1.0.12504 dies of an "or" of equal conditions, and a mask often serves all heads.
+        let highest = biases[1..].iter().fold(biases[0], |highest, &bias| highest.max(bias));
+        let is_needed = highest.not_equal(f32::NEG_INFINITY);
+        k.when(is_needed, || self.multiply(queries, tile, token, member, &dots));
         let score = |head: usize| {
             let bits = 0..KEY_LANES.ilog2();
             let dot = bits.fold(dots[head].get(), |sum, bit| sum + k.shuffle_xor(sum, 1 << bit));
