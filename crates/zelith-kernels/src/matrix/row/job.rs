@@ -1,6 +1,6 @@
 //! A product as the kernel for a few rows takes it.
 
-use zelith_ir::Target;
+use zelith_ir::{Family, Target};
 use zelith_ops::{DType, Encoding, Gemm, Indexing, Normalization, Others};
 
 use crate::axes::Axes;
@@ -81,7 +81,10 @@ impl RowProduct {
 
     /// Whether this kernel is expected to beat those for plain products.
     pub fn is_preferred(&self, target: &Target) -> bool {
+        // On Intel, GEMV's sweep takes such codes in as few instructions, and no local memory.
+        let is_symmetric = matches!(&self.weights[0], Source::Blocks(it) if it.is_symmetric());
         self.rows() <= crate::fused_rows(target)
+            && (target.family == Family::Nvidia || !is_symmetric)
     }
 
     /// The operands' types and layouts, as far as they change the generated code.
