@@ -7,7 +7,7 @@ use zelith_cpu::Array;
 use zelith_runtime::{CommandList, Context, Event, Recorder, Stream};
 
 use super::Input;
-use super::staging::StagingBuffer;
+use super::staging::{StagingBuffer, copied};
 use crate::gpu::{Gpu, Memory, Packing, Routine};
 use crate::schedule::{Action, Places, Prepared, STATUS_BYTES};
 use crate::stopwatch::{median, timed};
@@ -407,7 +407,7 @@ impl Recording {
     fn take_outputs(&self, buffers: &[StagingBuffer], prepared: &Prepared) -> Result<Vec<Array>> {
         self.read_outputs(buffers, prepared, |index, bytes| {
             let port = &prepared.plan.outputs[index];
-            Ok(Array::from_bytes(port.dtype, &port.shape, bytes.to_vec())?)
+            Ok(Array::from_bytes(port.dtype, &port.shape, copied(bytes))?)
         })?
         .into_iter()
         .collect()

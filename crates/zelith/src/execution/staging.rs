@@ -1,5 +1,6 @@
 //! Memory through which a recorded list takes inputs from the host, or gives it outputs.
 
+use rayon::prelude::*;
 use zelith_runtime::{Commands, HostBuffer};
 
 use crate::Result;
@@ -63,5 +64,29 @@ impl StagingBuffer {
     pub fn fetch(&self, commands: &impl Commands, bytes: usize) -> Result<()> {
         let Self::Pinned(memory, pinned) = self else { return Ok(()) };
         memory.part(0, bytes)?.copy_to_pinned(commands, &pinned.slice(..bytes)?)
+    }
+}
+
+/// What a GPU has just written is in no cache, and one core fetches it slowly. So several share
+/// a large copy.
+pub(super) fn copied(bytes: &[u8]) -> Vec<u8> {
+    const PAGE: usize = 4096;
+    const PAGES_PER_CORE: usize = 128;
+    let (pages, rest) = bytes.as_chunks::<PAGE>();
+    if pages.len() < 2 * PAGES_PER_CORE {
+        return bytes.to_vec();
+    }
+    let mut copy = Vec::with_capacity(pages.len() + 1);
+    copy.par_extend(pages.par_iter().copied().with_min_len(PAGES_PER_CORE));
+    let mut copy = copy.into_flattened();
+    copy.extend_from_slice(rest);
+    copy
+}
+
+#[test]
+fn a_copy_of_any_length_is_whole() {
+    let bytes: Vec<u8> = (0..3_000_001u32).map(|i| (i % 251) as u8).collect();
+    for len in [0, 5, 1 << 20, bytes.len()] {
+        assert!(copied(&bytes[..len]) == bytes[..len], "{len}");
     }
 }
