@@ -46,7 +46,7 @@ class Serving:
         printed = self.bundle.run("native", command, self.folder, [0], validate=False)
         (reply,) = (json.loads(line) for line in printed.splitlines() if '"sampling_ms"' in line)
         self.engine_ms = reply["milliseconds"]
-        remark = f"{reply['sampling_ms']:.2f} ms of a step is sampling, on one core"
+        remark = f"{reply['sampling_ms']:.2f} ms of a step is sampling"
         return [Row(zelith_ms=self.engine_ms, rate=f"{reply['tokens_per_second']:.0f} t/s", remark=remark)]
 
     @contextmanager

@@ -6,6 +6,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 use zelith::Device;
@@ -77,15 +78,18 @@ fn measure(request: &Request, engine: &mut Engine) -> Result<()> {
             json!({ "prompt": len, "milliseconds": seconds * 1e3, "tokens_per_second": len as f64 / seconds })
         );
     }
-    let mut sampler = Sampler::new(&Sampling::default())?;
     for &[count, position] in &request.decodes {
         let sessions = prefill(engine, count, position)?;
         sessions.iter().try_for_each(|&session| engine.append(session, &[0]))?;
         let mut sampling = 0.0;
         let seconds = median(request.steps, || {
             let (step, start) = (engine.step()?, Instant::now());
-            for (session, logits) in step.iter() {
-                engine.append(session, &[sampler.sample(logits)?])?;
+            // As in the server, sessions are sampled side by side.
+            let rows = Vec::from_iter(step.iter());
+            let draw = |(_, logits)| Sampler::new(&Sampling::default())?.sample(logits);
+            let tokens: zelith_llm::Result<Vec<u32>> = rows.par_iter().copied().map(draw).collect();
+            for ((session, _), token) in step.iter().zip(tokens?) {
+                engine.append(session, &[token])?;
             }
             sampling = start.elapsed().as_secs_f64();
             Ok(())
