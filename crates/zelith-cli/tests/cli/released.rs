@@ -1,5 +1,6 @@
 //! Files that the release 5d36a8b wrote, on the bridge. They are in `released/`, and never change.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -77,20 +78,25 @@ fn the_winners_of_tuning_still_serve() {
         let report = report(&format!("bench-{gpu}.json"));
         for result in report["results"].as_array().unwrap() {
             let winner = result["tuning"][0]["winner"].as_str().unwrap();
-            let line = format!("launches +1 {winner}\n");
-            assert!(tuned.contains(&line), "{winner} no longer serves on {gpu}");
+            if winner.starts_with("attention") {
+                // Faster kernels replaced the release's, so the default serves, as the format says.
+                assert_eq!(kernels_in(&tuned, "attention"), kernels_in(&untuned, "attention"));
+                assert!(!kernels_in(&tuned, "attention").is_empty());
+            } else {
+                assert!(kernels_in(&tuned, "gemm").contains(winner), "{winner} is lost on {gpu}");
+            }
         }
-        assert_ne!(tuned.matches("launches +1").count(), 0);
-        assert_ne!(kernels_in(&tuned), kernels_in(&untuned), "{gpu}");
+        assert_ne!(kernels_in(&tuned, "gemm"), kernels_in(&untuned, "gemm"), "{gpu}");
     }
 }
 
-fn kernels_in(log: &str) -> std::collections::BTreeSet<&str> {
-    log.lines().filter_map(|line| line.strip_prefix("launches +1 ")).collect()
+fn kernels_in<'a>(log: &'a str, family: &str) -> BTreeSet<&'a str> {
+    let launched = log.lines().filter_map(|line| line.strip_prefix("launches +1 "));
+    launched.filter(|name| name.starts_with(family)).collect()
 }
 
 #[test]
-fn the_reports_of_a_run_and_of_bench_keep_their_fields() {
+fn the_reports_of_a_run_and_of_bench_keep_their_fields_and_keys() {
     let script = "np.save('x', np.ones((32, 32), 'f4'))
 model('m.onnx', 'g (float[32, 32] x) => (float[32, 32] y) { y = MatMul(x, x) }')";
     let (folder, rig) = (Folder::made_by(script), Rig::bridge("tgllp@interpreter"));
@@ -98,4 +104,14 @@ model('m.onnx', 'g (float[32, 32] x) => (float[32, 32] y) { y = MatMul(x, x) }')
     assert_reads_like(&folder.json("run.json"), "run.json");
     succeeds(&mut folder.zelith_on(&rig, "bench --size 64 --only f16 --tune"));
     assert_reads_like(&folder.json("zelith-bench.json"), "bench-tgllp.json");
+
+    let keys = |report: Value| -> Vec<Value> {
+        report["results"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["tuning"][0]["key"].clone())
+            .collect()
+    };
+    assert_eq!(keys(folder.json("zelith-bench.json")), keys(report("bench-tgllp.json")));
 }
