@@ -30,9 +30,8 @@ pub static SCRIPT: LazyLock<Result<HashMap<String, Vec<u64>>, String>> = LazyLoc
         let (name, values) = item.split_once('=').unwrap_or((item, "1"));
         let is_known = COUNTERS.contains(&name.trim_end_matches(".time")) || OTHERS.contains(&name);
         let values = values.split('/').map(number).collect::<Option<_>>().filter(|_| is_known);
-        let problem = || {
-            format!("ZELITH_BRIDGE_SYSMAN: `{item}` is not an item; docs/bridge.md lists them")
-        };
+        let problem =
+            || format!("ZELITH_BRIDGE_SYSMAN: `{item}` is not an item; docs/bridge.md lists them");
         Ok((name.to_owned(), values.ok_or_else(problem)?))
     };
     items(&variable("ZELITH_BRIDGE_SYSMAN")).map(parse).collect()

@@ -36,11 +36,12 @@ fn chat_from_pipe(folder: &Folder, options: &str, lines: impl AsRef<[u8]>) -> Pr
 #[test]
 fn a_real_model_remembers_the_conversation() {
     let folder = with_smollm2();
-    let terminal = chat_in_terminal(&folder, "--model real -n 24 --system Help.");
+    let terminal = chat_in_terminal(&folder, "--model real -n 24 --system Help. --precision f32");
     terminal.enters("My name is Ottoline.");
     terminal.shows(&["generated:", "\n>"]);
     terminal.enters("What is my name?");
-    terminal.shows(&["my name?", "Ottoline", "generated:", "\n>"]);
+    // As transformers 5.17 answers.
+    terminal.shows(&["my name?", "My name is Ottoline. I'm a young", "generated:", "\n>"]);
     terminal.press("C-d");
     assert!(!terminal.shows(&["status 0", "icanon"]).contains("-icanon"));
 }

@@ -78,7 +78,9 @@ fn a_file_from_notepad_is_read_and_a_long_line_is_cut_with_a_note() {
     fs::write(folder.join("texts.txt"), utf16).unwrap();
     let line = "embed first --file texts.txt --model model --output out.npy --device cpu";
     let notes = succeeds(&mut folder.zelith(line)).stderr;
-    assert_eq!(notes, "note: line 3 of texts.txt has 10 tokens, and was cut to the model's 9\n");
+    let (pooling, cut) = notes.split_once('\n').unwrap();
+    assert!(pooling.contains("its pooling is taken to be mean"), "{notes}");
+    assert_eq!(cut, "note: line 3 of texts.txt has 10 tokens, and was cut to the model's 9\n");
     let texts = ["first", "café", long, "1 2 3 4 5 6 7"];
     check(&folder, &texts, 9, "assert error(np.load('out.npy'), want) < 1e-4");
 }

@@ -127,7 +127,9 @@ fn sampling_follows_the_options_and_else_the_model() {
     assert_eq!(greedy, text("--temperature 5 --top-k 1"));
     assert_eq!(greedy, text("--temperature 5 --top-p 0"));
     fs::write(folder.join("tiny/generation_config.json"), r#"{"do_sample": true}"#).unwrap();
-    assert_eq!(drawn, text("--seed 1"));
+    // transformers then keeps the 50 likeliest tokens.
+    assert_eq!(text("--temperature 1 --top-k 50 --seed 1"), text("--seed 1"));
+    assert_eq!(drawn, text("--top-k 0 --seed 1"));
     assert_eq!(greedy, text("--temperature 0"));
     for malformed in ["--temperature -1", "--temperature nan", "--top-p 1.5", "--quantize int3"] {
         exits_with(2, &mut tiny(&folder, &format!("Hi {malformed}")));
@@ -218,8 +220,8 @@ fn what_cannot_be_run_is_refused_before_any_kernel_is_built() {
     refuses("Hi --report tiny/config.json", &["config.json", "already uses"]);
     configure("architectures", json!(["MambaForCausalLM"]));
     refuses("Hi", &["MambaForCausalLM", "not supported"]);
-    configure("rope_scaling", json!({"rope_type": "yarn", "factor": 4.0}));
-    refuses("Hi", &["yarn", "not supported"]);
+    configure("rope_scaling", json!({"rope_type": "spiral", "factor": 4.0}));
+    refuses("Hi", &["spiral", "not supported"]);
     configure("max_position_embeddings", json!(5));
     refuses("1234567 --raw", &["7 tokens", "context length is 5"]);
     let sampling = r#"{"do_sample": true, "top_p": 7}"#;

@@ -67,9 +67,10 @@ fn a_language_models_shards_are_downloaded_only_if_it_can_run() {
     let hub = Hub::serve(folder.join("tiny"));
     let mut too_large = hub.zelith(&folder, "generate Hi --model acme/tiny");
     let config = fs::read_to_string(folder.join("tiny/config.json")).unwrap();
-    let huge = config.replace(": 32,", ": 16777216, \"head_dim\": 2,");
+    let huge = config.replace(": 32,", ": 32768, \"head_dim\": 2,");
+    let huge = huge.replace("layers\": 1,", "layers\": 500,");
     fs::write(folder.join("tiny/config.json"), huge).unwrap();
-    folder.assert_refuses(too_large.env("HF_HOME", folder.join(".cache/other")), &["needs", "PiB"]);
+    folder.assert_refuses(too_large.env("HF_HOME", folder.join(".cache/other")), &["needs", "TiB"]);
     assert!(hub.requests().iter().all(|head| !head.contains("safetensors")));
 
     fs::write(folder.join("tiny/config.json"), config).unwrap();
