@@ -40,12 +40,13 @@ pub use candidate::{Candidate, candidates, tuning_key};
 pub use epilogue_probe::{unfused, with_epilogue_of};
 pub use program::{Argument, Buffer, Launch, Program};
 
-use zelith_ir::{Error, Target};
+use zelith_ir::{Error, Family, Target};
 
 /// Up to how many rows one fused product is faster on `target` than the plain calls that it stands
 /// for. It runs on the vector engines, so with XMX that is a single row.
 pub fn fused_rows(target: &Target) -> usize {
-    if target.matrix_formats.is_empty() { matrix::FEW_ROWS } else { 1 }
+    let has_engines = !target.matrix_formats.is_empty() || target.cooperative_matrix.is_some();
+    if has_engines && target.family != Family::Nvidia { 1 } else { matrix::FEW_ROWS }
 }
 
 fn unsupported(kernel: &str, feature: &str, target: &Target) -> Error {
