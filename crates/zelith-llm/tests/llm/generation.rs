@@ -96,7 +96,8 @@ fn each_of_64_tokens_on_the_bridge_is_one_replay() {
         assert!(before[0] > 0 && before[2] > 0 && before[6] > 0);
         assert_eq!(idle.map(counter), before);
         assert_eq!(busy.map(counter), [started[0] + 63, started[1] + 63 * launches]);
-        assert!(launches <= 2 * 7 + 3, "{launches} launches for two layers");
+        // Seven for each layer. Then the embedding, RoPE's angles, the cache's places and the head.
+        assert!(launches <= 2 * 7 + 4, "{launches} launches for two layers");
         assert_eq!(model.report().host_ops, [""; 0]);
     });
 }
