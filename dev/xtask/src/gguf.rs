@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use zelith_rigs::{
-    granite, installed, llama_cpp_native, llama_cpp_source, llama_cpp_tools, pypi,
-    python_with_pytorch, smollm2,
+    granite, installed, llama_cpp_native, llama_cpp_source, llama_cpp_tools, python_with_pytorch,
+    smollm2,
 };
 
 use crate::{Step, cargo, output, run, run_steps, target_dir};
@@ -37,7 +37,6 @@ pub fn converted(name: &str, original: fn() -> PathBuf) -> PathBuf {
     installed(&format!("gguf-{name}"), (&source, &tools, TYPES), |folder| {
         let floats = folder.join("BF16.gguf");
         let mut convert = Command::new(python_with_pytorch());
-        convert.env("PYTHONPATH", pypi(&["sentencepiece==0.2.3", "protobuf==7.37.1"]).join("site"));
         convert.arg(source.join("convert_hf_to_gguf.py")).arg(original());
         run(convert.args(["--outtype", "bf16", "--outfile"]).arg(&floats))?;
         for kind in TYPES {

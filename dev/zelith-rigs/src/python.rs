@@ -35,6 +35,7 @@ pub fn python_with_pytorch() -> PathBuf {
         "onnx==1.23.1",
         "onnxruntime==1.30.0",
         "onnxscript==0.7.2",
+        "sentencepiece==0.2.3",
         "timm",
         "transformers==5.17.0",
     ];
