@@ -13,8 +13,8 @@ use crate::{Step, cargo, output, run, run_steps, target_dir};
 pub const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
 const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
-/// More than the text has. Rounding changes which experts a token gets, so over a few chunks even
-/// llama.cpp's result for Granite moves by more than the tolerance with its kind of attention.
+/// All that the text has. Rounding changes which experts a token gets, so even then llama.cpp's
+/// result for Granite moves by 0.6% with its kind of attention. The plain kind is the reference.
 const CHUNKS: &str = "16";
 const TOLERANCE: f64 = 0.01;
 
@@ -52,10 +52,12 @@ fn check_model(name: &str, original: fn() -> PathBuf) -> Result<(), String> {
     for kind in TYPES {
         let file = folder.join(format!("{name}-{kind}.gguf"));
         let tokens = same_tokens(&file)?;
-        let (ours, theirs) = (our_perplexity(&file)?, their_perplexity(&file)?);
+        let ours = our_perplexity(&file)?;
+        let (theirs, flash) = (their_perplexity(&file, "off")?, their_perplexity(&file, "on")?);
         let difference = ours / theirs - 1.0;
         println!(
-            "{name} {kind}: {tokens} equal tokens; perplexity {ours:.4}, llama.cpp's {theirs:.4} ({:+.2}%)",
+            "{name} {kind}: {tokens} equal tokens; perplexity {ours:.4}, llama.cpp's {theirs:.4} ({:+.2}%), \
+             or {flash:.4} with flash attention",
             100.0 * difference
         );
         if !(-TOLERANCE..=TOLERANCE).contains(&difference) {
@@ -95,9 +97,10 @@ fn our_perplexity(file: &Path) -> Result<f64, String> {
     printed.lines().last().and_then(|line| line.parse().ok()).ok_or(printed)
 }
 
-fn their_perplexity(file: &Path) -> Result<f64, String> {
+fn their_perplexity(file: &Path, flash_attention: &str) -> Result<f64, String> {
     let mut program = Command::new(llama_cpp_native().join("llama-perplexity"));
     program.args(["-c", "512", "--chunks", CHUNKS, "--no-escape", "-f", ENGLISH, "-m"]).arg(file);
+    program.args(["-fa", flash_attention]);
     let done = program.output().map_err(|error| format!("{program:?} did not start: {error}"))?;
     let log = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
     let estimate =
