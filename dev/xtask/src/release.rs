@@ -12,6 +12,8 @@ use crate::{cargo, output, provider, run, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_COMMAND_BYTES: u64 = 35_000_000;
+const UNPUBLISHED: [&str; 5] =
+    ["xtask", "zelith-bindgen", "zelith-costs", "zelith-promises", "zelith-rigs"];
 
 /// Parts of the names of crates for HTTP, terminals and tokenizers.
 const ONLY_FOR_THE_COMMAND: [&str; 11] = [
@@ -54,7 +56,7 @@ pub fn library_is_light() -> Result<(), String> {
 }
 
 fn install_from_packages(folder: &Path) -> Result<(), String> {
-    run(&mut cargo("package --workspace --quiet"))?;
+    run(cargo("package --workspace --quiet").args(UNPUBLISHED.map(|it| format!("--exclude={it}"))))?;
     let mut install = cargo("install --debug --path");
     install.arg(unpack("zelith-cli", folder)?);
     // No registry has this version yet, so the other packages stand in for one.
