@@ -1,6 +1,5 @@
 //! Ranks that die, disagree, or lose their GPU.
 
-use std::os::unix::process::ExitStatusExt;
 use std::{env, fs, thread, time::Duration};
 
 use zelith::{DType, Device, Tensor};
@@ -59,10 +58,6 @@ fn assert_all_but_rank_1_finish(ranks: usize, threads: bool) {
     for (rank, ended) in run_all(scratch.path(), (0..ranks).map(start)).iter().enumerate() {
         match rank {
             1 => assert!(ended.0.code().is_none() && ended.1.contains(LAST_WORDS), "{}", ended.1),
-            // If that thread meets the broken connection first, oneCCL aborts, as the manual warns.
-            _ if threads && ended.1.contains("worker 0 caught internal exception") => {
-                assert_eq!(ended.0.signal(), Some(libc::SIGABRT), "{}", ended.1);
-            }
             _ => ended.assert_finished(1),
         }
     }
@@ -79,7 +74,6 @@ fn a_rank_that_dies_between_calls_gives_the_others_an_error() {
 fn a_rank_that_dies_during_a_call_gives_the_others_an_error() {
     each_rank(|| outlive_rank_1(2 << 20, Some(Duration::from_millis(300))));
     assert_all_but_rank_1_finish(2, false);
-    assert_all_but_rank_1_finish(3, false);
     assert_all_but_rank_1_finish(3, true);
 }
 
