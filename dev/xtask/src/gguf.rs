@@ -14,7 +14,7 @@ pub const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
 const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
 /// All that the text has. Rounding changes which experts a token gets, so even then llama.cpp's
-/// result for Granite moves by 0.6% with its kind of attention. The plain kind is the reference.
+/// result for Granite moves by 0.6% with its kind of attention. Its default is the reference.
 const CHUNKS: &str = "16";
 const TOLERANCE: f64 = 0.01;
 
@@ -53,11 +53,11 @@ fn check_model(name: &str, original: fn() -> PathBuf) -> Result<(), String> {
         let file = folder.join(format!("{name}-{kind}.gguf"));
         let tokens = same_tokens(&file)?;
         let ours = our_perplexity(&file)?;
-        let (theirs, flash) = (their_perplexity(&file, "off")?, their_perplexity(&file, "on")?);
+        let (theirs, plain) = (their_perplexity(&file, "auto")?, their_perplexity(&file, "off")?);
         let difference = ours / theirs - 1.0;
         println!(
             "{name} {kind}: {tokens} equal tokens; perplexity {ours:.4}, llama.cpp's {theirs:.4} ({:+.2}%), \
-             or {flash:.4} with flash attention",
+             or {plain:.4} without flash attention",
             100.0 * difference
         );
         if !(-TOLERANCE..=TOLERANCE).contains(&difference) {
