@@ -29,6 +29,7 @@ mod launch;
 mod library;
 mod rendezvous;
 mod session;
+mod survival;
 mod worker;
 
 pub use communicator::Communicator;

@@ -6,7 +6,7 @@ use std::{
     ptr,
 };
 
-use crate::{Error, Result, abi::*, error::require};
+use crate::{Error, Result, abi::*, error::require, survival::contain_terminate};
 
 pub(crate) fn load_ccl() -> Result<Ccl> {
     if !cfg!(target_os = "linux") {
@@ -19,6 +19,7 @@ pub(crate) fn load_ccl() -> Result<Ccl> {
         std::env::var_os("CCL_PLUGIN").is_some(),
         "set CCL_PLUGIN=ONECCL_LEGACY_CPU: zelith hands oneCCL host memory"
     );
+    contain_terminate().map_err(not_installed(Ccl::FILE))?;
     Ok(ccl)
 }
 

@@ -13,7 +13,14 @@ use std::{
     time::Duration,
 };
 
-use crate::{Error, Result, abi::Ccl, error::require, launch::Place, session::Session};
+use crate::{
+    Error, Result,
+    abi::Ccl,
+    error::require,
+    launch::Place,
+    session::Session,
+    survival::{THREAD_NAME, skip_destructors_at_exit},
+};
 
 /// oneCCL's state is the process's, and does not take calls from two threads.
 static IN_USE: AtomicBool = AtomicBool::new(false);
@@ -52,7 +59,7 @@ impl Worker {
             // Closing needs the other ranks.
             mem::forget(session);
         };
-        thread::Builder::new().name("zelith-ccl".into()).spawn(serve).map_err(|error| {
+        thread::Builder::new().name(THREAD_NAME.into()).spawn(serve).map_err(|error| {
             IN_USE.store(false, Ordering::Release);
             Error::Library { call: "starting a thread for oneCCL", reason: error.to_string() }
         })?;
@@ -91,32 +98,5 @@ impl Drop for Worker {
                 skip_destructors_at_exit();
             }
         }
-    }
-}
-
-/// At exit oneCCL destroys its state under the thread that is stuck in it, and the process crashes.
-/// Exit handlers run last to first, so this one ends the process before that, with its own status.
-fn skip_destructors_at_exit() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        use std::{
-            ffi::{c_int, c_void},
-            ptr,
-        };
-
-        unsafe extern "C" {
-            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-        }
-
-        extern "C" fn end_now(status: c_int, _: *mut c_void) {
-            // SAFETY: a null stream means every open one, and the process is ending anyway.
-            unsafe {
-                libc::fflush(ptr::null_mut());
-                libc::_exit(status)
-            }
-        }
-
-        // SAFETY: the handler ignores its argument.
-        unsafe { on_exit(end_now, ptr::null_mut()) };
     }
 }

@@ -1,6 +1,6 @@
 //! Ranks that die, disagree, or lose their GPU.
 
-use std::{env, fs, thread, time::Duration};
+use std::{env, fs, os::unix::process::ExitStatusExt, thread, time::Duration};
 
 use zelith::{DType, Device, Tensor};
 use zelith_ccl::{Combine, Communicator, Error};
@@ -75,6 +75,37 @@ fn a_rank_that_dies_during_a_call_gives_the_others_an_error() {
     each_rank(|| outlive_rank_1(2 << 20, Some(Duration::from_millis(300))));
     assert_all_but_rank_1_finish(2, false);
     assert_all_but_rank_1_finish(3, true);
+}
+
+/// Calls C++'s `std::terminate` on a new thread, as oneCCL does on a fatal error.
+fn terminate_on_thread(name: &str) {
+    // SAFETY: oneCCL has loaded this library, and the function takes nothing.
+    let terminate: extern "C" fn() = unsafe {
+        *libloading::Library::new("libstdc++.so.6").unwrap().get("_ZSt9terminatev").unwrap()
+    };
+    thread::Builder::new().name(name.into()).spawn(move || terminate()).unwrap();
+}
+
+#[test]
+fn only_the_programs_own_threads_can_terminate_it() {
+    const SURVIVED: &str = "oneCCL's thread ended nothing";
+    each_rank(|| {
+        let _world = world();
+        let threads = fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
+        let names = threads.filter_map(|thread| fs::read_to_string(thread.join("comm")).ok());
+        assert!(names.filter(|name| name == "zelith-ccl\n").count() > 1, "oneCCL renames threads");
+        terminate_on_thread("zelith-ccl");
+        thread::sleep(DEADLINE);
+        println!("{SURVIVED}");
+        terminate_on_thread("program");
+        thread::sleep(PATIENCE);
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let mut rank = numbered_rank(scratch.path(), 0, 1);
+    rank.env("CCL_WORKER_OFFLOAD", "1");
+    let Ended(status, printed) = run_all(scratch.path(), [rank]).remove(0);
+    assert_eq!(status.signal(), Some(libc::SIGABRT), "{printed}");
+    assert!(printed.contains(SURVIVED) && printed.contains("terminate called"), "{printed}");
 }
 
 #[test]
