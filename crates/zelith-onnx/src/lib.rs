@@ -50,12 +50,15 @@
 //! `sequence_lens` agrees within 1e-2. The result for a query that is padding in
 //! `GroupQueryAttention`, or whose keys are all masked, means nothing in either.
 
+mod body;
+mod checked;
 mod cut;
 mod error;
 mod file;
 mod form;
 mod held;
 mod import;
+mod importer;
 mod metadata;
 mod model;
 mod narrow;
@@ -66,6 +69,7 @@ mod port;
 mod quantized;
 #[doc(hidden)]
 pub mod random_key;
+mod scope;
 #[doc(hidden)]
 pub mod stage;
 mod traced;

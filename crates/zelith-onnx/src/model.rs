@@ -8,9 +8,11 @@ use zelith_cpu::{Array, Bytes};
 use zelith_graph::Graph;
 use zelith_ops::DType;
 
+use crate::body::Contents;
 use crate::cut::RunStage;
-use crate::file::{self, Access, Contents};
-use crate::import::{Importer, Summary};
+use crate::file::{self, Access};
+use crate::import::import;
+use crate::importer::{Importer, Summary};
 use crate::stage::Stage;
 use crate::{Error, Metadata, Port, port, random_key};
 
@@ -135,7 +137,7 @@ impl Model {
         let mut given = given.to_vec();
         given.retain(|(name, ..)| !self.is_random() || *name != random_key::NAME);
         let shapes = port::bind(self.inputs(), &given)?;
-        Importer::new(graph, &self.0, values, run_stage).import(&shapes).map_err(|error| {
+        import(Importer::new(graph, &self.0, values, run_stage), &shapes).map_err(|error| {
             match port::disagreement(self.inputs(), &shapes) {
                 Some(cause) => Error::Input(format!("the inputs disagree: {cause} ({error})")),
                 None => error,

@@ -8,23 +8,40 @@ use std::sync::Arc;
 use zelith_cpu::Array;
 use zelith_graph::{DType, Graph, Value};
 
+use crate::body::{self, Attribute, Body};
+use crate::checked;
 use crate::error::{Result, invalid, refuse, require};
-use crate::file::{self, Attribute, Body};
 use crate::form::Form;
 use crate::held::HeldType;
-use crate::import::{Importer, Scope};
-use crate::operators::{Exponential, Lowering, Operator};
+use crate::importer::{Exponential, Importer};
 use crate::packed::Stored;
 use crate::quantized::Quantized;
+use crate::scope::Scope;
 use crate::stage::{HostFunction, NodeName};
 use crate::traced::{Source, Traced};
+
+pub type Lower<T> = fn(&Graph, &Node) -> Result<T>;
+
+pub enum Lowering {
+    One(Lower<Value>),
+    Many(Lower<Vec<Value>>),
+    /// It passes on tensors or sequences, with what each depends on.
+    Passing(Lower<Traced>),
+    /// It runs subgraphs, which say themselves what each result depends on.
+    Flow(Lower<Vec<Traced>>),
+}
+
+/// Adds a subgraph with these inputs, and returns its results.
+pub type AddSubgraph =
+    for<'s> fn(&Importer, &'s Body, Scope<'s>, Vec<Option<Traced>>) -> Result<Vec<Traced>>;
 
 pub struct Node<'a, 'i> {
     importer: &'a Importer<'i>,
     scope: &'a Scope<'a>,
-    stored: &'a file::Node,
-    operator: &'static Operator,
+    stored: &'a body::Node,
+    operator: &'static str,
     inputs: Vec<Option<&'a Traced>>,
+    add_subgraph: AddSubgraph,
     /// The most that any operand taken so far demands.
     source: Cell<Source>,
     /// The first attribute that was not of the kind asked for.
@@ -55,9 +72,10 @@ impl<'a, 'i> Node<'a, 'i> {
     pub fn new(
         importer: &'a Importer<'i>,
         scope: &'a Scope<'a>,
-        stored: &'a file::Node,
-        operator: &'static Operator,
+        stored: &'a body::Node,
+        operator: &'static str,
         inputs: Vec<Option<&'a Traced>>,
+        add_subgraph: AddSubgraph,
     ) -> Self {
         Self {
             importer,
@@ -65,6 +83,7 @@ impl<'a, 'i> Node<'a, 'i> {
             stored,
             operator,
             inputs,
+            add_subgraph,
             source: Cell::new(Source::Constant),
             mistyped: OnceCell::new(),
             result_form: Cell::new(None),
@@ -72,12 +91,12 @@ impl<'a, 'i> Node<'a, 'i> {
         }
     }
 
-    pub fn lower(self, graph: &Graph) -> Result<Vec<Traced>> {
+    pub fn lower(self, lowering: &Lowering) -> Result<Vec<Traced>> {
+        let graph = self.importer.graph;
         let trace = |value| Traced::new(value, self.source.get());
-        let results = match self.operator.lowering {
+        let results = match lowering {
             Lowering::One(lower) => lower(graph, &self).map(|value| {
-                let form =
-                    self.result_form.take().or_else(|| self.form(0)?.after(self.operator.name));
+                let form = self.result_form.take().or_else(|| self.form(0)?.after(self.operator));
                 vec![Traced { form: form.map(Rc::new), ..trace(value) }]
             }),
             Lowering::Many(lower) => {
@@ -194,7 +213,7 @@ impl<'a, 'i> Node<'a, 'i> {
     }
 
     fn name(&self) -> NodeName {
-        NodeName { name: self.stored.name.clone(), operator: self.operator.name }
+        NodeName { name: self.stored.name.clone(), operator: self.operator }
     }
 
     /// The elements of a value that decides the graph.
@@ -208,7 +227,7 @@ impl<'a, 'i> Node<'a, 'i> {
         operands: &[usize],
         function: impl Fn(&[Array]) -> Result<Vec<Array>> + Send + Sync + 'static,
     ) -> Result<Vec<Value>> {
-        let file::Node { inputs, outputs, last_uses, .. } = self.stored;
+        let body::Node { inputs, outputs, last_uses, .. } = self.stored;
         let mut taken = Vec::new();
         for &index in operands {
             taken.push((self.peek(index)?, last_uses.contains(&inputs[index])));
@@ -319,7 +338,7 @@ impl<'a, 'i> Node<'a, 'i> {
     }
 
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
-        let dtype = self.int(name).filter(|&code| code != 0).map(file::dtype).transpose();
+        let dtype = self.int(name).filter(|&code| code != 0).map(checked::dtype).transpose();
         dtype.map_err(|name| invalid!("{name} is not supported"))
     }
 
@@ -327,7 +346,8 @@ impl<'a, 'i> Node<'a, 'i> {
     pub fn run(&self, body: &Body, inputs: Vec<Traced>) -> Result<Vec<Traced>> {
         let (takes, given) = (body.inputs.len(), inputs.len());
         require!(takes == given, "its subgraph takes {takes} inputs, not {given}");
-        self.importer.call(body, self.scope.inner(), inputs.into_iter().map(Some))
+        let inputs = inputs.into_iter().map(Some).collect();
+        (self.add_subgraph)(self.importer, body, self.scope.inner(), inputs)
     }
 
     /// The values so far that are known to be exponentials.

@@ -1,6 +1,5 @@
 //! Reads and checks an ONNX file.
 
-mod body;
 mod describe;
 mod external;
 mod locations;
@@ -16,30 +15,16 @@ use prost::Message;
 use zelith_cpu::{Array, Bytes};
 use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 
-pub use self::body::{Attribute, Attributes, Body, Callee, Function, Node};
 pub use self::describe::{DeclaredPort, Description, describe};
 use self::external::ExternalFiles;
 pub use self::locations::external_files;
 pub use self::storage::Access;
-pub use self::tensor::{dtype, shape};
+use crate::body::{Attribute, Attributes, Body, Callee, Contents, Function, Node, too_deep};
+use crate::checked::dtype;
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::held::HeldType;
 use crate::narrow::NarrowType;
-use crate::operators::microsoft;
-use crate::{Dim, ErrorKind, MAX_NESTING, Metadata, NEWEST_OPSET, Port, operators};
-
-/// All that is kept of a file.
-pub struct Contents {
-    pub metadata: Metadata,
-    pub inputs: Vec<Port>,
-    /// For each input, its declared type if the graph lacks that.
-    pub held_inputs: Vec<Option<HeldType>>,
-    pub outputs: Vec<Port>,
-    pub main: Body,
-    pub functions: Vec<Function>,
-    /// Whether it names a random operator.
-    pub is_random: bool,
-}
+use crate::{Dim, ErrorKind, MAX_NESTING, NEWEST_OPSET, Port, operators};
 
 pub fn read(bytes: Bytes, path: Option<&Path>, access: Access) -> Result<Contents, Error> {
     let model = path.map_or("the model".into(), |path| path.display().to_string());
@@ -71,10 +56,6 @@ fn decode(bytes: Bytes) -> Result<proto::Model> {
         cause if cause.contains("recursion limit") => invalid!("{}", too_deep()),
         _ => invalid!("the ONNX file is truncated or damaged: fetch or export it again"),
     })
-}
-
-pub fn too_deep() -> String {
-    format!("subgraphs and function calls nest more than {MAX_NESTING} deep, which is the limit")
 }
 
 fn unusable(tensor: &str, reason: zelith_graph::Error) -> zelith_graph::Error {
@@ -224,7 +205,7 @@ impl Reader<'_> {
             let callee = callee.map_err(|name| self.unsupported.insert(name));
             let attributes = self.attributes(node.attributes, place)?;
             let Ok(callee) = callee else { continue };
-            self.is_random |= matches!(callee, Callee::Standard(operator) if operator.is_random());
+            self.is_random |= matches!(callee, Callee::Standard(operator) if operator.is_random);
             let proto::Node { mut name, inputs, outputs, .. } = node;
             if name.is_empty() {
                 name = outputs.iter().find(|name| !name.is_empty()).cloned().unwrap_or_default();
@@ -246,7 +227,7 @@ impl Reader<'_> {
     /// What a node calls, or else a name for it among the unsupported.
     fn callee(&mut self, node: &proto::Node, opset: Option<i64>) -> Result<Callee, String> {
         let proto::Node { operator: name, domain, overload, .. } = node;
-        let standard = operators::find(name).filter(|_| is_standard(domain));
+        let standard = operators::find("", name).filter(|_| is_standard(domain));
         match (standard, opset) {
             (Some(_), None) => return Err("standard operators with no opset named".into()),
             (Some(_), Some(opset)) if opset > NEWEST_OPSET => {
@@ -260,9 +241,7 @@ impl Reader<'_> {
         }
         let Some(entry) = self.functions.get_mut(&[domain, name, overload].map(String::clone))
         else {
-            if domain == microsoft::DOMAIN
-                && let Some(operator) = microsoft::find(name)
-            {
+            if let Some(operator) = operators::find(domain, name) {
                 return Ok(Callee::Standard(operator));
             }
             return Err(if is_standard(domain) {

@@ -3,8 +3,8 @@
 use zelith_graph::{Array, DType, Graph, Value};
 
 use super::{Lowering, Operator, pick, stack};
+use crate::body::{Body, Callee};
 use crate::error::{Result, require};
-use crate::file::{Body, Callee};
 use crate::node::{Node, missing};
 use crate::traced::{Source, Traced};
 
@@ -41,7 +41,7 @@ fn branch(g: &Graph, n: &Node) -> Result<Vec<Traced>> {
 /// Whether a branch holds no control flow, which could go on for ever where it is not taken.
 fn is_straight(branch: &Body) -> bool {
     branch.nodes.iter().all(|node| match node.callee {
-        Callee::Standard(operator) => !matches!(operator.lowering, Lowering::Flow(_)),
+        Callee::Standard(operator) => !operator.runs_subgraphs,
         Callee::Function(_) => false,
     })
 }

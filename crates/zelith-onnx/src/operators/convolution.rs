@@ -4,8 +4,8 @@ use zelith_graph::{Combine, DType, Graph, Value, Window};
 
 use super::window::{AutoPad, positions, sizes, span, spatial, windows};
 use super::{Operator, dequantized, dims, many, one, or_zeros, widened};
+use crate::checked;
 use crate::error::{Result, require};
-use crate::file;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
@@ -37,7 +37,7 @@ fn conv_transpose(g: &Graph, n: &Node) -> Result<Value> {
     let (lengths, taps, auto) = (spatial(x)?, spatial(filters)?, AutoPad::of(n)?);
     let mut windows = windows(n, lengths, taps)?;
     let mut extra = sizes(n, "output_padding", lengths.len(), 0)?;
-    let asked = n.ints("output_shape").map(file::shape).transpose()?;
+    let asked = n.ints("output_shape").map(checked::shape).transpose()?;
     for (axis, window) in windows.iter_mut().enumerate() {
         // The asked shape may or may not start with batch and channels.
         let wanted =
@@ -75,7 +75,7 @@ fn causal(g: &Graph, n: &Node) -> Result<Vec<Value>> {
 
 fn columns_to_image(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (image, block) = (file::shape(&n.integers(1)?)?, file::shape(&n.integers(2)?)?);
+    let (image, block) = (checked::shape(&n.integers(1)?)?, checked::shape(&n.integers(2)?)?);
     let ([batch, rows, _], windows, rank) = (dims(x)?, windows(n, &image, &block)?, image.len());
     require!(!block.contains(&0), "its block {block:?} is empty");
     let counts: Vec<_> = (0..rank).map(|a| positions(windows[a], image[a], block[a])).collect();

@@ -6,6 +6,7 @@ use super::reduce::{real, reduce};
 use super::shape::flatten;
 use super::{Operator, one, widened};
 use crate::error::Result;
+use crate::importer::Exponential;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
@@ -18,14 +19,6 @@ pub const OPERATORS: &[Operator] = &[
     one("ReduceSum", 1, sum),
     one("Softmax", 1, |g, n| by_rows(g, n, Graph::softmax)),
 ];
-
-/// Says that a value is `exp(of)`, perhaps summed, so that its logarithm can be taken without
-/// overflow or loss.
-#[derive(Clone)]
-pub struct Exponential {
-    of: Value,
-    summed: Vec<isize>,
-}
 
 fn exp(g: &Graph, n: &Node) -> Result<Value> {
     let (of, result) = (n.input(0)?.clone(), g.exp(n.input(0)?)?);

@@ -3,8 +3,8 @@
 use zelith_graph::{Array, DType, Graph, Value};
 
 use super::{Operator, dims, one};
+use crate::checked;
 use crate::error::{Result, refuse, require};
-use crate::file;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
@@ -32,7 +32,7 @@ fn constant(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn constant_of_shape(g: &Graph, n: &Node) -> Result<Value> {
-    let shape = file::shape(&n.integers(0)?)?;
+    let shape = checked::shape(&n.integers(0)?)?;
     match n.tensor("value") {
         Some(value) => g.broadcast(&g.constant(value.clone().reshape(&[])?)?, &shape),
         None => g.full(DType::F32, &shape, 0.0),
@@ -48,7 +48,7 @@ fn eye_like(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn one_hot(g: &Graph, n: &Node) -> Result<Value> {
-    let (depth, values) = (file::shape(&[n.integer(1)?])?[0], n.input(2)?);
+    let (depth, values) = (checked::shape(&[n.integer(1)?])?[0], n.input(2)?);
     require!(values.shape() == [2], "it takes two values, not {:?}", values.shape());
     let indices = g.unsqueeze(n.input(0)?, &[n.axis(-1)])?;
     let (axis, mut shape) = (indices.axis(n.axis(-1))?, indices.shape().to_vec());
@@ -67,13 +67,13 @@ fn range(g: &Graph, n: &Node) -> Result<Value> {
         require!(step != 0, "its step is zero");
         let distance = (i128::from(limit) - i128::from(start)) * i128::from(step.signum());
         let count = (distance.max(0) as u128).div_ceil(step.unsigned_abs().into());
-        let shape = file::shape(&[count.try_into().unwrap_or(i64::MAX)])?;
+        let shape = checked::shape(&[count.try_into().unwrap_or(i64::MAX)])?;
         return g.map(dtype, &shape, |at| at.position(0).cast(dtype) * step + start);
     }
     let number = |index| n.optional_number(index).map(Option::unwrap_or_default);
     let [start, limit, step] = [number(0)?, number(1)?, number(2)?];
     let count = ((limit - start) / step).ceil();
     require!(count.is_finite(), "cannot count from {start} to {limit} in steps of {step}");
-    let shape = file::shape(&[count.max(0.0) as i64])?;
+    let shape = checked::shape(&[count.max(0.0) as i64])?;
     g.map(dtype, &shape, |at| at.position(0).cast(dtype.computed_as()) * step + start)
 }

@@ -15,7 +15,7 @@ mod index;
 mod integer;
 mod loss;
 mod matrix;
-pub mod microsoft;
+mod microsoft;
 mod normalize;
 mod pool;
 mod quantize;
@@ -35,10 +35,9 @@ use std::sync::LazyLock;
 
 use zelith_graph::{DType, Graph, Value};
 
-pub use self::exponential::Exponential;
+use crate::body::Signature;
 use crate::error::{Result, invalid, require};
-use crate::node::Node;
-use crate::traced::Traced;
+use crate::node::{Lower, Lowering};
 
 const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
@@ -74,33 +73,34 @@ pub struct Operator {
     pub lowering: Lowering,
 }
 
-type Lower<T> = fn(&Graph, &Node) -> Result<T>;
+/// Every operator, with its domain.
+static TABLE: LazyLock<Vec<(&str, &Operator)>> = LazyLock::new(|| {
+    let standard = FAMILIES.iter().copied().flatten().map(|operator| ("", operator));
+    let others = microsoft::FAMILIES.iter().copied().flatten();
+    standard.chain(others.map(|operator| (microsoft::DOMAIN, operator))).collect()
+});
 
-impl Operator {
-    /// Whether the host computes it, at a cut in the plan.
-    pub fn is_on_host(&self) -> bool {
-        host::OPERATORS.iter().any(|operator| operator.name == self.name)
-    }
-
-    pub fn is_random(&self) -> bool {
-        random::OPERATORS.iter().any(|operator| operator.name == self.name)
-    }
-}
-
-pub enum Lowering {
-    One(Lower<Value>),
-    Many(Lower<Vec<Value>>),
-    /// It passes on tensors or sequences, with what each depends on.
-    Passing(Lower<Traced>),
-    /// It runs subgraphs, which say themselves what each result depends on.
-    Flow(Lower<Vec<Traced>>),
-}
-
-pub fn find(name: &str) -> Option<&'static Operator> {
-    static BY_NAME: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {
-        FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator)).collect()
+/// The operator of this name. The standard domain is the empty one.
+pub fn find(domain: &str, name: &str) -> Option<Signature> {
+    static ROWS: LazyLock<HashMap<(&str, &str), usize>> = LazyLock::new(|| {
+        let rows = TABLE.iter().enumerate();
+        rows.map(|(row, &(domain, operator))| ((domain, operator.name), row)).collect()
     });
-    BY_NAME.get(name).copied()
+    let row = *ROWS.get(&(domain, name))?;
+    let Operator { name, since, ref lowering } = *TABLE[row].1;
+    let is_in = |family: &[Operator]| family.iter().any(|operator| operator.name == name);
+    Some(Signature {
+        name,
+        row,
+        since,
+        is_on_host: is_in(host::OPERATORS),
+        is_random: is_in(random::OPERATORS),
+        runs_subgraphs: matches!(lowering, Lowering::Flow(_)),
+    })
+}
+
+pub fn lowering(operator: Signature) -> &'static Lowering {
+    &TABLE[operator.row].1.lowering
 }
 
 const fn one(name: &'static str, since: i64, lower: Lower<Value>) -> Operator {

@@ -5,8 +5,8 @@ use zelith_graph::{Combine, DType, Graph, PadMode, Value, Window};
 use super::index::flat_position;
 use super::window::{AutoPad, amounts, sizes, span, spatial, windows};
 use super::{Operator, axes_from, many, one, widened};
+use crate::checked;
 use crate::error::{Result, require};
-use crate::file;
 use crate::node::{Node, missing};
 
 pub const OPERATORS: &[Operator] = &[
@@ -138,7 +138,7 @@ fn max_unpool(g: &Graph, n: &Node) -> Result<Value> {
             (len * stride + pool.size[axis]) as i64 - (stride + padding.0 + padding.1) as i64
         }
     });
-    let shape = file::shape(&n.optional_integers(2)?.unwrap_or_else(|| natural.collect()))?;
+    let shape = checked::shape(&n.optional_integers(2)?.unwrap_or_else(|| natural.collect()))?;
     let zeros = g.full(x.dtype(), &shape, 0.0)?;
     let positions =
         g.zip(DType::I32, [indices], |[index]| index.checked_index(zeros.elements()))?;

@@ -9,8 +9,8 @@ use std::f64::consts::TAU;
 use zelith_graph::{BinaryOp, Combine, DType, Graph, Point, UnaryOp, Value, Var};
 
 use super::{Operator, dims, one, widened};
+use crate::checked;
 use crate::error::{Result, require};
-use crate::file;
 use crate::node::{Node, missing};
 
 pub const OPERATORS: &[Operator] = &[
@@ -26,7 +26,7 @@ pub const OPERATORS: &[Operator] = &[
 type Form = (DType, Vec<usize>);
 
 fn declared(n: &Node) -> Result<Form> {
-    let shape = file::shape(n.ints("shape").ok_or_else(|| missing("shape"))?)?;
+    let shape = checked::shape(n.ints("shape").ok_or_else(|| missing("shape"))?)?;
     Ok((n.dtype("dtype")?.unwrap_or(DType::F32), shape))
 }
 

@@ -8,8 +8,8 @@ use zelith_graph::{Array, Combine, DType, Graph, Point, Value, Var};
 
 use super::shape::chosen_axes;
 use super::{Operator, along, one};
+use crate::checked;
 use crate::error::{Result, refuse, require};
-use crate::file;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[one("Resize", 10, resize), one("Upsample", 7, resize)];
@@ -138,8 +138,8 @@ fn resize(g: &Graph, n: &Node) -> Result<Value> {
     let axes = geometry(n, x, crops)?;
     let mut shape: Vec<i64> = x.shape().iter().map(|&len| len as i64).collect();
     axes.iter().for_each(|axis| shape[axis.number] = axis.to as i64);
-    if file::shape(&shape)?.contains(&0) {
-        return g.full(x.dtype(), &file::shape(&shape)?, 0.0);
+    if checked::shape(&shape)?.contains(&0) {
+        return g.full(x.dtype(), &checked::shape(&shape)?, 0.0);
     }
     // As in onnxruntime, a scale too near 1 to change any length moves no pixel.
     if !crops && axes.iter().all(|axis| axis.to == axis.from) {

@@ -5,8 +5,8 @@ use zelith_graph::{Combine, DType, Graph, Point, Value, Var};
 use super::convolution::biased;
 use super::window::{positions, spatial, windows};
 use super::{Operator, dims, one};
+use crate::checked;
 use crate::error::{Result, require};
-use crate::file;
 use crate::node::Node;
 use crate::traced::Traced;
 
@@ -125,7 +125,7 @@ fn grid_sample(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn affine_grid(g: &Graph, n: &Node) -> Result<Value> {
-    let (theta, size) = (n.input(0)?, file::shape(&n.integers(1)?)?);
+    let (theta, size) = (n.input(0)?, checked::shape(&n.integers(1)?)?);
     let (rank, corners) = (size.len().saturating_sub(2), n.flag("align_corners", false));
     require!(
         rank > 0 && theta.shape() == [size[0], rank, rank + 1],

@@ -3,8 +3,8 @@
 use zelith_graph::{Array, Graph, PadMode, Value, broadcast_shape};
 
 use super::{Operator, axes_from, axis_set, dims, many, one, signed};
+use crate::checked;
 use crate::error::{Result, invalid, require};
-use crate::file;
 use crate::form::Form;
 use crate::node::{Node, missing};
 
@@ -64,10 +64,10 @@ fn reshape(g: &Graph, n: &Node) -> Result<Value> {
     }
     if let Some(open) = lengths.iter().position(|&len| len == -1) {
         lengths[open] = 1;
-        let rest = file::shape(&lengths)?.iter().product();
+        let rest = checked::shape(&lengths)?.iter().product();
         lengths[open] = x.elements().checked_div(rest).ok_or_else(wrong)? as i64;
     }
-    g.reshape(x, &file::shape(&lengths)?).map_err(|_| wrong())
+    g.reshape(x, &checked::shape(&lengths)?).map_err(|_| wrong())
 }
 
 /// A matrix with a row for each position of the axes before `axis`.
@@ -79,7 +79,7 @@ pub fn flatten(g: &Graph, x: &Value, axis: isize) -> Result<Value> {
 
 fn expand(g: &Graph, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    g.broadcast(x, &broadcast_shape(&[x.shape(), &file::shape(&n.integers(1)?)?])?)
+    g.broadcast(x, &broadcast_shape(&[x.shape(), &checked::shape(&n.integers(1)?)?])?)
 }
 
 fn squeeze(g: &Graph, n: &Node) -> Result<Value> {
@@ -161,7 +161,7 @@ fn tile(g: &Graph, n: &Node) -> Result<Value> {
     require!(repeats.len() == x.rank(), "cannot tile {:?} by {repeats:?}", x.shape());
     let lengths =
         repeats.iter().zip(x.shape()).map(|(times, &len)| times.saturating_mul(len as i64));
-    g.map(x.dtype(), &file::shape(&lengths.collect::<Vec<_>>())?, |at| {
+    g.map(x.dtype(), &checked::shape(&lengths.collect::<Vec<_>>())?, |at| {
         let index = at.positions().into_iter().zip(x.shape()).map(|(at, &len)| at % len);
         at.lookup(x, &index.collect::<Vec<_>>())
     })
@@ -198,7 +198,7 @@ fn pad(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn center_crop_pad(g: &Graph, n: &Node) -> Result<Value> {
-    let (x, lengths) = (n.input(0)?, file::shape(&n.integers(1)?)?);
+    let (x, lengths) = (n.input(0)?, checked::shape(&n.integers(1)?)?);
     let axes = chosen_axes(x, n.ints("axes"))?;
     require!(lengths.len() == axes.len(), "{lengths:?} is not one length for each chosen axis");
     let mut amounts = vec![(0, 0); x.rank()];

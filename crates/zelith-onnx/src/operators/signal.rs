@@ -7,8 +7,8 @@ use zelith_graph::{Array, DType, Graph, Value};
 
 use super::fourier::{Direction, transform};
 use super::{Operator, dims, one};
+use crate::checked;
 use crate::error::{Result, require};
-use crate::file;
 use crate::node::Node;
 
 pub const OPERATORS: &[Operator] = &[
@@ -62,7 +62,7 @@ fn dft(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn stft(g: &Graph, n: &Node) -> Result<Value> {
-    let (x, weights, hop) = (n.input(0)?, n.optional(2), file::shape(&[n.integer(1)?])?[0]);
+    let (x, weights, hop) = (n.input(0)?, n.optional(2), checked::shape(&[n.integer(1)?])?[0]);
     // PyTorch's exporter leaves out a real signal's last axis, and onnxruntime accepts that.
     let x = &if x.rank() == 2 { g.unsqueeze(x, &[2])? } else { x.clone() };
     let [batch, samples, parts] = dims(x)?;

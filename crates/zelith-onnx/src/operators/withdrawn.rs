@@ -4,8 +4,8 @@ use zelith_graph::{Array, Graph, Value};
 
 use super::elementwise::softplus;
 use super::{Operator, along, dims, one};
+use crate::checked;
 use crate::error::{Result, require};
-use crate::file;
 use crate::node::{Node, missing};
 
 pub const OPERATORS: &[Operator] = &[
@@ -32,7 +32,7 @@ fn crop(g: &Graph, n: &Node) -> Result<Value> {
         border.len() == 4 && matches!(size.len(), 0 | 2),
         "it takes a border of 4 numbers and a scale of 2, not {border:?} and {size:?}"
     );
-    let length = |value: i64| file::shape(&[value]).map(|shape| shape[0]);
+    let length = |value: i64| checked::shape(&[value]).map(|shape| shape[0]);
     let (left, top) = (length(border[0])?, length(border[1])?);
     let (bottom, right) = match *size {
         [rows, columns] => (top + length(rows)?, left + length(columns)?),

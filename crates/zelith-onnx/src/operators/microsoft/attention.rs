@@ -6,8 +6,8 @@
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
 use super::scores::{Unfused, scale};
+use crate::checked;
 use crate::error::{Result, refuse, require};
-use crate::file;
 use crate::node::Node;
 use crate::operators::attention::{join_heads, split_heads};
 use crate::operators::integer::{self, Codes};
@@ -66,7 +66,7 @@ fn self_attention(
 
 fn sizes(given: &[i64]) -> Result<Vec<usize>> {
     require!(given.len() == 3, "its qkv_hidden_sizes must be three numbers, not {given:?}");
-    given.iter().map(|&size| Ok(file::shape(&[size])?[0])).collect()
+    given.iter().map(|&size| Ok(checked::shape(&[size])?[0])).collect()
 }
 
 fn multi_head(g: &Graph, n: &Node) -> Result<Vec<Value>> {

@@ -8,8 +8,8 @@
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
 use super::scores::{Unfused, scale};
+use crate::checked;
 use crate::error::{Result, refuse, require};
-use crate::file;
 use crate::node::Node;
 use crate::operators::attention::{join_heads, rotate, split_heads};
 use crate::operators::{Operator, dims, many, one};
@@ -60,7 +60,7 @@ struct Step {
 
 impl Step {
     fn new(g: &Graph, n: &Node, batch: usize, tokens: usize) -> Result<Self> {
-        let total = file::shape(&[n.integer(6)?])?[0];
+        let total = checked::shape(&[n.integer(6)?])?[0];
         require!(total >= tokens, "its total_sequence_length is {total}, for {tokens} new tokens");
         let lengths = g.reshape(n.input(5)?, &[batch])?;
         let lengths = g.zip(DType::I32, [&lengths], |[last]| last + 1)?;

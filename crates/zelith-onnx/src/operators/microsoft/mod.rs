@@ -15,7 +15,7 @@ use super::{Operator, recurrent};
 
 pub const DOMAIN: &str = "com.microsoft";
 
-const FAMILIES: &[&[Operator]] = &[
+pub const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
     bitsandbytes::OPERATORS,
     blocks::OPERATORS,
@@ -25,7 +25,3 @@ const FAMILIES: &[&[Operator]] = &[
     products::OPERATORS,
     recurrent::MICROSOFT_OPERATORS,
 ];
-
-pub fn find(name: &str) -> Option<&'static Operator> {
-    FAMILIES.iter().copied().flatten().find(|operator| operator.name == name)
-}

@@ -6,8 +6,22 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
 use zelith_cpu::Array;
 
 use crate::error::{Result, refuse, require};
+use crate::held::HeldType;
 use crate::narrow::PackedArray;
-use crate::operators::Operator;
+use crate::{MAX_NESTING, Metadata, Port};
+
+/// All that is kept of a file.
+pub struct Contents {
+    pub metadata: Metadata,
+    pub inputs: Vec<Port>,
+    /// For each input, its declared type if the graph lacks that.
+    pub held_inputs: Vec<Option<HeldType>>,
+    pub outputs: Vec<Port>,
+    pub main: Body,
+    pub functions: Vec<Function>,
+    /// Whether it names a random operator.
+    pub is_random: bool,
+}
 
 /// The main graph, a branch, a loop's body or a function's.
 #[derive(Default)]
@@ -36,9 +50,23 @@ pub struct Node {
 }
 
 pub enum Callee {
-    Standard(&'static Operator),
+    Standard(Signature),
     /// An index into the model's functions.
     Function(usize),
+}
+
+/// What is known of an operator without lowering it.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    pub name: &'static str,
+    /// Its place in the table of operators.
+    pub row: usize,
+    /// The oldest opset whose meaning of it is implemented.
+    pub since: i64,
+    /// Whether the host computes it, at a cut in the plan.
+    pub is_on_host: bool,
+    pub is_random: bool,
+    pub runs_subgraphs: bool,
 }
 
 pub struct Function {
@@ -62,6 +90,10 @@ pub enum Attribute {
     Reference(String),
     /// A kind that no supported operator takes.
     Other,
+}
+
+pub fn too_deep() -> String {
+    format!("subgraphs and function calls nest more than {MAX_NESTING} deep, which is the limit")
 }
 
 impl Node {
@@ -139,7 +171,7 @@ impl Body {
         }
         let priority = |place: usize| {
             let callee = &self.nodes[place].callee;
-            Reverse((matches!(callee, Callee::Standard(it) if it.is_on_host()), place))
+            Reverse((matches!(callee, Callee::Standard(it) if it.is_on_host), place))
         };
         let mut ready: BinaryHeap<_> =
             (0..waiting.len()).filter(|&place| waiting[place] == 0).map(priority).collect();

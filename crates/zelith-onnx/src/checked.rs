@@ -1,0 +1,53 @@
+//! ONNX's integers as element types and shapes, where they are valid ones.
+
+use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
+
+use crate::error::{Result, require};
+
+/// The type with this code, or else ONNX's name for it.
+pub fn dtype(code: i64) -> Result<DType, String> {
+    let name = match code {
+        1 => return Ok(DType::F32),
+        2 => return Ok(DType::U8),
+        3 => return Ok(DType::I8),
+        4 => return Ok(DType::U16),
+        5 => return Ok(DType::I16),
+        6 => return Ok(DType::I32),
+        7 => return Ok(DType::I64),
+        9 => return Ok(DType::Bool),
+        10 => return Ok(DType::F16),
+        11 => return Ok(DType::F64),
+        12 => return Ok(DType::U32),
+        13 => return Ok(DType::U64),
+        16 => return Ok(DType::BF16),
+        17 => return Ok(DType::F8E4M3),
+        19 => return Ok(DType::F8E5M2),
+        8 => "string",
+        14 => "complex64",
+        15 => "complex128",
+        18 => "float8e4m3fnuz",
+        20 => "float8e5m2fnuz",
+        21 => "uint4",
+        22 => "int4",
+        23 => "float4e2m1",
+        24 => "float8e8m0",
+        25 => "uint2",
+        26 => "int2",
+        27 => "float6e2m3",
+        28 => "float6e3m2",
+        _ => return Err(format!("the element type number {code}")),
+    };
+    Err(format!("the element type {name}"))
+}
+
+/// These lengths as a shape, if a tensor can have it.
+pub fn shape(dims: &[i64]) -> Result<Vec<usize>> {
+    require!(dims.len() <= MAX_RANK, "{} axes are too many: the limit is {MAX_RANK}", dims.len());
+    require!(dims.iter().all(|&len| len >= 0), "the shape {dims:?} has a negative length");
+    require!(
+        dims.iter().fold(1i64, |count, &len| count.saturating_mul(len.max(1)))
+            <= MAX_ELEMENTS as i64,
+        "the shape {dims:?} is too large: the limit is {MAX_ELEMENTS} elements"
+    );
+    Ok(dims.iter().map(|&len| len as usize).collect())
+}
