@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use zelith_sys::*;
 
+use crate::counters;
 use crate::device::Device;
 use crate::engine::{Memory, MemoryKind};
-use crate::faults;
 use crate::migration::Migration;
 
 /// Queued work keeps the engine's memory alive, so an early free is reported instead of crashing.
@@ -65,9 +65,9 @@ impl Allocation {
     }
 
     pub fn account(&self, sign: i64) {
-        faults::adjust("live_objects", sign);
+        counters::adjust("live_objects", sign);
         if let Some((_, device)) = &self.device {
-            faults::adjust("device_bytes", sign * self.charged as i64);
+            counters::adjust("device_bytes", sign * self.charged as i64);
             device.allocated_bytes.fetch_add((sign * self.charged as i64) as u64, SeqCst);
         }
     }

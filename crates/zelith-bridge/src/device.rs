@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use zelith_sys::*;
 
 use crate::abi::{Status, ensure, handles};
+use crate::counters;
 use crate::engine::{self, Engine, Memory, MemoryKind};
 use crate::profile::{KEYS, Profile, QueueGroup};
 use crate::settings::{SETTINGS, items, variable};
@@ -274,7 +275,7 @@ pub fn wait_for(cards: &[Arc<Card>], nanoseconds: u64, done: impl Fn() -> bool) 
         sync::wait(timeout, is_over);
     }
     if !is_endless {
-        faults::adjust("spin_nanoseconds", start.elapsed().min(timeout).as_nanos() as i64);
+        counters::adjust("spin_nanoseconds", start.elapsed().min(timeout).as_nanos() as i64);
     }
     if done() {
         return Ok(());

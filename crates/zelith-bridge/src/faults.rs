@@ -1,34 +1,17 @@
-//! What lets a test watch the driver and make it misbehave: counters, the call log and injected faults.
+//! Injected faults, which let a test make the driver misbehave.
 //!
 //! The `corrupt-` faults apply to modules that are created while they are set. A process can
-//! `dlopen` the bridge and call `zelithBridgeSetFaults`, or read these with `zelithBridgeCounter`:
-//!
-//! - A function's name, or `*`: calls.
-//! - `compiles`, `bad_binaries`: modules built from SPIR-V, and native binaries refused.
-//! - `launches`, `copy_engine_commands`: work executed.
-//! - `uncompressed_allocations`: device allocations with the hint against compression.
-//! - `peer_accesses`: executed references to another card's memory.
-//! - `peer_resident_bytes`: the host memory that Intel's driver would spend on each device
-//!   allocation, for each other card of its context.
-//! - `device_bytes`, `live_objects`: what exists now.
-//! - `spin_nanoseconds`: time in finite waits, for which Intel's driver would occupy a core.
-//! - `held_fill_patterns`, `unflushed_launches`: fills of several bytes, and launches, on immediate
-//!   lists since they were last synchronized. Until then Intel's driver keeps the patterns and
-//!   holds back `printf`.
-//!
-//! The log has a line for each rise of a counter, except for those of the last three items.
+//! `dlopen` the bridge and call `zelithBridgeSetFaults`.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
-use std::fs::File;
-use std::io::Write;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use zelith_sys::*;
 use zelith_xe::Misreading;
 
+use crate::counters::adjust;
 use crate::settings::{items, number, variable};
 use crate::spirv::Sabotage;
 use crate::sync::lock;
@@ -105,14 +88,6 @@ pub struct Faults {
 
 static FAULTS: LazyLock<Mutex<Faults>> =
     LazyLock::new(|| Mutex::new(Faults::parse(&variable("ZELITH_BRIDGE_FAULTS"))));
-static COUNTERS: Mutex<BTreeMap<&str, u64>> = Mutex::new(BTreeMap::new());
-static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
-    let path = std::env::var_os("ZELITH_BRIDGE_LOG")?;
-    let opened = File::options().create(true).append(true).open(&path);
-    opened
-        .inspect_err(|error| eprintln!("zelith-bridge: cannot open {}: {error}", path.display()))
-        .ok()
-});
 
 thread_local! {
     static ABSURD_COUNT: Cell<bool> = const { Cell::new(false) };
@@ -202,38 +177,6 @@ pub fn begin_call(name: &'static str) -> Option<Action> {
 /// Whether the current call is to report an absurd count or size.
 pub fn wants_absurd_count() -> bool {
     ABSURD_COUNT.get()
-}
-
-/// Appends a line to `ZELITH_BRIDGE_LOG`.
-pub fn log(line: std::fmt::Arguments) {
-    if let Some(mut file) = LOG.as_ref() {
-        // One write keeps lines whole among threads and processes; a full disk must not fail calls.
-        drop(file.write_all(format!("{line}\n").as_bytes()));
-    }
-}
-
-/// Adds to a counter, and logs that with `detail`.
-pub fn count(counter: &'static str, amount: u64, detail: &str) {
-    adjust(counter, amount as i64);
-    log(format_args!("{counter} +{amount} {detail}"));
-}
-
-/// Moves a counter either way, unlogged.
-pub fn adjust(counter: &'static str, change: i64) {
-    let mut counters = lock(&COUNTERS);
-    let value = counters.entry(counter).or_default();
-    *value = value.wrapping_add_signed(change);
-}
-
-/// The value of a counter; 0 for one that never moved.
-///
-/// # Safety
-/// `name` must be a C string.
-#[unsafe(export_name = "zelithBridgeCounter")]
-unsafe extern "C" fn read_counter(name: *const c_char) -> u64 {
-    // SAFETY: the caller passes a C string.
-    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    lock(&COUNTERS).get(&*name).copied().unwrap_or(0)
 }
 
 /// Replaces the faults, and gives 0. A list that cannot be read changes nothing, and gives 1.

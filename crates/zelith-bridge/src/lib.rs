@@ -28,6 +28,7 @@ mod abi;
 mod entry;
 mod allocation;
 mod api;
+mod counters;
 mod device;
 pub mod engine;
 mod faults;

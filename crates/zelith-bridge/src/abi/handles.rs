@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use zelith_sys::*;
 
 use super::{Status, ensure, explain};
-use crate::faults;
+use crate::counters;
 use crate::sync::lock;
 
 static OBJECTS: Mutex<BTreeMap<usize, Arc<dyn Any + Send + Sync>>> = Mutex::new(BTreeMap::new());
@@ -24,7 +24,7 @@ pub fn publish(object: Arc<dyn Any + Send + Sync>) -> *mut c_void {
 
 /// Gives a handle to an object that the client must destroy.
 pub fn create<T: Any + Send + Sync>(object: T) -> *mut c_void {
-    faults::adjust("live_objects", 1);
+    counters::adjust("live_objects", 1);
     publish(Arc::new(object))
 }
 
@@ -44,7 +44,7 @@ pub fn find<T: Any + Send + Sync>(handle: *mut c_void) -> Status<Arc<T>> {
 pub fn destroy<T: Any + Send + Sync>(handle: *mut c_void) -> Status<Arc<T>> {
     let object = find(handle)?;
     lock(&OBJECTS).remove(&handle.addr());
-    faults::adjust("live_objects", -1);
+    counters::adjust("live_objects", -1);
     Ok(object)
 }
 

@@ -9,6 +9,7 @@ use zelith_sys::*;
 
 use crate::abi::{Items, Status, demand, ensure, handles, misuse};
 use crate::allocation::Allocation;
+use crate::counters;
 use crate::device::{Card, Device, Driver};
 use crate::faults;
 use crate::sync::lock;
@@ -141,7 +142,7 @@ fn make_resident(
     context.admit(&device)?;
     let allocation = context.resolve_allocated(memory.addr(), size)?;
     if allocation.is_peer_of(&device) {
-        faults::count("peer_resident_bytes", size as u64, "zeContextMakeMemoryResident");
+        counters::count("peer_resident_bytes", size as u64, "zeContextMakeMemoryResident");
     }
     ensure(
         device.allocated_bytes.load(SeqCst) <= device.memory_bytes(),

@@ -11,9 +11,9 @@ use super::context::Context;
 use super::driver::has_extension;
 use crate::abi::{Status, demand, ensure, handles, misuse, read_extension};
 use crate::allocation::Allocation;
+use crate::counters;
 use crate::device::Device;
 use crate::engine::MemoryKind;
-use crate::faults;
 use crate::migration::Migration;
 use crate::settings::SETTINGS;
 use crate::sync::lock;
@@ -131,11 +131,11 @@ fn allocate_device(
     allocation.is_compressed = !context.has_allocated.swap(true, SeqCst) && !wishes.uncompressed;
     allocation.is_pooled = size <= POOLED && !wishes.exportable;
     if wishes.uncompressed {
-        faults::count("uncompressed_allocations", 1, "");
+        counters::count("uncompressed_allocations", 1, "");
     }
     // Intel's driver makes the allocation resident on every card of the context, at a cost in host memory.
     if let peers @ 1.. = context.cards.len() - 1 {
-        faults::count("peer_resident_bytes", (size * peers) as u64, "zeMemAllocDevice");
+        counters::count("peer_resident_bytes", (size * peers) as u64, "zeMemAllocDevice");
     }
     allocation.register(&context, pointer)
 }

@@ -7,6 +7,7 @@ use zelith_sys::*;
 
 use super::context::Context;
 use crate::abi::{Slots, Status, ensure, handles};
+use crate::counters;
 use crate::device::{Card, Device};
 use crate::engine::{self, Program, xe};
 use crate::settings::SETTINGS;
@@ -48,7 +49,7 @@ fn build_failure(log: impl ToString) -> BuildError {
 }
 
 fn bad_binary(log: impl ToString) -> BuildError {
-    faults::count("bad_binaries", 1, "");
+    counters::count("bad_binaries", 1, "");
     (ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, log.to_string())
 }
 
@@ -135,7 +136,7 @@ impl Module {
         let lowered_checksum = sealed::checksum(bytemuck::cast_slice(&words)).to_le_bytes();
         if built_before.is_none() {
             let names: Vec<&str> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
-            faults::count("compiles", 1, &names.join(" "));
+            counters::count("compiles", 1, &names.join(" "));
         }
         // The checksums differ when a fault was injected in only one of the two builds.
         let binary = built_before.filter(|[checksum, _]| *checksum == lowered_checksum);

@@ -4,6 +4,7 @@
 mod cache;
 mod cpu;
 pub mod cuda;
+mod functions;
 mod interpreter;
 pub(crate) mod xe;
 

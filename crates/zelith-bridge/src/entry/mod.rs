@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use zelith_sys::*;
 
 use crate::abi::{FromRaw, Refusal, Status};
+use crate::counters;
 use crate::device::cards;
 use crate::faults::{self, Action};
 use crate::sync::block_for_ever;
@@ -48,7 +49,7 @@ fn dispatch(name: &'static str, body: &mut dyn FnMut() -> Status) -> ze_result_t
             code
         }
     };
-    faults::log(format_args!("{name} {code:?}"));
+    counters::log(format_args!("{name} {code:?}"));
     code
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::Group;
+use crate::counters;
 use crate::device::Device;
-use crate::faults;
 use crate::sync::lock;
 
 /// The group that each card is counting.
@@ -16,7 +16,7 @@ pub(super) fn set(device: &Device, group: Option<Arc<Group>>) {
     let before = active.len();
     active.remove(&device.card.index);
     active.extend(group.map(|group| (device.card.index, group)));
-    faults::adjust("active_metric_groups", active.len() as i64 - before as i64);
+    counters::adjust("active_metric_groups", active.len() as i64 - before as i64);
 }
 
 pub(super) fn is_active(device: &Device, group: &Arc<Group>) -> bool {

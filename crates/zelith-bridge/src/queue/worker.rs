@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use zelith_sys::ze_kernel_timestamp_data_t;
 
 use super::{Flag, Job, Shared, Step, Work, schedule};
+use crate::counters;
 use crate::device::Card;
 use crate::engine::{self, Command, Marker, Stream, Transfer};
 use crate::faults::{self, KernelFault, PeerFault};
@@ -195,10 +196,10 @@ impl Worker<'_> {
             let faults = faults::current();
             (faults.kernels.clone(), faults.peer)
         };
-        faults::adjust("launches", work.kernels.len() as i64);
+        counters::adjust("launches", work.kernels.len() as i64);
         self.card.launches.fetch_add(work.kernels.len() as u64, SeqCst);
         for name in &work.kernels {
-            faults::log(format_args!("launches +1 {name}"));
+            counters::log(format_args!("launches +1 {name}"));
             for (_, fault) in kernel_faults.iter().filter(|(text, _)| name.contains(text)) {
                 self.drain()?;
                 match fault {
@@ -209,10 +210,10 @@ impl Worker<'_> {
             }
         }
         if self.shared.is_copy_engine {
-            faults::count("copy_engine_commands", work.commands.len() as u64, "");
+            counters::count("copy_engine_commands", work.commands.len() as u64, "");
         }
         if work.peer_accesses > 0 {
-            faults::count("peer_accesses", work.peer_accesses, "");
+            counters::count("peer_accesses", work.peer_accesses, "");
             if peer_fault == Some(PeerFault::DeviceLost) {
                 self.card.reset();
             }

@@ -8,6 +8,7 @@
 //! compiler takes. 2D block reads outside a surface give zero, and writes there are dropped. A
 //! split barrier becomes a whole one at the arrival, or nothing if it fences no memory.
 
+pub mod binary;
 mod block_io;
 mod check;
 mod cooperative;
@@ -17,6 +18,7 @@ mod fragments;
 mod mma;
 pub mod module;
 mod multiply;
+pub mod placement;
 mod plain;
 mod reference;
 mod reflect;

@@ -2,17 +2,15 @@
 //! operand bits and capabilities that the Khronos grammar does not list.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
 
-use rspirv::grammar::{INSTRUCTION_TABLE, OperandKind, OperandQuantifier};
 use rspirv::spirv::{Capability, Decoration, MAGIC_NUMBER, Op, StorageClass};
 
 use super::Result;
+pub use super::binary::string;
+use super::binary::{Binary, Instruction, MAX_ID_BOUND};
+use super::placement::Placement;
 
 pub type Id = u32;
-
-/// The universal limit of the SPIR-V specification.
-const MAX_ID_BOUND: u32 = 4_194_303;
 
 /// One instruction. `ty` and `id` are 0 where it has no result type or no result.
 #[derive(Clone, Debug)]
@@ -54,36 +52,6 @@ pub struct Module {
     interned: HashMap<(Op, Id, Vec<u32>), Id>,
 }
 
-struct Syntax {
-    op: Op,
-    has_type: bool,
-    has_result: bool,
-    least_words: usize,
-}
-
-static SYNTAX: LazyLock<HashMap<u32, Syntax>> = LazyLock::new(|| {
-    let describe = |entry: &rspirv::grammar::Instruction| {
-        let has = |kind| entry.operands.iter().any(|operand| operand.kind == kind);
-        let required =
-            entry.operands.iter().filter(|operand| operand.quantifier == OperandQuantifier::One);
-        let syntax = Syntax {
-            op: entry.opcode,
-            has_type: has(OperandKind::IdResultType),
-            has_result: has(OperandKind::IdResult),
-            least_words: required.count(),
-        };
-        (entry.opcode as u32, syntax)
-    };
-    INSTRUCTION_TABLE.iter().map(describe).collect()
-});
-
-/// The string that starts at `words[0]`.
-pub fn string(words: &[u32]) -> String {
-    let bytes: Vec<u8> =
-        words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect();
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
 fn belongs_to_preamble(op: Op) -> bool {
     use Op::*;
     matches!(
@@ -111,39 +79,12 @@ fn belongs_to_preamble(op: Op) -> bool {
     )
 }
 
-fn parse_instruction(opcode: u32, operands: &[u32], bound: u32) -> Result<Inst> {
-    let syntax = SYNTAX
-        .get(&opcode)
-        .ok_or_else(|| format!("opcode {opcode} is not a SPIR-V instruction"))?;
-    if operands.len() < syntax.least_words {
-        return Err(format!("Op{:?} has too few operands", syntax.op));
-    }
-    let mut rest = operands;
-    let mut take_id = |present: bool| match rest.split_first().filter(|_| present) {
-        None => Ok(0),
-        Some((&id, tail)) if (1..bound).contains(&id) => {
-            rest = tail;
-            Ok(id)
-        }
-        Some((id, _)) => Err(format!("id {id} is outside the module's bound")),
-    };
-    let (ty, id) = (take_id(syntax.has_type)?, take_id(syntax.has_result)?);
-    Ok(Inst::new(syntax.op, ty, id, rest))
-}
-
 impl Module {
     pub fn parse(words: &[u32]) -> Result<Self> {
-        let &[MAGIC_NUMBER, version, _, bound @ 1..=MAX_ID_BOUND, _, ref instructions @ ..] = words
-        else {
-            return Err("the input does not start with a SPIR-V header".into());
-        };
+        let Binary { version, bound, instructions } = Binary::split(words)?;
         let mut module = Self { version, types: vec![0; bound as usize], ..Self::default() };
-        let mut rest = instructions;
-        while let Some(&first) = rest.first() {
-            let length = (first >> 16) as usize;
-            let operands = rest.get(1..length).ok_or("the module ends inside an instruction")?;
-            module.place(parse_instruction(first & 0xFFFF, operands, bound)?);
-            rest = &rest[length..];
+        for Instruction { op, ty, id, operands } in instructions {
+            module.place(Inst::new(op, ty, id, operands));
         }
         let is_closed = |function: &Function| {
             function.body.last().is_some_and(|last| last.op == Op::FunctionEnd)
@@ -298,14 +239,12 @@ impl Module {
     fn place_members(&self, ty: Id, members: &[Id], depth: u32) -> Result<(Vec<u64>, (u64, u64))> {
         let is_packed =
             self.declared(Op::Decorate).any(|inst| inst.args == [ty, Decoration::CPacked as u32]);
-        let (mut offsets, mut end, mut strictest) = (Vec::new(), 0u64, 1);
+        let (mut offsets, mut placement) = (Vec::new(), Placement::new(is_packed));
         for &member in members {
             let (size, alignment) = self.layout(member, depth)?;
-            let alignment = if is_packed { 1 } else { alignment };
-            offsets.push(end.next_multiple_of(alignment));
-            (end, strictest) = (end.next_multiple_of(alignment) + size, strictest.max(alignment));
+            offsets.push(placement.add(size, alignment));
         }
-        Ok((offsets, (end.next_multiple_of(strictest), strictest)))
+        Ok((offsets, (placement.size(), placement.alignment)))
     }
 
     /// The size and alignment of a type that is nested `depth` deep.

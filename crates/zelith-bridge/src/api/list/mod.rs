@@ -10,9 +10,9 @@ use zelith_sys::*;
 use super::context::Context;
 use super::event::Event;
 use crate::abi::{Items, Status, handles, misuse};
+use crate::counters;
 use crate::device::Device;
 use crate::engine::Command;
-use crate::faults;
 use crate::profile::QueueGroup;
 use crate::queue::{Action, Entry, Flag, Job, Queue, Step, Work, honours_in_order, schedule};
 use crate::sync::lock;
@@ -45,13 +45,13 @@ impl Leftovers {
             (work.commands.iter().filter(has_pattern).count(), work.kernels.len());
         self.fill_patterns.fetch_add(patterns as u64, SeqCst);
         self.launches.fetch_add(launches as u64, SeqCst);
-        faults::adjust("held_fill_patterns", patterns as i64);
-        faults::adjust("unflushed_launches", launches as i64);
+        counters::adjust("held_fill_patterns", patterns as i64);
+        counters::adjust("unflushed_launches", launches as i64);
     }
 
     fn clear(&self) {
-        faults::adjust("held_fill_patterns", -(self.fill_patterns.swap(0, SeqCst) as i64));
-        faults::adjust("unflushed_launches", -(self.launches.swap(0, SeqCst) as i64));
+        counters::adjust("held_fill_patterns", -(self.fill_patterns.swap(0, SeqCst) as i64));
+        counters::adjust("unflushed_launches", -(self.launches.swap(0, SeqCst) as i64));
     }
 }
 

@@ -4,6 +4,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use crate::engine::functions::functions;
 use crate::engine::{self, Argument, Error, Launch, Result};
 use crate::sync::lock;
 
@@ -15,27 +16,9 @@ const PROGRAM_BUILD_LOG: u32 = 0x1183;
 /// Any OpenCL object. They may all be used from any thread.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default)]
-struct Object(usize);
+pub struct Object(usize);
 
-macro_rules! functions {
-    ($($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
-        #[allow(non_snake_case)]
-        struct Functions {
-            $($name: unsafe extern "C" fn($($parameter),*) -> $result,)*
-        }
-
-        impl Functions {
-            /// # Safety
-            /// `library` must be an OpenCL implementation.
-            unsafe fn load(library: &'static libloading::Library) -> std::result::Result<Self, libloading::Error> {
-                // SAFETY: these are the signatures of the OpenCL 3.0 specification.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
-            }
-        }
-    };
-}
-
-functions! {
+functions!(Functions {
     clGetPlatformIDs(u32, *mut Object, *mut u32) -> i32;
     clGetDeviceIDs(Object, u64, u32, *mut Object, *mut u32) -> i32;
     clCreateContext(*const isize, u32, *const Object, *const c_void, *mut c_void, *mut i32) -> Object;
@@ -53,7 +36,7 @@ functions! {
     clSetKernelArgSVMPointer(Object, u32, *const c_void) -> i32;
     clEnqueueNDRangeKernel(Object, Object, u32, *const usize, *const usize, *const usize, u32, *const Object, *mut Object) -> i32;
     clFinish(Object) -> i32;
-}
+});
 
 struct Runtime {
     cl: Functions,
@@ -74,9 +57,7 @@ static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
     let (mut platform, mut device) = (Object::default(), Object::default());
     // SAFETY: the user names an OpenCL implementation, and each pointer is to one live value.
     unsafe {
-        let cl =
-            Functions::load(Box::leak(Box::new(libloading::Library::new(&path).map_err(advice)?)))
-                .map_err(advice)?;
+        let cl = Functions::load(path.as_ref()).map_err(advice)?;
         check("clGetPlatformIDs", (cl.clGetPlatformIDs)(1, &mut platform, null_mut()))?;
         check(
             "clGetDeviceIDs",

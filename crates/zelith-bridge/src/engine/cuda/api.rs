@@ -1,7 +1,7 @@
 //! The part of the CUDA driver API that the engine calls, loaded from `libcuda.so.1`.
 
+use crate::engine::functions::functions;
 use crate::engine::{Error, Result};
-use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
@@ -47,75 +47,54 @@ pub struct Copy2d {
     pub height: usize,
 }
 
-macro_rules! functions {
-    ($($name:ident($($parameter:ty),*);)*) => {
-        #[allow(non_snake_case)]
-        pub struct Api {
-            $(pub $name: unsafe extern "C" fn($($parameter),*) -> c_int,)*
-            _library: Library,
-        }
-
-        impl Api {
-            pub fn load() -> std::result::Result<Self, libloading::Error> {
-                // SAFETY: NVIDIA's driver is safe to load, each signature is that of cuda.h, and the library lives
-                // as long as the pointers into it.
-                unsafe {
-                    let library = Library::new("libcuda.so.1")?;
-                    Ok(Self { $($name: *library.get(stringify!($name).as_bytes())?,)* _library: library })
-                }
-            }
-        }
-    };
-}
-
-functions! {
-    cuInit(c_uint);
-    cuGetErrorString(c_int, *mut *const c_char);
-    cuDeviceGet(*mut c_int, c_int);
-    cuDeviceGetName(*mut c_char, c_int, c_int);
-    cuDeviceGetAttribute(*mut c_int, c_int, c_int);
-    cuDeviceTotalMem_v2(*mut usize, c_int);
-    cuDevicePrimaryCtxRetain(*mut Handle, c_int);
-    cuCtxSetCurrent(Handle);
-    cuMemAlloc_v2(*mut usize, usize);
-    cuMemFree_v2(usize);
-    cuMemHostAlloc(*mut usize, usize, c_uint);
-    cuMemFreeHost(usize);
-    cuMemHostRegister_v2(usize, usize, c_uint);
-    cuMemHostUnregister(usize);
-    cuPointerGetAttribute(*mut c_uint, c_int, usize);
-    cuMemcpyAsync(usize, usize, usize, Handle);
-    cuMemcpy2DAsync_v2(*const Copy2d, Handle);
-    cuMemsetD8Async(usize, u8, usize, Handle);
-    cuMemsetD16Async(usize, u16, usize, Handle);
-    cuMemsetD32Async(usize, u32, usize, Handle);
-    cuLinkCreate_v2(c_uint, *mut c_int, *mut usize, *mut Handle);
-    cuLinkAddData_v2(Handle, c_int, *const c_char, usize, *const c_char, c_uint, *mut c_int, *mut usize);
-    cuLinkComplete(Handle, *mut *const u8, *mut usize);
-    cuLinkDestroy(Handle);
-    cuModuleLoadData(*mut Handle, *const u8);
-    cuModuleUnload(Handle);
-    cuModuleGetFunction(*mut Handle, Handle, *const c_char);
-    cuFuncSetAttribute(Handle, c_int, c_int);
+functions!(Api {
+    cuInit(c_uint) -> c_int;
+    cuGetErrorString(c_int, *mut *const c_char) -> c_int;
+    cuDeviceGet(*mut c_int, c_int) -> c_int;
+    cuDeviceGetName(*mut c_char, c_int, c_int) -> c_int;
+    cuDeviceGetAttribute(*mut c_int, c_int, c_int) -> c_int;
+    cuDeviceTotalMem_v2(*mut usize, c_int) -> c_int;
+    cuDevicePrimaryCtxRetain(*mut Handle, c_int) -> c_int;
+    cuCtxSetCurrent(Handle) -> c_int;
+    cuMemAlloc_v2(*mut usize, usize) -> c_int;
+    cuMemFree_v2(usize) -> c_int;
+    cuMemHostAlloc(*mut usize, usize, c_uint) -> c_int;
+    cuMemFreeHost(usize) -> c_int;
+    cuMemHostRegister_v2(usize, usize, c_uint) -> c_int;
+    cuMemHostUnregister(usize) -> c_int;
+    cuPointerGetAttribute(*mut c_uint, c_int, usize) -> c_int;
+    cuMemcpyAsync(usize, usize, usize, Handle) -> c_int;
+    cuMemcpy2DAsync_v2(*const Copy2d, Handle) -> c_int;
+    cuMemsetD8Async(usize, u8, usize, Handle) -> c_int;
+    cuMemsetD16Async(usize, u16, usize, Handle) -> c_int;
+    cuMemsetD32Async(usize, u32, usize, Handle) -> c_int;
+    cuLinkCreate_v2(c_uint, *mut c_int, *mut usize, *mut Handle) -> c_int;
+    cuLinkAddData_v2(Handle, c_int, *const c_char, usize, *const c_char, c_uint, *mut c_int, *mut usize) -> c_int;
+    cuLinkComplete(Handle, *mut *const u8, *mut usize) -> c_int;
+    cuLinkDestroy(Handle) -> c_int;
+    cuModuleLoadData(*mut Handle, *const u8) -> c_int;
+    cuModuleUnload(Handle) -> c_int;
+    cuModuleGetFunction(*mut Handle, Handle, *const c_char) -> c_int;
+    cuFuncSetAttribute(Handle, c_int, c_int) -> c_int;
     cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *const *const c_void, *const c_void
-    );
-    cuStreamCreate(*mut Handle, c_uint);
-    cuStreamDestroy_v2(Handle);
-    cuStreamSynchronize(Handle);
-    cuStreamBeginCapture_v2(Handle, c_int);
-    cuStreamEndCapture(Handle, *mut Handle);
-    cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
-    cuGraphLaunch(Handle, Handle);
-    cuGraphDestroy(Handle);
-    cuGraphExecDestroy(Handle);
-    cuEventCreate(*mut Handle, c_uint);
-    cuEventRecord(Handle, Handle);
-    cuEventQuery(Handle);
-    cuEventSynchronize(Handle);
-    cuEventElapsedTime(*mut f32, Handle, Handle);
-    cuEventDestroy_v2(Handle);
-}
+    ) -> c_int;
+    cuStreamCreate(*mut Handle, c_uint) -> c_int;
+    cuStreamDestroy_v2(Handle) -> c_int;
+    cuStreamSynchronize(Handle) -> c_int;
+    cuStreamBeginCapture_v2(Handle, c_int) -> c_int;
+    cuStreamEndCapture(Handle, *mut Handle) -> c_int;
+    cuGraphInstantiateWithFlags(*mut Handle, Handle, u64) -> c_int;
+    cuGraphLaunch(Handle, Handle) -> c_int;
+    cuGraphDestroy(Handle) -> c_int;
+    cuGraphExecDestroy(Handle) -> c_int;
+    cuEventCreate(*mut Handle, c_uint) -> c_int;
+    cuEventRecord(Handle, Handle) -> c_int;
+    cuEventQuery(Handle) -> c_int;
+    cuEventSynchronize(Handle) -> c_int;
+    cuEventElapsedTime(*mut f32, Handle, Handle) -> c_int;
+    cuEventDestroy_v2(Handle) -> c_int;
+});
 
 impl Api {
     /// Turns the status of the call `name` into a result.

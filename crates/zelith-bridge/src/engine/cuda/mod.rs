@@ -98,7 +98,8 @@ pub fn open() -> Result<Arc<dyn Engine>> {
     let unavailable = |why: &dyn std::fmt::Display| {
         Error::Unavailable(format!("the cuda engine cannot start: {why}"))
     };
-    let api = Api::load().map_err(|error| {
+    // SAFETY: NVIDIA's driver is safe to load, and each signature is that of cuda.h.
+    let api = unsafe { Api::load("libcuda.so.1".as_ref()) }.map_err(|error| {
         unavailable(&format!("it needs libcuda.so.1, NVIDIA's driver ({error})"))
     })?;
     let card = Arc::new(first_card(api).map_err(|error| unavailable(&error))?);

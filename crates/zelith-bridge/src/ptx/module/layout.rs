@@ -3,6 +3,7 @@
 use super::{Instruction, Module};
 use crate::ptx::Result;
 use crate::ptx::types::{FRAGMENT_LENGTH, Kind, Scalar, Space, Type};
+use crate::spirv::placement::Placement;
 use rspirv::spirv::{CooperativeMatrixUse, Decoration, Op, Scope, StorageClass};
 
 pub fn declare(module: &Module<'_>, instruction: &Instruction<'_>) -> Result<Type> {
@@ -66,22 +67,15 @@ pub fn declare(module: &Module<'_>, instruction: &Instruction<'_>) -> Result<Typ
 }
 
 fn structure(module: &Module<'_>, id: u32, member_types: &[u32]) -> Result<Type> {
-    let packed = module.decoration(id, Decoration::CPacked).is_some();
-    let (mut members, mut size, mut alignment, mut scalars) = (Vec::new(), 0_usize, 1, 0);
+    let mut placement = Placement::new(module.decoration(id, Decoration::CPacked).is_some());
+    let (mut members, mut scalars) = (Vec::new(), 0);
     for &member in member_types {
         let ty = module.types.get(member)?;
-        let needed = if packed { 1 } else { ty.alignment };
-        let offset = size.next_multiple_of(needed);
-        members.push((member, offset));
-        (size, alignment, scalars) =
-            (offset + ty.size, alignment.max(needed), scalars + ty.scalars);
+        members.push((member, placement.add(ty.size as u64, ty.alignment as u64) as usize));
+        scalars += ty.scalars;
     }
-    Ok(Type {
-        kind: Kind::Struct(members),
-        size: size.next_multiple_of(alignment),
-        alignment,
-        scalars,
-    })
+    let (size, alignment) = (placement.size() as usize, placement.alignment as usize);
+    Ok(Type { kind: Kind::Struct(members), size, alignment, scalars })
 }
 
 fn space(class: u32) -> Result<Space> {

@@ -4,31 +4,10 @@ mod layout;
 
 use super::Result;
 use super::types::Types;
-use rspirv::grammar::{INSTRUCTION_TABLE, OperandKind};
-use rspirv::spirv::{Decoration, ExecutionMode, MAGIC_NUMBER, Op};
+pub use crate::spirv::binary::Instruction;
+use crate::spirv::binary::{Binary, string};
+use rspirv::spirv::{Decoration, ExecutionMode, Op};
 use std::collections::HashMap;
-
-/// One instruction. Its type and id are 0 where it has none.
-#[derive(Clone, Copy, Debug)]
-pub struct Instruction<'a> {
-    pub op: Op,
-    pub ty: u32,
-    pub id: u32,
-    pub operands: &'a [u32],
-}
-
-impl<'a> Instruction<'a> {
-    pub fn operand(&self, index: usize) -> Result<u32> {
-        self.operands
-            .get(index)
-            .copied()
-            .ok_or_else(|| format!("Op{:?} has too few operands", self.op))
-    }
-
-    pub fn operands_from(&self, index: usize) -> &'a [u32] {
-        self.operands.get(index..).unwrap_or_default()
-    }
-}
 
 pub struct Block<'a> {
     pub label: u32,
@@ -67,7 +46,7 @@ impl<'a> Module<'a> {
     pub fn parse(words: &'a [u32]) -> Result<Self> {
         let mut module = Self::default();
         let mut open: Option<(u32, Function<'a>)> = None;
-        for instruction in instructions(words)? {
+        for instruction in Binary::split(words)?.instructions {
             if instruction.ty != 0 {
                 module.value_types.insert(instruction.id, instruction.ty);
             }
@@ -187,40 +166,4 @@ impl<'a> Module<'a> {
 /// A number of one or two words, low word first.
 pub fn literal(words: &[u32]) -> u64 {
     words.iter().rev().fold(0, |high, &word| high << 32 | u64::from(word))
-}
-
-fn string(words: &[u32]) -> String {
-    let bytes: Vec<u8> =
-        words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect();
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-/// Splits by hand, because `rspirv` refuses operand bits that Intel's extensions add.
-fn instructions(words: &[u32]) -> Result<Vec<Instruction<'_>>> {
-    let [MAGIC_NUMBER, _, _, _, _, rest @ ..] = words else {
-        return Err("this is not a SPIR-V module".into());
-    };
-    let mut rest = rest;
-    let mut grammars = HashMap::new();
-    let mut instructions = Vec::new();
-    while let Some(&first) = rest.first() {
-        let (opcode, length) = (first & 0xFFFF, first as usize >> 16);
-        let mut operands = rest.get(1..length).ok_or("the module is cut short")?;
-        rest = &rest[length..];
-        let grammar =
-            grammars.entry(opcode).or_insert_with(|| INSTRUCTION_TABLE.lookup_opcode(opcode));
-        let grammar =
-            grammar.ok_or_else(|| format!("the instruction with opcode {opcode} is unknown"))?;
-        let mut take =
-            |kind| match grammar.operands.iter().take(2).any(|operand| operand.kind == kind) {
-                true => operands
-                    .split_off_first()
-                    .copied()
-                    .ok_or_else(|| format!("Op{} is cut short", grammar.opname)),
-                false => Ok(0),
-            };
-        let (ty, id) = (take(OperandKind::IdResultType)?, take(OperandKind::IdResult)?);
-        instructions.push(Instruction { op: grammar.opcode, ty, id, operands });
-    }
-    Ok(instructions)
 }
