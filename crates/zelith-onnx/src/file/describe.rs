@@ -1,9 +1,10 @@
 //! Says what a file holds, whether or not zelith can run it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use super::{Access, decode, dtype, external, is_standard, proto, read};
+use super::census::Census;
+use super::{Access, decode, dim, dtype, external, is_standard, proto, read};
 use crate::{Dim, Error, Metadata};
 
 /// An account of an ONNX file.
@@ -48,12 +49,10 @@ pub fn describe(path: impl AsRef<Path>) -> Result<Description, Error> {
     let own_bytes = bytes.len() as u64;
     let model = decode(bytes).map_err(|why| Error::in_model(path.display().to_string(), why))?;
 
-    let mut census = Census::default();
-    model.functions.iter().for_each(|function| census.add_nodes(&function.nodes));
+    let census = Census::of(&model);
     let mut description =
         Description { metadata: metadata(&model), unsupported, ..Description::default() };
     if let Some(graph) = &model.graph {
-        census.add_graph(graph);
         let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
         let inputs = graph.inputs.iter().filter(|input| !stored.contains(&input.name));
         description.inputs = inputs.map(declared).collect();
@@ -92,44 +91,6 @@ fn declared(value: &proto::ValueInfo) -> DeclaredPort {
         Ok(dtype) => dtype.to_string(),
         Err(words) => words.trim_start_matches("the element type ").to_owned(),
     };
-    let dim = |dim: &proto::Dim| match dim.value.and_then(|len| len.try_into().ok()) {
-        Some(len) => Dim::Fixed(len),
-        None if dim.name.is_empty() => Dim::Unknown,
-        None => Dim::Named(dim.name.clone()),
-    };
     let shape = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect());
     DeclaredPort { name, dtype, shape }
-}
-
-#[derive(Default)]
-struct Census<'a> {
-    operators: BTreeMap<String, usize>,
-    parameters: u64,
-    files: BTreeSet<&'a str>,
-}
-
-impl<'a> Census<'a> {
-    fn add_graph(&mut self, graph: &'a proto::Graph) {
-        graph.initializers.iter().for_each(|tensor| self.add_tensor(tensor));
-        self.add_nodes(&graph.nodes);
-    }
-
-    fn add_nodes(&mut self, nodes: &'a [proto::Node]) {
-        for proto::Node { operator, domain, attributes, .. } in nodes {
-            let name =
-                if is_standard(domain) { operator.clone() } else { format!("{domain}.{operator}") };
-            *self.operators.entry(name).or_default() += 1;
-            for attribute in attributes {
-                attribute.tensor.iter().for_each(|tensor| self.add_tensor(tensor));
-                attribute.graph.iter().for_each(|graph| self.add_graph(graph));
-            }
-        }
-    }
-
-    fn add_tensor(&mut self, tensor: &'a proto::Tensor) {
-        let lengths = tensor.dims.iter().map(|&len| len.max(0) as u64);
-        self.parameters = self.parameters.saturating_add(lengths.fold(1, u64::saturating_mul));
-        let location = tensor.external.iter().find(|entry| entry.key == "location");
-        self.files.extend(location.filter(|_| tensor.is_external).map(|entry| &*entry.value));
-    }
 }

@@ -1,9 +1,9 @@
 //! Lists the files that a model keeps its weights in, without opening them.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Access, decode, external, proto};
+use super::census::Census;
+use super::{Access, decode, external};
 use crate::error::Error;
 
 /// The files of weights that the model at `path` names, relative to its folder, sorted and each
@@ -21,48 +21,9 @@ pub fn external_files(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
         return Ok(Vec::new());
     }
     let model = decode(Access::READ.model(path).map_err(unreadable)?).map_err(malformed)?;
-    let mut locations = Locations::default();
-    if let Some(graph) = &model.graph {
-        locations.add_graph(graph);
+    let files = Census::of(&model).files;
+    for file in &files {
+        external::require_downward(file).map_err(malformed)?;
     }
-    for function in &model.functions {
-        locations.add_nodes(&function.nodes);
-        locations.add_attributes(&function.defaults);
-    }
-    for location in &locations.0 {
-        external::require_downward(location).map_err(malformed)?;
-    }
-    Ok(locations.0.into_iter().collect())
-}
-
-#[derive(Default)]
-struct Locations(BTreeSet<String>);
-
-impl Locations {
-    fn add_graph(&mut self, graph: &proto::Graph) {
-        graph.initializers.iter().for_each(|tensor| self.add_tensor(tensor));
-        self.add_nodes(&graph.nodes);
-    }
-
-    fn add_nodes(&mut self, nodes: &[proto::Node]) {
-        nodes.iter().for_each(|node| self.add_attributes(&node.attributes));
-    }
-
-    fn add_attributes(&mut self, attributes: &[proto::Attribute]) {
-        for attribute in attributes {
-            if let Some(tensor) = &attribute.tensor {
-                self.add_tensor(tensor);
-            }
-            if let Some(graph) = &attribute.graph {
-                self.add_graph(graph);
-            }
-        }
-    }
-
-    fn add_tensor(&mut self, tensor: &proto::Tensor) {
-        let location = tensor.external.iter().find(|entry| entry.key == "location");
-        if let Some(location) = location.filter(|_| tensor.is_external) {
-            self.0.insert(location.value.clone());
-        }
-    }
+    Ok(files.into_iter().map(String::from).collect())
 }

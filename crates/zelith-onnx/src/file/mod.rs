@@ -1,5 +1,6 @@
 //! Reads and checks an ONNX file.
 
+mod census;
 mod describe;
 mod external;
 mod locations;
@@ -67,6 +68,14 @@ fn unusable(tensor: &str, reason: zelith_graph::Error) -> zelith_graph::Error {
 
 fn held_type(value: &proto::ValueInfo) -> Option<HeldType> {
     HeldType::of(value.kind.as_ref()?.tensor.as_ref()?.data_type.into())
+}
+
+fn dim(declared: &proto::Dim) -> Dim {
+    match declared.value.and_then(|len| len.try_into().ok()) {
+        Some(len) => Dim::Fixed(len),
+        None if declared.name.is_empty() => Dim::Unknown,
+        None => Dim::Named(declared.name.clone()),
+    }
 }
 
 fn is_standard(domain: &str) -> bool {
@@ -139,18 +148,16 @@ impl Reader<'_> {
                 self.unsupported.insert("inputs or outputs that are not tensors".into());
                 continue;
             };
-            let dim = |dim: &proto::Dim| match dim.value {
-                Some(len) if len > MAX_ELEMENTS as i64 => {
-                    refuse!("{name:?} has an axis of {len}: the limit is {MAX_ELEMENTS} elements")
-                }
-                Some(len @ 0..) => Ok(Dim::Fixed(len as usize)),
-                _ if dim.name.is_empty() => Ok(Dim::Unknown),
-                _ => Ok(Dim::Named(dim.name.clone())),
-            };
             let dims = tensor.shape.as_ref().map(|shape| &shape.dims);
             let rank = dims.map_or(0, Vec::len);
             require!(rank <= MAX_RANK, "{name:?} has {rank} axes: the limit is {MAX_RANK}");
-            let shape = dims.map(|dims| dims.iter().map(dim).collect()).transpose()?;
+            for len in dims.into_iter().flatten().filter_map(|dim| dim.value) {
+                require!(
+                    len <= MAX_ELEMENTS as i64,
+                    "{name:?} has an axis of {len}: the limit is {MAX_ELEMENTS} elements"
+                );
+            }
+            let shape = dims.map(|dims| dims.iter().map(dim).collect());
             let held = held_type(value).map(HeldType::dtype);
             if let Some(dtype) = held.or_else(|| self.dtype(tensor.data_type)) {
                 ports.push(Port { name: name.clone(), dtype, shape });
