@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 from cpu_onnxruntime import open_session
 from onnx import TensorProto, helper, numpy_helper
+from weights import read_floats
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # "The history of the printing press begins"
@@ -24,24 +25,12 @@ TOKENS = 40
 Arrays = dict[str, np.ndarray]
 
 
-def read_bf16(path: Path) -> Arrays:
-    """The tensors of a safetensors file, widened to f32."""
-    data = memoryview(path.read_bytes())
-    start = 8 + int.from_bytes(data[:8], "little")
-    entries = {name: entry for name, entry in json.loads(bytes(data[8:start])).items() if name != "__metadata__"}
-    tensors = {}
-    for name, entry in entries.items():
-        halves = np.frombuffer(data[start:][slice(*entry["data_offsets"])], np.uint16)
-        tensors[name] = (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
-    return tensors
-
-
 class Llama:
     """Spells the model in standard operators, with the inputs, outputs and weight layout of Optimum's export."""
 
     def __init__(self, folder: Path) -> None:
         self.config: dict[str, Any] = json.loads((folder / "config.json").read_text())
-        self.weights = read_bf16(folder / "model.safetensors")
+        self.weights = read_floats(folder / "model.safetensors")
         self.heads, self.key_heads = self.config["num_attention_heads"], self.config["num_key_value_heads"]
         self.size = self.config["hidden_size"] // self.heads
         opsets = [helper.make_opsetid("", 17)]

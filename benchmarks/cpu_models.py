@@ -1,6 +1,5 @@
 """Fetches or writes the models that cpu.py measures, and seeded inputs for them."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
+from weights import read_floats
 
 Arrays = dict[str, np.ndarray]
 
@@ -45,19 +45,9 @@ class Builder:
         onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-def read_safetensors(path: str) -> Arrays:
-    data = Path(path).read_bytes()
-    start = 8 + int.from_bytes(data[:8], "little")
-    floats = {name: entry for name, entry in json.loads(data[8:start]).items() if entry.get("dtype") == "F32"}
-    return {
-        name: np.frombuffer(data[start:][slice(*entry["data_offsets"])], np.float32).reshape(entry["shape"])
-        for name, entry in floats.items()
-    }
-
-
 def resnet18(path: Path) -> None:
     """timm's weights, with the batch norms folded as PyTorch's exporter does. This needs no PyTorch."""
-    weights, graph = read_safetensors(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")), Builder()
+    weights, graph = read_floats(Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))), Builder()
 
     def conv(x: str, name: str, norm: str, stride: int) -> str:
         scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)

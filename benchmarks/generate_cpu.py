@@ -22,6 +22,7 @@ from typing import Any
 
 import gguf
 import numpy as np
+from weights import read_header
 
 MIB = 1 << 20
 PROMPT, POSITION, STEPS, ROUNDS = 512, 128, 64, 3
@@ -35,13 +36,6 @@ def output_of(*command: Any, **environment: str) -> subprocess.CompletedProcess[
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
     return done
-
-
-def header_of(model: Path) -> tuple[int, dict[str, Any]]:
-    """Where the data of a model's weights starts, and each tensor's place."""
-    with (model / "model.safetensors").open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        return 8 + length, {name: it for name, it in json.loads(file.read(length)).items() if "shape" in it}
 
 
 def measure_engine(options: argparse.Namespace, request: dict[str, Any], threads: int = 1) -> list[dict[str, Any]]:
@@ -98,7 +92,7 @@ def write_larger(model: Path, folder: Path) -> list[int]:
     wider = {config["hidden_size"]: 2048, config["intermediate_size"]: 8192, key_size: 512}
     header: dict[str, Any] = {}
     end = 0
-    for name, tensor in header_of(model)[1].items():
+    for name, tensor in read_header(model / "model.safetensors")[1].items():
         if ".layers." not in name or int(name.split(".")[2]) < 16:
             shape = [wider.get(length, length) for length in tensor["shape"]]
             start, end = end, end + 2 * math.prod(shape)

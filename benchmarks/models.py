@@ -4,11 +4,8 @@ The models are exported from their weights on Hugging Face. `cargo xtask models`
 """
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +13,9 @@ import numpy as np
 import onnxruntime
 from bundle import relative_error
 from huggingface_hub import hf_hub_download
+from onnx_runs import Arrays, reference, zelith_run
 from results import Results, Row
 
-Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-4
 # Activations are rounded to 8 bits as the model runs, so a difference in the last bit can move one by a whole step.
 QUANTIZED_TOLERANCE = 5e-2
@@ -71,28 +68,15 @@ def model_file(name: str, options: argparse.Namespace) -> Path:
     return folder / "model.onnx"
 
 
-def reference(model: Path, inputs: Arrays) -> np.ndarray:
-    settings = onnxruntime.SessionOptions()
-    # Otherwise its 8-bit products saturate on processors without VNNI.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(model, settings).run(None, inputs)[0]
-
-
 def check(name: str, device: str, options: argparse.Namespace) -> list[Row]:
     model, inputs = model_file(name, options), sample_inputs(name, [21, 13])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        save: Callable[..., None] = np.savez
-        save(folder / "in.npz", **inputs)
-        files = ["--input", "in.npz", "--output", "out.npy", "--report", "report.json"]
-        command = [options.zelith.resolve(), "run", model.absolute(), *files, "--device", device]
-        finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        messages = [line for line in finished.stderr.splitlines() if not line.lstrip().startswith("ze")]
-        if finished.returncode:
-            return [Row(failure=f"status {finished.returncode}: {' '.join(messages)}")]
-        got, report = np.load(folder / "out.npy"), json.loads((folder / "report.json").read_text())
+        report = zelith_run(options.zelith, model, inputs, folder, "--output", "out.npy", "--device", device)
+        got = np.load(folder / "out.npy")
+    want = next(iter(reference(model, inputs).values()))
     tolerance = QUANTIZED_TOLERANCE if name == "minilm-quantized" else TOLERANCE
-    row = Row(error=relative_error(got, reference(model, inputs)), tolerance=tolerance, details=report)
+    row = Row(error=relative_error(got, want), tolerance=tolerance, details=report)
     row.remark = f"{report['launches']} launches on {report['device']} "
     row.failure = f"on the host: {report['host_ops']}" if report["host_ops"] else ""
     return [row]

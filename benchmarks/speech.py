@@ -24,9 +24,9 @@ import onnx
 import onnxruntime
 from bundle import relative_error
 from huggingface_hub import hf_hub_download
+from onnx_runs import Arrays, reference, zelith_run
 from results import Results, Row
 
-Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 5e-2
 # Silence is off by 1, and noise by more.
@@ -51,15 +51,6 @@ OCR = {
 }
 
 
-def reference(model: Path, inputs: Arrays) -> Arrays:
-    settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 3
-    # Otherwise its 8-bit products saturate on processors without VNNI.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model, settings)
-    return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
-
-
 def summary(report: dict[str, Any]) -> str:
     return f"{report['launches']} launches, {len(report['host_ops'])} nodes on the host "
 
@@ -80,15 +71,7 @@ class Runner:
 
     def run(self, model: Path, inputs: Arrays, *arguments: str) -> dict[str, Any]:
         """Returns the report, unless the host did more than it must."""
-        save: Callable[..., None] = np.savez
-        save(self.folder / "in.npz", **inputs)
-        command = [self.options.zelith.resolve(), "run", model.absolute(), "--device", self.device, *arguments]
-        command += ["--input", "in.npz", "--report", "report.json"]
-        finished = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
-        if finished.returncode:
-            messages = [line for line in finished.stderr.splitlines() if not line.lstrip().startswith("ze")]
-            raise RuntimeError(f"status {finished.returncode}: {' '.join(messages)}")
-        report = json.loads((self.folder / "report.json").read_text())
+        report = zelith_run(self.options.zelith, model, inputs, self.folder, "--device", self.device, *arguments)
         if report["host_ops"]:
             allowed = {node.name for node in onnx.load(model).graph.node if node.op_type in DATA_DECIDES_SHAPE}
             if stray := set(report["host_ops"]) - allowed:

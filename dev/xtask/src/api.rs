@@ -7,7 +7,7 @@ use std::process::Command;
 use public_api::PublicItem;
 use zelith_rigs::{released_file, released_paths, workspace_root};
 
-use crate::{cargo, output, run, target_dir};
+use crate::shell::{cargo, output, run, target_dir};
 
 /// The crates that users may depend on, and those whose items they export again.
 const LISTED: [&str; 17] = [

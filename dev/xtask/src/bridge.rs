@@ -5,7 +5,7 @@ use std::process::Command;
 
 use zelith_rigs::opencl_cpu_runtime;
 
-use crate::{cargo, run, target_dir};
+use crate::shell::{cargo, run, target_dir};
 
 /// `install-bridge PREFIX`: the driver, the runtime of its CPU engine, and a launcher.
 pub fn install(prefix: &Path) -> Result<(), String> {

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use zelith_rigs::{Rig, minilm};
 
-use crate::{cargo, peers, run, target_dir};
+use crate::peers;
+use crate::shell::{Profile, cargo, run, target_dir};
 
 /// Nine tokens each.
 const TEXTS: [&str; 2] = ["a cat sat on the warm mat", "the kitten rested on a soft rug"];
@@ -31,7 +32,7 @@ pub fn check() -> Result<(), String> {
 
 /// `xe-bench [--debug]`: times whole runs of `zelith embed`, so loading counts against the engine.
 pub fn bench(arguments: &[String]) -> Result<(), String> {
-    let built = peers::build(true, !arguments.iter().any(|word| word == "--debug"))?;
+    let built = peers::build(true, Profile::take(arguments).0)?;
     for gpu in ["bmg", "acm-g10"] {
         let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
         let rig = Rig::bridge(&format!("{gpu}@xe"))

@@ -6,7 +6,7 @@ use zelith_rigs::{
     installed, ms_marco_reranker, python_with_pytorch, sentence_minilm, tiny_encoders,
 };
 
-use crate::{cargo, run, target_dir};
+use crate::shell::{Profile, cargo, run};
 
 const SCRIPTS: &str = "crates/zelith-embed/tests/embed";
 /// With what it needs besides the packages of the PyTorch environment.
@@ -26,11 +26,8 @@ pub fn references() -> Result<(), String> {
 
 /// `embed-check [--debug] [MODEL...]`.
 pub fn check(arguments: &[String]) -> Result<(), String> {
-    let (debug, models): (Vec<_>, Vec<_>) = arguments.iter().partition(|&word| word == "--debug");
-    let (profile, folder) =
-        if debug.is_empty() { ("release", "release") } else { ("dev", "debug") };
-    run(cargo("build --workspace --bin zelith --profile").arg(profile))?;
-    let zelith = target_dir().join(folder).join("zelith");
+    let (profile, models) = Profile::take(arguments);
+    let zelith = profile.build(&mut cargo("build --workspace --bin zelith"))?.join("zelith");
     run(script("check.py").args([zelith, tiny_encoders()]).args(models))
 }
 

@@ -1,4 +1,4 @@
-//! Real models as GGUF files that llama.cpp's tools make, checked against llama.cpp.
+//! Real models as GGUF files that llama.cpp's tools make, checked against llama.cpp and transformers.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,13 +8,12 @@ use zelith_rigs::{
     smollm2,
 };
 
-use crate::{Step, cargo, output, run, run_steps, target_dir};
+use crate::shell::{Step, cargo, output, run, run_steps, target_dir};
 
 pub const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
 const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
-/// All that the text has. Rounding changes which experts a token gets, so even then llama.cpp's
-/// result for Granite moves by 0.6% with its kind of attention. Its default is the reference.
+/// All that the text has.
 const CHUNKS: &str = "16";
 const TOLERANCE: f64 = 0.01;
 
@@ -53,16 +52,23 @@ fn check_model(name: &str, original: fn() -> PathBuf) -> Result<(), String> {
         let file = folder.join(format!("{name}-{kind}.gguf"));
         let tokens = same_tokens(&file)?;
         let ours = our_perplexity(&file)?;
-        let (theirs, plain) = (their_perplexity(&file, "auto")?, their_perplexity(&file, "off")?);
-        let difference = ours / theirs - 1.0;
-        println!(
-            "{name} {kind}: {tokens} equal tokens; perplexity {ours:.4}, llama.cpp's {theirs:.4} ({:+.2}%), \
-             or {plain:.4} without flash attention",
-            100.0 * difference
-        );
-        if !(-TOLERANCE..=TOLERANCE).contains(&difference) {
-            failed.push(kind);
+        let references = [
+            ("llama.cpp", their_perplexity(&llama_cpp_tools(), &file)?),
+            ("transformers", exact_perplexity(&original(), &file)?),
+        ];
+        println!("{name} {kind}: {tokens} equal tokens; perplexity {ours:.4}");
+        for (reference, theirs) in references {
+            let difference = ours / theirs - 1.0;
+            println!("  {reference}: {theirs:.4} ({:+.2}%)", 100.0 * difference);
+            if !(-TOLERANCE..=TOLERANCE).contains(&difference) {
+                failed.push((kind, reference));
+            }
         }
+        // It is no reference: for Granite it can itself be over the limit from the exact value.
+        println!(
+            "  llama.cpp built for this processor: {:.4}",
+            their_perplexity(&llama_cpp_native(), &file)?
+        );
     }
     if failed.is_empty() {
         Ok(())
@@ -93,14 +99,24 @@ fn same_tokens(file: &Path) -> Result<usize, String> {
 }
 
 fn our_perplexity(file: &Path) -> Result<f64, String> {
-    let printed = output(example(file).args([ENGLISH, CHUNKS]))?;
+    last_number(example(file).args([ENGLISH, CHUNKS]))
+}
+
+/// With the same weights, and no rounding below `f32`.
+fn exact_perplexity(original: &Path, file: &Path) -> Result<f64, String> {
+    let mut script = Command::new(python_with_pytorch());
+    script.env("PYTHONPATH", llama_cpp_source().join("gguf-py"));
+    last_number(script.arg("benchmarks/exact_perplexity.py").args([original, file]).arg(ENGLISH))
+}
+
+fn last_number(command: &mut Command) -> Result<f64, String> {
+    let printed = output(command)?;
     printed.lines().last().and_then(|line| line.parse().ok()).ok_or(printed)
 }
 
-fn their_perplexity(file: &Path, flash_attention: &str) -> Result<f64, String> {
-    let mut program = Command::new(llama_cpp_native().join("llama-perplexity"));
+fn their_perplexity(tools: &Path, file: &Path) -> Result<f64, String> {
+    let mut program = Command::new(tools.join("llama-perplexity"));
     program.args(["-c", "512", "--chunks", CHUNKS, "--no-escape", "-f", ENGLISH, "-m"]).arg(file);
-    program.args(["-fa", flash_attention]);
     let done = program.output().map_err(|error| format!("{program:?} did not start: {error}"))?;
     let log = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
     let estimate =

@@ -1,11 +1,9 @@
 //! Formatters, linters and cross-platform checks.
 
-use crate::{api, cargo, output, release, run, run_steps, target_dir};
+use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_steps, target_dir};
+use crate::{api, release};
 use std::process::Command;
 use zelith_rigs::{macos_toolchain, python_tool, windows_sysroot, workspace_root};
-
-/// The test rigs and the tools around them run on Linux alone.
-const PORTABLE_CRATES: &str = "--workspace --exclude xtask --exclude zelith-bindgen --exclude zelith-bridge --exclude zelith-rigs --exclude zelith-xe --exclude zelith-costs --exclude zelith-promises";
 
 /// `lint [CHECK...]`: every check, or those named.
 pub fn lint(wanted: &[String]) -> Result<(), String> {
@@ -26,17 +24,25 @@ pub fn lint(wanted: &[String]) -> Result<(), String> {
     )
 }
 
+/// A cargo command for the crates that build on any system. The test rigs, the tools around them
+/// and the test driver run on Linux alone.
+fn portable(subcommand: &str) -> Command {
+    let mut command = cargo(&format!("{subcommand} --workspace"));
+    command.args(excluding(&DEVELOPMENT_CRATES)).args(excluding(&["zelith-bridge", "zelith-xe"]));
+    command
+}
+
 fn windows() -> Result<(), String> {
     let flags = format!("--sysroot\x1f{}", windows_sysroot().display());
-    run(cargo(&format!("clippy {PORTABLE_CRATES} --target x86_64-pc-windows-msvc -- -D warnings"))
+    run(portable("clippy")
+        .args(["--target", "x86_64-pc-windows-msvc", "--", "-D", "warnings"])
         .env("CARGO_ENCODED_RUSTFLAGS", flags))
 }
 
 fn macos() -> Result<(), String> {
     // The command-line tool is left out because its TLS library compiles C, which takes Apple's SDK.
-    let check =
-        format!("check {PORTABLE_CRATES} --exclude zelith-cli --target aarch64-apple-darwin");
-    run(cargo(&check)
+    run(portable("check")
+        .args(["--exclude", "zelith-cli", "--target", "aarch64-apple-darwin"])
         .arg("--target-dir")
         .arg(target_dir().join("macos"))
         .env("RUSTC", macos_toolchain().join("bin/rustc")))

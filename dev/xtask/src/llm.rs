@@ -4,7 +4,8 @@ use std::process::Command;
 
 use zelith_rigs::{Rig, granite, llama_cpp_native, pypi, python, python_with_pytorch, smollm2};
 
-use crate::{cargo, gguf, run, target_dir};
+use crate::gguf;
+use crate::shell::{Profile, cargo, run};
 
 pub fn references(names: &[String]) -> Result<(), String> {
     run(Command::new(python_with_pytorch()).arg("crates/zelith-llm/tests/llm/processors.py"))?;
@@ -25,15 +26,13 @@ pub fn check_server() -> Result<(), String> {
 
 /// `llm-bench [--debug] [SECTION...]`.
 pub fn bench(arguments: &[String]) -> Result<(), String> {
-    let (debug, sections): (Vec<_>, Vec<_>) = arguments.iter().partition(|&word| word == "--debug");
-    let (profile, folder) =
-        if debug.is_empty() { ("release", "release") } else { ("dev", "debug") };
+    let (profile, sections) = Profile::take(arguments);
     let build = "build --workspace --bin zelith --example perplexity --example measure_engine";
-    run(cargo(build).args(["--profile", profile]))?;
+    let built = profile.build(&mut cargo(build))?;
     let mut script = Rig::bridge("bmg").command(python().get_program());
     script.env("PYTHONPATH", pypi(&["gguf==0.19.0"]).join("site"));
-    script.args(["benchmarks/generate_cpu.py", "--build"]).arg(target_dir().join(folder));
-    if sections.is_empty() || sections.iter().any(|&section| section == "speed") {
+    script.args(["benchmarks/generate_cpu.py", "--build"]).arg(built);
+    if sections.is_empty() || sections.iter().any(|section| section == "speed") {
         script.arg("--llama-cpp").arg(llama_cpp_native());
         for (name, original) in [("smollm2", smollm2 as fn() -> _), ("granite", granite)] {
             let files = gguf::converted(name, original);

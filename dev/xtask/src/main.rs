@@ -12,9 +12,11 @@ mod llm;
 mod peers;
 mod provider;
 mod release;
+mod shell;
 
-use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
+
+use shell::{cargo, run};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
 
@@ -114,62 +116,4 @@ fn bindings() -> Result<(), String> {
     let generate = |api| cargo(&format!("run --package zelith-bindgen -- {api}"));
     run(generate("level-zero").arg(zelith_rigs::level_zero_headers()))?;
     run(generate("onnxruntime").arg(zelith_rigs::onnxruntime_headers()))
-}
-
-type Step<'a> = (&'a str, &'a dyn Fn() -> Result<(), String>);
-
-/// Runs the `wanted` steps, or all of them, and goes on past a failure so that one run shows everything.
-fn run_steps(steps: &[Step<'_>], wanted: &[String]) -> Result<(), String> {
-    let names: Vec<&str> = steps.iter().map(|step| step.0).collect();
-    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
-        return Err(format!("there is no step `{unknown}`: choose from {}", names.join(", ")));
-    }
-    let mut failed = Vec::new();
-    for &(name, step) in steps {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            eprintln!("step: {name}");
-            if let Err(message) = step() {
-                eprintln!("{message}");
-                failed.push(name);
-            }
-        }
-    }
-    if failed.is_empty() { Ok(()) } else { Err(format!("these failed: {}", failed.join(", "))) }
-}
-
-fn target_dir() -> PathBuf {
-    let folder = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    zelith_rigs::workspace_root().join(folder)
-}
-
-fn cargo(words: &str) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(words.split(' '));
-    // Build scripts watch the variables that cargo gave this program, and would run again.
-    let is_about_xtask =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_about_xtask))
-    {
-        cargo.env_remove(name);
-    }
-    cargo
-}
-
-fn run(command: &mut Command) -> Result<(), String> {
-    match command.current_dir(zelith_rigs::workspace_root()).status() {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => Err(format!("{command:?} ended with {status}")),
-        Err(error) => Err(format!("{command:?} did not start: {error}")),
-    }
-}
-
-/// What `command` prints.
-fn output(command: &mut Command) -> Result<String, String> {
-    command.current_dir(zelith_rigs::workspace_root()).stderr(Stdio::inherit());
-    match command.output() {
-        Ok(done) if done.status.success() => Ok(String::from_utf8_lossy(&done.stdout).into_owned()),
-        Ok(done) => Err(format!("{command:?} ended with {}", done.status)),
-        Err(error) => Err(format!("{command:?} did not start: {error}")),
-    }
 }

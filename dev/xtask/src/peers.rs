@@ -8,7 +8,7 @@ use zelith_rigs::{
     Rig, cache_dir, host_loader, opencl_cpu_runtime, python_with_pytorch, workspace_root,
 };
 
-use crate::{cargo, run, target_dir};
+use crate::shell::{Profile, cargo, run, target_dir};
 
 const EXAMPLES: [&str; 5] =
     ["measure", "measure_decode", "measure_engine", "overlap", "staged_copy"];
@@ -18,15 +18,12 @@ const LOADER: [&str; 4] =
 
 /// `gpu-bundle DIR [--no-command] [--debug]`: all that `benchmarks/gpu.py` needs on another machine.
 pub fn bundle(folder: &Path, options: &[String]) -> Result<(), String> {
-    let (mut with_command, mut release) = (true, true);
-    for option in options {
-        match option.as_str() {
-            "--no-command" => with_command = false,
-            "--debug" => release = false,
-            _ => return Err(format!("there is no option `{option}`")),
-        }
+    let (profile, options) = Profile::take(options);
+    if let Some(option) = options.iter().find(|&option| option != "--no-command") {
+        return Err(format!("there is no option `{option}`"));
     }
-    let built = build(with_command, release)?;
+    let with_command = options.is_empty();
+    let built = build(with_command, profile)?;
     let loader = host_loader().ok_or("the loader comes from conda-forge: install micromamba")?;
     let examples = EXAMPLES.map(|name| format!("examples/{name}"));
     let others = ["libzelith_bridge.so"].into_iter().chain(with_command.then_some("zelith"));
@@ -60,7 +57,7 @@ pub fn dry_run(folder: &Path, arguments: &[String]) -> Result<(), String> {
 
 /// `models [ARGS...]`: real models against onnxruntime, on the CPU and on the bridge.
 pub fn models(arguments: &[String]) -> Result<(), String> {
-    let zelith = build(true, true)?.join("zelith");
+    let zelith = build(true, Profile::Release)?.join("zelith");
     let rig = Rig::bridge(&std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned()));
     let mut script = rig.command(python_with_pytorch());
     script.args(["benchmarks/models.py", "--zelith"]).arg(zelith);
@@ -69,7 +66,7 @@ pub fn models(arguments: &[String]) -> Result<(), String> {
 
 /// `speech [ARGS...]`: published speech and OCR models, checked in the same way.
 pub fn speech(arguments: &[String]) -> Result<(), String> {
-    let zelith = build(true, true)?.join("zelith");
+    let zelith = build(true, Profile::Release)?.join("zelith");
     let rig = Rig::bridge(&std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned()));
     let mut script = rig.command(zelith_rigs::python().get_program());
     script.args(["benchmarks/speech.py", "--zelith"]).arg(zelith);
@@ -78,13 +75,11 @@ pub fn speech(arguments: &[String]) -> Result<(), String> {
 }
 
 /// Returns the folder of what was built.
-pub fn build(with_command: bool, release: bool) -> Result<PathBuf, String> {
+pub fn build(with_command: bool, profile: Profile) -> Result<PathBuf, String> {
     // With the whole workspace named, every build shares its dependencies with the others.
     let mut build = cargo("build --workspace --lib");
     build.args(EXAMPLES.map(|name| format!("--example={name}")));
-    build.args(with_command.then_some("--bin=zelith")).args(release.then_some("--release"));
-    run(&mut build)?;
-    Ok(target_dir().join(if release { "release" } else { "debug" }))
+    profile.build(build.args(with_command.then_some("--bin=zelith")))
 }
 
 fn strip_into(file: &Path, folder: &Path) -> Result<(), String> {

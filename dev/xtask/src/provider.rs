@@ -6,7 +6,7 @@ use std::process::Command;
 
 use zelith_rigs::{Rig, build_wheel, install_wheel, minilm, rapidocr, workspace_root};
 
-use crate::{cargo, output, run, run_steps, target_dir};
+use crate::shell::{Profile, cargo, output, run, run_steps, target_dir};
 
 const MAX_WHEEL_BYTES: u64 = 15_000_000;
 
@@ -19,29 +19,30 @@ struct Built {
 
 /// `wheel [--debug]`.
 pub fn wheel(arguments: &[String]) -> Result<(), String> {
-    match profile(arguments) {
-        (release, []) => build(release).map(drop),
-        (_, [option, ..]) => Err(format!("there is no option `{option}`")),
+    let (profile, others) = Profile::take(arguments);
+    match others.first() {
+        None => build(profile).map(drop),
+        Some(option) => Err(format!("there is no option `{option}`")),
     }
 }
 
 /// `ort-check [--debug] [STEP...]`: the wheel on the bridge, in what is too slow for every change.
 pub fn check(arguments: &[String]) -> Result<(), String> {
-    let (release, steps) = profile(arguments);
-    with_wheel(release, |python, _| {
+    let (profile, steps) = Profile::take(arguments);
+    with_wheel(profile, |python, _| {
         let rig = Rig::bridge("bmg");
         let ocr = || {
             let mut script = rig.command(python);
             script.args(["-B", "crates/zelith-ort/tests/provider/models.py", "rapidocr", "gpu"]);
             run(script.env("PYTHONPATH", rapidocr()))
         };
-        run_steps(&[("rapidocr", &ocr), ("ort-crate", &|| run_example(&rig, python))], steps)
+        run_steps(&[("rapidocr", &ocr), ("ort-crate", &|| run_example(&rig, python))], &steps)
     })
 }
 
 /// The wheel that users get, in a fresh environment, against onnxruntime's own provider.
 pub fn try_wheel() -> Result<(), String> {
-    with_wheel(true, |python, _| {
+    with_wheel(Profile::Release, |python, _| {
         let mut script = Rig::bridge("bmg").command(python);
         script.args(["-B", "crates/zelith-ort/tests/provider/models.py", "minilm"]);
         run(script.arg(minilm().join("onnx/model.onnx")))
@@ -50,26 +51,19 @@ pub fn try_wheel() -> Result<(), String> {
 
 /// `ort-bench [--debug] [ARGS...]`: ARGS go to `benchmarks/provider.py`.
 pub fn bench(arguments: &[String]) -> Result<(), String> {
-    let (release, rest) = profile(arguments);
-    with_wheel(release, |python, built| {
+    let (profile, rest) = Profile::take(arguments);
+    with_wheel(profile, |python, built| {
         let direct = built.folder.join("examples/time_executable");
         run(Command::new(python).arg("benchmarks/provider.py").arg(direct).args(rest))
     })
 }
 
-/// Whether to build for release, and the other arguments.
-fn profile(arguments: &[String]) -> (bool, &[String]) {
-    match arguments {
-        [first, rest @ ..] if first == "--debug" => (false, rest),
-        _ => (true, arguments),
-    }
-}
-
-fn build(release: bool) -> Result<Built, String> {
+fn build(profile: Profile) -> Result<Built, String> {
+    let release = profile == Profile::Release;
     // With the whole workspace named, a debug build shares its dependencies with the tests.
-    let scope = if release { "--release --package zelith-ort" } else { "--workspace" };
-    run(&mut cargo(&format!("build {scope} --lib --example time_executable")))?;
-    let folder = target_dir().join(if release { "release" } else { "debug" });
+    let scope = if release { "--package zelith-ort" } else { "--workspace" };
+    let folder =
+        profile.build(&mut cargo(&format!("build {scope} --lib --example time_executable")))?;
     let wheels = if release { target_dir().join("wheels") } else { folder.join("wheels") };
     let wheel = build_wheel(&folder.join("libzelith_ort.so"), &wheels)?;
     let bytes = fs::metadata(&wheel).map_err(|error| error.to_string())?.len();
@@ -82,10 +76,10 @@ fn build(release: bool) -> Result<Built, String> {
 
 /// Gives `work` the Python of a fresh environment outside the checkout that has the wheel.
 fn with_wheel(
-    release: bool,
+    profile: Profile,
     work: impl FnOnce(&Path, &Built) -> Result<(), String>,
 ) -> Result<(), String> {
-    let built = build(release)?;
+    let built = build(profile)?;
     let outside = tempfile::tempdir().map_err(|error| error.to_string())?;
     work(&install_wheel(&built.wheel, outside.path())?, &built)
 }

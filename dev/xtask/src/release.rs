@@ -8,12 +8,11 @@ use std::time::Instant;
 
 use zelith_rigs::{minilm, openai_clients, python, smollm2, workspace_root};
 
-use crate::{cargo, output, provider, run, target_dir};
+use crate::provider;
+use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_steps, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_COMMAND_BYTES: u64 = 35_000_000;
-const UNPUBLISHED: [&str; 5] =
-    ["xtask", "zelith-bindgen", "zelith-costs", "zelith-promises", "zelith-rigs"];
 
 /// Parts of the names of crates for HTTP, terminals and tokenizers.
 const ONLY_FOR_THE_COMMAND: [&str; 11] = [
@@ -34,7 +33,7 @@ const ONLY_FOR_THE_COMMAND: [&str; 11] = [
 pub fn check(wanted: &[String]) -> Result<(), String> {
     let outside = tempfile::tempdir().map_err(|error| error.to_string())?;
     let folder = outside.path();
-    crate::run_steps(
+    run_steps(
         &[
             ("packages", &|| install_from_packages(folder)),
             ("git", &|| install_from_git(folder)),
@@ -56,7 +55,7 @@ pub fn library_is_light() -> Result<(), String> {
 }
 
 fn install_from_packages(folder: &Path) -> Result<(), String> {
-    run(cargo("package --workspace --quiet").args(UNPUBLISHED.map(|it| format!("--exclude={it}"))))?;
+    run(cargo("package --workspace --quiet").args(excluding(&DEVELOPMENT_CRATES)))?;
     let mut install = cargo("install --debug --path");
     install.arg(unpack("zelith-cli", folder)?);
     // No registry has this version yet, so the other packages stand in for one.

@@ -1,0 +1,96 @@
+//! Runs cargo and other programs in the workspace's root.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// The crates of `dev/`, which are never published.
+pub const DEVELOPMENT_CRATES: [&str; 5] =
+    ["xtask", "zelith-bindgen", "zelith-costs", "zelith-promises", "zelith-rigs"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profile {
+    Debug,
+    Release,
+}
+
+impl Profile {
+    /// The profile that `--debug` or its absence asks for, and the other arguments.
+    pub fn take(arguments: &[String]) -> (Self, Vec<String>) {
+        let (debug, others): (Vec<_>, _) =
+            arguments.iter().cloned().partition(|it| it == "--debug");
+        (if debug.is_empty() { Self::Release } else { Self::Debug }, others)
+    }
+
+    /// Runs a `cargo build`, and returns the folder of what it built.
+    pub fn build(self, command: &mut Command) -> Result<PathBuf, String> {
+        let (profile, folder) = match self {
+            Self::Debug => ("dev", "debug"),
+            Self::Release => ("release", "release"),
+        };
+        run(command.args(["--profile", profile]))?;
+        Ok(target_dir().join(folder))
+    }
+}
+
+/// Cargo's options that leave out these crates.
+pub fn excluding(crates: &[&str]) -> Vec<String> {
+    crates.iter().map(|name| format!("--exclude={name}")).collect()
+}
+
+pub type Step<'a> = (&'a str, &'a dyn Fn() -> Result<(), String>);
+
+/// Runs the `wanted` steps, or all of them, and goes on past a failure so that one run shows everything.
+pub fn run_steps(steps: &[Step<'_>], wanted: &[String]) -> Result<(), String> {
+    let names: Vec<&str> = steps.iter().map(|step| step.0).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        return Err(format!("there is no step `{unknown}`: choose from {}", names.join(", ")));
+    }
+    let mut failed = Vec::new();
+    for &(name, step) in steps {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            eprintln!("step: {name}");
+            if let Err(message) = step() {
+                eprintln!("{message}");
+                failed.push(name);
+            }
+        }
+    }
+    if failed.is_empty() { Ok(()) } else { Err(format!("these failed: {}", failed.join(", "))) }
+}
+
+pub fn target_dir() -> PathBuf {
+    let folder = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    zelith_rigs::workspace_root().join(folder)
+}
+
+pub fn cargo(words: &str) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(words.split(' '));
+    // Build scripts watch the variables that cargo gave this program, and would run again.
+    let is_about_xtask =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_about_xtask))
+    {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+pub fn run(command: &mut Command) -> Result<(), String> {
+    match command.current_dir(zelith_rigs::workspace_root()).status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("{command:?} ended with {status}")),
+        Err(error) => Err(format!("{command:?} did not start: {error}")),
+    }
+}
+
+/// What `command` prints.
+pub fn output(command: &mut Command) -> Result<String, String> {
+    command.current_dir(zelith_rigs::workspace_root()).stderr(Stdio::inherit());
+    match command.output() {
+        Ok(done) if done.status.success() => Ok(String::from_utf8_lossy(&done.stdout).into_owned()),
+        Ok(done) => Err(format!("{command:?} ended with {}", done.status)),
+        Err(error) => Err(format!("{command:?} did not start: {error}")),
+    }
+}
