@@ -96,8 +96,11 @@ impl Communicator {
     fn gather_arrays(&mut self, own: Result<Array>, axis: isize) -> Result<Array> {
         let prepared = own.and_then(|own| {
             let (shape, axes) = (own.shape(), own.shape().len());
-            let along = axes.checked_add_signed(axis).filter(|_| axis < 0).unwrap_or(axis as usize);
-            require!(along < axes, "cannot gather along axis {axis} of a tensor with {axes} axes");
+            let along = zelith::graph::axis_of(axis, axes).map_err(|_| {
+                crate::Error::Invalid(format!(
+                    "cannot gather along axis {axis} of a tensor with {axes} axes"
+                ))
+            })?;
             let mut lengths: Vec<_> = shape.iter().map(usize::to_string).collect();
             lengths[along] = "_".to_owned();
             let call = format!("all_gather of {}[{}]", own.dtype(), lengths.join(", "));

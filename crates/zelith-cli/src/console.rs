@@ -1,19 +1,14 @@
-//! What goes to standard output and standard error, and how the process ends.
+//! What goes to standard output and standard error.
 
-use std::error::Error;
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
-use std::panic::{self, AssertUnwindSafe};
-use std::process::ExitCode;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 use tracing::field::Field;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
-
-use crate::interrupt::Interrupted;
 
 /// Standard output, whose errors name it.
 pub fn stdout() -> impl Write {
@@ -47,17 +42,14 @@ pub fn note(message: impl Display) {
     labelled("note", message);
 }
 
+/// Tells the user why the command failed.
+pub fn error(message: impl Display) {
+    labelled("error", message);
+}
+
 /// Tells the user that a result may not be the one that they meant.
 pub fn warning(message: impl Display) {
     labelled("warning", message);
-}
-
-/// A bar for work on bytes, which is hidden unless standard error is a terminal.
-pub fn byte_progress(label: &str, size: Option<u64>) -> anyhow::Result<ProgressBar> {
-    let template = "{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-    let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);
-    let bar = bar.with_style(ProgressStyle::with_template(template)?);
-    Ok(bar.with_message(printable(label)).with_finish(ProgressFinish::AndClear))
 }
 
 /// `text` with its control characters escaped, so that it cannot steer a terminal, start a line or
@@ -65,7 +57,7 @@ pub fn byte_progress(label: &str, size: Option<u64>) -> anyhow::Result<ProgressB
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || steers_layout(character) {
+        if is_unprintable(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -74,21 +66,24 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Escapes in JSON's way what [`printable`] would.
-pub struct PrintableJson;
-
-impl serde_json::ser::Formatter for PrintableJson {
-    fn write_string_fragment<W>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()>
-    where
-        W: ?Sized + Write,
-    {
-        fragment.chars().try_for_each(|character| {
-            match character.is_control() || steers_layout(character) {
-                true => write!(writer, "\\u{:04x}", u32::from(character)),
-                false => write!(writer, "{character}"),
-            }
-        })
+/// `value` as JSON, which escapes in its own way all that [`printable`] would.
+pub fn json(value: &impl Serialize, pretty: bool) -> serde_json::Result<String> {
+    let json =
+        if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        // Inside a string, JSON has escaped any newline already.
+        if character != '\n' && is_unprintable(character) {
+            safe += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
+        }
     }
+    Ok(safe)
+}
+
+fn is_unprintable(character: char) -> bool {
+    character.is_control() || steers_layout(character)
 }
 
 /// Unicode's bidirectional controls, and its separators of lines and paragraphs.
@@ -102,58 +97,6 @@ fn steers_layout(character: char) -> bool {
 /// Messages quote names from users' files, which may hold anything, so each is kept to one line.
 fn labelled(label: &str, message: impl Display) {
     line(format_args!("{label}: {}", printable(message.to_string().trim_end())));
-}
-
-/// A compiler's log keeps its lines, behind a bar that shows them to be quoted.
-fn report(error: &anyhow::Error) {
-    let message = with_causes(error);
-    match message.split_once('\n').filter(|_| error.chain().any(holds_compiler_log)) {
-        Some((first, log)) => {
-            labelled("error", first);
-            log.lines().for_each(|quoted| line(format_args!("  | {}", printable(quoted))));
-        }
-        None => labelled("error", message),
-    }
-}
-
-fn holds_compiler_log(error: &(dyn Error + 'static)) -> bool {
-    use zelith_runtime::Error::Build;
-    matches!(error.downcast_ref(), Some(zelith::Error::Runtime(Build { .. })))
-        || matches!(error.downcast_ref(), Some(zelith_oneapi::Error::Build(_)))
-}
-
-/// Runs a command and reports its failure. A reader that closes its pipe early is no failure.
-pub fn exit_code(command: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
-    panic::set_hook(Box::new(|fault| {
-        let cause = fault.payload_as_str().unwrap_or("no cause given");
-        let place = fault.location().map(|place| format!(" at {place}")).unwrap_or_default();
-        labelled("error", format_args!("internal fault{place}: {cause}; please report it"));
-    }));
-    match panic::catch_unwind(AssertUnwindSafe(command)) {
-        Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Ok(Err(error)) if error.is::<Interrupted>() => ExitCode::from(Interrupted::STATUS),
-        Ok(Err(error)) => {
-            report(&error);
-            ExitCode::FAILURE
-        }
-        Err(_) => ExitCode::FAILURE,
-    }
-}
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Joins an error and its causes, leaving out those that it quotes already.
-pub fn with_causes(error: &anyhow::Error) -> String {
-    let mut message = error.to_string();
-    for cause in error.chain().skip(1).map(ToString::to_string) {
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
-    }
-    message
 }
 
 /// Prints the libraries' warnings.

@@ -31,7 +31,7 @@ impl Devices {
         let mut out = console::stdout();
         if self.json {
             let devices = devices.iter().zip(0..).map(to_json).collect::<Result<Vec<_>>>()?;
-            return Ok(writeln!(out, "{:#}", json!({ "devices": devices }))?);
+            return Ok(writeln!(out, "{}", console::json(&json!({ "devices": devices }), true)?)?);
         }
         for (index, device) in devices.iter().enumerate() {
             writeln!(out, "{}", describe(index, device)?)?;

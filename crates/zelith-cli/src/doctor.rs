@@ -40,14 +40,11 @@ impl Doctor {
     pub fn run(self) -> Result<()> {
         ensure!(self.root.is_dir(), "--root {} is not a folder", self.root.display());
         let diagnosis = examine(&self.root)?;
-        match diagnosis.print() {
-            // A reader that has gone must not turn a problem into a success.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            printed => printed?,
-        }
+        // A reader that has gone must not turn a problem into a success.
+        let printed = diagnosis.print();
         let problems = diagnosis.problems.len();
         ensure!(problems == 0, "found {problems} problem{}", if problems == 1 { "" } else { "s" });
-        Ok(())
+        Ok(printed?)
     }
 }
 

@@ -1,15 +1,15 @@
-//! What `selftest`, `bench` and `prove` share: progress, and a report that can be attached to a bug.
+//! The report of `selftest`, `bench` and `prove`, which can be attached to a bug.
 
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value, json};
 use zelith::Device;
 
 use crate::console;
+use crate::failure::with_causes;
 use crate::output::Destination;
 
 /// Raise this when a field of the report changes its meaning or goes.
@@ -42,7 +42,7 @@ impl<'a> Evidence<'a> {
             "device": device.map(describe),
             "seconds": self.start.elapsed().as_secs_f64(),
             "results": results,
-            "error": error.map(console::with_causes),
+            "error": error.map(with_causes),
         });
         // A message may hold a path, and the home folder holds the user's name.
         if let Some(home) = std::env::home_dir().filter(|home| home.parent().is_some()) {
@@ -82,30 +82,6 @@ fn describe(device: &Device) -> Value {
         "driver_version": driver.version,
         "api_version": format!("{}.{}", driver.api_version.0, driver.api_version.1),
     })
-}
-
-/// A bar on a terminal, and a line for each tenth of the work anywhere else.
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn new(label: String) -> Result<Self> {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos} of {len}, {elapsed}")?;
-        let bar = ProgressBar::no_length().with_style(style).with_message(label);
-        Ok(Self(bar.with_finish(ProgressFinish::AndClear)))
-    }
-
-    pub fn show(&self, done: usize, total: usize) {
-        self.0.set_length(total as u64);
-        self.0.set_position(done as u64);
-        if self.0.is_hidden() && done.is_multiple_of(total.div_ceil(10).max(1)) {
-            console::line(format_args!("{}: {done} of {total}", self.0.message()));
-        }
-    }
-
-    /// Clears the bar while `print` writes.
-    pub fn above<T>(&self, print: impl FnOnce() -> T) -> T {
-        self.0.suspend(print)
-    }
 }
 
 #[test]

@@ -5,10 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use zelith::runtime::{self, ContextOptions};
+use zelith::runtime::{self, user_timeout};
 use zelith::{Device, DeviceChoice, ErrorKind};
 
-use crate::power_limit;
+use crate::{console, power_limit};
 
 /// The devices that the command has opened, kept until [`close`] has asked them about its error.
 static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
@@ -17,31 +17,29 @@ static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 #[derive(clap::Args)]
 pub struct GpuOptions {
     /// Give up when a GPU has not answered for this long; 0 waits for ever
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = user_timeout::DEFAULT, value_parser = user_timeout::seconds)]
     timeout: Duration,
     /// Hold each card's power limit at this until the command ends; needs root
     #[arg(long, value_name = "WATTS", value_parser = power_limit::parse_watts)]
     power_limit: Option<f64>,
 }
 
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or("give a number of seconds, such as 30 or 0.5")
-}
-
 impl GpuOptions {
     pub fn open(&self, choice: DeviceChoice) -> Result<Device> {
         crate::compiler::try_new_extensions(choice);
-        let mut options = ContextOptions::default();
-        if !self.timeout.is_zero() {
-            options = options.timeout(self.timeout);
-        }
-        let device = Device::open_with(choice, &options)?;
+        let device = Device::open_with(choice, &user_timeout::context_options(self.timeout))?;
         OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(device.clone());
         if let Some(watts) = self.power_limit {
             power_limit::hold(&device, watts)?;
         }
         Ok(device)
+    }
+}
+
+/// Says which device runs the model, unless the user chose it.
+pub fn announce(device: &Device, choice: DeviceChoice) {
+    if choice == DeviceChoice::Auto {
+        console::note(format_args!("running on {}: {}", device.name(), device.reason()));
     }
 }
 

@@ -9,6 +9,7 @@ mod doctor;
 mod embed;
 mod ending;
 mod evidence;
+mod failure;
 mod generate;
 mod gpus;
 mod hub;
@@ -23,6 +24,7 @@ mod options;
 mod output;
 mod power_limit;
 mod profile;
+mod progress;
 mod prove;
 mod run;
 mod selftest;
@@ -138,7 +140,7 @@ fn main() -> ExitCode {
         // SAFETY: no thread has been started yet.
         unsafe { std::env::set_var("ZES_ENABLE_SYSMAN", "1") };
     }
-    let status = console::exit_code(|| cli.run());
+    let status = failure::exit_code(|| cli.run());
     let is_restored = power_limit::restore_or_warn();
     ending::obey_pending_signal();
     if is_restored { status } else { ExitCode::FAILURE }

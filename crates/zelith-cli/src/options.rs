@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use zelith::{Device, DeviceChoice, Options, Precision, Report, Sharing, Split};
 
 use crate::console;
-use crate::gpus::GpuOptions;
+use crate::gpus::{self, GpuOptions};
 use crate::output::{Destination, Staged};
 use crate::profile::{Node, ProfileOptions, Subject};
 use crate::tuning::TuneOptions;
@@ -27,11 +27,7 @@ impl CompileOptions {
 }
 
 fn precision() -> impl TypedValueParser<Value = Precision> {
-    PossibleValuesParser::new(["f32", "f16", "bf16"]).map(|name| match name.as_str() {
-        "f16" => Precision::F16,
-        "bf16" => Precision::BF16,
-        _ => Precision::F32,
-    })
+    PossibleValuesParser::new(["f32", "f16", "bf16"]).try_map(|name| name.parse::<Precision>())
 }
 
 const REPORT_FORMAT: u32 = 1;
@@ -84,9 +80,7 @@ impl RunOptions {
         if let Some(operations) = self.split_threshold {
             device = device.with_split_threshold(operations);
         }
-        if self.device == DeviceChoice::Auto {
-            console::note(format_args!("running on {}: {}", device.name(), device.reason()));
-        }
+        gpus::announce(&device, self.device);
         self.profile.check(&device)?;
         self.tuning.prepare(&device)?;
         Ok(device)

@@ -8,7 +8,7 @@ use zelith::{Device, DeviceChoice};
 
 use crate::evidence::Evidence;
 use crate::tuning::TuneOptions;
-use crate::{bench, console, doctor, selftest};
+use crate::{bench, doctor, failure, selftest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,7 +70,7 @@ fn as_reported(error: Error) -> Error {
         // Its text repeats doctor's advice, with the addresses that a report leaves out.
         Some(zelith::Error::Runtime(zelith_runtime::Error::NoGpu(_))) => anyhow!("no usable GPU"),
         // A closed pipe would otherwise count as success.
-        _ if console::is_closed_pipe(&error) => anyhow!("stopped, because the output was closed"),
+        _ if failure::is_closed_pipe(&error) => anyhow!("stopped, because the output was closed"),
         _ => error,
     }
 }

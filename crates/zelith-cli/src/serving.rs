@@ -14,7 +14,7 @@ use zelith_llm::Sampler;
 use zelith_server::{Options, Server};
 
 use crate::embed::{fetch, note_assumed_pooling};
-use crate::gpus::GpuOptions;
+use crate::gpus::{self, GpuOptions};
 use crate::hub::ModelFiles;
 use crate::language_model::{GgufSource, ModelSource, StorageOptions};
 use crate::options::CompileOptions;
@@ -126,9 +126,7 @@ impl Models {
     pub fn run(&self, mut server: Server, listener: TcpListener) -> Result<()> {
         interrupt::catch()?;
         let device = self.gpus.open(self.device)?;
-        if self.device == DeviceChoice::Auto {
-            console::note(format_args!("running on {}: {}", device.name(), device.reason()));
-        }
+        gpus::announce(&device, self.device);
         for name in &self.model {
             server =
                 self.add(server, name, &device).with_context(|| format!("cannot serve {name}"))?;

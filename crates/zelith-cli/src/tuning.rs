@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use zelith::{Device, Tuning};
 
 use crate::console;
-use crate::evidence::Progress;
 use crate::profile::Subject;
+use crate::progress::Progress;
 
 #[derive(Default, clap::Args)]
 pub struct TuneOptions {

@@ -41,7 +41,7 @@ impl Config {
     /// The ONNX files that are run unless another is chosen, in the order of preference.
     pub const ONNX_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
     /// The file of safetensors, and the list of shards that may stand in its place.
-    pub const SAFETENSORS: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
+    pub const SAFETENSORS: [&str; 2] = zelith_files::SAFETENSORS;
 
     /// The settings that a model with these modules may have.
     pub fn files(modules: &Modules) -> Vec<String> {

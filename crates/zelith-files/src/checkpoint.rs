@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+/// The file of weights, and the list of shards that may stand in its place.
+pub const SAFETENSORS: [&str; 2] = [WHOLE, INDEX];
 /// About how much of a file is read at once.
 const PIECE_BYTES: usize = 8 << 20;
 /// The format's own limit.
@@ -127,19 +129,26 @@ impl Checkpoint {
     /// The tensor of this name, which must have this shape and hold floats.
     pub fn find(&self, name: &str, shape: &[usize]) -> Result<Saved<'_>> {
         let raw = self.find_raw(name, shape)?;
-        let precision = match raw.dtype() {
-            Dtype::F32 => Precision::F32,
-            Dtype::F16 => Precision::F16,
-            Dtype::BF16 => Precision::BF16,
-            other => {
-                return Err(raw.error(&format!("{name} is {other}, and must be F32, F16 or BF16")));
-            }
+        let Some(precision) = raw.precision() else {
+            return Err(
+                raw.error(&format!("{name} is {}, and must be F32, F16 or BF16", raw.dtype()))
+            );
         };
         Ok(Saved { raw, precision })
     }
 }
 
 impl Raw<'_> {
+    /// Its type, if it holds floats that can be read.
+    pub fn precision(&self) -> Option<Precision> {
+        match self.dtype() {
+            Dtype::F32 => Some(Precision::F32),
+            Dtype::F16 => Some(Precision::F16),
+            Dtype::BF16 => Some(Precision::BF16),
+            _ => None,
+        }
+    }
+
     /// The type of its elements.
     pub fn dtype(&self) -> Dtype {
         self.info.dtype

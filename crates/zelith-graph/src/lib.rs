@@ -59,4 +59,5 @@ pub use {
     plan::{Buffer, Plan, Step},
     rows::Rows,
     slots::Slots,
+    value::axis_of,
 };

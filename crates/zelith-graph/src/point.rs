@@ -2,11 +2,11 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use zelith_ops::{BinaryOp, DType, Scalar, Term, TermId, UnaryOp};
+use zelith_ops::{BinaryOp, DType, Scalar, Term, TermId, UnaryOp, check_shape};
 
 use crate::error::require;
 use crate::formula::Formula;
-use crate::value::{check_shape, only_element};
+use crate::value::only_element;
 use crate::view::View;
 use crate::{Error, Graph, Result, Value};
 

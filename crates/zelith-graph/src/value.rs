@@ -1,6 +1,6 @@
 //! The handle to a tensor in a graph, and the views that cost nothing.
 
-use zelith_ops::{DType, Layout, MAX_ELEMENTS, MAX_RANK, Scalar};
+use zelith_ops::{DType, Layout, Scalar};
 
 use crate::error::{invalid, require};
 use crate::view::View;
@@ -88,7 +88,8 @@ pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
     inverse
 }
 
-pub(crate) fn axis_of(axis: isize, rank: usize) -> Result<usize> {
+/// The axis with this number, where a negative one counts from the last.
+pub fn axis_of(axis: isize, rank: usize) -> Result<usize> {
     let from_start = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
     from_start
         .filter(|&axis| axis < rank)
@@ -100,15 +101,4 @@ pub(crate) fn axes_of(axes: &[isize], rank: usize) -> Result<Vec<usize>> {
     found.sort_unstable();
     require!(found.is_sorted_by(|a, b| a < b), "the axes {axes:?} name one axis twice");
     Ok(found)
-}
-
-/// Refuses a shape beyond the limits. Every [`Value`] has passed this, so its sizes cannot overflow.
-pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
-    require!(shape.len() <= MAX_RANK, "a tensor has {} axes; the limit is {MAX_RANK}", shape.len());
-    let extent = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1)));
-    require!(
-        extent <= MAX_ELEMENTS,
-        "the shape {shape:?} is too large: a tensor holds at most {MAX_ELEMENTS} elements"
-    );
-    Ok(())
 }

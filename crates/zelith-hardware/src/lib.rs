@@ -5,6 +5,9 @@
 
 use std::ops::RangeInclusive;
 
+/// Intel's PCI vendor id.
+pub const INTEL_VENDOR: u16 = 0x8086;
+
 /// The architecture and the release of an IP version: `(12, 55)` for 12.55.
 pub type Version = (u32, u32);
 

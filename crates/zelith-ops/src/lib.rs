@@ -39,4 +39,5 @@ pub use {
     normalize::{Normalization, Normalize},
     op::{Attention, Call, Conv, ConvAxis, Op, Reduce, Reduction, Role},
     operand::{Content, Encoding, Indexing, Operand, OperandInputs, Part},
+    validate::check_shape,
 };

@@ -14,7 +14,6 @@ use crate::sys::{
 };
 use crate::{log, pin};
 
-const INTEL: u32 = 0x8086;
 const VENDOR: &CStr = c"zelith";
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\0");
 
@@ -110,7 +109,8 @@ unsafe extern "system" fn offer_device(
         let kind = |device| call!(HardwareDevice_Type(device));
         let gpu = devices.iter().find(|&&device| {
             kind(device) == OrtHardwareDeviceType_GPU
-                && call!(HardwareDevice_VendorId(device)) == INTEL
+                && call!(HardwareDevice_VendorId(device))
+                    == u32::from(zelith_hardware::INTEL_VENDOR)
         });
         let cpu = devices.iter().find(|&&device| kind(device) == OrtHardwareDeviceType_CPU);
         offer_count.write(0);

@@ -1,8 +1,6 @@
 //! The provider's options.
 
-use std::time::Duration;
-
-use zelith::runtime::ContextOptions;
+use zelith::runtime::{ContextOptions, user_timeout};
 use zelith::{DeviceChoice, Options, Precision};
 
 use crate::error::{Error, Result};
@@ -10,7 +8,6 @@ use crate::error::{Error, Result};
 /// What onnxruntime puts before the name of each of this provider's options.
 const PREFIX: &str = "ep.zelithexecutionprovider.";
 const NO_FALLBACK: &str = "session.disable_cpu_ep_fallback";
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Settings {
     /// `None` is a GPU if there is one, and otherwise nothing: onnxruntime keeps the model.
@@ -24,7 +21,7 @@ pub struct Settings {
 impl Settings {
     /// Picks this provider's options out of a session's configuration.
     pub fn parse(entries: &[(String, String)]) -> Result<Self> {
-        let (mut device, mut precision, mut timeout) = (None, None, DEFAULT_TIMEOUT);
+        let (mut device, mut precision, mut timeout) = (None, None, user_timeout::DEFAULT);
         let mut seed = None;
         for (key, value) in entries {
             match key.to_lowercase().strip_prefix(PREFIX) {
@@ -36,7 +33,7 @@ impl Settings {
                     let wrong = || format!("{value:?} is not a seed: give a whole number from 0");
                     seed = Some(value.parse().map_err(|_| Error::invalid(wrong()))?);
                 }
-                Some("timeout") => timeout = seconds(value)?,
+                Some("timeout") => timeout = value,
                 Some(unknown) => {
                     return Err(Error::invalid(format!(
                         "there is no option {unknown:?}: choose from device, precision, seed and timeout"
@@ -45,19 +42,11 @@ impl Settings {
                 None => {}
             }
         }
-        let mut context = ContextOptions::default();
-        if !timeout.is_zero() {
-            context = context.timeout(timeout);
-        }
+        let timeout = user_timeout::seconds(timeout)
+            .map_err(|advice| Error::invalid(format!("{timeout:?} is not a timeout: {advice}")))?;
+        let context = user_timeout::context_options(timeout);
         let has_fallback = !entries.iter().any(|(key, value)| key == NO_FALLBACK && value == "1");
         let compile = Options::default().precision(precision).seed(seed);
         Ok(Self { device, context, compile, has_fallback })
     }
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or_else(|| {
-        Error::invalid(format!("{text:?} is not a timeout: give seconds, such as 30 or 0.5"))
-    })
 }

@@ -137,7 +137,9 @@ impl Card {
 
     fn read(path: PathBuf) -> Option<Self> {
         let number = |name| hexadecimal(&fs::read_to_string(path.join(name)).ok()?);
-        if number("vendor")? != 0x8086 || number("class")? >> 16 != 0x03 {
+        if number("vendor")? != zelith_hardware::INTEL_VENDOR.into()
+            || number("class")? >> 16 != 0x03
+        {
             return None;
         }
         Some(Self {

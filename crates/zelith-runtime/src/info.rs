@@ -10,8 +10,6 @@ use crate::{
     memory_speed,
 };
 
-const INTEL: u32 = 0x8086;
-
 /// A set of like engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -107,7 +105,10 @@ impl DeviceInfo {
     #[doc(hidden)]
     pub fn likely_ip_version(&self) -> Option<IpVersion> {
         // The bridge's `native` device may be an Intel processor, but has 32 lanes.
-        if self.ip_version.is_some() || self.vendor_id != INTEL || self.eu_simd_width > 16 {
+        if self.ip_version.is_some()
+            || self.vendor_id != u32::from(zelith_hardware::INTEL_VENDOR)
+            || self.eu_simd_width > 16
+        {
             return self.ip_version;
         }
         let release = match self.threads_per_eu {

@@ -63,6 +63,8 @@ mod pool;
 mod queue;
 mod store;
 mod timeline;
+#[doc(hidden)]
+pub mod user_timeout;
 
 #[doc(hidden)]
 pub use bytes::Bytes;
@@ -81,6 +83,8 @@ pub use memory::{
 pub use module::{Kernel, KernelInfo, Module, ModuleOptions, modules_compiled};
 pub use options::ContextOptions;
 pub use pool::MemoryStats;
+#[doc(hidden)]
+pub use pool::host_memory::host_memory_with_swap;
 pub use queue::{
     Advice, Arg, BufferTable, CommandList, Commands, Event, Grid, KernelTime, Recorder, Route,
     Stream,

@@ -57,12 +57,15 @@ pub fn all_reduce(parts: &[Tensor], combine: Combine) -> Result<Vec<Tensor>> {
 /// from the last.
 pub fn all_gather(parts: &[Tensor], axis: isize) -> Result<Vec<Tensor>> {
     let rank = parts.first().map_or(0, |first| first.shape().len());
-    let along = rank.checked_add_signed(axis).filter(|_| axis < 0).unwrap_or(axis as usize);
-    if !parts.is_empty() && along >= rank {
-        return Err(Error::Invalid(format!(
-            "all_gather cannot join along axis {axis}: the parts have {rank} axes"
-        )));
-    }
+    let along = match zelith_graph::axis_of(axis, rank) {
+        Ok(along) => along,
+        Err(_) if parts.is_empty() => 0,
+        Err(_) => {
+            return Err(Error::Invalid(format!(
+                "all_gather cannot join along axis {axis}: the parts have {rank} axes"
+            )));
+        }
+    };
     let first = require_alike("all_gather", parts, Some(along))?;
     let mut shape = first.shape().to_vec();
     shape[along] = parts.iter().fold(0, |len, part| len.saturating_add(part.shape()[along]));

@@ -51,6 +51,7 @@ mod stopwatch;
 mod team;
 mod tensor;
 mod tensor_ops;
+mod verdict;
 
 pub use custom_kernel::CustomKernel;
 pub use device::{Device, DeviceChoice, Tile, tiles};

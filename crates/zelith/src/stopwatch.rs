@@ -11,10 +11,13 @@ const MAX_SAMPLES: usize = 9;
 /// No further sample is started after this long.
 const PATIENCE: Duration = Duration::from_millis(300);
 
-/// The middle one of `times`, or zero if there are none.
-pub(crate) fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort_unstable();
-    times.get(times.len() / 2).copied().unwrap_or_default()
+/// The middle one of `values`, if there are any.
+pub(crate) fn median<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut values: Vec<T> = values.into_iter().collect();
+    // A NaN has no place in the order.
+    values.retain(|value| value.partial_cmp(value).is_some());
+    values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+    values.get(values.len() / 2).copied()
 }
 
 pub(crate) fn milliseconds(time: Duration) -> f64 {
@@ -41,5 +44,5 @@ pub(crate) fn time_per_repeat<F: FnMut() -> Result<()>>(
     while times.len() < MAX_SAMPLES && (times.len() < 3 || start.elapsed() < PATIENCE) {
         times.push(timed(&mut sample)?.1 / repeats);
     }
-    Ok(median(times))
+    Ok(median(times).unwrap_or_default())
 }

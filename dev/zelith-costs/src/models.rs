@@ -162,8 +162,10 @@ fn prompt_and_token(
 
 /// The shapes of Llama 3.2 3B. The weights are a hole in the file, which reads as zeros.
 fn save_llama_3b(folder: &Path) -> Result<()> {
-    let (layers, hidden, intermediate, heads, key_heads, vocabulary) =
-        (28, 3072, 8192, 24, 8, 128_256);
+    let shape = ModelShape::named("3B").context("there is no such shape")?;
+    let [layers, hidden, intermediate, heads, key_heads, vocabulary] =
+        [shape.layers, shape.hidden, shape.width, shape.heads, shape.key_heads, shape.vocabulary]
+            .map(|size| size as u64);
     let config = json!({
         "model_type": "llama", "num_hidden_layers": layers, "hidden_size": hidden,
         "intermediate_size": intermediate, "num_attention_heads": heads,

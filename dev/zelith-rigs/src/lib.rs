@@ -14,7 +14,8 @@
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
-//! | compare a result with them | [`relative_error`] |
+//! | compare a result with them | [`relative_error`], [`GemmProblem`], [`assert_refused`] |
+//! | check bindings against C headers | [`c_type`], [`check_source`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call the server as its users do | [`openai_clients`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
@@ -32,6 +33,7 @@
 //! }
 //! ```
 
+mod abi;
 mod assembly;
 mod cache;
 mod clients;
@@ -43,6 +45,7 @@ mod debian;
 mod encoders;
 #[cfg(unix)]
 mod fake_linux;
+mod gemm;
 mod llama_cpp;
 mod manual;
 mod old_intel;
@@ -51,10 +54,12 @@ mod oneccl;
 mod python;
 mod random_gguf;
 mod reexecute;
+mod refusal;
 mod release;
 mod rig;
 mod wheel;
 
+pub use abi::{c_function_pointer, c_type, check_source, has_c_type};
 pub use assembly::{InnerLoop, matrix_loops};
 pub use cache::{cache_dir, installed, workspace_root};
 pub use clients::openai_clients;
@@ -68,6 +73,7 @@ pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader
 pub use encoders::{ms_marco_reranker, sentence_minilm, tiny_encoders};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
+pub use gemm::GemmProblem;
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use manual::{manual_blocks, manual_pages};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
@@ -77,6 +83,7 @@ pub use python::{
     python_with_pytorch, smollm2, speech_packages,
 };
 pub use random_gguf::ModelShape;
+pub use refusal::{assert_refused, assert_says};
 pub use release::{RELEASE, released_file, released_paths};
 pub use rig::{Rig, bridge_library, test_engine};
 pub use wheel::{build_wheel, install_wheel, rapidocr};

@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    fmt::Debug,
     fs::{self, File},
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
@@ -11,6 +10,7 @@ use std::{
 };
 
 use zelith_ccl::Communicator;
+pub use zelith_rigs::assert_refused;
 use zelith_rigs::{Rig, host_loader, oneccl, use_oneccl};
 
 /// Long enough for ranks that spin on a busy machine.
@@ -20,12 +20,6 @@ const FINISHED: &str = "this rank ran to its end";
 
 pub fn world() -> Communicator {
     Communicator::from_env(PATIENCE).unwrap()
-}
-
-#[track_caller]
-pub fn assert_refused<T: Debug>(result: zelith_ccl::Result<T>, words: &[&str]) {
-    let message = result.unwrap_err().to_string();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} in: {message}");
 }
 
 /// In a rank, runs `body` and ends the process. In the test itself, does nothing.

@@ -13,7 +13,8 @@ use anyhow::{Context, Result, ensure};
 use zelith::{Device, DeviceChoice};
 
 use crate::console;
-use crate::evidence::{Evidence, Progress};
+use crate::evidence::Evidence;
+use crate::progress::Progress;
 use crate::tuning::TuneOptions;
 pub use measurement::Measurement;
 use peers::Peers;

@@ -5,8 +5,6 @@ use zelith_hardware::Design;
 
 use super::bandwidth;
 
-const INTEL: u32 = 0x8086;
-
 /// What bounds a workload.
 #[derive(Clone, Copy)]
 pub enum Bound {
@@ -34,7 +32,7 @@ impl Bound {
     pub fn peak(self, device: &Device) -> Option<f64> {
         let (gpu, target) = (device.stream()?.context().device(), device.target()?);
         let info = gpu.info();
-        if info.vendor_id != INTEL {
+        if info.vendor_id != u32::from(zelith_hardware::INTEL_VENDOR) {
             return None;
         }
         let Self::Arithmetic(dtype) = self else {

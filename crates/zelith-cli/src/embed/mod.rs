@@ -6,7 +6,6 @@ mod running;
 mod text_file;
 mod texts;
 
-use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +14,7 @@ use serde::Serialize;
 use zelith::Array;
 use zelith_embed::{Embedder, Pooling};
 
-use crate::console::{self, PrintableJson};
+use crate::console;
 use crate::output::{Destination, Staged};
 use running::EncoderOptions;
 use texts::{Text, TextOptions};
@@ -129,9 +128,11 @@ pub fn note_assumed_pooling(model: &Embedder, name: &Path) {
 /// One object, with the `rows` under `key`.
 fn print_json(key: &str, rows: &[impl Serialize]) -> io::Result<()> {
     let mut out = BufWriter::new(console::stdout());
-    BTreeMap::from([(key, rows)])
-        .serialize(&mut serde_json::Serializer::with_formatter(&mut out, PrintableJson))?;
-    writeln!(out)?;
+    write!(out, "{{\"{key}\":[")?;
+    for (index, row) in rows.iter().enumerate() {
+        write!(out, "{}{}", if index == 0 { "" } else { "," }, console::json(row, false)?)?;
+    }
+    writeln!(out, "]}}")?;
     out.flush()
 }
 

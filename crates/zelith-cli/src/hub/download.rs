@@ -150,7 +150,7 @@ impl Download {
         if variables::hides_progress() {
             return Ok(ProgressBar::hidden());
         }
-        let bar = console::byte_progress(&self.label, self.size)?;
+        let bar = crate::progress::byte_progress(&self.label, self.size)?;
         if bar.is_hidden() {
             let size = self.size.map(|size| format!(" ({})", HumanBytes(size))).unwrap_or_default();
             console::note(format_args!("downloading {}{size}", self.label));

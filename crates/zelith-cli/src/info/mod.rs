@@ -38,7 +38,7 @@ impl Args {
             if is_gguf { gguf::summary(&self.model) } else { onnx::summary(&self.model) }?;
         let mut out = console::stdout();
         if self.json {
-            return Ok(writeln!(out, "{:#}", summary.json)?);
+            return Ok(writeln!(out, "{}", console::json(&summary.json, true)?)?);
         }
         for (heading, lines) in summary.sections {
             for (index, line) in lines.iter().filter(|line| !line.is_empty()).enumerate() {

@@ -14,7 +14,6 @@ use zelith_llm::{Config, Engine, LanguageModel, LoadOptions, Sampler, Sampling, 
 pub use gguf::GgufSource;
 pub use options::{ModelOptions, SamplingOptions, StorageOptions};
 
-use crate::console;
 use crate::hub::ModelFiles;
 
 /// A model of which only the settings have been fetched, so that it can still be refused cheaply.
@@ -93,7 +92,7 @@ impl ModelSource {
         match &self.files {
             Files::Gguf(source) => source.fetch(),
             Files::Safetensors { files, folder } => {
-                files.require(&["model.safetensors", "model.safetensors.index.json"])?;
+                files.require(&zelith_files::SAFETENSORS)?;
                 files.find_shards(folder, "")?;
                 files.tidy();
                 Ok(folder.clone())
@@ -123,7 +122,7 @@ impl ModelSource {
     ) -> Result<T> {
         self.config.check_fits(device, options)?;
         let path = self.weights()?;
-        let bar = console::byte_progress("loading", None)?;
+        let bar = crate::progress::byte_progress("loading", None)?;
         Ok(load(path, &|done, total| {
             bar.set_length(total);
             bar.set_position(done);

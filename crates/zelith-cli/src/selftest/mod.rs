@@ -10,8 +10,9 @@ use serde::Serialize;
 use zelith::{Check, Device, DeviceChoice};
 
 use crate::console::{self, printable};
-use crate::evidence::{Evidence, Progress};
+use crate::evidence::Evidence;
 use crate::gpus::GpuOptions;
+use crate::progress::Progress;
 
 #[derive(clap::Args)]
 pub struct Args {

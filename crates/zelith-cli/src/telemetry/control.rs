@@ -8,7 +8,8 @@ use clap::{Args, ValueEnum};
 use zelith_telemetry::control::{self, Bounds, FrequencyRange, Guard, Setting};
 use zelith_telemetry::{Error, ErrorKind, Monitor, Options};
 
-use super::{GpuId, NO_GPU};
+use super::gpu_id::GpuId;
+use super::sources::NO_GPU;
 use crate::console;
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -1,6 +1,5 @@
 //! Readings as text. Names are chosen by whoever starts a process, so none is written raw.
 
-use serde::Serialize;
 use zelith_telemetry::{
     Cause, Device, Kind, Missing, PciAddress, Process, Reading, Snapshot, Source, State,
 };
@@ -210,18 +209,4 @@ pub fn table<const N: usize>(
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
-}
-
-/// JSON that is safe to print: the standard leaves DEL and the C1 escape codes unescaped.
-pub fn json(value: &impl Serialize, pretty: bool) -> serde_json::Result<String> {
-    let json =
-        if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
-    let mut safe = String::with_capacity(json.len());
-    for character in json.chars() {
-        match character {
-            '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(character)),
-            _ => safe.push(character),
-        }
-    }
-    Ok(safe)
 }

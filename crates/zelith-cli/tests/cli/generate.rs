@@ -54,11 +54,9 @@ fn tiny(folder: &Folder, options: &str) -> Command {
     folder.zelith(&format!("generate --model tiny {options}"))
 }
 
-/// What `command` prints, which must be UTF-8.
+#[track_caller]
 pub fn text_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    succeeds(command).stdout
 }
 
 pub fn press_ctrl_c(child: &Child) {

@@ -44,6 +44,17 @@ fn a_model_is_described_in_words_and_as_json() {
 }
 
 #[test]
+fn json_escapes_what_would_steer_a_terminal() {
+    let script = r"model('m.onnx', 'g (float[1] x) => (float[1] y) { y = Relu(x) }')
+m = onnx.load('m.onnx')
+m.producer_name = 'a\x9b2J\u202e\n'
+onnx.save(m, 'm.onnx')";
+    let folder = Folder::made_by(script);
+    let printed = succeeds(&mut folder.zelith("info m.onnx --json")).stdout;
+    assert!(printed.contains(r#""a\u009b2J\u202e\n""#), "{printed}");
+}
+
+#[test]
 fn a_model_that_cannot_run_is_described_but_a_broken_file_is_refused() {
     let folder = Folder::made_by(MODELS);
     let text = succeeds(&mut folder.zelith("info odd.onnx")).stdout;

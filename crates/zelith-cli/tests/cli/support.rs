@@ -43,6 +43,7 @@ pub fn exits_with(status: i32, command: &mut Command) -> Printed {
     let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
     assert_eq!(output.status.code(), Some(status), "{command:?}\n{stdout}\n{stderr}");
     assert!(!stderr.contains("internal fault"), "{stderr}");
+    assert!(str::from_utf8(&output.stdout).is_ok(), "this is not UTF-8: {stdout}");
     Rig::assert_clean(&output);
     Printed { stdout, stderr }
 }

@@ -1,9 +1,9 @@
 //! Operations that rearrange a tensor. All are views, except a reshape that strides cannot say.
 
-use zelith_ops::DType;
+use zelith_ops::{DType, check_shape};
 
 use crate::error::{invalid, require};
-use crate::value::{axes_of, check_shape};
+use crate::value::axes_of;
 use crate::{Graph, Result, Value};
 
 impl Graph {

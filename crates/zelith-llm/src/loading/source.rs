@@ -155,10 +155,8 @@ fn array(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Array> {
 
 fn entry(checkpoint: &Checkpoint, name: &str) -> Result<Entry> {
     let shape = checkpoint.shape(name).unwrap_or_default();
-    let stored = match (checkpoint.find_raw(name, shape)?.dtype(), shape) {
-        (Dtype::F32, _) => Stored::Floats(Precision::F32),
-        (Dtype::F16, _) => Stored::Floats(Precision::F16),
-        (Dtype::BF16, _) => Stored::Floats(Precision::BF16),
+    let raw = checkpoint.find_raw(name, shape)?;
+    let stored = match (raw.dtype(), shape) {
         (Dtype::U8, &[experts, rows, groups, 16]) if name.ends_with(MXFP4_CODES) => {
             let exponents =
                 checkpoint.find_raw(&name.replace(MXFP4_CODES, EXPONENTS), &shape[..3])?;
@@ -168,7 +166,9 @@ fn entry(checkpoint: &Checkpoint, name: &str) -> Result<Entry> {
             }
             return Err(exponents.error("the exponents of MXFP4 must be U8").into());
         }
-        (other, _) => Stored::Other(other.to_string()),
+        (other, _) => {
+            raw.precision().map_or_else(|| Stored::Other(other.to_string()), Stored::Floats)
+        }
     };
     Ok(Entry { shape: shape.to_vec(), stored })
 }

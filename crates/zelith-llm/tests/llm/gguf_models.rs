@@ -80,6 +80,21 @@ fn every_architecture_agrees_with_transformers_as_gguf() {
     }
 }
 
+#[test]
+fn every_architecture_agrees_with_transformers_as_gguf_on_the_bridge() {
+    let _ = converted("llama");
+    Rig::interpreted("bmg").run(|| {
+        let device = gpu();
+        for name in CONVERTED {
+            let tiny = Tiny::new(name);
+            let mut model = load(&tiny, &converted(name), &device, Precision::F32);
+            let error = tiny.run.error(&mut model, 2);
+            assert!(error <= 1e-4, "{error} for {name}");
+            assert_eq!(model.report().host_ops, [""; 0]);
+        }
+    });
+}
+
 /// Compares a file of mixed block types with what PyPI's `gguf` expands it to.
 fn check_mixed(name: &str, device: &Device, precision: Precision, limit: f64) {
     let tiny = Tiny::new(name);

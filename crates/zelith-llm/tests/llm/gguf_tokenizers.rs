@@ -68,6 +68,7 @@ fn check(name: &str, special: &[&str], html: Option<u32>) {
     let path = vocabulary(name);
     let tokenizer = Tokenizer::load(&path).unwrap();
     let start = tokenizer.encode("").unwrap();
+    let tokens = tokenizer.token_texts(1 << 18);
     let read = |extension| fs::read_to_string(path.with_added_extension(extension)).unwrap();
     let (texts, lines) = (read("inp"), read("out"));
     let texts: Vec<&str> = texts.split_terminator("\n__ggml_vocab_test__\n").collect();
@@ -76,6 +77,11 @@ fn check(name: &str, special: &[&str], html: Option<u32>) {
         let want = [start.clone(), numbers(line)].concat();
         assert_eq!(tokenizer.encode(text).unwrap(), want, "{text:?}");
         assert_eq!(tokenizer.decode(&want).unwrap(), text);
+        // The server joins each token's own bytes. SentencePiece marks a text's start with a space.
+        let bytes = numbers(line).into_iter().flat_map(|id| &tokens[id as usize].bytes);
+        let joined = String::from_utf8(bytes.copied().collect()).unwrap();
+        let is_marked = matches!(name, "llama-spm" | "phi-3") && !text.is_empty();
+        assert_eq!(joined, if is_marked { format!(" {text}") } else { text.to_owned() });
     }
 
     let mut text = MULTILINGUAL.to_owned() + &jumble(special);
@@ -99,15 +105,18 @@ macro_rules! families {
 }
 
 families! {
+    command_r: "command-r", ["<|START_OF_TURN_TOKEN|>", "<|END_OF_TURN_TOKEN|>"], None;
     deepseek_coder: "deepseek-coder", ["<｜begin▁of▁sentence｜>"], None;
     gemma_4: "gemma-4", ["<|turn>", "<turn|>", "<|channel>", "</s>"], None;
     gpt_2: "gpt-2", ["<|endoftext|>"], None;
     llama_2: "llama-spm", ["<s>", "</s>"], None;
     llama_3: "llama-bpe", ["<|eot_id|>", "<|start_header_id|>"], None;
+    mpt: "mpt", ["<|endoftext|>"], None;
     phi_3: "phi-3", ["<|user|>", "<|end|>", "<s>", "<|endoftext|>"], None;
     qwen_2: "qwen2", ["<|im_start|>", "<|im_end|>"], Some(128_247);
     qwen_3_5: "qwen35", ["<|im_end|>", "\u{301}"], Some(128_247);
     refact: "refact", ["<fim_prefix>", "<reponame>"], None;
+    starcoder: "starcoder", ["<fim_prefix>", "<|endoftext|>"], None;
 }
 
 /// llama.cpp's package has no vocabulary of these families, so their rules get another's.

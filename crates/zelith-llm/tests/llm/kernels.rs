@@ -66,7 +66,9 @@ fn newer_families() -> [Value; 5] {
 fn decode_graphs() -> Vec<(String, Graph)> {
     use {Precision::*, Quantization::*};
     let smollm2 = config("llama", [576, 1536, 9, 3, 64, 49_152], true);
-    let llama_3b = config("llama", [3072, 8192, 24, 8, 128, 128_256], true);
+    let ModelShape { hidden, width, heads, key_heads, head_size, vocabulary, .. } =
+        ModelShape::named("3B").unwrap();
+    let llama_3b = config("llama", [hidden, width, heads, key_heads, head_size, vocabulary], true);
     let qwen2 = config("qwen2", [3584, 18_944, 28, 4, 128, 152_064], false);
     let qwen3 = config("qwen3", [2560, 9728, 32, 8, 128, 151_936], true);
     let mistral = config("mistral", [4096, 14_336, 32, 8, 128, 32_768], false);

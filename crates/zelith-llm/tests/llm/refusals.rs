@@ -1,23 +1,17 @@
 //! What is refused, and that it is refused before any work.
 
-use std::fmt::Debug;
 use std::fs;
 
 use serde_json::{Value, json};
 use zelith::{DType, Device, Precision};
 use zelith_llm::{Config, LanguageModel, LoadOptions, Quantization, Sampling};
+pub use zelith_rigs::assert_refused;
 use zelith_rigs::{Rig, counter};
 
 use crate::reference::gpu;
 use crate::tiny::Tiny;
 
 const SHARD: &str = "model-00002-of-00003.safetensors";
-
-#[track_caller]
-pub fn assert_refused<T: Debug>(result: zelith_llm::Result<T>, words: &[&str]) {
-    let message = result.unwrap_err().to_string();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} in: {message}");
-}
 
 #[track_caller]
 fn assert_not_loaded(tiny: &Tiny, device: &Device, options: &LoadOptions, words: &[&str]) {

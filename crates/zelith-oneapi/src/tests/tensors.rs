@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use zelith::DType::{BF16, F16, F32, I8};
 use zelith::library::{Library, Memory, Product};
-use zelith::{Activation, Array, DType, Device, Gemm, Tensor};
-use zelith_rigs::{Rig, opencl_cpu_runtime, relative_error};
+use zelith::{Array, DType, Device, Gemm, Tensor};
+use zelith_rigs::{GemmProblem, Rig, gemm_of, opencl_cpu_runtime, relative_error};
 use zelith_runtime::Stream;
 
 use super::spy::{self, calls_of};
@@ -101,14 +101,7 @@ fn interpreted_gpu() -> Device {
 #[derive(Debug)]
 struct Problem {
     seed: u64,
-    sizes: [usize; 3],
-    batch: usize,
-    transposed: [bool; 3],
-    leading: [usize; 3],
-    strides: [usize; 3],
-    offsets: [usize; 3],
-    scale: [f64; 2],
-    bias_and_relu: bool,
+    gemm: GemmProblem,
 }
 
 impl Problem {
@@ -129,14 +122,22 @@ impl Problem {
             };
         }
         let offsets = [(); 3].map(|()| random.choice([0, 0, 32, 32, 3]).unwrap());
-        let scale = [[1.0, -0.75, 0.1], [0.0, 1.0, 0.3]].map(|all| random.choice(all).unwrap());
-        let bias_and_relu = random.u8(0..4) == 0;
-        Self { seed, sizes, batch, transposed, leading, strides, offsets, scale, bias_and_relu }
-    }
-
-    fn position(&self, matrix: usize, batch: usize, [row, column]: [usize; 2]) -> usize {
-        let [row, column] = if self.transposed[matrix] { [column, row] } else { [row, column] };
-        self.offsets[matrix] + batch * self.strides[matrix] + row * self.leading[matrix] + column
+        let [alpha, beta] =
+            [[1.0, -0.75, 0.1], [0.0, 1.0, 0.3]].map(|all| random.choice(all).unwrap());
+        let has_bias = random.u8(0..4) == 0;
+        let gemm = GemmProblem {
+            sizes,
+            batch,
+            transposed,
+            leading,
+            strides,
+            offsets,
+            alpha,
+            beta,
+            has_bias,
+            relu: has_bias,
+        };
+        Self { seed, gemm }
     }
 
     /// The error of `run` over the whole of `C`'s tensor, against sums in `f64`.
@@ -146,36 +147,19 @@ impl Problem {
         [factor_type, result_type]: [DType; 2],
         run: impl FnOnce(&Gemm, &Tensor, &Tensor, &mut Tensor),
     ) -> f64 {
-        let ([m, n, k], mut random) = (self.sizes, fastrand::Rng::with_seed(self.seed));
+        let ([a, b, c], mut random) = (self.gemm.lengths(), fastrand::Rng::with_seed(self.seed));
         // Every type holds these exactly.
         let mut values = |len| Vec::from_iter((0..len).map(|_| f64::from(random.i8(..)) / 128.0));
-        let end = |matrix, corner| self.position(matrix, self.batch - 1, corner) + 1;
-        let (a, b) = (values(end(0, [m - 1, k - 1])), values(end(1, [k - 1, n - 1])));
-        let (mut want, bias) = (values(end(2, [m - 1, n - 1]) + 8), values(n));
+        let [a, b, old, bias] = [a, b, c + 8, self.gemm.sizes[1]].map(&mut values);
         let tensor = |values: &[f64], dtype| {
             let array = Array::from_slice(&[values.len()], values).unwrap().cast(dtype).unwrap();
             Tensor::from_array(device, &array).unwrap()
         };
 
-        let mut gemm =
-            Gemm::new(m, n, k).alpha(self.scale[0]).beta(self.scale[1]).batch(self.batch);
-        gemm = gemm.transpose_a(self.transposed[0]).transpose_b(self.transposed[1]);
-        gemm = gemm.leading_dimensions(self.leading).batch_strides(self.strides);
-        gemm = gemm.offsets(self.offsets);
-        if self.bias_and_relu {
-            gemm = gemm.bias(&tensor(&bias, F32)).activation(Activation::Relu);
-        }
-        let mut c = tensor(&want, result_type);
+        let gemm = gemm_of!(&self.gemm, &tensor(&bias, F32));
+        let mut c = tensor(&old, result_type);
         run(&gemm, &tensor(&a, factor_type), &tensor(&b, factor_type), &mut c);
-
-        for index in 0..self.batch * m * n {
-            let (batch, i, j) = (index / (m * n), index / n % m, index % n);
-            let term = |l| a[self.position(0, batch, [i, l])] * b[self.position(1, batch, [l, j])];
-            let c = &mut want[self.position(2, batch, [i, j])];
-            *c = self.scale[0] * (0..k).map(term).sum::<f64>() + self.scale[1] * *c;
-            *c = if self.bias_and_relu { (*c + bias[j]).max(0.0) } else { *c };
-        }
-        relative_error(&c.to_array().unwrap().to_f64_vec(), &want)
+        relative_error(&c.to_array().unwrap().to_f64_vec(), &self.gemm.solve([a, b, old, bias]))
     }
 }
 

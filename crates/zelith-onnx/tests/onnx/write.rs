@@ -104,6 +104,5 @@ pub fn run(model: &Model, inputs: &[Array]) -> Array {
 
 #[track_caller]
 pub fn assert_refused<T>(result: Result<T, Error>, words: &str) {
-    let message = result.err().expect("it is refused").to_string();
-    assert!(message.contains(words), "{message:?} does not say {words:?}");
+    zelith_rigs::assert_refused(result, &[words]);
 }

@@ -232,13 +232,14 @@ fn check_operand_types(term: &Term, types: &[DType]) -> Result {
     Ok(())
 }
 
-fn check_shape(shape: &[usize]) -> Result {
+/// Refuses a shape beyond the limits, within which no size can overflow.
+pub fn check_shape(shape: &[usize]) -> Result {
     require!(shape.len() <= MAX_RANK, "a tensor has {} axes; the limit is {MAX_RANK}", shape.len());
     // Empty axes count as 1, so that no product of some of the axes can overflow.
     let extent = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1)));
     require!(
         extent <= MAX_ELEMENTS,
-        "the shape {shape:?} is too large: the limit is {MAX_ELEMENTS} elements"
+        "the shape {shape:?} is too large: a tensor holds at most {MAX_ELEMENTS} elements"
     );
     Ok(())
 }

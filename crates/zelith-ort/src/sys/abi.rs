@@ -1,51 +1,24 @@
 //! Checks the bindings against a C compiler and the real headers.
 
-use std::process::Command;
+use zelith_rigs::{c_type, check_source, has_c_type, onnxruntime_headers};
 
 use crate::sys;
 
-/// Spells a Rust type, without its spaces, in C.
-fn c_type(rust: &str) -> String {
-    if let Some(function) = rust.strip_prefix("Option<unsafeextern\"system\"fn(") {
-        let (inputs, output) = function.strip_suffix('>').unwrap().rsplit_once(')').unwrap();
-        let mut depth = 0;
-        let inputs = inputs.split(|letter| {
-            depth += i32::from(letter == '(') - i32::from(letter == ')');
-            letter == ',' && depth == 0
-        });
-        let inputs: Vec<_> = inputs.map(c_type).collect();
-        let output = c_type(output.trim_start_matches("->"));
-        return format!("__typeof__({output}) (*)({})", inputs.join(", "));
-    }
-    if let Some(pointee) = rust.strip_prefix("*const") {
-        return format!("__typeof__({}) const *", c_type(pointee));
-    }
-    if let Some(pointee) = rust.strip_prefix("*mut") {
-        return format!("__typeof__({}) *", c_type(pointee));
-    }
-    match rust {
-        "" | "c_void" => "void".into(),
-        "c_char" => "char".into(),
-        "c_int" => "int".into(),
-        "f32" => "float".into(),
-        "f64" => "double".into(),
-        "usize" => "size_t".into(),
-        "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &rust[1..]),
-        "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &rust[1..]),
+fn c_name(name: &str) -> String {
+    match name {
         // The headers give these no `typedef`.
-        "OrtSparseIndicesFormat" => format!("enum {rust}"),
-        "OrtCustomHandleType" => format!("struct {rust}"),
-        named => named.into(),
+        "OrtSparseIndicesFormat" => format!("enum {name}"),
+        "OrtCustomHandleType" => format!("struct {name}"),
+        _ => name.into(),
     }
 }
 
 fn same_type(c_expression: &str, rust: &str) -> String {
-    let ty = c_type(&rust.replace(char::is_whitespace, ""));
-    format!("__builtin_types_compatible_p(__typeof__({c_expression}), {ty})")
+    has_c_type(c_expression, &c_type(rust, c_name))
 }
 
 fn layout<T>(name: &str) -> String {
-    let name = c_type(name);
+    let name = c_name(name);
     format!("sizeof({name}) == {} && _Alignof({name}) == {}", size_of::<T>(), align_of::<T>())
 }
 
@@ -88,17 +61,7 @@ include!("generated.rs");
 fn compile(facts: &[String]) -> Result<(), String> {
     let mut source = "#include <stddef.h>\n#include <onnxruntime_c_api.h>\n".to_owned();
     source.extend(facts.iter().map(|fact| format!("_Static_assert({fact}, \"{fact}\");\n")));
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("abi.c");
-    std::fs::write(&path, source).unwrap();
-    let mut compiler = Command::new("cc");
-    compiler.args(["-fsyntax-only", "-I"]).arg(zelith_rigs::onnxruntime_headers()).arg(path);
-    let output = compiler.output().expect("this test needs the C compiler that Rust links with");
-    if output.status.success() {
-        Ok(())
-    } else {
-        Err(String::from_utf8_lossy(&output.stderr).into())
-    }
+    check_source("cc", &source, &[&onnxruntime_headers()])
 }
 
 #[test]

@@ -1,8 +1,9 @@
-//! How much of the host's memory Linux can still give this process without swapping.
+//! How much of the host's memory Linux can still give this process.
 
 use std::{fs, path::Path};
 
-/// The least of what the system and the process's control groups allow, on the system at `root`.
+/// The least of what the system and the process's control groups allow without swapping, on the
+/// system at `root`.
 pub(super) fn available(root: &Path) -> Option<u64> {
     let table = fs::read_to_string(root.join("proc/meminfo")).ok()?;
     let system = number_after(&table, "MemAvailable:")?.saturating_mul(1024);
@@ -11,6 +12,12 @@ pub(super) fn available(root: &Path) -> Option<u64> {
     let hierarchy = root.join("sys/fs/cgroup");
     let rooms = Path::new(own).ancestors().filter_map(|group| room_in(&hierarchy.join(group)));
     Some(rooms.fold(system, u64::min))
+}
+
+/// As much as it can give by swapping too.
+pub fn host_memory_with_swap(root: &Path) -> Option<u64> {
+    let table = fs::read_to_string(root.join("proc/meminfo")).ok()?;
+    Some(available(root)?.saturating_add(number_after(&table, "SwapFree:")?.saturating_mul(1024)))
 }
 
 /// What a control group of version 2 leaves, or `None` if it sets no limit.
@@ -55,5 +62,6 @@ mod tests {
             "anon 4000\ninactive_file 2000\nactive_file 500\n",
         );
         assert_eq!(super::available(root.path()), Some(3500));
+        assert_eq!(super::host_memory_with_swap(root.path()), Some(3500 + 70 * 1024));
     }
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod block;
 mod budget;
-mod host_memory;
+pub(crate) mod host_memory;
 mod ledger;
 
 use std::{

@@ -5,6 +5,7 @@ use std::{env, fmt::Debug};
 use bytemuck::Pod;
 use zelith_ir::Target;
 use zelith_rigs::Rig;
+pub use zelith_rigs::assert_says;
 pub use zelith_rigs::{counter, set_faults};
 use zelith_runtime::{kind::Kind, *};
 
@@ -17,14 +18,6 @@ pub fn bridge(devices: &str, options: &str) -> Rig {
 /// For a test that leaks on purpose.
 pub fn leaky(rig: Rig) -> Rig {
     rig.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
-}
-
-#[track_caller]
-pub fn assert_says<T: Debug>(result: Result<T>, words: &[&str]) -> Error {
-    let error = result.unwrap_err();
-    let message = error.to_string();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
-    error
 }
 
 /// A kernel that any device takes, with work-groups of 32.

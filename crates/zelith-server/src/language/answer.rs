@@ -1,9 +1,9 @@
 //! One answer, from each row of logits to the text that its client gets.
 
-use std::char::REPLACEMENT_CHARACTER;
 use std::mem::take;
 use std::sync::Arc;
 
+use encoding_rs::{Decoder, UTF_8};
 use llguidance::Matcher;
 use zelith_llm::{LogProbabilities, Sampler, Sampling, StopStrings};
 
@@ -60,8 +60,8 @@ pub struct Answer {
     /// A plain completion has none.
     parser: Option<Parser>,
     stop: StopStrings,
-    /// The start of a character.
-    bytes: Vec<u8>,
+    /// It holds the start of a character.
+    decoder: Decoder,
     /// Those of the tokens whose text is held back.
     log_probabilities: Vec<(u32, LogProbabilities)>,
     calls: usize,
@@ -85,7 +85,7 @@ impl Answer {
             sampler,
             matcher,
             parser,
-            bytes: Vec::new(),
+            decoder: UTF_8.new_decoder_without_bom_handling(),
             log_probabilities: Vec::new(),
             calls: 0,
         })
@@ -130,8 +130,11 @@ impl Answer {
 
     fn read(&mut self, token: u32) -> Vec<Part> {
         let vocabulary = &self.syntax.vocabulary;
-        self.bytes.extend(vocabulary.text_of(token));
-        let text = whole_characters(&mut self.bytes);
+        let bytes = vocabulary.text_of(token);
+        let room = self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default();
+        let mut text = String::with_capacity(room);
+        // With that room it takes all the bytes.
+        let _ = self.decoder.decode_to_string(bytes, &mut text, false);
         let Some(parser) = &mut self.parser else { return vec![Part::Content(text)] };
         let is_padded = self.usage.generated == 1 && vocabulary.drops_first_space;
         let text = text.strip_prefix(' ').filter(|_| is_padded).unwrap_or(&text);
@@ -190,24 +193,6 @@ impl Update {
     fn add_content(&mut self, text: String) {
         self.parts.extend((!text.is_empty()).then_some(Part::Content(text)));
     }
-}
-
-/// Takes all but a last character that is not yet complete.
-fn whole_characters(bytes: &mut Vec<u8>) -> String {
-    let (mut text, mut unfinished) = (String::new(), Vec::new());
-    let mut chunks = bytes.utf8_chunks().peekable();
-    while let Some(chunk) = chunks.next() {
-        text += chunk.valid();
-        match str::from_utf8(chunk.invalid()) {
-            Ok(_) => {}
-            Err(error) if error.error_len().is_none() && chunks.peek().is_none() => {
-                unfinished = chunk.invalid().to_vec();
-            }
-            Err(_) => text.push(REPLACEMENT_CHARACTER),
-        }
-    }
-    *bytes = unfinished;
-    text
 }
 
 fn too_complex(error: impl std::fmt::Display) -> ApiError {

@@ -1,5 +1,7 @@
 //! The generated declarations, read a second time as C assertions about what Rust made of them.
 
+use zelith_rigs::{c_function_pointer, c_type, has_c_type};
+
 /// Statements for a C compiler. A line that says `CHECK(` must be true at compile time.
 #[derive(Default)]
 pub struct Facts {
@@ -9,32 +11,6 @@ pub struct Facts {
     pub functions: Vec<&'static str>,
     /// Each tagged structure, and the name of the tag that its default holds.
     pub tags: Vec<(&'static str, &'static str)>,
-}
-
-/// Spells a Rust type in C.
-fn c_type(rust: &str) -> String {
-    let rust = rust.trim();
-    if let Some(pointee) = rust.strip_prefix("*const") {
-        return format!("__typeof__({}) const *", c_type(pointee));
-    }
-    if let Some(pointee) = rust.strip_prefix("*mut") {
-        return format!("__typeof__({}) *", c_type(pointee));
-    }
-    if let Some((element, len)) = rust.trim_matches(['[', ']']).split_once(';') {
-        return format!("__typeof__({})[{len}]", c_type(element));
-    }
-    match rust {
-        "()" | "c_void" => "void".into(),
-        "c_char" => "char".into(),
-        "c_int" => "int".into(),
-        "c_uint" => "unsigned".into(),
-        "f32" => "float".into(),
-        "f64" => "double".into(),
-        "usize" => "size_t".into(),
-        "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &rust[1..]),
-        "i8" | "i16" | "i32" | "i64" => format!("int{}_t", &rust[1..]),
-        named => named.into(),
-    }
 }
 
 impl Facts {
@@ -47,18 +23,15 @@ impl Facts {
     }
 
     pub fn same_type(&mut self, c_expression: &str, rust: &str) {
-        self.same_c_type(c_expression, &c_type(rust));
+        self.same_c_type(c_expression, &c_type(rust, str::to_owned));
     }
 
     fn same_c_type(&mut self, c_expression: &str, ty: &str) {
-        self.lines.push(format!(
-            "CHECK(__builtin_types_compatible_p(__typeof__({c_expression}), {ty}));"
-        ));
+        self.lines.push(format!("CHECK({});", has_c_type(c_expression, ty)));
     }
 
     pub fn signature(&mut self, c_pointer: &str, inputs: &[&str], output: &str) {
-        let inputs: Vec<_> = inputs.iter().map(|input| c_type(input)).collect();
-        self.same_c_type(c_pointer, &format!("{} (*)({})", c_type(output), inputs.join(", ")));
+        self.same_c_type(c_pointer, &c_function_pointer(inputs, output, str::to_owned));
     }
 
     pub fn layout(&mut self, name: &str, size: usize, alignment: usize) {

@@ -6,10 +6,10 @@ mod facts;
 #[path = "../../src/generated/mod.rs"]
 mod generated;
 
-use std::{fs, process::Command};
+use std::fs;
 
 use facts::Facts;
-use zelith_rigs::{Rig, level_zero_headers};
+use zelith_rigs::{Rig, check_source, level_zero_headers};
 use zelith_sys::*;
 
 /// The headers that the bindings were generated from. Newer ones declare more.
@@ -39,17 +39,7 @@ fn compile(facts: &Facts) -> Result<(), String> {
         GENERATED_FROM.0,
         facts.lines.join("\n")
     );
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("abi.c");
-    fs::write(&path, source).unwrap();
-    let mut compiler = Command::new("cc");
-    compiler.args(["-fsyntax-only", "-I"]).arg(level_zero_headers()).arg(path);
-    let output = compiler.output().expect("this test needs the C compiler that Rust links with");
-    output
-        .status
-        .success()
-        .then_some(())
-        .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into())
+    check_source("cc", &source, &[&level_zero_headers()])
 }
 
 #[test]

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use zelith_hardware::INTEL_VENDOR;
+
 use super::files;
 use crate::reading::Outcome;
 use crate::snapshot::uuid_text;
 use crate::{Kind, Missing, PciAddress, Reading, Source, product};
-
-pub(super) const INTEL: u16 = 0x8086;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Driver {
@@ -78,7 +78,7 @@ impl Card {
             "xe" => Driver::Xe,
             _ => return None,
         };
-        if files::pci_id(&function.join("vendor")).is_some_and(|vendor| vendor != INTEL) {
+        if files::pci_id(&function.join("vendor")).is_some_and(|vendor| vendor != INTEL_VENDOR) {
             return None;
         }
         Some(Self {
@@ -128,7 +128,7 @@ impl Card {
         let PciAddress { domain, bus, device, function } = self.pci;
         let mut uuid = [0; 16];
         uuid[..8].copy_from_slice(
-            [INTEL, id, revision, domain as u16].map(u16::to_le_bytes).as_flattened(),
+            [INTEL_VENDOR, id, revision, domain as u16].map(u16::to_le_bytes).as_flattened(),
         );
         uuid[8..11].copy_from_slice(&[bus, device, function]);
         Ok(uuid_text(uuid))

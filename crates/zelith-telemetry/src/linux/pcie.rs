@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::cards::{Card, INTEL};
+use zelith_hardware::INTEL_VENDOR;
+
+use super::cards::Card;
 use super::files;
 use crate::reading::Outcome;
 use crate::{Device, Missing, Reading, Source};
@@ -25,7 +27,7 @@ fn outer_port(card: &Card) -> Outcome<PathBuf> {
         return Ok(card.function.clone());
     }
     let port = card.function.join("../..");
-    if files::pci_id(&port.join("vendor")) == Some(INTEL) {
+    if files::pci_id(&port.join("vendor")) == Some(INTEL_VENDOR) {
         Ok(port)
     } else {
         Err(Missing::unsupported("only the link inside the card is visible, not the slot's"))

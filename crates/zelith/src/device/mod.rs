@@ -153,17 +153,13 @@ impl Device {
     }
 
     /// How many more bytes its tensors can take. On a GPU that is what is left of the context's
-    /// budget. On the CPU it is the system's available memory and swap, which only Linux tells.
+    /// budget. On the CPU it is the available memory, within a container's limit, and free swap.
+    /// Only Linux tells that.
     pub fn memory_available(&self) -> Option<u64> {
         if let Some(gpu) = self.as_gpu() {
             return Some(gpu.context().memory_available());
         }
-        let table = std::fs::read_to_string("/proc/meminfo").ok()?;
-        let kibibytes = |key: &str| {
-            let line = table.lines().find_map(|line| line.strip_prefix(key))?;
-            line.split_whitespace().next()?.parse::<u64>().ok()
-        };
-        Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?) * 1024)
+        zelith_runtime::host_memory_with_swap("/".as_ref())
     }
 
     /// The GPU among this device's [members](Self::members) that `error` came from, if one did.

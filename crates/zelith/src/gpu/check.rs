@@ -7,7 +7,8 @@ use zelith_ops::Call;
 use super::library::{Offered, or_refusal};
 use super::{Fitness, Gpu, Harness, Refusal, Routine, generate};
 use crate::cache::Once;
-use crate::sample::{self, Verdict, compare};
+use crate::sample;
+use crate::verdict::{Verdict, compare, exact};
 use crate::{Error, Result};
 
 const PASSED: &str = "passed";
@@ -153,7 +154,7 @@ impl Gpu {
         let Some(plain) = self.routine(&epilogue)? else { return Ok(verdict) };
         let mut inputs = sample::inputs(call)?;
         let bytes: Vec<&[u8]> = inputs.iter().map(|array| array.bytes()).collect();
-        let sums = zelith_cpu::evaluate(&sample::exact(&sums), &bytes)?;
+        let sums = zelith_cpu::evaluate(&exact(&sums), &bytes)?;
         inputs.extend(sums);
         let want = Harness::with_inputs(self, &epilogue, inputs)?.run(&plain)?;
         Ok(if compare(call, &got, &want).is_ok() { Ok(()) } else { verdict })

@@ -8,8 +8,9 @@ use zelith_runtime::Commands;
 
 use super::{Gpu, Memory, Operands, Routine};
 use crate::Result;
-use crate::sample::{self, Verdict, compare};
+use crate::sample;
 use crate::stopwatch::time_per_repeat;
+use crate::verdict::{Verdict, compare, exact};
 
 /// Outputs start as this, which is NaN in every float type, so that a missed element shows.
 const UNWRITTEN: u8 = 0xff;
@@ -60,7 +61,7 @@ impl<'a> Harness<'a> {
         let mut outputs: Vec<&mut [u8]> = buffers.iter_mut().map(|buffer| &mut **buffer).collect();
         outputs.iter_mut().for_each(|output| output.fill(UNWRITTEN));
         let inputs: Vec<&[u8]> = self.arrays.iter().map(Array::bytes).collect();
-        run_call(&sample::exact(self.call), &inputs, &mut outputs)?;
+        run_call(&exact(self.call), &inputs, &mut outputs)?;
         self.as_arrays(buffers.into_iter().map(Ok))
     }
 

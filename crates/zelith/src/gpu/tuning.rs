@@ -8,8 +8,8 @@ use zelith_ops::Call;
 use super::library::{library_key, or_refusal};
 use super::{Gpu, Harness, Routine, generate};
 use crate::cache::lock;
-use crate::sample::{Verdict, compare};
 use crate::stopwatch::milliseconds;
+use crate::verdict::{Verdict, compare};
 use crate::{Error, Result};
 
 /// Stored in place of a library's name where one of our kernels is faster than them all.

@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use zelith_kernels::{Candidate, Program, candidates};
 
 use crate::gpu::{Gpu, Harness, generate};
-use crate::sample::{self, Verdict};
+use crate::sample;
+use crate::verdict::Verdict;
 use crate::{Array, Device, Error, Result};
 use cases::Case;
 

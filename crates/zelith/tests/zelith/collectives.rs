@@ -102,14 +102,14 @@ fn collectives_are_right_among_unlike_devices_whose_peer_access_is_broken() {
 fn collectives_are_right_among_peers_and_a_failed_probe_is_reported() {
     let rig = |fault| bridge("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", fault);
     rig("peer=first").run(|| {
-        let (warnings, devices) = (Warnings::collect(), peers());
+        let (warnings, devices) = (Trace::of_warnings(), peers());
         let probes = counter("peer_accesses");
         check_collectives(&devices);
         assert!(counter("peer_accesses") > probes);
         assert_eq!(warnings.take(), [""; 0]);
     });
     rig("peer=large").run(|| {
-        let (warnings, devices) = (Warnings::collect(), peers());
+        let (warnings, devices) = (Trace::of_warnings(), peers());
         let warnings = warnings.take();
         assert_eq!(warnings.len(), 2, "one for each direction: {warnings:?}");
         for word in ["0000:03:00.0", "0000:04:00.0", "through the host", "16.0 MiB", "corrupted"] {
@@ -168,7 +168,7 @@ fn intels_driver_accepts_collectives_on_two_cards() {
             assert_eq!(whole.to_array().unwrap().shape(), [4, 70_000]);
         }
         // It takes the probe's allocations and its direct copy too, and then moves no data.
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         peers();
         let warnings = warnings.take();
         assert_eq!(

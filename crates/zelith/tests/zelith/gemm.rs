@@ -2,10 +2,11 @@
 
 use DType::{BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, U8};
 use zelith::{Activation, Array, DType, Device, Gemm, Graph, Options, SparseWeights, Tensor};
+use zelith_rigs::{GemmProblem, gemm_of};
 
 use crate::support::{
-    Warnings, assert_refused, bridge, gpu, on_cpu_and, product_error, random, relative_error,
-    tensor, values,
+    Trace, assert_refused, bridge, gpu, on_cpu_and, product_error, random, relative_error, tensor,
+    values,
 };
 
 /// A product with every option drawn at random.
@@ -13,16 +14,7 @@ use crate::support::{
 pub struct Problem {
     seed: u64,
     dtype: DType,
-    sizes: [usize; 3],
-    batch: usize,
-    transposed: [bool; 3],
-    leading: [usize; 3],
-    strides: [usize; 3],
-    offsets: [usize; 3],
-    alpha: f64,
-    beta: f64,
-    has_bias: bool,
-    relu: bool,
+    gemm: GemmProblem,
 }
 
 impl Problem {
@@ -41,59 +33,34 @@ impl Problem {
         let offsets = [gap(), gap(), gap()];
         strides[1] *= random.usize(0..2);
         let factors = if dtype.is_float() { [1.0, -0.75] } else { [1.0, -2.0] };
-        Self {
+        let gemm = GemmProblem {
             batch: random.usize(1..4),
             alpha: random.choice(factors).unwrap(),
             beta: random.choice([0.0, factors[1]]).unwrap(),
             has_bias: random.bool(),
             relu: random.bool(),
-            seed,
-            dtype,
             sizes,
             transposed,
             leading,
             strides,
             offsets,
-        }
-    }
-
-    fn position(&self, matrix: usize, batch: usize, [row, column]: [usize; 2]) -> usize {
-        let [row, column] = if self.transposed[matrix] { [column, row] } else { [row, column] };
-        self.offsets[matrix] + batch * self.strides[matrix] + row * self.leading[matrix] + column
+        };
+        Self { seed, dtype, gemm }
     }
 
     pub fn error_on(&self, device: &Device) -> f64 {
-        let ([m, n, k], sums) = (self.sizes, self.dtype.accumulated_as());
-        let buffer = |matrix: usize, dtype, corner, spare: usize| {
-            let len = self.position(matrix, self.batch - 1, corner) + 1 + spare;
-            random(self.seed + matrix as u64, dtype, &[len])
+        let (lengths, sums) = (self.gemm.lengths(), self.dtype.accumulated_as());
+        let buffer = |matrix: usize, dtype, spare: usize| {
+            random(self.seed + matrix as u64, dtype, &[lengths[matrix] + spare])
         };
-        let a = buffer(0, self.dtype, [m - 1, k - 1], 0);
-        let b = buffer(1, if self.dtype == U8 { I8 } else { self.dtype }, [k - 1, n - 1], 0);
-        let (c, bias) = (buffer(2, sums, [m - 1, n - 1], 64), random(9, sums, &[n]));
+        let a = buffer(0, self.dtype, 0);
+        let b = buffer(1, if self.dtype == U8 { I8 } else { self.dtype }, 0);
+        let (c, bias) = (buffer(2, sums, 64), random(9, sums, &[self.gemm.sizes[1]]));
 
-        let mut gemm = Gemm::new(m, n, k).alpha(self.alpha).beta(self.beta).batch(self.batch);
-        gemm = gemm.transpose_a(self.transposed[0]).transpose_b(self.transposed[1]);
-        gemm =
-            gemm.leading_dimensions(self.leading).batch_strides(self.strides).offsets(self.offsets);
-        if self.has_bias {
-            gemm = gemm.bias(&tensor(device, &bias));
-        }
-        if self.relu {
-            gemm = gemm.activation(Activation::Relu);
-        }
+        let gemm = gemm_of!(&self.gemm, &tensor(device, &bias));
         let mut result = tensor(device, &c);
         gemm.run(&tensor(device, &a), &tensor(device, &b), &mut result).unwrap();
-
-        let [a, b, mut want, bias] = [a, b, c, bias].map(|array| array.to_f64_vec());
-        for index in 0..self.batch * m * n {
-            let (batch, i, j) = (index / (m * n), index / n % m, index % n);
-            let term = |l| a[self.position(0, batch, [i, l])] * b[self.position(1, batch, [l, j])];
-            let c = &mut want[self.position(2, batch, [i, j])];
-            *c = self.alpha * (0..k).map(term).sum::<f64>() + self.beta * *c;
-            *c += if self.has_bias { bias[j] } else { 0.0 };
-            *c = if self.relu { c.max(0.0) } else { *c };
-        }
+        let want = self.gemm.solve([a, b, c, bias].map(|array| array.to_f64_vec()));
         relative_error(&values(&result), &want)
     }
 }
@@ -208,7 +175,7 @@ fn tf32_is_used_only_when_allowed() {
 #[test]
 fn f64_without_the_hardware_runs_on_the_host_and_says_so() {
     bridge("acm-g10").run(|| {
-        let (warnings, device) = (Warnings::collect(), gpu());
+        let (warnings, device) = (Trace::of_warnings(), gpu());
         assert!(product_error(&device, F64, 20).unwrap() < 1e-7);
         assert_eq!(device.host_ops(), ["f64 gemm"]);
         assert!(warnings.take()[0].contains("f64 gemm runs on the host"));

@@ -134,9 +134,8 @@ fn misused_counts_and_rows_are_refused() {
     let wide = g.input("wide", DType::I64, &[2]).unwrap();
     let matrix = operand(&g, "Q4_K", &file, &[N, K]);
     let pool = operand(&g, "Q4_K", &file, &[3, N / 3, K]).by_expert(&two);
-    let refused = |result: zelith::graph::Result<Value>, words: &[&str]| {
-        assert_refused(result.map_err(Into::into), words)
-    };
+    let refused =
+        |result: zelith::graph::Result<Value>, words: &[&str]| assert_refused(result, words);
     let counted = |weights: &Operand, counts| g.linear_with(&x, &weights.clone().with_rows(counts));
     refused(counted(&matrix, &two), &["chosen by expert"]);
     refused(counted(&pool, &three), &["[2], not [3]"]);

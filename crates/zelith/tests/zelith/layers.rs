@@ -7,7 +7,7 @@ use std::path::Path;
 use zelith_rigs::workspace_root;
 
 /// What is under every layer.
-const BASE: [&str; 4] = ["cache", "error", "sample", "stopwatch"];
+const BASE: [&str; 5] = ["cache", "error", "sample", "stopwatch", "verdict"];
 
 /// Each module of the crate's root, and the others that it names.
 type Imports = BTreeMap<String, BTreeSet<String>>;

@@ -10,7 +10,7 @@ use zelith::runtime::Stream;
 use zelith::{Device, Error, ErrorKind, Gemm, Graph, Options, Result, Split, Tensor, Tuning};
 use zelith_rigs::set_faults;
 
-use crate::support::{Warnings, bridge, gpu, product_error, random, relative_error, tensor};
+use crate::support::{Trace, bridge, gpu, product_error, random, relative_error, tensor};
 
 const NAME: &str = "plain loops";
 const SIZE: usize = 3;
@@ -110,7 +110,7 @@ fn a_library_serves_where_it_won_while_it_is_asked_for_and_right() {
         assert_eq!(calls(), 3, "two probes, and the product");
     });
     rig.run(|| {
-        let (device, warnings) = (gpu(), Warnings::collect());
+        let (device, warnings) = (gpu(), Trace::of_warnings());
         assert_multiplies(&device);
         assert!(warnings.take().is_empty());
 

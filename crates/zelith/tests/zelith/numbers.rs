@@ -4,7 +4,7 @@ use zelith::DType::{BF16, F32, F64};
 use zelith::graph::{self, AttentionOptions, Window};
 use zelith::{Array, Device, ErrorKind, Graph, Options, Precision, Report, Value};
 
-use crate::support::{Warnings, bridge, gpu, on_cpu_and, random, relative_error};
+use crate::support::{Trace, bridge, gpu, on_cpu_and, random, relative_error};
 
 const KEYS: usize = 6;
 const SIZE: usize = 8;
@@ -212,7 +212,7 @@ fn what_a_lower_precision_spoils_is_reported_with_the_remedy() {
 #[test]
 fn an_overflow_is_a_warning_once_however_many_runs_meet_it() {
     bridge("bmg").run(|| {
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         let (_, reported) = product(&gpu(), Precision::F16, 1.0, 1e5);
         assert_eq!((reported.len(), warnings.take()), (2, reported));
     });

@@ -6,7 +6,7 @@ use zelith::DType::{BF16, F16, F32};
 use zelith::{Device, Error, Gemm, Tensor, runtime};
 use zelith_rigs::{Rig, counter};
 
-use crate::support::{Warnings, bridge, gpu, product_error, random, tensor, values};
+use crate::support::{Trace, bridge, gpu, product_error, random, tensor, values};
 
 const OPTIONS: &str = "ZELITH_BRIDGE_OPTIONS";
 const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
@@ -57,7 +57,7 @@ fn products_are_right_with_whatever_the_drivers_build_allows() {
     for profile in ["acm-g10", "bmg"] {
         for (release, has) in [(RELEASE_24_17, [false; 3]), (RELEASE_24_52, [true, false, false])] {
             bridge(profile).env(OPTIONS, release).run(|| {
-                let (warnings, device) = (Warnings::collect(), gpu());
+                let (warnings, device) = (Trace::of_warnings(), gpu());
                 assert_eq!(features(&device), has);
                 assert_right_products(&device);
                 assert_eq!(warnings.take(), [""; 0]);
@@ -101,7 +101,7 @@ fn xmx_can_be_switched_off() {
         assert_right_products(&gpu());
     });
     rig.env("ZELITH_XMX", "of").run(|| {
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         assert_eq!(features(&gpu()), [true; 3]);
         assert!(warnings.take()[0].contains("set it to on or off"));
     });
@@ -129,7 +129,7 @@ fn a_kernel_that_cannot_be_created_gives_way_to_the_next() {
         for self_check in ["on", "off"] {
             let rig = bridge("tgllp").env("ZELITH_SELF_CHECK", self_check);
             let warned = || {
-                let warnings = Warnings::collect();
+                let warnings = Trace::of_warnings();
                 let device = gpu();
                 assert!(product_error(&device, F32, 128).unwrap() < 1e-6);
                 warnings.take().iter().any(|warning| warning.contains(why))
@@ -169,7 +169,7 @@ fn after_a_death_in_a_build_the_next_process_avoids_that_kernel() {
     let rig = bridge("tgllp");
     dies(&rig.clone().env(FAULTS, "zeModuleCreate=abort"), || _ = product_error(&gpu(), F32, 96));
     rig.run(|| {
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         assert!(product_error(&gpu(), F32, 96).unwrap() < 1e-6);
         let [warning] = warnings.take().try_into().unwrap();
         assert!(warning.starts_with("kernel gemm_") && warning.contains("died"), "{warning}");
@@ -190,7 +190,7 @@ fn an_operation_whose_only_kernel_was_fatal_runs_on_the_host() {
     let rig = bridge("bmg").env(FAULTS, "zeModuleCreate=abort");
     dies(&rig, || _ = doubled(&gpu()));
     rig.run(|| {
-        let (warnings, device) = (Warnings::collect(), gpu());
+        let (warnings, device) = (Trace::of_warnings(), gpu());
         assert_eq!(doubled(&device), [2.0, 4.0, 6.0]);
         assert_eq!((device.host_ops().len(), counter("zeModuleCreate")), (1, 0));
         assert!(warnings.take()[0].contains("died"));
@@ -202,7 +202,7 @@ fn one_death_is_enough_where_the_compiler_lacks_an_extension() {
     let rig = Rig::simulated("bmg").old_compiler();
     dies(&rig, || _ = product_error(&gpu(), F16, 128));
     rig.run(|| {
-        let (warnings, device) = (Warnings::collect(), gpu());
+        let (warnings, device) = (Trace::of_warnings(), gpu());
         assert!(device.target().unwrap().matrix_formats.is_empty());
         product_error(&device, F16, 128).unwrap();
         let warnings = warnings.take();
@@ -224,7 +224,7 @@ fn your_own_kernel_is_tried_again_after_a_death() {
     dies(&rig.clone().env(FAULTS, "zeModuleCreate=abort"), || build(&gpu()));
     for expected in [1, 0] {
         rig.run(|| {
-            let warnings = Warnings::collect();
+            let warnings = Trace::of_warnings();
             build(&gpu());
             let warnings = warnings.take();
             assert_eq!(warnings.iter().filter(|it| it.contains("`mine`")).count(), expected);

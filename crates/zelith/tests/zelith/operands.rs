@@ -5,7 +5,7 @@ use zelith::{
     Array, DType, Device, Error, Graph, Options, Precision, Result, Sharing, Split, Value, f16,
 };
 
-use crate::support::{Warnings, assert_refused, bridge, on_cpu_and, random, relative_error};
+use crate::support::{Trace, assert_refused, bridge, on_cpu_and, random, relative_error};
 
 const EXPERTS: usize = 3;
 const N: usize = 24;
@@ -54,9 +54,9 @@ fn assert_out_of_range(result: Result<Vec<f64>>, input: &str) {
 #[track_caller]
 fn on_each_device(test: impl Fn(&Device)) {
     on_cpu_and(&["bmg"], |device| {
-        let warnings = (device.target().is_some()).then(Warnings::collect);
+        let warnings = (device.target().is_some()).then(Trace::of_warnings);
         test(device);
-        assert_eq!(warnings.unwrap_or_default().take(), [""; 0]);
+        assert_eq!(warnings.map(|it| it.take()).unwrap_or_default(), [""; 0]);
     });
 }
 

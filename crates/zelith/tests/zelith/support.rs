@@ -4,11 +4,11 @@ use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 
 use tracing::field::Field;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use zelith::{Array, DType, Device, Gemm, Result, Tensor};
 use zelith_rigs::Rig;
-pub use zelith_rigs::relative_error;
+pub use zelith_rigs::{assert_refused, relative_error};
 
 pub fn gpu() -> Device {
     Device::gpu(0).unwrap()
@@ -69,38 +69,49 @@ pub fn product_error(device: &Device, dtype: DType, size: usize) -> Result<f64> 
     Ok(relative_error(&values(&c), &(0..size * size).map(sum).collect::<Vec<_>>()))
 }
 
-/// Asserts that `result` is an error whose message holds each of `words`.
-#[track_caller]
-pub fn assert_refused<T: Debug>(result: Result<T>, words: &[&str]) {
-    let message = result.unwrap_err().to_string();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} in: {message}");
+/// Values from the trace of a whole process: for use inside [`Rig::run`].
+#[derive(Clone)]
+pub struct Trace {
+    values: Arc<Mutex<Vec<String>>>,
+    takes_event: fn(&Metadata<'_>) -> bool,
+    takes_field: fn(&Field) -> bool,
 }
 
-/// The warnings of a whole process: for use inside [`Rig::run`].
-#[derive(Clone, Default)]
-pub struct Warnings(Arc<Mutex<Vec<String>>>);
+impl Trace {
+    pub fn of_warnings() -> Self {
+        Self::collect(|event| *event.level() <= Level::WARN, |_| true)
+    }
 
-impl Warnings {
-    pub fn collect() -> Self {
-        let warnings = Self::default();
-        let subscriber = tracing_subscriber::registry().with(warnings.clone());
+    /// The rows of each slab. The first member's comes last.
+    pub fn of_slabs() -> Self {
+        Self::collect(
+            |event| event.is_event() && event.fields().field("rows").is_some(),
+            |field| field.name() == "rows",
+        )
+    }
+
+    fn collect(takes_event: fn(&Metadata<'_>) -> bool, takes_field: fn(&Field) -> bool) -> Self {
+        let trace = Self { values: Arc::default(), takes_event, takes_field };
+        let subscriber = tracing_subscriber::registry().with(trace.clone());
         tracing::subscriber::set_global_default(subscriber).unwrap();
-        warnings
+        trace
     }
 
     pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.lock().unwrap())
+        std::mem::take(&mut self.values.lock().unwrap())
     }
 }
 
-impl<S: Subscriber> Layer<S> for Warnings {
-    fn enabled(&self, metadata: &tracing::Metadata<'_>, _: Context<'_, S>) -> bool {
-        *metadata.level() <= Level::WARN
+impl<S: Subscriber> Layer<S> for Trace {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        (self.takes_event)(metadata)
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        event.record(&mut |_: &Field, value: &dyn Debug| {
-            self.0.lock().unwrap().push(format!("{value:?}"));
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            if (self.takes_field)(field) {
+                self.values.lock().unwrap().push(format!("{value:?}"));
+            }
         });
     }
 }

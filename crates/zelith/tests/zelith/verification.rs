@@ -5,15 +5,13 @@ use zelith::graph::Value;
 use zelith::{Array, Device, Error, Graph, Options};
 use zelith_rigs::Rig;
 
-use crate::support::{
-    Warnings, assert_refused, bridge, gpu, product_error, random, relative_error,
-};
+use crate::support::{Trace, assert_refused, bridge, gpu, product_error, random, relative_error};
 
 const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 
 /// The warnings of an `f16` product, which must come out right.
 fn warnings_of_a_right_product() -> Vec<String> {
-    let (warnings, device) = (Warnings::collect(), gpu());
+    let (warnings, device) = (Trace::of_warnings(), gpu());
     for _ in 0..2 {
         assert!(product_error(&device, F16, 128).unwrap() < 1e-6);
     }
@@ -65,7 +63,7 @@ fn a_kernel_that_is_wrong_only_in_its_epilogue_is_dropped() {
     let rig = bridge("bmg").env(FAULTS, "corrupt-tanh=block2d");
     rig.clone().env("ZELITH_SELF_CHECK", "off").run(|| assert!(error() > 0.1));
     rig.run(|| {
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         assert!(error() < 2e-3);
         assert!(warnings.take()[0].starts_with("kernel gemm_block2d"));
     });
@@ -75,7 +73,7 @@ fn a_kernel_that_is_wrong_only_in_its_epilogue_is_dropped() {
 fn an_epilogue_that_fails_on_made_up_data_drops_no_kernel() {
     // A sixteenth of a sum is an index into two rows. The check's sums overflow it; these do not.
     bridge("bmg").run(|| {
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         let (sums, got) = fused_product(|graph, sums| {
             let table = graph.constant(Array::from_vec(&[2], vec![5f32, 7.0]).unwrap()).unwrap();
             let index = graph.cast(&graph.scale(sums, 0.0625).unwrap(), I32);

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use zelith_ir::{Kernel, Target};
+use zelith_runtime::user_timeout::seconds;
 use zelith_runtime::{Arg, Commands, Context, ContextOptions, Device, Grid, ModuleOptions};
 use zelith_telemetry::metrics::{Group, Measurement, Profiler};
 
 use super::text;
 use crate::console::{self, printable};
-use crate::gpus::seconds;
 
 /// The launch takes milliseconds, so a GPU that needs longer than this is stuck.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -53,13 +53,15 @@ impl Metrics {
         };
         let mut profiler = Profiler::new(&device)?;
         let (json, table) = match &self.group {
-            None => (text::json(&profiler.groups(), true)?, group_table(profiler.groups())),
+            None => {
+                (crate::console::json(&profiler.groups(), true)?, group_table(profiler.groups()))
+            }
             Some(name) if self.stream => {
                 return stream::print(&self, &device, &mut profiler, name);
             }
             Some(name) if self.measure => {
                 let counters = measure_a_launch(&device, &mut profiler, name)?;
-                (text::json(&counters, true)?, result_table(&counters))
+                (crate::console::json(&counters, true)?, result_table(&counters))
             }
             Some(name) => {
                 let group = profiler.group(name)?;
@@ -68,7 +70,7 @@ impl Metrics {
                     .iter()
                     .map(|m| [&m.name, &m.unit, &m.description].map(|text| printable(text)));
                 (
-                    text::json(group, true)?,
+                    crate::console::json(group, true)?,
                     text::table(["Counter", "Unit", "Description"], rows, &[0, 1, 2]),
                 )
             }

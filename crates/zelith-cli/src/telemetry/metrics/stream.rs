@@ -10,7 +10,6 @@ use zelith_telemetry::metrics::{Metric, Profiler, Sample};
 use super::Metrics;
 use crate::console::{self, printable};
 use crate::interrupt;
-use crate::telemetry::text;
 
 /// How often a stream is read, and Ctrl-C noticed.
 const READ_EVERY: Duration = Duration::from_millis(50);
@@ -76,5 +75,5 @@ fn json_line(read_ms: u64, metrics: &[Metric], sample: &Sample) -> serde_json::R
     let values: std::collections::BTreeMap<_, _> = names.zip(&sample.values).collect();
     let line =
         serde_json::json!({ "unix_time_ms": read_ms, "tile": sample.tile, "values": values });
-    text::json(&line, false)
+    crate::console::json(&line, false)
 }

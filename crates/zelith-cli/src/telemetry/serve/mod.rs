@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::{NO_GPU, Sampler, Sources};
+use super::sources::{NO_GPU, Sampler, Sources};
 use crate::console;
 use crate::serving::Models;
 

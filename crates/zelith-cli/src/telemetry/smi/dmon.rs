@@ -6,7 +6,7 @@ use clap::Args;
 use zelith_telemetry::{Device, Reading, Snapshot};
 
 use super::fields::{self, Row};
-use crate::telemetry::parse_interval;
+use crate::telemetry::sources::parse_interval;
 use crate::telemetry::text::local_time;
 
 #[derive(Args)]

@@ -16,7 +16,9 @@ use zelith_telemetry::{Device, Snapshot, State};
 
 use self::dmon::Dmon;
 use self::query::{Format, Query};
-use super::{GpuId, NO_GPU, Sources, SysmanUse, parse_interval, text, words};
+use super::gpu_id::GpuId;
+use super::sources::{NO_GPU, Sources, SysmanUse, parse_interval};
+use super::{text, words};
 use crate::console::{self, printable};
 use crate::in_use;
 
@@ -183,7 +185,7 @@ impl Smi {
         if self.json {
             let mut shown = snapshot.clone();
             shown.devices = devices.iter().map(|&(_, device)| device.clone()).collect();
-            return Ok(vec![text::json(&shown, !repeats)?]);
+            return Ok(vec![crate::console::json(&shown, !repeats)?]);
         }
         if self.list_gpus {
             return Ok(devices.iter().map(|&(index, device)| listing(index, device)).collect());

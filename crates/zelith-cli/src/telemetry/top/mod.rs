@@ -23,7 +23,7 @@ use zelith_telemetry::Snapshot;
 
 use self::recording::{Recorder, Replay};
 use self::state::State;
-use super::{NO_GPU, Sampler, Sources, parse_interval};
+use super::sources::{NO_GPU, Sampler, Sources, parse_interval};
 use crate::{console, in_use};
 
 /// How soon a signal is noticed.

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use zelith_telemetry::Snapshot;
 
 use crate::in_use;
-use crate::telemetry::text;
 
 const FORMAT: &str = "zelith-recording";
 const VERSION: u64 = 1;
@@ -34,7 +33,7 @@ impl Recorder {
     }
 
     pub fn append(&mut self, line: &impl serde::Serialize) -> Result<()> {
-        let line = text::json(line, false)? + "\n";
+        let line = crate::console::json(line, false)? + "\n";
         self.file
             .write_all(line.as_bytes())
             .with_context(|| format!("cannot write to {}", self.path.display()))

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::division::{Division, in_proportion};
+use crate::stopwatch::median;
 
 /// The runs that are judged together, by their medians, so that one hiccup moves nothing.
 const WINDOW: usize = 5;
@@ -189,12 +190,6 @@ fn long_enough(runs: &[Run]) -> impl Iterator<Item = &Run> {
 
 fn are_alike(a: &[f64], b: &[f64]) -> bool {
     a.iter().zip(b).all(|(a, b)| (a / b).max(b / a) < SAME_PACE)
-}
-
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
 }
 
 #[cfg(test)]

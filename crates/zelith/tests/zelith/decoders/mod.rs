@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use zelith::{Array, DType, Decoder, Device, Graph, Model, Options, Precision};
 use zelith_rigs::{installed, python};
 
-use crate::support::{Warnings, assert_refused, bridge, counting_calls, gpu, relative_error};
+use crate::support::{Trace, assert_refused, bridge, counting_calls, gpu, relative_error};
 
 const REFERENCES: &str = include_str!("references.py");
 const TEXT_TOKENS: usize = 260;
@@ -156,7 +156,7 @@ fn a_decoder_that_padding_would_change_runs_at_its_own_sizes_and_says_so() {
         assert!(reason.contains(words), "{name}: {reason}");
     };
     bridge("bmg").run(|| {
-        let warnings = Warnings::collect();
+        let warnings = Trace::of_warnings();
         check(&gpu(), "absolute", "mask changes");
         assert_eq!(warnings.take().len(), 1);
     });

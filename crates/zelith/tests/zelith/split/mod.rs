@@ -97,7 +97,7 @@ fn intels_driver_accepts_two_tiles_and_two_cards() {
         rig.run(|| {
             let tiles = tiles().unwrap();
             assert!(tiles.len() == 2 && tiles.iter().all(|tile| tile.eu_count > 0), "{tiles:?}");
-            let (device, slabs) = (all(), products::Slabs::collect());
+            let (device, slabs) = (all(), crate::support::Trace::of_slabs());
             product_error(&device, DType::F16, 33).unwrap();
             assert_eq!(slabs.take(), ["17..33", "0..17"]);
             for softmax_axis in [1, 0] {

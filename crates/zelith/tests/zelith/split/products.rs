@@ -1,55 +1,20 @@
 //! Single operations, in slabs.
 
-use std::fmt::Debug;
-use std::sync::{Arc, Mutex};
-
 use DType::{BF16, F16, F32, I8};
-use tracing::field::Field;
-use tracing::{Event, Subscriber};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use zelith::graph::Window;
 use zelith::{Array, DType, Device, Error, Gemm, Result, SparseWeights, Tensor, runtime};
 use zelith_rigs::{counter, set_faults};
 
 use super::{HIERARCHY, all, split};
 use crate::gemm::Problem;
-use crate::support::{bridge, product_error, random, relative_error, tensor, values};
-
-/// The rows of each slab in the trace of a whole process. The first member's comes last.
-#[derive(Clone, Default)]
-pub struct Slabs(Arc<Mutex<Vec<String>>>);
-
-impl Slabs {
-    pub fn collect() -> Self {
-        let slabs = Self::default();
-        let subscriber = tracing_subscriber::registry().with(slabs.clone());
-        tracing::subscriber::set_global_default(subscriber).unwrap();
-        slabs
-    }
-
-    pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.lock().unwrap())
-    }
-}
-
-impl<S: Subscriber> Layer<S> for Slabs {
-    fn enabled(&self, metadata: &tracing::Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.is_event() && metadata.fields().field("rows").is_some()
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            self.0.lock().unwrap().extend((field.name() == "rows").then(|| format!("{value:?}")));
-        });
-    }
-}
+use crate::support::{Trace, bridge, product_error, random, relative_error, tensor, values};
 
 #[test]
 fn every_option_of_a_product_matches_the_reference() {
     let rigs = [bridge("pvc").env(HIERARCHY, "COMPOSITE"), bridge("acm-g10,tgllp,bmg")];
     for (first_seed, rig) in [0, 50].into_iter().zip(rigs) {
         rig.env("ZELITH_SELF_CHECK", "off").run(|| {
-            let (device, slabs) = (all(), Slabs::collect());
+            let (device, slabs) = (all(), Trace::of_slabs());
             for (seed, dtype) in (first_seed..).zip([F32, F16, I8, BF16].repeat(4)) {
                 let problem = Problem::draw(seed, dtype);
                 let error = problem.error_on(&device);
@@ -63,7 +28,7 @@ fn every_option_of_a_product_matches_the_reference() {
 #[test]
 fn each_split_gives_its_rows_even_if_they_are_fewer_than_the_tiles() {
     bridge("pvc,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let (device, slabs) = (all(), Slabs::collect());
+        let (device, slabs) = (all(), Trace::of_slabs());
         for (how, size, want) in [
             ("even", 10, &["7..10", "4..7", "0..4"][..]),
             ("even", 2, &["1..2", "0..1"]),
@@ -108,7 +73,7 @@ fn operations_on_tensors_are_split_by_batch_or_by_rows() {
         },
     ];
     bridge("bmg,tgllp").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let (device, slabs) = (all(), Slabs::collect());
+        let (device, slabs) = (all(), Trace::of_slabs());
         for (number, operation) in operations.into_iter().enumerate() {
             let [got, want] = [&device, &Device::cpu()].map(|device| {
                 let seed = std::cell::Cell::new(0);

@@ -6,7 +6,7 @@ use zelith::DType::F32;
 use zelith::{Array, Device, Gemm, Graph, Options, Sharing, Split, Tensor};
 use zelith_rigs::set_faults;
 
-use super::products::Slabs;
+use crate::support::Trace;
 use crate::support::{bridge, random, relative_error, tensor, values};
 
 const SIDE: usize = 4;
@@ -95,7 +95,7 @@ fn single_operations_follow_a_card_that_throttles() {
     };
     for way in 0..3 {
         on_two_cards(|device| {
-            let (slabs, by_executable) = (Slabs::collect(), by_executable(device));
+            let (slabs, by_executable) = (Trace::of_slabs(), by_executable(device));
             let ways: [&dyn Fn(&Tensor) -> Tensor; 3] = [&by_gemm, &by_method, &by_executable];
             loses_and_regains(1, 12, 0.0, |seed| {
                 check_squares(BATCH, seed, |x| values(&ways[way](&tensor(device, &x))));
