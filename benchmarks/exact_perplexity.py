@@ -10,7 +10,8 @@ from typing import Any
 
 import gguf
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
 
 CHUNK = 512
 # transformers' names for the parts of a mixture, and the tensors of the file that each one joins.
@@ -32,7 +33,9 @@ def load_weights(model: Any, path: str) -> None:
         else:
             sources = [names.get_name(name.removesuffix(".weight"))]
         tensors = [stored.pop(source) for source in sources]
-        values = torch.cat([torch.tensor(gguf.dequantize(it.data, it.tensor_type)) for it in tensors], dim=-2 if part else 0)
+        values = torch.cat(
+            [torch.tensor(gguf.dequantize(it.data, it.tensor_type)) for it in tensors], dim=-2 if part else 0
+        )
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # In the file, RoPE pairs neighbouring rows.
             values = values.reshape(-1, head_size // 2, 2, values.shape[1]).transpose(1, 2).reshape(values.shape)
@@ -46,7 +49,9 @@ def main() -> None:
     folder, file, text = sys.argv[1:]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     load_weights(model, file)
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(folder).encode(Path(text).read_text(encoding="utf-8")))
+    # AutoTokenizer would drop the rule that splits SmolLM2's digits.
+    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
+    tokens = torch.tensor(tokenizer.encode(Path(text).read_text(encoding="utf-8")).ids)
     surprises = []
     for chunk in tokens[: len(tokens) // CHUNK * CHUNK].reshape(-1, CHUNK):
         logits = model(chunk[None], logits_to_keep=CHUNK // 2).logits[0, :-1]
