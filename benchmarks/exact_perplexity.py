@@ -1,16 +1,15 @@
 """Prints transformers' perplexity in f32 on a GGUF file's expanded weights, chunked as `llama-perplexity` does.
 
-Usage: `exact_perplexity.py FOLDER FILE.gguf TEXT_FILE`. The folder has the Llama or Granite model that the file was made
-from. `cargo xtask gguf-check` runs this.
+Usage: `exact_perplexity.py FOLDER FILE.gguf IDS`. The folder has the Llama or Granite model that the file was made from.
+The ids are a JSON list, since transformers cuts some texts unlike llama.cpp. `cargo xtask gguf-check` runs this.
 """
 
+import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import gguf
 import torch
-from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
 CHUNK = 512
@@ -46,12 +45,10 @@ def load_weights(model: Any, path: str) -> None:
 
 @torch.no_grad()
 def main() -> None:
-    folder, file, text = sys.argv[1:]
+    folder, file, ids = sys.argv[1:]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     load_weights(model, file)
-    # AutoTokenizer would drop the rule that splits SmolLM2's digits.
-    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    tokens = torch.tensor(tokenizer.encode(Path(text).read_text(encoding="utf-8")).ids)
+    tokens = torch.tensor(json.loads(ids))
     surprises = []
     for chunk in tokens[: len(tokens) // CHUNK * CHUNK].reshape(-1, CHUNK):
         logits = model(chunk[None], logits_to_keep=CHUNK // 2).logits[0, :-1]

@@ -106,7 +106,8 @@ fn our_perplexity(file: &Path) -> Result<f64, String> {
 fn exact_perplexity(original: &Path, file: &Path) -> Result<f64, String> {
     let mut script = Command::new(python_with_pytorch());
     script.env("PYTHONPATH", llama_cpp_source().join("gguf-py"));
-    last_number(script.arg("benchmarks/exact_perplexity.py").args([original, file]).arg(ENGLISH))
+    let ids = output(example(file).arg(ENGLISH))?;
+    last_number(script.arg("benchmarks/exact_perplexity.py").args([original, file]).arg(ids))
 }
 
 fn last_number(command: &mut Command) -> Result<f64, String> {
