@@ -137,7 +137,7 @@ impl Card {
 
     fn read(path: PathBuf) -> Option<Self> {
         let number = |name| hexadecimal(&fs::read_to_string(path.join(name)).ok()?);
-        if number("vendor")? != zelith_hardware::INTEL_VENDOR.into()
+        if number("vendor")? != u64::from(zelith_hardware::INTEL_VENDOR)
             || number("class")? >> 16 != 0x03
         {
             return None;

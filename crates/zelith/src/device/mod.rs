@@ -153,7 +153,7 @@ impl Device {
     }
 
     /// How many more bytes its tensors can take. On a GPU that is what is left of the context's
-    /// budget. On the CPU it is the available memory, within a container's limit, and free swap.
+    /// budget. On the CPU it is the available memory and swap, within a container's limits.
     /// Only Linux tells that.
     pub fn memory_available(&self) -> Option<u64> {
         if let Some(gpu) = self.as_gpu() {
