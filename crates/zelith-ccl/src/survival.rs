@@ -1,6 +1,11 @@
 //! Keeps oneCCL from ending the process of a rank that outlives another.
 
-use std::{process, sync::OnceLock, thread};
+use std::{
+    io::{self, Write},
+    process,
+    sync::OnceLock,
+    thread,
+};
 
 use libloading::Library;
 
@@ -31,6 +36,8 @@ pub(crate) fn contain_terminate() -> Result<(), libloading::Error> {
 extern "C" fn on_terminate() {
     let name = std::fs::read_to_string("/proc/thread-self/comm");
     if name.is_ok_and(|name| name.trim_end() == THREAD_NAME) {
+        // Like the handler that this replaces, it says that something went wrong.
+        let _ = writeln!(io::stderr(), "a thread of oneCCL has failed, so its call will time out");
         skip_destructors_at_exit();
         // A handler must not return.
         loop {

@@ -105,6 +105,7 @@ fn only_the_programs_own_threads_can_terminate_it() {
     rank.env("CCL_WORKER_OFFLOAD", "1");
     let Ended(status, printed) = run_all(scratch.path(), [rank]).remove(0);
     assert_eq!(status.signal(), Some(libc::SIGABRT), "{printed}");
+    assert!(printed.contains("a thread of oneCCL has failed"), "{printed}");
     assert!(printed.contains(SURVIVED) && printed.contains("terminate called"), "{printed}");
 }
 
