@@ -40,11 +40,10 @@ impl Doctor {
     pub fn run(self) -> Result<()> {
         ensure!(self.root.is_dir(), "--root {} is not a folder", self.root.display());
         let diagnosis = examine(&self.root)?;
-        // A reader that has gone must not turn a problem into a success.
-        let printed = diagnosis.print();
+        crate::failure::allow_closed_pipe(diagnosis.print())?;
         let problems = diagnosis.problems.len();
         ensure!(problems == 0, "found {problems} problem{}", if problems == 1 { "" } else { "s" });
-        Ok(printed?)
+        Ok(())
     }
 }
 

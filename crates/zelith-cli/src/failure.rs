@@ -45,6 +45,14 @@ pub fn exit_code(command: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     }
 }
 
+/// For a command with a verdict yet to give, which a reader that has gone must not turn into a success.
+pub fn allow_closed_pipe(printed: io::Result<()>) -> anyhow::Result<()> {
+    match printed.map_err(anyhow::Error::from) {
+        Err(error) if is_closed_pipe(&error) => Ok(()),
+        printed => printed,
+    }
+}
+
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

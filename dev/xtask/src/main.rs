@@ -42,7 +42,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   llm-references [NAME...]   record what transformers generates, for the tests of zelith-llm
   llm-check                  check Granite and, on the bridge, SmolLM2 against those records; also as ONNX
   llm-bench [ARGS...]        measure generation: speed beside llama.cpp, perplexity, host memory
-  gguf-check [MODEL...]      check SmolLM2 and Granite as GGUF against llama.cpp: tokens and perplexity
+  gguf-check [MODEL...]      check SmolLM2 and Granite as GGUF against llama.cpp and transformers
   serve-check                have 64 clients make 5,000 requests of the server, and watch its memory
   gpu-bundle DIR             build what benchmarks/gpu.py needs on a machine with an NVIDIA card;
                              then --no-command leaves the zelith command as it is, --debug is quick

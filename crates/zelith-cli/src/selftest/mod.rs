@@ -56,8 +56,7 @@ impl Args {
         evidence.write(Some(&device), &checks, outcome.as_ref().err())?;
         outcome?;
 
-        // A reader that has gone must not turn a failed test into a success.
-        let printed = print(&checks);
+        crate::failure::allow_closed_pipe(print(&checks))?;
         let failed = checks.iter().filter(|check| check.has_failed()).count();
         ensure!(
             failed == 0,
@@ -67,7 +66,7 @@ impl Args {
             device.name(),
             self.report.display()
         );
-        Ok(printed?)
+        Ok(())
     }
 }
 

@@ -44,6 +44,17 @@ fn a_model_is_described_in_words_and_as_json() {
 }
 
 #[test]
+fn a_tensor_that_is_a_functions_default_counts_among_the_parameters() {
+    let script = "model('m.onnx', 'g (float[1] x) => (float[1] y) { y = Relu(x) }')
+m, table = onnx.load('m.onnx'), onnx.numpy_helper.from_array(np.ones((3, 7), 'f4'))
+m.functions.add(name='f', domain='own').attribute_proto.append(onnx.helper.make_attribute('t', table))
+onnx.save(m, 'm.onnx')";
+    let folder = Folder::made_by(script);
+    let text = succeeds(&mut folder.zelith("info m.onnx")).stdout;
+    assert!(text.contains(" 21 parameters"), "{text}");
+}
+
+#[test]
 fn json_escapes_what_would_steer_a_terminal() {
     let script = r"model('m.onnx', 'g (float[1] x) => (float[1] y) { y = Relu(x) }')
 m = onnx.load('m.onnx')

@@ -53,15 +53,13 @@ impl Metrics {
         };
         let mut profiler = Profiler::new(&device)?;
         let (json, table) = match &self.group {
-            None => {
-                (crate::console::json(&profiler.groups(), true)?, group_table(profiler.groups()))
-            }
+            None => (console::json(&profiler.groups(), true)?, group_table(profiler.groups())),
             Some(name) if self.stream => {
                 return stream::print(&self, &device, &mut profiler, name);
             }
             Some(name) if self.measure => {
                 let counters = measure_a_launch(&device, &mut profiler, name)?;
-                (crate::console::json(&counters, true)?, result_table(&counters))
+                (console::json(&counters, true)?, result_table(&counters))
             }
             Some(name) => {
                 let group = profiler.group(name)?;
@@ -70,7 +68,7 @@ impl Metrics {
                     .iter()
                     .map(|m| [&m.name, &m.unit, &m.description].map(|text| printable(text)));
                 (
-                    crate::console::json(group, true)?,
+                    console::json(group, true)?,
                     text::table(["Counter", "Unit", "Description"], rows, &[0, 1, 2]),
                 )
             }

@@ -75,5 +75,5 @@ fn json_line(read_ms: u64, metrics: &[Metric], sample: &Sample) -> serde_json::R
     let values: std::collections::BTreeMap<_, _> = names.zip(&sample.values).collect();
     let line =
         serde_json::json!({ "unix_time_ms": read_ms, "tile": sample.tile, "values": values });
-    crate::console::json(&line, false)
+    console::json(&line, false)
 }

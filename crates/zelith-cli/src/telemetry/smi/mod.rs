@@ -185,7 +185,7 @@ impl Smi {
         if self.json {
             let mut shown = snapshot.clone();
             shown.devices = devices.iter().map(|&(_, device)| device.clone()).collect();
-            return Ok(vec![crate::console::json(&shown, !repeats)?]);
+            return Ok(vec![console::json(&shown, !repeats)?]);
         }
         if self.list_gpus {
             return Ok(devices.iter().map(|&(index, device)| listing(index, device)).collect());

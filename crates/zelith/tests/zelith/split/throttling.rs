@@ -6,8 +6,7 @@ use zelith::DType::F32;
 use zelith::{Array, Device, Gemm, Graph, Options, Sharing, Split, Tensor};
 use zelith_rigs::set_faults;
 
-use crate::support::Trace;
-use crate::support::{bridge, random, relative_error, tensor, values};
+use crate::support::{Trace, bridge, random, relative_error, tensor, values};
 
 const SIDE: usize = 4;
 /// The scripted time of a work-group is far more than the interpreter, or a busy host, takes.
