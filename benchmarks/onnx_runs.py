@@ -26,7 +26,7 @@ def zelith_run(zelith: Path, model: Path, inputs: Arrays, folder: Path, *argumen
     save: Callable[..., None] = np.savez
     save(folder / "in.npz", **inputs)
     files = ["--input", "in.npz", "--report", "report.json"]
-    command = [zelith.resolve(), "run", model.absolute(), *files, *arguments]
+    command: list[str | Path] = [zelith.resolve(), "run", model.absolute(), *files, *arguments]
     finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if finished.returncode:
         messages = [line for line in finished.stderr.splitlines() if not line.lstrip().startswith("ze")]
