@@ -64,7 +64,7 @@ fn check_model(name: &str, original: fn() -> PathBuf) -> Result<(), String> {
                 failed.push((kind, reference));
             }
         }
-        // It is no reference: for Granite it can itself be over the limit from the exact value.
+        // Only shown, since its rounding depends on the processor that it is built for.
         println!(
             "  llama.cpp built for this processor: {:.4}",
             their_perplexity(&llama_cpp_native(), &file)?
