@@ -1,5 +1,7 @@
 //! The provider's options.
 
+use std::time::Duration;
+
 use zelith::runtime::{ContextOptions, user_timeout};
 use zelith::{DeviceChoice, Options, Precision};
 
@@ -21,7 +23,8 @@ pub struct Settings {
 impl Settings {
     /// Picks this provider's options out of a session's configuration.
     pub fn parse(entries: &[(String, String)]) -> Result<Self> {
-        let (mut device, mut precision, mut timeout) = (None, None, user_timeout::DEFAULT);
+        let (mut device, mut precision, mut timeout) =
+            (None, None, seconds(user_timeout::DEFAULT)?);
         let mut seed = None;
         for (key, value) in entries {
             match key.to_lowercase().strip_prefix(PREFIX) {
@@ -33,7 +36,7 @@ impl Settings {
                     let wrong = || format!("{value:?} is not a seed: give a whole number from 0");
                     seed = Some(value.parse().map_err(|_| Error::invalid(wrong()))?);
                 }
-                Some("timeout") => timeout = value,
+                Some("timeout") => timeout = seconds(value)?,
                 Some(unknown) => {
                     return Err(Error::invalid(format!(
                         "there is no option {unknown:?}: choose from device, precision, seed and timeout"
@@ -42,11 +45,14 @@ impl Settings {
                 None => {}
             }
         }
-        let timeout = user_timeout::seconds(timeout)
-            .map_err(|advice| Error::invalid(format!("{timeout:?} is not a timeout: {advice}")))?;
         let context = user_timeout::context_options(timeout);
         let has_fallback = !entries.iter().any(|(key, value)| key == NO_FALLBACK && value == "1");
         let compile = Options::default().precision(precision).seed(seed);
         Ok(Self { device, context, compile, has_fallback })
     }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let refusal = |advice| Error::invalid(format!("{text:?} is not a timeout: {advice}"));
+    user_timeout::seconds(text).map_err(refusal)
 }

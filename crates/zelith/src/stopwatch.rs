@@ -11,12 +11,17 @@ const MAX_SAMPLES: usize = 9;
 /// No further sample is started after this long.
 const PATIENCE: Duration = Duration::from_millis(300);
 
-/// The middle one of `values`, if there are any.
-pub(crate) fn median<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>) -> Option<T> {
-    let mut values: Vec<T> = values.into_iter().collect();
-    // A NaN has no place in the order.
-    values.retain(|value| value.partial_cmp(value).is_some());
-    values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+/// The middle one of `times`, or zero if there are none.
+pub(crate) fn median(times: Vec<Duration>) -> Duration {
+    median_by(times, Duration::cmp).unwrap_or_default()
+}
+
+pub(crate) fn median_by<T: Copy>(
+    values: impl IntoIterator<Item = T>,
+    order: fn(&T, &T) -> std::cmp::Ordering,
+) -> Option<T> {
+    let mut values = Vec::from_iter(values);
+    values.sort_unstable_by(order);
     values.get(values.len() / 2).copied()
 }
 
@@ -44,5 +49,5 @@ pub(crate) fn time_per_repeat<F: FnMut() -> Result<()>>(
     while times.len() < MAX_SAMPLES && (times.len() < 3 || start.elapsed() < PATIENCE) {
         times.push(timed(&mut sample)?.1 / repeats);
     }
-    Ok(median(times).unwrap_or_default())
+    Ok(median(times))
 }

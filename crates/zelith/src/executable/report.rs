@@ -139,7 +139,7 @@ impl Tally {
             scratch_bytes,
             weight_bytes: weights.values().sum(),
             runs: self.runs,
-            median_ms: milliseconds(median(self.times.iter().copied()).unwrap_or_default()),
+            median_ms: milliseconds(median(self.times.iter().copied().collect())),
             shares: self.shares(device),
             split,
             not_by_batch,

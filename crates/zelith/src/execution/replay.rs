@@ -210,10 +210,7 @@ impl Workspace {
                 samples.push(times.by_ref().take(count).sum());
             }
         }
-        Ok(samples
-            .into_iter()
-            .map(|mut samples| median(samples.split_off(1)).unwrap_or_default())
-            .collect())
+        Ok(samples.into_iter().map(|mut samples| median(samples.split_off(1))).collect())
     }
 
     /// Runs once on the device's stream, with each step that launches kernels inside `meter`.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::division::{Division, in_proportion};
-use crate::stopwatch::median;
+use crate::stopwatch::median_by;
 
 /// The runs that are judged together, by their medians, so that one hiccup moves nothing.
 const WINDOW: usize = 5;
@@ -140,7 +140,8 @@ impl Balance {
     fn steer(&mut self, runs: &[Run]) {
         let rows = runs[0].rows;
         let is_one_size = runs.iter().all(|run| run.rows == rows);
-        let seconds = median(runs.iter().map(|run| run.longest.as_secs_f64())).unwrap_or(0.0);
+        let seconds = median_by(runs.iter().map(|run| run.longest.as_secs_f64()), f64::total_cmp)
+            .unwrap_or(0.0);
         if let Some(attempt) = self.attempt.take().filter(|it| is_one_size && it.rows == rows) {
             if seconds >= attempt.seconds_before {
                 let tried = std::mem::replace(&mut self.paces, attempt.paces_before);
@@ -170,14 +171,15 @@ impl Balance {
             let first = vec![1.0; self.paces.len()];
             return (self.paces != first).then_some(first);
         }
-        let saving = median(long_enough(runs).map(|run| run.saving))?;
+        let saving = median_by(long_enough(runs).map(|run| run.saving), f64::total_cmp)?;
         self.measured_paces(runs).filter(|_| saving >= LEAST_SAVING)
     }
 
     /// `None` if most of the runs were too short to judge.
     fn measured_paces(&self, runs: &[Run]) -> Option<Vec<f64>> {
         let pace = |(member, &pace): (usize, &f64)| {
-            median(long_enough(runs).filter_map(|run| run.paces[member])).unwrap_or(pace)
+            median_by(long_enough(runs).filter_map(|run| run.paces[member]), f64::total_cmp)
+                .unwrap_or(pace)
         };
         (long_enough(runs).count() > WINDOW / 2)
             .then(|| self.paces.iter().enumerate().map(pace).collect())
