@@ -15,6 +15,7 @@
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | compare a result with them | [`relative_error`], [`GemmProblem`], [`assert_refused`] |
+//! | sum up timings | [`median()`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call the server as its users do | [`openai_clients`] |
@@ -48,6 +49,7 @@ mod fake_linux;
 mod gemm;
 mod llama_cpp;
 mod manual;
+mod median;
 mod old_intel;
 mod oneapi;
 mod oneccl;
@@ -76,6 +78,7 @@ pub use fake_linux::{FakeCard, FakeLinux};
 pub use gemm::GemmProblem;
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use manual::{manual_blocks, manual_pages};
+pub use median::median;
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{

@@ -1,0 +1,23 @@
+//! The median of measurements.
+
+/// The middle value, or the upper of the two in the middle.
+///
+/// # Panics
+///
+/// If there are no values, or two of them have no order.
+pub fn median<T: PartialOrd + Copy>(values: impl IntoIterator<Item = T>) -> T {
+    let mut values: Vec<T> = values.into_iter().collect();
+    values.sort_by(|a, b| a.partial_cmp(b).expect("the values have an order"));
+    values[values.len() / 2]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::median;
+
+    #[test]
+    fn the_median_is_the_upper_middle() {
+        assert_eq!(median([9.0, 1.0, 2.0]), 2.0);
+        assert_eq!(median([4, 1, 3, 2]), 3);
+    }
+}
