@@ -89,8 +89,7 @@ impl Array {
 
     /// An array of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
-        let bytes = shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len));
-        Self::from_bytes(dtype, shape, HostBuffer::zeroed(bytes)?)
+        Self::from_bytes(dtype, shape, HostBuffer::zeroed(size_in_bytes(dtype, shape))?)
     }
 
     /// The type of the elements.
@@ -133,7 +132,7 @@ impl Array {
     /// The same data under another shape.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
         let (dtype, shape, bytes) = (self.dtype, shape.to_vec(), self.data.len());
-        if shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len)) != bytes {
+        if size_in_bytes(dtype, &shape) != bytes {
             return Err(Error::WrongSize { dtype, shape, bytes });
         }
         Ok(Self { shape, ..self })
@@ -175,6 +174,11 @@ impl Array {
         let call = Call { op: Op::Map(Expr::input(0)), inputs: vec![layout.clone()], outputs };
         Ok(evaluate(&call, &[&self.data])?.remove(0))
     }
+}
+
+/// It saturates, so that an absurd shape fits no data and no allocation.
+fn size_in_bytes(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len))
 }
 
 /// Arrays are equal when their types, shapes and bits are.

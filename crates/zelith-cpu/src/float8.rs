@@ -1,5 +1,7 @@
 //! The OCP 8-bit floats.
 
+use crate::math::power_of_two;
+
 /// One of the two formats.
 pub(crate) struct Float8 {
     mantissa_bits: i32,
@@ -15,10 +17,6 @@ pub(crate) const E5M2: Float8 =
 
 const SIGN: u8 = 0x80;
 const NAN: u8 = 0x7f;
-
-fn power_of_two(exponent: i32) -> f32 {
-    f32::from_bits(((exponent + 127) as u32) << 23)
-}
 
 impl Float8 {
     pub fn decode(&self, code: u8) -> f32 {

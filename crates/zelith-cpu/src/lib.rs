@@ -19,6 +19,9 @@
 
 mod arithmetic;
 mod array;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod divisor;
 mod float8;
 mod formula;
 mod gguf;
@@ -42,6 +45,7 @@ use zelith_ops::{DType, InvalidCall};
 #[doc(hidden)]
 pub use {
     array::evaluate,
+    divisor::greatest_common_divisor,
     gguf::GgufType,
     host_buffer::HostBuffer,
     magnitudes::Magnitudes,

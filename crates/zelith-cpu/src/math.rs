@@ -10,6 +10,12 @@ fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     sum
 }
 
+/// For the exponent of a normal number.
+#[inline(always)]
+pub(crate) fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits((exponent.wrapping_add(127) as u32) << 23)
+}
+
 #[inline(always)]
 pub(crate) fn exp(x: f32) -> f32 {
     // Adding 1.5·2²³ leaves the nearest integer in the low mantissa bits.
@@ -31,9 +37,10 @@ pub(crate) fn exp(x: f32) -> f32 {
     let reduced = x - rounded * LN_2_HIGH - rounded * LN_2_LOW;
     let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
     // Two factors reach the subnormal numbers and infinity.
-    let power = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);
     let half = exponent >> 1;
-    let result = polynomial(reduced, TAYLOR) * power(half) * power(exponent.wrapping_sub(half));
+    let result = polynomial(reduced, TAYLOR)
+        * power_of_two(half)
+        * power_of_two(exponent.wrapping_sub(half));
     if vanishes { 0.0 } else { result }
 }
 

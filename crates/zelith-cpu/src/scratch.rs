@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::memory::LINE;
+use crate::memory::{LINE, first_word_of_a_line};
 use crate::{Result, try_zeros};
 
 /// The most bytes that a thread keeps, and the most allocations.
@@ -43,8 +43,7 @@ impl<T: Pod> Scratch<T> {
     }
 
     fn within(words: Vec<u64>, len: usize) -> Self {
-        let first_word = words.as_ptr().addr().wrapping_neg() % LINE / size_of::<u64>();
-        Self { words, first_word, len, element: PhantomData }
+        Self { first_word: first_word_of_a_line(&words), words, len, element: PhantomData }
     }
 }
 

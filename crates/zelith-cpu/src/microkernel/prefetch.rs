@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use zelith_ops::Layout;
 
-const LINE: usize = 64;
+use crate::memory::LINE;
 
 /// Evenly spaced pieces of a buffer, and how far they have been fetched.
 #[derive(Default)]

@@ -14,6 +14,7 @@ mod scan;
 mod scatter;
 mod select;
 mod tiles;
+mod wide;
 
 use std::sync::OnceLock;
 

@@ -6,8 +6,9 @@ use fastrand::Rng;
 use zelith_ops::{DType, Layout};
 
 use super::Target;
+use crate::Result;
 use crate::formula::Operands;
-use crate::{Array, Result};
+use crate::storage::{Source, write};
 
 /// An operand of whole numbers. Sums of their products are exact in any order, even as floats.
 pub(super) struct Sample {
@@ -36,9 +37,10 @@ impl Sample {
         order.iter().zip(shape).for_each(|(&place, &len)| stored[place] = len);
         let layout = Layout::contiguous(dtype, &stored).permuted(&order);
         let values: Vec<i64> = (0..layout.elements()).map(|_| rng.i64(range.clone())).collect();
-        let array = Array::from_slice(&stored, &values).unwrap().cast(dtype).unwrap();
         let spare = rng.usize(0..2);
-        Self { layout, bytes: [&[0][..spare], array.bytes()].concat(), spare, values }
+        let mut bytes = vec![0; spare + values.len() * dtype.size()];
+        write(&values, dtype, &mut bytes[spare..]);
+        Self { layout, bytes, spare, values }
     }
 
     pub fn at(&self, index: &[usize]) -> i64 {
@@ -69,5 +71,5 @@ pub(super) fn sums(
     let mut bytes = vec![0x55; shape.iter().product::<usize>() * dtype.size()];
     let operands = Operands { layouts, buffers, failure: Default::default() };
     operation(&operands, Target { dtype, shape, bytes: &mut bytes }).unwrap();
-    Array::from_bytes(dtype, shape, bytes).unwrap().to_f64_vec()
+    Source::new(&Layout::contiguous(dtype, shape), &bytes).to_vec()
 }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use zelith_ops::Combine;
 
-use super::fold::{Wide, with_wide};
+use super::wide::{Wide, with_wide};
 use super::{Target, rows_per_task};
 use crate::formula::Operands;
 use crate::lanes::BLOCK;

@@ -2,7 +2,7 @@
 
 use zelith_ops::{Combine, Expr, Layout};
 
-use super::fold::{Wide, with_wide};
+use super::wide::{Wide, with_wide};
 use super::{Target, map};
 use crate::formula::Operands;
 use crate::lanes::BLOCK;

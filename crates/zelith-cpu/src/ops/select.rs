@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::fold::with_wide;
+use super::wide::with_wide;
 use super::{Target, rows_per_task};
 use crate::arithmetic::is_nan;
 use crate::formula::Operands;

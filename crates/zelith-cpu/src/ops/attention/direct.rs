@@ -11,6 +11,7 @@ use zelith_ops::{Append, Attention, DType, Encoding, Layout, OperandInputs};
 use super::cache::{KeysAndValues, Location};
 use super::sums::Sums;
 use crate::Result;
+use crate::avx2::{self, total, widen_bf16};
 use crate::formula::Operands;
 use crate::matrix::pieces;
 
@@ -60,9 +61,7 @@ impl<'a> Direct<'a> {
         };
         let suits = operands.layouts.len() == op.mask_input()
             && operands.layouts[0].dtype != DType::F64
-            && is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && avx2::is_supported();
         let parts = [parts(op.key_inputs())?, parts(op.value_inputs())?];
         suits.then_some(Self { cache, parts, scale: op.scale })
     }
@@ -147,7 +146,7 @@ fn multiply<const WEIGHS: bool>(
         }),
         DType::BF16 => by_rows::<WEIGHS>(rows, left, out, |token, run| {
             let halves = halves(token, run);
-            from_fn(|i| cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves[i]))))
+            from_fn(|i| widen_bf16(halves[i]))
         }),
         _ => by_rows::<WEIGHS>(rows, left, out, |token, run| {
             let scale = _mm256_cvtph_ps(_mm_set1_epi16(scales.read(token, run)));
@@ -202,9 +201,7 @@ fn score<const ROWS: usize>(
             }
         }
         for (row, &dot) in dots.iter().enumerate() {
-            let fours = _mm_add_ps(_mm256_castps256_ps128(dot), _mm256_extractf128_ps::<1>(dot));
-            let twos = _mm_add_ps(fours, _mm_movehl_ps(fours, fours));
-            scores[row * count + token] = _mm_cvtss_f32(_mm_add_ss(twos, _mm_movehdup_ps(twos)));
+            scores[row * count + token] = total(dot);
         }
     }
 }

@@ -89,10 +89,6 @@ impl Sizes {
     }
 }
 
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
 pub(super) fn conv(conv: &Conv, operands: &Operands, target: Target) -> Result {
     match operands.layouts[0].dtype.accumulated_as() {
         DType::F32 => floats(f32::microkernel(), conv, operands, target),

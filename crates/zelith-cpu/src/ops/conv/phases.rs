@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use zelith_ops::{ConvAxis, Expr};
 
-use super::{Axis, Problem, Sizes, direct, greatest_common_divisor};
+use super::{Axis, Problem, Sizes, direct};
+use crate::divisor::greatest_common_divisor;
 use crate::formula::{Formula, Operands};
 use crate::matrix::pieces;
 use crate::microkernel::Word;

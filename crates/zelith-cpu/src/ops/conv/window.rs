@@ -10,7 +10,8 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use super::{Axis, greatest_common_divisor};
+use super::Axis;
+use crate::divisor::greatest_common_divisor;
 use crate::microkernel::{Word, row_pitch};
 
 /// How the taps along one axis share copies of the image.

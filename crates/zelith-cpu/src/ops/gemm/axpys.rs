@@ -9,13 +9,13 @@ use std::ops::Range;
 use bytemuck::cast;
 use zelith_ops::{DType, Encoding};
 
+use super::MAX_ROW_LEN;
+use crate::avx2::{self, padded, widen_bf16};
 use crate::formula::Operands;
 use crate::matrix::pieces;
 
 /// More rows repay packing the weights.
 const MAX_ROWS: usize = 3;
-/// The rows are copied whole, so longer ones are left to the product that works in pieces.
-const MAX_DEPTH: usize = 1 << 18;
 const LANES: usize = 8;
 /// How many rows of weights are added in one pass over the sums.
 const STEP: usize = 4;
@@ -33,14 +33,12 @@ impl<'a> Axpys<'a> {
     pub fn new(encoding: Encoding, operands: &'a Operands) -> Option<Self> {
         let (a, b) = (&operands.layouts[0], &operands.layouts[1]);
         let suits = encoding == Encoding::Dense
-            && matches!(a.shape[..], [1..=MAX_ROWS, 1..=MAX_DEPTH])
+            && matches!(a.shape[..], [1..=MAX_ROWS, 1..=MAX_ROW_LEN])
             && matches!((&b.shape[..], &b.strides[..]), ([_, (MIN_WIDTH..)], [(0..), 1]))
             && matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16)
             && a.dtype == b.dtype;
-        let is_supported = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
-        (suits && is_supported).then(|| Self { operands, factors: operands.source(0).to_vec() })
+        (suits && avx2::is_supported())
+            .then(|| Self { operands, factors: operands.source(0).to_vec() })
     }
 
     /// As wide as the threads and the first-level cache allow, since long runs are fetched fastest.
@@ -61,9 +59,7 @@ impl<'a> Axpys<'a> {
             DType::F16 => {
                 self.sum_widened(columns, sums, |bytes: [u8; 16]| _mm256_cvtph_ps(cast(bytes)));
             }
-            _ => self.sum_widened(columns, sums, |bytes: [u8; 16]| {
-                cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast(bytes))))
-            }),
+            _ => self.sum_widened(columns, sums, |bytes: [u8; 16]| widen_bf16(cast(bytes))),
         }
     }
 
@@ -120,9 +116,7 @@ fn add_rows<const ROWS: usize, const N: usize>(
         return;
     }
     for (factor, row) in terms {
-        let (rest, mut padded) = (&row[count * N..], [0; N]);
-        padded[..rest.len()].copy_from_slice(rest);
-        let weights: [f32; LANES] = cast(widen(padded));
+        let weights: [f32; LANES] = cast(widen(padded(&row[count * N..])));
         ragged
             .iter_mut()
             .zip(weights)

@@ -8,13 +8,13 @@ use std::ops::{Range, RangeInclusive};
 use bytemuck::cast;
 use zelith_ops::{DType, Encoding, Gemm, Layout};
 
+use super::MAX_ROW_LEN;
+use crate::avx2::{self, padded, total, widen_bf16};
 use crate::formula::Operands;
 use crate::ops::compressed::{LEAST_GROUP, symmetric_bits};
 use crate::storage::Source;
 
 const MAX_ROWS: usize = 4;
-/// The rows are copied whole, so longer ones are left to the product that works in pieces.
-const MAX_DEPTH: usize = 1 << 18;
 const LANES: usize = 8;
 /// The bytes of one register.
 const BLOCK: usize = 32;
@@ -32,10 +32,7 @@ pub(super) struct Dots<'a> {
 impl<'a> Dots<'a> {
     pub fn new(gemm: &Gemm, operands: &'a Operands) -> Option<Self> {
         let (a, b, encoding) = (&operands.layouts[0], &operands.layouts[1], gemm.right.encoding);
-        let &[1..=MAX_ROWS, k @ BLOCK..=MAX_DEPTH] = &a.shape[..] else { return None };
-        let is_supported = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+        let &[1..=MAX_ROWS, k @ BLOCK..=MAX_ROW_LEN] = &a.shape[..] else { return None };
         let bits = match encoding {
             Encoding::Dense => None,
             // Only for one row of floats does this beat the loops that take any format.
@@ -45,7 +42,7 @@ impl<'a> Dots<'a> {
             _ => return None,
         };
         let arrange: fn(&[f32]) -> Vec<__m256> = match bits {
-            _ if !is_supported || b.strides[0] != 1 => return None,
+            _ if !avx2::is_supported() || b.strides[0] != 1 => return None,
             _ if !matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16) => return None,
             None if b.dtype == a.dtype => in_order,
             Some(4) => by_place::<4>,
@@ -91,9 +88,7 @@ impl<'a> Dots<'a> {
                     (_, DType::F16) => {
                         dense(x, weights, |bytes: [u8; 16]| _mm256_cvtph_ps(cast(bytes)))
                     }
-                    _ => dense(x, weights, |bytes: [u8; 16]| {
-                        cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast(bytes))))
-                    }),
+                    _ => dense(x, weights, |bytes: [u8; 16]| widen_bf16(cast(bytes))),
                 };
                 sums[row * columns.len() + place] = total(lanes);
             }
@@ -109,13 +104,6 @@ impl<'a> Dots<'a> {
         scales.resize(repeated.elements(), 0.0);
         Source::new(&repeated, self.operands.buffers[2]).read(0, scales);
     }
-}
-
-/// The last values of a slice, followed by zeros.
-fn padded<T: Copy + Default, const N: usize>(values: &[T]) -> [T; N] {
-    let mut all = [T::default(); N];
-    all[..values.len()].copy_from_slice(values);
-    all
 }
 
 fn in_order(row: &[f32]) -> Vec<__m256> {
@@ -198,12 +186,4 @@ fn quantized<const BITS: usize>(x: &[__m256], codes: &[u8], scales: &[f32]) -> _
         sum = _mm256_fmadd_ps(last, _mm256_set1_ps(scales[scales.len() - 1]), sum);
     }
     sum
-}
-
-#[inline]
-#[target_feature(enable = "avx2,fma,f16c")]
-fn total(lanes: __m256) -> f32 {
-    let four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
-    let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-    _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
 }

@@ -28,6 +28,10 @@ use crate::real::Real;
 /// The most terms of a sum that are converted at once, which bounds a thread's scratch space.
 const MAX_DEPTH: usize = 4096;
 
+/// The loops for a few rows copy them whole, and leave longer ones to those that work in pieces.
+#[cfg(target_arch = "x86_64")]
+const MAX_ROW_LEN: usize = 1 << 18;
+
 /// The most rows and columns of a tile.
 const MAX_HEIGHT: usize = 256;
 const MAX_WIDTH: usize = 384;
