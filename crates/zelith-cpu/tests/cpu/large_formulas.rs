@@ -9,12 +9,11 @@ use zelith_ops::{
 use crate::{assert_close, indices, random, run};
 
 #[derive(Default)]
-struct Terms(Vec<Term>);
+struct Terms(Expr);
 
 impl Terms {
     fn push(&mut self, term: Term) -> TermId {
-        self.0.push(term);
-        TermId(self.0.len() as u32 - 1)
+        self.0.push(term)
     }
 
     fn integer(&mut self, value: isize) -> TermId {
@@ -61,7 +60,7 @@ fn lookups_scale_shift_and_clamp_each_index() {
             });
             values[(c * stored[1] + y) * stored[2] + x]
         });
-        assert_close(&run(Op::Map(Expr { terms: terms.0 }), &[&x], dtype, &shape), want);
+        assert_close(&run(Op::Map(terms.0), &[&x], dtype, &shape), want);
     }
 }
 
@@ -76,12 +75,7 @@ fn a_concatenation_takes_each_part_where_it_lies() {
         let first = terms.push(Term::Lookup { input: 0, indices: vec![c, y, x] });
         let second = terms.push(Term::Lookup { input: 1, indices: vec![later, y, x] });
         terms.push(Term::Select(is_first, first, second));
-        let got = run(
-            Op::Map(Expr { terms: terms.0 }),
-            &parts.each_ref(),
-            DType::F32,
-            &[9, height, width],
-        );
+        let got = run(Op::Map(terms.0), &parts.each_ref(), DType::F32, &[9, height, width]);
         assert_close(&got, parts.iter().flat_map(Array::to_f64_vec));
     }
 }
@@ -122,7 +116,7 @@ fn pools_fold_their_windows_and_leave_out_the_padding() {
             let op = Op::Reduce(Reduce {
                 reduction: Reduction::Fold(combine),
                 space: vec![9, side, side, taps, taps],
-                value: Expr { terms: terms.0 },
+                value: terms.0,
                 epilogue: Expr::computed(),
             });
             let want = indices([9, side, side]).map(|[c, row, column]| {

@@ -1,5 +1,7 @@
 //! The primitives against their definitions, written out naively in `f64`.
 
+mod attention;
+mod convolutions;
 mod formulas;
 mod large_formulas;
 mod pages;
