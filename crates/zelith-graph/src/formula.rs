@@ -45,6 +45,17 @@ impl Formula {
         self.push(Term::Lookup { input, indices })
     }
 
+    /// A fixed `i32`.
+    pub fn integer(&mut self, value: usize) -> TermId {
+        self.push(Term::Constant(Scalar::integer(DType::I32, value as i64)))
+    }
+
+    /// `op` of a term and a fixed `i32`.
+    pub fn with_integer(&mut self, op: BinaryOp, x: TermId, value: usize) -> TermId {
+        let value = self.integer(value);
+        self.push(Term::Binary(op, x, value))
+    }
+
     /// Adds the terms of `other`, and returns its value. `replace` may give a term's stand-in.
     pub fn include(
         &mut self,
@@ -63,6 +74,16 @@ impl Formula {
             ids.push(id);
         }
         ids[ids.len() - 1]
+    }
+
+    /// This formula with `replacement` wherever it reads the view of number `input`.
+    pub fn substituted(&self, input: usize, replacement: &Self) -> Self {
+        let mut joined = Self::default();
+        joined.include(self, |joined, place| {
+            (self.terms[place] == Term::Input(input))
+                .then(|| joined.include(replacement, |_, _| None))
+        });
+        joined
     }
 
     /// The formula of one term, without the terms and views that it does not need.
@@ -139,20 +160,20 @@ impl Formula {
     }
 
     fn offset_in(&mut self, layout: &Layout) -> TermId {
-        let constant = |value: isize| Term::Constant(Scalar::integer(DType::I32, value as i64));
-        let mut sum = (layout.offset != 0).then(|| self.push(constant(layout.offset as isize)));
+        let mut sum = (layout.offset != 0).then(|| self.integer(layout.offset));
         for (axis, &stride) in layout.strides.iter().enumerate() {
             if stride != 0 && layout.shape[axis] > 1 {
                 let mut part = self.push(Term::Position(axis));
                 if stride != 1 {
-                    let stride = self.push(constant(stride));
+                    let stride =
+                        self.push(Term::Constant(Scalar::integer(DType::I32, stride as i64)));
                     part = self.push(Term::Binary(BinaryOp::Mul, part, stride));
                 }
                 sum =
                     Some(sum.map_or(part, |sum| self.push(Term::Binary(BinaryOp::Add, sum, part))));
             }
         }
-        sum.unwrap_or_else(|| self.push(constant(0)))
+        sum.unwrap_or_else(|| self.integer(0))
     }
 
     /// The formula with its inputs numbered within a call's, to which it adds those that are new.

@@ -75,6 +75,10 @@ impl State {
         Ok(())
     }
 
+    pub fn output_views(&self) -> Vec<View> {
+        self.outputs.iter().map(|(_, view)| view.clone()).collect()
+    }
+
     pub fn output_ports(&self) -> impl Iterator<Item = Port> {
         self.outputs.iter().map(|(name, View { layout, .. })| Port {
             name: name.clone(),

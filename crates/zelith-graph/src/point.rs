@@ -106,6 +106,13 @@ impl<'p> Point<'p> {
         (0..self.space.len()).map(|axis| self.position(axis)).collect()
     }
 
+    /// The row-major position of `index` in `shape`.
+    #[doc(hidden)]
+    pub fn flat_position(&'p self, index: &[Var<'p>], shape: &[usize]) -> Var<'p> {
+        let start = self.integer(DType::I32, 0);
+        index.iter().zip(shape).fold(start, |flat, (&index, &len)| flat * len + index)
+    }
+
     /// A fixed number.
     pub fn float(&'p self, dtype: DType, value: f64) -> Var<'p> {
         self.var(dtype, Term::Constant(Scalar::float(dtype, value)))

@@ -15,4 +15,10 @@ impl View {
     pub fn with(&self, layout: Layout) -> Self {
         Self { tensor: self.tensor, layout }
     }
+
+    /// How many elements it shows, with those that a broadcast repeats counted once.
+    pub fn distinct_elements(&self) -> usize {
+        let axes = self.layout.shape.iter().zip(&self.layout.strides);
+        axes.filter(|(_, stride)| **stride != 0).map(|(len, _)| len).product()
+    }
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use zelith_ops::{Attention, DType, Layout, Op};
 
 use super::{Padding, TOKENS, TokenGraph};
+use crate::precision::operand_type;
 use crate::program::Node;
 use crate::view::{TensorId, View};
 use crate::{Graph, Precision, Result, Value};
@@ -31,10 +32,7 @@ impl TokenGraph {
         g.label("append to the cache");
         let mut appends = HashMap::new();
         for (&tensor, join) in &self.joins {
-            let dtype = match (precision, join.new.layout.dtype) {
-                (Some(precision), DType::F32 | DType::F16 | DType::BF16) => precision.dtype(),
-                (_, own) => own,
-            };
+            let dtype = operand_type(precision, join.new.layout.dtype);
             let positions = match &join.positions {
                 Some(own) => own.clone(),
                 None => last_token(g, &join.present.layout, &length)?.view,
@@ -130,8 +128,7 @@ fn last_token(g: &Graph, cache: &Layout, length: &Value) -> Result<Value> {
     g.map(DType::I32, &shape, |at| {
         let mut index = at.positions();
         index[TOKENS] = at.read(length) - 1;
-        let axes = index.into_iter().zip(&cache.shape);
-        axes.fold(at.integer(DType::I32, 0), |flat, (index, &len)| flat * len + index)
+        at.flat_position(&index, &cache.shape)
     })
 }
 

@@ -69,7 +69,7 @@ impl TokenGraph {
     pub fn new(source: &Graph, feedback: &[Feedback], padding: Padding) -> Result<Self> {
         let graph = Graph::new();
         let mut state = source.state().clone();
-        let mut results: Vec<View> = state.outputs.iter().map(|(_, view)| view.clone()).collect();
+        let mut results = state.output_views();
         passes::recognize(&mut state.program, &mut results);
         state.outputs.iter_mut().zip(results).for_each(|(output, view)| output.1 = view);
         *graph.state() = state;

@@ -69,8 +69,7 @@ impl Graph {
     ) -> Result<Value> {
         let axis = elements_axis(x, indices, axis)?;
         let positions = self.map(DType::I32, indices.shape(), |at| {
-            let index = element_index(at, x, indices, axis).into_iter().zip(x.shape());
-            index.fold(at.integer(DType::I32, 0), |flat, (index, &len)| flat * len + index)
+            at.flat_position(&element_index(at, x, indices, axis), x.shape())
         })?;
         self.scatter_flat(x, &positions, updates, combine)
     }

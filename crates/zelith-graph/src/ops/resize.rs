@@ -1,5 +1,6 @@
 //! Resampling.
 
+use zelith_cpu::greatest_common_divisor;
 use zelith_ops::DType;
 
 use crate::error::require;
@@ -58,8 +59,4 @@ impl Graph {
             })
         })
     }
-}
-
-fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
-use crate::formula::Formula;
 use crate::program::{Node, Program};
 use crate::view::{TensorId, View};
 
@@ -46,17 +45,4 @@ pub(crate) fn remove_dead_nodes(program: &mut Program, results: &[View]) {
         }
     }
     program.retain(|_| alive.pop() == Some(true));
-}
-
-/// Gives each result a computed tensor of its own, copying where it has none.
-pub(super) fn pin(program: &mut Program, results: &mut [View]) {
-    for view in results {
-        let producer = program.producer_index(view.tensor);
-        if producer.is_none() || program.tensors[view.tensor].pinned || !program.is_whole(view) {
-            let name = producer.map_or("output".into(), |index| program.nodes[index].name.clone());
-            let copy = Formula::of(view.clone());
-            *view = program.push_map(name, copy, view.layout.dtype, &view.layout.shape);
-        }
-        program.tensors[view.tensor].pinned = true;
-    }
 }

@@ -1,8 +1,11 @@
 //! Views of views.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use zelith_ops::Layout;
+
+use crate::view::{TensorId, View};
 
 /// The layout that selects from `inner` what `outer` selects from a row-major copy of it.
 ///
@@ -43,6 +46,15 @@ pub(super) fn compose(outer: &Layout, inner: &Layout) -> Option<Layout> {
         strides,
         offset: inner.offset.wrapping_add_signed(distance(&start)),
     })
+}
+
+/// Has `view` read from where its tensor has `moved`, if it has and strides can say so.
+pub(super) fn redirect(view: &mut View, moved: &HashMap<TensorId, View>) {
+    if let Some(moved) = moved.get(&view.tensor)
+        && let Some(layout) = compose(&view.layout, &moved.layout)
+    {
+        *view = moved.with(layout);
+    }
 }
 
 /// The axes of `layout` from the largest stride to the smallest.

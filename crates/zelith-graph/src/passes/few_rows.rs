@@ -73,11 +73,7 @@ fn with_gate(program: &Program, node: &Node, uses: &[usize], rows: usize) -> Opt
         for term in activation.terms.iter_mut().filter(|term| **term == Term::Computed) {
             *term = Term::Gate;
         }
-        let mut joined = Formula::default();
-        let value = joined.include(epilogue, |joined, place| {
-            (epilogue.terms[place] == Term::Input(input))
-                .then(|| joined.include(&activation, |_, _| None))
-        });
+        let joined = epilogue.substituted(input, &activation);
         let mut gemm = gemm.clone();
         gemm.fusion.others = Others::Gate(operand);
         Some(Node {
@@ -88,7 +84,7 @@ fn with_gate(program: &Program, node: &Node, uses: &[usize], rows: usize) -> Opt
             },
             op: Op::Gemm(gemm),
             operands: [&node.operands[..], &gate.operands[1..]].concat(),
-            epilogue: Some(joined.finished(value)),
+            epilogue: Some(joined.finished(joined.root())),
             ..node.clone()
         })
     })

@@ -60,16 +60,6 @@ fn is_cheap(formula: &Formula) -> bool {
     formula.views.len() <= 1 && formula.terms.len() <= 4 && !formula.terms.iter().any(costly)
 }
 
-/// `formula` with `replacement` wherever it reads the view of number `input`.
-fn substituted(formula: &Formula, input: usize, replacement: &Formula) -> Formula {
-    let mut joined = Formula::default();
-    joined.include(formula, |joined, place| {
-        (formula.terms[place] == Term::Input(input))
-            .then(|| joined.include(replacement, |_, _| None))
-    });
-    joined
-}
-
 /// `node` with one map that it reads computed in place, and that map.
 fn inline<'p>(program: &'p Program, node: &Node, uses: &[usize]) -> Option<(Node, &'p Node)> {
     let value = node.value.as_ref()?;
@@ -85,7 +75,7 @@ fn inline<'p>(program: &'p Program, node: &Node, uses: &[usize]) -> Option<(Node
             true => definition.clone(),
             false => definition.moved(&output.shape, |inner| compose(layout, inner))?,
         };
-        let fused = Node { value: Some(substituted(value, input, &definition)), ..node.clone() };
+        let fused = Node { value: Some(value.substituted(input, &definition)), ..node.clone() };
         is_bounded(&fused).then_some((fused, producer))
     })
 }
@@ -136,7 +126,7 @@ fn as_epilogue(
     let after = |first: &Formula| {
         let moved = formula.moved(&view.layout.shape, convert)?;
         let input = moved.views.iter().position(|other| other.tensor == view.tensor)?;
-        Some(substituted(&moved, input, first))
+        Some(moved.substituted(input, first))
     };
     // A map that could not be inlined, because only its own axes tell the groups of a norm apart.
     if let Some(value) = producer.formula() {

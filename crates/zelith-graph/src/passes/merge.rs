@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use zelith_ops::{Layout, MAX_ELEMENTS, Op, Term};
 
-use super::compose::compose;
+use super::compose::{compose, redirect};
 use super::weights::side_by_side;
 use crate::ARENA_ALIGNMENT;
 use crate::program::{Node, Program};
@@ -36,13 +36,6 @@ pub(super) fn merge_products(program: &mut Program, max_allocation: usize) {
     let mut families: HashMap<TensorId, Vec<Node>> =
         families.into_iter().map(|family| (family[0].outputs[0].tensor, family)).collect();
     let mut parts: HashMap<TensorId, View> = HashMap::new();
-    let redirect = |view: &mut View, parts: &HashMap<TensorId, View>| {
-        if let Some(part) = parts.get(&view.tensor)
-            && let Some(layout) = compose(&view.layout, &part.layout)
-        {
-            *view = part.with(layout);
-        }
-    };
     program.rewrite(|program, mut node| {
         let output = node.outputs[0].tensor;
         if let Some(family) = families.remove(&output)

@@ -18,6 +18,7 @@ pub(crate) use cleanup::remove_dead_nodes;
 pub(crate) use few_rows::few_rows_product;
 
 use crate::PlanOptions;
+use crate::formula::Formula;
 use crate::program::Program;
 use crate::view::View;
 
@@ -49,7 +50,7 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
         cleanup::share_common_nodes(program, results);
         cleanup::remove_dead_nodes(program, results);
     }
-    cleanup::pin(program, results);
+    pin(program, results);
     if options.fuse {
         cleanup::remove_dead_nodes(program, results);
         fuse::fuse(program);
@@ -78,5 +79,18 @@ pub(crate) fn run(program: &mut Program, results: &mut [View], options: &PlanOpt
         if let Op::Gemm(gemm) = &mut node.op {
             gemm.tf32 = options.tf32;
         }
+    }
+}
+
+/// Gives each result a computed tensor of its own, copying where it has none.
+fn pin(program: &mut Program, results: &mut [View]) {
+    for view in results {
+        let producer = program.producer_index(view.tensor);
+        if producer.is_none() || program.tensors[view.tensor].pinned || !program.is_whole(view) {
+            let name = producer.map_or("output".into(), |index| program.nodes[index].name.clone());
+            let copy = Formula::of(view.clone());
+            *view = program.push_map(name, copy, view.layout.dtype, &view.layout.shape);
+        }
+        program.tensors[view.tensor].pinned = true;
     }
 }

@@ -13,13 +13,10 @@ use zelith_ops::{Combine, Content, DType, Encoding, Layout, Op, Reduction, Role,
 
 use super::weights::side_by_side;
 use crate::formula::Formula;
+use crate::precision::is_convertible;
 use crate::program::{Node, Program};
 use crate::view::View;
 use crate::{Narrowing, Precision};
-
-fn is_convertible(view: &View) -> bool {
-    matches!(view.layout.dtype, DType::F32 | DType::F16 | DType::BF16)
-}
 
 /// The places of a node's operands that are matrices of a type that can change.
 fn matrices(node: &Node) -> Vec<usize> {
@@ -37,7 +34,7 @@ fn matrices(node: &Node) -> Vec<usize> {
         Op::Conv(_) => true,
         _ => false,
     };
-    let can_change = node.operands.first().is_some_and(is_convertible);
+    let can_change = node.operands.first().is_some_and(|first| is_convertible(first.layout.dtype));
     (0..node.operands.len()).filter(|place| can_change && is_matrix(place)).collect()
 }
 
@@ -106,7 +103,7 @@ fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
         let (tensor, own) = (&program.tensors[output.tensor], &reads[output.tensor]);
         let loses_nothing =
             dtype == DType::F32 || !own.by_formula || own.matrix_elements >= tensor.len;
-        stored_so[output.tensor] = is_convertible(output)
+        stored_so[output.tensor] = is_convertible(output.layout.dtype)
             && !matches!(node.op, Op::Scan { .. } | Op::TopK { .. } | Op::Scatter(_))
             && !tensor.pinned
             && !own.needs_its_type
@@ -116,9 +113,7 @@ fn stored_in(program: &Program, dtype: DType) -> Vec<bool> {
         for (place, view) in node.reads().enumerate() {
             let reads = &mut reads[view.tensor];
             if matrices.contains(&place) {
-                let axes = view.layout.shape.iter().zip(&view.layout.strides);
-                reads.matrix_elements +=
-                    axes.filter(|(_, stride)| **stride != 0).map(|(len, _)| len).product::<usize>();
+                reads.matrix_elements += view.distinct_elements();
             } else if place < node.operands.len() {
                 reads.needs_its_type = true;
             } else if !rounds {
@@ -146,7 +141,9 @@ fn only_picks(node: &Node) -> bool {
         holds.push(match *term {
             Term::Select(_, x, y) => holds[x.index()] || holds[y.index()],
             _ if term.operands().any(|id| holds[id.index()]) => return false,
-            Term::Input(input) | Term::Lookup { input, .. } => is_convertible(&value.views[input]),
+            Term::Input(input) | Term::Lookup { input, .. } => {
+                is_convertible(value.views[input].layout.dtype)
+            }
             _ => false,
         });
     }

@@ -15,8 +15,8 @@ impl Graph {
     pub fn plan(&self, options: &PlanOptions) -> Result<Plan> {
         let state = self.state().clone();
         let ports = state.output_ports().collect();
+        let mut results = state.output_views();
         let mut program = state.program;
-        let mut results: Vec<View> = state.outputs.iter().map(|(_, view)| view.clone()).collect();
         results.extend(state.updates.values().cloned());
         passes::run(&mut program, &mut results, options);
 

@@ -1,6 +1,6 @@
 //! Follows the rows of a batch from node to node, and shortens each node to a slab of them.
 
-use zelith_ops::{BinaryOp, DType, Layout, Op, Scalar, Term, TermId};
+use zelith_ops::{BinaryOp, Layout, Op, Term, TermId};
 
 use super::views::{RowAxis, Slab};
 use crate::Result;
@@ -175,20 +175,16 @@ impl Cut {
 
     /// The position along `at` in the whole batch.
     fn in_batch(&self, formula: &mut Formula, in_slab: TermId, at: RowAxis, len: usize) -> TermId {
-        let with = |formula: &mut Formula, op, x, number: usize| {
-            let number = formula.push(Term::Constant(Scalar::integer(DType::I32, number as i64)));
-            formula.push(Term::Binary(op, x, number))
-        };
         let Slab { count, rows } = &self.slab;
         let mut position = in_slab;
         if len > count * at.run {
-            let outer = with(formula, BinaryOp::Div, in_slab, rows.len() * at.run);
-            let skipped = with(formula, BinaryOp::Mul, outer, (count - rows.len()) * at.run);
+            let outer = formula.with_integer(BinaryOp::Div, in_slab, rows.len() * at.run);
+            let skipped = formula.with_integer(BinaryOp::Mul, outer, (count - rows.len()) * at.run);
             position = formula.push(Term::Binary(BinaryOp::Add, position, skipped));
         }
         match rows.start {
             0 => position,
-            start => with(formula, BinaryOp::Add, position, start * at.run),
+            start => formula.with_integer(BinaryOp::Add, position, start * at.run),
         }
     }
 }

@@ -48,7 +48,7 @@ impl Graph {
     pub fn rows(&self) -> Result<Rows> {
         let mut state = self.state().clone();
         require!(state.updates.is_empty(), "it updates state");
-        let results: Vec<_> = state.outputs.iter().map(|(_, view)| view.clone()).collect();
+        let results = state.output_views();
         passes::remove_dead_nodes(&mut state.program, &results);
         let mut refusal = None;
         for (count, inputs) in candidates(&state) {

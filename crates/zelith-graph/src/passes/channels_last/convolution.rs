@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use zelith_ops::{BinaryOp, DType, MAX_ELEMENTS, Op, Term};
+use zelith_ops::{BinaryOp, MAX_ELEMENTS, Op, Term};
 
-use super::{Pass, channels_last, transposed, with_integer, zero};
+use super::{Pass, channels_last, transposed, zero};
 use crate::Precision;
 use crate::formula::Formula;
+use crate::precision::operand_type;
 use crate::program::{Node, Program};
 use crate::value::inverse;
 use crate::view::View;
@@ -16,11 +17,7 @@ use crate::view::View;
 /// A dense one in `f32` does not: its arithmetic hides the gathering of row-major images.
 pub(super) fn repays_copies(node: &Node, precision: Option<Precision>) -> bool {
     let (Op::Conv(conv), images) = (&node.op, &node.operands[0].layout) else { return false };
-    let dtype = match images.dtype {
-        DType::F32 | DType::F16 | DType::BF16 => precision.map_or(images.dtype, Precision::dtype),
-        dtype => dtype,
-    };
-    dtype.size() < 4
+    operand_type(precision, images.dtype).size() < 4
         || conv.groups > 1
         || images.strides[1] == 1
         || conv.axes.iter().any(|axis| axis.input_dilation > 1)
@@ -73,7 +70,7 @@ fn copy(
         value.read(permuted);
     } else {
         let at: Vec<_> = (0..shape.len()).map(|axis| value.push(Term::Position(axis))).collect();
-        let exists = with_integer(&mut value, BinaryOp::Less, at[back[1]], len);
+        let exists = value.with_integer(BinaryOp::Less, at[back[1]], len);
         let (element, zero) = (value.look_up(permuted, at), zero(&mut value, view.layout.dtype));
         value.push(Term::Select(exists, element, zero));
     }

@@ -86,7 +86,7 @@ impl Pass {
                 _ => term.operands().fold(0, |set, id| set | varies[id.index()]),
             });
             let (Term::Input(input) | Term::Lookup { input, .. }) = *term else { continue };
-            let View { tensor, layout } = &formula.views[input];
+            let view @ View { tensor, layout } = &formula.views[input];
             let own = steps_below(layout, self.channels.get(tensor).copied().unwrap_or(0));
             let axes = match term {
                 Term::Lookup { indices, .. } => (0..layout.rank())
@@ -94,8 +94,7 @@ impl Pass {
                     .fold(0, |set, axis| set | varies[indices[axis].index()]),
                 _ => own,
             };
-            let distinct = layout.shape.iter().zip(&layout.strides).filter(|(_, step)| **step != 0);
-            largest = largest.max((distinct.map(|(len, _)| len).product::<usize>(), axes));
+            largest = largest.max((view.distinct_elements(), axes));
         }
         largest.1
     }

@@ -16,11 +16,11 @@ mod transposed;
 
 use std::collections::HashMap;
 
-use zelith_ops::{BinaryOp, DType, Layout, Op, Scalar, Term, TermId};
+use zelith_ops::{DType, Layout, Op, Scalar, Term, TermId};
 
 pub(super) use pointwise::lower_pointwise;
 
-use super::compose::compose;
+use super::compose::redirect;
 use crate::Precision;
 use crate::formula::Formula;
 use crate::program::{Node, Program};
@@ -49,26 +49,18 @@ pub(super) fn arrange(
     }
     let mut pass = Pass::default();
     program.rewrite(|program, node| pass.visit(program, node));
-    results.iter_mut().for_each(|view| pass.redirect(view));
+    results.iter_mut().for_each(|view| redirect(view, &pass.moved));
     true
 }
 
 impl Pass {
     fn visit(&mut self, program: &mut Program, mut node: Node) {
-        node.reads_mut().for_each(|view| self.redirect(view));
+        node.reads_mut().for_each(|view| redirect(view, &self.moved));
         match node.op {
             _ if node.reads().any(|view| view.layout.elements() == 0) => program.push(node),
             Op::Conv(_) => self.convolution(program, node),
             Op::Map(_) | Op::Reduce(_) | Op::Normalize(_) => self.follow(program, node),
             _ => program.push(node),
-        }
-    }
-
-    fn redirect(&self, view: &mut View) {
-        if let Some(moved) = self.moved.get(&view.tensor)
-            && let Some(layout) = compose(&view.layout, &moved.layout)
-        {
-            *view = moved.with(layout);
         }
     }
 
@@ -104,16 +96,6 @@ impl Pass {
 /// The axes `[n, .., c]` of a tensor `[n, c, ..]`.
 fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
-}
-
-/// `op` of a term and a fixed `i32`.
-fn with_integer(formula: &mut Formula, op: BinaryOp, x: TermId, value: usize) -> TermId {
-    let value = integer(formula, value);
-    formula.push(Term::Binary(op, x, value))
-}
-
-fn integer(formula: &mut Formula, value: usize) -> TermId {
-    formula.push(Term::Constant(Scalar::integer(DType::I32, value as i64)))
 }
 
 /// The zero of the type in which `dtype` is computed.

@@ -10,8 +10,9 @@ use std::ops::Range;
 
 use zelith_ops::{BinaryOp, Conv, ConvAxis, Layout, MAX_ELEMENTS, Op, Term, TermId};
 
-use super::{Pass, integer, with_integer, zero};
+use super::{Pass, zero};
 use crate::formula::Formula;
+use crate::passes::compose::redirect;
 use crate::program::{Node, Program};
 use crate::view::View;
 
@@ -85,7 +86,7 @@ impl Pass {
         let mut joined = zero(&mut value, node.outputs[0].layout.dtype);
         for classes in all {
             let mut result = self.plain_convolution(program, node, classes);
-            self.redirect(&mut result);
+            redirect(&mut result, &self.moved);
             let (index, is_here) = place(&mut value, &result.layout, classes);
             let element = value.look_up(result, index);
             joined = is_here.map_or(element, |it| value.push(Term::Select(it, element, joined)));
@@ -138,31 +139,31 @@ impl Pass {
 fn place(f: &mut Formula, result: &Layout, classes: &[Class]) -> (Vec<TermId>, Option<TermId>) {
     use BinaryOp::{Add, And, Div, Less, Mul, Rem, Sub};
     let [image, channel] = [0, 1].map(|axis| f.push(Term::Position(axis)));
-    let (mut all_phases, mut is_here, mut positions) = (integer(f, 0), None, Vec::new());
+    let (mut all_phases, mut is_here, mut positions) = (f.integer(0), None, Vec::new());
     for (axis, Class { period, shift, phases, positions: range, .. }) in (2..).zip(classes) {
         let output = f.push(Term::Position(axis));
-        let number = with_integer(f, Add, output, *shift);
-        let [q, phase] = [Div, Rem].map(|op| with_integer(f, op, number, *period));
-        positions.push(with_integer(f, Sub, q, range.start));
+        let number = f.with_integer(Add, output, *shift);
+        let [q, phase] = [Div, Rem].map(|op| f.with_integer(op, number, *period));
+        positions.push(f.with_integer(Sub, q, range.start));
         let (before, own) = (
-            with_integer(f, Mul, all_phases, phases.len()),
-            with_integer(f, Sub, phase, phases.start),
+            f.with_integer(Mul, all_phases, phases.len()),
+            f.with_integer(Sub, phase, phases.start),
         );
         all_phases = f.push(Term::Binary(Add, before, own));
         // A class that is not the whole period is its start or its end.
         let test = match phases.start {
             _ if phases.len() == *period => continue,
-            0 => with_integer(f, Less, phase, phases.end),
+            0 => f.with_integer(Less, phase, phases.end),
             start => {
-                let last_before = integer(f, start - 1);
+                let last_before = f.integer(start - 1);
                 f.push(Term::Binary(Less, last_before, phase))
             }
         };
         is_here = Some(is_here.map_or(test, |others| f.push(Term::Binary(And, others, test))));
     }
     let [group, filter] = match result.shape[1] {
-        1 => [integer(f, 0), channel],
-        _ => [Div, Rem].map(|op| with_integer(f, op, channel, result.shape[3])),
+        1 => [f.integer(0), channel],
+        _ => [Div, Rem].map(|op| f.with_integer(op, channel, result.shape[3])),
     };
     ([vec![image, group, all_phases, filter], positions].concat(), is_here)
 }
