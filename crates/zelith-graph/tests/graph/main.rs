@@ -48,14 +48,6 @@ fn graph_of<const N: usize>(
     Ok(g)
 }
 
-fn compute<const N: usize>(
-    inputs: [Array; N],
-    build: impl FnOnce(&Graph, [&Value; N]) -> Result<Value>,
-) -> Result<Array> {
-    let plan = graph_of(&inputs, build)?.plan(&PlanOptions::default())?;
-    Ok(CpuExecutor::new().run(&plan, &inputs)?.remove(0))
-}
-
 fn run(plan: &Plan, inputs: &[Array]) -> Vec<Array> {
     CpuExecutor::new().run(plan, inputs).unwrap()
 }

@@ -40,7 +40,11 @@ fn arenas_split_at_the_allocation_limit() {
     let (whole, split) =
         (g.plan(&PlanOptions::default()).unwrap(), g.plan(&PlanOptions::for_gpu(10_000)).unwrap());
     assert_eq!((whole.arenas.len(), &split.arenas[..]), (1, &[8192, 8192, 8192, 4096][..]));
-    assert_eq!(run(&split, &[noise(1, &[1000])]), run(&whole, &[noise(1, &[1000])]));
+    let inputs = [noise(1, &[1000])];
+    let (got, values) = (run(&split, &inputs), inputs[0].to_vec::<f32>().unwrap());
+    assert_eq!(got, run(&whole, &inputs));
+    let want = (1..=7u8).flat_map(|i| values.iter().map(move |x| x * (f32::from(i) + 0.5)));
+    assert_eq!(got[0].to_vec::<f32>().unwrap(), Vec::from_iter(want));
     let refusal = g.plan(&PlanOptions::for_gpu(3000)).unwrap_err().to_string();
     assert!(refusal.contains("4000 bytes") && refusal.contains("limited to 3000"), "{refusal}");
 }

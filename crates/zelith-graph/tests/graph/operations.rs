@@ -5,9 +5,10 @@ use zelith_graph::{
     Value, Window,
 };
 
-use crate::random::assert_agree;
-use crate::{compute, counting, floats, graph_of, indices, noise, primitives, run};
+use crate::random::{assert_agree, spelt_out_layer_norm, spelt_out_softmax};
+use crate::{counting, floats, graph_of, indices, noise, options, primitives, run};
 
+/// Checks each kind of plan, since other tests compare those only with each other.
 #[track_caller]
 fn check<const N: usize>(
     inputs: [Array; N],
@@ -15,8 +16,13 @@ fn check<const N: usize>(
     shape: &[usize],
     want: &[f32],
 ) {
-    let got = compute(inputs, build).unwrap().cast(DType::F32).unwrap();
-    assert_agree(&got, &floats(shape, want), 1e-5, "result");
+    let graph = graph_of(&inputs, build).unwrap();
+    for way in [options(|o| o.fuse = false), PlanOptions::default(), PlanOptions::for_gpu(1 << 20)]
+    {
+        let plan = graph.plan(&way).unwrap();
+        let got = run(&plan, &inputs)[0].cast(DType::F32).unwrap();
+        assert_agree(&got, &floats(shape, want), 1e-5, &plan.to_string());
+    }
 }
 
 #[test]
@@ -47,6 +53,19 @@ fn reductions() {
         &[1],
         &[150.],
     );
+}
+
+#[test]
+fn norms_along_rows_are_the_same_spelt_out() {
+    let logits = || [floats(&[2, 2], &[0., 3f32.ln(), 5., 5.])];
+    let shares = [0.25, 0.75, 0.5, 0.5];
+    check(logits(), |g, [x]| g.softmax(x, -1), &[2, 2], &shares);
+    check(logits(), |g, [x]| spelt_out_softmax(g, x, -1), &[2, 2], &shares);
+    // The mean is 4, the variance 9 and the mean square 25.
+    let x = || [floats(&[1, 2], &[1., 7.])];
+    check(x(), |g, [x]| g.layer_norm(x, &[-1], 16.0), &[1, 2], &[-0.6, 0.6]);
+    check(x(), |g, [x]| spelt_out_layer_norm(g, x, -1, 16.0), &[1, 2], &[-0.6, 0.6]);
+    check(x(), |g, [x]| g.rms_norm(x, &[-1], 75.0), &[1, 2], &[0.1, 0.7]);
 }
 
 #[test]
