@@ -51,3 +51,8 @@ pub fn shape(dims: &[i64]) -> Result<Vec<usize>> {
     );
     Ok(dims.iter().map(|&len| len as usize).collect())
 }
+
+/// As [`shape`], for one axis.
+pub fn length(len: i64) -> Result<usize> {
+    Ok(shape(&[len])?[0])
+}

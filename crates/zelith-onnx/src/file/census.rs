@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{is_standard, proto};
+use super::declared::operator_name;
+use super::proto;
 
 #[derive(Default)]
 pub struct Census<'a> {
@@ -31,11 +32,9 @@ impl<'a> Census<'a> {
     }
 
     fn add_nodes(&mut self, nodes: &'a [proto::Node]) {
-        for proto::Node { operator, domain, attributes, .. } in nodes {
-            let name =
-                if is_standard(domain) { operator.clone() } else { format!("{domain}.{operator}") };
-            *self.operators.entry(name).or_default() += 1;
-            self.add_attributes(attributes);
+        for node in nodes {
+            *self.operators.entry(operator_name(node)).or_default() += 1;
+            self.add_attributes(&node.attributes);
         }
     }
 

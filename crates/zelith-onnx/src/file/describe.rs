@@ -4,7 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use super::census::Census;
-use super::{Access, decode, dim, dtype, external, is_standard, proto, read};
+use super::declared::{dim, metadata};
+use super::decode::decode;
+use super::reader::read;
+use super::storage::Access;
+use super::{external, proto};
+use crate::checked::dtype;
 use crate::{Dim, Error, Metadata};
 
 /// An account of an ONNX file.
@@ -62,24 +67,6 @@ pub fn describe(path: impl AsRef<Path>) -> Result<Description, Error> {
     let files = names.filter_map(|name| path.with_file_name(name).metadata().ok());
     description.bytes = files.map(|file| file.len()).fold(own_bytes, u64::saturating_add);
     Ok(Description { parameters: census.parameters, operators: census.operators, ..description })
-}
-
-pub(super) fn metadata(model: &proto::Model) -> Metadata {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let opset = |opset: &proto::Opset| {
-        let domain = if is_standard(&opset.domain) { "ai.onnx" } else { &opset.domain };
-        (domain.to_owned(), opset.version)
-    };
-    Metadata {
-        producer: text(&model.producer),
-        producer_version: text(&model.producer_version),
-        graph_name: model.graph.as_ref().map(|graph| text(&graph.name)).unwrap_or_default(),
-        description: text(&model.description),
-        domain: text(&model.domain),
-        version: model.version,
-        opsets: model.opsets.iter().map(opset).collect(),
-        properties: model.properties.iter().map(|it| (text(&it.key), text(&it.value))).collect(),
-    }
 }
 
 fn declared(value: &proto::ValueInfo) -> DeclaredPort {

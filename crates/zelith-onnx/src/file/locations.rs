@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::census::Census;
-use super::{Access, decode, external};
+use super::decode::decode;
+use super::external;
+use super::storage::Access;
 use crate::error::Error;
 
 /// The files of weights that the model at `path` names, relative to its folder, sorted and each
@@ -13,10 +15,7 @@ use crate::error::Error;
 pub fn external_files(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
     let path = path.as_ref();
     let unreadable = |cause| Error::Io { path: path.into(), cause };
-    let malformed = |reason: zelith_graph::Error| Error::Malformed {
-        model: path.display().to_string(),
-        reason: reason.to_string(),
-    };
+    let malformed = |reason| Error::in_model(path.display().to_string(), reason);
     if !path.metadata().map_err(unreadable)?.is_file() {
         return Ok(Vec::new());
     }

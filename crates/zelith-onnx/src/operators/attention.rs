@@ -1,48 +1,30 @@
-//! Attention, and rotary position embeddings.
+//! Attention.
 //!
 //! `Attention` is one fused kernel, unless it has a `softcap` or gives its scores as an output.
 
-use zelith_graph::{AttentionOptions, DType, Graph, PadMode, Value, broadcast_shape};
+use zelith_graph::{AttentionOptions, DType, Graph, PadMode, Value, Var, broadcast_shape};
 
-use super::{Operator, dims, many, one, or_zeros, pick, stack, widened};
-use crate::error::{Result, refuse, require};
+use super::heads::{as_given, headed, repeat_heads};
+use super::{Operator, dims, many};
+use crate::error::{Result, refuse};
 use crate::node::Node;
 
-pub const OPERATORS: &[Operator] = &[
-    many("Attention", 23, attention),
-    many("LinearAttention", 27, linear),
-    one("RotaryEmbedding", 23, rotary),
-];
+pub const OPERATORS: &[Operator] = &[many("Attention", 23, attention)];
 
-/// Views `[batch, tokens, heads · size]` as `[batch, heads, tokens, size]`.
-pub fn split_heads(g: &Graph, x: &Value, heads: usize) -> Result<Value> {
-    let [batch, tokens, width] = dims(x)?;
-    g.transpose(&g.reshape(x, &[batch, tokens, heads, width / heads])?, 1, 2)
+/// What the scores of heads of this size are multiplied by, where an attribute of zero means none.
+pub fn scale(n: &Node, size: usize) -> f64 {
+    let given = n.float("scale").filter(|&scale| scale != 0.0);
+    given.unwrap_or_else(|| (size as f64).sqrt().recip())
 }
 
-pub fn join_heads(g: &Graph, x: &Value) -> Result<Value> {
-    let [batch, heads, tokens, size] = dims(x)?;
-    g.reshape(&g.transpose(x, 1, 2)?, &[batch, tokens, heads * size])
+/// The bound on the node's scores, if it has one.
+pub fn softcap(n: &Node) -> Option<f64> {
+    n.float("softcap").filter(|&cap| cap > 0.0)
 }
 
-/// An operand with its heads apart, however it came.
-fn headed(g: &Graph, n: &Node, index: usize, heads: &str) -> Result<Value> {
-    let x = n.input(index)?;
-    if x.rank() == 4 { Ok(x.clone()) } else { split_heads(g, x, n.size(heads, None)?) }
-}
-
-/// Undoes [`headed`] for a result that is laid out as the first operand was.
-fn as_given(g: &Graph, n: &Node, y: Value) -> Result<Value> {
-    if n.input(0)?.rank() == 4 { Ok(y) } else { join_heads(g, &y) }
-}
-
-/// Repeats each head of `[batch, groups, rows, columns]` until there are `heads`.
-pub fn repeat_heads(g: &Graph, x: &Value, heads: usize) -> Result<Value> {
-    let [batch, groups, rows, columns] = dims(x)?;
-    require!(groups > 0 && heads.is_multiple_of(groups), "{heads} heads cannot share {groups}");
-    let each =
-        g.broadcast(&g.unsqueeze(x, &[2])?, &[batch, groups, heads / groups, rows, columns])?;
-    g.reshape(&each, &[batch, heads, rows, columns])
+/// `score` squeezed to within its [`softcap`].
+pub fn squeezed(score: Var, cap: Option<f64>) -> Var {
+    cap.map_or(score, |cap| (score / cap).tanh() * cap)
 }
 
 fn attention(g: &Graph, n: &Node) -> Result<Vec<Value>> {
@@ -55,7 +37,7 @@ fn attention(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     let ([_, heads, queries, size], keys) = (dims(&q)?, k.shape()[2]);
     let past = n.optional(4).map_or(0, |past| past.shape()[2]);
     let scale = n.float("scale").unwrap_or_else(|| (size as f64).sqrt().recip());
-    let cap = n.float("softcap").filter(|&cap| cap > 0.0);
+    let cap = softcap(n);
     let fuses = cap.is_none() && !n.wants(3) && q.dtype() == v.dtype();
     let bound = |name| n.int(name).filter(|&keys| keys >= 0).map(|keys| keys.min(1 << 30));
     let mut reach = [bound("left_window_size"), bound("right_window_size")];
@@ -82,7 +64,7 @@ fn attention(g: &Graph, n: &Node) -> Result<Vec<Value>> {
 
     let operand = |x| g.cast(&repeat_heads(g, x, heads)?, q.dtype().computed_as());
     let raw = g.scale(&g.matmul(&operand(&q)?, &g.transpose(&operand(&k)?, 2, 3)?)?, scale)?;
-    let capped = g.apply(&raw, |score| cap.map_or(score, |cap| (score / cap).tanh() * cap))?;
+    let capped = g.apply(&raw, |score| squeezed(score, cap))?;
     let masked = options.mask.map_or_else(|| Ok(capped.clone()), |bias| g.add(&capped, &bias))?;
     let (best, shares) = (g.max(&masked, &[3])?, g.softmax(&masked, 3)?);
     let shares = g.zip(raw.dtype(), [&best, &shares], |[best, share]| {
@@ -135,77 +117,4 @@ fn bias(
         limits.into_iter().flatten().fold(bias, |bias, seen| seen.select(bias, f64::NEG_INFINITY))
     });
     bias.map(Some)
-}
-
-fn rotary(g: &Graph, n: &Node) -> Result<Value> {
-    let x = headed(g, n, 0, "num_heads")?;
-    let size = x.shape()[3];
-    let turned =
-        n.int("rotary_embedding_dim").filter(|&len| len != 0).map_or(size, |len| len as usize);
-    let [cos, sin] = [1, 2].map(|index| {
-        let table = n.input(index)?;
-        n.optional(3).map_or_else(|| Ok(table.clone()), |ids| g.gather(table, ids, 0))
-    });
-    as_given(g, n, rotate(g, &x, &[cos?, sin?], turned, n.flag("interleaved", false))?)
-}
-
-/// Rotates the first `turned` elements of each head by cosines and sines `[batch, tokens, pairs]`.
-pub fn rotate(
-    g: &Graph,
-    x: &Value,
-    angles: &[Value; 2],
-    turned: usize,
-    interleaved: bool,
-) -> Result<Value> {
-    let [cos, sin] =
-        angles.each_ref().map(|all| g.unsqueeze(&g.slice(all, -1, 0..turned / 2)?, &[1]));
-    let rotated = g.rope(&g.slice(x, 3, 0..turned)?, &cos?, &sin?, interleaved)?;
-    g.concat(&[&rotated, &g.slice(x, 3, turned..x.shape()[3])?], 3)
-}
-
-/// The recurrence, unrolled: each token decays the state, corrects it, writes to it and reads it.
-fn linear(g: &Graph, n: &Node) -> Result<Vec<Value>> {
-    let rules = [
-        ("gated_delta", (true, true)),
-        ("gated", (true, false)),
-        ("delta", (false, true)),
-        ("linear", (false, false)),
-    ];
-    let ((gated, corrects), dtype) = (n.choice("update_rule", &rules)?, n.input(0)?.dtype());
-    let [query_heads, key_heads] = [n.size("q_num_heads", None)?, n.size("kv_num_heads", None)?];
-    let heads = if n.flag("v_num_heads", false) { n.size("v_num_heads", None)? } else { key_heads };
-    let operand = |index, heads| split_heads(g, &widened(g, n.input(index)?)?, heads);
-    let q = repeat_heads(g, &operand(0, query_heads)?, query_heads.max(heads))?;
-    let (k, v) = (repeat_heads(g, &operand(1, key_heads)?, heads)?, operand(2, heads)?);
-    let decay = gated.then(|| g.exp(&operand(4, heads)?)).transpose()?;
-    let rate = corrects.then(|| operand(5, dims::<3>(n.input(5)?)?[2].max(1))).transpose()?;
-
-    let ([batch, _, tokens, key_size], value_size) = (dims(&k)?, v.shape()[3]);
-    let shape = [batch, heads, key_size, value_size];
-    let past = or_zeros(g, n.optional(3), dtype, &shape)?;
-    let (mut state, mut reads, mut states) = (widened(g, &past)?, Vec::new(), Vec::new());
-    n.count_steps(tokens)?;
-    for token in 0..tokens {
-        let row = |x| g.slice(x, 2, token..token + 1);
-        let column = |x| g.transpose(&row(x)?, 2, 3);
-        if let Some(decay) = &decay {
-            state = g.mul(&state, &column(decay)?)?;
-        }
-        let mut value = row(&v)?;
-        if let Some(rate) = &rate {
-            value = g.mul(&row(rate)?, &g.sub(&value, &g.matmul(&row(&k)?, &state)?)?)?;
-        }
-        state = g.add(&state, &g.mul(&column(&k)?, &value)?)?;
-        let read = g.matmul(&row(&q)?, &repeat_heads(g, &state, q.shape()[1])?)?;
-        reads.push(pick(g, &read, 2, 0)?);
-        states.push(state.clone());
-    }
-    let scale = n.float("scale").filter(|&scale| scale != 0.0);
-    let scale = scale.unwrap_or_else(|| (key_size as f64).sqrt().recip());
-    let reads = stack(g, &reads, &g.full(q.dtype(), &[batch, q.shape()[1], value_size], 0.0)?, 2)?;
-    Ok(vec![
-        g.cast(&g.scale(&join_heads(g, &reads)?, scale)?, dtype)?,
-        g.cast(&state, past.dtype())?,
-        g.cast(&stack(g, &states, &state, 1)?, past.dtype())?,
-    ])
 }

@@ -48,7 +48,7 @@ fn eye_like(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn one_hot(g: &Graph, n: &Node) -> Result<Value> {
-    let (depth, values) = (checked::shape(&[n.integer(1)?])?[0], n.input(2)?);
+    let (depth, values) = (checked::length(n.integer(1)?)?, n.input(2)?);
     require!(values.shape() == [2], "it takes two values, not {:?}", values.shape());
     let indices = g.unsqueeze(n.input(0)?, &[n.axis(-1)])?;
     let (axis, mut shape) = (indices.axis(n.axis(-1))?, indices.shape().to_vec());

@@ -34,12 +34,6 @@ fn gather(g: &Graph, n: &Node) -> Result<Value> {
     dequantized::gather(g, n, x.axis(axis)?)?.map_or_else(|| g.gather(x, indices, axis), Ok)
 }
 
-/// The row-major position of `index` in `shape`.
-pub fn flat_position<'p>(at: &'p Point<'p>, index: &[Var<'p>], shape: &[usize]) -> Var<'p> {
-    let start = at.integer(DType::I32, 0);
-    index.iter().zip(shape).fold(start, |flat, (&index, &len)| flat * len + index)
-}
-
 /// The slices of a tensor that are named by tuples along the last axis of another.
 struct Slices<'a> {
     of: &'a [usize],
@@ -121,7 +115,7 @@ fn scatter_nd(g: &Graph, n: &Node) -> Result<Value> {
     let [x, indices] = n.inputs()?;
     let slices = Slices::new(g, x, indices, 0)?;
     let positions =
-        g.map(DType::I32, &slices.shape, |at| flat_position(at, &slices.index(at), x.shape()))?;
+        g.map(DType::I32, &slices.shape, |at| at.flat_position(&slices.index(at), x.shape()))?;
     scatter(g, n, |x, updates, combine| g.scatter_flat(x, &positions, updates, combine))
 }
 

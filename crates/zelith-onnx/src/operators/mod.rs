@@ -10,9 +10,11 @@ mod elementwise;
 mod exponential;
 mod fourier;
 mod generate;
+mod heads;
 mod host;
 mod index;
 mod integer;
+mod linear_attention;
 mod loss;
 mod matrix;
 mod microsoft;
@@ -23,6 +25,7 @@ mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+mod rotary;
 mod sample;
 mod sequence;
 mod shape;
@@ -50,6 +53,7 @@ const FAMILIES: &[&[Operator]] = &[
     generate::OPERATORS,
     host::OPERATORS,
     index::OPERATORS,
+    linear_attention::OPERATORS,
     loss::OPERATORS,
     matrix::OPERATORS,
     normalize::OPERATORS,
@@ -59,6 +63,7 @@ const FAMILIES: &[&[Operator]] = &[
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    rotary::OPERATORS,
     sample::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,

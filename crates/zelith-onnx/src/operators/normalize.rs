@@ -1,6 +1,6 @@
 //! The normalisations.
 
-use zelith_graph::{Combine, DType, Graph, Value};
+use zelith_graph::{Combine, DType, Graph, Value, Var};
 
 use super::reduce::squares;
 use super::{Operator, axes_from, many, one, signed, widened};
@@ -42,7 +42,11 @@ pub fn mean_square(g: &Graph, x: &Value, axes: &[isize]) -> Result<Value> {
 }
 
 pub fn inverse_deviation(g: &Graph, variance: &Value, epsilon: f32) -> Result<Value> {
-    g.apply(variance, |variance| variance.like(1) / (variance + f64::from(epsilon)).sqrt())
+    g.apply(variance, |variance| inverse_root(variance, epsilon))
+}
+
+fn inverse_root(variance: Var, epsilon: f32) -> Var {
+    variance.like(1) / (variance + f64::from(epsilon)).sqrt()
 }
 
 fn batch(g: &Graph, n: &Node) -> Result<Vec<Value>> {
@@ -96,9 +100,9 @@ fn layer(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     }];
     if n.output_count() > 1 {
         let dtype = n.dtype("stash_type")?.unwrap_or(DType::F32);
-        let ([mean, variance], epsilon) = (moments(g, x, &axes)?, f64::from(epsilon(n)));
+        let [mean, variance] = moments(g, x, &axes)?;
         results.push(g.cast(&mean, dtype)?);
-        results.push(g.zip(dtype, [&variance], |[v]| v.like(1) / (v + epsilon).sqrt())?);
+        results.push(g.zip(dtype, [&variance], |[v]| inverse_root(v, epsilon(n)))?);
     }
     Ok(results)
 }

@@ -2,7 +2,6 @@
 
 use zelith_graph::{Combine, DType, Graph, PadMode, Value, Window};
 
-use super::index::flat_position;
 use super::window::{AutoPad, amounts, sizes, span, spatial, windows};
 use super::{Operator, axes_from, many, one, widened};
 use crate::checked;
@@ -112,7 +111,7 @@ fn max(g: &Graph, n: &Node) -> Result<Vec<Value>> {
         }
         let element = at.lookup(x, &index);
         let wins = element.equal(wanted) | !element.equal(element);
-        (inside & wins).select(flat_position(at, &index, x.shape()), i32::MAX)
+        (inside & wins).select(at.flat_position(&index, x.shape()), i32::MAX)
     })?;
     let indices = g.zip(DType::I64, [&first], |[mut rest]| {
         if !n.flag("storage_order", false) {

@@ -62,7 +62,7 @@ fn cumulative(g: &Graph, n: &Node, combine: Combine) -> Result<Value> {
 }
 
 fn top_k(g: &Graph, n: &Node) -> Result<Vec<Value>> {
-    let k = checked::shape(&[n.int("k").map_or_else(|| n.integer(1), Ok)?])?[0];
+    let k = checked::length(n.int("k").map_or_else(|| n.integer(1), Ok)?)?;
     let (values, indices) = g.top_k(n.input(0)?, n.axis(-1), k, n.flag("largest", true))?;
     Ok(vec![values, indices])
 }

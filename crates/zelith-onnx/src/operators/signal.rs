@@ -62,7 +62,7 @@ fn dft(g: &Graph, n: &Node) -> Result<Value> {
 }
 
 fn stft(g: &Graph, n: &Node) -> Result<Value> {
-    let (x, weights, hop) = (n.input(0)?, n.optional(2), checked::shape(&[n.integer(1)?])?[0]);
+    let (x, weights, hop) = (n.input(0)?, n.optional(2), checked::length(n.integer(1)?)?);
     // PyTorch's exporter leaves out a real signal's last axis, and onnxruntime accepts that.
     let x = &if x.rank() == 2 { g.unsqueeze(x, &[2])? } else { x.clone() };
     let [batch, samples, parts] = dims(x)?;

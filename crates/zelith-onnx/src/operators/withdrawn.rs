@@ -4,7 +4,7 @@ use zelith_graph::{Array, Graph, Value};
 
 use super::elementwise::softplus;
 use super::{Operator, along, dims, one};
-use crate::checked;
+use crate::checked::length;
 use crate::error::{Result, require};
 use crate::node::{Node, missing};
 
@@ -32,7 +32,6 @@ fn crop(g: &Graph, n: &Node) -> Result<Value> {
         border.len() == 4 && matches!(size.len(), 0 | 2),
         "it takes a border of 4 numbers and a scale of 2, not {border:?} and {size:?}"
     );
-    let length = |value: i64| checked::shape(&[value]).map(|shape| shape[0]);
     let (left, top) = (length(border[0])?, length(border[1])?);
     let (bottom, right) = match *size {
         [rows, columns] => (top + length(rows)?, left + length(columns)?),

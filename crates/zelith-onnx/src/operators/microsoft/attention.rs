@@ -5,11 +5,12 @@
 
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
-use super::scores::{Unfused, scale};
+use super::scores::Unfused;
 use crate::checked;
 use crate::error::{Result, refuse, require};
 use crate::node::Node;
-use crate::operators::attention::{join_heads, split_heads};
+use crate::operators::attention::scale;
+use crate::operators::heads::{join_heads, split_heads};
 use crate::operators::integer::{self, Codes};
 use crate::operators::{Operator, dims, many, pick, plus, stack};
 
@@ -66,7 +67,7 @@ fn self_attention(
 
 fn sizes(given: &[i64]) -> Result<Vec<usize>> {
     require!(given.len() == 3, "its qkv_hidden_sizes must be three numbers, not {given:?}");
-    given.iter().map(|&size| Ok(checked::shape(&[size])?[0])).collect()
+    given.iter().map(|&size| checked::length(size)).collect()
 }
 
 fn multi_head(g: &Graph, n: &Node) -> Result<Vec<Value>> {
@@ -130,7 +131,7 @@ fn options(
     let ([batch, _, queries, size], [_, _, keys, _]) = (dims(q)?, dims(k)?);
     let filter = n.float("mask_filter_value").unwrap_or(HIDING_FILTER);
     let mut options = AttentionOptions::default();
-    options.scale = Some(scale(n, size));
+    options.scale = Some(scale(n, size) as f32);
     if n.flag("unidirectional", false) && queries > 1 {
         // Nothing says which key would be a query's own.
         require!(earlier + queries == keys, "unidirectional needs one new key for each query");

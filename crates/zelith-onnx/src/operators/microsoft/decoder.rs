@@ -7,11 +7,13 @@
 
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
-use super::scores::{Unfused, scale};
+use super::scores::Unfused;
 use crate::checked;
 use crate::error::{Result, refuse, require};
 use crate::node::Node;
-use crate::operators::attention::{join_heads, rotate, split_heads};
+use crate::operators::attention::{scale, softcap};
+use crate::operators::heads::{join_heads, split_heads};
+use crate::operators::rotary::rotate;
 use crate::operators::{Operator, dims, many, one};
 
 pub const OPERATORS: &[Operator] =
@@ -60,7 +62,7 @@ struct Step {
 
 impl Step {
     fn new(g: &Graph, n: &Node, batch: usize, tokens: usize) -> Result<Self> {
-        let total = checked::shape(&[n.integer(6)?])?[0];
+        let total = checked::length(n.integer(6)?)?;
         require!(total >= tokens, "its total_sequence_length is {total}, for {tokens} new tokens");
         let lengths = g.reshape(n.input(5)?, &[batch])?;
         let lengths = g.zip(DType::I32, [&lengths], |[last]| last + 1)?;
@@ -149,7 +151,7 @@ fn grouped(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     let (k, v) = (g.slice(&keys, 2, 0..step.total)?, g.slice(&values, 2, 0..step.total)?);
 
     let options = options(g, n, &step, q.shape()[3])?;
-    let cap = n.float("softcap").filter(|&cap| cap > 0.0);
+    let cap = softcap(n);
     let sinks = match n.optional(11) {
         None if n.int("smooth_softmax") == Some(1) => Some(g.full(q.dtype(), &[heads], 0.0)?),
         given => given.cloned(),
@@ -194,7 +196,7 @@ fn normalized(g: &Graph, n: &Node, x: &Value, place: usize, epsilon: &str) -> Re
 
 fn options(g: &Graph, n: &Node, step: &Step, size: usize) -> Result<AttentionOptions> {
     let (mut options, is_causal) = (AttentionOptions::default(), n.flag("causal", true));
-    options.scale = Some(scale(n, size));
+    options.scale = Some(scale(n, size) as f32);
     options.causal = is_causal.then_some(0);
     if n.int("local_window_size").is_some_and(|window| window != -1) {
         require!(is_causal, "a local_window_size needs causal attention");

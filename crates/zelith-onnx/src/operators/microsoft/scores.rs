@@ -3,15 +3,9 @@
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
 use crate::error::Result;
-use crate::node::Node;
-use crate::operators::attention::repeat_heads;
+use crate::operators::attention::squeezed;
+use crate::operators::heads::repeat_heads;
 use crate::operators::{dims, widened};
-
-/// What the scores of heads of this size are multiplied by. An attribute of zero means none.
-pub fn scale(n: &Node, size: usize) -> f32 {
-    let given = n.float("scale").filter(|&scale| scale != 0.0);
-    given.unwrap_or_else(|| (size as f64).sqrt().recip()) as f32
-}
 
 pub struct Unfused {
     pub y: Value,
@@ -35,7 +29,7 @@ impl Unfused {
         let products = g.matmul(&operand(q)?, &g.transpose(&operand(k)?, 2, 3)?)?;
         let scores = g.map(products.dtype(), products.shape(), |at| {
             let score = at.read(&products) * f64::from(options.scale.unwrap_or(1.0));
-            let score = cap.map_or(score, |cap| (score / cap).tanh() * cap);
+            let score = squeezed(score, cap);
             options.mask.as_ref().map_or(score, |mask| score + at.read(mask))
         })?;
         let shown = bounded(g, &scores, options, 0.0)?;
