@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 
+use crate::gpu::MAX_LOCAL_BYTES;
 use crate::kernel_info::PayloadEntry;
 use crate::launch::{Allocation, Argument, Launch, Options};
 use crate::{Kernel, Step};
@@ -15,7 +16,6 @@ pub const GLOBALS_BASE: u64 = 0xFFFF_B000_0000_0000;
 /// A kernel loads its arguments in whole registers, past their end.
 const PAYLOAD_SLACK: usize = 512;
 const LOCAL_ARGUMENT_ALIGNMENT: usize = 64;
-const MAX_LOCAL_BYTES: usize = 128 << 10;
 
 /// A launch, ready for its threads.
 pub struct Dispatch<'a> {

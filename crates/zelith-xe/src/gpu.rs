@@ -1,5 +1,8 @@
 //! The GPUs whose code can be executed, with the rates that Intel publishes for them.
 
+/// The local memory of a core, which is also the most that a work-group can have.
+pub(crate) const MAX_LOCAL_BYTES: usize = 128 << 10;
+
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Generation {

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::dispatch::Dispatch;
+use crate::gpu::MAX_LOCAL_BYTES;
 
 const THREADS_PER_UNIT: u64 = 8;
-const LOCAL_KIB_PER_CORE: u64 = 128;
 /// A work-group's local memory is rounded up to one of these.
 const LOCAL_KIB_SIZES: [u64; 11] = [1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128];
 
@@ -46,7 +46,7 @@ impl Occupancy {
         if local_bytes > 0
             && let Some(kib) = LOCAL_KIB_SIZES.iter().find(|&kib| kib << 10 >= local_bytes)
         {
-            groups_per_core = groups_per_core.min(LOCAL_KIB_PER_CORE / kib);
+            groups_per_core = groups_per_core.min(MAX_LOCAL_BYTES as u64 / (kib << 10));
         }
         Self {
             simd: info.execution_env.simd_size as u64,

@@ -15,6 +15,11 @@ impl Allocation {
         let offset = address.wrapping_sub(self.address);
         offset <= self.bytes as u64 && length as u64 <= self.bytes as u64 - offset
     }
+
+    /// Where this process sees an address that it holds.
+    fn reach(&self, address: u64) -> *mut u8 {
+        (self.host + (address - self.address) as usize) as *mut u8
+    }
 }
 
 impl Dispatch<'_> {
@@ -56,9 +61,7 @@ impl Worker<'_> {
                 within(arguments, address, length, "arguments")
             }
             _ => match dispatch.allocations.get(self.recent) {
-                Some(recent) if recent.holds(address, length) => {
-                    Ok((recent.host + (address - recent.address) as usize) as *mut u8)
-                }
+                Some(recent) if recent.holds(address, length) => Ok(recent.reach(address)),
                 _ => self.search(address, length, writes, thread),
             },
         }
@@ -95,7 +98,7 @@ impl Worker<'_> {
             ));
         };
         self.recent = index;
-        Ok((allocation.host + (address - allocation.address) as usize) as *mut u8)
+        Ok(allocation.reach(address))
     }
 }
 
