@@ -9,7 +9,7 @@
 //! - `peer_accesses`: executed references to another card's memory.
 //! - `peer_resident_bytes`: the host memory that Intel's driver would spend on each device
 //!   allocation, for each other card of its context.
-//! - `device_bytes`, `live_objects`: what exists now.
+//! - `device_bytes`, `live_objects`, `active_metric_groups`: what exists now.
 //! - `spin_nanoseconds`: time in finite waits, for which Intel's driver would occupy a core.
 //! - `held_fill_patterns`, `unflushed_launches`: fills of several bytes, and launches, on immediate
 //!   lists since they were last synchronized. Until then Intel's driver keeps the patterns and

@@ -76,11 +76,7 @@ pub static MACHINE: LazyLock<Result<Machine, String>> = LazyLock::new(|| {
     let cards = read_cards(&variable("ZELITH_BRIDGE"))?;
     let mut drivers: Vec<Driver> = Vec::new();
     for (card, device) in visible_devices(&cards) {
-        let same_family = |driver: &&mut Driver| {
-            driver.first_card.profile.key == card.profile.key
-                && driver.first_card.engine_name == card.engine_name
-        };
-        match drivers.iter_mut().find(same_family) {
+        match drivers.iter_mut().find(|driver| driver.first_card.is_like(&card)) {
             Some(driver) => driver.devices.push(device),
             None => drivers.push(Driver { first_card: card, devices: vec![device] }),
         }
@@ -178,6 +174,15 @@ impl Card {
     /// The GPU whose machine code it executes, if it has the engine for that.
     pub fn machine_code(&self) -> Option<&'static zelith_xe::Gpu> {
         zelith_xe::Gpu::named(self.profile.key).filter(|_| self.engine_name == engine::xe::NAME)
+    }
+
+    /// Whether the two are of one family, and so share a driver and are peers.
+    pub fn is_like(&self, other: &Card) -> bool {
+        self.profile.key == other.profile.key && self.engine_name == other.engine_name
+    }
+
+    pub fn device_type(&self) -> ze_device_type_t {
+        if self.profile.is_npu() { ZE_DEVICE_TYPE_VPU } else { ZE_DEVICE_TYPE_GPU }
     }
 
     fn worsen(&self, health: Health) {
@@ -299,6 +304,12 @@ impl Device {
 
     pub fn free_bytes(&self) -> u64 {
         self.memory_bytes().saturating_sub(self.allocated_bytes.load(SeqCst))
+    }
+
+    /// Refuses while more is allocated than fits, which the option `overcommit` allows.
+    pub fn check_residency(&self) -> Status {
+        let fits = self.allocated_bytes.load(SeqCst) <= self.memory_bytes();
+        ensure(fits, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)
     }
 
     pub fn queue_group(&self, ordinal: u32) -> Status<QueueGroup> {

@@ -7,7 +7,7 @@
 mod machine;
 mod operations;
 
-pub use machine::{Grid, Machine};
+pub use machine::{ALIGNMENT, Grid, Machine};
 pub use operations::{Operation, Widths};
 use rspirv::spirv::BuiltIn;
 

@@ -8,8 +8,8 @@ use crate::{Access, Code, Compute, Initial, Instruction, Register};
 
 /// Lanes are stored and computed in runs of this many, which the compiler vectorises.
 const RUN: usize = 8;
-/// The largest alignment of any type.
-const ALIGNMENT: usize = 128;
+/// The largest alignment of any type, which local and private memory start at.
+pub const ALIGNMENT: usize = 128;
 /// Local and private memory start with these bytes, which read as NaN.
 const POISON: u8 = 0xFF;
 

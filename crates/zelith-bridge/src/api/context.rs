@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use zelith_sys::*;
@@ -144,10 +144,7 @@ fn make_resident(
     if allocation.is_peer_of(&device) {
         counters::count("peer_resident_bytes", size as u64, "zeContextMakeMemoryResident");
     }
-    ensure(
-        device.allocated_bytes.load(SeqCst) <= device.memory_bytes(),
-        ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
-    )
+    device.check_residency()
 }
 
 fn evict(context: Arc<Context>, device: Arc<Device>, memory: *mut c_void, size: usize) -> Status {

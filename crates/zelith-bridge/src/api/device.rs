@@ -30,7 +30,7 @@ fn properties(device: Arc<Device>, properties: &mut ze_device_properties_t) -> S
     let [slices, subslices, units] = profile.topology;
     let slices = slices * device.tile_count();
     let wants_frequency = properties.stype == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
-    properties.r#type = if profile.is_npu() { ZE_DEVICE_TYPE_VPU } else { ZE_DEVICE_TYPE_GPU };
+    properties.r#type = device.card.device_type();
     *properties = ze_device_properties_t {
         vendorId: profile.vendor_id,
         deviceId: profile.pci_id,
@@ -205,21 +205,17 @@ fn caches(
     })
 }
 
-fn are_peers(one: &Device, other: &Device) -> bool {
-    one.profile().key == other.profile().key && one.card.engine_name == other.card.engine_name
-}
-
 fn peer_properties(
     device: Arc<Device>,
     peer: Arc<Device>,
     properties: &mut ze_device_p2p_properties_t,
 ) -> Status {
-    properties.flags = flag_if(are_peers(&device, &peer), ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS);
+    properties.flags = flag_if(device.card.is_like(&peer.card), ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS);
     Ok(())
 }
 
 fn can_access_peer(device: Arc<Device>, peer: Arc<Device>, answer: &mut ze_bool_t) -> Status {
-    *answer = are_peers(&device, &peer).into();
+    *answer = device.card.is_like(&peer.card).into();
     Ok(())
 }
 

@@ -20,8 +20,6 @@ pub struct Kernel {
     signature: Signature,
     name: Arc<str>,
     compiled: Arc<dyn engine::Kernel>,
-    /// The sub-group size that it runs with.
-    lanes: u32,
     max_group_size: u32,
     state: Mutex<State>,
 }
@@ -88,7 +86,9 @@ impl Kernel {
             _ if !(1..=self.max_group_size).contains(&work_items) => {
                 format!("takes at most {} work-items", self.max_group_size)
             }
-            _ if self.signature.uses_matrices && !work_items.is_multiple_of(self.lanes) => {
+            _ if self.signature.uses_matrices
+                && !work_items.is_multiple_of(self.signature.lanes()) =>
+            {
                 "needs full sub-groups".into()
             }
             _ => return Ok(()),
@@ -111,11 +111,10 @@ fn create(module: Arc<Module>, desc: &ze_kernel_desc_t, kernel: &mut ze_kernel_h
         .ok_or(ZE_RESULT_ERROR_INVALID_KERNEL_NAME)?
         .clone();
     let profile = module.device.profile();
-    let lanes = signature.subgroup_size.unwrap_or(32);
     // A work-group runs on one sub-slice, whose threads halve when each takes twice the registers.
     let threads = (profile.topology[2] * profile.threads_per_unit)
         >> u32::from(module.has_large_register_file());
-    let resident = if profile.is_native() { u32::MAX } else { threads * lanes };
+    let resident = if profile.is_native() { u32::MAX } else { threads * signature.lanes() };
     let state = State {
         arguments: vec![None; signature.parameters.len()],
         group_size: signature.group_size.unwrap_or([1; 3]),
@@ -128,7 +127,6 @@ fn create(module: Arc<Module>, desc: &ze_kernel_desc_t, kernel: &mut ze_kernel_h
     let created = Kernel {
         compiled: module.program.kernel(&name)?,
         name: name.into(),
-        lanes,
         max_group_size: profile
             .abilities
             .max_group_size
@@ -221,8 +219,8 @@ fn properties(kernel: Arc<Kernel>, properties: &mut ze_kernel_properties_t) -> S
         requiredGroupSizeY: y,
         requiredGroupSizeZ: z,
         requiredSubgroupSize: signature.subgroup_size.unwrap_or(0),
-        maxSubgroupSize: kernel.lanes,
-        maxNumSubgroups: kernel.max_group_size / kernel.lanes,
+        maxSubgroupSize: signature.lanes(),
+        maxNumSubgroups: kernel.max_group_size / signature.lanes(),
         localMemSize: signature.local_bytes as u32,
         ..Default::default()
     };

@@ -53,13 +53,8 @@ impl<'a> Body<'a> {
                 (format!(".param .u32 {name}"), vec![code.add(self.local_memory(), offset)])
             }
             Kind::Pointer { space: Space::Local, pointee } => {
-                let (by_value, pointer) =
-                    (self.read_parameter(name, pointee)?, self.variable(parameter.id, pointee)?);
-                self.store(
-                    &self.natural_place(pointer, Space::Local, pointee)?,
-                    &module.types.units(pointee)?,
-                    &by_value,
-                );
+                let by_value = self.read_parameter(name, pointee)?;
+                let pointer = self.initialized_variable(parameter.id, pointee, &by_value)?;
                 (self.parameter_declaration(name, pointee)?, vec![pointer])
             }
             Kind::Pointer { .. } => {

@@ -14,12 +14,11 @@ use super::memory::Place;
 use super::module::Instruction;
 use super::types::Scalar::{self, F16, F32, I8, I16, I32};
 use super::types::{FRAGMENT_LENGTH, Kind, Space};
+use crate::spirv::OPERANDS_BF16;
 use rspirv::spirv::{
     CooperativeMatrixLayout, CooperativeMatrixOperands, CooperativeMatrixUse, MemoryAccess, Op,
 };
 
-/// `MatrixAAndBBFloat16ComponentsINTEL` of SPV_INTEL_joint_matrix.
-const BFLOAT16_OPERANDS: u32 = 0x40;
 /// The alignment of each row that `ldmatrix` needs.
 const ROW_ALIGNMENT: usize = 16;
 
@@ -187,9 +186,7 @@ impl Body<'_> {
         let types = match [a[0].ty, b[0].ty, c[0].ty, result] {
             [F16, F16, F32, F32] => "f32.f16.f16.f32".to_owned(),
             [F16, F16, F16, F16] => "f16.f16.f16.f16".to_owned(),
-            [I16, I16, F32, F32] if flags & BFLOAT16_OPERANDS != 0 => {
-                "f32.bf16.bf16.f32".to_owned()
-            }
+            [I16, I16, F32, F32] if flags & OPERANDS_BF16 != 0 => "f32.bf16.bf16.f32".to_owned(),
             [I8, I8, I32, I32] => {
                 // A word holds four inner positions of one row. Which four does not matter, as B holds the same.
                 a = [0, 1, 4, 5, 2, 3, 6, 7].map(|element| a[element]).into();

@@ -52,13 +52,11 @@ mod sync;
 mod types;
 mod variables;
 
+use crate::spirv::Result;
 use body::{Body, KernelState};
 use code::Code;
 use module::{EntryPoint, Module};
 use std::collections::HashSet;
-
-/// The error is the build log.
-type Result<T> = std::result::Result<T, String>;
 
 /// Every piece of local memory starts at a multiple of this, so that it begins in the first bank.
 pub const LOCAL_ALIGNMENT: usize = 128;

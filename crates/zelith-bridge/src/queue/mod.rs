@@ -12,7 +12,7 @@ pub use plan::{Action, Entry, Flag, Step, Work, schedule};
 use ring::Ring;
 use zelith_sys::*;
 
-use crate::abi::{Status, demand, ensure};
+use crate::abi::{Status, demand};
 use crate::device::{Device, wait_for};
 use crate::sync::{self, lock};
 
@@ -74,10 +74,7 @@ impl Queue {
     pub fn submit(&self, jobs: impl IntoIterator<Item = Job>) -> Status {
         let Shared { device, inbox, submitted, doorbell, .. } = &*self.shared;
         device.card.check()?;
-        ensure(
-            device.allocated_bytes.load(SeqCst) <= device.memory_bytes(),
-            ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
-        )?;
+        device.check_residency()?;
         let jobs = self.ring.admit(jobs);
         let mut inbox = lock(inbox);
         let before = inbox.len();

@@ -87,6 +87,11 @@ pub fn string(words: &[u32]) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// A number of one or two words, low word first.
+pub fn literal(words: &[u32]) -> u64 {
+    words.iter().rev().fold(0, |high, &word| high << 32 | u64::from(word))
+}
+
 fn parse_instruction(opcode: u32, operands: &[u32], bound: u32) -> Result<Instruction<'_>> {
     let syntax = SYNTAX
         .get(&opcode)

@@ -6,24 +6,26 @@
 
 use std::collections::HashMap;
 
-use rspirv::spirv::{BuiltIn, Capability, Op, Scope};
+use rspirv::spirv::{
+    BuiltIn, Capability, CooperativeMatrixLayout, CooperativeMatrixOperands, Op, Scope,
+};
 
 use super::emit::Code;
 use super::module::{Id, Inst, Module};
 use super::multiply::{Accumulator, Format, Operand, multiply, unpack};
 use super::{MatrixUnit, Result, fragments};
 
-const A_SIGNED: u32 = 0x1;
-const B_SIGNED: u32 = 0x2;
-const SATURATING: u32 = 0x10;
+const A_SIGNED: u32 = CooperativeMatrixOperands::MATRIX_A_SIGNED_COMPONENTS_KHR.bits();
+const B_SIGNED: u32 = CooperativeMatrixOperands::MATRIX_B_SIGNED_COMPONENTS_KHR.bits();
+const SATURATING: u32 = CooperativeMatrixOperands::SATURATING_ACCUMULATION_KHR.bits();
 // These four come with SPV_INTEL_joint_matrix.
 const OPERANDS_TF32: u32 = 0x20;
-const OPERANDS_BF16: u32 = 0x40;
+pub const OPERANDS_BF16: u32 = 0x40;
 const C_BF16: u32 = 0x80;
 const RESULT_BF16: u32 = 0x100;
 
-const ROW_MAJOR: u32 = 0;
-const COLUMN_MAJOR: u32 = 1;
+const ROW_MAJOR: u32 = CooperativeMatrixLayout::RowMajorKHR as u32;
+const COLUMN_MAJOR: u32 = CooperativeMatrixLayout::ColumnMajorKHR as u32;
 const PACKED: u32 = 2;
 
 #[derive(Clone, Copy)]

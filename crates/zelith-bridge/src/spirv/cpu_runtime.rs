@@ -3,7 +3,7 @@
 use rspirv::spirv::{Op, OpenclStd100Op, Scope};
 
 use super::Result;
-use super::module::{Module, string};
+use super::module::Module;
 
 /// A GPU's `native_` functions are right at infinities, and kernels rely on it: a softmax takes
 /// `exp2(-inf)`. OpenCL does not promise that, so the CPU runtime gets the exact ones.
@@ -28,10 +28,7 @@ const EXACT_FUNCTIONS: [(OpenclStd100Op, OpenclStd100Op); 12] = {
 /// Adapts a lowered module to the CPU runtime.
 pub fn adapt(words: &[u32]) -> Result<Vec<u32>> {
     let mut module = Module::parse(words)?;
-    let library = module
-        .declared(Op::ExtInstImport)
-        .find(|inst| string(&inst.args) == "OpenCL.std")
-        .map(|inst| inst.id);
+    let library = module.imported_library();
     module.rewrite(
         |_| true,
         |code, _, inst| {

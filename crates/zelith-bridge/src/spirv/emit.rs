@@ -85,13 +85,11 @@ impl Module {
         self.intern(Op::Constant, ty, &[value])
     }
 
-    /// The import of `OpenCL.std`.
+    /// The import of `OpenCL.std`, added if the module lacks it.
     pub fn standard_library(&mut self) -> Id {
         const NAME: &[u8; 12] = b"OpenCL.std\0\0";
-        if let Some(import) =
-            self.declared(Op::ExtInstImport).find(|inst| string(&inst.args) == "OpenCL.std")
-        {
-            return import.id;
+        if let Some(import) = self.imported_library() {
+            return import;
         }
         let id = self.fresh(0);
         let name: Vec<u32> = NAME.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();

@@ -13,6 +13,7 @@ mod block_io;
 mod check;
 mod cooperative;
 pub mod cpu_runtime;
+mod declarations;
 mod emit;
 mod fragments;
 mod mma;
@@ -23,14 +24,17 @@ mod plain;
 mod reference;
 mod reflect;
 mod sabotage;
+mod specialization;
 mod split_mma;
 
 use std::collections::HashSet;
 
 pub use block_io::broken_rules;
+pub use cooperative::OPERANDS_BF16;
 use module::{Id, Module};
 pub use multiply::Format;
 pub use reflect::{Parameter, Signature, signatures};
+pub use specialization::specialize;
 
 /// An error is the line for the build log.
 pub type Result<T> = std::result::Result<T, String>;
@@ -88,13 +92,6 @@ pub struct Lowered {
     pub kernels: Vec<Signature>,
 }
 
-/// Fixes the specialization constants. `value(id, size)` gives the client's value, if any.
-pub fn specialize(words: &[u32], value: impl Fn(u32, usize) -> Option<u64>) -> Result<Vec<u32>> {
-    let mut module = Module::parse(words)?;
-    plain::specialize(&mut module, value)?;
-    Ok(module.assemble())
-}
-
 /// Who gets a module.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Consumer {
@@ -143,7 +140,7 @@ pub fn lower(
         }
         block_io::lower(&mut module)?;
         plain::lower(&mut module)?;
-        plain::drop_declarations(&mut module, abilities.keeps_cooperative_matrices);
+        declarations::drop_lowered(&mut module, abilities.keeps_cooperative_matrices);
     }
 
     let late_victims = victims(&module, &sabotage.kernels);

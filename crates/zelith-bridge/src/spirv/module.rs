@@ -172,6 +172,17 @@ impl Module {
         self.preamble.iter().filter(move |inst| inst.op == op)
     }
 
+    /// The operands of a decoration on `id`.
+    pub fn decoration(&self, id: Id, kind: Decoration) -> Option<&[u32]> {
+        self.declared(Op::Decorate).find_map(|inst| inst.args.strip_prefix(&[id, kind as u32]))
+    }
+
+    /// The import of `OpenCL.std`, if the module has one.
+    pub fn imported_library(&self) -> Option<Id> {
+        let mut imports = self.declared(Op::ExtInstImport);
+        imports.find(|inst| string(&inst.args) == "OpenCL.std").map(|inst| inst.id)
+    }
+
     pub fn global(&self, id: Id) -> Result<&Inst> {
         let position =
             self.positions.get(&id).ok_or_else(|| format!("%{id} must be a type or a constant"))?;
@@ -237,8 +248,7 @@ impl Module {
 
     /// The offsets of the members of `ty`, and its own size and alignment.
     fn place_members(&self, ty: Id, members: &[Id], depth: u32) -> Result<(Vec<u64>, (u64, u64))> {
-        let is_packed =
-            self.declared(Op::Decorate).any(|inst| inst.args == [ty, Decoration::CPacked as u32]);
+        let is_packed = self.decoration(ty, Decoration::CPacked).is_some();
         let (mut offsets, mut placement) = (Vec::new(), Placement::new(is_packed));
         for &member in members {
             let (size, alignment) = self.layout(member, depth)?;

@@ -1,53 +1,11 @@
-//! The small rewrites: specialization constants, split barriers, hints, and the declarations of
-//! whatever has been lowered.
+//! Lowers the instructions that a few plain ones can stand for, with no helper function.
 
-use std::collections::HashMap;
-
-use rspirv::spirv::{BuiltIn, Capability, Decoration, MemorySemantics, Op, StorageClass};
+use rspirv::spirv::{BuiltIn, MemorySemantics, Op, StorageClass};
 
 use super::Result;
 use super::emit::Code;
-use super::module::{Id, Module, string};
+use super::module::{Id, Module};
 use super::multiply::round_off;
-
-/// Makes every specialization constant a plain one. `value(id, size)` gives the client's value for
-/// a constant of that many bytes, if there is one.
-pub fn specialize(module: &mut Module, value: impl Fn(u32, usize) -> Option<u64>) -> Result<()> {
-    let mut ids = HashMap::new();
-    module.preamble.retain(|inst| match (inst.op, &inst.args[..]) {
-        (Op::Decorate, &[target, decoration, id]) if decoration == Decoration::SpecId as u32 => {
-            ids.insert(target, id);
-            false
-        }
-        _ => true,
-    });
-    for index in 0..module.globals.len() {
-        let mut inst = module.globals[index].clone();
-        let given = |size: u64| ids.get(&inst.id).and_then(|&id| value(id, size as usize));
-        inst.op = match inst.op {
-            Op::SpecConstantTrue | Op::SpecConstantFalse => {
-                match given(1).map_or(inst.op == Op::SpecConstantTrue, |byte| byte != 0) {
-                    true => Op::ConstantTrue,
-                    false => Op::ConstantFalse,
-                }
-            }
-            Op::SpecConstant => {
-                if let Some(bits) = given(module.size_of(inst.ty)?.min(8)) {
-                    inst.args
-                        .iter_mut()
-                        .zip([bits as u32, (bits >> 32) as u32])
-                        .for_each(|(word, new)| *word = new);
-                }
-                Op::Constant
-            }
-            Op::SpecConstantComposite => Op::ConstantComposite,
-            _ => continue,
-        };
-        module.globals[index] = inst;
-    }
-    module.reindex();
-    Ok(())
-}
 
 fn is_local(module: &Module, pointer_type: Id) -> bool {
     module.pointer(pointer_type).is_some_and(|(storage, _)| storage == StorageClass::Workgroup)
@@ -125,48 +83,4 @@ pub fn lower(module: &mut Module) -> Result<()> {
             Ok(true)
         },
     )
-}
-
-/// Removes the extensions and capabilities that no instruction needs any more.
-pub fn drop_declarations(module: &mut Module, keep_cooperative: bool) {
-    const EXTENSIONS: [&str; 7] = [
-        "SPV_INTEL_2d_block_io",
-        "SPV_INTEL_cache_controls",
-        "SPV_INTEL_split_barrier",
-        "SPV_INTEL_subgroup_buffer_prefetch",
-        "SPV_INTEL_subgroup_matrix_multiply_accumulate",
-        "SPV_INTEL_tensor_float32_conversion",
-        "SPV_INTEL_tensor_float32_rounding",
-    ];
-    /// The capabilities of SPV_INTEL_joint_matrix, which the Khronos grammar lacks.
-    const JOINT_MATRIX: std::ops::RangeInclusive<u32> = 6434..=6439;
-    use Capability::*;
-    module.preamble.retain(|inst| match inst.op {
-        Op::Extension => match string(&inst.args).as_str() {
-            "SPV_KHR_cooperative_matrix" | "SPV_INTEL_joint_matrix" => keep_cooperative,
-            name => !EXTENSIONS.iter().any(|lowered| name.starts_with(lowered)),
-        },
-        Op::Capability => match Capability::from_u32(inst.args[0]) {
-            Some(CooperativeMatrixKHR) => keep_cooperative,
-            None if JOINT_MATRIX.contains(&inst.args[0]) => keep_cooperative,
-            capability => !matches!(
-                capability,
-                Some(
-                    Subgroup2DBlockIOINTEL
-                        | Subgroup2DBlockTransformINTEL
-                        | Subgroup2DBlockTransposeINTEL
-                        | CacheControlsINTEL
-                        | SplitBarrierINTEL
-                        | SubgroupBufferPrefetchINTEL
-                        | SubgroupMatrixMultiplyAccumulateINTEL
-                        | TensorFloat32RoundingINTEL
-                )
-            ),
-        },
-        Op::Decorate => !matches!(
-            Decoration::from_u32(inst.args[1]),
-            Some(Decoration::CacheControlLoadINTEL | Decoration::CacheControlStoreINTEL)
-        ),
-        _ => true,
-    });
 }

@@ -32,6 +32,13 @@ pub struct Signature {
     pub uses_matrices: bool,
 }
 
+impl Signature {
+    /// The sub-group size that it runs with.
+    pub fn lanes(&self) -> u32 {
+        self.subgroup_size.unwrap_or(32)
+    }
+}
+
 pub fn signatures(module: &Module) -> Result<Vec<Signature>> {
     module.declared(Op::EntryPoint).map(|entry| signature(module, entry)).collect()
 }

@@ -54,12 +54,6 @@ impl Handles {
     }
 }
 
-impl<Kind> Part<Kind> {
-    pub(super) fn for_tile(&self, amount: u64) -> u64 {
-        amount >> self.tile.unwrap_or(0)
-    }
-}
-
 fn engine_properties(engine: Arc<Engine>, properties: &mut zes_engine_properties_t) -> Status {
     properties.r#type = engine.kind.0;
     (properties.onSubdevice, properties.subdeviceId) = engine.place();

@@ -25,7 +25,7 @@ fn devices(_: Arc<SysmanDriver>, count: &mut u32, devices: Slots<zes_device_hand
 fn properties(device: Device, properties: &mut zes_device_properties_t) -> Status {
     let profile = &device.card.profile;
     let core = &mut properties.core;
-    core.r#type = if profile.is_npu() { ZE_DEVICE_TYPE_VPU } else { ZE_DEVICE_TYPE_GPU };
+    core.r#type = device.card.device_type();
     (core.vendorId, core.deviceId) = (profile.vendor_id, profile.pci_id);
     core.flags = if profile.is_integrated { ZE_DEVICE_PROPERTY_FLAG_INTEGRATED } else { 0 };
     core.uuid.id = device.card.uuid(None);

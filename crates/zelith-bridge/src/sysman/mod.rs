@@ -35,6 +35,11 @@ impl<Kind> Part<Kind> {
         (self.tile.is_some().into(), self.tile.unwrap_or(0))
     }
 
+    /// A card's second tile has half as much of everything as its first.
+    fn for_tile(&self, amount: u64) -> u64 {
+        amount >> self.tile.unwrap_or(0)
+    }
+
     fn read(&self) -> Status<script::Read> {
         self.card.check().map(|()| self.reads.next())
     }

@@ -10,6 +10,8 @@ use crate::sync::lock;
 
 const DEFAULT_MILLIWATTS: i32 = 190_000;
 const LIMIT_MILLIWATTS: (i32, i32) = (50_000, 400_000);
+/// The time over which a power limit is averaged.
+const WINDOW_MILLISECONDS: i32 = 28_000;
 const MIN_MHZ: f64 = 300.0;
 
 struct PowerDomain {
@@ -128,7 +130,7 @@ fn limits(power: Arc<Power>, count: &mut u32, slots: Slots<zes_power_limit_ext_d
     power.card.check()?;
     slots.fill_with(count, lock(&power.kind.limits).iter(), |slot, &(level, milliwatts)| {
         (slot.level, slot.limit, slot.limitUnit) = (level, milliwatts, ZES_LIMIT_UNIT_POWER);
-        (slot.enabledStateLocked, slot.interval) = (1, 28_000);
+        (slot.enabledStateLocked, slot.interval) = (1, WINDOW_MILLISECONDS);
         if script::is_set("windows-limits") {
             slot.enabled = 1;
         }
@@ -143,7 +145,7 @@ fn set_limits(
     power.card.check()?;
     for new in new.get(*count as usize)? {
         demand(
-            new.interval == 28_000,
+            new.interval == WINDOW_MILLISECONDS,
             "validation error: the limit's averaging window was not kept",
         )?;
         let zero_is_live = script::is_set("windows-limits") || new.level == ZES_POWER_LEVEL_PEAK;

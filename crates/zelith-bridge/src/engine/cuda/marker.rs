@@ -3,7 +3,8 @@
 use super::api::{Handle, NOT_READY};
 use super::{Card, Owned};
 use crate::engine::{Marker, Result};
-use std::sync::{Arc, Mutex, PoisonError};
+use crate::sync::lock;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const DISABLE_TIMING: u32 = 2;
@@ -62,7 +63,7 @@ impl Marker for CudaMarker {
 
     fn time(&self) -> Result<Instant> {
         self.wait()?;
-        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clock = lock(&self.clock);
         let mut milliseconds = 0.0;
         // SAFETY: both events are alive, and the call writes one float.
         unsafe {

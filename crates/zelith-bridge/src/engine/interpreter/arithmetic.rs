@@ -130,7 +130,7 @@ impl Translator<'_> {
         };
         let mut operands = ids.iter().map(|&id| self.value(id)).collect::<Result<Vec<_>>>()?;
         if matches!(inst.op, Op::SConvert | Op::UConvert)
-            && self.decoration(inst.id, Decoration::SaturatedConversion).is_some()
+            && self.module.decoration(inst.id, Decoration::SaturatedConversion).is_some()
         {
             operation = Operation::saturating(inst.op == Op::SConvert);
         }
@@ -138,7 +138,9 @@ impl Translator<'_> {
             inst.op,
             Op::ConvertFToS | Op::ConvertFToU | Op::ConvertSToF | Op::ConvertUToF | Op::FConvert
         );
-        if may_round && let Some(&[mode]) = self.decoration(inst.id, Decoration::FPRoundingMode) {
+        if may_round
+            && let Some(&[mode]) = self.module.decoration(inst.id, Decoration::FPRoundingMode)
+        {
             let whole = match (
                 FPRoundingMode::from_u32(mode),
                 matches!(inst.op, Op::ConvertFToS | Op::ConvertFToU),

@@ -7,6 +7,7 @@ use zelith_lanes::Instruction;
 
 use super::translator::Translator;
 use crate::spirv::Result;
+use crate::spirv::binary::literal;
 use crate::spirv::module::{Function, Id, Inst};
 
 /// For each block, the phis that it feeds, and with what.
@@ -84,12 +85,10 @@ impl Translator<'_> {
             }
             Op::Switch => {
                 let (selector, bits) = (self.scalar(args[0])?, self.bits_of(args[0])?);
-                for (target, literal) in
+                for (target, words) in
                     args[2..].chunks(bits.div_ceil(32) as usize + 1).filter_map(<[u32]>::split_last)
                 {
-                    let case = self.constant(
-                        literal.iter().rev().fold(0, |case, &word| case << 32 | u64::from(word)),
-                    );
+                    let case = self.constant(literal(words));
                     let is_taken = self.op(Op::IEqual, bits, &[selector, case])?;
                     self.code.instructions.push(Instruction::JumpIf(is_taken, *target as usize));
                 }

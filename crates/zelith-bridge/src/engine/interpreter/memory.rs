@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use rspirv::spirv::{BuiltIn, Decoration, Op, OpenclStd100Op, StorageClass};
-use zelith_lanes::{Access, Initial, Instruction, Operation, Register, Widths};
+use zelith_lanes::{ALIGNMENT, Access, Initial, Instruction, Operation, Register, Widths};
 
+use super::reserve;
 use super::translator::{Part, Translator, operation};
-use super::{ALIGNMENT, reserve};
 use crate::spirv::Result;
 use crate::spirv::module::{Id, Inst};
 
@@ -139,6 +139,7 @@ impl Translator<'_> {
         }
         let parts = self.parts(ty)?;
         if let Some(variable) = self
+            .module
             .decoration(pointer, Decoration::BuiltIn)
             .and_then(|which| BuiltIn::from_u32(*which.first()?))
         {

@@ -14,15 +14,12 @@ mod translator;
 
 use std::sync::Arc;
 
-use zelith_lanes::{Code, Grid, Initial, Machine};
+use zelith_lanes::{ALIGNMENT, Code, Grid, Initial, Machine};
 
 use super::{Argument, Error, Launch, Result};
 use crate::spirv::module::Module;
 use crate::spirv::signatures;
 use translator::{Part, Translator};
-
-/// The largest alignment of any type.
-const ALIGNMENT: usize = 128;
 
 pub struct Program(Vec<(String, Arc<Kernel>)>);
 

@@ -3,10 +3,11 @@
 
 use std::collections::HashMap;
 
-use rspirv::spirv::{Decoration, Op};
+use rspirv::spirv::Op;
 use zelith_lanes::{Code, Compute, Initial, Instruction, Operation, Register, Widths};
 
 use super::Kernel;
+use crate::spirv::binary::literal;
 use crate::spirv::module::{Id, Inst, Module};
 use crate::spirv::{Result, Signature};
 
@@ -46,11 +47,7 @@ impl<'m> Translator<'m> {
     pub fn translate(module: &'m Module, kernel: &Signature) -> Result<Kernel> {
         let mut this = Self {
             module,
-            code: Code {
-                lanes: kernel.subgroup_size.unwrap_or(32) as usize,
-                registers: 1,
-                ..Code::default()
-            },
+            code: Code { lanes: kernel.lanes() as usize, registers: 1, ..Code::default() },
             local_bytes: 0,
             values: HashMap::new(),
             promoted: HashMap::new(),
@@ -114,13 +111,6 @@ impl<'m> Translator<'m> {
         self.bits(self.module.type_of(value))
     }
 
-    pub fn decoration(&self, id: Id, decoration: Decoration) -> Option<&'m [u32]> {
-        let mut decorations = self.module.declared(Op::Decorate);
-        decorations
-            .find(|inst| inst.args[..2] == [id, decoration as u32])
-            .map(|inst| &inst.args[2..])
-    }
-
     pub fn register(&mut self) -> Register {
         self.code.registers += 1;
         self.code.registers - 1
@@ -160,9 +150,7 @@ impl<'m> Translator<'m> {
         let inst = self.module.global(id)?;
         let registers = match inst.op {
             Op::Constant => {
-                let bits =
-                    inst.args.iter().rev().fold(0, |bits, &word| bits << 32 | u64::from(word));
-                vec![self.constant(bits & u64::MAX >> (64 - self.bits(inst.ty)?))]
+                vec![self.constant(literal(&inst.args) & u64::MAX >> (64 - self.bits(inst.ty)?))]
             }
             Op::ConstantTrue => vec![self.constant(1)],
             Op::ConstantFalse | Op::ConstantNull | Op::Undef => {

@@ -4,8 +4,8 @@ mod layout;
 
 use super::Result;
 use super::types::Types;
-pub use crate::spirv::binary::Instruction;
 use crate::spirv::binary::{Binary, string};
+pub use crate::spirv::binary::{Instruction, literal};
 use rspirv::spirv::{Decoration, ExecutionMode, Op};
 use std::collections::HashMap;
 
@@ -161,9 +161,4 @@ impl<'a> Module<'a> {
     pub fn execution_mode(&self, function: u32, mode: ExecutionMode) -> Option<&'a [u32]> {
         self.modes.get(&(function, mode as u32)).copied()
     }
-}
-
-/// A number of one or two words, low word first.
-pub fn literal(words: &[u32]) -> u64 {
-    words.iter().rev().fold(0, |high, &word| high << 32 | u64::from(word))
 }
