@@ -1,10 +1,10 @@
-//! 2D block I/O against the steps of "Mapping Block Data to Invocations" in SPV_INTEL_2d_block_io,
-//! and the other Intel instructions that the bridge rewrites.
+//! 2D block I/O against the steps of "Mapping Block Data to Invocations" in SPV_INTEL_2d_block_io.
 
 use zelith_rigs::Rig;
 use zelith_sys::*;
 
-use crate::client::{Gpu, assemble, on_each_engine, pointer, standard_error};
+use crate::client::{Gpu, on_each_engine, pointer, standard_error};
+use crate::spirv::assemble_for;
 
 const LANES: usize = 16;
 const PREAMBLE: &str = "OpCapability Subgroup2DBlockIOINTEL
@@ -76,20 +76,14 @@ fn module(block @ (name, size, width, height, count): Block) -> Vec<u8> {
         ),
     };
     let body = format!(
-        "%mine = OpPtrAccessChain %lanes %p0 %lane
+        "%own = OpVariable %private Function
+        %mine = OpPtrAccessChain %lanes %p0 %item
         %start = OpBitcast %first %own
         %corner = OpCompositeConstruct %pair %p5 %p6
         {transfer}"
     );
     let parameters = ["%lanes", "%bytes", "%i32", "%i32", "%i32", "%i32", "%i32"];
-    assemble(
-        PREAMBLE,
-        LANES,
-        &declarations,
-        &parameters,
-        "%own = OpVariable %private Function",
-        &body,
-    )
+    assemble_for(LANES, PREAMBLE, &declarations, &parameters, &body)
 }
 
 fn arguments(pointers: [*mut std::ffi::c_void; 2], numbers: [i32; 5]) -> Vec<Vec<u8>> {
@@ -214,45 +208,5 @@ fn blocks_that_hardware_lacks_are_refused() {
             let log = gpu.try_module(&module(block), Default::default()).unwrap_err();
             assert!(log.contains(reason), "{log} lacks {reason}");
         }
-    });
-}
-
-#[test]
-fn sub_groups_trade_local_blocks_across_a_split_barrier() {
-    let preamble = "OpCapability SubgroupBufferBlockIOINTEL
-        OpCapability SplitBarrierINTEL
-        OpExtension \"SPV_INTEL_subgroups\"
-        OpExtension \"SPV_INTEL_split_barrier\"";
-    let declarations = "%pair = OpTypeVector %i32 2
-        %words = OpTypePointer CrossWorkgroup %i32
-        %local = OpTypePointer Workgroup %i32
-        %tile = OpTypeArray %i32 %c64
-        %tiles = OpTypePointer Workgroup %tile
-        %staging = OpVariable %tiles Workgroup
-        %release = OpConstant %i32 0x104
-        %acquire = OpConstant %i32 0x102";
-    let body = "%item = OpUConvert %i32 %lane
-        %first_lane = OpBitwiseAnd %i32 %item %c16
-        %own = OpIMul %i32 %first_lane %c2
-        %other = OpBitwiseXor %i32 %own %c32
-        %global = OpPtrAccessChain %words %p0 %own
-        %out = OpInBoundsPtrAccessChain %local %staging %c0 %own
-        %in = OpInBoundsPtrAccessChain %local %staging %c0 %other
-        %given = OpSubgroupBlockReadINTEL %pair %global
-        OpSubgroupBlockWriteINTEL %out %given
-        OpControlBarrierArriveINTEL %c2 %c2 %release
-        OpControlBarrierWaitINTEL %c2 %c2 %acquire
-        %taken = OpSubgroupBlockReadINTEL %pair %in
-        %single_at = OpInBoundsPtrAccessChain %local %staging %c0 %c17
-        %single = OpLoad %i32 %single_at
-        %offset = OpCompositeConstruct %pair %single %single
-        %sum = OpIAdd %pair %taken %offset
-        OpSubgroupBlockWriteINTEL %global %sum";
-    on_each_engine("acm-g10", || {
-        let (gpu, values) = (Gpu::open(0), Vec::from_iter(0..64u32));
-        let kernel =
-            gpu.kernel(&assemble(preamble, LANES, declarations, &["%words"], "", body), "k");
-        let got: Vec<u32> = gpu.results(kernel, 32, &[pointer(gpu.upload(&values))], 64);
-        assert_eq!(got, Vec::from_iter(values.iter().map(|value| (value ^ 32) + 17)));
     });
 }

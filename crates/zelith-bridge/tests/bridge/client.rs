@@ -10,6 +10,7 @@ use zelith_rigs::Rig;
 pub use zelith_rigs::{counter, set_faults};
 use zelith_sys::*;
 
+pub const NO_EVENT: ze_event_handle_t = ze_event_handle_t::NULL;
 pub const SECOND: u64 = 1_000_000_000;
 
 /// Makes a call, and gives its result code.
@@ -297,67 +298,5 @@ pub fn launch(
         signal,
         waits.len() as u32,
         waits.as_ptr().cast_mut()
-    ))
-}
-
-/// A module of small kernels, from Intel's OpenCL C compiler.
-pub fn samples() -> Vec<u8> {
-    zelith_rigs::opencl_c(include_str!("samples.cl"), "tgllp")
-}
-
-/// A module whose kernel `k` has the parameters `%p0…` of the given types. `declarations` and `body`
-/// may use the scalar types `%i8`…`%f32`, the constants `%c0`…`%c64`, and `%lane`, which is 64-bit.
-/// Decorations go at the start of `declarations`, and end at `---`.
-pub fn assemble(
-    preamble: &str,
-    lanes: usize,
-    declarations: &str,
-    parameters: &[&str],
-    variables: &str,
-    body: &str,
-) -> Vec<u8> {
-    let constants: String =
-        (0..=64).map(|value| format!("%c{value} = OpConstant %i32 {value}\n")).collect();
-    let named: String = parameters
-        .iter()
-        .enumerate()
-        .map(|(index, ty)| format!("%p{index} = OpFunctionParameter {ty}\n"))
-        .collect();
-    let capabilities = "Addresses Kernel Int8 Int16 Int64 Float16 Vector16 SubgroupDispatch"
-        .replace(' ', "\nOpCapability ");
-    zelith_rigs::spirv_as(&format!(
-        "OpCapability {capabilities}
-        {preamble}
-        OpMemoryModel Physical64 OpenCL
-        OpEntryPoint Kernel %k \"k\" %ids
-        OpExecutionMode %k SubgroupSize {lanes}
-        OpDecorate %ids BuiltIn GlobalInvocationId
-        {decorations}
-        %void = OpTypeVoid
-        %bool = OpTypeBool
-        %i8 = OpTypeInt 8 0
-        %i16 = OpTypeInt 16 0
-        %i32 = OpTypeInt 32 0
-        %i64 = OpTypeInt 64 0
-        %f16 = OpTypeFloat 16
-        %f32 = OpTypeFloat 32
-        %triple = OpTypeVector %i64 3
-        %input = OpTypePointer Input %triple
-        %ids = OpVariable %input Input
-        {constants}
-        {declarations}
-        %signature = OpTypeFunction %void {types}
-        %k = OpFunction %void None %signature
-        {named}
-        %entry = OpLabel
-        {variables}
-        %id = OpLoad %triple %ids
-        %lane = OpCompositeExtract %i64 %id 0
-        {body}
-        OpReturn
-        OpFunctionEnd",
-        types = parameters.join(" "),
-        decorations = declarations.split_once("---").map_or("", |(before, _)| before),
-        declarations = declarations.rsplit("---").next().unwrap_or_default(),
     ))
 }

@@ -5,7 +5,8 @@ use std::ptr::null_mut;
 use zelith_rigs::Rig;
 use zelith_sys::*;
 
-use crate::client::{Gpu, SECOND, counter, devices, pointer, samples, set_faults};
+use crate::client::{Gpu, SECOND, counter, devices, pointer, set_faults};
+use crate::spirv::samples;
 
 #[test]
 fn a_call_fails_by_name_or_by_position_and_is_logged() {

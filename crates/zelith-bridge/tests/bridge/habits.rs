@@ -9,9 +9,7 @@ use std::{slice, thread};
 use zelith_rigs::Rig;
 use zelith_sys::*;
 
-use crate::client::{Gpu, SECOND, counter, set_faults};
-
-const NO_EVENT: ze_event_handle_t = ze_event_handle_t::NULL;
+use crate::client::{Gpu, NO_EVENT, SECOND, counter, set_faults};
 
 fn fill(list: ze_command_list_handle_t, memory: *mut c_void, value: u32, done: ze_event_handle_t) {
     let pattern = (&raw const value).cast();

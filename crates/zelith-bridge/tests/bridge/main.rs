@@ -3,8 +3,10 @@
 
 #[macro_use]
 mod client;
+mod barriers;
 mod block_io;
 mod devices;
+mod example;
 mod faults;
 mod habits;
 mod kernels;
@@ -13,3 +15,4 @@ mod matrices;
 mod memory;
 mod modules;
 mod queues;
+mod spirv;

@@ -4,7 +4,8 @@
 use half::{bf16, f16};
 use zelith_rigs::Rig;
 
-use crate::client::{Gpu, assemble, on_each_engine, pointer, set_faults};
+use crate::client::{Gpu, on_each_engine, pointer, set_faults};
+use crate::spirv::assemble_for;
 
 const INTEL: &str = "OpCapability SubgroupMatrixMultiplyAccumulateINTEL
     OpExtension \"SPV_INTEL_subgroup_matrix_multiply_accumulate\"";
@@ -144,14 +145,14 @@ fn intel_module(format: Format, lanes: usize, m: usize, k: usize) -> Vec<u8> {
     for (index, ty) in [&c, &a, &b].into_iter().enumerate() {
         declarations += &format!("%pointer{index} = OpTypePointer CrossWorkgroup {ty}\n");
         body += &format!(
-            "%at{index} = OpPtrAccessChain %pointer{index} %p{index} %lane\n%v{index} = OpLoad {ty} %at{index}\n"
+            "%at{index} = OpPtrAccessChain %pointer{index} %p{index} %item\n%v{index} = OpLoad {ty} %at{index}\n"
         );
     }
     body += &format!(
         "%sum = OpSubgroupMatrixMultiplyAccumulateINTEL {c} %c{k} %v1 %v2 %v0 !{}\nOpStore %at0 %sum",
         format.flags
     );
-    assemble(INTEL, lanes, &declarations, &["%pointer0", "%pointer1", "%pointer2"], "", &body)
+    assemble_for(lanes, INTEL, &declarations, &["%pointer0", "%pointer1", "%pointer2"], &body)
 }
 
 fn intel_product_is_right(gpu: &Gpu, format: Format, lanes: usize, m: usize) -> bool {
@@ -218,7 +219,8 @@ fn cooperative_module(format: Format, lanes: usize, (m, n, k): (usize, usize, us
         area = n * k
     );
     let body = format!(
-        "%a = OpCooperativeMatrixLoadKHR %A %p1 %c0 %c{k}
+        "%kept = OpVariable %private Function
+        %a = OpCooperativeMatrixLoadKHR %A %p1 %c0 %c{k}
         %far = OpCooperativeMatrixLoadKHR %B %p2 %c1 %c{k}
         %near = OpBitcast %local %staging
         OpCooperativeMatrixStoreKHR %near %far %c0 %c{n}
@@ -240,14 +242,7 @@ fn cooperative_module(format: Format, lanes: usize, (m, n, k): (usize, usize, us
         %total = {add} %C %product %c
         OpCooperativeMatrixStoreKHR %p0 %total %c0 %c{n}"
     );
-    assemble(
-        COOPERATIVE,
-        lanes,
-        &declarations,
-        &["%result", "%operand", "%operand"],
-        "%kept = OpVariable %private Function",
-        &body,
-    )
+    assemble_for(lanes, COOPERATIVE, &declarations, &["%result", "%operand", "%operand"], &body)
 }
 
 fn cooperative_product_is_right(

@@ -8,9 +8,10 @@ use zelith_rigs::Rig;
 use zelith_sys::*;
 
 use crate::client::{
-    Gpu, SECOND, counter, devices, launch, on_each_engine, pointer, prepare, samples, set_faults,
+    Gpu, NO_EVENT, SECOND, counter, devices, launch, on_each_engine, pointer, prepare, set_faults,
     standard_error,
 };
+use crate::spirv::samples;
 
 /// Runs `child` in a copy of this process, and gives how that ended.
 fn in_another_process(child: impl FnOnce() -> bool) -> std::process::ExitStatus {
@@ -40,7 +41,7 @@ fn device_memory_starts_poisoned_and_faults_on_the_host() {
 #[test]
 fn copies_and_fills_touch_just_their_bytes() {
     Rig::bridge("bmg").run(|| {
-        let (gpu, none) = (Gpu::open(0), ze_event_handle_t::NULL);
+        let gpu = Gpu::open(0);
         let (memory, source) = (gpu.upload(&[0u8; 24]), Vec::from_iter(1..=16u8));
         let region = |x, y| ze_copy_region_t {
             originX: x,
@@ -60,7 +61,7 @@ fn copies_and_fills_touch_just_their_bytes() {
             &region(2, 1),
             4,
             0,
-            none,
+            NO_EVENT,
             0,
             null_mut()
         ));
@@ -71,7 +72,7 @@ fn copies_and_fills_touch_just_their_bytes() {
                 source.as_ptr().cast(),
                 2,
                 size,
-                none,
+                NO_EVENT,
                 0,
                 null_mut()
             ))

@@ -5,9 +5,8 @@ use std::ptr::{from_ref, null, null_mut};
 use zelith_rigs::{Rig, opencl_c};
 use zelith_sys::*;
 
-use crate::client::{Gpu, assemble, counter, on_each_engine, pointer, samples};
-
-const WORDS: &str = "%words = OpTypePointer CrossWorkgroup %i32";
+use crate::client::{Gpu, counter, on_each_engine, pointer};
+use crate::spirv::{assemble_for, samples};
 
 fn refusal(gpu: &Gpu, spirv: &[u8]) -> String {
     gpu.try_module(spirv, Default::default()).unwrap_err()
@@ -23,8 +22,8 @@ fn a_gpu_refuses_what_it_lacks() {
             (kernel("", "*x = sqrt(*x + 0.1);"), "Float64"),
             (kernel("", local), "80000 bytes of local memory"),
             (kernel("__attribute__((reqd_work_group_size(1024, 1, 1)))", "*x = 1;"), "limit of 512"),
-            (assemble("", 4, "", &[], "", ""), "sub-group size 4"),
-            (assemble("OpExtension \"SPV_KHR_bfloat16\"", 16, "", &[], "", ""), "SPV_KHR_bfloat16"),
+            (assemble_for(4, "", "", &[], ""), "sub-group size 4"),
+            (assemble_for(16, "OpExtension \"SPV_KHR_bfloat16\"", "", &[], ""), "SPV_KHR_bfloat16"),
             (b"not SPIR-V at all".to_vec(), "32-bit words"),
         ] {
             assert!(refusal(&gpu, &spirv).contains(reason), "{}", refusal(&gpu, &spirv));
@@ -39,7 +38,7 @@ fn a_gpu_refuses_what_it_lacks() {
 #[test]
 fn the_large_register_file_halves_a_work_group() {
     Rig::bridge("bmg").run(|| {
-        let (gpu, spirv) = (Gpu::open(0), assemble("", 16, "", &[], "", ""));
+        let (gpu, spirv) = (Gpu::open(0), assemble_for(16, "", "", &[], ""));
         for (flags, limit) in [(c"", 1024), (c"-ze-opt-large-register-file", 512)] {
             let module = gpu
                 .try_module(
@@ -79,11 +78,14 @@ fn arguments_are_checked_and_may_be_local_memory() {
 
 #[test]
 fn specialization_survives_in_a_native_binary_and_damage_does_not() {
+    let header = "OpDecorate %answer SpecId 5";
     let declarations =
-        format!("OpDecorate %answer SpecId 5\n---\n{WORDS}\n%answer = OpSpecConstant %i32 1");
+        "%words = OpTypePointer CrossWorkgroup %i32\n%answer = OpSpecConstant %i32 1";
     on_each_engine("bmg", || {
-        let (gpu, spirv) =
-            (Gpu::open(0), assemble("", 16, &declarations, &["%words"], "", "OpStore %p0 %answer"));
+        let (gpu, spirv) = (
+            Gpu::open(0),
+            assemble_for(16, header, declarations, &["%words"], "OpStore %p0 %answer"),
+        );
         let answer = |module| {
             gpu.results::<u32>(gpu.kernel_of(module, "k"), 1, &[pointer(gpu.allocate(4))], 1)[0]
         };
@@ -140,43 +142,6 @@ fn the_build_cache_is_reused_and_mended() {
     });
 }
 
-/// The second sub-group skips a barrier of `scope`; both then write their lanes' numbers.
-fn divergent_barrier(scope: u32) -> Vec<u8> {
-    let body = format!(
-        "%item = OpUConvert %i32 %lane
-        %is_first = OpULessThan %bool %item %c16
-        OpBranchConditional %is_first %waits %after
-        %waits = OpLabel
-        OpControlBarrier %c{scope} %c{scope} %c0
-        OpBranch %after
-        %after = OpLabel
-        %at = OpPtrAccessChain %words %p0 %lane
-        OpStore %at %item"
-    );
-    assemble("", 16, WORDS, &["%words"], "", &body)
-}
-
-#[test]
-fn sub_groups_may_branch_around_their_own_barriers_but_not_the_work_groups() {
-    on_each_engine("bmg", || {
-        let gpu = Gpu::open(0);
-        let got: Vec<u32> = gpu.results(
-            gpu.kernel(&divergent_barrier(3), "k"),
-            32,
-            &[pointer(gpu.allocate(128))],
-            32,
-        );
-        assert_eq!(got, Vec::from_iter(0..32));
-    });
-    Rig::bridge("bmg@interpreter").run(|| {
-        let gpu = Gpu::open(0);
-        assert_eq!(
-            gpu.run(gpu.kernel(&divergent_barrier(2), "k"), 32, &[pointer(gpu.allocate(128))]),
-            ZE_RESULT_ERROR_DEVICE_LOST
-        );
-    });
-}
-
 #[test]
 fn a_required_size_that_cannot_run_fails_in_kernel_creation_as_on_intels_driver() {
     let large_registers = c"-ze-opt-large-register-file";
@@ -202,7 +167,7 @@ fn a_required_size_that_cannot_run_fails_in_kernel_creation_as_on_intels_driver(
 fn an_extension_that_the_compiler_does_not_know_ends_the_process_as_on_intels_driver() {
     const THIS_TEST: &str = "modules::an_extension_that_the_compiler_does_not_know_ends_the_process_as_on_intels_driver";
     if std::env::var_os("BUILD_IT").is_some() {
-        let spirv = assemble("OpExtension \"SPV_INTEL_2d_block_io\"", 16, "", &[], "", "");
+        let spirv = assemble_for(16, "OpExtension \"SPV_INTEL_2d_block_io\"", "", &[], "");
         Gpu::open(0).try_module(&spirv, Default::default()).unwrap();
         return;
     }

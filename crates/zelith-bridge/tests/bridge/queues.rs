@@ -5,9 +5,8 @@ use std::ptr::null_mut;
 use zelith_rigs::Rig;
 use zelith_sys::*;
 
-use crate::client::{Gpu, SECOND, counter, launch, pointer, prepare, samples, set_faults};
-
-const NO_EVENT: ze_event_handle_t = ze_event_handle_t::NULL;
+use crate::client::{Gpu, NO_EVENT, SECOND, counter, launch, pointer, prepare, set_faults};
+use crate::spirv::samples;
 
 /// Records "add 1, then triple" on a value of 1, and runs the list twice.
 fn add_then_triple(flags: u32, barrier: bool) -> i32 {

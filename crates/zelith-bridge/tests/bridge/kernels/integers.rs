@@ -1,6 +1,7 @@
 //! Integer instructions at every width, against 128-bit arithmetic.
 
-use super::{assemble, on_engine_and};
+use super::on_engine_and;
+use crate::spirv::assemble;
 use zelith_runtime::Grid;
 
 /// Two operands, read both ways.
@@ -83,7 +84,8 @@ fn module(bits: u32) -> Vec<u8> {
     let types = format!(
         "%pointer = OpTypePointer CrossWorkgroup %i64\n%bits = OpConstant %i{bits} {bits}\n%items = OpConstant %i64 {ITEMS}"
     );
-    assemble("", &types, &["%pointer"; 3], &body.replace("%T", &format!("%i{bits}")))
+    let header = "%std = OpExtInstImport \"OpenCL.std\"";
+    assemble(header, &types, &["%pointer"; 3], &body.replace("%T", &format!("%i{bits}")))
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! 16×16×16 cooperative matrices, in every layout and from both memories.
 
-use super::{assemble, on_engine};
+use super::on_engine;
+use crate::spirv::assemble;
 use half::{bf16, f16};
 use zelith_runtime::Grid;
 

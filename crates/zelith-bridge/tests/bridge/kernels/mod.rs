@@ -11,37 +11,8 @@ mod translation;
 
 use bytemuck::Pod;
 use zelith_bridge::ptx;
-use zelith_rigs::{Rig, opencl_c, ptxas, spirv_as, test_engine};
+use zelith_rigs::{Rig, opencl_c, ptxas, test_engine};
 use zelith_runtime::{Arg, Commands, Context, Device, Grid, Module, ModuleOptions, Stream};
-
-/// The declarations that the tests written in SPIR-V share, with `%item` as the global id.
-fn assemble(header: &str, types: &str, parameters: &[&str], body: &str) -> Vec<u8> {
-    let (capabilities, rest): (Vec<&str>, Vec<&str>) = header
-        .lines()
-        .partition(|line| line.contains("OpCapability") || line.contains("OpExtension"));
-    let declared =
-        parameters.iter().enumerate().map(|(i, ty)| format!("%p{i} = OpFunctionParameter {ty}\n"));
-    spirv_as(&format!(
-        "OpCapability Addresses\nOpCapability Kernel\nOpCapability Int8\nOpCapability Int16\nOpCapability Int64
-        OpCapability Float16\nOpCapability Vector16\nOpCapability SubgroupDispatch\n{}
-        %std = OpExtInstImport \"OpenCL.std\"
-        OpMemoryModel Physical64 OpenCL
-        OpEntryPoint Kernel %k \"k\" %ids\n{}
-        OpDecorate %ids BuiltIn GlobalInvocationId
-        %void = OpTypeVoid\n%bool = OpTypeBool\n%f16 = OpTypeFloat 16\n%f32 = OpTypeFloat 32
-        %i8 = OpTypeInt 8 0\n%i16 = OpTypeInt 16 0\n%i32 = OpTypeInt 32 0\n%i64 = OpTypeInt 64 0
-        %i64x3 = OpTypeVector %i64 3\n%input = OpTypePointer Input %i64x3\n%ids = OpVariable %input Input
-        {types}
-        %signature = OpTypeFunction %void {}
-        %k = OpFunction %void None %signature\n{}%entry = OpLabel
-        %loaded = OpLoad %i64x3 %ids\n%item = OpCompositeExtract %i64 %loaded 0
-        {body}\nOpReturn\nOpFunctionEnd",
-        capabilities.join("\n"),
-        rest.join("\n"),
-        parameters.join(" "),
-        declared.collect::<String>(),
-    ))
-}
 
 fn compile(source: &str) -> Vec<u8> {
     opencl_c(&format!("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n{source}"), "bmg")

@@ -1,6 +1,7 @@
 //! The PTX itself: the forms that its speed depends on, and what it refuses.
 
-use super::{assemble, compile, translate};
+use super::{compile, translate};
+use crate::spirv::assemble;
 use zelith_rigs::ptxas;
 
 #[test]
