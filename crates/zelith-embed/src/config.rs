@@ -39,7 +39,7 @@ pub struct Config {
 
 impl Config {
     /// The ONNX files that are run unless another is chosen, in the order of preference.
-    pub const ONNX_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
+    pub(crate) const ONNX_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
     /// The file of safetensors, and the list of shards that may stand in its place.
     pub const SAFETENSORS: [&str; 2] = zelith_files::SAFETENSORS;
 
@@ -82,13 +82,15 @@ impl Config {
         is_missing.then(|| format!("{}sentence_{name}_config.json", self.modules.transformer))
     }
 
-    /// Whether `file`, which a user chose to run, is an ONNX file rather than the safetensors.
-    pub fn is_onnx(file: &str) -> Result<bool> {
-        match file.ends_with(".onnx") {
-            false if !Self::SAFETENSORS.contains(&file) => Err(Error::Invalid(format!(
+    /// The files that could be run, in the order of preference, given the one that a user chose.
+    pub fn weight_files(chosen: Option<&str>) -> Result<Vec<&str>> {
+        match chosen {
+            None => Ok([Self::ONNX_FILES, Self::SAFETENSORS].concat()),
+            Some(file) if is_onnx(file) => Ok(vec![file]),
+            Some(file) if Self::SAFETENSORS.contains(&file) => Ok(Self::SAFETENSORS.to_vec()),
+            Some(file) => Err(Error::Invalid(format!(
                 "cannot run {file}: choose a file that ends in .onnx, or model.safetensors"
             ))),
-            is_onnx => Ok(is_onnx),
         }
     }
 
@@ -99,13 +101,9 @@ impl Config {
     /// The ONNX file to run, or `None` for the safetensors.
     pub(crate) fn onnx_file(&self, chosen: Option<&str>) -> Result<Option<PathBuf>> {
         let folder = self.encoder_folder();
-        let candidates = match chosen {
-            Some(file) if Self::is_onnx(file)? => vec![file],
-            Some(_) => Self::SAFETENSORS.to_vec(),
-            None => [Self::ONNX_FILES, Self::SAFETENSORS].concat(),
-        };
+        let candidates = Self::weight_files(chosen)?;
         match candidates.iter().find(|file| folder.join(file).is_file()) {
-            Some(file) => Ok(Self::is_onnx(file)?.then(|| folder.join(file))),
+            Some(file) => Ok(is_onnx(file).then(|| folder.join(file))),
             None => {
                 let problem = format!("it has no {}{}", candidates.join(" or "), self.choices());
                 Err(zelith_files::Error::new(&self.folder, problem).into())
@@ -122,7 +120,7 @@ impl Config {
                 entries.flatten().map(|it| format!("{prefix}{}", it.file_name().display())),
             );
         }
-        files.retain(|file| file.ends_with(".onnx"));
+        files.retain(|file| is_onnx(file));
         files.sort();
         if files.is_empty() {
             return String::new();
@@ -144,6 +142,10 @@ impl Config {
         };
         Ok((prompts, default))
     }
+}
+
+fn is_onnx(file: &str) -> bool {
+    file.ends_with(".onnx")
 }
 
 /// A file that is absent states nothing.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use zelith::{Array, DType, Device, Executable, Model, Options, Outputs};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Inputs};
 use crate::stages::rows_of;
 use crate::{Error, Pooling, Result};
 
@@ -44,7 +44,7 @@ impl Exported {
         self.executable.outputs().iter().any(|port| port.name == output)
     }
 
-    pub fn inputs(&self, batch: &Batch<'_>) -> Result<Vec<(&'static str, Array)>> {
+    pub fn inputs(&self, batch: &Batch<'_>) -> Result<Inputs> {
         let input = |&(name, fill, dtype): &(&'static str, Fill, DType)| {
             Ok((name, fill(batch)?.cast(dtype).map_err(Error::device)?))
         };

@@ -55,15 +55,16 @@ pub fn model(files: &ModelFiles, weights: Option<&str>) -> Result<PathBuf> {
 /// Fetches the weights of the encoder, whose files start with `prefix`.
 fn encoder(files: &ModelFiles, folder: &Path, prefix: &str, chosen: Option<&str>) -> Result<()> {
     let (config, mut advice) = (Config::read(folder)?, String::new());
-    let candidates = match (chosen, config.check_architecture()) {
-        (Some(file), _) if Config::is_onnx(file)? => vec![file],
-        (Some(_), supported) => supported.map(|()| Config::SAFETENSORS.to_vec())?,
-        (None, Ok(())) => [Config::ONNX_FILES, Config::SAFETENSORS].concat(),
-        (None, Err(why)) => {
-            advice = format!(", and {why}");
-            Config::ONNX_FILES.to_vec()
+    let mut candidates = Config::weight_files(chosen)?;
+    if let Err(why) = config.check_architecture() {
+        candidates.retain(|file| !Config::SAFETENSORS.contains(file));
+        if candidates.is_empty() {
+            return Err(why.into());
         }
-    };
+        if chosen.is_none() {
+            advice = format!(", and {why}");
+        }
+    }
     let candidates: Vec<String> = candidates.iter().map(|file| format!("{prefix}{file}")).collect();
     let candidates: Vec<&str> = candidates.iter().map(String::as_str).collect();
     // A failure of the hub has a cause. Mere absence has none.

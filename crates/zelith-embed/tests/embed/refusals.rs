@@ -5,13 +5,13 @@ use std::fs;
 use serde_json::json;
 use zelith::Device;
 use zelith_embed::{Embedder, Error, ErrorKind, LoadOptions, Pooling, Reranker, Result};
+use zelith_rigs::assert_says;
 
 use crate::support::{Changed, embedder, tiny};
 
 #[track_caller]
-fn assert_names<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, words: &str) {
-    let error = result.unwrap_err();
-    assert!(error.to_string().contains(words), "{words:?} in: {error}");
+fn assert_names<T>(result: Result<T>, kind: ErrorKind, words: &str) {
+    let error = assert_says(result, &[words]);
     assert_eq!(error.kind(), kind, "{error}");
 }
 
