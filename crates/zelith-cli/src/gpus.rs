@@ -26,7 +26,7 @@ pub struct GpuOptions {
 
 impl GpuOptions {
     pub fn open(&self, choice: DeviceChoice) -> Result<Device> {
-        crate::compiler::try_new_extensions(choice);
+        crate::compiler::try_new_extensions(&chosen_by(choice));
         let device = Device::open_with(choice, &user_timeout::context_options(self.timeout))?;
         OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(device.clone());
         if let Some(watts) = self.power_limit {
@@ -34,6 +34,19 @@ impl GpuOptions {
         }
         Ok(device)
     }
+}
+
+/// The GPUs that `choice` would open, each with its number.
+pub fn chosen_by(choice: DeviceChoice) -> Vec<(usize, runtime::Device)> {
+    let chosen = match choice {
+        DeviceChoice::Cpu => return Vec::new(),
+        DeviceChoice::GpuIndex(index) => index..=index,
+        DeviceChoice::AllGpus => 0..=usize::MAX,
+        _ => 0..=0,
+    };
+    // Opening the GPU will say why there is none.
+    let all = runtime::devices().unwrap_or_default().into_iter().enumerate();
+    all.filter(|(index, _)| chosen.contains(index)).collect()
 }
 
 /// Says which device runs the model, unless the user chose it.

@@ -75,8 +75,7 @@ impl Args {
     }
 
     fn of_onnx(&self, target: &Target) -> Result<Vec<Module>> {
-        let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
-        sources.iter().try_for_each(|source| in_use::reads(source.path))?;
+        let sources = inputs::claim(&self.input)?;
         in_use::reads_model(&self.model)?;
         let model = Model::load(&self.model)?;
         if sources.is_empty() {

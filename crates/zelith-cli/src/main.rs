@@ -18,6 +18,7 @@ mod info;
 mod interrupt;
 mod kernels;
 mod language_model;
+mod libraries;
 mod manual;
 mod oneapi;
 mod options;

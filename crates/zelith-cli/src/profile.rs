@@ -8,6 +8,7 @@ use zelith_llm::LanguageModel;
 use zelith_telemetry::metrics::{Measurement, Profiler};
 
 use crate::console::{self, printable};
+use crate::gpus;
 
 /// Counters fill lines of this many characters.
 const LINE_WIDTH: usize = 100;
@@ -42,15 +43,7 @@ impl ProfileOptions {
     /// Enables the counters, which must come before the device has a stream, and checks the group.
     pub fn prepare(&self, choice: DeviceChoice) -> Result<()> {
         let Some(name) = &self.counters else { return Ok(()) };
-        // Opening the device will say why there is none.
-        let mut gpus = runtime::devices().unwrap_or_default().into_iter();
-        let chosen: Vec<runtime::Device> = match choice {
-            DeviceChoice::Cpu => Vec::new(),
-            DeviceChoice::GpuIndex(index) => gpus.nth(index).into_iter().collect(),
-            DeviceChoice::AllGpus => gpus.collect(),
-            _ => gpus.take(1).collect(),
-        };
-        for gpu in chosen {
+        for (_, gpu) in gpus::chosen_by(choice) {
             let is_measurable = Profiler::new(&gpu)?.group(name)?.measurable;
             ensure!(
                 is_measurable,

@@ -20,7 +20,7 @@ pub struct TuneOptions {
 impl TuneOptions {
     pub fn prepare(&self, device: &Device) -> Result<()> {
         ensure!(device.is_gpu() || !self.tune, "only a GPU has kernels to tune: leave out --tune");
-        if self.oneapi { crate::oneapi::add_to(device) } else { Ok(()) }
+        if self.oneapi { crate::libraries::add_to(device) } else { Ok(()) }
     }
 
     /// Tunes, if that was asked for, and names each winner.

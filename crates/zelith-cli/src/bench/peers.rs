@@ -7,7 +7,7 @@ use zelith::runtime::{DeviceBuffer, Stream};
 use zelith::{Array, DType, Device, bf16, f16};
 use zelith_oneapi::{Convolution, Matmul, OneDnn, OneMkl};
 
-use crate::oneapi;
+use crate::libraries;
 
 const ONEDNN: &str = "oneDNN";
 const ONEMKL: &str = "oneMKL";
@@ -38,8 +38,8 @@ impl<'a> Peers<'a> {
     /// Opens them, with a note on those that cannot be used.
     pub fn open(device: &'a Device) -> Self {
         let (onednn, onemkl) =
-            (oneapi::open(device, OneDnn::new), oneapi::open(device, OneMkl::new));
-        oneapi::note_absent(&[(ONEDNN, onednn.as_ref().err()), (ONEMKL, onemkl.as_ref().err())]);
+            (libraries::open(device, OneDnn::new), libraries::open(device, OneMkl::new));
+        libraries::note_absent(&[(ONEDNN, onednn.as_ref().err()), (ONEMKL, onemkl.as_ref().err())]);
         Self { device, onednn: onednn.ok(), onemkl: onemkl.ok() }
     }
 

@@ -5,7 +5,6 @@ mod child;
 mod crash;
 mod samples;
 
-use zelith::DeviceChoice;
 use zelith_runtime::Device;
 
 pub use child::serve_if_asked;
@@ -15,25 +14,17 @@ pub use crash::announce_fatal_builds;
 
 use crate::console;
 
-/// Tries Intel's compiler, for the chosen GPUs, on each risky extension that has no verdict yet.
-/// Call it before they are opened.
-pub fn try_new_extensions(choice: DeviceChoice) {
-    let chosen = match choice {
-        DeviceChoice::Cpu => return,
-        DeviceChoice::GpuIndex(index) => index..=index,
-        DeviceChoice::AllGpus => 0..=usize::MAX,
-        _ => 0..=0,
-    };
-    // Opening the GPU will say why there is none.
-    let devices = zelith_runtime::devices().unwrap_or_default();
-    for (index, device) in devices.iter().enumerate().filter(|(index, _)| chosen.contains(index)) {
+/// Tries Intel's compiler on each risky extension that has no verdict yet. Each GPU comes with its
+/// number. Call it before they are opened.
+pub fn try_new_extensions(gpus: &[(usize, Device)]) {
+    for (index, device) in gpus {
         let compiler = device.compiler();
         if !compiler.is_intels() {
             continue;
         }
         let is_new = |extension: &&str| compiler.verdict(extension).is_none();
         let new: Vec<&str> = compiler.risky_extensions().filter(is_new).collect();
-        let failed = try_extensions(index, device, &new);
+        let failed = try_extensions(*index, device, &new);
         if !failed.is_empty() {
             console::note(format_args!(
                 "the driver's compiler fails on {}, so {} runs more slowly: see `zelith doctor`",

@@ -2,29 +2,36 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use zelith::{Array, Model};
 use zelith_npy::Archive;
 
 use super::convert;
-use crate::console;
+use crate::{console, in_use};
 
 /// One `--input`.
 pub struct Source<'a> {
     name: Option<&'a str>,
-    pub path: &'a Path,
+    path: &'a Path,
 }
 
 impl<'a> Source<'a> {
     /// Splits `NAME=FILE`, unless the whole is the name of a file.
-    pub fn parse(given: &'a Path) -> Self {
+    fn parse(given: &'a Path) -> Self {
         match given.to_str().and_then(|text| text.split_once('=')) {
             Some((name, path)) if !given.exists() => Self { name: Some(name), path: path.as_ref() },
             _ => Self { name: None, path: given },
         }
     }
+}
+
+/// Parses each `--input`, and keeps any output from replacing its file.
+pub fn claim(given: &[PathBuf]) -> Result<Vec<Source<'_>>> {
+    let sources: Vec<Source> = given.iter().map(|given| Source::parse(given)).collect();
+    sources.iter().try_for_each(|source| in_use::reads(source.path))?;
+    Ok(sources)
 }
 
 /// The arrays that `sources` hold for the inputs of `model`, in the types that it takes.

@@ -15,7 +15,6 @@ use crate::options::RunOptions;
 use crate::output::{Destination, Staged};
 use crate::profile::Subject;
 use crate::{console, in_use};
-use inputs::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,8 +42,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let sources: Vec<Source> = self.input.iter().map(|given| Source::parse(given)).collect();
-        sources.iter().try_for_each(|source| in_use::reads(source.path))?;
+        let sources = inputs::claim(&self.input)?;
         in_use::reads_model(&self.model)?;
         let output = self.output.as_deref().map(Destination::new).transpose()?;
         let report = self.running.report_destination()?;

@@ -5,7 +5,7 @@ use zelith::{Array, DType, Device, Tensor, bf16, f16};
 use zelith_oneapi::{Matmul, OneMkl};
 
 use super::Row;
-use crate::{console, oneapi};
+use crate::{console, libraries};
 
 const FAMILY: &str = "oneMKL";
 
@@ -19,8 +19,8 @@ const NONSENSE: f64 = 0.25;
 
 /// A row for each product that oneMKL can do on `device`. A note says why there are none.
 pub fn against_onemkl(device: &Device) -> zelith::Result<Vec<Row>> {
-    let onemkl = oneapi::open(device, OneMkl::new);
-    oneapi::note_absent(&[(FAMILY, onemkl.as_ref().err())]);
+    let onemkl = libraries::open(device, OneMkl::new);
+    libraries::note_absent(&[(FAMILY, onemkl.as_ref().err())]);
     let (Ok(mut onemkl), mut rows) = (onemkl, Vec::new()) else { return Ok(Vec::new()) };
     for sizes in SIZES {
         rows.extend(compare::<f16>(device, &mut onemkl, sizes)?);

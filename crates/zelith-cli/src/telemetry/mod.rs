@@ -6,6 +6,7 @@ mod metrics;
 mod serve;
 mod smi;
 mod sources;
+mod table;
 mod text;
 mod top;
 mod words;

@@ -72,7 +72,17 @@ pub fn is_integrated(device: &Device) -> bool {
     device.kind.get() == Some(Kind::Integrated)
 }
 
+/// The bytes in use and in all, of the card's memory or of what an integrated GPU can take.
+pub fn memory_of(device: &Device) -> (&Reading<u64>, &Reading<u64>) {
+    if is_integrated(device) {
+        (&device.system_memory_used_bytes, &device.system_memory_total_bytes)
+    } else {
+        (&device.memory_used_bytes, &device.memory_total_bytes)
+    }
+}
+
 pub fn device_row(index: usize, device: &Device) -> [String; 8] {
+    let (used, size) = memory_of(device);
     let name = printable(&device.name).replace("(R)", "").replace("(TM)", "");
     let package = device.cpu_package_power_w.get();
     let power = match (device.power_w.get(), package, device.power_limit_w.get()) {
@@ -90,11 +100,7 @@ pub fn device_row(index: usize, device: &Device) -> [String; 8] {
         } else {
             percent(&device.utilization_percent)
         },
-        if is_integrated(device) {
-            shared(memory(&device.system_memory_used_bytes, &device.system_memory_total_bytes))
-        } else {
-            memory(&device.memory_used_bytes, &device.memory_total_bytes)
-        },
+        if is_integrated(device) { shared(memory(used, size)) } else { memory(used, size) },
         power,
         match device.temperature_c.get() {
             Some(celsius) => format!("{celsius:.0}°C"),
@@ -140,13 +146,13 @@ pub fn by_reason(missing: &[(&str, &Missing)]) -> Vec<String> {
 
 /// Why each empty cell of a card's row is so.
 fn empty_cells(device: &Device) -> Vec<(&'static str, &Missing)> {
-    let (used, size, power, temperature) = if is_integrated(device) {
+    let (used, size) = memory_of(device);
+    let (power, temperature) = if is_integrated(device) {
         let power = device.power_w.missing().and(device.cpu_package_power_w.missing());
         let heat = device.temperature_c.missing().and(device.cpu_package_temperature_c.missing());
-        (&device.system_memory_used_bytes, &device.system_memory_total_bytes, power, heat)
+        (power, heat)
     } else {
-        let (power, heat) = (device.power_w.missing(), device.temperature_c.missing());
-        (&device.memory_used_bytes, &device.memory_total_bytes, power, heat)
+        (device.power_w.missing(), device.temperature_c.missing())
     };
     let cells = [
         ("load", device.utilization_percent.missing()),
@@ -181,32 +187,4 @@ pub fn alerts(device: &Device) -> Vec<String> {
         lines.push(printable(&format!("throttled by {}", reasons.join(", "))));
     }
     lines
-}
-
-/// The width of each column, in characters.
-fn widths<const N: usize>(rows: &[[String; N]]) -> [usize; N] {
-    std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    })
-}
-
-/// Lines of aligned columns. Those in `left` hold words, the rest numbers.
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-    left: &[usize],
-) -> Vec<String> {
-    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
-    let widths = widths(&rows);
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-            if left.contains(&column) {
-                format!("{cell:<width$}")
-            } else {
-                format!("{cell:>width$}")
-            }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
 }

@@ -12,7 +12,7 @@ use zelith_runtime::user_timeout::seconds;
 use zelith_runtime::{Arg, Commands, Context, ContextOptions, Device, Grid, ModuleOptions};
 use zelith_telemetry::metrics::{Group, Measurement, Profiler};
 
-use super::text;
+use super::table::table;
 use crate::console::{self, printable};
 
 /// The launch takes milliseconds, so a GPU that needs longer than this is stuck.
@@ -52,7 +52,7 @@ impl Metrics {
                 .with_context(|| format!("there is no GPU {index}: `zelith devices` lists them"))?,
         };
         let mut profiler = Profiler::new(&device)?;
-        let (json, table) = match &self.group {
+        let (json, lines) = match &self.group {
             None => (console::json(&profiler.groups(), true)?, group_table(profiler.groups())),
             Some(name) if self.stream => {
                 return stream::print(&self, &device, &mut profiler, name);
@@ -69,11 +69,11 @@ impl Metrics {
                     .map(|m| [&m.name, &m.unit, &m.description].map(|text| printable(text)));
                 (
                     console::json(group, true)?,
-                    text::table(["Counter", "Unit", "Description"], rows, &[0, 1, 2]),
+                    table(["Counter", "Unit", "Description"], rows, &[0, 1, 2]),
                 )
             }
         };
-        Ok(writeln!(console::stdout(), "{}", if self.json { json } else { table.join("\n") })?)
+        Ok(writeln!(console::stdout(), "{}", if self.json { json } else { lines.join("\n") })?)
     }
 }
 
@@ -84,11 +84,7 @@ fn group_table(groups: &[Group]) -> Vec<String> {
         let count = group.metrics.len().to_string();
         [&group.name, &count, measurable, streamable, &group.description].map(printable)
     });
-    text::table(
-        ["Group", "Counters", "Measurable", "Streamable", "Description"],
-        rows,
-        &[0, 2, 3, 4],
-    )
+    table(["Group", "Counters", "Measurable", "Streamable", "Description"], rows, &[0, 2, 3, 4])
 }
 
 fn result_table(counters: &[Measurement]) -> Vec<String> {
@@ -100,7 +96,7 @@ fn result_table(counters: &[Measurement]) -> Vec<String> {
             printable(&c.metric.unit),
         ]
     });
-    text::table(["Tile", "Counter", "Value", "Unit"], rows, &[1, 3])
+    table(["Tile", "Counter", "Value", "Unit"], rows, &[1, 3])
 }
 
 fn measure_a_launch(

@@ -2,6 +2,7 @@
 
 mod dmon;
 mod fields;
+mod overview;
 mod query;
 mod report;
 
@@ -18,7 +19,7 @@ use self::dmon::Dmon;
 use self::query::{Format, Query};
 use super::gpu_id::GpuId;
 use super::sources::{NO_GPU, Sources, SysmanUse, parse_interval};
-use super::{text, words};
+use super::text;
 use crate::console::{self, printable};
 use crate::in_use;
 
@@ -198,7 +199,7 @@ impl Smi {
             lines.extend(report::lines(snapshot, devices));
             return Ok(lines);
         }
-        lines.extend(overview(devices));
+        lines.extend(overview::lines(devices));
         // A source that is always absent is news only to one who asked for it.
         if matches!(self.sources.sysman, SysmanUse::On) {
             lines.extend(snapshot.notes.iter().map(|note| printable(note)));
@@ -210,44 +211,4 @@ impl Smi {
 fn listing(index: usize, device: &Device) -> String {
     let uuid = device.uuid.value().map(|uuid| format!(" (UUID: {uuid})")).unwrap_or_default();
     printable(&format!("GPU {index}: {} (PCI: {}){uuid}", device.name, device.pci))
-}
-
-fn overview(devices: &[(usize, &Device)]) -> Vec<String> {
-    let mut rows: Vec<_> = devices.iter().map(|&(index, d)| text::device_row(index, d)).collect();
-    let table =
-        |rows: &[[String; 8]]| text::table(text::DEVICE_COLUMNS, rows.iter().cloned(), &[1, 2]);
-    if table(&rows).iter().any(|line| words::width(line) > text::PAGE_WIDTH) {
-        rows.iter_mut().for_each(|row| row[1] = text::shorter_name(&row[1]));
-    }
-    let mut lines = table(&rows);
-    if rows.iter().any(text::has_shared_mark) {
-        lines.push(text::SHARED_LEGEND.into());
-    }
-    let processes: Vec<_> = (devices.iter())
-        .flat_map(|&(index, device)| {
-            device
-                .processes
-                .value()
-                .into_iter()
-                .flatten()
-                .map(move |process| text::process_row(index, process))
-        })
-        .collect();
-    if !processes.is_empty() {
-        lines.push(String::new());
-        lines.extend(text::table(text::PROCESS_COLUMNS, processes.into_iter(), &[5]));
-    } else if devices.iter().any(|(_, device)| device.processes.value().is_some()) {
-        let is_hidden = |device: &Device| device.all_processes_visible.get() == Some(false);
-        let visible = if devices.iter().any(|d| is_hidden(d.1)) { "visible " } else { "" };
-        lines.push(format!("\nNo {visible}process was found using a GPU."));
-    }
-    let caveats = devices.iter().flat_map(|&(index, device)| {
-        text::alerts(device).into_iter().map(move |caveat| format!("GPU {index} {caveat}"))
-    });
-    let caveats: Vec<_> = caveats.collect();
-    if !caveats.is_empty() {
-        lines.push(String::new());
-    }
-    lines.extend(caveats);
-    lines
 }

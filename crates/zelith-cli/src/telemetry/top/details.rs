@@ -10,7 +10,8 @@ use zelith_telemetry::{Device, Engine, Reading};
 
 use super::panel::{panel, prose, room};
 use crate::console::printable;
-use crate::telemetry::text::{self, mebibytes, percent, whole};
+use crate::telemetry::table::table;
+use crate::telemetry::text::{mebibytes, percent, whole};
 use crate::telemetry::words::{fit, fit_items};
 
 const LABEL_WIDTH: usize = 9;
@@ -64,7 +65,7 @@ fn tiles(device: &Device) -> Vec<String> {
             whole(&tile.frequency_mhz, ""),
         ]
     });
-    text::table(["Tile", "Load", "Memory", "Power", "Temp", "MHz"], rows, &[])
+    table(["Tile", "Load", "Memory", "Power", "Temp", "MHz"], rows, &[])
 }
 
 /// The tiles if there are several, then a line for each kind of sensor.

@@ -43,15 +43,8 @@ pub struct Graph {
 pub fn of(device: &Device) -> [Graph; GRAPHS] {
     let integrated = text::is_integrated(device);
     let gibibytes = |bytes: &Reading<u64>| bytes.map(|&bytes| bytes as f64 / text::MIB / 1024.0);
-    let (memory, used, size) = if integrated {
-        (
-            ["System memory", "RAM"],
-            &device.system_memory_used_bytes,
-            &device.system_memory_total_bytes,
-        )
-    } else {
-        (["Memory", "Mem"], &device.memory_used_bytes, &device.memory_total_bytes)
-    };
+    let memory = if integrated { ["System memory", "RAM"] } else { ["Memory", "Mem"] };
+    let (used, size) = text::memory_of(device);
     // A rate that is only pending does not switch the graph to another quantity.
     let has_own_power = !integrated || device.energy_j.value().is_some();
     let (power, watts) = if has_own_power {
