@@ -6,10 +6,11 @@ use std::time::Instant;
 use prometheus::IntGauge;
 use tokio::sync::Mutex;
 
-use crate::admission::{Health, Places};
 use crate::blocking::off_thread;
 use crate::error::is_final;
+use crate::health::Health;
 use crate::metrics::Series;
+use crate::places::Places;
 use crate::response::{ApiError, ApiResult};
 
 pub struct Encoder<M> {

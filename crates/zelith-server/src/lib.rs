@@ -14,15 +14,16 @@
 
 #![forbid(unsafe_code)]
 
-mod admission;
 mod api;
 mod blocking;
 mod encoder;
 mod error;
+mod health;
 mod http;
 mod language;
 mod metrics;
 mod options;
+mod places;
 mod response;
 mod server;
 mod state;

@@ -38,6 +38,12 @@ impl ApiError {
         Self::invalid(format!("{name} {problem}")).param(name)
     }
 
+    /// A field that we know and cannot honour.
+    pub fn unsupported(name: &str, advice: &str) -> Self {
+        Self::field(name, format_args!("is not supported as given: {advice}"))
+            .code("unsupported_parameter")
+    }
+
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }

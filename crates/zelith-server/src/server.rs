@@ -8,8 +8,8 @@ use std::time::Duration;
 use zelith_embed::{Embedder, Reranker};
 use zelith_llm::{Engine, Tokenizer};
 
-use crate::admission::Health;
 use crate::encoder::Encoder;
+use crate::health::Health;
 use crate::language::Language;
 use crate::metrics::Metrics;
 use crate::state::{Model, OtherMetrics, State};

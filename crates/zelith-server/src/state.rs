@@ -8,8 +8,8 @@ use axum::http::StatusCode;
 use zelith_embed::{Embedder, Reranker};
 
 use crate::Options;
-use crate::admission::Health;
 use crate::encoder::Encoder;
+use crate::health::Health;
 use crate::language::Language;
 use crate::metrics::Metrics;
 use crate::response::{ApiError, ApiResult};

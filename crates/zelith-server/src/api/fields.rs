@@ -99,8 +99,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn unsupported(&self, name: &str, advice: &str) -> ApiError {
-        self.error(name, format_args!("is not supported as given: {advice}"))
-            .code("unsupported_parameter")
+        ApiError::unsupported(&format!("{}{name}", self.prefix), advice)
     }
 
     pub fn missing(&self, name: &str) -> ApiError {

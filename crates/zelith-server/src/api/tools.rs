@@ -80,7 +80,7 @@ fn tool(fields: &Fields<'_>) -> ApiResult<Tool> {
     fields.refuse_unless("type", |it| it == "function", "a tool must be a function")?;
     let function = fields.required_object("function")?;
     let name = function.required_text("name")?;
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+    let is_plain = name.chars().all(Tool::is_name_character);
     if !is_plain || !(1..=MAX_NAME_BYTES).contains(&name.len()) {
         let problem =
             format!("must be 1 to {MAX_NAME_BYTES} letters, digits, dots, dashes and underscores");

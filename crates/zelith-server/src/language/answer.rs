@@ -60,7 +60,9 @@ pub struct Answer {
     /// A plain completion has none.
     parser: Option<Parser>,
     stop: StopStrings,
-    /// It holds the start of a character.
+    /// It holds the start of a character. The text is the tokens' own bytes, which a grammar matched
+    /// and log-probabilities report. `zelith_llm::TextDecoder` gives what the tokenizer's decoder
+    /// makes of them, which may differ.
     decoder: Decoder,
     /// Those of the tokens whose text is held back.
     log_probabilities: Vec<(u32, LogProbabilities)>,

@@ -14,8 +14,9 @@ use zelith_llm::{Config, Engine, Tokenizer};
 pub use answer::{Answer, End, Reason, Settings, Update, Usage};
 use scheduler::Scheduler;
 
-use crate::admission::{Health, Places};
+use crate::health::Health;
 use crate::metrics::Series;
+use crate::places::Places;
 use crate::response::{ApiError, ApiResult};
 use crate::syntax::{Matchers, Syntax};
 

@@ -10,8 +10,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use zelith_llm::{Engine, ErrorKind, Result, Session};
 
 use super::{Job, STACK, Update};
-use crate::admission::Health;
 use crate::error::is_final;
+use crate::health::Health;
 use crate::metrics::Series;
 use crate::response::{ApiError, ApiResult};
 

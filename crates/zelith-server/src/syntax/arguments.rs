@@ -25,27 +25,12 @@ const UNENFORCED: [&str; 14] = [
     "if",
 ];
 
-/// The schema of an object with no keys but those it names, so that a weak model invents none.
-pub fn closed(parameters: &Value) -> Value {
-    let mut closed = parameters.clone();
-    let is_open = ["$ref", "allOf", "anyOf", "oneOf", "additionalProperties"];
-    let mut required =
-        parameters["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    if is_open.iter().all(|key| parameters.get(key).is_none())
-        && required.all(|key| parameters["properties"].get(key).is_some())
-    {
-        closed["additionalProperties"] = false.into();
-    }
-    closed["type"] = "object".into();
-    closed
-}
-
 pub fn xml(grammar: &mut Grammar<'_>, tool: &Tool) -> Result<String, String> {
     const END: &str = "\n</parameter>\n";
     let (root, mut items) = (&tool.parameters, Vec::new());
     let object = schema::resolve(root, root);
     check(object, tool)?;
-    for (key, property) in properties(object) {
+    for (key, property) in schema::properties(object) {
         let mut values = Vec::new();
         for branch in schema::branches(property, root) {
             if let Some(constants) = schema::constants(branch) {
@@ -72,15 +57,6 @@ pub fn xml(grammar: &mut Grammar<'_>, tool: &Tool) -> Result<String, String> {
         ));
     }
     Ok(items.join(" "))
-}
-
-/// A key that is required but not described can have any value.
-pub fn properties(schema: &Value) -> Vec<(&str, &Value)> {
-    let described = schema["properties"].as_object().into_iter().flatten();
-    let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    let undescribed = required.filter(|key| schema["properties"].get(key).is_none());
-    let described = described.map(|(key, property)| (key.as_str(), property));
-    described.chain(undescribed.map(|key| (key, &Value::Bool(true)))).collect()
 }
 
 /// A part of a schema, with what its references may name.

@@ -89,8 +89,7 @@ fn read<'a>(syntax: &Syntax, tools: &[Tool], text: &'a str) -> Option<(Vec<Call>
 }
 
 fn leading_name(text: &str) -> &str {
-    let is_part = |it: char| it.is_ascii_alphanumeric() || "_-.".contains(it);
-    text.split(|it| !is_part(it)).next().unwrap_or_default()
+    text.split(|it| !Tool::is_name_character(it)).next().unwrap_or_default()
 }
 
 fn json(text: &str) -> Option<(Value, &str)> {

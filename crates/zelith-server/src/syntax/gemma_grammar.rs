@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::arguments::{check, closed, properties};
+use super::arguments::check;
 use super::gemma::QUOTE;
 use super::rules::{Grammar, either, text};
 use super::{Tool, schema};
@@ -11,7 +11,7 @@ use super::{Tool, schema};
 const MAX_VALUES: usize = 1024;
 
 pub fn arguments(grammar: &mut Grammar<'_>, tool: &Tool) -> Result<String, String> {
-    let root = closed(&tool.parameters);
+    let root = schema::closed(&tool.parameters);
     let mut builder =
         Gemma { grammar, tool, referred: Vec::new(), pending: Vec::new(), any: None, values: 0 };
     let arguments = builder.value(&root)?;
@@ -106,7 +106,7 @@ impl Gemma<'_, '_> {
 
     /// The keys come in the order of the alphabet, as the template writes them.
     fn object(&mut self, schema: &Value) -> Result<String, String> {
-        let mut fields = properties(schema);
+        let mut fields = schema::properties(schema);
         if fields.is_empty() && schema["additionalProperties"] != false {
             let value = self.value(&schema["additionalProperties"])?;
             return Ok(any_object(&value));

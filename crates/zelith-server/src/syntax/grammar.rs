@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::rules::{Grammar, either, text};
-use super::{Opening, Style, Syntax, Tool, arguments, gemma_grammar};
+use super::{Opening, Style, Syntax, Tool, arguments, gemma_grammar, schema};
 
 /// What an answer may be, after its reasoning.
 pub struct Demand<'a> {
@@ -94,7 +94,7 @@ impl Grammar<'_> {
         let arguments = match style {
             Style::Xml => arguments::xml(self, tool)?,
             Style::Gemma => gemma_grammar::arguments(self, tool)?,
-            _ => self.json(&arguments::closed(&tool.parameters), tool.is_strict)?,
+            _ => self.json(&schema::closed(&tool.parameters), tool.is_strict)?,
         };
         let (before, after) = match style {
             Style::Hermes | Style::Taught => {

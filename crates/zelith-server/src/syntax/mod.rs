@@ -41,6 +41,13 @@ pub struct Tool {
     pub description: Value,
 }
 
+impl Tool {
+    /// What a name may hold. Some syntaxes end a name only by a character that it cannot.
+    pub fn is_name_character(character: char) -> bool {
+        character.is_ascii_alphanumeric() || "_-.".contains(character)
+    }
+}
+
 /// The syntax of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {

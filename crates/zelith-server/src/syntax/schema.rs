@@ -64,7 +64,36 @@ pub fn admits(types: &[&str], value: &Value) -> bool {
 }
 
 pub fn is_required(schema: &Value, key: &str) -> bool {
-    schema["required"].as_array().is_some_and(|keys| keys.iter().any(|it| it == key))
+    required(schema).any(|it| it == key)
+}
+
+fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// The keys that are required, but are not among the properties.
+fn undescribed(schema: &Value) -> impl Iterator<Item = &str> {
+    required(schema).filter(|key| schema["properties"].get(key).is_none())
+}
+
+/// A key that is required but not described can have any value.
+pub fn properties(schema: &Value) -> Vec<(&str, &Value)> {
+    let described = schema["properties"].as_object().into_iter().flatten();
+    let described = described.map(|(key, property)| (key.as_str(), property));
+    described.chain(undescribed(schema).map(|key| (key, &Value::Bool(true)))).collect()
+}
+
+/// The schema of an object with no keys but those it names, so that a weak model invents none.
+pub fn closed(parameters: &Value) -> Value {
+    let mut closed = parameters.clone();
+    let is_open = ["$ref", "allOf", "anyOf", "oneOf", "additionalProperties"];
+    if is_open.iter().all(|key| parameters.get(key).is_none())
+        && undescribed(parameters).next().is_none()
+    {
+        closed["additionalProperties"] = false.into();
+    }
+    closed["type"] = "object".into();
+    closed
 }
 
 /// The parser of JSON has bounded this recursion.

@@ -1,42 +1,11 @@
-//! Whether a request is taken: the server is well, and its model has room.
+//! Whether a model has room for a request.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::response::{ApiError, ApiResult};
-use crate::{Error, ErrorKind};
-
-/// The first failure that ends the server.
-#[derive(Default)]
-pub struct Health(Mutex<Option<Error>>);
-
-impl Health {
-    pub fn check(&self) -> ApiResult<()> {
-        match &*self.lock() {
-            Some(_) => Err(ApiError::stopped()),
-            None => Ok(()),
-        }
-    }
-
-    pub fn fail(
-        &self,
-        name: &str,
-        kind: ErrorKind,
-        source: Box<dyn std::error::Error + Send + Sync>,
-    ) {
-        self.lock().get_or_insert(Error::Model { name: name.to_owned(), kind, source });
-    }
-
-    pub fn take_failure(&self) -> Option<Error> {
-        self.lock().take()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Error>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// Bounds the requests that a model has taken, running and waiting together.
 pub struct Places {
