@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use crate::generate::{text_of, with_smollm2, with_tiny};
+use crate::models::{text_of, with_smollm2, with_tiny};
+use crate::process::eventually;
 use crate::support::{Folder, Printed, ZELITH, succeeds};
 use crate::terminal::Terminal;
 
@@ -84,7 +85,7 @@ fn lines_are_edited_and_recalled_and_ctrl_c_stops_only_the_answer() {
 impl Terminal {
     /// Waits until more than a line of an answer is on the screen.
     fn waits_for_an_answer(&self) {
-        crate::telemetry::eventually(|| {
+        eventually(|| {
             let screen = self.shows(&[]);
             let latest = screen.rsplit("> Hello").next().unwrap();
             if latest.len() > 200 && !latest.contains("Ctrl-D ends it") {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use crate::embed::with_small_encoder;
+use crate::models::with_small_encoder;
 use crate::support::{Folder, exits_with, succeeds};
 
 const HOSTILE: &str = r"name = 'a\nerror: forged\u202e\u2028\x1b[2J'

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use zelith_rigs::Rig;
 
-use crate::generate::with_tiny;
+use crate::models::with_tiny;
 use crate::support::{Folder, exits_with, succeeds};
 
 /// `NonZero` cuts the plan, and runs on the host.

@@ -7,8 +7,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use zelith_rigs::{Rig, relative_error, tiny_encoders, workspace_root};
 
-use crate::embed::{SMALL_TEXT, with_small_encoder};
 use crate::mock_hub::Hub;
+use crate::models::{SMALL_TEXT, with_small_encoder};
 use crate::support::{Folder, closed_pipe, exits_with, succeeds};
 
 /// A folder with the tiny model of this name as `model`, and what sentence-transformers gave for it.

@@ -3,10 +3,10 @@
 use serde_json::Value;
 use zelith_rigs::{Rig, onemkl};
 
+use crate::bridge::{FAULTS, launched};
+use crate::models::PRODUCT;
 use crate::released::assert_reads_like;
 use crate::support::{Folder, closed_pipe, exits_with, succeeds};
-
-const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 
 fn results(report: &Value) -> &[Value] {
     assert_eq!(report["format"], 1);
@@ -104,15 +104,12 @@ fn bench_holds_a_sum_against_the_bandwidth_of_the_card_or_of_the_tile() {
 
 #[test]
 fn a_model_is_tuned_at_its_own_sizes_and_a_second_process_uses_the_winner() {
-    let script = "np.save('x', np.ones((32, 32), 'f4'))
-model('m.onnx', 'g (float[32, 32] x) => (float[32, 32] y) { y = MatMul(x, x) }')";
-    let (folder, rig) = (Folder::made_by(script), Rig::bridge("tgllp@interpreter"));
+    let (folder, rig) = (Folder::made_by(PRODUCT), Rig::bridge("tgllp@interpreter"));
     let logged = rig.clone().env("ZELITH_BRIDGE_LOG", folder.join("log"));
     let last_product = || {
         succeeds(&mut folder.zelith_on(&logged, "run m.onnx --input x.npy"));
         let log = std::fs::read_to_string(folder.join("log")).unwrap();
-        let mut kernels = log.lines().rev().filter_map(|line| line.strip_prefix("launches +1 "));
-        kernels.find(|name| name.starts_with("gemm")).unwrap().to_owned()
+        launched(&log).rfind(|name| name.starts_with("gemm")).unwrap().to_owned()
     };
     let default = last_product();
     let slowed = rig.env(FAULTS, format!("slow-kernel={default}"));

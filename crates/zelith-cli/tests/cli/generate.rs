@@ -2,65 +2,17 @@
 
 use std::fs;
 use std::io::Read;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use zelith_rigs::{Rig, smollm2, workspace_root};
+use zelith_rigs::{Rig, workspace_root};
 
+use crate::models::{TINY_REFERENCE, text_of, with_smollm2, with_tiny};
+use crate::process::send_signal;
 use crate::support::{Folder, closed_pipe, exits_with, succeeds};
-
-/// Writes `tiny`, in two shards. It never stops by itself, and its tokenizer has 512 tokens of
-/// SmolLM2's, many of which are parts of characters.
-const TINY: &str = "
-os.mkdir('tiny')
-def save(name, value): json.dump(value, open('tiny/' + name, 'w'))
-tokenizer = json.load(open('real/tokenizer.json'))
-bpe = tokenizer['model']
-bpe['vocab'] = {token: id for token, id in bpe['vocab'].items() if id < 512}
-bpe['merges'] = [pair for pair in bpe['merges'][:512] if ''.join(pair).replace(' ', '') in bpe['vocab']]
-save('tokenizer.json', tokenizer)
-save('tokenizer_config.json', {'chat_template': json.load(open('real/tokenizer_config.json'))['chat_template']})
-save('config.json', dict(model_type='llama', vocab_size=512, hidden_size=32, intermediate_size=32,
-    num_hidden_layers=1, num_attention_heads=2, max_position_embeddings=100000))
-layer = ['self_attn.' + name + '_proj' for name in 'qkvo'] + ['mlp.' + name + '_proj' for name in ['gate', 'up', 'down']]
-norms = ['model.layers.0.input_layernorm', 'model.layers.0.post_attention_layernorm', 'model.norm']
-shards = {'a.safetensors': {'model.embed_tokens': [512, 32], 'lm_head': [512, 32]},
-    'b.safetensors': {'model.layers.0.' + name: [32, 32] for name in layer} | {name: [32] for name in norms}}
-random = np.random.default_rng(1)
-for file, shapes in shards.items():
-    header, data = {}, b''
-    for name, shape in shapes.items():
-        values = random.normal(0, 0.4, shape).astype('<f4').tobytes()
-        header[name + '.weight'] = dict(dtype='F32', shape=shape, data_offsets=[len(data), len(data) + len(values)])
-        data += values
-    header = json.dumps(header).encode()
-    open('tiny/' + file, 'wb').write(len(header).to_bytes(8, 'little') + header + data)
-save('model.safetensors.index.json', {'weight_map': {name: file for file in shards for name in shards[file]}})
-";
-
-pub fn with_smollm2() -> Folder {
-    let folder = Folder::new();
-    std::os::unix::fs::symlink(smollm2(), folder.join("real")).unwrap();
-    folder
-}
-
-pub fn with_tiny() -> Folder {
-    let folder = with_smollm2();
-    folder.python(TINY);
-    folder
-}
 
 fn tiny(folder: &Folder, options: &str) -> Command {
     folder.zelith(&format!("generate --model tiny {options}"))
-}
-
-#[track_caller]
-pub fn text_of(command: &mut Command) -> String {
-    succeeds(command).stdout
-}
-
-pub fn press_ctrl_c(child: &Child) {
-    succeeds(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
 }
 
 #[test]
@@ -75,6 +27,17 @@ fn it_prints_the_text_that_transformers_generates_and_nothing_else() {
         assert!(printed.stderr.contains(words), "{}", printed.stderr);
     }
     assert!(printed.stderr.ends_with(" tokens/s\n"));
+}
+
+/// Other tests hold the GPU, GGUF files, chats and the server against this model's text on the CPU.
+#[test]
+fn the_small_model_gives_the_text_of_an_f64_reference() {
+    let folder = with_tiny();
+    fs::write(folder.join("got.txt"), text_of(&mut tiny(&folder, "Hello --raw -n 40"))).unwrap();
+    folder.python(&format!(
+        "{TINY_REFERENCE}got, want = open('got.txt', 'rb').read().decode(), continued('Hello', 40)
+assert got == want and len(want) > 30, (got, want)"
+    ));
 }
 
 #[test]
@@ -258,7 +221,7 @@ fn ctrl_c_and_a_closed_pipe_end_it_cleanly() {
     // The text comes while it is generated.
     let mut first = [0];
     child.stdout.as_mut().unwrap().read_exact(&mut first).unwrap();
-    press_ctrl_c(&child);
+    send_signal(&child, libc::SIGINT);
     let output = child.wait_with_output().unwrap();
     let notes = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(130), "{notes}");

@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::json;
 use zelith_rigs::{Rig, pypi, spirv_val};
 
-use crate::generate::{text_of, with_tiny};
-use crate::mock_hub::{ALWAYS, Fault, Hub, files_under};
+use crate::mock_hub::{self, ALWAYS, Fault, Hub, files_under};
+use crate::models::{text_of, with_tiny};
 use crate::support::{Folder, succeeds};
 
 /// `save` writes the model `tiny` as llama.cpp's converter would, with any `changes` to its keys.
@@ -158,12 +158,8 @@ save('repo/m-part.gguf', split_max_tensors=5), os.remove('repo/m-part-00003-of-0
     let small_card =
         Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_OPTIONS", "memory=0x1000000");
     let line = generate("acme/tiny:good --device gpu --context 100000");
-    let mut too_large = folder.zelith_on(&small_card, &line);
-    too_large.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", format!("http://{}", hub.address));
-    folder.assert_refuses(
-        too_large.env("NO_PROXY", "127.0.0.1,localhost"),
-        &["needs", "16.0 MiB free"],
-    );
+    let mut too_large = mock_hub::online(folder.zelith_on(&small_card, &line), &hub.address);
+    folder.assert_refuses(&mut too_large, &["needs", "16.0 MiB free"]);
     let described = succeeds(&mut hub.zelith(&folder, "info acme/tiny:pre")).stdout;
     assert!(described.contains("unsupported  the pre-tokenizer \"viking\""), "{described}");
     assert_eq!(cached_models(&folder), [""; 0]);

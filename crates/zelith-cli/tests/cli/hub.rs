@@ -1,14 +1,13 @@
 //! Downloads, from a small hub on the loopback interface.
 
 use std::fs;
-use std::net::TcpListener;
 use std::process::Command;
 
-use crate::embed::{
-    SMALL_TEXT, TINY_ENCODER, assert_is_small_vector, with_minilm, with_small_encoder,
-};
-use crate::generate::with_tiny;
 use crate::mock_hub::{Hub, with_endpoint};
+use crate::models::{
+    SMALL_TEXT, TINY_ENCODER, assert_is_small_vector, with_minilm, with_small_encoder, with_tiny,
+};
+use crate::process::unused_address;
 use crate::support::{Folder, succeeds};
 
 fn online(folder: &Folder, address: &str, model: &str) -> Command {
@@ -50,7 +49,7 @@ fn a_model_that_cannot_be_had_is_refused() {
     folder.assert_refuses(&mut online(&folder, &address, "private/tiny"), &["HF_TOKEN"]);
     folder.assert_refuses(&mut online(&folder, &address, "acme/tiny"), &["acme/tiny", "has no"]);
     folder.assert_refuses(&mut folder.zelith("embed cat"), &["MiniLM", "HF_HUB_OFFLINE"]);
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let closed = unused_address();
     folder.assert_refuses(&mut online(&folder, &closed, "acme/tiny"), &["acme/tiny", "network"]);
 }
 

@@ -2,14 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use crate::embed::{SMALL_TEXT, assert_is_small_vector, with_small_encoder};
-use crate::generate::press_ctrl_c;
 use crate::mock_hub::{ALWAYS, COMMIT, Fault, Hub, files_under, with_endpoint};
+use crate::models::{SMALL_TEXT, assert_is_small_vector, with_small_encoder};
+use crate::process::{eventually, send_signal, unused_address};
 use crate::support::{Folder, succeeds};
 
 /// Failures that ask for no pause, which keeps the tests quick.
@@ -80,11 +79,12 @@ impl Setup {
     fn halfway(&self, fault: Fault) -> Child {
         self.hub.fail("GET", WEIGHTS, fault, 1);
         let child = self.embed().stderr(Stdio::piped()).spawn().unwrap();
-        let (start, half) = (Instant::now(), self.half_of_the_weights());
-        while !self.leftovers().iter().any(|it| it.metadata().is_ok_and(|it| it.len() == half)) {
-            assert!(start.elapsed() < Duration::from_secs(120), "the download did not start");
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let half = self.half_of_the_weights();
+        let is_half = |path: &PathBuf| path.metadata().is_ok_and(|it| it.len() == half);
+        eventually(|| {
+            let parts = self.leftovers();
+            if parts.iter().any(is_half) { Ok(()) } else { Err(format!("{parts:?}")) }
+        });
         child
     }
 }
@@ -206,7 +206,7 @@ fn what_no_download_will_finish_is_removed() {
 fn ctrl_c_ends_a_stalled_download_and_leaves_no_part_of_it() {
     let setup = Setup::new();
     let child = setup.halfway(Fault::Stall);
-    press_ctrl_c(&child);
+    send_signal(&child, libc::SIGINT);
     let output = child.wait_with_output().unwrap();
     let notes = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(130));
@@ -258,7 +258,7 @@ fn a_wrong_mark_of_absence_from_an_earlier_version_is_corrected() {
     setup.is_right(&mut setup.embed());
     let mark = |file: &str| setup.cached(&format!(".no_exist/{COMMIT}/{file}"));
     fs::write(mark("sentence_bert_config.json"), "").unwrap();
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let closed = unused_address();
     assert!(!setup.is_right(&mut setup.embed_from(&closed)).contains("warning"));
 
     fs::remove_file(setup.cached(&format!("snapshots/{COMMIT}/{LIMIT}"))).unwrap();
@@ -275,7 +275,7 @@ fn with_no_network_a_cached_model_runs_and_names_what_could_not_be_asked_for() {
     let setup = Setup::new();
     setup.is_right(&mut setup.embed());
     fs::remove_dir_all(setup.cached(".no_exist")).unwrap();
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let closed = unused_address();
     let notes = setup.is_right(&mut setup.embed_from(&closed));
     assert!(
         notes.contains("without config.json") && notes.contains("check the network"),

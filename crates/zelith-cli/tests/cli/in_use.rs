@@ -4,9 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use crate::embed::with_small_encoder;
-use crate::generate::with_tiny;
 use crate::mock_hub::{COMMIT, Hub};
+use crate::models::{with_small_encoder, with_tiny};
 use crate::support::{Folder, succeeds};
 
 #[track_caller]

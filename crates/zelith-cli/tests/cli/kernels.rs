@@ -64,7 +64,11 @@ np.save('x', np.ones(64, 'f4'))",
     exits_with(2, &mut kernels("--input in.npz --shape x=64"));
 
     succeeds(&mut kernels("--input in.npz"));
-    let listed = folder.json("k/manifest.json").as_array().unwrap().len();
+    let manifest = folder.json("k/manifest.json");
+    for entry in manifest.as_array().unwrap() {
+        spirv_val(&fs::read(folder.join("k").join(entry["file"].as_str().unwrap())).unwrap());
+    }
+    let listed = manifest.as_array().unwrap().len();
     let line = "run m.onnx --input in.npz --device gpu --report r.json";
     succeeds(&mut folder.zelith_on(&Rig::interpreted("bmg"), line));
     assert!(listed >= 3);

@@ -2,7 +2,7 @@
 
 use zelith_rigs::Rig;
 
-use crate::embed::{TEXTS, check, with_minilm};
+use crate::models::{TEXTS, check, with_minilm};
 use crate::support::{Folder, exits_with, succeeds};
 
 fn embeds_as_onnxruntime_does(gpu: &str) {

@@ -1,5 +1,6 @@
 //! Tests of the real `zelith` program.
 
+mod bridge;
 mod chat;
 mod console;
 mod counters;
@@ -18,10 +19,12 @@ mod kernels;
 mod machine_code;
 mod manual;
 mod mock_hub;
+mod models;
 mod old_drivers;
 mod oneapi;
 mod overflow;
 mod power_limit;
+mod process;
 mod released;
 mod run;
 mod serving;

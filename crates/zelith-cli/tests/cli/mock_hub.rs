@@ -98,7 +98,11 @@ impl Hub {
 }
 
 pub fn with_endpoint(folder: &Folder, address: &str, line: &str) -> Command {
-    let mut command = folder.zelith(line);
+    online(folder.zelith(line), address)
+}
+
+/// `command` with the hub at `address`.
+pub fn online(mut command: Command, address: &str) -> Command {
     command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", format!("http://{address}"));
     command.env("NO_PROXY", "127.0.0.1,localhost");
     command

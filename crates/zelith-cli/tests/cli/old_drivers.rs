@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::process::Stdio;
-use std::time::Duration;
 
 use zelith_rigs::Rig;
 
+use crate::bridge::FAULTS;
+use crate::process::eventually;
 use crate::support::{Folder, exits_with, succeeds};
 
-const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 const RUN: &str = "run m.onnx --input in.npz --output out.npz --device gpu";
 
 /// A product, its inputs, and its result in f64.
@@ -151,10 +151,10 @@ fn a_build_that_is_under_way_or_was_killed_is_not_blamed() {
         let mut owners = fs::read_dir(folder.join("cache/builds")).into_iter().flatten();
         owners.any(|owner| fs::read_dir(owner.unwrap().path()).unwrap().count() > 0)
     };
-    while !is_building() {
+    eventually(|| {
         assert!(stuck.try_wait().unwrap().is_none());
-        std::thread::sleep(Duration::from_millis(20));
-    }
+        if is_building() { Ok(()) } else { Err("no build has begun".to_owned()) }
+    });
     let meanwhile = folder.zelith_on(&rig, RUN).output().unwrap();
     stuck.kill().unwrap();
     stuck.wait().unwrap();

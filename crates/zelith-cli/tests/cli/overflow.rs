@@ -1,6 +1,6 @@
 //! What each command says when `--precision f16` cannot hold a model's values.
 
-use crate::generate::with_tiny;
+use crate::models::with_tiny;
 use crate::support::{Folder, exits_with, succeeds};
 
 #[test]

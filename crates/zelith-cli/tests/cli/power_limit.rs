@@ -2,16 +2,13 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output, Stdio};
-use std::time::{Duration, Instant};
 
 use zelith_rigs::Rig;
 
-use crate::embed::with_small_encoder;
-use crate::generate::with_tiny;
+use crate::models::{SOFTMAX, with_small_encoder, with_tiny};
+use crate::process::{eventually, send_signal};
 use crate::support::{Folder, exits_with, succeeds};
 
-const MODEL: &str = "np.save('x', np.ones((4, 2), 'f4'))
-model('m.onnx', 'g (float[n, 2] x) => (float[n, 2] y) { y = Softmax(x) }')";
 const RUN: &str = "run m.onnx --input x.npy --power-limit 120";
 const WRITE: &str = "zesPowerSetLimitsExt ZE_RESULT_SUCCESS";
 const RESTORED: &str = "the power limit of 0000:03:00.0 is 190 W again";
@@ -39,7 +36,7 @@ fn history(folder: &Folder) -> String {
 #[test]
 fn every_command_runs_under_the_limit_and_then_restores_it() {
     for (folder, command) in [
-        (Folder::made_by(MODEL), "run m.onnx --input x.npy"),
+        (Folder::made_by(SOFTMAX), "run m.onnx --input x.npy"),
         (with_small_encoder(), "embed rain --model model"),
         (with_tiny(), "generate Hi -n 1 --model tiny"),
         (Folder::new(), "bench --size 16 --only sum"),
@@ -53,7 +50,7 @@ fn every_command_runs_under_the_limit_and_then_restores_it() {
 
 #[test]
 fn each_card_that_works_is_limited_once_and_no_other() {
-    let folder = Folder::made_by(MODEL);
+    let folder = Folder::made_by(SOFTMAX);
     for (device, want, cards) in [("gpu:all", "WWLWW", 2), ("gpu:2", "WLW", 1)] {
         let line = format!("{RUN} --device {device}");
         let rig = logged(&folder, "pvc,bmg", "");
@@ -69,7 +66,7 @@ fn each_card_that_works_is_limited_once_and_no_other() {
 
 #[test]
 fn failures_restore_the_limit_too_and_a_limit_that_stays_is_an_error() {
-    let folder = Folder::made_by(MODEL);
+    let folder = Folder::made_by(SOFTMAX);
     for (faults, more, want, words) in [
         ("zeCommandQueueExecuteCommandLists=fail", "", "WW", "cannot run"),
         // A lost card takes no more writes.
@@ -106,26 +103,25 @@ fn failures_restore_the_limit_too_and_a_limit_that_stays_is_an_error() {
 }
 
 /// Sends a signal to a command once its GPU is stuck in a kernel.
-fn signalled(folder: &Folder, mut command: Command, signal: &str) -> Output {
+fn signalled(folder: &Folder, mut command: Command, signal: i32) -> Output {
     let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    let start = Instant::now();
-    while history(folder) != "WL" {
-        assert!(start.elapsed() < Duration::from_secs(60), "{}", history(folder));
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    succeeds(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]));
+    eventually(|| {
+        let history = history(folder);
+        if history == "WL" { Ok(()) } else { Err(history) }
+    });
+    send_signal(&child, signal);
     child.wait_with_output().unwrap()
 }
 
 #[test]
 fn signals_restore_the_limit_even_while_the_gpu_is_stuck() {
-    let (run, generate) = (Folder::made_by(MODEL), with_tiny());
+    let (run, generate) = (Folder::made_by(SOFTMAX), with_tiny());
     for (folder, line, signal, status) in [
-        (&run, RUN, "INT", (Some(130), None)),
-        (&run, RUN, "TERM", (None, Some(15))),
-        (&run, RUN, "HUP", (None, Some(1))),
-        (&run, RUN, "USR1", (None, Some(10))),
-        (&generate, "generate Hi --model tiny --power-limit 120", "INT", (Some(130), None)),
+        (&run, RUN, libc::SIGINT, (Some(130), None)),
+        (&run, RUN, libc::SIGTERM, (None, Some(15))),
+        (&run, RUN, libc::SIGHUP, (None, Some(1))),
+        (&run, RUN, libc::SIGUSR1, (None, Some(10))),
+        (&generate, "generate Hi --model tiny --power-limit 120", libc::SIGINT, (Some(130), None)),
     ] {
         let command = folder.zelith_on(&logged(folder, "bmg", "hang-kernel="), line);
         let output = signalled(folder, command, signal);

@@ -8,6 +8,8 @@ use serde_json::Value;
 use zelith_rigs::Rig;
 use zelith_telemetry::Snapshot;
 
+use crate::bridge;
+use crate::models::PRODUCT;
 use crate::support::{Folder, succeeds};
 
 pub fn released(name: &str) -> PathBuf {
@@ -91,15 +93,12 @@ fn the_winners_of_tuning_still_serve() {
 }
 
 fn kernels_in<'a>(log: &'a str, family: &str) -> BTreeSet<&'a str> {
-    let launched = log.lines().filter_map(|line| line.strip_prefix("launches +1 "));
-    launched.filter(|name| name.starts_with(family)).collect()
+    bridge::launched(log).filter(|name| name.starts_with(family)).collect()
 }
 
 #[test]
 fn the_reports_of_a_run_and_of_bench_keep_their_fields_and_keys() {
-    let script = "np.save('x', np.ones((32, 32), 'f4'))
-model('m.onnx', 'g (float[32, 32] x) => (float[32, 32] y) { y = MatMul(x, x) }')";
-    let (folder, rig) = (Folder::made_by(script), Rig::bridge("tgllp@interpreter"));
+    let (folder, rig) = (Folder::made_by(PRODUCT), Rig::bridge("tgllp@interpreter"));
     succeeds(&mut folder.zelith_on(&rig, "run m.onnx --input x.npy --profile --report run.json"));
     assert_reads_like(&folder.json("run.json"), "run.json");
     succeeds(&mut folder.zelith_on(&rig, "bench --size 64 --only f16 --tune"));

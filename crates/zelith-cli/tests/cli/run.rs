@@ -56,7 +56,10 @@ fn a_seed_repeats_the_noise() {
     }
     folder.python(
         "a, b, *others = (np.load(f'{name}.npy').tobytes() for name in 'abcde')
-assert a == b and len({a, *others}) == 4",
+assert a == b and len({a, *others}) == 4
+# Four standard errors of 99 draws from the standard normal distribution.
+y = np.load('a.npy')
+assert abs(y.mean()) < 0.4 and abs(y.std() - 1) < 0.28",
     );
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use zelith_rigs::Rig;
 
-use crate::embed::{TEXTS, check, with_minilm};
+use crate::models::{TEXTS, check, with_minilm};
 use crate::support::{Folder, exits_with, succeeds};
 use crate::trace::{slices, span};
 

@@ -5,8 +5,8 @@ use std::process::Command;
 use tempfile::TempDir;
 use zelith_rigs::debian;
 
+use crate::process::eventually;
 use crate::support::succeeds;
-use crate::telemetry::{eventually, squeezed};
 
 /// Its folder is where the script runs.
 pub struct Terminal(pub TempDir);
@@ -52,4 +52,9 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         let _ = self.tmux(&["kill-server"]).output();
     }
+}
+
+/// Each line with single spaces between its words.
+pub fn squeezed(text: &str) -> Vec<String> {
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }

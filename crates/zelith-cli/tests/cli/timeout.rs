@@ -2,23 +2,15 @@
 
 use zelith_rigs::Rig;
 
-use crate::embed::with_small_encoder;
-use crate::generate::with_tiny;
+use crate::bridge::failing;
+use crate::models::{SOFTMAX, with_small_encoder, with_tiny};
 use crate::support::{Folder, exits_with, succeeds};
 
-const MODEL: &str = "np.save('x', np.ones((4, 2), 'f4'))
-model('m.onnx', 'g (float[n, 2] x) => (float[n, 2] y) { y = Softmax(x) }')";
 const RUN: &str = "run m.onnx --input x.npy --output y.npy";
-
-/// Work that never ends keeps its memory.
-fn faulty(fault: &str) -> Rig {
-    let rig = Rig::interpreted("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", fault);
-    rig.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
-}
 
 #[test]
 fn a_hung_gpu_ends_each_command_at_its_timeout_and_is_named() {
-    let (folder, rig) = (Folder::made_by(MODEL), faulty("hang-kernel="));
+    let (folder, rig) = (Folder::made_by(SOFTMAX), failing("bmg,bmg", "hang-kernel="));
     for (command, named) in [
         (&*format!("{RUN} --device gpu:1"), ["gpu:1,", "0000:04:00.0"]),
         (RUN, ["gpu:0,", "0000:03:00.0"]),
@@ -46,16 +38,16 @@ fn a_hung_gpu_ends_embed_and_generate_too() {
         (with_tiny(), "generate Hi -n 1 --model tiny"),
     ] {
         let line = format!("{command} --device gpu:1 --timeout 0.3");
-        let mut command = folder.zelith_on(&faulty("hang-kernel="), &line);
+        let mut command = folder.zelith_on(&failing("bmg,bmg", "hang-kernel="), &line);
         folder.assert_refuses(&mut command, &["gpu:1,", "0000:04:00.0", "--timeout", "300ms"]);
     }
 }
 
 #[test]
 fn among_like_gpus_the_lost_one_is_named() {
-    let folder = Folder::made_by(MODEL);
+    let folder = Folder::made_by(SOFTMAX);
     for (card, address) in ["0000:03:00.0", "0000:04:00.0"].into_iter().enumerate() {
-        let rig = faulty(&format!("zeCommandQueueExecuteCommandLists#1=lose:{card}"));
+        let rig = failing("bmg,bmg", &format!("zeCommandQueueExecuteCommandLists#1=lose:{card}"));
         let mut command = folder.zelith_on(&rig, &format!("{RUN} --device gpu:all"));
         folder.assert_refuses(&mut command, &[&format!("gpu:{card},"), address, "lost"]);
     }
@@ -63,8 +55,9 @@ fn among_like_gpus_the_lost_one_is_named() {
 
 #[test]
 fn a_long_silence_is_reported_before_the_timeout() {
-    let folder = Folder::made_by(MODEL);
-    let mut command = folder.zelith_on(&faulty("hang-kernel="), &format!("{RUN} --timeout 11"));
+    let folder = Folder::made_by(SOFTMAX);
+    let mut command =
+        folder.zelith_on(&failing("bmg,bmg", "hang-kernel="), &format!("{RUN} --timeout 11"));
     let stderr = exits_with(1, &mut command).stderr;
     let warning = stderr.lines().find(|line| line.contains("has been silent for 10s"));
     assert!(warning.is_some_and(|line| line.contains("0000:03:00.0")), "{stderr}");

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use zelith_rigs::Rig;
 
+use crate::bridge::launched;
 use crate::support::{Folder, exits_with, succeeds};
 
 const MODEL: &str = "model('m.onnx', '''g (float[2, 8] x) => (float[2, 8] y) {
@@ -33,7 +34,7 @@ fn holds_each_launch_that_the_driver_ran() {
     );
 
     let log = std::fs::read_to_string(folder.join("log")).unwrap();
-    let ran: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("launches +1 ")).collect();
+    let ran: Vec<_> = launched(&log).collect();
     let trace = folder.json("t.json");
     let (on_device, recorded) = (slices(&trace, "device"), slices(&trace, "launch"));
     assert_eq!(

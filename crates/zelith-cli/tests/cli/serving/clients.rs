@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use zelith_rigs::{minilm, ms_marco_reranker, openai_clients, python, workspace_root};
 
 use super::Server;
-use crate::generate::with_tiny;
+use crate::models::with_tiny;
 use crate::support::succeeds;
 
 #[test]

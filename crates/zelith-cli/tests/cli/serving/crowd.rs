@@ -8,7 +8,7 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 
 use super::{CHAT, Response, Server, chat, request};
-use crate::generate::with_tiny;
+use crate::models::with_tiny;
 
 const CLIENTS: usize = 64;
 const QUESTIONS: usize = 67;
@@ -52,7 +52,7 @@ fn visit(server: &Server, answers: &[String], turn: usize) {
 
 /// Its resident memory in KiB, and how many files it has open.
 fn footprint(server: &Server) -> (usize, usize) {
-    let process = format!("/proc/{}", server.child.id());
+    let process = format!("/proc/{}", server.process.0.id());
     let status = fs::read_to_string(format!("{process}/status")).unwrap();
     let resident = status.split("VmRSS:").nth(1).and_then(|it| it.split_whitespace().next());
     (resident.unwrap().parse().unwrap(), fs::read_dir(format!("{process}/fd")).unwrap().count())

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use super::{CHAT, Response, Server, chat};
-use crate::generate::with_tiny;
+use crate::models::with_tiny;
 use crate::support::exits_with;
 
 #[test]

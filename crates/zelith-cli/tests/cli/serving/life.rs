@@ -7,11 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
-use zelith_rigs::Rig;
 
 use super::{CHAT, Response, Server, chat};
-use crate::embed::with_small_encoder;
-use crate::generate::with_tiny;
+use crate::bridge::failing;
+use crate::models::{with_small_encoder, with_tiny};
 use crate::telemetry::serve::assert_promtool_is_content;
 
 #[test]
@@ -39,11 +38,6 @@ fn sigterm_finishes_what_is_under_way_and_a_second_does_not() {
     assert_eq!(server.wait().0.signal(), Some(libc::SIGTERM));
 }
 
-fn losing(fault: &str) -> Rig {
-    let rig = Rig::interpreted("bmg").env("ZELITH_BRIDGE_FAULTS", fault);
-    rig.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
-}
-
 #[track_caller]
 fn assert_ends_with_the_gpu(server: Server) {
     let (status, said) = server.wait();
@@ -59,7 +53,7 @@ fn a_lost_gpu_gives_503_and_a_failing_status_but_no_wrong_token() {
     let want = Response::read(cpu.stream(400)).content();
 
     let server = Server::start(
-        folder.zelith_on(&losing("zeCommandQueueExecuteCommandLists#150=lose"), line),
+        folder.zelith_on(&failing("bmg", "zeCommandQueueExecuteCommandLists#150=lose"), line),
     );
     let mut running = server.stream(400);
     let waiting = server.post(CHAT, &chat("Hi", json!({"stream": true})));
@@ -78,7 +72,7 @@ fn a_lost_gpu_gives_503_and_a_failing_status_but_no_wrong_token() {
 #[test]
 fn a_gpu_that_is_lost_under_an_encoder_does_the_same() {
     let folder = with_small_encoder();
-    let rig = losing("zeCommandQueueExecuteCommandLists#40=lose");
+    let rig = failing("bmg", "zeCommandQueueExecuteCommandLists#40=lose");
     let server = Server::start(folder.zelith_on(&rig, "serve --model model --device gpu"));
     let responses = (0..40).map(|_| server.post("/v1/embeddings", &json!({"input": "rain"})));
     responses.into_iter().find(|it| it.status != 200).unwrap().assert_error(503, "device");

@@ -5,21 +5,19 @@ mod crowd;
 mod guards;
 mod life;
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::process::{ChildStderr, Command, ExitStatus};
 
 use serde_json::{Value, json};
 
+use crate::process::{PATIENCE, Running, eventually, send_signal, start_serving};
 use crate::support::Folder;
 
-const PATIENCE: Duration = Duration::from_secs(120);
 const CHAT: &str = "/v1/chat/completions";
 
 struct Server {
-    child: Child,
+    process: Running,
     log: BufReader<ChildStderr>,
     address: String,
 }
@@ -36,14 +34,9 @@ impl Server {
         Self::start(folder.zelith(&format!("serve --model tiny --precision f32 {options}")))
     }
 
-    fn start(mut command: Command) -> Self {
-        let mut child = command.args(["--listen", "0"]).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut log, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !said.contains("serving http://") {
-            assert!(log.read_line(&mut said).unwrap() > 0, "{said}");
-        }
-        let address = said.split_once("serving http://").unwrap().1.trim().replace("/v1", "");
-        Self { child, log, address }
+    fn start(command: Command) -> Self {
+        let (process, log, address) = start_serving(command, "/v1");
+        Self { process, log, address }
     }
 
     fn connect(&self) -> TcpStream {
@@ -83,23 +76,21 @@ impl Server {
 
     #[track_caller]
     fn await_metric(&self, name: &str, value: usize) {
-        let start = Instant::now();
-        while self.metric(name) != value as f64 {
-            assert!(start.elapsed() < PATIENCE, "{name} is {}", self.metric(name));
-            thread::sleep(Duration::from_millis(20));
-        }
+        eventually(|| {
+            let now = self.metric(name);
+            if now == value as f64 { Ok(()) } else { Err(format!("{name} is {now}")) }
+        });
     }
 
     fn signal(&self, signal: i32) {
-        // SAFETY: the process is our child, and has not been waited for.
-        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+        send_signal(&self.process.0, signal);
     }
 
     /// How it ended, and all that it said once it was serving.
     fn wait(mut self) -> (ExitStatus, String) {
         let mut said = String::new();
         self.log.read_to_string(&mut said).unwrap();
-        (self.child.wait().unwrap(), said)
+        (self.process.0.wait().unwrap(), said)
     }
 
     /// It must end well, having logged nothing: no fault, and no prompt.
@@ -108,13 +99,6 @@ impl Server {
         self.signal(libc::SIGTERM);
         let (status, said) = self.wait();
         assert_eq!((status.code(), &*said), (Some(0), ""));
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 

@@ -6,8 +6,8 @@ mod smi;
 mod sysman;
 mod top;
 
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use zelith_rigs::{FakeCard, FakeLinux};
 
@@ -82,36 +82,6 @@ impl Machine {
     }
 }
 
-/// A child that is ended with the test.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Tries until `attempt` succeeds, and shows its last failure if that takes a minute.
-#[track_caller]
-pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Ok(value) => return value,
-            Err(state) => {
-                assert!(start.elapsed() < Duration::from_secs(60), "it stayed at:\n{state}")
-            }
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    }
-}
-
 fn has_control_codes(text: &str) -> bool {
     text.chars().any(|character| character.is_control() && character != '\n')
-}
-
-/// Each line with single spaces between its words.
-pub fn squeezed(text: &str) -> Vec<String> {
-    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }

@@ -6,8 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 use zelith_rigs::{pypi, python};
 
-use super::{Machine, eventually};
+use super::Machine;
+use crate::process::eventually;
 use crate::support::{ZELITH, exits_with, succeeds};
+use crate::terminal::squeezed;
 
 const A770_UUID: &str = "8680a056-0800-0000-0800-000000000000";
 
@@ -95,7 +97,7 @@ fn dmon_prints_their_columns_for_as_long_as_asked() {
             row,
         ]
     );
-    let timed = super::squeezed(&dmon("-c 1 -d 0.05 -s c -o T"));
+    let timed = squeezed(&dmon("-c 1 -d 0.05 -s c -o T"));
     assert_eq!(timed[..2], ["#Time gpu mclk pclk", "#HH:MM:SS Idx MHz MHz"]);
     assert_eq!((timed.len(), &timed[2][8..]), (5, " 0 - 2400"));
 }

@@ -1,15 +1,16 @@
 //! `serve` on loopback, judged by Prometheus itself.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::io::{self, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{ChildStderr, Command};
 use std::time::Duration;
 
 use serde_json::Value;
 use zelith_rigs::{DebianTree, debian, workspace_root};
 
-use super::{Machine, Running, eventually, has_control_codes};
+use super::{Machine, has_control_codes};
+use crate::process::{Running, eventually, start_serving, unused_address};
 use crate::support::{exits_with, succeeds};
 
 fn prometheus() -> DebianTree {
@@ -19,19 +20,13 @@ fn prometheus() -> DebianTree {
 pub struct Server {
     address: String,
     _running: Running,
+    _log: BufReader<ChildStderr>,
 }
 
 impl Server {
-    pub fn start(mut serve: Command) -> Self {
-        let mut running =
-            Running(serve.args(["--listen", "0"]).stderr(Stdio::piped()).spawn().unwrap());
-        let mut lines =
-            BufReader::new(running.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-        let address = lines
-            .find_map(|line| Some(line.strip_prefix("serving http://")?.replace("/metrics", "")))
-            .unwrap();
-        assert!(address.starts_with("127.0.0.1:"), "{address}");
-        Self { address, _running: running }
+    pub fn start(serve: Command) -> Self {
+        let (_running, _log, address) = start_serving(serve, "/metrics");
+        Self { address, _running, _log }
     }
 
     /// Scrapes until the page has `part`.
@@ -97,7 +92,7 @@ fn prometheus_scrapes_it_and_takes_the_dashboards_queries() {
         server.address
     );
     fs::write(folder.path().join("prometheus.yml"), format!("scrape_configs: [{job}]")).unwrap();
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let address = unused_address();
     let mut command = prometheus().command("prometheus");
     command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]);
     let _prometheus = Running(

@@ -4,8 +4,10 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use zelith_rigs::FakeLinux;
 
-use super::{HOSTILE_NAME, Machine, Running, eventually, has_control_codes, squeezed};
+use super::{HOSTILE_NAME, Machine, has_control_codes};
+use crate::process::{Running, eventually};
 use crate::support::{exits_with, succeeds, zelith};
+use crate::terminal::squeezed;
 
 /// What `line` prints once a reading has caught every counter moving, as `is_whole` judges.
 fn while_working(line: &str, is_whole: impl Fn(&str) -> bool) -> String {

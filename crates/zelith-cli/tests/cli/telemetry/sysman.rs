@@ -5,11 +5,11 @@ use std::process::Command;
 use serde_json::Value;
 use zelith_rigs::{FakeLinux, Rig, workspace_root};
 
+use super::Machine;
 use super::serve::{Server, assert_promtool_is_content, dashboard_queries};
 use super::top::record;
-use super::{Machine, squeezed};
 use crate::support::{ZELITH, exits_with, succeeds};
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, squeezed};
 
 fn on(rig: &Rig, line: &str) -> Command {
     let mut command = rig.command(ZELITH);

@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{HOSTILE_NAME, Machine, Running, eventually};
+use super::{HOSTILE_NAME, Machine};
+use crate::process::{Running, eventually};
 use crate::support::{ZELITH, exits_with, succeeds, zelith};
 use crate::terminal::Terminal;
 
