@@ -1,10 +1,13 @@
 //! The parts of oneCCL's C interface, and of MPICH's, that are used. A test has a compiler compare
 //! all of it with their headers.
-#![allow(non_snake_case, non_upper_case_globals, non_camel_case_types, reason = "the C names")]
+#![allow(non_camel_case_types, reason = "the C names")]
 
 use std::ffi::{c_char, c_int, c_void};
 
-use libloading::Library;
+use zelith::runtime::sys::{foreign_constants, foreign_functions};
+
+pub const CCL_FILE: &str = "libccl.so.2";
+pub const MPI_FILE: &str = "libmpi.so.12";
 
 pub type onecclResult_t = u32;
 pub type onecclDataType_t = u32;
@@ -18,17 +21,7 @@ pub type MPI_Datatype = c_int;
 #[derive(Clone, Copy)]
 pub struct onecclUniqueId(pub [u8; ONECCL_UNIQUE_ID_BYTES]);
 
-macro_rules! constants {
-    ($($name:ident: $type:ty = $value:expr;)*) => {
-        $(pub const $name: $type = $value;)*
-
-        #[cfg(test)]
-        #[allow(dead_code, reason = "the test of the ABI includes this file")]
-        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $name as i64)),*];
-    };
-}
-
-constants! {
+foreign_constants! {
     ONECCL_UNIQUE_ID_BYTES: usize = 4096;
     onecclSuccess: onecclResult_t = 0;
     onecclInt8: onecclDataType_t = 0;
@@ -49,34 +42,7 @@ constants! {
     MPI_BYTE: MPI_Datatype = 0x4c00_010d;
 }
 
-macro_rules! functions {
-    ($table:ident in $file:literal { $($name:ident($($parameter:ty),*) -> $result:ty;)* }) => {
-        pub struct $table {
-            $(pub $name: unsafe extern "C" fn($($parameter),*) -> $result,)*
-        }
-
-        impl $table {
-            pub const FILE: &str = $file;
-
-            /// Each function's name, result and parameters.
-            #[cfg(test)]
-            #[allow(dead_code, reason = "the test of the ABI includes this file")]
-            pub const SIGNATURES: &[(&str, &str, &[&str])] =
-                &[$((stringify!($name), stringify!($result), &[$(stringify!($parameter)),*])),*];
-
-            /// The library is never unloaded: it has threads of its own.
-            pub fn load() -> Result<Self, libloading::Error> {
-                // SAFETY: a library of this name has these functions, and asks nothing of its loader.
-                unsafe {
-                    let library = Box::leak(Box::new(Library::new(Self::FILE)?));
-                    Ok(Self { $($name: *library.get(stringify!($name))?,)* })
-                }
-            }
-        }
-    };
-}
-
-functions!(Ccl in "libccl.so.2" {
+foreign_functions!(Ccl {
     onecclGetUniqueId(*mut onecclUniqueId) -> onecclResult_t;
     onecclCommInitRank(*mut onecclComm_t, usize, onecclUniqueId, c_int) -> onecclResult_t;
     onecclCommDestroy(onecclComm_t) -> onecclResult_t;
@@ -93,7 +59,7 @@ functions!(Ccl in "libccl.so.2" {
     ) -> onecclResult_t;
 });
 
-functions!(Mpi in "libmpi.so.12" {
+foreign_functions!(Mpi {
     MPI_Initialized(*mut c_int) -> c_int;
     MPI_Finalized(*mut c_int) -> c_int;
     MPI_Init_thread(*mut c_int, *mut *mut *mut c_char, c_int, *mut c_int) -> c_int;

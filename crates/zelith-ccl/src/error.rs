@@ -1,6 +1,6 @@
 //! What can go wrong, said as advice.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{error::Error as _, io, path::PathBuf, time::Duration};
 
 use crate::ErrorKind;
 
@@ -115,6 +115,13 @@ impl From<zelith::runtime::Error> for Error {
 impl From<zelith_cpu::Error> for Error {
     fn from(error: zelith_cpu::Error) -> Self {
         Self::Device(error.into())
+    }
+}
+
+pub(crate) fn not_installed(library: &'static str) -> impl Fn(libloading::Error) -> Error {
+    move |error| Error::NotInstalled {
+        library,
+        reason: error.source().unwrap_or(&error).to_string(),
     }
 }
 

@@ -27,6 +27,7 @@ mod communicator;
 mod error;
 mod launch;
 mod library;
+mod mpi;
 mod rendezvous;
 mod session;
 mod survival;

@@ -5,7 +5,7 @@ use std::{ffi::c_int, ptr};
 use zelith::DType;
 use zelith_cpu::HostBuffer;
 
-use crate::{Combine, Error, Result, abi::*, launch::Place, library::RunningMpi};
+use crate::{Combine, Error, Result, abi::*, launch::Place, mpi::RunningMpi};
 
 /// The most that one call moves. It bounds the padding of a gather, and keeps counts inside the 31
 /// bits that MPI has for them.

@@ -9,7 +9,7 @@ use std::{
 
 use libloading::Library;
 
-use crate::abi::Ccl;
+use crate::abi::CCL_FILE;
 
 /// The name of the one thread that calls oneCCL. The threads that oneCCL starts inherit it.
 pub(crate) const THREAD_NAME: &str = "zelith-ccl";
@@ -27,7 +27,7 @@ pub(crate) fn contain_terminate() -> Result<(), libloading::Error> {
     type SetTerminate = unsafe extern "C" fn(TerminateHandler) -> Option<TerminateHandler>;
     // SAFETY: oneCCL is loaded for good, and with it the C++ runtime that has this function.
     unsafe {
-        let set_terminate: SetTerminate = *Library::new(Ccl::FILE)?.get(SET_TERMINATE)?;
+        let set_terminate: SetTerminate = *Library::new(CCL_FILE)?.get(SET_TERMINATE)?;
         EARLIER_HANDLER.get_or_init(|| set_terminate(on_terminate));
     }
     Ok(())

@@ -37,16 +37,6 @@ macro_rules! functions {
     };
 }
 
-/// Declares constants under their names in C.
-macro_rules! constants {
-    ($($name:ident: $type:ty = $value:literal;)*) => {
-        $(#[allow(non_upper_case_globals)] pub const $name: $type = $value;)*
-
-        #[cfg(all(test, target_os = "linux"))]
-        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $name as i64),)*];
-    };
-}
-
 /// Declares structures under their names in C.
 macro_rules! structures {
     ($($name:ident { $($field:ident: $type:ty,)* })*) => {

@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use zelith_runtime::Stream;
-
 use crate::{Error, Result, ffi};
 
 /// Each names a prefix: a Python or conda environment, or a part of the oneAPI toolkit.
@@ -15,9 +13,6 @@ const PREFIX_VARIABLES: [&str; 5] =
 /// own, so without these it would load only under `LD_LIBRARY_PATH`.
 const SUPPORT: [&str; 6] =
     ["libintlc.so.5", "libimf.so", "libsvml.so", "libirng.so", "libtbb.so.12", "libhwloc.so.15"];
-
-/// Only Intel's own driver has this extension.
-const INTEL_DRIVER: &str = "ZE_intel_get_driver_version_string";
 
 /// The places where oneDNN, oneMKL and the SYCL runtime may be. Making one loads nothing.
 ///
@@ -135,16 +130,4 @@ fn required<T>(found: Option<T>, what: &'static str, packages: &'static str) -> 
         return Err(Error::UnsupportedPlatform);
     }
     found.ok_or(Error::NotInstalled { what, packages })
-}
-
-/// The libraries emit machine code for Intel's GPUs, so no other driver is even shown to them.
-pub(crate) fn require_intel_driver(stream: &Stream) -> Result<()> {
-    let device = stream.context().device();
-    if device.driver_info().has_extension(INTEL_DRIVER) {
-        return Ok(());
-    }
-    Err(Error::Unsupported(format!(
-        "Intel's libraries need a recent GPU driver of Intel's own, which {} does not have",
-        device.info().name
-    )))
 }

@@ -7,6 +7,11 @@ use std::sync::Arc;
 use zelith::library::{Memory, Product};
 use zelith_runtime::{Arg, Stream};
 
+use crate::{Error, Result};
+
+/// Only Intel's own driver has this extension.
+const INTEL_DRIVER: &str = "ZE_intel_get_driver_version_string";
+
 /// A stream that is the caller's, or that a device shares with its libraries.
 pub(crate) enum StreamRef<'a> {
     Borrowed(&'a Stream),
@@ -36,4 +41,16 @@ pub(crate) fn first_elements(product: &Product, buffers: [*mut u8; 3]) -> [*mut 
 
 pub(crate) fn byte_offsets(product: &Product) -> [usize; 3] {
     product.layouts().map(|layout| layout.offset * layout.dtype.size())
+}
+
+/// The libraries emit machine code for Intel's GPUs, so no other driver is even shown to them.
+pub(crate) fn require_intel_driver(stream: &Stream) -> Result<()> {
+    let device = stream.context().device();
+    if device.driver_info().has_extension(INTEL_DRIVER) {
+        return Ok(());
+    }
+    Err(Error::Unsupported(format!(
+        "Intel's libraries need a recent GPU driver of Intel's own, which {} does not have",
+        device.info().name
+    )))
 }

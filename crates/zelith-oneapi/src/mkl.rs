@@ -10,8 +10,7 @@ use zelith::{DType, Device, Gemm, Tensor};
 use zelith_runtime::sys::{Api, ZE_RESULT_SUCCESS, ze_command_list_handle_t};
 use zelith_runtime::{Arg, DeviceBuffer, Stream};
 
-use crate::installation::require_intel_driver;
-use crate::library::{StreamRef, first_elements, uses};
+use crate::library::{StreamRef, first_elements, require_intel_driver, uses};
 use crate::shim::sys::{MklApi, zelith_bf16, zelith_f16, zelith_f32, zelith_matrices};
 use crate::shim::{self, Sycl, outcome};
 use crate::{Element, Error, Installation, Matmul, Result};

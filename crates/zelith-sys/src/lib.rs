@@ -29,6 +29,7 @@
 
 use std::ffi::c_char;
 
+mod foreign;
 #[macro_use]
 mod macros;
 #[rustfmt::skip]

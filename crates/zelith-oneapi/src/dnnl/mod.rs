@@ -14,8 +14,7 @@ use zelith::library::{Library, Memory, Product};
 use zelith::{Device, Gemm, Tensor};
 use zelith_runtime::{Arg, Context, DeviceBuffer, Stream};
 
-use crate::installation::require_intel_driver;
-use crate::library::{StreamRef, first_elements, uses};
+use crate::library::{StreamRef, first_elements, require_intel_driver, uses};
 use crate::{Convolution, Element, Error, Installation, Matmul, Result};
 use engine::{Engine, Loaded};
 use primitive::{ALIGNMENT, Operation, Primitive, can_describe};

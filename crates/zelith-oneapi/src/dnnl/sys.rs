@@ -5,7 +5,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use zelith_runtime::sys::{
-    ze_command_list_handle_t, ze_context_handle_t, ze_device_handle_t, ze_driver_handle_t,
+    foreign_constants, ze_command_list_handle_t, ze_context_handle_t, ze_device_handle_t,
+    ze_driver_handle_t,
 };
 
 pub enum dnnl_engine {}
@@ -36,7 +37,7 @@ structures! {
     }
 }
 
-constants! {
+foreign_constants! {
     DNNL_MAX_NDIMS: usize = 12;
     DNNL_RUNTIME_SYCL: c_uint = 512;
     DNNL_RUNTIME_ZE: c_uint = 1024;

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use zelith_runtime::sys::foreign_constants;
+
 /// The shim catches what this throws.
 pub type Work = unsafe extern "C-unwind" fn(*mut c_void);
 
@@ -21,7 +23,7 @@ structures! {
     }
 }
 
-constants! {
+foreign_constants! {
     zelith_f32: c_int = 0;
     zelith_f16: c_int = 1;
     zelith_bf16: c_int = 2;

@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use zelith_rigs::{Rig, onednn, onemkl};
+use zelith_rigs::{Rig, assert_refused, onednn, onemkl};
 use zelith_runtime::{Context, Device};
 
-use super::assert_fails;
 use crate::shim::Recipe;
 use crate::{Installation, OneDnn, OneMkl};
 
@@ -32,11 +31,11 @@ const SYCL: [&str; 2] = ["lib/libsycl.so.9", "include/sycl/sycl.hpp"];
 fn what_is_missing_is_named_with_its_package() {
     let [first, second] = &[(); 2].map(|()| tempfile::tempdir().unwrap());
     let installation = Installation::at([first, second]);
-    assert_fails(installation.onednn(), "`pip install onednn`");
-    assert_fails(installation.onemkl(), "`pip install onemkl-sycl-blas onemkl-sycl-include`");
-    assert_fails(installation.build_shim(), "`pip install intel-sycl-rt`");
+    assert_refused(installation.onednn(), &["`pip install onednn`"]);
+    assert_refused(installation.onemkl(), &["`pip install onemkl-sycl-blas onemkl-sycl-include`"]);
+    assert_refused(installation.build_shim(), &["`pip install intel-sycl-rt`"]);
     write(second.path(), &MKL);
-    assert_fails(installation.onemkl(), "`pip install onemkl-sycl-include`");
+    assert_refused(installation.onemkl(), &["`pip install onemkl-sycl-include`"]);
     write(first.path(), &MKL_HEADERS);
     assert_eq!(installation.onemkl().unwrap(), second.path().join(MKL[1]));
 }
@@ -62,11 +61,11 @@ fn broken_libraries_and_a_missing_shim_are_errors() {
         write(prefix.path(), &["lib/libdnnl.so.3"]);
         write(prefix.path(), &SYCL);
         let broken = Installation::at([&prefix]);
-        assert_fails(OneDnn::new(&broken, &stream), "cannot load");
-        assert_fails(broken.build_shim(), "made no library");
+        assert_refused(OneDnn::new(&broken, &stream), &["cannot load"]);
+        assert_refused(broken.build_shim(), &["made no library"]);
         assert_eq!(broken.shim(), None);
 
-        assert_fails(OneDnn::new(&Installation::find(), &stream), "zelith oneapi --build");
-        assert_fails(OneMkl::new(&Installation::find(), &stream), "zelith oneapi --build");
+        assert_refused(OneDnn::new(&Installation::find(), &stream), &["zelith oneapi --build"]);
+        assert_refused(OneMkl::new(&Installation::find(), &stream), &["zelith oneapi --build"]);
     });
 }

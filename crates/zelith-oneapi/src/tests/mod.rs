@@ -8,9 +8,13 @@ mod simulated;
 mod spy;
 mod tensors;
 
+use std::ffi::c_void;
+
 use zelith_rigs::{Rig, cache_dir, onednn, onemkl};
 
-use crate::Installation;
+use crate::dnnl::engine::Engine;
+use crate::dnnl::primitive::Operation;
+use crate::{Installation, Result};
 
 /// `rig` with both libraries, and a cache folder that keeps the shim from run to run.
 fn with_libraries(rig: Rig) -> Rig {
@@ -28,8 +32,19 @@ fn installation() -> Installation {
     installation
 }
 
-#[track_caller]
-fn assert_fails<T, E: ToString>(result: Result<T, E>, words: &str) {
-    let message = result.err().unwrap_or_else(|| panic!("no error about `{words}`")).to_string();
-    assert!(message.contains(words), "`{words}` is not in: {message}");
+/// Runs `operation` on oneDNN's CPU engine, and waits for it.
+///
+/// # Safety
+/// The addresses are of the host's memory, and have the operation's sizes.
+unsafe fn run_on_cpu(
+    engine: &Engine,
+    operation: Operation,
+    addresses: &[*mut c_void],
+) -> Result<()> {
+    let primitive = engine.primitive(operation)?;
+    let mut scratch = vec![0u8; primitive.scratch_bytes];
+    let address = (!scratch.is_empty()).then(|| scratch.as_mut_ptr().cast());
+    // SAFETY: the caller vouches for the operands, and the scratch outlives the wait.
+    unsafe { engine.execute(&primitive, addresses, address) }?;
+    engine.wait()
 }

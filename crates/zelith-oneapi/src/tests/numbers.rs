@@ -4,9 +4,9 @@ use std::ffi::{c_char, c_void};
 
 use half::{bf16, f16};
 use zelith::DType;
-use zelith_rigs::{Rig, opencl_cpu_runtime, relative_error};
+use zelith_rigs::{Rig, assert_refused, opencl_cpu_runtime, relative_error};
 
-use super::{assert_fails, installation, with_libraries};
+use super::{installation, run_on_cpu, with_libraries};
 use crate::dnnl::engine::{Engine, Loaded};
 use crate::dnnl::primitive::Operation;
 use crate::mkl::Blas;
@@ -65,13 +65,10 @@ fn convolve(sizes: Convolution, shape: [usize; 4], [x, w]: [&[f32]; 2], bias: &[
 
 /// The error of oneDNN's CPU engine on `operation`. `bias` may be empty.
 fn onednn_error(engine: &Engine, operation: Operation, inputs: [&[f32]; 3], want: &[f64]) -> f64 {
-    let primitive = engine.primitive(operation).unwrap();
-    let (mut got, mut scratch) = (vec![f32::NAN; want.len()], vec![0u8; primitive.scratch_bytes]);
+    let mut got = vec![f32::NAN; want.len()];
     let [x, w, bias] = inputs.map(|input| input.as_ptr().cast::<c_void>().cast_mut());
-    let scratch = (!scratch.is_empty()).then(|| scratch.as_mut_ptr().cast());
-    // SAFETY: the vectors have the operation's sizes, and outlive the wait.
-    unsafe { engine.execute(&primitive, &[x, w, got.as_mut_ptr().cast(), bias], scratch) }.unwrap();
-    engine.wait().unwrap();
+    // SAFETY: the vectors have the operation's sizes.
+    unsafe { run_on_cpu(engine, operation, &[x, w, got.as_mut_ptr().cast(), bias]) }.unwrap();
     relative_error(&got, want)
 }
 
@@ -143,7 +140,7 @@ fn onemkl_is_right_to_the_rounding_of_each_type() {
         let product = Matmul::new(usize::MAX, 1, 1).product(DType::F32);
         // SAFETY: oneMKL refuses a negative size before it touches anything.
         let negative = unsafe { blas.gemm(1, &product, [(&raw mut one).cast(); 3]) };
-        assert_fails(negative, "oneMKL's GEMM failed: ");
+        assert_refused(negative, &["oneMKL's GEMM failed: "]);
     });
 }
 
@@ -158,6 +155,6 @@ fn an_exception_from_a_c_function_becomes_an_error() {
                 ffi::symbol(library, "_ZSt21__throw_runtime_errorPKc").unwrap();
             sycl.guard("the call", &mut || throw(c"out of luck".as_ptr()))
         };
-        assert_fails(thrown, "the call failed: out of luck");
+        assert_refused(thrown, &["the call failed: out of luck"]);
     });
 }

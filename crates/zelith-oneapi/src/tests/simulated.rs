@@ -3,11 +3,11 @@
 
 use half::{bf16, f16};
 use zelith::Tensor;
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, assert_refused};
 use zelith_runtime::{Arg, Context, Device, DeviceBuffer, Stream};
 
 use super::spy::{self, Calls, calls_of};
-use super::{assert_fails, installation, with_libraries};
+use super::{installation, with_libraries};
 use crate::{Convolution, Element, Matmul, OneDnn, OneMkl};
 
 fn simulate(target: &str, body: impl FnOnce(&Stream)) {
@@ -215,10 +215,10 @@ fn wrong_arguments_are_refused() {
             (square, [a, low, middle], "c overlaps b"),
             (square, [a, foreign, c], "another context"),
         ] {
-            assert_fails(onednn.matmul(sizes, a, b, c), words);
-            assert_fails(onemkl.matmul(sizes, a, b, c), words);
+            assert_refused(onednn.matmul(sizes, a, b, c), &[words]);
+            assert_refused(onemkl.matmul(sizes, a, b, c), &[words]);
         }
-        assert_fails(onednn.matmul(square, odd, b, c), "multiple of 64 bytes");
+        assert_refused(onednn.matmul(square, odd, b, c), &["multiple of 64 bytes"]);
 
         let pointwise = Convolution::new([1, 8, 2, 4], [8, 8, 1, 1]);
         for (sizes, bias, words) in [
@@ -232,7 +232,7 @@ fn wrong_arguments_are_refused() {
             (pointwise.groups(2), None, "do not fit"),
             (Convolution::new([1, 8, 2, 4], [2, 8, 4, 1]), None, "a window of 4 exceeds"),
         ] {
-            assert_fails(onednn.convolve(sizes, a, b, bias, c), words);
+            assert_refused(onednn.convolve(sizes, a, b, bias, c), &[words]);
         }
         onednn.convolve(pointwise, a, b, None, c).unwrap();
 
@@ -241,6 +241,6 @@ fn wrong_arguments_are_refused() {
             let list = stream.with_raw(&[], |list| list).unwrap();
             Stream::from_raw(stream.context(), list, stream.queue_group().ordinal).unwrap()
         };
-        assert_fails(OneDnn::new(&installation, &borrowed), "needs a stream from");
+        assert_refused(OneDnn::new(&installation, &borrowed), &["needs a stream from"]);
     });
 }

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use zelith::DType::{BF16, F16, F32, I8};
 use zelith::library::{Library, Memory, Product};
 use zelith::{Array, DType, Device, Gemm, Tensor};
-use zelith_rigs::{GemmProblem, Rig, gemm_of, opencl_cpu_runtime, relative_error};
+use zelith_rigs::{GemmProblem, Rig, assert_refused, gemm_of, opencl_cpu_runtime, relative_error};
 use zelith_runtime::Stream;
 
 use super::spy::{self, calls_of};
-use super::{assert_fails, installation, with_libraries};
+use super::{installation, run_on_cpu, with_libraries};
 use crate::dnnl::engine::{Engine, Loaded};
 use crate::dnnl::primitive::{Operation, can_describe};
 use crate::library::first_elements;
@@ -46,17 +46,13 @@ impl Cpu {
     /// # Safety
     /// The matrices are in the host's memory.
     unsafe fn multiply(&self, product: &Product, addresses: [*mut c_void; 3]) -> crate::Result<()> {
-        let engine = match self {
-            Self::OneDnn(engine) => engine,
-            // SAFETY: the caller vouches for the matrices.
-            Self::OneMkl(blas) => return unsafe { blas.gemm(1, product, addresses) },
-        };
-        let primitive = engine.primitive(Operation::Matmul(*product))?;
-        let mut scratch = vec![0u8; primitive.scratch_bytes];
-        let address = (!scratch.is_empty()).then(|| scratch.as_mut_ptr().cast());
-        // SAFETY: as above, and the scratch outlives the wait.
-        unsafe { engine.execute(&primitive, &addresses, address) }?;
-        engine.wait()
+        // SAFETY: the caller vouches for the matrices.
+        unsafe {
+            match self {
+                Self::OneDnn(engine) => run_on_cpu(engine, Operation::Matmul(*product), &addresses),
+                Self::OneMkl(blas) => blas.gemm(1, product, addresses),
+            }
+        }
     }
 }
 
@@ -247,8 +243,8 @@ fn intels_driver_takes_every_option_from_both_libraries() {
             ] {
                 let (gemm, a, c) =
                     (Gemm::new(size, size, size), &zeros(device, dtype), &mut zeros(device, F32));
-                assert_fails(onednn.gemm(&gemm, a, a, c), words);
-                assert_fails(onemkl.gemm(&gemm, a, a, c), words);
+                assert_refused(onednn.gemm(&gemm, a, a, c), &[words]);
+                assert_refused(onemkl.gemm(&gemm, a, a, c), &[words]);
             }
         });
     }
