@@ -179,10 +179,14 @@ impl Prepared {
         }
     }
 
+    /// How each step is run on a GPU. The CPU has none.
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.schedule.iter().flat_map(|schedule| &schedule.actions)
+    }
+
     /// The names of the steps that have no kernel.
     pub fn host_ops(&self) -> impl Iterator<Item = String> {
-        let actions = self.schedule.iter().flat_map(|schedule| &schedule.actions);
-        let steps = self.plan.steps.iter().zip(actions);
+        let steps = self.plan.steps.iter().zip(self.actions());
         let steps = steps.filter(|(_, action)| matches!(action, Action::OnHost));
         steps.map(|(step, _)| format!("{} ({})", step.name, step.call.op.name()))
     }

@@ -1,7 +1,6 @@
 //! Gets ready for shapes before the first request that has them.
 
 use zelith_cpu::Array;
-use zelith_ops::DType;
 
 use super::compiled::Parallelism;
 use super::plans::Route;
@@ -31,19 +30,10 @@ impl Executable {
     /// # Ok::<(), zelith::Error>(())
     /// ```
     pub fn prepare_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<()> {
-        let ports = self.computation.inputs();
+        let signatures = self.computation.inputs_with(shapes);
         let mut zeros = Vec::new();
-        for &(name, shape) in shapes {
-            // Planning refuses an unknown name, and says which there are.
-            let dtype = self.places.get(name).map_or(DType::F32, |&place| ports[place].1);
-            zeros.push((name, Array::zeros(dtype, shape)?));
-        }
-        for (name, dtype, fixed) in &ports {
-            if let Some(shape) = fixed
-                && shapes.iter().all(|(given, _)| given != name)
-            {
-                zeros.push((name, Array::zeros(*dtype, shape)?));
-            }
+        for (name, dtype, shape) in &signatures {
+            zeros.push((name.as_str(), Array::zeros(*dtype, shape)?));
         }
 
         let zeros = self.with_trial_key(&zeros);

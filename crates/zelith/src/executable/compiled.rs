@@ -61,6 +61,10 @@ impl Form {
 }
 
 impl Compiled {
+    pub fn new(device: &Device, form: Form) -> Arc<Self> {
+        Arc::new(Self { work: work_of(&form, device.members().len()), form })
+    }
+
     /// Whether `team` would still divide its rows as it did.
     pub fn is_current(&self, team: &Team) -> bool {
         match &self.form {
@@ -125,8 +129,7 @@ impl Executable {
             self.overflows.check_weights(&prepared.plan)?;
             lock(&self.tally).host_ops.extend(prepared.host_ops());
         }
-        let work = work_of(&form, self.device.members().len());
-        Ok(Arc::new(Compiled { form, work }))
+        Ok(Compiled::new(&self.device, form))
     }
 
     pub(super) fn within(&self, parallelism: Parallelism) -> &Device {
@@ -151,7 +154,7 @@ fn require_host_memory(device: &Device, plan: &Plan) -> Result<()> {
 }
 
 /// The arithmetic of each of `members` in one run. It is never nothing in all.
-pub(super) fn work_of(form: &Form, members: usize) -> Vec<f64> {
+fn work_of(form: &Form, members: usize) -> Vec<f64> {
     let mut work = vec![0.0; members];
     let plans = form.plans();
     let steps = plans.iter().flat_map(|(_, prepared)| &prepared.plan.steps);
@@ -164,8 +167,7 @@ pub(super) fn work_of(form: &Form, members: usize) -> Vec<f64> {
         }
         Form::Whole(prepared, _) => {
             work[0] = total;
-            let actions = prepared.schedule.iter().flat_map(|schedule| &schedule.actions);
-            for (step, action) in prepared.plan.steps.iter().zip(actions) {
+            for (step, action) in prepared.plan.steps.iter().zip(prepared.actions()) {
                 let Action::Split(split) = action else { continue };
                 let all = arithmetic(&step.call);
                 work[0] -= all;

@@ -161,18 +161,32 @@ impl Computation {
         }
     }
 
-    /// Builds it for inputs of these shapes. Those that are left out must have fixed ones.
-    pub(super) fn build_for_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<Built> {
+    /// The inputs of these shapes with their types, and then the others whose shapes are fixed.
+    pub(super) fn inputs_with(
+        &self,
+        shapes: &[(&str, &[usize])],
+    ) -> Vec<(String, DType, Vec<usize>)> {
         let ports = self.inputs();
+        // Building refuses an unknown name, and says which there are.
         let dtype =
             |name| ports.iter().find(|port| port.0 == name).map_or(DType::F32, |port| port.1);
-        let mut given: Vec<Signature<'_>> =
-            shapes.iter().map(|&(name, shape)| (name, dtype(name), shape)).collect();
-        for (name, dtype, fixed) in &ports {
-            if shapes.iter().all(|(given, _)| given != name) {
-                given.extend(fixed.as_deref().map(|shape| (name.as_str(), *dtype, shape)));
+        let mut inputs: Vec<_> = shapes
+            .iter()
+            .map(|&(name, shape)| (name.to_owned(), dtype(name), shape.to_vec()))
+            .collect();
+        for (name, dtype, fixed) in ports {
+            if shapes.iter().all(|(given, _)| *given != name) {
+                inputs.extend(fixed.map(|shape| (name, dtype, shape)));
             }
         }
+        inputs
+    }
+
+    /// Builds it for inputs of these shapes. Those that are left out must have fixed ones.
+    pub(super) fn build_for_shapes(&self, shapes: &[(&str, &[usize])]) -> Result<Built> {
+        let inputs = self.inputs_with(shapes);
+        let given: Vec<Signature<'_>> =
+            inputs.iter().map(|(name, dtype, shape)| (&**name, *dtype, &**shape)).collect();
         self.build(&given, |_| Ok(None))
     }
 }

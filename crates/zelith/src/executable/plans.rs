@@ -8,7 +8,7 @@ use zelith_onnx::stage::Stage;
 use zelith_ops::DType;
 
 use super::Executable;
-use super::compiled::{Compiled, Form, Parallelism, planning_span, work_of};
+use super::compiled::{Compiled, Form, Parallelism, planning_span};
 use super::computation::{Built, Signature};
 use super::stages::Paths;
 use crate::cache::lock;
@@ -170,9 +170,8 @@ impl Executable {
             }
             Form::Batch(batch) => Form::Batch(batch.refreshed(&self.device)?),
         };
-        let work = work_of(&form, self.device.members().len());
         Ok(Arc::new(Variant {
-            route: Route::Whole(Arc::new(Compiled { form, work })),
+            route: Route::Whole(Compiled::new(&self.device, form)),
             parallelism: variant.parallelism,
             inputs: variant.inputs.clone(),
             values_read: variant.values_read.clone(),

@@ -166,7 +166,6 @@ impl Tally {
 /// How a graph is split among several GPUs, and why not by batch.
 fn sharing(form: &Form) -> (Sharing, Option<String>) {
     let Form::Whole(prepared, why) = form else { return (Sharing::Batch, None) };
-    let mut actions = prepared.schedule.iter().flat_map(|schedule| &schedule.actions);
-    let is_split = actions.any(|action| matches!(action, Action::Split(_)));
+    let is_split = prepared.actions().any(|action| matches!(action, Action::Split(_)));
     (if is_split { Sharing::Operations } else { Sharing::None }, why.clone())
 }

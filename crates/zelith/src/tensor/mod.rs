@@ -94,7 +94,7 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.shape.iter().fold(1, |count, &len| count.saturating_mul(len))
+        element_count(&self.shape)
     }
 
     /// Whether there are no elements.
@@ -216,8 +216,12 @@ impl Tensor {
     }
 }
 
+fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &len| count.saturating_mul(len))
+}
+
 fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
-    let elements = shape.iter().fold(1usize, |count, &len| count.saturating_mul(len));
+    let elements = element_count(shape);
     if elements > MAX_ELEMENTS || shape.len() > MAX_RANK {
         return Err(Error::Invalid(format!(
             "a tensor has at most {MAX_RANK} axes and {MAX_ELEMENTS} elements: split {shape:?}"
