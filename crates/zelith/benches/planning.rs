@@ -3,6 +3,8 @@
 //! No kernel runs there, so a run's time is the host's alone. `cargo bench -p zelith --bench
 //! planning` prints JSON, and fails if the target is missed.
 
+mod support;
+
 use std::env;
 use std::time::Instant;
 
@@ -10,22 +12,20 @@ use serde_json::{Value, json};
 use zelith::{Array, DType, Device, Model, Options, Result};
 use zelith_graph::PlanOptions;
 use zelith_onnx::Imported;
-use zelith_rigs::{Rig, minilm};
+use zelith_rigs::{Rig, median, minilm};
+
+use support::{is_measuring, measure_on};
 
 const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
 const TOKENS: std::ops::RangeInclusive<usize> = 28..=128;
 const TARGET_MILLISECONDS: f64 = 5.0;
 
 fn main() -> Result<()> {
-    if env::args().nth(1).as_deref() == Some("measure") {
+    if is_measuring() {
         println!("{}", measure()?);
         return Ok(());
     }
-    let mut command = Rig::simulated("bmg").command(env::current_exe().unwrap());
-    command.env_remove("ZE_ENABLE_VALIDATION_LAYER").env_remove("ZEL_ENABLE_BASIC_LEAK_CHECKER");
-    let output = command.arg("measure").arg(minilm().join("onnx/model.onnx")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let figures: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let figures = measure_on(&Rig::simulated("bmg"), &[&minilm().join("onnx/model.onnx")]);
     println!("{figures:#}");
     assert!(figures["plan_ms"].as_f64().unwrap() < TARGET_MILLISECONDS, "planning is too slow");
     Ok(())
@@ -61,9 +61,4 @@ fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     let start = Instant::now();
     work()?;
     Ok(start.elapsed().as_secs_f64() * 1e3)
-}
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
 }

@@ -3,12 +3,15 @@
 //! No kernel runs there, so a call's time is the host's alone. `cargo bench -p zelith --bench split`
 //! prints JSON, and fails if a target is missed.
 
-use std::env;
+mod support;
+
 use std::time::Instant;
 
 use serde_json::{Value, json};
 use zelith::{Array, DType, Device, Gemm, Graph, Options, Result, Tensor};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, median};
+
+use support::{is_measuring, measure_on};
 
 const ROUNDS: usize = 2001;
 const TARGET_MICROSECONDS: f64 = 50.0;
@@ -16,13 +19,13 @@ const TARGET_MICROSECONDS: f64 = 50.0;
 const SIDE: usize = 32;
 
 fn main() -> Result<()> {
-    if env::args().nth(1).as_deref() == Some("measure") {
+    if is_measuring() {
         println!("{}", measure()?);
         return Ok(());
     }
     let figures = json!({
-        "two tiles": measure_on(&Rig::simulated("pvc").env("CreateMultipleSubDevices", "2")),
-        "two cards": measure_on(&Rig::simulated("bmg").env("CreateMultipleRootDevices", "2")),
+        "two tiles": measure_on(&Rig::simulated("pvc").env("CreateMultipleSubDevices", "2"), &[]),
+        "two cards": measure_on(&Rig::simulated("bmg").env("CreateMultipleRootDevices", "2"), &[]),
     });
     println!("{figures:#}");
     let cases = figures.as_object().unwrap().values().flat_map(|rig| rig.as_object().unwrap());
@@ -30,14 +33,6 @@ fn main() -> Result<()> {
         assert!(case["added_us"].as_f64().unwrap() < TARGET_MICROSECONDS, "{name} costs too much");
     }
     Ok(())
-}
-
-fn measure_on(rig: &Rig) -> Value {
-    let mut command = rig.command(env::current_exe().unwrap());
-    command.env_remove("ZE_ENABLE_VALIDATION_LAYER").env_remove("ZEL_ENABLE_BASIC_LEAK_CHECKER");
-    let output = command.arg("measure").output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 fn measure() -> Result<Value> {
@@ -65,7 +60,7 @@ fn race<F: FnMut() -> Result<()>>(
             times.push(start.elapsed());
         }
     }
-    let [one, split] = times.map(|mut it| it.select_nth_unstable(ROUNDS / 2).1.as_nanos() as f64);
+    let [one, split] = times.map(|times| median(times).as_nanos() as f64);
     Ok(json!({ "one_us": one / 1e3, "split_us": split / 1e3, "added_us": (split - one) / 1e3 }))
 }
 

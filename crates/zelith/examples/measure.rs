@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zelith::{Array, DType, Device, Model, Options, Precision, Tensor};
+use zelith_rigs::median;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -101,8 +102,7 @@ fn median_ms<T>(
     while times.len() < request.samples && Instant::now() < deadline {
         times.push(sample(request.burst)?);
     }
-    times.sort_by(f64::total_cmp);
-    Ok(times[times.len() / 2])
+    Ok(median(times))
 }
 
 fn thin_out(array: &Array, stride: usize) -> Result<Array> {
