@@ -10,7 +10,7 @@ use std::time::Instant;
 use zelith::{Array, Decoder, Device, Model, Options};
 
 /// Gives the decoder these tokens, and returns the likeliest next one.
-fn next_token(decoder: &mut Decoder, tokens: &[i64]) -> zelith::Result<i64> {
+pub fn next_token(decoder: &mut Decoder, tokens: &[i64]) -> zelith::Result<i64> {
     let (past, total) = (decoder.tokens(), decoder.tokens() + tokens.len());
     let row = |values: Vec<i64>| Array::from_vec(&[1, values.len()], values);
     let mut inputs = vec![

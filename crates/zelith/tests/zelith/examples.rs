@@ -9,7 +9,7 @@ mod xmx_kernel;
 use zelith::{Device, Model, Options, Target, ir};
 use zelith_rigs::{Rig, minilm};
 
-use crate::support::{assert_refused, bridge, gpu};
+use crate::support::{assert_refused, bridge, gpu, matmul};
 
 fn matrix() -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(1);
@@ -19,8 +19,9 @@ fn matrix() -> Vec<f32> {
 #[test]
 fn the_xmx_kernel_multiplies_and_intels_driver_takes_it() {
     let x = matrix();
-    let sum = |at: usize| (0..64).map(|i| x[at / 64 * 64 + i] * x[i * 64 + at % 64]).sum::<f32>();
-    let want: Vec<f32> = (0..64 * 64).map(|at| sum(at).max(0.0)).collect();
+    let wide: Vec<f64> = x.iter().copied().map(f64::from).collect();
+    let want: Vec<f32> =
+        matmul(&wide, &wide, [64; 3]).iter().map(|sum| sum.max(0.0) as f32).collect();
     for profile in ["acm-g10", "bmg"] {
         bridge(profile).run(|| assert_eq!(xmx_kernel::rectified_square(&gpu(), &x).unwrap(), want));
         Rig::simulated(profile).run(|| drop(xmx_kernel::rectified_square(&gpu(), &x).unwrap()));
@@ -33,6 +34,7 @@ fn a_custom_kernel_needs_a_gpu() {
     assert_refused(Device::cpu().build(&k.finish().unwrap()), &["needs a GPU"]);
 }
 
+/// `minilm::matches_onnxruntime_on_the_cpu` checks what one thread gets.
 #[test]
 fn a_pool_of_threads_gets_what_one_thread_gets() {
     let model = Model::load(minilm().join("onnx/model.onnx")).unwrap();

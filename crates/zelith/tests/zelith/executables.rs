@@ -1,5 +1,7 @@
 //! Compiled graphs: replay, memory, state, threads and the host's part.
 
+use std::ops::{Add, Mul, Sub};
+
 use rayon::prelude::*;
 use zelith::DType::{F32, F64, I64};
 use zelith::graph::Combine::Sum;
@@ -7,7 +9,8 @@ use zelith::{Array, Device, Executable, Graph, Model, Options, Tensor};
 use zelith_rigs::python;
 
 use crate::support::{
-    assert_refused, bridge, counting_calls, gpu, on_cpu_and, random, relative_error, tensor, values,
+    assert_refused, bridge, counting_calls, gpu, matmul, on_cpu_and, random, relative_error,
+    softmax, tensor, values,
 };
 
 const BOTH_KINDS: [&str; 2] = ["tgllp", "bmg"];
@@ -86,7 +89,19 @@ fn memory_is_split_under_the_allocation_limit() {
             assert!(executable.report().arena_bytes > 65536);
             outputs.unwrap().iter().flat_map(|(_, array)| array.to_f64_vec()).collect::<Vec<_>>()
         };
-        assert!(relative_error(&run(&gpu()), &run(&Device::cpu())) < 1e-6);
+        let got = run(&gpu());
+        assert!(relative_error(&got, &run(&Device::cpu())) < 1e-6);
+
+        let pairwise = |x: &[f64], y: &[f64], op: fn(f64, f64) -> f64| -> Vec<f64> {
+            x.iter().zip(y).map(|(&x, &y)| op(x, y)).collect()
+        };
+        let [x, y, for_x, for_y] = [0, 1, 2, 3].map(|at| arrays[at].to_f64_vec());
+        let a = softmax(&pairwise(&x, &for_x, f64::add), 100, 0);
+        let b = softmax(&pairwise(&y, &for_y, f64::add), 100, 1);
+        let c = softmax(&pairwise(&x, &y, f64::mul), 100, 1);
+        let sums = matmul(&[1.0; 100], &pairwise(&a, &b, f64::mul), [1, 100, 100]);
+        let want = [sums, pairwise(&b, &c, f64::add), pairwise(&a, &c, f64::sub)].concat();
+        assert!(relative_error(&got, &want) < 1e-5);
     });
 }
 
@@ -248,6 +263,8 @@ fn a_tuned_executable_times_like_products_once_and_stays_right() {
         assert_eq!(progress, [(0, 1), (1, 1)], "the two products share a result");
         assert!(tunings[0].name == "square" && tunings[0].candidates.len() > 1);
         assert!(relative_error(&run(), &before) < 1e-6);
+        let times_weights = |x: &[f64]| matmul(x, &weights.to_f64_vec(), [96; 3]);
+        assert!(relative_error(&before, &times_weights(&times_weights(&x.to_f64_vec()))) < 1e-5);
     });
 }
 

@@ -1,11 +1,13 @@
 //! A model run on a driver that fails, at every call in turn.
 
 use std::collections::BTreeMap;
-use std::{env, fs};
+use std::fs;
 
 use zelith::runtime::{self, Context, modules_compiled};
 use zelith::{Array, DType, Device, Error, Graph, Options, Result};
 use zelith_rigs::{Rig, counter, set_faults};
+
+use crate::support::bridge_log;
 
 const WIDTH: usize = 8;
 
@@ -55,10 +57,9 @@ fn logged_rig(log: &tempfile::NamedTempFile) -> Rig {
 
 /// Each call that a cold run makes, as its name and its number among those of that name.
 fn calls_of_a_run() -> Vec<(String, u32)> {
-    let log = || fs::read_to_string(env::var_os("ZELITH_BRIDGE_LOG").unwrap()).unwrap();
     // The loader makes calls of its own the first time.
     run_model().unwrap();
-    let start = log().len();
+    let start = bridge_log().len();
     run_model_cold().unwrap();
     let mut seen = BTreeMap::<String, u32>::new();
     let number = |line: &str| {
@@ -67,7 +68,7 @@ fn calls_of_a_run() -> Vec<(String, u32)> {
         *count += 1;
         Some((name.into(), *count))
     };
-    let calls: Vec<_> = log()[start..].lines().filter_map(number).collect();
+    let calls: Vec<_> = bridge_log()[start..].lines().filter_map(number).collect();
     assert!(calls.len() > 100, "{calls:?}");
     calls
 }

@@ -6,7 +6,7 @@ use zelith::graph::{BlockFormat, Operand};
 use zelith::{Array, DType, Device, Graph, Options, Value};
 use zelith_rigs::{installed, pypi, python};
 
-use crate::support::{assert_refused, on_cpu_and, random, relative_error};
+use crate::support::{assert_refused, on_cpu_and, random, relative_error, saved};
 
 const TYPES: [&str; 13] = [
     "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL",
@@ -40,8 +40,7 @@ fn sample(name: &str) -> (Vec<u8>, Vec<f32>) {
         assert!(script.arg(folder).arg((N * K).to_string()).args(TYPES).status()?.success());
         Ok(())
     });
-    let numbers = fs::read(folder.join(format!("{name}.f32"))).unwrap();
-    let numbers = Array::from_bytes(DType::F32, &[N, K], numbers).unwrap();
+    let numbers = saved(&folder.join(format!("{name}.f32")), DType::F32, &[N, K]);
     (fs::read(folder.join(name)).unwrap(), numbers.to_vec().unwrap())
 }
 

@@ -10,7 +10,8 @@ use zelith::{Array, DType, Device, Model, Options, Precision, Report, Sharing, S
 
 use crate::support::{bridge, gpu};
 
-/// Compares the graph of `seed` on `device` with the unfused one on the CPU.
+/// Compares the graph of `seed` on `device` with the unfused one on the CPU, whose primitives
+/// `onnx::node_tests_pass_on_the_cpu_or_are_refused_by_name` checks against ONNX's own results.
 fn assert_agrees(device: &Device, seed: u64) -> Report {
     assert_case_agrees(device, random::case(seed), seed)
 }

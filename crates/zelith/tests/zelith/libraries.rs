@@ -10,7 +10,9 @@ use zelith::runtime::Stream;
 use zelith::{Device, Error, ErrorKind, Gemm, Graph, Options, Result, Split, Tensor, Tuning};
 use zelith_rigs::set_faults;
 
-use crate::support::{Trace, bridge, gpu, product_error, random, relative_error, tensor};
+use crate::support::{
+    Trace, bridge, gpu, matmul, product_error, random, relative_error, softmax, tensor,
+};
 
 const NAME: &str = "plain loops";
 const SIZE: usize = 3;
@@ -159,6 +161,18 @@ fn a_model_runs_a_library_between_its_own_kernels_in_every_way() {
         g.output("y", &g.softmax(&y, -1)?)?;
         Ok(g)
     };
+    let in_f64 = |x: &[f64]| {
+        let linear = |x: &[f64], seed| {
+            let weights = random(seed, F32, &[SIZE, SIZE]).to_f64_vec();
+            x.chunks(SIZE)
+                .flat_map(|row| matmul(&weights, row, [SIZE, 1, SIZE]))
+                .collect::<Vec<_>>()
+        };
+        let bias = random(2, F32, &[SIZE]).to_f64_vec().into_iter().cycle();
+        let sums = linear(&softmax(x, SIZE, 1), 1).into_iter().zip(bias);
+        let hidden = Vec::from_iter(sums.map(|(sum, bias)| (sum + bias).max(0.0)));
+        softmax(&linear(&hidden, 3), SIZE, 1)
+    };
     for cards in ["bmg", "tgllp,tgllp"] {
         // Our own products fail their checks, so the library wins at once.
         bridge(cards).env("ZELITH_BRIDGE_FAULTS", "corrupt-kernel=gemm").run(|| {
@@ -167,6 +181,7 @@ fn a_model_runs_a_library_between_its_own_kernels_in_every_way() {
             let [on_gpu, on_cpu] = [&device, &Device::cpu()]
                 .map(|device| device.compile(graph().unwrap(), &Options::default()).unwrap());
             let want = on_cpu.run(&x).unwrap()[0].to_f64_vec();
+            assert!(relative_error(&want, &in_f64(&x[0].1.to_f64_vec())) < 1e-5);
             assert!(on_gpu.tune(&x, |_, _| {}).unwrap().iter().all(|it| it.winner == NAME));
 
             set_faults("lose-kernel=gemm");

@@ -25,5 +25,6 @@ mod sizes;
 mod split;
 mod support;
 mod tensors;
+mod trace;
 mod tuning;
 mod verification;

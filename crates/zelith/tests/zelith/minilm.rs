@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use zelith::{Array, DType, Device, Error, Executable, Model, Options, Precision, Target};
 use zelith_rigs::{Rig, installed, minilm, ocloc, python, spirv_val};
 
-use crate::support::{assert_refused, bridge, gpu, relative_error};
+use crate::support::{assert_refused, bridge, gpu, relative_error, saved};
 
 const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
 /// A padded batch of an odd length, then one text of another.
@@ -40,19 +40,27 @@ pub fn compile(device: &Device, precision: Option<Precision>) -> Executable {
 }
 
 /// Inputs of this shape, and onnxruntime's output for them.
-pub fn case([rows, width]: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
+pub fn case(shape: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
     let folder = installed("minilm-reference", (REFERENCE, SHAPES), |folder: &Path| {
         let mut script = python();
         script.args(["-c", REFERENCE]).arg(model_file()).arg(folder).arg(format!("{SHAPES:?}"));
         assert!(script.status()?.success());
         Ok(())
     });
+    saved_case(&folder, "states", shape)
+}
+
+/// The inputs of this shape that a script has saved in `folder`, and the `output` beside them.
+pub fn saved_case(
+    folder: &Path,
+    output: &str,
+    [rows, width]: [usize; 2],
+) -> (Vec<(&'static str, Array)>, Vec<f64>) {
     let read = |name: &str, dtype, shape: &[usize]| {
-        let bytes = std::fs::read(folder.join(format!("{name}-{rows}x{width}"))).unwrap();
-        Array::from_bytes(dtype, shape, bytes).unwrap()
+        saved(&folder.join(format!("{name}-{rows}x{width}")), dtype, shape)
     };
     let inputs = INPUTS.map(|name| (name, read(name, DType::I64, &[rows, width])));
-    (inputs.to_vec(), read("states", DType::F32, &[rows, width, 384]).to_f64_vec())
+    (inputs.to_vec(), read(output, DType::F32, &[rows, width, 384]).to_f64_vec())
 }
 
 fn assert_matches_onnxruntime(device: &Device, shapes: &[[usize; 2]]) {

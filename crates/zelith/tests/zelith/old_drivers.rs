@@ -6,10 +6,11 @@ use zelith::DType::{BF16, F16, F32};
 use zelith::{Device, Error, Gemm, Tensor, runtime};
 use zelith_rigs::{Rig, counter};
 
-use crate::support::{Trace, bridge, gpu, product_error, random, tensor, values};
+use crate::support::{
+    FAULTS, Trace, bridge, gpu, passed_self_test, product_error, random, tensor, values,
+};
 
 const OPTIONS: &str = "ZELITH_BRIDGE_OPTIONS";
-const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 /// Builds 24595, 29377 and 32224 of Intel's driver.
 const RELEASE_22_43: &str = "api=1.3,driver-version=0x01036013";
 const RELEASE_24_17: &str = "api=1.5,driver-version=0x010372C1";
@@ -70,9 +71,7 @@ fn products_are_right_with_whatever_the_drivers_build_allows() {
 #[test]
 fn the_self_test_passes_with_cooperative_matrices_alone() {
     bridge("bmg").env(OPTIONS, RELEASE_24_52).run(|| {
-        let checks = gpu().self_test(|_, _| ()).unwrap();
-        let failed: Vec<_> = checks.iter().filter(|check| check.failure.is_some()).collect();
-        assert!(failed.is_empty(), "{failed:#?}");
+        let checks = passed_self_test();
         for kernel in ["gemm_coop", "conv_coop", "attention_coop"] {
             assert!(checks.iter().any(|check| check.kernel.contains(kernel)), "no {kernel}");
         }

@@ -5,7 +5,9 @@ use zelith::{
     Array, DType, Device, Error, Graph, Options, Precision, Result, Sharing, Split, Value, f16,
 };
 
-use crate::support::{Trace, assert_refused, bridge, on_cpu_and, random, relative_error};
+use crate::support::{
+    Trace, assert_refused, bridge, matmul, on_cpu_and, random, relative_error, softmax,
+};
 
 const EXPERTS: usize = 3;
 const N: usize = 24;
@@ -165,6 +167,23 @@ fn with_its_dense_twin(mixes_rows: bool) -> Result<Graph> {
     Ok(g)
 }
 
+/// What [`with_its_dense_twin`] gives for one row, if it does not mix them.
+fn row_in_f64(x: &[f64], chosen: usize) -> Vec<f64> {
+    let of_chosen = |seed, dtype, len: usize| {
+        random(seed, dtype, &[4, len]).to_f64_vec()[chosen * len..][..len].to_vec()
+    };
+    let (kept, scales) = (of_chosen(5, DType::F32, 32 * 4), of_chosen(7, DType::F32, 3));
+    let query = matmul(&kept, &[x[0], x[1], x[4], x[5]], [32, 1, 4]);
+    let mut cache = Vec::new();
+    for (at, byte) in of_chosen(6, DType::U8, 3 * 16).into_iter().enumerate() {
+        cache.extend(
+            [byte % 16.0, (byte / 16.0).floor()].map(|code| (code - 8.0) * scales[at / 16]),
+        );
+    }
+    let scores = Vec::from_iter(cache.chunks(32).map(|key| dot(&query, key) / 32f64.sqrt()));
+    matmul(&softmax(&scores, 3, 1), &cache, [1, 32, 3])
+}
+
 #[test]
 fn two_cards_share_the_batch_and_each_keeps_the_whole_pool() {
     bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
@@ -173,8 +192,14 @@ fn two_cards_share_the_batch_and_each_keeps_the_whole_pool() {
             let graph = with_its_dense_twin(mixes_rows).unwrap();
             let model = device.compile(graph, &Options::default()).unwrap();
             let x = random(8, DType::F32, &[4, 1, 8]);
+            let rows = x.to_f64_vec();
+            let rows =
+                rows.chunks(8).zip([3, 2, 0, 1]).flat_map(|(x, chosen)| row_in_f64(x, chosen));
+            let want = Vec::from_iter(rows);
+            let want = if mixes_rows { softmax(&want, 32, 0) } else { want };
             let results = model.run(&[("x", x), ("chosen", indices(&[4], &[3, 2, 0, 1]))]).unwrap();
             assert!(relative_error(&results[0].to_f64_vec(), &results[1].to_f64_vec()) < 1e-5);
+            assert!(relative_error(&results[0].to_f64_vec(), &want) < 1e-4);
             let report = model.report();
             assert_eq!((report.split == Sharing::Batch, report.shares.len()), (!mixes_rows, 2));
         }

@@ -1,42 +1,20 @@
 //! Spans, and measurements around each node.
 
-use std::fmt::{Debug, Write};
-use std::sync::{Arc, Mutex};
-
-use tracing::field::Field;
-use tracing::span::{Attributes, Id};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::registry::Registry;
 use zelith::DType::{F32, F64};
 use zelith::{Device, Error, Gemm, Graph, Options, Tensor};
 use zelith_rigs::counter;
 
-use crate::support::{assert_refused, bridge, gpu, random, tensor};
-
-/// Each span as `parent/name field=value ...`.
-#[derive(Clone, Default)]
-struct Spans(Arc<Mutex<Vec<String>>>);
-
-impl Layer<Registry> for Spans {
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, Registry>) {
-        let span = context.span(id).unwrap();
-        let mut text = format!("{}/{}", span.parent().map_or("", |it| it.name()), span.name());
-        attributes.record(&mut |field: &Field, value: &dyn Debug| {
-            write!(text, " {field}={value:?}").unwrap();
-        });
-        self.0.lock().unwrap().push(text);
-    }
-}
+use crate::support::{Spans, assert_refused, bridge, gpu, random, tensor};
 
 #[test]
 fn runs_products_and_operations_have_spans_around_their_launches() {
     bridge("tgllp").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let (device, spans, g) = (gpu(), Spans::default(), Graph::new());
+        let (device, g) = (gpu(), Graph::new());
         g.output("y", &g.relu(&g.input("x", F32, &[2, 3]).unwrap()).unwrap()).unwrap();
         let executable = device.compile(g, &Options::default()).unwrap();
         let array = random(0, F32, &[2, 3]);
         let (x, mut y) = (tensor(&device, &array), Tensor::zeros(&device, F32, &[2, 2]).unwrap());
-        tracing::subscriber::set_global_default(Registry::default().with(spans.clone())).unwrap();
+        let spans = Spans::watch();
 
         executable.run(&[("x", array)]).unwrap();
         executable.run_on_device(&[("x", &x)]).unwrap();
@@ -44,7 +22,7 @@ fn runs_products_and_operations_have_spans_around_their_launches() {
         x.softmax(-1).unwrap();
         Tensor::compute([&y], |g, [y]| g.relu(y)).unwrap();
 
-        let (spans, name) = (spans.0.lock().unwrap().clone(), device.name());
+        let (spans, name) = (spans.take(), device.name());
         let is_outermost =
             |span: &&String| span.starts_with('/') && span[1..].starts_with(char::is_uppercase);
         assert_eq!(

@@ -1,14 +1,16 @@
 //! What the tests share.
 
-use std::fmt::Debug;
-use std::sync::{Arc, Mutex};
+use std::path::Path;
+use std::{env, fs};
 
-use tracing::field::Field;
-use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use zelith::{Array, DType, Device, Gemm, Result, Tensor};
+use zelith::{Array, Check, DType, Device, Gemm, Result, Tensor};
 use zelith_rigs::Rig;
 pub use zelith_rigs::{assert_refused, relative_error};
+
+pub use crate::trace::{Spans, Trace};
+
+pub const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
+const LOG: &str = "ZELITH_BRIDGE_LOG";
 
 pub fn gpu() -> Device {
     Device::gpu(0).unwrap()
@@ -31,10 +33,18 @@ pub fn on_cpu_and(profiles: &[&str], test: impl Fn(&Device)) {
 /// Runs `test` on a bridge profile, with a count of the driver calls whose names hold some text.
 #[track_caller]
 pub fn counting_calls(profile: &str, test: impl FnOnce(&dyn Fn(&str) -> usize)) {
-    const LOG: &str = "ZELITH_BRIDGE_LOG";
     let log = tempfile::NamedTempFile::new().unwrap();
-    let read = || std::fs::read_to_string(std::env::var_os(LOG).unwrap()).unwrap();
-    bridge(profile).env(LOG, log.path()).run(|| test(&|name| read().matches(name).count()));
+    bridge(profile).env(LOG, log.path()).run(|| test(&|name| bridge_log().matches(name).count()));
+}
+
+/// The driver calls so far, on a rig that logs them.
+pub fn bridge_log() -> String {
+    fs::read_to_string(env::var_os(LOG).unwrap()).unwrap()
+}
+
+/// An array that NumPy's `tofile` has written.
+pub fn saved(file: &Path, dtype: DType, shape: &[usize]) -> Array {
+    Array::from_bytes(dtype, shape, fs::read(file).unwrap()).unwrap()
 }
 
 /// Seeded values of `dtype`: from -1 to 1 for floats, and from -100 to 100 for integers.
@@ -62,56 +72,30 @@ pub fn product_error(device: &Device, dtype: DType, size: usize) -> Result<f64> 
     let [a, b] = [1, 2].map(|seed| random(seed, dtype, &[size, size]));
     let mut c = Tensor::zeros(device, DType::F32, &[size, size])?;
     Gemm::new(size, size, size).run(&tensor(device, &a), &tensor(device, &b), &mut c)?;
-    let (a, b) = (a.to_f64_vec(), b.to_f64_vec());
-    let sum = |at: usize| -> f64 {
-        (0..size).map(|i| a[at / size * size + i] * b[i * size + at % size]).sum()
+    Ok(relative_error(&values(&c), &matmul(&a.to_f64_vec(), &b.to_f64_vec(), [size; 3])))
+}
+
+/// The product of row-major matrices of `m × k` and `k × n`.
+pub fn matmul(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
+    (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
+}
+
+/// The softmax along an axis of a row-major matrix, whose values are small.
+pub fn softmax(x: &[f64], width: usize, axis: isize) -> Vec<f64> {
+    let total = |at: usize| -> f64 {
+        match axis {
+            0 => x[at % width..].iter().step_by(width).map(|x| x.exp()).sum(),
+            _ => x[at - at % width..][..width].iter().map(|x| x.exp()).sum(),
+        }
     };
-    Ok(relative_error(&values(&c), &(0..size * size).map(sum).collect::<Vec<_>>()))
+    (0..x.len()).map(|at| x[at].exp() / total(at)).collect()
 }
 
-/// Values from the trace of a whole process: for use inside [`Rig::run`].
-#[derive(Clone)]
-pub struct Trace {
-    values: Arc<Mutex<Vec<String>>>,
-    takes_event: fn(&Metadata<'_>) -> bool,
-    takes_field: fn(&Field) -> bool,
-}
-
-impl Trace {
-    pub fn of_warnings() -> Self {
-        Self::collect(|event| *event.level() <= Level::WARN, |_| true)
-    }
-
-    /// The rows of each slab. The first member's comes last.
-    pub fn of_slabs() -> Self {
-        Self::collect(
-            |event| event.is_event() && event.fields().field("rows").is_some(),
-            |field| field.name() == "rows",
-        )
-    }
-
-    fn collect(takes_event: fn(&Metadata<'_>) -> bool, takes_field: fn(&Field) -> bool) -> Self {
-        let trace = Self { values: Arc::default(), takes_event, takes_field };
-        let subscriber = tracing_subscriber::registry().with(trace.clone());
-        tracing::subscriber::set_global_default(subscriber).unwrap();
-        trace
-    }
-
-    pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.values.lock().unwrap())
-    }
-}
-
-impl<S: Subscriber> Layer<S> for Trace {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        (self.takes_event)(metadata)
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            if (self.takes_field)(field) {
-                self.values.lock().unwrap().push(format!("{value:?}"));
-            }
-        });
-    }
+/// The checks of the GPU's self-test, of which none may fail.
+#[track_caller]
+pub fn passed_self_test() -> Vec<Check> {
+    let checks = gpu().self_test(|_, _| ()).unwrap();
+    let failed: Vec<_> = checks.iter().filter(|check| check.failure.is_some()).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+    checks
 }

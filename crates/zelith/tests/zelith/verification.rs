@@ -5,9 +5,10 @@ use zelith::graph::Value;
 use zelith::{Array, Device, Error, Graph, Options};
 use zelith_rigs::Rig;
 
-use crate::support::{Trace, assert_refused, bridge, gpu, product_error, random, relative_error};
-
-const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
+use crate::support::{
+    FAULTS, Trace, assert_refused, bridge, gpu, matmul, passed_self_test, product_error, random,
+    relative_error,
+};
 
 /// The warnings of an `f16` product, which must come out right.
 fn warnings_of_a_right_product() -> Vec<String> {
@@ -49,9 +50,7 @@ fn fused_product(epilogue: impl Fn(&Graph, &Value) -> Value) -> (Vec<f64>, Vec<f
     let executable = gpu().compile(graph, &Options::default()).unwrap();
     let got = executable.run(&[("x", a.clone())]).unwrap()[0].to_f64_vec();
     assert_eq!(executable.report().launches, 1);
-    let (a, b) = (a.to_f64_vec(), b.to_f64_vec());
-    let sum = |at: usize| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum();
-    ((0..m * n).map(sum).collect(), got)
+    (matmul(&a.to_f64_vec(), &b.to_f64_vec(), [m, n, k]), got)
 }
 
 #[test]
@@ -120,9 +119,7 @@ fn a_kernel_that_the_compiler_refuses_is_dropped() {
 fn the_self_test_passes_on_every_profile() {
     for profile in ["tgllp", "acm-g10", "bmg", "pvc", "cri"] {
         bridge(profile).run(|| {
-            let checks = gpu().self_test(|_, _| ()).unwrap();
-            let failed: Vec<_> = checks.iter().filter(|check| check.failure.is_some()).collect();
-            assert!(failed.is_empty(), "{failed:#?}");
+            let checks = passed_self_test();
             let families = "map reduce normalize scan top_k scatter gemm conv attention";
             for family in families.split(' ') {
                 assert!(checks.iter().any(|check| check.family == family), "no {family}");

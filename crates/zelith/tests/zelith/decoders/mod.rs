@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use zelith::{Array, DType, Decoder, Device, Graph, Model, Options, Precision};
 use zelith_rigs::{installed, python};
 
-use crate::support::{Trace, assert_refused, bridge, counting_calls, gpu, relative_error};
+use crate::support::{Trace, assert_refused, bridge, counting_calls, gpu, relative_error, saved};
 
 const REFERENCES: &str = include_str!("references.py");
 const TEXT_TOKENS: usize = 260;
@@ -45,8 +45,8 @@ impl Reader {
     fn new(device: &Device, name: &'static str, precision: Option<Precision>) -> Self {
         let options = Options::default().precision(precision);
         let decoder = Decoder::new(device.compile(model(name), &options).unwrap()).unwrap();
-        let bytes = std::fs::read(folder().join(format!("{name}.logits"))).unwrap();
-        let logits = Array::from_bytes(DType::F32, &[2, TEXT_TOKENS, VOCABULARY], bytes).unwrap();
+        let file = folder().join(format!("{name}.logits"));
+        let logits = saved(&file, DType::F32, &[2, TEXT_TOKENS, VOCABULARY]);
         let tolerance = if precision.is_some() { 1e-2 } else { 1e-4 };
         Self { name, decoder, logits: logits.to_f64_vec(), batch: 2, tolerance }
     }

@@ -1,9 +1,13 @@
 //! SmolLM2-135M as an ONNX decoder, which `benchmarks/cpu_decoder.py` writes from its weights.
 
+#[allow(dead_code, reason = "its `main` is for the benchmark")]
+#[path = "../../../examples/time_decoder.rs"]
+mod time_decoder;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use zelith::{Array, Decoder, Device, Model, Options};
+use zelith::{Decoder, Device, Model, Options};
 use zelith_rigs::{Rig, installed, python, smollm2, workspace_root};
 use zelith_runtime::modules_compiled;
 
@@ -35,26 +39,14 @@ fn open(device: &Device) -> (Decoder, [Vec<i64>; 2]) {
     (Decoder::new(device.compile(model, &Options::default()).unwrap()).unwrap(), lines)
 }
 
-fn next_token(decoder: &mut Decoder, tokens: &[i64]) -> i64 {
-    let (past, total) = (decoder.tokens(), decoder.tokens() + tokens.len());
-    let row = |values: Vec<i64>| Array::from_vec(&[1, values.len()], values).unwrap();
-    let inputs = [
-        ("input_ids", row(tokens.to_vec())),
-        ("attention_mask", row(vec![1; total])),
-        ("position_ids", row((past as i64..total as i64).collect())),
-    ];
-    let logits = decoder.run(&inputs).unwrap()["logits"].to_vec::<f32>().unwrap();
-    let last = &logits[logits.len() - logits.len() / tokens.len()..];
-    (0..last.len()).max_by(|&a, &b| last[a].total_cmp(&last[b])).unwrap() as i64
-}
-
 fn assert_gives_the_greedy_tokens(device: &Device) {
     let (mut decoder, [prompt, want]) = open(device);
-    let mut tokens = vec![next_token(&mut decoder, &prompt)];
-    tokens.push(next_token(&mut decoder, &tokens));
+    let mut next_token = |tokens: &[i64]| time_decoder::next_token(&mut decoder, tokens).unwrap();
+    let mut tokens = vec![next_token(&prompt)];
+    tokens.push(next_token(&tokens));
     let compiled = modules_compiled();
     while tokens.len() < 40 {
-        tokens.push(next_token(&mut decoder, &tokens[tokens.len() - 1..]));
+        tokens.push(next_token(&tokens[tokens.len() - 1..]));
     }
     assert_eq!(tokens, want);
     assert_eq!(decoder.why_not_replayed(), None);

@@ -125,6 +125,10 @@ impl Case {
         run().unwrap_or_else(|error| Outcome::Refused(error.to_string()))
     }
 
+    pub fn load(&self) -> Model {
+        Model::from_bytes(self.model.bytes()).unwrap()
+    }
+
     /// The graph of `model` for this case's inputs.
     pub fn specialize(&self, model: &Model) -> Result<Specialized, zelith::onnx::Error> {
         let inputs = self.inputs();

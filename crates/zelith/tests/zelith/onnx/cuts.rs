@@ -1,16 +1,10 @@
 //! Models whose data decides a shape or a branch: the device runs each stretch, the host one node.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use tracing::Subscriber;
-use tracing::span::{Attributes, Id};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use zelith::runtime::modules_compiled;
 use zelith::{Array, Device, Executable, Model, Options, Precision, Target, Tensor, kernels_for};
 
 use super::cases::{Case, SUITE, arrays};
-use crate::support::{assert_refused, bridge, gpu, on_cpu_and, tensor};
+use crate::support::{Spans, assert_refused, bridge, gpu, on_cpu_and, tensor};
 
 /// One model on several sets of inputs, each with onnxruntime's outputs.
 fn runs_of(name: &str) -> Vec<&'static Case> {
@@ -18,7 +12,7 @@ fn runs_of(name: &str) -> Vec<&'static Case> {
 }
 
 fn model(name: &str) -> Model {
-    Model::from_bytes(runs_of(name)[0].model.bytes()).unwrap()
+    runs_of(name)[0].load()
 }
 
 fn compile(device: &Device, name: &str) -> Executable {
@@ -32,51 +26,34 @@ fn run_and_check(executable: &Executable, case: &Case) -> Vec<Array> {
     outputs
 }
 
-/// Counts the imports and plans of a whole process.
-#[derive(Clone, Default)]
-struct Planning(Arc<AtomicUsize>);
-
-impl Planning {
-    fn watch() -> Self {
-        let planning = Self::default();
-        let subscriber = tracing_subscriber::registry().with(planning.clone());
-        tracing::subscriber::set_global_default(subscriber).unwrap();
-        planning
-    }
-
-    fn take(&self) -> usize {
-        self.0.swap(0, Ordering::Relaxed)
-    }
-}
-
-impl<S: Subscriber> Layer<S> for Planning {
-    fn on_new_span(&self, span: &Attributes<'_>, _: &Id, _: Context<'_, S>) {
-        if matches!(span.metadata().name(), "import" | "plan" | "schedule") {
-            self.0.fetch_add(1, Ordering::Relaxed);
-        }
-    }
+/// Takes the spans so far, and counts the imports and plans among them.
+fn plannings(spans: &Spans) -> usize {
+    let is_planning = |span: &&String| {
+        matches!(span.split(['/', ' ']).nth(1), Some("import" | "plan" | "schedule"))
+    };
+    spans.take().iter().filter(is_planning).count()
 }
 
 #[test]
 fn a_detector_launches_the_same_kernels_and_plans_nothing_for_another_image() {
     bridge("bmg").run(|| {
-        let (device, planning) = (gpu(), Planning::watch());
+        let (device, spans) = (gpu(), Spans::watch());
         for (without, name) in
             [("detector", "detector_on_host"), ("segmenter", "segmenter_on_host")]
         {
             let plain = compile(&device, without);
             run_and_check(&plain, runs_of(without)[0]);
             let kernels = modules_compiled();
-            planning.take();
+            spans.take();
             let (detector, images) = (compile(&device, name), runs_of(name));
             let first = run_and_check(&detector, images[0]);
-            assert!(planning.take() > 0);
+            assert!(plannings(&spans) > 0);
             let shapes = |outputs: &[Array]| -> Vec<Vec<usize>> {
                 outputs.iter().map(|array| array.shape().to_vec()).collect()
             };
             let later: Vec<_> = images[1..].iter().map(|it| run_and_check(&detector, it)).collect();
             assert!(later.iter().any(|it| shapes(it) != shapes(&first)), "as many boxes in each");
-            assert_eq!((planning.take(), modules_compiled()), (0, kernels));
+            assert_eq!((plannings(&spans), modules_compiled()), (0, kernels));
 
             let (report, plain) = (detector.report(), plain.report());
             assert_eq!((report.launches, report.arena_bytes), (plain.launches, plain.arena_bytes));
@@ -107,12 +84,12 @@ fn one_executable_follows_its_data_down_every_path() {
 #[test]
 fn a_path_that_was_taken_before_is_not_planned_again() {
     bridge("bmg").run(|| {
-        let (device, planning) = (Device::cpu(), Planning::watch());
+        let (device, spans) = (Device::cpu(), Spans::watch());
         for case in SUITE.models.iter().filter(|case| case.name.ends_with("_on_host")) {
             let (executable, cases) = (compile(&device, &case.name), runs_of(&case.name));
             let [first, second] = [(); 2].map(|()| {
                 cases.iter().for_each(|case| drop(run_and_check(&executable, case)));
-                planning.take()
+                plannings(&spans)
             });
             assert!(first > 0 && second == 0, "{}: {first}, then {second}", case.name);
         }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use zelith::{Array, DType, Device, Model, Options};
+use zelith::{Array, DType, Device, Options};
 
 use super::cases::{Case, SUITE, arrays};
 use crate::support::{on_cpu_and, relative_error};
@@ -12,8 +12,7 @@ fn case(name: &str) -> &'static Case {
 }
 
 fn run(device: &Device, case: &Case) -> Vec<Array> {
-    let model = Model::from_bytes(case.model.bytes()).unwrap();
-    let executable = device.compile(model, &Options::default()).unwrap();
+    let executable = device.compile(case.load(), &Options::default()).unwrap();
     let outputs = arrays(executable.run(&case.inputs()).unwrap());
     assert_eq!(executable.report().host_ops, [""; 0], "{}", case.name);
     outputs
@@ -65,7 +64,7 @@ fn an_exported_phase_is_pi_on_the_negative_axis_and_never_nan() {
     // A negative constant has only its first frequency, and silence has none.
     let x = Array::from_slice(&[2, 20], &[[-1.0_f32; 20], [0.0; 20]].concat()).unwrap();
     on_cpu_and(&["bmg"], |device| {
-        let model = Model::from_bytes(case("exported_phase").model.bytes()).unwrap();
+        let model = case("exported_phase").load();
         let executable = device.compile(model, &Options::default()).unwrap();
         let phases = arrays(executable.run(&[("x", x.clone())]).unwrap())[0].to_f64_vec();
         assert!((phases[0] - 0.0_f64.atan2(-20.0)).abs() < 1e-6, "{phases:?}");

@@ -3,8 +3,8 @@
 use std::fs;
 use std::sync::LazyLock;
 
+use zelith::Device;
 use zelith::graph::{Plan, PlanOptions};
-use zelith::{Device, Model};
 use zelith_ops::Op;
 use zelith_rigs::{Rig, installed, python};
 
@@ -67,7 +67,7 @@ fn what_is_unsupported_or_does_not_fit_is_refused() {
 /// Each case whose name passes the test, with its plan for a GPU.
 fn plans(wanted: impl Fn(&str) -> bool) -> Vec<(&'static Case, Plan)> {
     let plan = |case: &'static Case| {
-        let graph = case.specialize(&Model::from_bytes(case.model.bytes()).unwrap()).unwrap().graph;
+        let graph = case.specialize(&case.load()).unwrap().graph;
         (case, graph.plan(&PlanOptions::for_gpu(usize::MAX)).unwrap())
     };
     let plans: Vec<_> = CASES.iter().filter(|case| wanted(&case.name)).map(plan).collect();

@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
-use zelith::{Array, DType, Device, Model, Options};
+use zelith::{Device, Model, Options};
 use zelith_rigs::{Rig, installed, minilm, pypi, python};
 
 use super::PROFILE;
+use crate::minilm::{SHAPES, saved_case};
 use crate::support::{gpu, relative_error};
 
 const GENERATOR: &str = include_str!("minilm_variants.py");
@@ -18,8 +19,6 @@ const VARIANTS: [(&str, f64); 6] =
     [("O2", 1e-4), ("O4", 1e-2), ("q4", 1e-4), ("int4", 1e-4), ("uint4", 1e-4), ("int8", 5e-2)];
 /// Too few for a step that expands each of the 36 matrices.
 const MOST_LAUNCHES: usize = 64;
-const BATCH: [usize; 2] = [3, 13];
-const SHORT: [usize; 2] = [1, 7];
 
 fn folder() -> PathBuf {
     let interpreter = python().get_program().to_owned();
@@ -31,19 +30,13 @@ fn folder() -> PathBuf {
     })
 }
 
-fn assert_match_onnxruntime(device: &Device, [rows, width]: [usize; 2]) {
+fn assert_match_onnxruntime(device: &Device, shape: [usize; 2]) {
     let folder = folder();
-    let read = |name: &str, dtype, shape: &[usize]| {
-        let bytes = fs::read(folder.join(format!("{name}-{rows}x{width}"))).unwrap();
-        Array::from_bytes(dtype, shape, bytes).unwrap()
-    };
-    let inputs = ["input_ids", "attention_mask", "token_type_ids"]
-        .map(|name| (name, read(name, DType::I64, &[rows, width])));
     for (variant, tolerance) in VARIANTS {
+        let (inputs, want) = saved_case(&folder, variant, shape);
         let path = folder.join(format!("{variant}.onnx"));
         let executable = device.compile(Model::load(&path).unwrap(), &Options::default()).unwrap();
         let got = executable.run(&inputs).unwrap()["last_hidden_state"].to_f64_vec();
-        let want = read(variant, DType::F32, &[rows, width, 384]).to_f64_vec();
         let (error, report) = (relative_error(&got, &want), executable.report());
         let stored = fs::metadata(path).unwrap().len() as usize;
         println!(
@@ -61,10 +54,10 @@ fn assert_match_onnxruntime(device: &Device, [rows, width]: [usize; 2]) {
 
 #[test]
 fn match_onnxruntime_on_the_cpu() {
-    assert_match_onnxruntime(&Device::cpu(), BATCH);
+    assert_match_onnxruntime(&Device::cpu(), SHAPES[0]);
 }
 
 #[test]
 fn match_onnxruntime_on_the_bridge() {
-    Rig::bridge(PROFILE).run(|| assert_match_onnxruntime(&gpu(), SHORT));
+    Rig::bridge(PROFILE).run(|| assert_match_onnxruntime(&gpu(), SHAPES[1]));
 }

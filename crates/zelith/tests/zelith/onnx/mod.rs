@@ -14,7 +14,7 @@ mod table;
 use std::sync::LazyLock;
 
 use zelith::graph::PlanOptions;
-use zelith::{Device, Model, Target};
+use zelith::{Device, Target};
 use zelith_rigs::Rig;
 
 use self::cases::{Case, Outcome, SUITE};
@@ -31,7 +31,7 @@ fn expected(case: &Case) -> Outcome {
 }
 
 fn needs_host(case: &Case) -> bool {
-    let specialized = case.specialize(&Model::from_bytes(case.model.bytes()).unwrap()).unwrap();
+    let specialized = case.specialize(&case.load()).unwrap();
     let plan = specialized.graph.plan(&PlanOptions::for_gpu(usize::MAX)).unwrap();
     let target = Target::named(PROFILE).unwrap();
     let has_kernel = |call| {

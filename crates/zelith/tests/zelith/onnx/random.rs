@@ -1,7 +1,7 @@
 //! Random operators: their distributions beside onnxruntime's, and what a seed promises.
 
 use zelith::{
-    Array, Device, Executable, Model, Options, Sharing, Target, kernels_for, kernels_for_inputs,
+    Array, Device, Executable, Options, Sharing, Target, kernels_for, kernels_for_inputs,
 };
 use zelith_rigs::{ocloc, spirv_val};
 
@@ -12,12 +12,8 @@ fn case(name: &str) -> &'static Case {
     SUITE.draws.iter().find(|case| case.name == name).unwrap()
 }
 
-fn model(case: &Case) -> Model {
-    Model::from_bytes(case.model.bytes()).unwrap()
-}
-
 fn compile(device: &Device, case: &Case, seed: impl Into<Option<u64>>) -> Executable {
-    device.compile(model(case), &Options::default().seed(seed)).unwrap()
+    device.compile(case.load(), &Options::default().seed(seed)).unwrap()
 }
 
 fn run(executable: &Executable, case: &Case) -> Vec<Array> {
@@ -104,6 +100,7 @@ fn a_seed_repeats_a_series_of_different_runs() {
     prepared.tune(&noise.inputs(), |_, _| ()).unwrap();
     assert_eq!(run(&prepared, noise), first);
     assert_refused(prepared.run(&[]), &["missing input: x"]);
+    assert!(prepared.prepare_shapes(&[(zelith::onnx::random_key::NAME, &[1])]).is_err());
 }
 
 #[test]
@@ -149,7 +146,7 @@ fn the_host_and_the_later_nodes_see_one_draw() {
 #[test]
 fn kernels_are_listed_past_a_cut_that_noise_decides() {
     let (case, target) = (case("noise_across_a_cut"), Target::named("bmg").unwrap());
-    let listed = kernels_for_inputs(model(case), &case.inputs(), &Options::default(), &target);
+    let listed = kernels_for_inputs(case.load(), &case.inputs(), &Options::default(), &target);
     assert!(listed.unwrap().len() >= 2);
 }
 
@@ -157,7 +154,7 @@ fn kernels_are_listed_past_a_cut_that_noise_decides() {
 fn intels_compiler_takes_the_generator_without_spills() {
     for name in ["tgllp", "bmg"] {
         let target = Target::named(name).unwrap();
-        let modules = kernels_for(model(case("noise")), &[], &Options::default(), &target).unwrap();
+        let modules = kernels_for(case("noise").load(), &[], &Options::default(), &target).unwrap();
         assert!(!modules.is_empty());
         for module in modules {
             spirv_val(module.spirv());

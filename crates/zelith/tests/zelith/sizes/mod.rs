@@ -11,7 +11,8 @@ use zelith_rigs::{Rig, installed, pp_ocr_detector, python};
 use zelith_runtime::modules_compiled;
 
 use crate::support::{
-    assert_refused, bridge, counting_calls, gpu, on_cpu_and, random, relative_error, tensor, values,
+    assert_refused, bridge, counting_calls, gpu, matmul, on_cpu_and, random, relative_error, saved,
+    tensor, values,
 };
 
 const EXPORTER: &str = include_str!("decoder.py");
@@ -88,14 +89,13 @@ fn a_decoder_matches_onnxruntime_at_each_length() {
             let model = decoder(name);
             let executable = compile(&model);
             for past in CHECKED_PASTS {
-                let saved = |port: &str, dtype, shape: &[usize]| {
-                    let bytes = std::fs::read(decoders().join(format!("{name}-{past}-{port}")));
-                    Array::from_bytes(dtype, shape, bytes.unwrap()).unwrap()
+                let read = |port: &str, dtype, shape: &[usize]| {
+                    saved(&decoders().join(format!("{name}-{past}-{port}")), dtype, shape)
                 };
                 let inputs = step(&model, past).into_iter();
-                let inputs = inputs.map(|(port, dtype, shape)| (port, saved(port, dtype, &shape)));
+                let inputs = inputs.map(|(port, dtype, shape)| (port, read(port, dtype, &shape)));
                 let logits = &executable.run(&Vec::from_iter(inputs)).unwrap()["logits"];
-                let want = saved("logits", DType::F32, logits.shape());
+                let want = read("logits", DType::F32, logits.shape());
                 let error = relative_error(&logits.to_f64_vec(), &want.to_f64_vec());
                 assert!(error < 1e-5, "{name} is off by {error} after {past} tokens");
             }
@@ -150,15 +150,12 @@ fn a_product_takes_new_factors_at_launch() {
     bridge("bmg").run(|| {
         let device = gpu();
         let [a, b, c] = [1, 2, 3].map(|seed| random(seed, DType::F32, &[8, 8]));
-        let (left, right, old) = (a.to_f64_vec(), b.to_f64_vec(), c.to_f64_vec());
+        let (sums, old) = (matmul(&a.to_f64_vec(), &b.to_f64_vec(), [8; 3]), c.to_f64_vec());
         let compiled = [(0.5, 2.0), (-3.0, 0.25), (7.0, 7.0)].map(|(alpha, beta)| {
             let mut c = tensor(&device, &c);
             let gemm = Gemm::new(8, 8, 8).alpha(alpha).beta(beta);
             gemm.run(&tensor(&device, &a), &tensor(&device, &b), &mut c).unwrap();
-            let want = (0..64).map(|at| {
-                let sum: f64 = (0..8).map(|i| left[at / 8 * 8 + i] * right[i * 8 + at % 8]).sum();
-                alpha * sum + beta * old[at]
-            });
+            let want = sums.iter().zip(&old).map(|(sum, old)| alpha * sum + beta * old);
             assert!(relative_error(&values(&c), &Vec::from_iter(want)) < 1e-6);
             modules_compiled()
         });

@@ -9,7 +9,10 @@ use zelith_rigs::{counter, set_faults};
 
 use super::{HIERARCHY, all, simulated_pairs, split};
 use crate::minilm;
-use crate::support::{assert_refused, bridge, counting_calls, random, relative_error, tensor};
+use crate::support::{
+    assert_refused, bridge, bridge_log, counting_calls, matmul, random, relative_error, softmax,
+    tensor,
+};
 
 pub const WIDTH: usize = 8;
 
@@ -26,6 +29,11 @@ pub fn layer(rows: usize, softmax_axis: isize) -> Graph {
     g
 }
 
+fn layer_in_f64(x: &Array, softmax_axis: isize) -> Vec<f64> {
+    let product = matmul(&x.to_f64_vec(), &weights().to_f64_vec(), [x.shape()[0], WIDTH, WIDTH]);
+    softmax(&product, WIDTH, softmax_axis)
+}
+
 /// Runs [`layer`] on new data twice, and checks it against sums in `f64`.
 #[track_caller]
 fn run_layer(device: &Device, rows: usize, softmax_axis: isize) -> Executable {
@@ -33,19 +41,8 @@ fn run_layer(device: &Device, rows: usize, softmax_axis: isize) -> Executable {
     for seed in 0..2 {
         let x = random(seed, F32, &[rows, WIDTH]);
         let got = executable.run(&[("x", x.clone())]).unwrap()[0].clone();
-        let (x, w) = (x.to_f64_vec(), weights().to_f64_vec());
-        let power = |i: usize, j: usize| {
-            (0..WIDTH).map(|k| x[i * WIDTH + k] * w[k * WIDTH + j]).sum::<f64>().exp()
-        };
-        let want = (0..rows * WIDTH).map(|at| (at / WIDTH, at % WIDTH)).map(|(i, j)| {
-            power(i, j)
-                / match softmax_axis {
-                    0 => (0..rows).map(|i| power(i, j)).sum::<f64>(),
-                    _ => (0..WIDTH).map(|j| power(i, j)).sum(),
-                }
-        });
         assert_eq!(got.shape(), [rows, WIDTH]);
-        assert!(relative_error(&got.to_f64_vec(), &want.collect::<Vec<_>>()) < 1e-5);
+        assert!(relative_error(&got.to_f64_vec(), &layer_in_f64(&x, softmax_axis)) < 1e-5);
     }
     executable
 }
@@ -164,6 +161,13 @@ fn slabs_keep_their_place_in_every_output_and_report_bad_indices() {
             assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "{name}");
             assert!(relative_error(&got.to_f64_vec(), &want.to_f64_vec()) < 1e-12, "{name}");
         }
+        let table = random(3, F32, &[4, 3]).to_f64_vec();
+        let rows = [0, 1, 2, 3, 3, 1, 3, 0, 2, 1].map(|id| &table[3 * id..][..3]).concat();
+        let batch_last =
+            Vec::from_iter((0..30).map(|at| rows[at % 5 * 6 + at / 5 % 2 * 3 + at / 10]));
+        assert!(relative_error(&got["batch last"].to_f64_vec(), &batch_last) < 1e-3);
+        assert!(relative_error(&got["wide"].to_f64_vec(), &softmax(&rows, 3, 1)) < 1e-6);
+        assert_eq!(got["no rows"].to_f64_vec(), table);
         assert_eq!(fractions(&on_all), [(0, 0.6), (1, 0.4)]);
         assert!(!on_all.report().host_ops.is_empty());
     });
@@ -204,6 +208,7 @@ fn a_slow_card_gets_fewer_rows() {
             let [got, want] =
                 [&on_all, &on_cpu].map(|it| it.run(&[("x", x.clone())]).unwrap()[0].to_f64_vec());
             assert!(relative_error(&got, &want) < 1e-2);
+            assert!(relative_error(&got, &layer_in_f64(&x, 1)) < 1e-2);
             let shares = fractions(&on_all);
             assert!(shares.iter().all(|&(at, share)| (at == slow) == (share < 0.5)), "{shares:?}");
         });
@@ -214,11 +219,9 @@ fn a_slow_card_gets_fewer_rows() {
 fn every_slab_is_submitted_before_any_is_waited_for() {
     counting_calls("pvc", |_| {
         let executable = run_layer(&all(), 5, 1);
-        let log =
-            || std::fs::read_to_string(std::env::var_os("ZELITH_BRIDGE_LOG").unwrap()).unwrap();
-        let start = log().len();
+        let start = bridge_log().len();
         executable.run(&[("x", random(0, F32, &[5, WIDTH]))]).unwrap();
-        let log = log().split_off(start);
+        let log = bridge_log().split_off(start);
         let (before_waiting, _) = log.split_once("HostSynchronize").unwrap();
         assert_eq!(before_waiting.matches("zeCommandQueueExecuteCommandLists").count(), 2, "{log}");
     });

@@ -7,7 +7,9 @@ use zelith_rigs::{counter, set_faults};
 
 use super::{HIERARCHY, all, split};
 use crate::gemm::Problem;
-use crate::support::{Trace, bridge, product_error, random, relative_error, tensor, values};
+use crate::support::{
+    Trace, bridge, matmul, product_error, random, relative_error, tensor, values,
+};
 
 #[test]
 fn every_option_of_a_product_matches_the_reference() {
@@ -47,6 +49,9 @@ fn each_split_gives_its_rows_even_if_they_are_fewer_than_the_tiles() {
     });
 }
 
+/// The CPU's plain operations are checked in
+/// `tensors::each_family_gives_the_same_values_on_both_devices` and
+/// `gemm::sparse_weights_give_the_dense_product`, and the fused one here.
 #[test]
 fn operations_on_tensors_are_split_by_batch_or_by_rows() {
     type Operation = fn(&dyn Fn(&[usize]) -> Tensor) -> Result<Tensor>;
@@ -82,6 +87,12 @@ fn operations_on_tensors_are_split_by_batch_or_by_rows() {
             });
             assert!(relative_error(&got, &want) < 1e-5, "operation {number}");
             assert_eq!(slabs.take(), ["3..5", "0..3"], "operation {number}");
+            if number == 3 {
+                let [x, w] = [0, 1].map(|seed| random(seed, F32, &[5, 5]).to_f64_vec());
+                let sums = matmul(&Vec::from_iter(x.rchunks(5).flatten().copied()), &w, [5; 3]);
+                let exact = Vec::from_iter((0..25).map(|at| (sums[at] + w[at]) * (at / 5) as f64));
+                assert!(relative_error(&got, &exact) < 1e-5);
+            }
         }
     });
 }

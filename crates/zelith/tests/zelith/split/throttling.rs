@@ -6,7 +6,7 @@ use zelith::DType::F32;
 use zelith::{Array, Device, Gemm, Graph, Options, Sharing, Split, Tensor};
 use zelith_rigs::set_faults;
 
-use crate::support::{Trace, bridge, random, relative_error, tensor, values};
+use crate::support::{Trace, bridge, matmul, random, relative_error, tensor, values};
 
 const SIDE: usize = 4;
 /// The scripted time of a work-group is far more than the interpreter, or a busy host, takes.
@@ -22,12 +22,9 @@ fn on_two_cards(test: impl FnOnce(&Device)) {
 /// Squares a batch of new matrices with `square`, and checks them against sums in `f64`.
 fn check_squares(batch: usize, seed: u64, square: impl FnOnce(Array) -> Vec<f64>) {
     let x = random(seed, F32, &[batch, SIDE, SIDE]);
-    let mut want: Vec<f64> = Vec::new();
-    for matrix in x.to_f64_vec().chunks(SIDE * SIDE) {
-        for (i, j) in (0..SIDE * SIDE).map(|at| (at / SIDE, at % SIDE)) {
-            want.push((0..SIDE).map(|k| matrix[i * SIDE + k] * matrix[k * SIDE + j]).sum());
-        }
-    }
+    let matrices = x.to_f64_vec();
+    let want: Vec<f64> =
+        matrices.chunks(SIDE * SIDE).flat_map(|it| matmul(it, it, [SIDE; 3])).collect();
     assert!(relative_error(&square(x), &want) < 1e-6);
 }
 
