@@ -3,10 +3,8 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-/// The outcome of an installation step; the error is advice for the person running the tests.
-pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+use crate::system::{Outcome, env_path};
 
 /// Where the rigs live: `ZELITH_RIGS_DIR`, or `zelith-rigs` in the user's cache folder.
 pub fn cache_dir() -> PathBuf {
@@ -16,11 +14,6 @@ pub fn cache_dir() -> PathBuf {
             .expect("there is no home folder: set ZELITH_RIGS_DIR")
             .join("zelith-rigs")
     })
-}
-
-/// The root of the checkout that this crate was built from.
-pub fn workspace_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("crates live two levels down")
 }
 
 /// Returns the cache folder for `name` and `recipe`, first calling `fill` on it unless that has succeeded before.
@@ -62,20 +55,4 @@ pub(crate) fn try_installed(
         File::create(complete)?;
     }
     Ok(folder)
-}
-
-pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-/// Runs `command` and returns all that it printed, standard output first.
-pub(crate) fn capture(command: &mut Command) -> Outcome<String> {
-    let output = command.stdin(Stdio::null()).output().map_err(|error| {
-        format!("it needs the program {:?}, which did not start: {error}", command.get_program())
-    })?;
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    if !output.status.success() {
-        return Err(format!("{command:?} ended with {}\n{text}", output.status).into());
-    }
-    Ok(text)
 }

@@ -1,7 +1,7 @@
 //! Other people's compilers and validators, as judges of our kernels.
 
-use crate::cache::{Outcome, capture, env_path, try_installed};
-use crate::debian::files_named;
+use crate::cache::try_installed;
+use crate::system::{Outcome, capture, env_path, files_named};
 use crate::{InnerLoop, intel_stack, matrix_loops, pypi};
 use std::fs;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! Packages from conda-forge.
 
-use crate::cache::{capture, env_path, installed, try_installed};
+use crate::cache::{installed, try_installed};
+use crate::system::{Outcome, capture, env_path};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -62,7 +63,7 @@ fn has_micromamba() -> bool {
     capture(Command::new("micromamba").arg("--version")).is_ok()
 }
 
-fn create(folder: &Path, packages: &[&str], options: &[&str]) -> crate::cache::Outcome {
+fn create(folder: &Path, packages: &[&str], options: &[&str]) -> Outcome {
     if !has_micromamba() {
         return Err(NEEDS_MICROMAMBA.into());
     }

@@ -1,6 +1,7 @@
 //! Debian packages unpacked into folders of their own. The system is untouched, and root is not needed.
 
-use crate::cache::{Outcome, capture, env_path, installed};
+use crate::cache::installed;
+use crate::system::{Outcome, capture, env_path, files_named};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -94,14 +95,6 @@ pub fn old_loader() -> PathBuf {
             Ok(())
         })
     })
-}
-
-/// The entries of `folder` whose names begin with `prefix`, sorted.
-pub(crate) fn files_named(folder: &Path, prefix: &str) -> Outcome<Vec<PathBuf>> {
-    let mut entries = fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
-    entries.retain(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-    entries.sort_by_key(fs::DirEntry::file_name);
-    Ok(entries.iter().map(fs::DirEntry::path).collect())
 }
 
 fn mirror() -> Outcome<String> {

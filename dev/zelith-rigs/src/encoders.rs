@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::cache::{capture, installed};
+use crate::cache::installed;
+use crate::system::capture;
 use crate::{model_files, python};
 
 const TINY: &str = include_str!("../tiny_encoders.py");

@@ -15,7 +15,7 @@
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | compare a result with them | [`relative_error`], [`GemmProblem`], [`assert_refused`] |
-//! | sum up timings | [`median()`] |
+//! | measure time and memory | [`median()`], [`processor_seconds`], [`resident_bytes`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call the server as its users do | [`openai_clients`] |
@@ -50,6 +50,7 @@ mod gemm;
 mod llama_cpp;
 mod manual;
 mod median;
+mod models;
 mod old_intel;
 mod oneapi;
 mod oneccl;
@@ -59,11 +60,13 @@ mod reexecute;
 mod refusal;
 mod release;
 mod rig;
+mod system;
+mod usage;
 mod wheel;
 
 pub use abi::{c_function_pointer, c_type, check_source, has_c_type};
 pub use assembly::{InnerLoop, matrix_loops};
-pub use cache::{cache_dir, installed, workspace_root};
+pub use cache::{cache_dir, installed};
 pub use clients::openai_clients;
 pub use compare::relative_error;
 pub use compilers::{
@@ -79,17 +82,19 @@ pub use gemm::GemmProblem;
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use manual::{manual_blocks, manual_pages};
 pub use median::median;
+pub use models::{
+    granite, minilm, model_files, pp_ocr_detector, rapidocr, smollm2, speech_packages,
+};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
-pub use python::{
-    granite, minilm, model_files, opencl_cpu_runtime, pp_ocr_detector, pypi, python, python_tool,
-    python_with_pytorch, smollm2, speech_packages,
-};
+pub use python::{opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch};
 pub use random_gguf::ModelShape;
 pub use refusal::{assert_refused, assert_says};
 pub use release::{RELEASE, released_file, released_paths};
 pub use rig::{Rig, bridge_library, test_engine};
-pub use wheel::{build_wheel, install_wheel, rapidocr};
+pub use system::{cargo, workspace_root};
+pub use usage::{processor_seconds, resident_bytes};
+pub use wheel::{build_wheel, install_wheel};
 
 /// Installs the rigs that most tests share, side by side.
 pub fn install_all() {

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::cache::{capture, env_path, installed};
+use crate::cache::installed;
+use crate::system::{capture, env_path};
 use crate::{conda, python_tool};
 
 /// The version of llama-cpp-python, whose source package holds all of llama.cpp's.

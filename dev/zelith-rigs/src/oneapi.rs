@@ -1,6 +1,7 @@
 //! oneDNN, oneMKL and the SYCL runtime under them, from PyPI.
 
-use crate::cache::{capture, installed};
+use crate::cache::installed;
+use crate::system::capture;
 use crate::{Rig, intel_stack, opencl_cpu_runtime, pypi};
 use std::path::PathBuf;
 use std::process::Command;

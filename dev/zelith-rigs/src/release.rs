@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::cache::capture;
+use crate::system::capture;
 use crate::workspace_root;
 
 /// The commit whose programs and files must keep working.

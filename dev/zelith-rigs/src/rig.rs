@@ -1,7 +1,7 @@
 //! The environments in which Level Zero finds a GPU.
 
-use crate::cache::{capture, env_path};
 use crate::old_intel::{debian_12, old_compiler};
+use crate::system::{capture, cargo, env_path};
 use crate::{
     DebianTree, cache_dir, host_loader, intel_stack, old_loader, opencl_cpu_runtime, reexecute,
     workspace_root,
@@ -98,6 +98,12 @@ impl Rig {
     #[must_use]
     pub fn without_checks(self) -> Self {
         self.env("ZE_ENABLE_VALIDATION_LAYER", "0")
+    }
+
+    /// Turns off the leak checker alone, for a test that leaks on purpose.
+    #[must_use]
+    pub fn leaky(self) -> Self {
+        self.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
     }
 
     /// Lets a program on Intel's driver find shared libraries in these folders too.
@@ -207,7 +213,7 @@ pub fn bridge_library() -> &'static Path {
 }
 
 fn build_bridge() -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = cargo();
     cargo.args([
         "build",
         "--package",
@@ -215,15 +221,6 @@ fn build_bridge() -> PathBuf {
         "--lib",
         "--message-format=json-render-diagnostics",
     ]);
-    // Build scripts watch the variables that cargo gives a running test, and would run again.
-    for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix))
-        {
-            cargo.env_remove(name);
-        }
-    }
     let messages = capture(cargo.current_dir(workspace_root())).unwrap_or_else(|error| {
         panic!("cannot build the bridge (ZELITH_TEST_BRIDGE can name one): {error}")
     });

@@ -1,6 +1,6 @@
 //! The wheel of onnxruntime's execution provider.
 
-use crate::cache::{Outcome, capture};
+use crate::system::{Outcome, capture};
 use crate::{pypi, python_tool, workspace_root};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -43,18 +43,4 @@ pub fn install_wheel(wheel: &Path, folder: &Path) -> Result<PathBuf, String> {
     };
     install().map_err(|error| error.to_string())?;
     Ok(python)
-}
-
-/// A `PYTHONPATH` with RapidOCR, its three models, and what it imports besides the pinned packages.
-pub fn rapidocr() -> PathBuf {
-    let packages = [
-        "rapidocr-onnxruntime==1.4.4",
-        "opencv-python-headless==5.1.0.95",
-        "pillow==13.0.0",
-        "pyclipper==1.4.0",
-        "shapely==2.2.0",
-        "six==1.17.0",
-        "--ignore-requires-python",
-    ];
-    pypi(&packages).join("site")
 }
