@@ -6,7 +6,7 @@ use std::time::Instant;
 use zelith_rigs::{Rig, minilm};
 
 use crate::peers;
-use crate::shell::{Profile, cargo, run, target_dir};
+use crate::shell::{Profile, cargo, run, run_in_place, target_dir};
 
 /// Nine tokens each.
 const TEXTS: [&str; 2] = ["a cat sat on the warm mat", "the kitten rested on a soft rug"];
@@ -15,14 +15,10 @@ const TEXTS: [&str; 2] = ["a cat sat on the warm mat", "the kitten rested on a s
 pub fn table(arguments: &[String]) -> Result<(), String> {
     run(&mut cargo("build --quiet --workspace --lib --bin costs"))?;
     let built = target_dir().join("debug");
-    // Not through `run`, so that a file's name counts from the user's own folder.
+    // In place, so that a file's name counts from the user's own folder.
     let mut costs = Command::new(built.join("costs"));
     costs.args(arguments).env("ZELITH_TEST_BRIDGE", built.join("libzelith_bridge.so"));
-    match costs.status() {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => Err(format!("costs ended with {status}")),
-        Err(error) => Err(format!("costs did not start: {error}")),
-    }
+    run_in_place(&mut costs)
 }
 
 /// `xe-check`: the tests on machine code that are too slow for every change.

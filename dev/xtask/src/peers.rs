@@ -57,21 +57,40 @@ pub fn dry_run(folder: &Path, arguments: &[String]) -> Result<(), String> {
 
 /// `models [ARGS...]`: real models against onnxruntime, on the CPU and on the bridge.
 pub fn models(arguments: &[String]) -> Result<(), String> {
-    let zelith = build(true, Profile::Release)?.join("zelith");
-    let rig = Rig::bridge(&std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned()));
-    let mut script = rig.command(python_with_pytorch());
-    script.args(["benchmarks/models.py", "--zelith"]).arg(zelith);
-    run(script.arg("--exports").arg(cache_dir().join("exports")).args(arguments))
+    let exports = cache_dir().join("exports");
+    check_command(
+        &python_with_pytorch(),
+        "benchmarks/models.py",
+        &[("--exports", exports)],
+        arguments,
+    )
 }
 
 /// `speech [ARGS...]`: published speech and OCR models, checked in the same way.
 pub fn speech(arguments: &[String]) -> Result<(), String> {
+    let paths = [
+        ("--packages", zelith_rigs::speech_packages()),
+        ("--json", target_dir().join("speech.json")),
+    ];
+    let python = zelith_rigs::python();
+    check_command(python.get_program().as_ref(), "benchmarks/speech.py", &paths, arguments)
+}
+
+/// Builds the command, and has a script check it on the bridge.
+fn check_command(
+    python: &Path,
+    script: &str,
+    paths: &[(&str, PathBuf)],
+    arguments: &[String],
+) -> Result<(), String> {
     let zelith = build(true, Profile::Release)?.join("zelith");
     let rig = Rig::bridge(&std::env::var("ZELITH_BRIDGE").unwrap_or_else(|_| "bmg".to_owned()));
-    let mut script = rig.command(zelith_rigs::python().get_program());
-    script.args(["benchmarks/speech.py", "--zelith"]).arg(zelith);
-    script.arg("--packages").arg(zelith_rigs::speech_packages());
-    run(script.arg("--json").arg(target_dir().join("speech.json")).args(arguments))
+    let mut command = rig.command(python);
+    command.args([script, "--zelith"]).arg(zelith);
+    for (option, path) in paths {
+        command.arg(option).arg(path);
+    }
+    run(command.args(arguments))
 }
 
 /// Returns the folder of what was built.

@@ -1,5 +1,6 @@
 //! Tries the project as its users get it: packaged, installed, and as a dependency.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -9,7 +10,9 @@ use std::time::Instant;
 use zelith_rigs::{minilm, openai_clients, python, smollm2, workspace_root};
 
 use crate::provider;
-use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_steps, target_dir};
+use crate::shell::{
+    DEVELOPMENT_CRATES, cargo, excluding, output, run, run_in_place, run_steps, target_dir,
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_COMMAND_BYTES: u64 = 35_000_000;
@@ -46,12 +49,17 @@ pub fn check(wanted: &[String]) -> Result<(), String> {
 
 /// Fails if a program that uses only the library would compile any of the command's dependencies.
 pub fn library_is_light() -> Result<(), String> {
-    let tree = output(&mut cargo("tree --package zelith --edges normal,build --prefix none"))?;
-    let mut names = tree.lines().filter_map(|line| line.split(' ').next());
-    match names.find(|name| ONLY_FOR_THE_COMMAND.iter().any(|part| name.contains(part))) {
+    let names = crates_under("zelith", "normal,build")?;
+    match names.iter().find(|name| ONLY_FOR_THE_COMMAND.iter().any(|part| name.contains(part))) {
         Some(name) => Err(format!("the zelith crate depends on {name}")),
         None => Ok(()),
     }
+}
+
+/// A package's name, and those of all that it reaches by these kinds of dependency.
+fn crates_under(package: &str, edges: &str) -> Result<BTreeSet<String>, String> {
+    let tree = output(cargo("tree --prefix none").args(["--package", package, "--edges", edges]))?;
+    Ok(tree.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
 }
 
 fn install_from_packages(folder: &Path) -> Result<(), String> {
@@ -59,11 +67,8 @@ fn install_from_packages(folder: &Path) -> Result<(), String> {
     let mut install = cargo("install --debug --path");
     install.arg(unpack("zelith-cli", folder)?);
     // No registry has this version yet, so the other packages stand in for one.
-    let tree = output(&mut cargo("tree --package zelith-cli --edges normal --prefix none"))?;
-    let names = tree.lines().filter_map(|line| line.split(' ').next());
-    let ours: std::collections::BTreeSet<_> =
-        names.filter(|name| name.starts_with("zelith") && *name != "zelith-cli").collect();
-    for name in ours {
+    let names = crates_under("zelith-cli", "normal")?;
+    for name in names.iter().filter(|name| name.starts_with("zelith") && *name != "zelith-cli") {
         install.arg(format!("--config=patch.crates-io.{name}.path={:?}", unpack(name, folder)?));
     }
     install_and_embed(install, &folder.join("from-packages")).map(drop)
@@ -116,8 +121,8 @@ fn install_and_embed(mut install: Command, root: &Path) -> Result<PathBuf, Strin
     let command = root.join("bin/zelith");
     let mut embed = Command::new(&command);
     embed.args(["embed", "a cat sat", "a kitten rested", "tax law", "--model"]).arg(minilm());
-    let status = embed.current_dir(root).status().map_err(|error| error.to_string())?;
-    if status.success() { Ok(command) } else { Err(format!("{embed:?} ended with {status}")) }
+    run_in_place(embed.current_dir(root))?;
+    Ok(command)
 }
 
 /// Times the first build of a crate that depends on `zelith` alone.

@@ -64,21 +64,18 @@ pub fn target_dir() -> PathBuf {
 }
 
 pub fn cargo(words: &str) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = zelith_rigs::cargo();
     cargo.args(words.split(' '));
-    // Build scripts watch the variables that cargo gave this program, and would run again.
-    let is_about_xtask =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_about_xtask))
-    {
-        cargo.env_remove(name);
-    }
     cargo
 }
 
 pub fn run(command: &mut Command) -> Result<(), String> {
-    match command.current_dir(zelith_rigs::workspace_root()).status() {
+    run_in_place(command.current_dir(zelith_rigs::workspace_root()))
+}
+
+/// As [`run`], but in the folder that `command` names, or else the user's own.
+pub fn run_in_place(command: &mut Command) -> Result<(), String> {
+    match command.status() {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(format!("{command:?} ended with {status}")),
         Err(error) => Err(format!("{command:?} did not start: {error}")),
