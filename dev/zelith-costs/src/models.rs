@@ -31,6 +31,9 @@ pub const ALL: [(&str, Workload); 7] = [
     ("Llama 3B Q4_K_M", llama_3b_q4_k_m),
 ];
 
+/// What the classifiers take.
+const IMAGES: [usize; 4] = [32, 3, 224, 224];
+
 fn in_f16() -> Options {
     Options::default().precision(Precision::F16)
 }
@@ -51,7 +54,6 @@ fn minilm(device: &Device) -> Result<Runs> {
 
 /// As exporters write it: batch norms are folded into the convolutions.
 fn resnet_50(device: &Device) -> Result<Runs> {
-    const SHAPE: [usize; 4] = [32, 3, 224, 224];
     let graph = Graph::new();
     let weights = |shape: &[usize]| -> Result<Value> {
         Ok(graph.constant(Array::zeros(DType::F32, shape)?)?)
@@ -62,7 +64,7 @@ fn resnet_50(device: &Device) -> Result<Runs> {
         Ok(graph.add(&sums, &weights(&[filters, 1, 1])?)?)
     };
 
-    let stem = graph.relu(&conv(&graph.input("images", DType::F32, &SHAPE)?, 64, 7, 2)?)?;
+    let stem = graph.relu(&conv(&graph.input("images", DType::F32, &IMAGES)?, 64, 7, 2)?)?;
     let mut x = graph.max_pool(&stem, &[3, 3], &[Window::new(2, 1); 2])?;
     for (width, blocks, first_stride) in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)] {
         for block in 0..blocks {
@@ -73,18 +75,15 @@ fn resnet_50(device: &Device) -> Result<Runs> {
             x = graph.relu(&graph.add(&conv(&mixed, 4 * width, 1, 1)?, &shortcut)?)?;
         }
     }
-    let features = graph.reshape(&graph.mean(&x, &[2, 3])?, &[SHAPE[0], 2048])?;
+    let features = graph.reshape(&graph.mean(&x, &[2, 3])?, &[IMAGES[0], 2048])?;
     let scores = graph.matmul(&features, &weights(&[2048, 1000])?)?;
     graph.output("scores", &graph.add(&scores, &weights(&[1000])?)?)?;
 
-    let executable = device.compile(graph, &in_f16())?;
-    let inputs = [("images", Array::zeros(DType::F32, &SHAPE)?)];
-    Ok(vec![("32 images".into(), launches_of(|| Ok(executable.run(&inputs)?))?)])
+    classify(device, graph)
 }
 
 /// As torchvision writes it: each block turns its images channels-last and back.
 fn convnext_t(device: &Device) -> Result<Runs> {
-    const SHAPE: [usize; 4] = [32, 3, 224, 224];
     const LAST: [isize; 4] = [0, 2, 3, 1];
     const FIRST: [isize; 4] = [0, 3, 1, 2];
     let g = Graph::new();
@@ -103,7 +102,7 @@ fn convnext_t(device: &Device) -> Result<Runs> {
         Ok(g.linear(x, &weights(&[outputs, x.shape()[3]])?, Some(&weights(&[outputs])?))?)
     };
 
-    let stem = conv(&g.input("images", DType::F32, &SHAPE)?, [96, 4, 1], Window::new(4, 0))?;
+    let stem = conv(&g.input("images", DType::F32, &IMAGES)?, [96, 4, 1], Window::new(4, 0))?;
     let mut x = g.permute(&norm(&stem)?, &FIRST)?;
     for (width, blocks) in [(96, 3), (192, 3), (384, 9), (768, 3)] {
         if x.shape()[1] != width {
@@ -117,8 +116,12 @@ fn convnext_t(device: &Device) -> Result<Runs> {
     }
     g.output("scores", &linear(&norm(&g.mean(&x, &[2, 3])?)?, 1000)?)?;
 
-    let executable = device.compile(g, &in_f16())?;
-    let inputs = [("images", Array::zeros(DType::F32, &SHAPE)?)];
+    classify(device, g)
+}
+
+fn classify(device: &Device, graph: Graph) -> Result<Runs> {
+    let executable = device.compile(graph, &in_f16())?;
+    let inputs = [("images", Array::zeros(DType::F32, &IMAGES)?)];
     Ok(vec![("32 images".into(), launches_of(|| Ok(executable.run(&inputs)?))?)])
 }
 

@@ -2,8 +2,9 @@
 //!
 //! A loop's rating is the multiply-adds that it does in a clock of one core, over the 128 that
 //! the core's vector engines could do. Its clocks are the root of the sum of the squares of the
-//! bounds that the core's resources set, and of the instructions that each of its units issues. So the busiest resource decides, and of two loops that
-//! both saturate the matrix engines, the one that leaves more of the rest free comes first.
+//! bounds that the core's resources set, and of the instructions that each of its units issues.
+//! So the busiest resource decides, and of two loops that both saturate the matrix engines, the one
+//! that leaves more of the rest free comes first.
 
 use std::collections::BTreeSet;
 

@@ -1,11 +1,12 @@
 //! The default kernels may not grow.
 
+use zelith_costs::SAMPLE;
 use zelith_costs::baseline::Baseline;
-use zelith_costs::{SAMPLE, rig};
+
+use crate::on_rig;
 
 fn check(gpu: &str) {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    rig(gpu, Some(SAMPLE), log.path()).run(|| {
+    on_rig(gpu, Some(SAMPLE), || {
         let growth = Baseline::measure().unwrap().growth_past(&Baseline::committed(gpu).unwrap());
         let advice =
             "If that is meant, or Intel's compiler changed, run `cargo xtask costs --commit`.";

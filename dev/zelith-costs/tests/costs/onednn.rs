@@ -6,8 +6,10 @@ use half::{bf16, f16};
 use zelith::DType::{self, BF16, F16, F32};
 use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::operations::{INT4_GROUP, Operation};
-use zelith_rigs::{Rig, relative_error, set_faults};
+use zelith_rigs::{relative_error, set_faults};
 use zelith_xe::cost::Cost;
+
+use crate::on_rig;
 
 const fn matmul(dtype: DType, shape: [usize; 3], bias: bool) -> Operation {
     Operation::Matmul { dtype, shape, bias }
@@ -216,11 +218,6 @@ fn judge(operation: Operation, gpu: &str) -> Result<Vec<Cost>> {
     Ok(launches)
 }
 
-fn on(gpu: &str, test: impl FnOnce()) {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    Rig::bridge(&format!("{gpu}@xe")).env("ZELITH_BRIDGE_COSTS", log.path()).run(test);
-}
-
 fn judge_all(gpu: &str) -> Vec<Cost> {
     let judge =
         |&case: &Operation| judge(case, gpu).unwrap_or_else(|error| panic!("{case}: {error}"));
@@ -229,12 +226,12 @@ fn judge_all(gpu: &str) -> Vec<Cost> {
 
 #[test]
 fn onednn_is_right_on_bmg() {
-    on("bmg", || assert!(judge_all("bmg").iter().any(|launch| launch.dpas > 0)));
+    on_rig("bmg", None, || assert!(judge_all("bmg").iter().any(|launch| launch.dpas > 0)));
 }
 
 #[test]
 fn onednn_is_right_on_acm_g10_with_dpasw() {
-    on("acm-g10", || {
+    on_rig("acm-g10", None, || {
         let launches = judge_all("acm-g10");
         assert!(launches.iter().any(|launch| launch.dpasw > 0 && launch.eu_fusion == Some(true)));
         assert!(launches.iter().any(|launch| launch.dpas > launch.dpasw));
@@ -251,7 +248,7 @@ fn a_wrong_model_of_dpas_or_mach_is_caught() {
         for (misreading, case) in
             [("dpas", F16_MATMUL), ("dpas", CONVOLUTION), ("mach", F16_MATMUL)]
         {
-            on(gpu, || {
+            on_rig(gpu, None, || {
                 judge(case, gpu).unwrap();
                 set_faults(&format!("misread={misreading}"));
                 let error = judge(case, gpu).map(drop).expect_err(misreading).to_string();
