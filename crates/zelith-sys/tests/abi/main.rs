@@ -26,6 +26,10 @@ fn all_facts() -> Facts {
     facts
 }
 
+fn header_text() -> String {
+    HEADERS.map(|name| fs::read_to_string(level_zero_headers().join(name)).unwrap()).concat()
+}
+
 /// Returns the compiler's complaints, if it has any.
 fn compile(facts: &Facts) -> Result<(), String> {
     let includes = HEADERS.map(|header| format!("#include <{header}>\n")).concat();
@@ -63,8 +67,7 @@ fn c_disagrees_with_each_kind_of_falsehood() {
 
 #[test]
 fn nothing_in_the_headers_is_left_out() {
-    let text =
-        HEADERS.map(|name| fs::read_to_string(level_zero_headers().join(name)).unwrap()).concat();
+    let text = header_text();
     let count = |start: &str| {
         text.lines().filter(|line| line.starts_with(start) && !line.contains(';')).count()
     };
@@ -77,8 +80,7 @@ fn nothing_in_the_headers_is_left_out() {
 
 #[test]
 fn each_default_tag_is_the_one_that_the_header_gives_its_structure() {
-    let text =
-        HEADERS.map(|name| fs::read_to_string(level_zero_headers().join(name)).unwrap()).concat();
+    let text = header_text();
     let tags = all_facts().tags;
     assert!(tags.len() > 150);
     for (structure, tag) in tags {
