@@ -6,10 +6,10 @@
 #[allow(dead_code)]
 mod heap;
 
-use std::{env, ffi::c_void, hint::black_box, process::Command, ptr, time::Instant};
+use std::{env, ffi::c_void, hint::black_box, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, median};
 use zelith_runtime::{sys::*, *};
 
 const BATCH: u32 = 200;
@@ -26,12 +26,9 @@ fn main() -> Result<()> {
 }
 
 fn report() {
-    let rig = Rig::simulated("bmg");
+    let rig = Rig::simulated("bmg").without_checks();
     let measure = |what| -> Value {
-        let mut command: Command = rig.command(env::current_exe().unwrap());
-        command
-            .env_remove("ZE_ENABLE_VALIDATION_LAYER")
-            .env_remove("ZEL_ENABLE_BASIC_LEAK_CHECKER");
+        let mut command = rig.command(env::current_exe().unwrap());
         let output = command.arg(what).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         serde_json::from_slice(&output.stdout).unwrap()
@@ -71,7 +68,7 @@ fn race<const N: usize>(mut contenders: [&mut dyn FnMut(u32); N]) -> [f64; N] {
             times.push(start.elapsed() / BATCH);
         }
     }
-    times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_nanos() as f64)
+    times.map(|times| median(times).as_nanos() as f64)
 }
 
 fn ok(result: ze_result_t) {

@@ -2,13 +2,11 @@
 //!
 //! `cargo bench -p zelith-runtime --bench store` prints JSON, and fails if the target is missed.
 
-mod clock;
-
 use std::{fs, io};
 
-use clock::processor_seconds;
 use serde_json::json;
 use tempfile::TempDir;
+use zelith_rigs::processor_seconds;
 use zelith_runtime::Store;
 
 const ENTRIES: [u64; 2] = [30, 30_000];

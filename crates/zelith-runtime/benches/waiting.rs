@@ -2,13 +2,10 @@
 //!
 //! `cargo bench -p zelith-runtime --bench waiting` prints JSON, and fails if a target is missed.
 
-mod clock;
-
 use std::{env, ptr, time::Instant};
 
-use clock::processor_seconds;
 use serde_json::{Value, json};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, median, processor_seconds};
 use zelith_runtime::{sys::*, *};
 
 /// How long each replay takes, in milliseconds, and how many are measured.
@@ -26,11 +23,9 @@ fn report() {
     let figures = CASES.map(|(milliseconds, rounds)| -> Value {
         let rig = Rig::interpreted("bmg")
             .env("ZELITH_BRIDGE_OPTIONS", format!("delay-ms={milliseconds}"))
-            .env("ZELITH_BRIDGE_FAULTS", "spin");
+            .env("ZELITH_BRIDGE_FAULTS", "spin")
+            .without_checks();
         let mut command = rig.command(env::current_exe().unwrap());
-        command
-            .env_remove("ZE_ENABLE_VALIDATION_LAYER")
-            .env_remove("ZEL_ENABLE_BASIC_LEAK_CHECKER");
         let output = command.arg(rounds.to_string()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         serde_json::from_slice(&output.stdout).unwrap()
@@ -78,9 +73,8 @@ impl Samples {
         self.processor_seconds += processor_seconds() - used;
     }
 
-    fn median_ms(&mut self) -> f64 {
-        self.seconds.sort_by(f64::total_cmp);
-        1e3 * self.seconds[self.seconds.len() / 2]
+    fn median_ms(&self) -> f64 {
+        1e3 * median(self.seconds.iter().copied())
     }
 
     fn core_percent(&self) -> f64 {

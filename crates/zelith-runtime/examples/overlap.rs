@@ -7,6 +7,7 @@
 use std::{error::Error, time::Instant};
 
 use zelith_ir::Target;
+use zelith_rigs::median;
 use zelith_runtime::{Arg, Commands, Context, Device, Grid, Result, Stream};
 
 const CHUNKS: usize = 8;
@@ -61,8 +62,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             [&inbound, &compute, &outbound].into_iter().try_for_each(Stream::synchronize)?;
             *time = start.elapsed().as_secs_f64() * 1e3;
         }
-        times.sort_by(f64::total_cmp);
-        Ok(times[times.len() / 2])
+        Ok(median(times))
     };
 
     // Overlap shows best when the kernels take as long as the copies.

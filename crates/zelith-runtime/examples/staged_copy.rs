@@ -5,6 +5,7 @@
 
 use std::{error::Error, time::Instant};
 
+use zelith_rigs::median;
 use zelith_runtime::{Commands, Context, Result, Stream, devices};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -29,8 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             [&source, &destination].into_iter().try_for_each(Stream::synchronize)?;
             *time = start.elapsed().as_secs_f64() * 1e3;
         }
-        times.sort_by(f64::total_cmp);
-        Ok(times[times.len() / 2])
+        Ok(median(times))
     };
     let (download, upload) = (|| source.copy(&outbox, &from), || destination.copy(&to, &inbox));
     let (download_ms, upload_ms) = (time(&download)?, time(&upload)?);

@@ -1,7 +1,5 @@
 //! Calling the driver: results and enumerations.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use zelith_sys::*;
 
 use crate::{Error, Result};
@@ -74,9 +72,4 @@ pub(crate) fn plausible(call: &'static str, count: u64, limit: u64) -> Result<us
         return Err(Error::AbsurdCount { call, count, limit });
     }
     Ok(count as usize)
-}
-
-/// Locks, ignoring poison: no update under these locks can be left half done by a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

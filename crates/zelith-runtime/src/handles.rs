@@ -10,7 +10,8 @@ use zelith_sys::*;
 
 use crate::{
     Device, Error, Result,
-    ffi::{Caller, call, fetch, lock},
+    ffi::{Caller, call, fetch},
+    sync::lock,
 };
 
 /// Asking for the device's status costs a system call for each of its engines.

@@ -100,6 +100,12 @@ impl DeviceInfo {
         self.spirv_extensions.contains(&name)
     }
 
+    /// Names the model of GPU in the keys of caches, which a change here would empty.
+    pub(crate) fn model_key(&self) -> String {
+        let ip_version = self.ip_version.map(|ip| ip.0);
+        format!("{:?}", (&self.name, self.vendor_id, self.device_id, ip_version))
+    }
+
     /// The IP version, or else that of the design which the device's shape points to. Intel's
     /// drivers before 23.09 report none, and know only these four designs and older ones.
     #[doc(hidden)]

@@ -62,6 +62,7 @@ mod peers;
 mod pool;
 mod queue;
 mod store;
+mod sync;
 mod timeline;
 #[doc(hidden)]
 pub mod user_timeout;

@@ -17,7 +17,7 @@ use features::{FEATURES, Feature};
 
 use crate::{
     DeviceInfo, DriverInfo, Finding, Problem, Store, cache_dir, extensions::spirv_extensions,
-    ffi::lock,
+    sync::lock,
 };
 
 /// The version of the keys and values in the folder `extensions`.
@@ -63,10 +63,9 @@ pub struct Compiler {
 
 impl Compiler {
     pub(crate) fn new(device: &DeviceInfo, driver: &DriverInfo) -> Self {
-        let hardware =
-            (&device.name, device.vendor_id, device.device_id, device.ip_version.map(|ip| ip.0));
+        let hardware = device.model_key();
         let software = (driver.version, driver.api_version, identity::loaded_compiler());
-        let owner = format!("{FORMAT} {hardware:?} {software:?}\n");
+        let owner = format!("{FORMAT} {hardware} {software:?}\n");
         let builds =
             cache_dir().map(|cache| cache.join("builds").join(fatal::digest(owner.as_bytes())));
         let mut compiler = Self {

@@ -25,9 +25,10 @@ use super::{DeviceBuffer, view::Loan};
 use crate::{
     Context, Error, Result,
     error::require,
-    ffi::{Caller, call, fetch, lock},
+    ffi::{Caller, call, fetch},
     handles::RawContext,
     pool::{Access, block::Address},
+    sync::lock,
 };
 
 /// The last byte is the version of the message's format.

@@ -195,11 +195,10 @@ impl Source<'_> {
     fn cache_key(&self, context: &RawContext) -> Vec<u8> {
         let (device, driver) = (context.device.info(), context.device.driver_info());
         // Not the driver's UUID: Intel's changes with every process.
-        let identity =
-            (&device.name, device.vendor_id, device.device_id, device.ip_version.map(|ip| ip.0));
+        let identity = device.model_key();
         let build = (driver.version, driver.api_version, self.flags, self.constants);
         let compiler = context.device.compiler().key_suffix();
-        [format!("{identity:?} {build:?}\n{compiler}").as_bytes(), self.spirv].concat()
+        [format!("{identity} {build:?}\n{compiler}").as_bytes(), self.spirv].concat()
     }
 
     fn compile(&self, context: &Arc<RawContext>) -> Result<Owned<ze_module_handle_t>> {

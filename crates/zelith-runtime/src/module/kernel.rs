@@ -11,8 +11,9 @@ use zelith_sys::*;
 use super::{Module, Parameter};
 use crate::{
     Error, Result,
-    ffi::{Caller, call, fetch, lock},
+    ffi::{Caller, call, fetch},
     handles::{Owned, RawContext},
+    sync::lock,
 };
 
 /// What the compiler made of a kernel.

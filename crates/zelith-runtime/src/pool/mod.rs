@@ -12,9 +12,10 @@ use std::{
 
 use crate::{
     ContextOptions, Error, Result,
-    ffi::{Caller, lock},
+    ffi::Caller,
     handles::RawContext,
     kind::Place,
+    sync::lock,
     timeline::{Point, Timeline},
 };
 use block::{ALIGNMENT, Address, Block};

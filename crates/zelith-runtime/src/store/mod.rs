@@ -4,6 +4,7 @@ mod tally;
 
 use std::{
     env,
+    fmt::LowerHex,
     fs::{self, File},
     io::{self, Read, Write},
     path::PathBuf,
@@ -74,7 +75,7 @@ impl Store {
     /// The value last put under `key`, if it is still there and intact.
     pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
         let key = Sha256::digest(key);
-        let path = self.folder.join(format!("{key:x}{SUFFIX}"));
+        let path = self.path_of(key);
         // Opening anything but a plain file could block.
         let metadata = fs::metadata(&path).ok()?;
         if !metadata.is_file() || metadata.len() > self.max_bytes {
@@ -114,7 +115,7 @@ impl Store {
         };
 
         let key = Sha256::digest(key);
-        let path = self.folder.join(format!("{key:x}{SUFFIX}"));
+        let path = self.path_of(key);
         let replaced = fs::symlink_metadata(&path).map_or(0, |old| old.len());
         let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.folder)?;
         file.write_all(&header(&key, value))?;
@@ -126,6 +127,10 @@ impl Store {
             tally.save(held.saturating_sub(replaced) + (HEADER_BYTES + value.len()) as u64).ok();
         }
         Ok(())
+    }
+
+    fn path_of(&self, digest: impl LowerHex) -> PathBuf {
+        self.folder.join(format!("{digest:x}{SUFFIX}"))
     }
 
     /// Lists the entries. If they take more than `room`, removes the least recently used until they

@@ -19,12 +19,7 @@ use std::{
 
 use zelith_sys::ze_kernel_handle_t;
 
-use crate::{
-    Error, Kernel, Result,
-    error::require,
-    ffi::{Caller, lock},
-    handles::RawContext,
-};
+use crate::{Error, Kernel, Result, error::require, ffi::Caller, handles::RawContext, sync::lock};
 pub(crate) use list::{List, queue_description};
 pub(crate) use signal::{EventSource, RawEvent, Signal};
 use wait::{Outcome, Wait};

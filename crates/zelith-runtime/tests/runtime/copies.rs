@@ -7,12 +7,7 @@ use zelith_runtime::{sys::*, *};
 
 use crate::support::*;
 
-const MIB: usize = 1 << 20;
 const NO_MAPPING: &str = "hide-extension=ZE_extension_external_memmap_sysmem";
-
-fn with_fault(devices: &str, fault: &str) -> Rig {
-    Rig::bridge(devices).env("ZELITH_BRIDGE_FAULTS", fault)
-}
 
 fn streams(contexts: &[Context]) -> Vec<Stream> {
     contexts.iter().map(|context| context.stream().unwrap()).collect()
@@ -61,10 +56,9 @@ fn naive_copy_is_right(bytes: usize) -> Result<bool> {
     // SAFETY: the context and its memory outlive the wrappers, and the two wrappers of the memory
     // are used in turn.
     unsafe {
-        let done = |result| assert_eq!(result, ZE_RESULT_SUCCESS);
-        done(api.zeContextCreate(gpus[0].raw_driver(), &Default::default(), &mut context));
+        ok(api.zeContextCreate(gpus[0].raw_driver(), &Default::default(), &mut context));
         let plain = &Default::default();
-        done(api.zeMemAllocDevice(context, plain, bytes, 0, gpus[0].as_raw(), &mut memory));
+        ok(api.zeMemAllocDevice(context, plain, bytes, 0, gpus[0].as_raw(), &mut memory));
         let copy = || {
             let on = |gpu| Context::from_raw(gpu, context, ContextOptions::default())?.stream();
             let (owner, reader, data) = (on(&gpus[0])?, on(&gpus[1])?, pattern(bytes));
@@ -78,8 +72,8 @@ fn naive_copy_is_right(bytes: usize) -> Result<bool> {
             Ok(reader.to_vec(&to)? == data)
         };
         let outcome = copy();
-        done(api.zeMemFree(context, memory));
-        done(api.zeContextDestroy(context));
+        ok(api.zeMemFree(context, memory));
+        ok(api.zeContextDestroy(context));
         outcome
     }
 }
@@ -285,7 +279,7 @@ fn threads_copy_in_all_directions_at_once() {
 #[test]
 fn pages_that_cannot_be_mapped_leave_the_pinned_route() {
     for refused in 1..=3 {
-        leaky(Rig::bridge("bmg,bmg")).run(|| {
+        Rig::bridge("bmg,bmg").leaky().run(|| {
             let (gpus, data) = (separate(), pattern(100));
             let (from, to) = (gpus[0].to_device(&data).unwrap(), gpus[1].alloc(100).unwrap());
             set_faults(&format!("zeMemAllocHost#{refused}=fail"));
@@ -301,7 +295,7 @@ fn pages_that_cannot_be_mapped_leave_the_pinned_route() {
 #[test]
 fn a_card_that_is_lost_or_hangs_during_a_copy_is_an_error() {
     for (action, word) in [("lose:0", "lost"), ("lose:1", "lost"), ("hang", "did not finish")] {
-        leaky(Rig::bridge("bmg,bmg")).run(|| {
+        Rig::bridge("bmg,bmg").leaky().run(|| {
             let patience = Duration::from_secs(if action == "hang" { 1 } else { 600 });
             let options = ContextOptions::default().timeout(patience);
             let open = |device| Context::with_options(device, options.clone()).unwrap();

@@ -64,7 +64,7 @@ fn two_cards_work_alone_where_a_shared_context_fails() {
             Gpu::on(device, ContextOptions::default()).unwrap().round_trip().unwrap();
         }
     };
-    Rig::bridge("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", "multi-device-context").run(|| {
+    with_fault("bmg,bmg", "multi-device-context").run(|| {
         assert!(is_available());
         assert_eq!(counter("zeContextCreate") + counter("zeContextCreateEx"), 0);
         each_works();
@@ -94,7 +94,7 @@ fn tiles_are_devices_in_flat_and_sub_devices_in_composite() {
 
 #[test]
 fn one_broken_driver_does_not_hide_the_others() {
-    Rig::bridge("acm-g10,bmg").env("ZELITH_BRIDGE_FAULTS", "zeDeviceGet#1=fail").run(|| {
+    with_fault("acm-g10,bmg", "zeDeviceGet#1=fail").run(|| {
         assert_eq!(device_ids().len(), 1);
     });
 }

@@ -37,7 +37,7 @@ fn workload() -> Result<(u64, u32)> {
 fn each_call_may_fail_in_turn() {
     for api in ["1.13", "1.3"] {
         // The leak checker counts calls, so it cannot agree when a destroy call is made to fail.
-        leaky(bridge("bmg", &format!("api={api}"))).run(|| {
+        bridge("bmg", &format!("api={api}")).leaky().run(|| {
             workload().unwrap();
             let before = counter("*");
             let optional = workload().unwrap();
@@ -66,7 +66,7 @@ fn each_call_may_fail_in_turn() {
 
 #[test]
 fn a_lost_device_sticks_and_hands_out_nothing() {
-    Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "lose-kernel=affine").run(|| {
+    with_fault("bmg", "lose-kernel=affine").run(|| {
         let gpu = Gpu::open();
         let (output, earlier) =
             (gpu.context.alloc_host(64).unwrap(), gpu.stream.to_device(&[1; 64]).unwrap());
@@ -93,7 +93,7 @@ fn a_lost_device_sticks_and_hands_out_nothing() {
 #[test]
 fn polling_and_dropping_also_notice_a_lost_device() {
     for poll in [true, false] {
-        Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "lose-kernel=affine").run(|| {
+        with_fault("bmg", "lose-kernel=affine").run(|| {
             let gpu = Gpu::open();
             let buffer = gpu.context.alloc_host(64).unwrap();
             affine(&gpu.stream, &gpu.affine, (&buffer, &buffer), 1).unwrap();
@@ -111,7 +111,7 @@ fn polling_and_dropping_also_notice_a_lost_device() {
 
 #[test]
 fn a_hang_times_out_and_its_memory_stays_reserved() {
-    leaky(Rig::bridge("bmg")).env("ZELITH_BRIDGE_FAULTS", "hang-kernel=affine").run(|| {
+    with_fault("bmg", "hang-kernel=affine").leaky().run(|| {
         let deadline = Duration::from_millis(50);
         let gpu = Gpu::with(ContextOptions::default().timeout(deadline).pool_limit(0));
         let timed_out =
@@ -158,7 +158,7 @@ fn absurd_counts_are_refused() {
         "zeDeviceGetMemoryProperties",
         "zeDeviceGetCommandQueueGroupProperties",
     ] {
-        Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", format!("{call}=count")).run(|| {
+        with_fault("bmg", &format!("{call}=count")).run(|| {
             let error = assert_says(devices(), &[call, "256"]);
             assert!(matches!(error, Error::AbsurdCount { .. }));
         });

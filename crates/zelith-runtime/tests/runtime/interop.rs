@@ -20,11 +20,6 @@ use crate::support::*;
 pub const SCENARIOS: &[Scenario] =
     &[raw_commands_are_ordered_and_tracked, foreign_objects_are_borrowed];
 
-#[track_caller]
-fn ok(result: ze_result_t) {
-    assert_eq!(result, ZE_RESULT_SUCCESS);
-}
-
 fn raw_commands_are_ordered_and_tracked(gpu: &Gpu) {
     let from = gpu.context.copy_stream().unwrap().to_device(&[7u32; 64]).unwrap();
     let to = gpu.context.alloc_host::<u32>(64).unwrap();

@@ -3,7 +3,7 @@
 use zelith_rigs::Rig;
 use zelith_runtime::*;
 
-use crate::{modules::empty_kernel, support::*};
+use crate::support::*;
 
 fn large_buffers_need_both_opt_ins() {
     let plain = Gpu::open();
@@ -45,7 +45,6 @@ fn five_gibibytes_on_an_a770() {
 
 #[test]
 fn the_budget_stops_an_overcommit_that_the_driver_would_accept() {
-    const MIB: usize = 1 << 20;
     bridge("bmg", &format!("overcommit,memory={},max-allocation={}", 26 * MIB, 26 * MIB)).run(
         || {
             let gpu = Gpu::open();
@@ -96,7 +95,6 @@ fn an_oversize_work_group_names_the_limit() {
 
 #[test]
 fn the_budget_leaves_out_what_others_hold_of_the_device() {
-    const MIB: usize = 1 << 20;
     bridge("bmg", &format!("overcommit,memory={}", 26 * MIB)).run(|| {
         let [own, other] = [(); 2].map(|()| Context::new(&Device::preferred().unwrap()).unwrap());
         let held = other.alloc_device::<u8>(20 * MIB).unwrap();

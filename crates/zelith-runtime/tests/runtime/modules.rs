@@ -13,25 +13,6 @@ pub const SCENARIOS: &[Scenario] = &[
     damaged_modules_are_refused,
 ];
 
-/// An empty kernel `k`, with more declarations in the places where SPIR-V wants them.
-pub fn empty_kernel(requirements: &str, modes: &str) -> Vec<u8> {
-    spirv_as(&format!(
-        r#"OpCapability Addresses
-        OpCapability Kernel
-        OpCapability SubgroupDispatch
-        {requirements}
-        OpMemoryModel Physical64 OpenCL
-        OpEntryPoint Kernel %k "k"
-        {modes}
-        %void = OpTypeVoid
-        %signature = OpTypeFunction %void
-        %k = OpFunction %void None %signature
-        %entry = OpLabel
-        OpReturn
-        OpFunctionEnd"#
-    ))
-}
-
 fn opencl_c_takes_structures_local_memory_and_null(gpu: &Gpu) {
     let source = "typedef struct { uint scale, shift; } Line;
         kernel void reverse(global uint* x, local uint* tile, Line line, global uint* absent) {

@@ -3,7 +3,6 @@
 use zelith_rigs::Rig;
 use zelith_runtime::*;
 
-use crate::modules::empty_kernel;
 use crate::support::*;
 
 const COOPERATIVE: &str = "SPV_KHR_cooperative_matrix";

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, resident_bytes};
 use zelith_runtime::*;
 
 use crate::{heap, support::*};
@@ -105,7 +105,7 @@ fn a_copy_engine_takes_no_kernels(gpu: &Gpu) {
 #[test]
 fn copies_go_to_a_copy_engine_and_pass_running_kernels() {
     // Each launch takes 50 ms longer.
-    Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "slow-kernel=affine").run(|| {
+    with_fault("bmg", "slow-kernel=affine").run(|| {
         let gpu = Gpu::open();
         let copies = gpu.context.copy_stream().unwrap();
         let (weights, output) =
@@ -221,9 +221,4 @@ fn a_launch_allocates_nothing() {
         (0..8_000).for_each(launch);
         assert_eq!(heap::allocations(), before);
     });
-}
-
-pub fn resident_bytes() -> usize {
-    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-    pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
 }

@@ -61,7 +61,7 @@ fn the_host_waits_before_it_overwrites_an_input() {
 
 #[test]
 fn forgetting_only_leaks() {
-    leaky(slow_bridge()).run(|| {
+    slow_bridge().leaky().run(|| {
         let Gpu { context, stream, affine: kernel, .. } = Gpu::open();
         let (first, second) = (context.alloc_host(64).unwrap(), context.alloc_host(64).unwrap());
         first.write().unwrap().fill(2);

@@ -4,20 +4,43 @@ use std::{env, fmt::Debug};
 
 use bytemuck::Pod;
 use zelith_ir::Target;
-use zelith_rigs::Rig;
-pub use zelith_rigs::assert_says;
-pub use zelith_rigs::{counter, set_faults};
+use zelith_rigs::{Rig, spirv_as};
+pub use zelith_rigs::{assert_says, counter, set_faults};
 use zelith_runtime::{kind::Kind, *};
 
+pub const MIB: usize = 1 << 20;
 pub const GIB: usize = 1 << 30;
 
 pub fn bridge(devices: &str, options: &str) -> Rig {
     Rig::bridge(devices).env("ZELITH_BRIDGE_OPTIONS", options)
 }
 
-/// For a test that leaks on purpose.
-pub fn leaky(rig: Rig) -> Rig {
-    rig.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
+pub fn with_fault(devices: &str, fault: &str) -> Rig {
+    Rig::bridge(devices).env("ZELITH_BRIDGE_FAULTS", fault)
+}
+
+#[track_caller]
+pub fn ok(result: sys::ze_result_t) {
+    assert_eq!(result, sys::ZE_RESULT_SUCCESS);
+}
+
+/// An empty kernel `k`, with more declarations in the places where SPIR-V wants them.
+pub fn empty_kernel(requirements: &str, modes: &str) -> Vec<u8> {
+    spirv_as(&format!(
+        r#"OpCapability Addresses
+        OpCapability Kernel
+        OpCapability SubgroupDispatch
+        {requirements}
+        OpMemoryModel Physical64 OpenCL
+        OpEntryPoint Kernel %k "k"
+        {modes}
+        %void = OpTypeVoid
+        %signature = OpTypeFunction %void
+        %k = OpFunction %void None %signature
+        %entry = OpLabel
+        OpReturn
+        OpFunctionEnd"#
+    ))
 }
 
 /// A kernel that any device takes, with work-groups of 32.

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, resident_bytes};
 use zelith_runtime::*;
 
 use crate::support::*;
 
 fn hanging(devices: &str) -> Rig {
-    leaky(Rig::bridge(devices)).env("ZELITH_BRIDGE_FAULTS", "hang-kernel=affine")
+    with_fault(devices, "hang-kernel=affine").leaky()
 }
 
 fn impatient() -> ContextOptions {
@@ -84,7 +84,7 @@ fn fills_do_not_grow_intels_driver() {
         let buffer = gpu.context.alloc_device::<u64>(64).unwrap();
         let round = || {
             (0..30_000).for_each(|_| gpu.stream.fill(&buffer, 0x0102).unwrap());
-            crate::queues::resident_bytes()
+            resident_bytes()
         };
         let (early, late) = (round(), round());
         assert!(late < early + (1 << 20), "the process grew from {early} to {late}");

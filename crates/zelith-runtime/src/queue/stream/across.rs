@@ -8,10 +8,10 @@ use super::Stream;
 use crate::{
     Arg, Buffer, Commands, Context, DeviceBuffer, Error, Result,
     error::require,
-    ffi::lock,
     handles::Ownership,
     kind::{Kind, Place},
     memory::MappedPages,
+    sync::lock,
 };
 
 /// The way that [`Stream::copy_across`] takes from one context to another.

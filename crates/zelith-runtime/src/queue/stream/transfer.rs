@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use super::{Event, Stream};
 use crate::{
     Buffer, BufferTable, Commands, DeviceBuffer, Error, HostBuffer, Result, error::require,
-    ffi::lock, kind::Kind,
+    kind::Kind, sync::lock,
 };
 
 const CHUNK_BYTES: usize = 4 << 20;
