@@ -111,7 +111,7 @@ impl<T: Copy + PartialEq + fmt::Display> Setting<T> {
     /// If the value is out of range, or the driver refuses it. The old value then stays.
     pub fn set(&self, value: T) -> Result<Change<T>, Error> {
         let refused = |why| failure(format!("set {self} to {value}"), why);
-        (self.validate)(value, self.bounds).map_err(|rule| refused(invalid_input(rule)))?;
+        (self.validate)(value, self.bounds).map_err(|rule| refused(Missing::mistake(rule)))?;
         let before = self.get()?;
         match (self.write)(value).and_then(|()| (self.read)()) {
             Ok(after) => Ok(Change { before, requested: value, after }),
@@ -190,10 +190,6 @@ impl<T: Copy + PartialEq + fmt::Display> Drop for Guard<T> {
 
 fn failure(action: String, why: Missing) -> Error {
     Error::Driver { action, why }
-}
-
-fn invalid_input(rule: String) -> Missing {
-    Missing::invalid(rule).with_error_kind(crate::ErrorKind::InvalidInput)
 }
 
 fn require(holds: bool, rule: &str) -> Result<(), String> {
@@ -343,7 +339,7 @@ impl Control {
                 }
                 if watts == 0.0 && !zero_switches_off(&limit) {
                     let rule = "the driver cannot switch this limit off, and would enforce 0 W";
-                    return Err(invalid_input(rule.into()));
+                    return Err(Missing::mistake(rule));
                 }
                 limit.enabled = (watts > 0.0).into();
                 if watts > 0.0 || limit.enabledStateLocked != 0 {

@@ -18,13 +18,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod claim;
+mod query;
 mod streamer;
 mod values;
 
 use std::fmt;
-use std::mem::{self, ManuallyDrop};
-use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use zelith_runtime::{Device, Stream};
@@ -32,48 +31,10 @@ use zelith_sys::*;
 
 use crate::reading::Outcome;
 use crate::sysman::calls::{check, get, list};
-use crate::{Cause, Error, ErrorKind, Missing};
+use crate::{Error, Missing};
+use claim::claimed;
+use query::Query;
 pub use streamer::{Sample, Streamer};
-
-/// More than one query's data can be.
-const MAX_RAW_BYTES: usize = 16 << 20;
-
-/// The devices whose counters are in use. Level Zero forbids two threads to activate groups on one
-/// device at once, and to deactivate a group under a running query.
-static CLAIMED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
-
-fn claimed() -> MutexGuard<'static, Vec<Device>> {
-    CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The sole use of a device's counters, among all profilers of the process.
-struct Claim(Device);
-
-impl Claim {
-    fn new(device: &Device) -> Outcome<Self> {
-        let overlaps = |other: &Device| {
-            let holds =
-                |whole: &Device, part| whole.sub_devices().is_ok_and(|it| it.contains(part));
-            other == device || holds(other, device) || holds(device, other)
-        };
-        let mut claimed = claimed();
-        if claimed.iter().any(overlaps) {
-            return Err(mistake("another measurement is using the device's counters"));
-        }
-        claimed.push(device.clone());
-        Ok(Self(device.clone()))
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        claimed().retain(|device| *device != self.0);
-    }
-}
-
-fn mistake(reason: &'static str) -> Missing {
-    Missing::invalid(reason).with_error_kind(ErrorKind::InvalidInput)
-}
 
 /// One counter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -218,10 +179,12 @@ impl Profiler {
                 return Err(Missing::unsupported("it can only be sampled over time"));
             }
             if stream.context().device().as_raw() != self.device.as_raw() {
-                return Err(mistake("the stream is on another device"));
+                return Err(Missing::mistake("the stream is on another device"));
             }
             if !stream.queue_group().compute {
-                return Err(mistake("a copy engine has no counters: use a compute stream"));
+                return Err(Missing::mistake(
+                    "a copy engine has no counters: use a compute stream",
+                ));
             }
             let mut query = Query::begin(self.api, stream, group.handle)?;
             let result = work();
@@ -285,129 +248,6 @@ fn group(api: &Api, handle: zet_metric_group_handle_t) -> Outcome<Group> {
         handle,
         over_time: None,
     })
-}
-
-fn runtime_failure(error: zelith_runtime::Error) -> Missing {
-    Missing::new(Cause::Failed, error.to_string()).with_error_kind(error.kind())
-}
-
-/// An active group and a query of it, which are released on every path.
-struct Query<'a> {
-    api: &'static Api,
-    stream: &'a Stream,
-    pool: zet_metric_query_pool_handle_t,
-    handle: zet_metric_query_handle_t,
-    is_running: bool,
-    /// Kept for good if the query cannot be released.
-    claim: ManuallyDrop<Claim>,
-}
-
-impl<'a> Query<'a> {
-    fn begin(
-        api: &'static Api,
-        stream: &'a Stream,
-        mut group: zet_metric_group_handle_t,
-    ) -> Outcome<Self> {
-        let (context, device) = (stream.context().as_raw(), stream.context().device().as_raw());
-        let claim = Claim::new(stream.context().device())?;
-        // SAFETY: the stream keeps its context alive, and the group is of its device, which is claimed.
-        check("zetContextActivateMetricGroups", unsafe {
-            api.zetContextActivateMetricGroups(context, device, 1, &mut group)
-        })?;
-        let mut query = Self {
-            api,
-            stream,
-            pool: Default::default(),
-            handle: Default::default(),
-            is_running: false,
-            claim: ManuallyDrop::new(claim),
-        };
-        let description = zet_metric_query_pool_desc_t {
-            r#type: ZET_METRIC_QUERY_POOL_TYPE_PERFORMANCE,
-            count: 1,
-            ..Default::default()
-        };
-        query.pool = get!(api, zetMetricQueryPoolCreate(context, device, group, &description))?;
-        query.handle = get!(api, zetMetricQueryCreate(query.pool, 0))?;
-        // SAFETY: the command touches no buffer, and the query is destroyed only once the stream is idle.
-        let begun = unsafe {
-            stream
-                .with_raw(&[], |list| api.zetCommandListAppendMetricQueryBegin(list, query.handle))
-        };
-        check("zetCommandListAppendMetricQueryBegin", begun.map_err(runtime_failure)?)?;
-        query.is_running = true;
-        Ok(query)
-    }
-
-    fn end(&mut self) -> Outcome<()> {
-        self.is_running = false;
-        let no_event = ze_event_handle_t::NULL;
-        // SAFETY: as for the command that began the query.
-        let ended = unsafe {
-            self.stream.with_raw(&[], |list| {
-                self.api.zetCommandListAppendMetricQueryEnd(
-                    list,
-                    self.handle,
-                    no_event,
-                    0,
-                    null_mut(),
-                )
-            })
-        };
-        check("zetCommandListAppendMetricQueryEnd", ended.map_err(runtime_failure)?)
-    }
-
-    /// Ends the query, waits for the device, and gives the raw data.
-    fn finish(&mut self) -> Outcome<Vec<u8>> {
-        self.end()?;
-        self.stream.synchronize().map_err(runtime_failure)?;
-        let fetch = |size: &mut usize, bytes| {
-            // SAFETY: `bytes` is null or holds `size` bytes.
-            check("zetMetricQueryGetData", unsafe {
-                self.api.zetMetricQueryGetData(self.handle, size, bytes)
-            })
-        };
-        let mut size = 0;
-        fetch(&mut size, null_mut())?;
-        if !(1..=MAX_RAW_BYTES).contains(&size) {
-            return Err(Missing::invalid(format!("the driver has {size} bytes of counter data")));
-        }
-        let mut raw = vec![0; size];
-        fetch(&mut size, raw.as_mut_ptr())?;
-        raw.truncate(size);
-        Ok(raw)
-    }
-}
-
-impl Drop for Query<'_> {
-    fn drop(&mut self) {
-        let ended = if self.is_running { self.end() } else { Ok(()) };
-        if let Err(why) = ended.and_then(|()| self.stream.synchronize().map_err(runtime_failure)) {
-            // The query must not outlive its context.
-            mem::forget(self.stream.context().clone());
-            return tracing::warn!(
-                "a counter query is left in place, as the device may still write to it: {why}"
-            );
-        }
-        let context = self.stream.context();
-        // SAFETY: the stream is idle, and each handle that is not null was created here.
-        unsafe {
-            if !self.handle.0.is_null() {
-                self.api.zetMetricQueryDestroy(self.handle);
-            }
-            if !self.pool.0.is_null() {
-                self.api.zetMetricQueryPoolDestroy(self.pool);
-            }
-            self.api.zetContextActivateMetricGroups(
-                context.as_raw(),
-                context.device().as_raw(),
-                0,
-                null_mut(),
-            );
-        }
-        // SAFETY: the field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.claim) };
-    }
 }
 
 fn measurements(api: &Api, group: &Group, raw: &[u8]) -> Outcome<Vec<Measurement>> {

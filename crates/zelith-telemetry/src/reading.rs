@@ -92,6 +92,12 @@ impl Missing {
         Self::invalid("the energy counter jumped by more than the card can draw")
     }
 
+    /// The caller asked for what cannot be.
+    #[cfg(feature = "sysman")]
+    pub(crate) fn mistake(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::invalid(reason).with_error_kind(ErrorKind::InvalidInput)
+    }
+
     pub(crate) fn first_sample() -> Self {
         Self::new(Cause::Pending, "a rate needs two samples")
     }

@@ -1,7 +1,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use zelith_rigs::{FakeCard, FakeLinux, Rig};
+use zelith_rigs::{FakeCard, FakeLinux, Rig, median, processor_seconds, resident_bytes};
 use zelith_telemetry::{Monitor, Options, Source};
 
 const FILES_PER_PROCESS: u32 = 16;
@@ -54,32 +54,21 @@ impl Machine {
     /// The processor time of one sample, in milliseconds.
     fn sample(&mut self) -> f64 {
         SECOND.fetch_add(1, Ordering::Relaxed);
-        let start = cpu_milliseconds();
+        let start = processor_seconds();
         let devices = self.monitor.sample().devices;
-        let cost = cpu_milliseconds() - start;
+        let cost = 1e3 * (processor_seconds() - start);
         assert_eq!(devices.len(), self.cards.len());
         assert!(devices.iter().all(|card| card.memory_used_bytes.source() == Some(Source::Sysman)));
         cost
     }
 
     fn median_sample(&mut self) -> f64 {
-        let mut times: Vec<f64> = (0..51).map(|_| self.sample()).collect();
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
+        median((0..51).map(|_| self.sample()))
     }
 }
 
-fn cpu_milliseconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for writes.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
-}
-
 fn resident_megabytes() -> f64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+    resident_bytes() as f64 / 1e6
 }
 
 /// Resident memory after 1,000 and 100,000 samples, while clients come and go.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::reading::Outcome;
+use crate::snapshot::plausible_celsius;
 use crate::{Cause, Missing};
 
 /// A sysfs attribute is at most a page.
@@ -37,6 +38,11 @@ pub(super) fn number<T: FromStr>(path: &Path) -> Outcome<T> {
 /// A whole number in the file, divided by `per_unit`.
 pub(super) fn scaled(path: &Path, per_unit: f64) -> Outcome<f64> {
     number::<u32>(path).map(|value| f64::from(value) / per_unit)
+}
+
+/// A temperature, written in thousandths of a degree.
+pub(super) fn celsius(path: &Path) -> Outcome<f64> {
+    plausible_celsius(f64::from(number::<i32>(path)?) / 1e3)
 }
 
 /// A PCI id, written like `0x8086`.

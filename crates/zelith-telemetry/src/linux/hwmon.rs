@@ -8,7 +8,6 @@ use crate::counter::Fall;
 use crate::options::Now;
 use crate::power::{Domain, Energy, MAX_WATTS, ceiling};
 use crate::reading::Outcome;
-use crate::snapshot::plausible_celsius;
 use crate::{Device, Fan, Missing, Reading, Source, Temperature};
 
 struct Hwmon {
@@ -117,8 +116,7 @@ impl Hwmon {
             // The package is channel 1 on i915 and channel 2 on xe.
             let unlabelled = || if channel <= 2 { "pkg".into() } else { format!("temp{channel}") };
             let sensor = self.label("temp", channel).unwrap_or_else(unlabelled);
-            let celsius = files::number::<i32>(&file).map(|milli| f64::from(milli) / 1e3);
-            let celsius = Reading::new(celsius.and_then(plausible_celsius), Source::Hwmon);
+            let celsius = Reading::new(files::celsius(&file), Source::Hwmon);
             if sensor == "pkg" {
                 device.temperature_c.fill(celsius.clone());
             }

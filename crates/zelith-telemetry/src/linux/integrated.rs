@@ -8,7 +8,6 @@ use crate::counter::Fall;
 use crate::options::Now;
 use crate::power::{Domain, Energy, MAX_LIMITED_WATTS, Power, PowerMeter};
 use crate::reading::Outcome;
-use crate::snapshot::plausible_celsius;
 use crate::{Device, Missing, Reading, Source};
 
 pub(super) fn read(root: &Path, history: &mut History, now: &Now, device: &mut Device) {
@@ -57,13 +56,12 @@ fn rapl(
 }
 
 fn package_temperature(root: &Path) -> Reading<f64> {
-    let celsius = |file: PathBuf| plausible_celsius(f64::from(files::number::<i32>(&file)?) / 1e3);
     // coretemp's first channel is the package, where the processor has a sensor for it.
     if let Some(folder) = find(root, "hwmon", "hwmon", "temp1_label", "Package id 0") {
-        return Reading::new(celsius(folder.join("temp1_input")), Source::Hwmon);
+        return Reading::new(files::celsius(&folder.join("temp1_input")), Source::Hwmon);
     }
     match find(root, "thermal", "thermal_zone", "type", "x86_pkg_temp") {
-        Some(zone) => Reading::new(celsius(zone.join("temp")), Source::Sysfs),
+        Some(zone) => Reading::new(files::celsius(&zone.join("temp")), Source::Sysfs),
         None => Reading::Missing(Missing::unsupported("the processor reports no temperature")),
     }
 }

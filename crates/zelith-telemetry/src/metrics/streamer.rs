@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::ptr::null_mut;
 use std::time::Duration;
 
 use serde::Serialize;
 use zelith_runtime::Context;
 use zelith_sys::*;
 
+use super::claim::ActiveGroup;
 use super::values::{calculate, check_or_note};
-use super::{Claim, Group, Metric, Profiler, Value, mistake};
+use super::{Group, Metric, Profiler, Value};
 use crate::reading::Outcome;
 use crate::sysman::calls::check;
 use crate::{Error, Missing};
@@ -35,12 +35,11 @@ pub struct Sample {
 /// A group that the hardware is sampling, until this is dropped.
 pub struct Streamer {
     api: &'static Api,
-    context: Context,
     group: Group,
     handle: zet_metric_streamer_handle_t,
     period: Duration,
     overflows: u64,
-    _claim: Claim,
+    _active: ActiveGroup,
 }
 
 impl Profiler {
@@ -80,10 +79,10 @@ impl Profiler {
                 return Err(Missing::unsupported("it can only be measured around work"));
             }
             if context.device().as_raw() != self.device.as_raw() {
-                return Err(mistake("the context is another device's"));
+                return Err(Missing::mistake("the context is another device's"));
             }
             if !(Duration::from_micros(1)..=Duration::from_secs(4)).contains(&period) {
-                return Err(mistake("a period is from 1 µs to 4 s"));
+                return Err(Missing::mistake("a period is from 1 µs to 4 s"));
             }
             Streamer::open(self.api, context, group.over_time.as_deref().unwrap_or(group), period)
         };
@@ -99,19 +98,13 @@ impl Streamer {
         period: Duration,
     ) -> Outcome<Self> {
         let (raw_context, device) = (context.as_raw(), context.device().as_raw());
-        let claim = Claim::new(context.device())?;
-        // SAFETY: the context is alive, and the group is of its device, which is claimed.
-        check("zetContextActivateMetricGroups", unsafe {
-            api.zetContextActivateMetricGroups(raw_context, device, 1, &mut { group.handle })
-        })?;
         let mut streamer = Self {
             api,
-            context: context.clone(),
             group: group.clone(),
             handle: Default::default(),
             period,
             overflows: 0,
-            _claim: claim,
+            _active: ActiveGroup::new(api, context, group.handle)?,
         };
         let mut description = zet_metric_streamer_desc_t {
             notifyEveryNReports: NOTIFY_EVERY,
@@ -119,7 +112,7 @@ impl Streamer {
             ..Default::default()
         };
         let (no_event, mut handle) = (ze_event_handle_t::NULL, Default::default());
-        // SAFETY: as above, and the group is active.
+        // SAFETY: the context is alive, and the group is active on its device.
         let opened = unsafe {
             api.zetMetricStreamerOpen(
                 raw_context,
@@ -207,13 +200,9 @@ impl Streamer {
 
 impl Drop for Streamer {
     fn drop(&mut self) {
-        let (context, device) = (self.context.as_raw(), self.context.device().as_raw());
-        // SAFETY: a handle that is not null is open, and the device is still claimed.
-        unsafe {
-            if !self.handle.0.is_null() {
-                self.api.zetMetricStreamerClose(self.handle);
-            }
-            self.api.zetContextActivateMetricGroups(context, device, 0, null_mut());
+        if !self.handle.0.is_null() {
+            // SAFETY: the handle is open, and its group is still active.
+            unsafe { self.api.zetMetricStreamerClose(self.handle) };
         }
     }
 }

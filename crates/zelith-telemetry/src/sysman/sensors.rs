@@ -51,8 +51,9 @@ fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcom
     let of_card = || parts.iter().filter(|part| part.tile.is_none());
     let limits: Vec<_> = of_card().map(|part| card.power_limits(part.handle)).collect();
     let rated = of_card().find_map(|part| part.about.default_limit);
-    let in_force = first_limit(&limits, &[ZES_POWER_LEVEL_SUSTAINED, ZES_POWER_LEVEL_BURST]).ok();
-    let most = ceiling(first_limit(&limits, &[ZES_POWER_LEVEL_PEAK]).ok(), rated, in_force);
+    let in_force = first_limit(&limits, &[ZES_POWER_LEVEL_SUSTAINED, ZES_POWER_LEVEL_BURST]);
+    let peak = first_limit(&limits, &[ZES_POWER_LEVEL_PEAK]);
+    let most = ceiling(peak.ok(), rated, in_force.clone().ok());
     // The card's domains include its tiles', so each is metered apart and nothing is added.
     for domains in parts.chunk_by(|a, b| a.tile == b.tile) {
         let energies = domains.iter().map(|part| {
@@ -75,8 +76,7 @@ fn read_power(card: &Card, history: &mut History, device: &mut Device) -> Outcom
         }
         power.store(device);
         // The peak limit is about twice the real one, and is never shown.
-        let levels = [ZES_POWER_LEVEL_SUSTAINED, ZES_POWER_LEVEL_BURST];
-        device.power_limit_w = reading(first_limit(&limits, &levels));
+        device.power_limit_w = reading(in_force.clone());
         device.power_default_limit_w = reading(known(rated.unwrap_or(-1.0)));
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use zelith_ir::{Kernel, Target};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, assert_refused, assert_says};
 use zelith_runtime::{Arg, Commands, Context, Device, Grid, Stream, devices};
 use zelith_telemetry::ErrorKind;
 use zelith_telemetry::metrics::{Profiler, Sample, Value};
@@ -71,8 +71,7 @@ fn a_device_of_two_tiles_gives_each_tiles_counters() {
 fn a_driver_without_the_enabling_call_needs_the_variable_and_says_so() {
     let old = Rig::bridge("bmg").env("ZELITH_BRIDGE_OPTIONS", "api=1.1");
     old.run(|| {
-        let error = Profiler::new(&Device::preferred().unwrap()).err().unwrap().to_string();
-        assert!(error.contains("ZET_ENABLE_METRICS=1"), "{error}");
+        assert_refused(Profiler::new(&Device::preferred().unwrap()), &["ZET_ENABLE_METRICS=1"]);
     });
     old.env("ZET_ENABLE_METRICS", "1").run(|| assert_eq!(measure(1)[1].2, Value::Integer(1)));
 }
@@ -93,8 +92,7 @@ fn mistakes_and_failures_are_explained_and_leave_nothing_behind() {
                 ("ComputeBasic", &own, "bytes of counter data"),
                 ("ComputeBasic", &own, "zetMetricQueryCreate"),
             ] {
-                let error = profiler.measure(group, stream, || ()).unwrap_err().to_string();
-                assert!(error.contains(advice), "{error}");
+                assert_refused(profiler.measure(group, stream, || ()), &[advice]);
             }
             let panicking = std::panic::AssertUnwindSafe(|| {
                 profiler.measure("ComputeBasic", &own, || panic!("the job failed"))
@@ -113,19 +111,20 @@ fn mistakes_and_failures_are_explained_and_leave_nothing_behind() {
 #[test]
 fn a_second_profiler_cannot_take_the_counters_from_a_running_one() {
     // A query on a lost device is left in place.
-    Rig::bridge("bmg").env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0").run(|| {
+    Rig::bridge("bmg").leaky().run(|| {
         let device = Device::preferred().unwrap();
         let [mut outer, mut inner] = [(); 2].map(|()| Profiler::new(&device).unwrap());
         let context = Context::new(&device).unwrap();
         let (stream, copies) = (context.stream().unwrap(), context.copy_stream().unwrap());
         let nested = || inner.measure("ComputeBasic", &stream, || ());
-        let refusal = outer.measure("ComputeBasic", &stream, nested).unwrap().0.unwrap_err();
-        assert!(refusal.to_string().contains("another measurement"), "{refusal}");
+        let refusal = assert_says(
+            outer.measure("ComputeBasic", &stream, nested).unwrap().0,
+            &["another measurement"],
+        );
         assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
         inner.measure("ComputeBasic", &stream, || ()).unwrap();
 
-        let refusal = inner.measure("ComputeBasic", &copies, || ()).unwrap_err();
-        assert!(refusal.to_string().contains("copy engine"), "{refusal}");
+        assert_refused(inner.measure("ComputeBasic", &copies, || ()), &["copy engine"]);
         zelith_rigs::set_faults("zeEventHostSynchronize=lose");
         let lost = inner.measure("ComputeBasic", &stream, || ()).unwrap_err();
         assert_eq!(lost.kind(), ErrorKind::DeviceLost);
@@ -207,13 +206,11 @@ fn a_streamer_has_the_counters_to_itself_and_gives_them_back() {
             (&own, 5 * second, "from 1 µs to 4 s"),
             (&own, second, "perf_stream_paranoid"),
         ] {
-            let error = profiler.stream("ComputeBasic", context, period).unwrap_err().to_string();
-            assert!(error.contains(advice), "{error}");
+            assert_refused(profiler.stream("ComputeBasic", context, period), &[advice]);
         }
         let mut streamer = profiler.stream("ComputeBasic", &own, second).unwrap();
-        assert!(streamer.read().unwrap_err().to_string().contains("bytes of counter data"));
-        let refusal = profiler.measure("ComputeBasic", &stream, || ()).unwrap_err();
-        assert!(refusal.to_string().contains("another measurement"), "{refusal}");
+        assert_refused(streamer.read(), &["bytes of counter data"]);
+        assert_refused(profiler.measure("ComputeBasic", &stream, || ()), &["another measurement"]);
         drop(streamer);
         assert_eq!(zelith_rigs::counter("active_metric_groups"), 0);
         profiler.measure("ComputeBasic", &stream, || ()).unwrap();
