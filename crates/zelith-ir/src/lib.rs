@@ -31,6 +31,7 @@
 
 mod block;
 mod control;
+mod cooperative;
 mod emit;
 mod error;
 mod format;
@@ -48,11 +49,11 @@ mod value;
 
 pub use block::{Block, Surface};
 pub use control::Variable;
+pub use cooperative::{Accumulator, Fragment, Order};
 pub use error::Error;
 pub use format::MatrixFormat;
 pub use half::f16;
 pub use kernel::{Kernel, Module};
-pub use matrix::{Accumulator, Fragment, Order};
 pub use memory::{Access, Pointer};
 pub use target::{Family, MatrixShape, Target};
 pub use types::{Bits, Dynamic, Element, Float, Integer, Kind, Number, Static};

@@ -3,7 +3,7 @@
 //! No SPIR-V extension has it. Intel's compiler links the built-in functions of
 //! `cl_intel_subgroup_split_matrix_multiply_accumulate` into a module that imports them by name.
 
-use spirv::{Capability, Op};
+use spirv::Op;
 
 use crate::types::Type;
 use crate::{Element, Family, Kernel, MatrixFormat, Target, Value};
@@ -45,10 +45,7 @@ impl Kernel {
         c.expect(Type { element: left.sum(), width: 8 });
 
         // Declared, so that whatever rules out Intel's other matrix instructions rules this out.
-        self.emitter().need_extension(
-            "SPV_INTEL_subgroup_matrix_multiply_accumulate",
-            Capability::SubgroupMatrixMultiplyAccumulateINTEL as u32,
-        );
+        self.need_multiply_accumulate();
         let signature = [c.ty, a.ty, b.ty, c.ty].map(|ty| self.type_id(ty));
         let function = self.emitter().import(&mangled_name(formats), &signature);
         self.compute(Op::FunctionCall, c.ty, &[function, a.id(), b.id(), c.id()])
