@@ -219,6 +219,13 @@ impl Expr {
         TermId(self.terms.len() as u32 - 1)
     }
 
+    /// Puts `new` in the place of each term that is `old`.
+    pub fn replace(&mut self, old: &Term, new: &Term) {
+        for term in self.terms.iter_mut().filter(|term| **term == *old) {
+            *term = new.clone();
+        }
+    }
+
     /// Numbers its inputs by their places in `reads`, to which it adds those that are new.
     ///
     /// A read is an input's old number, and whether it is read at the current position. An input

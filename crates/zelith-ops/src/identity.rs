@@ -1,6 +1,6 @@
-//! Equality and hashing for types that hold floats.
+//! Equality and hashing for types that cannot derive them.
 
-/// Compares and hashes a type by a key that holds its floats as bits.
+/// Compares and hashes a type by a key, such as a name, or its fields with the floats as bits.
 macro_rules! identified_by {
     ($type:ty, $key:expr) => {
         impl PartialEq for $type {

@@ -6,7 +6,8 @@
 mod formats;
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
+
+use crate::identity::identified_by;
 
 /// A format, with the length of its groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,19 +109,7 @@ impl Blocks {
     }
 }
 
-impl PartialEq for Format {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Format {}
-
-impl Hash for Format {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
-}
+identified_by!(Format, |format: &Format| format.name);
 
 impl fmt::Debug for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,11 +1,7 @@
 //! Checks the operands of an [`Append`].
 
-use super::{InvalidCall, Result, require};
+use super::{InvalidCall, Result, is_narrow_float, require};
 use crate::{Append, DType, Encoding, Layout};
-
-fn is_narrow_float(layout: &Layout) -> bool {
-    layout.dtype.is_float() && layout.dtype.computed_as() == DType::F32
-}
 
 pub(super) fn check_append(op: &Append, inputs: &[Layout], outputs: &[Layout]) -> Result {
     let (places, queries) = (op.inputs(), &outputs[0]);

@@ -1,7 +1,7 @@
 //! Checks a fused product: first as far as its stages need, and then each of those.
 
-use super::{InvalidCall, Result, require};
-use crate::{Call, DType, Encoding, Gemm, Indexing, Layout, Normalization, Others};
+use super::{InvalidCall, Result, is_narrow_float, require};
+use crate::{Call, DType, Encoding, Gemm, Indexing, Normalization, Others};
 
 pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
     let (inputs, output) = (&call.inputs, &call.outputs[0]);
@@ -12,8 +12,7 @@ pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
         inputs.len()
     );
     let (left, rank) = (&inputs[0], output.rank());
-    let is_float = |layout: &Layout| layout.dtype.computed_as() == DType::F32;
-    require!(is_float(left), "a fused product takes floats up to f32, not {}", left.dtype);
+    require!(is_narrow_float(left), "a fused product takes floats up to f32, not {}", left.dtype);
     require!(left.shape.last() != Some(&0), "a fused product needs at least one input");
     let mut widths = Vec::new();
     for right in gemm.all_right_inputs() {
@@ -27,7 +26,7 @@ pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
         );
         require!(
             encoding != Encoding::Sparse
-                && (encoding != Encoding::Dense || is_float(first))
+                && (encoding != Encoding::Dense || is_narrow_float(first))
                 && matches!(right.operand.indexing, Indexing::None | Indexing::Expert),
             "a fused product takes floats up to f32 or a block format, and all of their rows"
         );
@@ -43,7 +42,7 @@ pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
     if let Some(scales) = gemm.scales_input().map(|input| &inputs[input]) {
         require!(
             matches!(gemm.fusion.norm, Some(Normalization::Rms { .. }))
-                && is_float(scales)
+                && is_narrow_float(scales)
                 && scales.shape == left.shape[rank - 1..],
             "a product's norm is an RMS norm with a float for each of {} inputs, not {} {:?}",
             left.shape[rank - 1],
