@@ -7,10 +7,8 @@ use zelith_ops::{Append, DType};
 
 use crate::generator::Generator;
 use crate::program::Tensor;
-use crate::recorder::{Index, Recorder, View, div_rem};
+use crate::recorder::{Float, Index, Recorder, View, div_rem};
 use crate::storage;
-
-type Float<'k> = Value<'k, f32>;
 
 const MAX_RUN: usize = 4;
 

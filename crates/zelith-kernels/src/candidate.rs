@@ -4,7 +4,7 @@ use zelith_ir::{Error, Target};
 use zelith_ops::{Call, Layout, Op};
 
 use crate::formula::Formula;
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::matrix::decode::{self, Decoding};
 use crate::matrix::{
     self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product, RowProduct, Teams,
@@ -107,7 +107,7 @@ pub fn candidates(call: &Call, target: &Target) -> Vec<Candidate> {
         }
         op => match operands.attending(op) {
             Some(job) => {
-                let tiled = job.tilings(target).into_iter().map(Way::Attention);
+                let tiled = AttentionTiling::for_job(&job, target).into_iter().map(Way::Attention);
                 Decoding::of(&job, target).map(Way::Decode).into_iter().chain(tiled).collect()
             }
             None => vec![Way::Plain],
@@ -175,7 +175,7 @@ impl Candidate {
         let (operands, name) = (Operands::of(call), self.name());
         let mut generator = Generator { target, program: Program::default() };
         let (g, op) = (&mut generator, &call.op);
-        let other_call = || crate::unsupported(&name, "a form for another operation", target);
+        let other_call = || unsupported(&name, "a form for another operation", target);
         match (&self.0, op) {
             _ if call.outputs[0].elements() == 0 => {}
             (Way::Gemm(method), _) => {

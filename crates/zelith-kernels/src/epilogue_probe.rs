@@ -40,9 +40,7 @@ pub fn unfused(call: &Call) -> Option<[Call; 2]> {
     let mut formula = std::mem::replace(epilogue(&mut sums.op)?, Expr::computed());
     let dtype = call.inputs[0].dtype.accumulated_as();
     sums.outputs[0] = Layout::contiguous(dtype, &call.outputs[0].shape);
-    for term in formula.terms.iter_mut().filter(|term| **term == Term::Computed) {
-        *term = Term::Input(call.inputs.len());
-    }
+    formula.replace(&Term::Computed, &Term::Input(call.inputs.len()));
     let inputs = [call.inputs.as_slice(), &sums.outputs].concat();
     Some([sums, Call { op: Op::Map(formula), inputs, outputs: call.outputs.clone() }])
 }

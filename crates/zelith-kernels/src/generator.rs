@@ -1,6 +1,6 @@
 //! Collects launches into a program, and gives kernels their usual sizes.
 
-use zelith_ir::{Error, Target};
+use zelith_ir::{Error, Family, Target};
 use zelith_ops::{DType, Layout};
 
 use crate::program::{Buffer, Launch, Program, Tensor};
@@ -15,6 +15,16 @@ pub(crate) fn lanes(target: &Target) -> usize {
 /// The work-group size for kernels with no needs of their own: a power of two.
 pub(crate) fn group_size(target: &Target) -> usize {
     1 << target.max_work_group.clamp(lanes(target), 256).ilog2()
+}
+
+/// Whether its registers are half as wide as Xe2's.
+pub(crate) fn has_narrow_registers(target: &Target) -> bool {
+    matches!(target.family, Family::XeLp | Family::XeHpg)
+}
+
+pub(crate) fn unsupported(kernel: &str, feature: &str, target: &Target) -> Error {
+    let [kernel, feature, target] = [kernel, feature, target.name].map(str::to_owned);
+    Error::Unsupported { kernel, feature, target }
 }
 
 /// Collects the launches of a program for one target.

@@ -38,18 +38,5 @@ mod transpose;
 
 pub use candidate::{Candidate, candidates, tuning_key};
 pub use epilogue_probe::{unfused, with_epilogue_of};
+pub use matrix::fused_rows;
 pub use program::{Argument, Buffer, Launch, Program};
-
-use zelith_ir::{Error, Family, Target};
-
-/// Up to how many rows one fused product is faster on `target` than the plain calls that it stands
-/// for. It runs on the vector engines, so with XMX that is a single row.
-pub fn fused_rows(target: &Target) -> usize {
-    let has_engines = !target.matrix_formats.is_empty() || target.cooperative_matrix.is_some();
-    if has_engines && target.family != Family::Nvidia { 1 } else { matrix::FEW_ROWS }
-}
-
-fn unsupported(kernel: &str, feature: &str, target: &Target) -> Error {
-    let [kernel, feature, target] = [kernel, feature, target.name].map(str::to_owned);
-    Error::Unsupported { kernel, feature, target }
-}

@@ -10,6 +10,8 @@ use crate::program::{Argument, Buffer, Tensor};
 use crate::storage;
 
 pub(crate) type Index<'k> = Value<'k, i32>;
+pub(crate) type Float<'k> = Value<'k, f32>;
+pub(crate) type Word<'k> = Value<'k, u32>;
 
 /// Quotient and remainder of a non-negative index by a constant.
 pub(crate) fn div_rem(x: Index<'_>, divisor: usize) -> (Index<'_>, Index<'_>) {

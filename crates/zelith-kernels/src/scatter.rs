@@ -5,7 +5,7 @@ use zelith_ops::Combine;
 
 use crate::axes::Axes;
 use crate::formula::Formula;
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::map::map;
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
@@ -18,7 +18,7 @@ pub(crate) fn scatter(
     output: &Tensor,
 ) -> Result<(), Error> {
     if combine.is_some() && output.dtype().size() > 4 {
-        return Err(crate::unsupported("scatter", "64-bit atomics", g.target));
+        return Err(unsupported("scatter", "64-bit atomics", g.target));
     }
     if let [data, _, _] = inputs {
         map(g, &Formula::reading(data), output)?;

@@ -53,9 +53,7 @@ impl Transposition {
         };
         let (staged, epilogue) = if formula.aligned().any(runs_across) {
             let mut rest = formula.expr.clone();
-            for term in rest.terms.iter_mut().filter(|term| **term == Term::Input(input)) {
-                *term = Term::Computed;
-            }
+            rest.replace(&Term::Input(input), &Term::Computed);
             (Formula::reading(&formula.tensors[input]), Formula::new(&rest, &formula.tensors))
         } else {
             (formula.clone(), Formula::computed())

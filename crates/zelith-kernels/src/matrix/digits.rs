@@ -1,6 +1,11 @@
 //! Where a coordinate lies in a tile that is stored in blocks.
 
+use zelith_ir::Value;
+
 use crate::recorder::{Index, div_rem};
+
+/// The bytes of the widest access to local memory.
+pub(super) const VECTOR_BYTES: usize = 16;
 
 /// For each axis, the digits of a coordinate from the lowest: how many values, and the stride.
 #[derive(Clone, Debug)]
@@ -17,6 +22,29 @@ impl Digits {
             }
         }
         offset
+    }
+
+    /// The `values` of a patch that starts `at` and is `across` long on the second axis, as the
+    /// fewest vectors of elements of `size` bytes. Each comes with its offset.
+    pub fn vectors<'k>(
+        &self,
+        at: [usize; 2],
+        across: usize,
+        values: &[Value<'k>],
+        size: usize,
+    ) -> Vec<(usize, Vec<Value<'k>>)> {
+        let place = |(i, &x): (usize, &Value<'k>)| {
+            (self.offset([at[0] + i / across, at[1] + i % across]), x)
+        };
+        let mut placed: Vec<_> = values.iter().enumerate().map(place).collect();
+        placed.sort_by_key(|&(offset, _)| offset);
+        let is_contiguous =
+            |run: &[(usize, Value)]| run[run.len() - 1].0 - run[0].0 == run.len() - 1;
+        let mut width = 1 << placed.len().min(VECTOR_BYTES / size).ilog2();
+        while !placed.chunks(width).all(is_contiguous) {
+            width /= 2;
+        }
+        placed.chunks(width).map(|run| (run[0].0, run.iter().map(|&(_, x)| x).collect())).collect()
     }
 
     /// The offset of a coordinate that only the kernel knows.

@@ -2,13 +2,13 @@
 //!
 //! The depth is split among the work-items of a work-group, whose sums meet at the end.
 
-use zelith_ir::{Error, Family, Target, Value, Variable};
+use zelith_ir::{Error, Target, Value, Variable};
 
 use super::assignment::Assignment;
 use super::engine::{LEFT, RIGHT};
 use super::product::Product;
 use super::source::{Corner, DEPTH, Edge, Grain, OUTER, Source};
-use crate::generator::{Generator, group_size};
+use crate::generator::{Generator, group_size, has_narrow_registers};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
@@ -69,7 +69,7 @@ impl Sweep {
 
 /// Registers are half as wide before Xe2, and there is no room for as many codes with their scales.
 fn most_held(product: &Product, target: &Target) -> usize {
-    let is_narrow = matches!(target.family, Family::XeLp | Family::XeHpg);
+    let is_narrow = has_narrow_registers(target);
     if is_narrow && product.sources[RIGHT].is_blocks() { MAX_HELD / 2 } else { MAX_HELD }
 }
 

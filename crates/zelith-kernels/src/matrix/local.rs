@@ -3,13 +3,11 @@
 use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
-use super::digits::Digits;
+use super::digits::{Digits, VECTOR_BYTES};
 use super::source::{Corner, Cursor, DEPTH, Edge, Grain, OUTER, Pending, Reader, Source};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 
-/// The bytes of the widest access, and of the padding that moves a row to the next banks.
-const VECTOR_BYTES: usize = 16;
 /// The 16-bit elements that a swizzle keeps together.
 const SWIZZLED: usize = VECTOR_BYTES / 2;
 
@@ -28,7 +26,7 @@ pub(super) struct TileLayout {
 }
 
 impl TileLayout {
-    /// Padded lines along `axis`.
+    /// Lines along `axis`, each padded by a vector, which moves the next one to other banks.
     pub fn padded(dtype: DType, size: [usize; 2], axis: usize) -> Self {
         let pitch = size[axis] + (VECTOR_BYTES / dtype.size()).max(4);
         let digits = [OUTER, DEPTH].map(|i| vec![(size[i], if i == axis { 1 } else { pitch })]);
@@ -173,25 +171,15 @@ impl<'k> Tile<'k, '_> {
         values: &[Value<'k>],
         interleaves: bool,
     ) {
-        let place = |(i, &x): (usize, &Value<'k>)| {
-            let offset = self.layout.offset([at[0] + i / patch[DEPTH], at[1] + i % patch[DEPTH]]);
-            (offset, x)
-        };
-        let mut placed: Vec<_> = values.iter().enumerate().map(place).collect();
-        placed.sort_by_key(|&(offset, _)| offset);
-        let contiguous = |run: &[(usize, Value)]| run[run.len() - 1].0 - run[0].0 == run.len() - 1;
-        let longest = placed.len().min(VECTOR_BYTES / self.layout.dtype.size());
-        let width = (0..=longest.ilog2()).rev().map(|bits| 1 << bits);
-        let width = width.into_iter().find(|&w| placed.chunks(w).all(contiguous)).unwrap_or(1);
-        for run in placed.chunks(width) {
-            let values: Vec<_> = run.iter().map(|&(_, x)| x).collect();
+        let TileLayout { digits, dtype, .. } = self.layout;
+        for (offset, values) in digits.vectors(at, patch[DEPTH], values, dtype.size()) {
             let values = match patch[OUTER] > 1 && patch[DEPTH] > 1 {
                 true if interleaves => interleaved(&values),
                 true => whole_words(&values),
                 false => values,
             };
             let vector = values[0].kernel().vector(&values);
-            self.corner().at(run[0].0).cast_to(vector.element()).store(vector);
+            self.corner().at(offset).cast_to(vector.element()).store(vector);
         }
     }
 }

@@ -26,4 +26,5 @@ pub(crate) use attention::{Attending, AttentionTiling, decode};
 pub(crate) use choice::{Method, methods};
 pub(crate) use conv::{ConvMethod, Convolution};
 pub(crate) use product::{FEW_ROWS, Product};
+pub use row::fused_rows;
 pub(crate) use row::{RowProduct, Teams};

@@ -134,9 +134,7 @@ impl Product {
     /// With no depth, every sum is zero and only the epilogue is left.
     pub(super) fn write_zeros(&self, g: &mut Generator) -> Result<(), Error> {
         let mut formula = self.sink.epilogue.clone();
-        for term in formula.expr.terms.iter_mut().filter(|term| **term == Term::Computed) {
-            *term = Term::Constant(Scalar::integer(self.sum(), 0));
-        }
+        formula.expr.replace(&Term::Computed, &Term::Constant(Scalar::integer(self.sum(), 0)));
         map(g, &formula, &self.sink.output)
     }
 

@@ -9,7 +9,7 @@ use super::product::Product;
 use super::sink::{Pieces, Share, scratch_len};
 use super::source::Edge;
 use super::stretch::Stretch;
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::recorder::{Recorder, div_rem};
 use crate::storage;
 
@@ -121,7 +121,7 @@ pub(super) fn multiply(
     let parts = parts.min(product.depth.div_ceil(tiling.depth));
     product.in_parts(g, parts, |g, product| {
         let Some(plan) = tiling.plan(product, g.target) else {
-            return Err(crate::unsupported(name, "room for its tiles", g.target));
+            return Err(unsupported(name, "room for its tiles", g.target));
         };
         let k = Recorder::new(name, g.target, tiling.subgroups() * tiling.lanes, tiling.lanes);
         if plan.large_registers {

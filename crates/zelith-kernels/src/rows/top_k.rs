@@ -127,8 +127,8 @@ impl Sort {
 
         let k = Recorder::new("top_k_sort", g.target, (tile / 2).min(g.group_size()), g.lanes());
         let (me, items, input) = (k.local_id(0), k.group_size(), k.reading(&self.input));
-        let key = if self.key == DType::U64 { Element::U64 } else { Element::U32 };
-        let slots = [key, Element::U32].map(|element| k.local_of(element, tile));
+        let slots =
+            [storage::stored_as(self.key), Element::U32].map(|element| k.local_of(element, tile));
         let get = |slot| slots.map(|slots| slots.at(slot).load());
         let put = |slot, [key, position]: [Value<'_>; 2]| {
             slots[0].at(slot).store(key);

@@ -2,7 +2,7 @@
 
 use zelith_ir::Value;
 
-use super::Attending;
+use super::job::Attending;
 use crate::recorder::{Index, Recorder, View};
 
 /// The bounds of all sequences.

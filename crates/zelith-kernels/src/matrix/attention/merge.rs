@@ -1,11 +1,9 @@
 //! Joins the results of work-groups that each took some of a query's keys.
 
-use std::f32::consts::LOG2_E;
-
 use zelith_ir::Error;
 
 use super::bounds::{Bounds, Span};
-use super::{Attending, Float};
+use super::job::{Attending, weight};
 use crate::generator::Generator;
 use crate::program::Tensor;
 use crate::recorder::{Index, div_rem};
@@ -14,11 +12,6 @@ use crate::recorder::{Index, div_rem};
 pub(super) const HEADER: usize = 2;
 /// Records that are read at once.
 const IN_FLIGHT: usize = 8;
-
-/// `exp(score - highest)`, which is zero while there is no score at all.
-pub(super) fn weight<'k>(score: Float<'k>, highest: Float<'k>) -> Float<'k> {
-    ((score - highest.max(f32::MIN)) * LOG2_E).fast_exp2()
-}
 
 /// Where the first turn of `keys` keys starts.
 pub(super) fn first_key<'k>(job: &Attending, seen: Span<'k>, keys: usize) -> Index<'k> {

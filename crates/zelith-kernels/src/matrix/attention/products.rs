@@ -6,10 +6,9 @@
 use zelith_ir::{Element, MatrixFormat, Pointer, Value, Variable};
 use zelith_ops::DType;
 
-use super::Float;
 use super::tiles::{FRAGMENT, TokenTile};
 use crate::matrix::engine::format_of;
-use crate::recorder::{Index, Recorder};
+use crate::recorder::{Float, Index, Recorder};
 use crate::storage;
 
 /// Keys whose multiply-adds take turns, so that none waits for the one before.

@@ -6,12 +6,12 @@ use std::ops::Range;
 use zelith_ir::Pointer;
 
 use super::bounds::Band;
+use super::job::Attending;
 use super::softmax::{Softmax, Spread};
-use super::{Attending, Float};
 use crate::matrix::engine::Sums;
 use crate::matrix::local::Tile;
 use crate::matrix::sink::scratch_pitch;
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Float, Index, Recorder, div_rem};
 
 /// A sub-group has scores of `queries` by `keys`, and sums of `queries` by `columns`.
 #[derive(Clone, Copy)]

@@ -9,8 +9,8 @@ use std::f32::consts::{LN_2, LOG2_E};
 
 use zelith_ir::{Value, Variable};
 
-use super::{Attending, Float, masked};
-use crate::recorder::{Index, Recorder, View};
+use super::job::{Attending, masked};
+use crate::recorder::{Float, Index, Recorder, View};
 
 /// How many doublings a weight may have before a careful pass raises the reference.
 const HEADROOM: f32 = 7.0;
@@ -49,7 +49,7 @@ pub(super) struct Softmax<'k> {
     mask_replaces: bool,
 }
 
-/// One lane's part of a tile, row by row.
+/// A tile's scores or matrices, row by row.
 pub(super) type Table<T> = Vec<Vec<T>>;
 
 impl<'k> Softmax<'k> {

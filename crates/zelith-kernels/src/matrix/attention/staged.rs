@@ -7,16 +7,16 @@ use zelith_ir::{Error, Family, Pointer, Target, Value};
 use zelith_ops::DType;
 
 use super::bounds::Span;
+use super::job::{Attending, shortfall};
 use super::products::Products;
 use super::softmax::{Softmax, Spread};
 use super::tiles::{FRAGMENT, Loader, TokenTile};
 use super::tokens::{Tokens, tiled_pages};
 use super::walk::{Division, Footprint, Step};
-use super::{Attending, Float, dynamic, shortfall};
 use crate::generator::Generator;
 use crate::matrix::engine::{Engine, format_of};
 use crate::matrix::source::{Corner, Edge, Source};
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Float, Index, Recorder, div_rem};
 
 const MAX_SLICES: usize = 8;
 /// The scores that a lane exchanges with other slices in one message.
@@ -252,7 +252,8 @@ impl Staging {
                     || vec![walk.band.seen_by(query.get()).holds_each(key, self.run)],
                     |factors| products.rescale(factors[0]),
                 );
-                products.add(values, first, &products.operands(DType::F32, &dynamic(&weights[0])));
+                let weights: Vec<_> = weights[0].iter().map(|x| x.dynamic()).collect();
+                products.add(values, first, &products.operands(DType::F32, &weights));
             }
             reads.iter().for_each(|start| start.update(|start| start + to_next));
             k.barrier();

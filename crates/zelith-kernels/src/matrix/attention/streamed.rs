@@ -7,15 +7,14 @@
 use zelith_ir::{Element, Error, Surface, Target, Value, Variable};
 
 use super::bounds::{Band, Bounds, Span};
-use super::softmax::{Softmax, Spread};
-use super::surfaces::{Cache, Heads, KEYS, LANES, LINE, Operands, Tile, lines};
-use super::{Attending, Float};
-use crate::generator::Generator;
-use crate::recorder::{Index, Recorder};
+use super::job::Attending;
+use super::softmax::{Softmax, Spread, Table};
+use super::surfaces::{Cache, Heads, KEYS, LINE, Operands, Tile, lines};
+use crate::generator::{Generator, unsupported};
+use crate::matrix::streamed::{CELL_ROWS, LANES};
+use crate::recorder::{Float, Index, Recorder};
 use crate::storage;
 
-/// The rows of a matrix instruction.
-const CELL: usize = 8;
 /// The sums of a sub-group fill at most half of its registers.
 const MAX_SUMS: usize = 16 * 128;
 
@@ -35,13 +34,15 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Streaming> {
     let most_sums = if job.mask.is_some() { MAX_SUMS / 2 } else { MAX_SUMS };
     let mut tilings = vec![];
     for (queries, subgroups) in [(16, 8), (8, 8), (16, 16)] {
-        let fits = queries == CELL || queries * job.value_size().max(job.extent()[3]) <= most_sums;
+        let fits =
+            queries == CELL_ROWS || queries * job.value_size().max(job.extent()[3]) <= most_sums;
         if fits && subgroups * LANES <= target.max_work_group {
             tilings.push(Streaming { queries, subgroups });
         }
     }
     // Short tiles keep more cores busy.
-    if tilings.len() > 1 && (job.extent()[1] <= CELL || tilings[0].groups(job) < target.cores) {
+    if tilings.len() > 1 && (job.extent()[1] <= CELL_ROWS || tilings[0].groups(job) < target.cores)
+    {
         tilings.swap(0, 1);
     }
     tilings
@@ -68,7 +69,7 @@ impl Streaming {
 
     pub fn generate(&self, g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
         let Some(operands) = Operands::of(job, g.target) else {
-            return Err(crate::unsupported(name, "2D block loads of such operands", g.target));
+            return Err(unsupported(name, "2D block loads of such operands", g.target));
         };
         let k = Recorder::new(name, g.target, self.subgroups * LANES, LANES);
         k.prefer_large_registers();
@@ -107,9 +108,6 @@ struct Subgroup<'k, 'a> {
     queries: Index<'k>,
 }
 
-/// Matrix results, by their rows and columns.
-type Cells<T> = Vec<Vec<T>>;
-
 impl<'k> Subgroup<'k, '_> {
     fn attend(&self, band: Band<'k>) {
         let (&Self { k, job, first_query, .. }, rows) = (self, self.tiling.queries);
@@ -117,10 +115,10 @@ impl<'k> Subgroup<'k, '_> {
         let span = band.seen_by_any(first_query, query(rows - 1));
         let inner = band.seen_by_all(first_query, query(rows - 1));
         let queries = Heads::new(k, &job.queries).surface(self.head, self.queries, Element::U16);
-        let zero = || k.variable(k.constant(0.0f32).splat(CELL));
+        let zero = || k.variable(k.constant(0.0f32).splat(CELL_ROWS));
         let across = job.value_size().div_ceil(LINE) * LINE / LANES;
-        let sums: Cells<_> =
-            (0..rows / CELL).map(|_| (0..across).map(|_| zero()).collect()).collect();
+        let sums: Table<_> =
+            (0..rows / CELL_ROWS).map(|_| (0..across).map(|_| zero()).collect()).collect();
         let softmax = Softmax::new(k, job, Spread::Columns(rows));
         let last_key = k.size(job.extent()[2] - 1);
 
@@ -136,9 +134,9 @@ impl<'k> Subgroup<'k, '_> {
             let row = |row: usize| {
                 let score = |(i, cell): (usize, &Float<'k>)| {
                     let at = [self.head[0], self.head[1], query(row), key_of(i).min(last_key)];
-                    softmax.with_mask(&[cell.component(row % CELL)], at)[0]
+                    softmax.with_mask(&[cell.component(row % CELL_ROWS)], at)[0]
                 };
-                cells[row / CELL].iter().enumerate().map(score).collect()
+                cells[row / CELL_ROWS].iter().enumerate().map(score).collect()
             };
             let seen = || {
                 let column = |i| band.seeing(key_of(i), self.queries).holds_each(first_query, rows);
@@ -150,7 +148,7 @@ impl<'k> Subgroup<'k, '_> {
                 inner.cuts(key, KEYS),
                 seen,
                 |factors| {
-                    for (sums, factors) in sums.iter().zip(factors.chunks(CELL)) {
+                    for (sums, factors) in sums.iter().zip(factors.chunks(CELL_ROWS)) {
                         sums.iter().for_each(|sum| sum.update(|sum| sum * k.vector(factors)));
                     }
                 },
@@ -164,9 +162,9 @@ impl<'k> Subgroup<'k, '_> {
 
     /// The products with a step's keys. The queries come from the cache each time, which leaves
     /// their registers to the softmax.
-    fn scores(&self, queries: Surface<'k>, keys: Tile<'k>) -> Cells<Float<'k>> {
-        let (k, down) = (self.k, self.tiling.queries / CELL);
-        let mut cells = vec![vec![k.constant(0.0f32).splat(CELL); KEYS / LANES]; down];
+    fn scores(&self, queries: Surface<'k>, keys: Tile<'k>) -> Table<Float<'k>> {
+        let (k, down) = (self.k, self.tiling.queries / CELL_ROWS);
+        let mut cells = vec![vec![k.constant(0.0f32).splat(CELL_ROWS); KEYS / LANES]; down];
         for line in 0..self.job.extent()[3].div_ceil(LINE) {
             let at = [self.first_query, k.fixed(line * LINE)];
             for (half, queries) in
@@ -188,7 +186,7 @@ impl<'k> Subgroup<'k, '_> {
     fn left_operands(&self, weights: &[Vec<Float<'k>>]) -> Vec<Value<'k>> {
         let mut operands = Vec::new();
         for column in 0..KEYS / LANES {
-            for rows in weights.chunks(CELL) {
+            for rows in weights.chunks(CELL_ROWS) {
                 let narrow = |row: &Vec<Float<'k>>| {
                     storage::narrow(self.job.queries.dtype(), row[column].dynamic())
                 };
@@ -199,7 +197,7 @@ impl<'k> Subgroup<'k, '_> {
         operands
     }
 
-    fn add_values(&self, values: Tile<'k>, weights: &[Value<'k>], sums: &Cells<Variable<'k, f32>>) {
+    fn add_values(&self, values: Tile<'k>, weights: &[Value<'k>], sums: &Table<Variable<'k, f32>>) {
         for line in 0..sums[0].len() * LANES / LINE {
             let values =
                 values.surface.load_packed(lines(KEYS), [values.row, self.k.fixed(line * LINE)]);
@@ -217,7 +215,7 @@ impl<'k> Subgroup<'k, '_> {
         self.k.multiply_accumulate([self.operands.format; 2], left, right, sum)
     }
 
-    fn write(&self, sums: &Cells<Variable<'k, f32>>, softmax: &Softmax<'k>) {
+    fn write(&self, sums: &Table<Variable<'k, f32>>, softmax: &Softmax<'k>) {
         let (&Self { k, job, .. }, layout) = (self, &self.job.output.layout);
         let (columns, pitch) = (k.size(layout.shape[3]), k.signed(layout.strides[2]));
         let output =
@@ -228,13 +226,16 @@ impl<'k> Subgroup<'k, '_> {
         for (i, sums) in sums.iter().enumerate() {
             for (column, sum) in sums.iter().enumerate() {
                 let result = |(row, sum): (usize, Float<'k>)| {
-                    let result = job.guarded(sum * factors[i * CELL + row], totals[i * CELL + row]);
+                    let result = job
+                        .guarded(sum * factors[i * CELL_ROWS + row], totals[i * CELL_ROWS + row]);
                     storage::narrow(layout.dtype, result.dynamic())
                 };
                 let cell: Vec<_> =
                     sum.get().components().into_iter().enumerate().map(result).collect();
-                output
-                    .store(k.vector(&cell), [self.first_query + i * CELL, k.fixed(column * LANES)]);
+                output.store(
+                    k.vector(&cell),
+                    [self.first_query + i * CELL_ROWS, k.fixed(column * LANES)],
+                );
             }
         }
     }

@@ -5,16 +5,15 @@
 
 use zelith_ir::{Block, Element, MatrixFormat, Surface, Target, Value, Variable};
 
-use super::Attending;
 use super::bounds::Span;
+use super::job::Attending;
 use super::tokens::tiled_pages;
 use crate::matrix::engine::format_of;
 use crate::matrix::source::{DEPTH, Indexed, PageTable, Source};
-use crate::matrix::streamed::{SURFACE_LIMIT, keeps_block_rules};
+use crate::matrix::streamed::{LANES, SURFACE_LIMIT, keeps_block_rules};
 use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
 
-pub(super) const LANES: usize = 16;
 /// The keys of one step.
 pub(super) const KEYS: usize = 32;
 /// The elements of a token that one load takes: a cache line.

@@ -7,10 +7,10 @@
 use zelith_ir::{Element, Error, Family, Pointer, Target};
 use zelith_ops::DType;
 
+use super::job::{Attending, shortfall};
 use super::rows::{Rows, Shape};
 use super::walk::{Division, Footprint, Step};
-use super::{Attending, shortfall};
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::matrix::engine::Engine::{self, Cooperative, Fma, Shuffle};
 use crate::matrix::engine::{LEFT, RIGHT};
 use crate::matrix::local::{Stager, TileLayout};
@@ -128,7 +128,7 @@ impl Tiling {
 
     pub fn generate(&self, g: &mut Generator, name: &str, job: &Attending) -> Result<(), Error> {
         let Some((layouts, bytes)) = self.plan(job, g.target) else {
-            return Err(crate::unsupported(name, "room for its tiles", g.target));
+            return Err(unsupported(name, "room for its tiles", g.target));
         };
         let k = Recorder::new(name, g.target, self.subgroups * self.lanes, self.lanes);
         k.prefer_large_registers();

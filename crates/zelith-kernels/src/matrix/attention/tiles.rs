@@ -3,7 +3,7 @@
 use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::DType;
 
-use super::shortfall;
+use super::job::shortfall;
 use super::tokens::Tokens;
 use crate::matrix::digits::Digits;
 use crate::matrix::source::{DEPTH, Edge, Grain, Source};
@@ -12,8 +12,6 @@ use crate::storage;
 
 /// The rows of a matrix instruction's left operand, and the 16-bit elements of each.
 pub(super) const FRAGMENT: [usize; 2] = [8, 16];
-/// The bytes of the widest store.
-const VECTOR_BYTES: usize = 16;
 /// The most elements along either axis of a work-item's patch.
 const PATCH_SIDE: usize = 8;
 
@@ -70,20 +68,12 @@ impl TokenTile {
             2 => values.chunks(patch[1].min(PATCH_SIDE)).flat_map(halves).collect(),
             _ => values,
         };
-        let place = |(i, x)| (self.offset([i / patch[1], i % patch[1]]), x);
-        let mut placed: Vec<_> = values.into_iter().enumerate().map(place).collect();
-        placed.sort_by_key(|&(offset, _)| offset);
-        let is_contiguous = |run: &[(usize, Value)]| run[run.len() - 1].0 - run[0].0 < run.len();
-        let mut width = placed.len().min(VECTOR_BYTES / self.dtype.size());
-        while !placed.chunks(width).all(is_contiguous) {
-            width /= 2;
-        }
-        for run in placed.chunks(width) {
+        for (offset, run) in self.digits.vectors([0, 0], patch[1], &values, self.dtype.size()) {
             let words: Vec<_> = match self.dtype.size() {
-                2 => run.chunks(2).map(|pair| pair[0].1 | pair[1].1 << 16).collect(),
-                _ => run.iter().map(|&(_, x)| x).collect(),
+                2 => run.chunks(2).map(|pair| pair[0] | pair[1] << 16).collect(),
+                _ => run,
             };
-            to.at(run[0].0).cast_to(words[0].element()).store(k.vector(&words));
+            to.at(offset).cast_to(words[0].element()).store(k.vector(&words));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads keys or values a tile at a time, with one look at the table of pages for each tile.
 
-use crate::matrix::source::{Corner, Cursor, Indexed, PageTable, Reader, Source};
+use crate::matrix::source::{Corner, Cursor, Indexed, PageTable, Reader, Source, chained};
 use crate::recorder::{Index, Recorder};
 
 /// The tokens of every loop's tile divide this.
@@ -72,9 +72,6 @@ impl<'k> Tile<'k, '_> {
             };
             lines.push(reader(corner, [1, size[1]]));
         }
-        Box::new(move |deeper, edge| {
-            let loads: Vec<_> = lines.iter().map(|cursor| cursor(deeper, edge)).collect();
-            Box::new(move || loads.into_iter().flat_map(|pending| pending()).collect())
-        })
+        chained(lines)
     }
 }

@@ -7,8 +7,8 @@
 
 use zelith_ir::{Target, Value};
 
-use super::Attending;
 use super::bounds::{Band, Bounds};
+use super::job::Attending;
 use crate::recorder::{Index, Recorder, div_rem};
 
 /// What a work-group takes at once.

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use zelith_ir::{Error, Family, Target, Value, Variable};
+use zelith_ir::{Error, Target, Value, Variable};
 use zelith_ops::ConvAxis;
 
 use super::{CHANNELS, Convolution, FIRST_SPATIAL, channels_last};
-use crate::generator::Generator;
+use crate::generator::{Generator, has_narrow_registers};
 use crate::matrix::source::{constant_coordinates, masked};
 use crate::recorder::{Index, Recorder, View};
 use crate::storage;
@@ -36,8 +36,7 @@ impl Strip {
     fn of(job: &Convolution, target: &Target) -> Self {
         let along = job.axes[job.axes.len() - 1];
         let taps = job.filters.shape()[job.rank() - 1];
-        // A work-item has half the registers before Xe2.
-        let words = if matches!(target.family, Family::XeLp | Family::XeHpg) { 2 } else { 4 };
+        let words = if has_narrow_registers(target) { 2 } else { 4 };
         let widest = words * 4 / job.images.dtype().accumulated_as().size();
         Self {
             channels: match job.group_filters() {

@@ -17,7 +17,7 @@ use super::product::Product;
 use super::sink::{Share, scratch_len};
 use super::source::{DEPTH, Edge};
 use super::stretch::Stretch;
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use held::HeldLines;
@@ -112,7 +112,7 @@ pub(super) fn multiply(
     parts: usize,
 ) -> Result<(), Error> {
     let Some(plan) = pairing.plan(product, g.target) else {
-        return Err(crate::unsupported(name, "room for its tiles", g.target));
+        return Err(unsupported(name, "room for its tiles", g.target));
     };
     let parts = parts.min(product.depth.div_ceil(pairing.depth()));
     product.in_parts(g, parts, |g, product| {

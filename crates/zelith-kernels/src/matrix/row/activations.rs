@@ -6,9 +6,7 @@
 use zelith_ir::{Pointer, Value, Variable};
 
 use super::{RowProduct, Team};
-use crate::recorder::{Index, Recorder, View, div_rem};
-
-type Float<'k> = Value<'k, f32>;
+use crate::recorder::{Float, Index, Recorder, View, div_rem};
 
 /// The floats of one access. As many follow each line, so that lanes read different banks.
 const VECTOR: usize = 4;

@@ -7,10 +7,9 @@ use super::activations::{Activations, Reader};
 use super::parts::Part;
 
 use crate::matrix::source::{BlockSource, Factors, Plane, Source};
-use crate::recorder::{Index, Recorder};
+use crate::recorder::{Float, Index, Recorder};
 use crate::storage;
 
-type Float<'k> = Value<'k, f32>;
 /// For each column, one for each row.
 type Sums<'k> = Vec<Vec<Float<'k>>>;
 /// The elements of each part.

@@ -1,13 +1,11 @@
 //! What one work-group does: a tile of a few rows and some columns of one stacked operand.
 
-use zelith_ir::{Family, Pointer, Value};
+use zelith_ir::{Family, Pointer};
 
 use super::activations::Activations;
 use super::columns::Columns;
 use super::{RowProduct, Team};
-use crate::recorder::{Index, Recorder, div_rem};
-
-type Float<'k> = Value<'k, f32>;
+use crate::recorder::{Float, Index, Recorder, div_rem};
 
 pub(super) struct Group<'k, 'a> {
     pub k: &'k Recorder,

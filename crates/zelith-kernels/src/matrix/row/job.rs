@@ -5,9 +5,16 @@ use zelith_ops::{DType, Encoding, Gemm, Indexing, Normalization, Others};
 
 use crate::axes::Axes;
 use crate::formula::Formula;
-use crate::matrix::FEW_ROWS;
+use crate::matrix::product::FEW_ROWS;
 use crate::matrix::source::{DEPTH, Source};
 use crate::program::Tensor;
+
+/// Up to how many rows one fused product is faster on `target` than the plain calls that it stands
+/// for. It runs on the vector engines, so with XMX that is a single row.
+pub fn fused_rows(target: &Target) -> usize {
+    let has_engines = !target.matrix_formats.is_empty() || target.cooperative_matrix.is_some();
+    if has_engines && target.family != Family::Nvidia { 1 } else { FEW_ROWS }
+}
 
 pub(crate) struct RowProduct {
     /// `[batch.., row, depth]`.
@@ -83,8 +90,7 @@ impl RowProduct {
     pub fn is_preferred(&self, target: &Target) -> bool {
         // On Intel, GEMV's sweep takes such codes in as few instructions, and no local memory.
         let is_symmetric = matches!(&self.weights[0], Source::Blocks(it) if it.is_symmetric());
-        self.rows() <= crate::fused_rows(target)
-            && (target.family == Family::Nvidia || !is_symmetric)
+        self.rows() <= fused_rows(target) && (target.family == Family::Nvidia || !is_symmetric)
     }
 
     /// The operands' types and layouts, as far as they change the generated code.

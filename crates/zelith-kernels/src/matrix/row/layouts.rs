@@ -4,7 +4,7 @@ use zelith_ir::{Family, Target};
 
 use super::activations::Activations;
 use super::{MAX_ROUNDS, RowProduct, Teams};
-use crate::generator::lanes;
+use crate::generator::{has_narrow_registers, lanes};
 use crate::matrix::source::Source;
 
 /// Of a work-group.
@@ -29,7 +29,7 @@ impl Teams {
             _ => intel(job, target),
         };
         // Registers are half as wide before Xe2, so there half as many lanes have as much room.
-        let is_narrow = matches!(target.family, Family::XeLp | Family::XeHpg);
+        let is_narrow = has_narrow_registers(target);
         let lanes = if is_narrow { 8 } else { lanes(target) };
         let share = if is_dense(job) && target.family != Family::Nvidia { 16 } else { 32 };
         // Half of the local memory leaves room for the sums, and for another work-group.

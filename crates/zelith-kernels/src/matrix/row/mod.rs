@@ -19,6 +19,7 @@ use crate::recorder::{Index, Recorder, div_rem};
 use activations::Activations;
 use group::Group;
 pub(crate) use job::RowProduct;
+pub use job::fused_rows;
 
 /// The most rounds of a work-group.
 const MAX_ROUNDS: usize = 16;

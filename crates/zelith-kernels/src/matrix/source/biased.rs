@@ -9,15 +9,13 @@ use zelith_ir::{MatrixFormat, Value};
 use zelith_ops::{Blocks, CodeValues};
 
 use super::Factors;
-use crate::recorder::Recorder;
+use crate::recorder::{Recorder, Word};
 
 /// The codes that two matrix instructions take. They must share a scale.
 pub(in crate::matrix) const RUN: usize = 32;
 /// Scaling the sums takes half as many matrix instructions again. Up to this many rows they hide
 /// behind the reading of the weights.
 const MOST_ROWS: usize = 32;
-
-type Word<'k> = Value<'k, u32>;
 
 #[derive(Clone, Copy)]
 pub(in crate::matrix) struct Biased {

@@ -75,8 +75,7 @@ impl BlockSource {
         let tables = format.tables.iter().zip(&self.tables).zip(stored);
         let entries: Vec<_> =
             tables.map(|((table, it), &x)| vec![entry(table.entries, it.dtype(), x)]).collect();
-        let value = |formula| factor(k, formula, &entries, 0);
-        Factors { scale: value(format.scale), offset: format.offset.map(value) }
+        line_factors(k, format, &entries, 0)
     }
 
     /// Gives what each code stands for, as `f32`.
@@ -225,13 +224,19 @@ pub(super) fn entry(entries: TableType, dtype: DType, stored: Value<'_>) -> Valu
     }
 }
 
-/// The scale or offset of one line, given each table's entries for all lines.
-pub(super) fn factor<'k>(
+/// The factors of one line, given each table's entries for all lines.
+pub(super) fn line_factors<'k>(
     k: &'k Recorder,
-    of: Factor,
+    format: &Format,
     entries: &[Vec<Value<'k>>],
     line: usize,
-) -> Value<'k> {
+) -> Factors<'k> {
+    let value = |formula| factor(k, formula, entries, line);
+    Factors { scale: value(format.scale), offset: format.offset.map(value) }
+}
+
+/// As [`line_factors`], for the scale or the offset alone.
+fn factor<'k>(k: &'k Recorder, of: Factor, entries: &[Vec<Value<'k>>], line: usize) -> Value<'k> {
     let constant = (of.constant != 1.0).then(|| k.constant(of.constant).dynamic());
     let terms = of.tables.iter().map(|&table| entries[table][line]).chain(constant);
     terms.reduce(|product, term| product * term).unwrap_or_else(|| k.constant(1.0f32).dynamic())

@@ -1,5 +1,6 @@
 //! From the codes of a block format to floats.
 
+use crate::recorder::{Float, Word};
 use std::ops::Range;
 
 use zelith_ir::{Value, f16};
@@ -7,9 +8,6 @@ use zelith_ops::{CodeValues, Format};
 
 /// An `f32` has this many bits of mantissa, so the lowest counts in ones from 2²³ up.
 pub(super) const MANTISSA_BITS: u32 = 23;
-
-type Float<'k> = Value<'k, f32>;
-type Word<'k> = Value<'k, u32>;
 
 /// The `f32`s of one group.
 #[derive(Clone, Copy)]

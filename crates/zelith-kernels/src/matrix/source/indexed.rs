@@ -2,7 +2,7 @@
 //!
 //! Indices are clamped to the pool, so that a bad one reads nothing outside it.
 
-use super::{Corner, DEPTH, Grain, Reader, Source};
+use super::{Corner, DEPTH, Grain, Reader, Source, chained};
 use crate::program::Tensor;
 use crate::recorder::{Divisor, Index, Recorder, View};
 
@@ -81,10 +81,7 @@ impl Indexed {
                 let (page, row) = table.locate((corner.outer + line).max(0));
                 tokens.push(pool(Corner::in_page(page, row, corner.depth), [1, deep]));
             }
-            Box::new(move |deeper, edge| {
-                let loads: Vec<_> = tokens.iter().map(|cursor| cursor(deeper, edge)).collect();
-                Box::new(move || loads.into_iter().flat_map(|pending| pending()).collect())
-            })
+            chained(tokens)
         })
     }
 }

@@ -115,6 +115,14 @@ fn then<'k>(
     })
 }
 
+/// A cursor for the elements of all of `cursors`, in their order.
+pub(super) fn chained(cursors: Vec<Cursor<'_>>) -> Cursor<'_> {
+    Box::new(move |deeper, edge| {
+        let loads: Vec<_> = cursors.iter().map(|cursor| cursor(deeper, edge)).collect();
+        Box::new(move || loads.into_iter().flat_map(|pending| pending()).collect())
+    })
+}
+
 impl Source {
     /// An operand of a call. `arrange` gives a part the axes `[batch.., outer, depth]`, where the
     /// depth is the packed axis.

@@ -4,7 +4,7 @@ use zelith_ir::{Pointer, Value};
 use zelith_ops::{DType, Format, TableType};
 
 use super::BlockSource;
-use super::blocks::{entry, factor};
+use super::blocks::{entry, line_factors};
 use super::codes::Factors;
 use crate::recorder::{Divisor, Index, Recorder, div_rem};
 
@@ -86,11 +86,7 @@ impl<'k> Scales<'k> {
     pub fn read(&self, depth: Index<'k>) -> Vec<Factors<'k>> {
         let entries: Vec<_> =
             self.tables.iter().map(|(table, line)| table.read(*line, depth, self.runs)).collect();
-        let factors = |run| Factors {
-            scale: factor(self.k, self.format.scale, &entries, run),
-            offset: self.format.offset.map(|offset| factor(self.k, offset, &entries, run)),
-        };
-        (0..self.runs).map(factors).collect()
+        (0..self.runs).map(|run| line_factors(self.k, self.format, &entries, run)).collect()
     }
 }
 

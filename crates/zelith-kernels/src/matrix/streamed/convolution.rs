@@ -13,7 +13,7 @@ use super::lines::{self, Lines};
 use super::matrix::LINE_BYTES;
 use super::operands::Operands;
 use super::{CELL_ROWS, LANES, PIECE, STRIP, Streaming};
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::matrix::engine::{ColumnSums, LEFT, RIGHT};
 use crate::matrix::product::Product;
 use crate::matrix::source::{Patches, Source};
@@ -58,7 +58,7 @@ pub(super) fn convolve(
     k.prefer_large_registers();
     let padded = Product { size: [padded_rows(product), product.size[1]], ..product.clone() };
     record(&k, g.target, [product, &padded], tiling)
-        .ok_or_else(|| crate::unsupported(name, "2D block loads of such images", g.target))?;
+        .ok_or_else(|| unsupported(name, "2D block loads of such images", g.target))?;
     g.launch(&k, padded.tiles(tiling.tile()))
 }
 

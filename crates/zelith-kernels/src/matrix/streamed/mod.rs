@@ -30,7 +30,7 @@ use super::engine::{ColumnSums, LEFT, RIGHT};
 use super::product::Product;
 use super::sink::{Pieces, Share, scratch_len};
 use super::source::{RUN, Source};
-use crate::generator::Generator;
+use crate::generator::{Generator, unsupported};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use bias::Bias;
@@ -40,9 +40,9 @@ use operands::Operands;
 use prefetch::Prefetcher;
 use weights::Weights;
 
-const LANES: usize = 16;
+pub(super) const LANES: usize = 16;
 /// The rows of one matrix instruction's sums. Such a cell has a column in each lane.
-const CELL_ROWS: usize = 8;
+pub(super) const CELL_ROWS: usize = 8;
 /// The columns of the right operand that one load can bring.
 const STRIP: usize = 32;
 /// The greatest depth at which prefetching does not pay for its instructions.
@@ -150,7 +150,7 @@ pub(super) fn multiply(
         return convolution::convolve(g, name, product, tiling);
     }
     let Some(operands) = Operands::of(product, g.target) else {
-        return Err(crate::unsupported(name, "2D block loads of such operands", g.target));
+        return Err(unsupported(name, "2D block loads of such operands", g.target));
     };
     let steps = product.depth.div_ceil(operands.step());
     let stretch = steps.div_ceil(parts).next_multiple_of(tiling.slices * tiling.steps);

@@ -11,10 +11,9 @@ use super::operands::Operands;
 use super::{CELL_ROWS, Position};
 use crate::matrix::engine::{ColumnSums, LEFT, RIGHT};
 use crate::matrix::source::{Biased, BlockSource, Factors, Plane, RUN, Scales, UpperPlanes};
-use crate::recorder::{Index, Recorder};
+use crate::recorder::{Index, Recorder, Word};
 use crate::storage;
 
-type Word<'k> = Value<'k, u32>;
 /// The right operands of the two matrix instructions that a run of codes takes.
 type Fragments<'k> = [Value<'k>; 2];
 

@@ -4,12 +4,12 @@ use zelith_ir::{Pointer, Value, Variable};
 
 use super::{KEY_LANES, MAX_SHARED_SUMS, Shape, WEIGHTS};
 use crate::matrix::attention::bounds::Span;
-use crate::matrix::attention::merge::{HEADER, weight};
+use crate::matrix::attention::job::{Attending, masked, shortfall, weight};
+use crate::matrix::attention::merge::HEADER;
 use crate::matrix::attention::tokens::{Tile, Tokens};
-use crate::matrix::attention::{Attending, Float, masked, shortfall};
 use crate::matrix::source::{Edge, Pending, Source};
 use crate::program::Tensor;
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Float, Index, Recorder, div_rem};
 use crate::storage;
 
 pub(super) struct Group<'k, 'a> {

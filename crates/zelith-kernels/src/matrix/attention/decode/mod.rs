@@ -10,8 +10,8 @@ mod group;
 use zelith_ir::{Error, Target};
 use zelith_ops::DType;
 
-use super::Attending;
 use super::bounds::Bounds;
+use super::job::Attending;
 use super::merge::{self, HEADER};
 use crate::generator::{Generator, group_size};
 use crate::matrix::source::{DEPTH, Grain, Source};

@@ -7,7 +7,7 @@ mod queries;
 
 use zelith_ir::{Error, Family, Target};
 
-use super::Attending;
+use super::job::Attending;
 use super::tokens::Tokens;
 use super::walk::{Division, Footprint, Step};
 use crate::generator::Generator;

@@ -7,11 +7,11 @@ use zelith_ir::{Accumulator, Fragment, MatrixFormat, Order, Pointer};
 
 use super::{CELL, LANES, RUN, pitch};
 use crate::matrix::attention::bounds::Span;
-use crate::matrix::attention::softmax::{Softmax, Spread};
+use crate::matrix::attention::job::Attending;
+use crate::matrix::attention::softmax::{Softmax, Spread, Table};
 use crate::matrix::attention::walk::Walk;
-use crate::matrix::attention::{Attending, Float};
 use crate::matrix::engine::format;
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Float, Index, Recorder, div_rem};
 use crate::storage;
 
 /// The lanes that share a row.
@@ -22,20 +22,17 @@ const MAX_HELD: usize = 16 * 128;
 const ROWS: [[usize; 4]; 2] = [[0, 1, 4, 5], [2, 3, 6, 7]];
 const COLUMNS: [usize; 4] = [0, 1, 8, 9];
 
-/// Matrices, by their rows and columns.
-type Cells<T> = Vec<Vec<T>>;
-
 pub(super) struct Queries<'k, 'a> {
     k: &'k Recorder,
     job: &'a Attending,
     format: MatrixFormat,
     memory: Pointer<'k>,
     /// Empty if they are read from local memory in each step.
-    held: Cells<Fragment<'k>>,
+    held: Table<Fragment<'k>>,
     /// This lane's two rows of each 16, and its first column of each 16.
     rows: Vec<[Row<'k>; 2]>,
     column: Index<'k>,
-    sums: Cells<Accumulator<'k>>,
+    sums: Table<Accumulator<'k>>,
 }
 
 struct Row<'k> {
@@ -93,7 +90,7 @@ impl<'k, 'a> Queries<'k, 'a> {
     }
 
     /// The products with a tile of `count` keys.
-    pub fn scores(&self, keys: Pointer<'k>, count: usize) -> Cells<Accumulator<'k>> {
+    pub fn scores(&self, keys: Pointer<'k>, count: usize) -> Table<Accumulator<'k>> {
         let depth = self.job.extent()[3];
         let scores = zeros(self.k, self.format, [self.rows.len(), count / CELL]);
         for step in 0..depth / CELL {
@@ -110,10 +107,10 @@ impl<'k, 'a> Queries<'k, 'a> {
     }
 
     /// Turns the scores of the keys from `key` on into weights.
-    pub fn weigh(&self, scores: &Cells<Accumulator<'k>>, key: Index<'k>) -> Cells<Fragment<'k>> {
+    pub fn weigh(&self, scores: &Table<Accumulator<'k>>, key: Index<'k>) -> Table<Fragment<'k>> {
         let (dtype, mut weights) = (self.job.queries.dtype(), Vec::new());
         for ((scores, rows), sums) in scores.iter().zip(&self.rows).zip(&self.sums) {
-            let mut cells: Cells<_> = scores.iter().map(|cell| cell.elements()).collect();
+            let mut cells: Table<_> = scores.iter().map(|cell| cell.elements()).collect();
             for (row, elements) in rows.iter().zip(ROWS) {
                 let scores = cells.iter().flat_map(|cell| elements.map(|i| cell[i].typed()));
                 let seen = || {
@@ -139,7 +136,7 @@ impl<'k, 'a> Queries<'k, 'a> {
     }
 
     /// Adds a tile of values.
-    pub fn add(&self, weights: &Cells<Fragment<'k>>, values: Pointer<'k>) {
+    pub fn add(&self, weights: &Table<Fragment<'k>>, values: Pointer<'k>) {
         let pitch = pitch(self.job.value_size());
         for step in 0..weights[0].len() {
             for column in 0..self.sums[0].len() {
@@ -156,7 +153,7 @@ impl<'k, 'a> Queries<'k, 'a> {
         let &Self { k, job, .. } = self;
         let (output, queries) = (k.writing(&job.output), k.size(job.extent()[1]));
         for (rows, sums) in self.rows.iter().zip(&self.sums) {
-            let cells: Cells<_> = sums.iter().map(|cell| cell.elements()).collect();
+            let cells: Table<_> = sums.iter().map(|cell| cell.elements()).collect();
             for (Row { at: [sequence, head, query], softmax, .. }, elements) in
                 rows.iter().zip(ROWS)
             {
@@ -178,7 +175,7 @@ impl<'k, 'a> Queries<'k, 'a> {
     }
 }
 
-fn zeros(k: &Recorder, format: MatrixFormat, [down, across]: [usize; 2]) -> Cells<Accumulator<'_>> {
+fn zeros(k: &Recorder, format: MatrixFormat, [down, across]: [usize; 2]) -> Table<Accumulator<'_>> {
     (0..down).map(|_| (0..across).map(|_| k.accumulator(format)).collect()).collect()
 }
 
