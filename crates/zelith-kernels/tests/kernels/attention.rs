@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use zelith_ir::Target;
-use zelith_kernels::{candidates, with_epilogue_of};
+use zelith_kernels::{Candidate, candidates, with_epilogue_of};
 use zelith_ops::DType::{self, BF16, F16, F32};
 use zelith_ops::{Attention, Call, Layout, Op};
 
-use crate::data::{POISON, buffer, pick, positions, random_inputs, relative_error, values};
+use crate::data::{POISON, buffer, on_cpu, pick, positions, random_inputs, relative_error, values};
 use crate::gpu::Gpu;
 use crate::on_profiles;
 
@@ -40,7 +40,7 @@ pub fn cached(dtype: DType, size: [usize; 4], window: Option<usize>) -> Call {
     call
 }
 
-fn tolerance(dtype: DType) -> f64 {
+pub fn tolerance(dtype: DType) -> f64 {
     match dtype {
         F32 => 1e-5,
         F16 => 1e-3,
@@ -204,18 +204,21 @@ fn every_tiling_passes_its_probe(gpu: &Gpu) {
     }
 }
 
+pub fn assert_probe_has_the_kernels(call: &Call, candidate: &Candidate, target: &Target) {
+    let probe = with_epilogue_of(call, &candidate.probe(call).unwrap().1);
+    let [real, checked] = [call, &probe].map(|call| -> Vec<_> {
+        let launches = candidate.generate(call, target).unwrap().launches;
+        launches.into_iter().map(|launch| launch.module).collect()
+    });
+    assert!(real == checked, "{} on {}", candidate.name(), target.name);
+}
+
 #[test]
 fn the_first_use_check_runs_the_very_kernels_of_a_call() {
     for target in ["acm-g10", "bmg", "mtl"].map(|name| Target::named(name).unwrap()) {
         for (queries, keys) in [(1, 4096), (1, 64), (512, 4096)] {
             let call = cached(BF16, [queries, keys, 128, 128], Some(1000));
-            let candidate = &candidates(&call, &target)[0];
-            let probe = with_epilogue_of(&call, &candidate.probe(&call).unwrap().1);
-            let [real, checked] = [&call, &probe].map(|call| -> Vec<_> {
-                let launches = candidate.generate(call, &target).unwrap().launches;
-                launches.into_iter().map(|launch| launch.module).collect()
-            });
-            assert!(real == checked, "{} on {}", candidate.name(), target.name);
+            assert_probe_has_the_kernels(&call, &candidates(&call, &target)[0], &target);
         }
     }
 }
@@ -228,7 +231,7 @@ fn decoding_splits_the_cache_and_ignores_what_is_unused(gpu: &Gpu) {
         *layout = layout.sliced(0, 0, 1, 1);
     }
     let mut inputs = random_inputs(rng, &short.inputs);
-    let wanted = zelith_cpu::evaluate(&short, &[&inputs[0], &inputs[1], &inputs[2]]).unwrap();
+    let wanted = on_cpu(&short, &inputs);
 
     let mut cached = short.clone();
     for (layout, bytes) in cached.inputs.iter_mut().zip(&mut inputs).skip(1) {

@@ -5,8 +5,8 @@ use zelith_ir::Target;
 use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F16, F32, I8};
 use zelith_ops::{BinaryOp, Call, Encoding, Expr, Gemm, Layout, Op, Scalar, Term, UnaryOp};
-use zelith_rigs::ocloc;
 
+use crate::compiled::main_kernel;
 use crate::data::{padded, random_inputs, relative_error, values};
 use crate::gemm::{Case, symmetric};
 use crate::gpu::Gpu;
@@ -139,9 +139,7 @@ fn no_tile_spills_and_only_slices_use_local_memory() {
             let case = by_column(Case { weights, ..Case::new(F16, [4096, 4096, 256]) });
             let call = with_long_epilogue(rng, case, UnaryOp::Abs, F16);
             for candidate in block2d(candidates(&call, &target)) {
-                let (name, program) = (candidate.name(), candidate.generate(&call, &target));
-                let module = &program.unwrap().launches[0].module;
-                let compiled = ocloc(module.spirv(), target.name, module.build_flags());
+                let (name, compiled) = (candidate.name(), main_kernel(&call, &candidate, &target));
                 let spilled = (compiled.spill_size, compiled.private_size);
                 assert_eq!(spilled, (0, 0), "{name} on {} with {weights:?}", target.name);
                 let is_sliced = name.split('x').nth(1) == Some("32");
@@ -179,9 +177,7 @@ fn activations_fit_beside_the_sums_of_the_tallest_tiles() {
         for function in [UnaryOp::Erf, UnaryOp::Tanh, UnaryOp::Exp, UnaryOp::Sin] {
             let call = with_activation(function);
             for candidate in tallest(&mut Rng::with_seed(0), candidates(&call, &target)) {
-                let (name, program) = (candidate.name(), candidate.generate(&call, &target));
-                let module = &program.unwrap().launches[0].module;
-                let compiled = ocloc(module.spirv(), target.name, module.build_flags());
+                let (name, compiled) = (candidate.name(), main_kernel(&call, &candidate, &target));
                 assert_eq!(compiled.spill_size, 0, "{name} on {} with {function:?}", target.name);
             }
         }

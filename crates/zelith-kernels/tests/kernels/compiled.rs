@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use zelith_ir::Target;
-use zelith_kernels::candidates;
+use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8};
 use zelith_ops::{Attention, Call, Encoding, Indexing, Layout, Op, Operand};
 use zelith_rigs::{Compiled, InnerLoop, ocloc, spirv_val};
@@ -35,6 +35,11 @@ fn within_khronos_grammar(spirv: &[u8]) -> Vec<u8> {
         at += len;
     }
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+pub fn main_kernel(call: &Call, candidate: &Candidate, target: &Target) -> Compiled {
+    let module = &candidate.generate(call, target).unwrap().launches[0].module;
+    ocloc(module.spirv(), target.name, module.build_flags())
 }
 
 /// Compiles the default program, which must not spill, and gives its main kernel.
@@ -152,8 +157,7 @@ fn every_attention_kernel_keeps_eu_fusion_on_arc_a() {
     let target = Target::named("acm-g10").unwrap();
     let call = attention::cached(BF16, [512, 4096, 64, 64], Some(300));
     for candidate in candidates(&call, &target).iter().filter(|it| it.uses_matrix_engines()) {
-        let module = &candidate.generate(&call, &target).unwrap().launches[0].module;
-        let compiled = ocloc(module.spirv(), target.name, module.build_flags());
+        let compiled = main_kernel(&call, candidate, &target);
         assert!(compiled.has_dpas && !compiled.disables_eu_fusion, "{}", candidate.name());
     }
 }

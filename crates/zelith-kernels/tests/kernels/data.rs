@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use zelith_cpu::Array;
-use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term};
+use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Scalar, Term};
 
 /// Fills whatever a kernel must not touch. In every float type it makes NaN.
 pub const POISON: u8 = 0xff;
@@ -31,6 +31,11 @@ pub fn values(layout: &Layout, bytes: &[u8]) -> Array {
     let size = layout.dtype.size();
     let elements = positions(layout).into_iter().flat_map(|at| &bytes[at * size..][..size]);
     Array::from_bytes(layout.dtype, &layout.shape, elements.copied().collect::<Vec<u8>>()).unwrap()
+}
+
+/// What the CPU executor makes of a call.
+pub fn on_cpu(call: &Call, inputs: &[Vec<u8>]) -> Vec<Array> {
+    zelith_cpu::evaluate(call, &Vec::from_iter(inputs.iter().map(Vec::as_slice))).unwrap()
 }
 
 /// Floats within ±1, or integers over a byte's range.

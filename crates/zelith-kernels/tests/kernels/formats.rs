@@ -1,28 +1,15 @@
 //! GGUF's formats on the matrix engines, and grouped products, against the CPU.
 
 use fastrand::Rng;
-use zelith_kernels::{Candidate, candidates};
+use zelith_kernels::candidates;
 use zelith_ops::DType::{self, BF16, F16, I32};
-use zelith_ops::{Call, Encoding, Format, Indexing, Layout, Op, Operand};
+use zelith_ops::{Format, Indexing, Layout, Op};
 
-use crate::data::{POISON, buffer, padded, relative_error, values};
+use crate::data::{POISON, buffer, on_cpu, relative_error, values};
 use crate::fused::gguf;
 use crate::gpu::Gpu;
 use crate::on_profiles;
-use crate::operands::{inputs_for, product};
-
-/// A product of two experts, whose first plane keeps the rules of 2D block loads.
-fn of_experts(rng: &mut Rng, encoding: Encoding, dtype: DType, size: [usize; 3]) -> Call {
-    let right = Operand { encoding, indexing: Indexing::Expert };
-    let mut call = product(rng, right, dtype, size, true);
-    call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
-    call
-}
-
-fn named(gpu: &Gpu, call: &Call, part: &str) -> Candidate {
-    let found = candidates(call, &gpu.target).into_iter().find(|it| it.name().contains(part));
-    found.unwrap_or_else(|| panic!("{part} is not offered for {call:?}"))
-}
+use crate::operands::{inputs_for, of_experts};
 
 fn check(gpu: &Gpu, format: &'static Format, dtype: DType, size: [usize; 3], kernel: &str) {
     let rng = &mut Rng::with_seed(1);
@@ -30,7 +17,7 @@ fn check(gpu: &Gpu, format: &'static Format, dtype: DType, size: [usize; 3], ker
     // Unless the sums are scaled, each weight is rounded to the activations' type.
     let tolerance = if dtype == F16 { 5e-4 } else { 4e-3 };
     let inputs = inputs_for(rng, &call, &[4, 1]);
-    assert!(gpu.agrees(&call, &named(gpu, &call, kernel), &inputs, tolerance));
+    assert!(gpu.agrees(&call, &gpu.candidate(&call, kernel), &inputs, tolerance));
 }
 
 on_profiles!(block_loads_take_two_planes_and_groups_of_16: bmg_xe);
@@ -70,12 +57,8 @@ fn a_grouped_product_skips_unused_tiles(gpu: &Gpu) {
 
         let candidate = &candidates(&call, &gpu.target)[0];
         let bytes = gpu.run(&call, candidate, &inputs).unwrap().outputs.remove(0);
-        let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-        let [got, want] = [
-            values(&call.outputs[0], &bytes),
-            zelith_cpu::evaluate(&call, &inputs).unwrap().remove(0),
-        ]
-        .map(|it| it.to_f64_vec());
+        let [got, want] = [values(&call.outputs[0], &bytes), on_cpu(&call, &inputs).remove(0)]
+            .map(|it| it.to_f64_vec());
         let error = relative_error(&got[..used * COLUMNS], &want[..used * COLUMNS]);
         assert!(error < 5e-4, "{} is off by {error}", candidate.name());
         let is_untouched = bytes[bytes.len() / 2..].iter().all(|&byte| byte == POISON);

@@ -6,7 +6,7 @@ use zelith_ops::{Call, DType};
 use zelith_rigs::{Rig, test_engine};
 use zelith_runtime::{Arg, Commands, Context, Device, Grid};
 
-use crate::data::{POISON, positions, relative_error, values};
+use crate::data::{POISON, on_cpu, positions, relative_error, values};
 
 const GUARD: usize = 256;
 pub const STEP: i32 = 7;
@@ -71,6 +71,12 @@ impl Gpu {
         let mut target = self.target.clone();
         target.cores = cores;
         Self { context: self.context.clone(), target }
+    }
+
+    /// The best candidate whose name holds `part`.
+    pub fn candidate(&self, call: &Call, part: &str) -> Candidate {
+        let found = candidates(call, &self.target).into_iter().find(|it| it.name().contains(part));
+        found.unwrap_or_else(|| panic!("{part} is not offered for {call:?}"))
     }
 
     /// `None` if the target lacks something that the call needs.
@@ -144,8 +150,7 @@ impl Gpu {
         tolerance: f64,
     ) -> bool {
         let Some(outcome) = self.run(call, candidate, inputs) else { return false };
-        let bytes: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-        let wanted = zelith_cpu::evaluate(call, &bytes).unwrap();
+        let wanted = on_cpu(call, inputs);
         assert_eq!(outcome.status, 0);
         for ((layout, got), wanted) in call.outputs.iter().zip(&outcome.outputs).zip(wanted) {
             let (got, name) = (values(layout, got), candidate.name());

@@ -1,4 +1,4 @@
-//! Formulas and scatter against the CPU executor.
+//! Formulas and scatter against the CPU executor, and its float functions against `f64`.
 
 use fastrand::Rng;
 use zelith_kernels::candidates;
@@ -7,7 +7,7 @@ use zelith_ops::DType::{
 };
 use zelith_ops::{BinaryOp, Call, Combine, Expr, Layout, Op, Term, UnaryOp};
 
-use crate::data::{buffer, padded, random, random_inputs, values};
+use crate::data::{buffer, on_cpu, padded, random, random_inputs, values};
 use crate::gpu::{Gpu, STEP};
 use crate::on_profiles;
 
@@ -49,21 +49,27 @@ fn table(inputs: &[Layout], output: DType, terms: impl IntoIterator<Item = Term>
 }
 
 /// Compares element by element, so that no large value hides a small one.
-fn check_each(gpu: &Gpu, call: &Call, inputs: &[Vec<u8>], tolerance: f64) {
-    let outcome = gpu.run(call, &candidates(call, &gpu.target)[0], inputs).unwrap();
-    let wanted =
-        zelith_cpu::evaluate(call, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap();
-    let (got, row) = (values(&call.outputs[0], &outcome.outputs[0]), call.outputs[0].shape[1]);
-    for (i, (got, want)) in got.to_f64_vec().into_iter().zip(wanted[0].to_f64_vec()).enumerate() {
-        let close = got == want || (got - want).abs() <= tolerance * want.abs() + 1e-37;
+fn assert_each_close(call: &Call, got: &[f64], wanted: &[f64], tolerance: f64) {
+    let row = call.outputs[0].shape[1];
+    for (i, (&got, &want)) in got.iter().zip(wanted).enumerate() {
+        let close = want.is_finite() && (got - want).abs() <= tolerance * want.abs() + 1e-37;
         assert!(
-            close || (got.is_nan() && want.is_nan()),
+            got == want || close || (got.is_nan() && want.is_nan()),
             "function {} of {} value {}: {got} for {want}",
             i / row,
             call.inputs[0].dtype,
             i % row
         );
     }
+}
+
+/// Compares the kernel with the CPU executor, and gives the CPU's results.
+fn check_each(gpu: &Gpu, call: &Call, inputs: &[Vec<u8>], tolerance: f64) -> Vec<f64> {
+    let outcome = gpu.run(call, &candidates(call, &gpu.target)[0], inputs).unwrap();
+    let got = values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec();
+    let wanted = on_cpu(call, inputs)[0].to_f64_vec();
+    assert_each_close(call, &got, &wanted, tolerance);
+    wanted
 }
 
 fn all_pairs(values: &[f64]) -> [Vec<f64>; 2] {
@@ -74,21 +80,71 @@ fn all_pairs(values: &[f64]) -> [Vec<f64>; 2] {
 on_profiles!(float_functions: bmg, nvidia, bmg_compiled);
 fn float_functions(gpu: &Gpu) {
     use UnaryOp::*;
+    type Unary = (UnaryOp, fn(f64) -> f64);
+    type Binary = (BinaryOp, fn(f64, f64) -> f64);
     let [x, y] = [0, 1].map(zelith_ops::TermId);
-    let unary = [
-        Neg, Abs, Sign, IsNan, Floor, Ceil, Trunc, Round, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos,
-        Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Sigmoid,
+    let rounded = |x: f64| f64::from(x as f32);
+    let floats = FLOATS.map(rounded);
+
+    let unary: [Unary; 26] = [
+        (Neg, |x| -x),
+        (Abs, f64::abs),
+        (Sign, |x| if x == 0.0 { x } else { x.signum() }),
+        (IsNan, |x| f64::from(x.is_nan())),
+        (Floor, f64::floor),
+        (Ceil, f64::ceil),
+        (Trunc, f64::trunc),
+        (Round, f64::round_ties_even),
+        (Sqrt, f64::sqrt),
+        (Exp, f64::exp),
+        (Expm1, f64::exp_m1),
+        (Log, f64::ln),
+        (Log1p, f64::ln_1p),
+        (Sin, f64::sin),
+        (Cos, f64::cos),
+        (Tan, f64::tan),
+        (Asin, f64::asin),
+        (Acos, f64::acos),
+        (Atan, f64::atan),
+        (Sinh, f64::sinh),
+        (Cosh, f64::cosh),
+        (Tanh, f64::tanh),
+        (Asinh, f64::asinh),
+        (Acosh, f64::acosh),
+        (Atanh, f64::atanh),
+        (Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
     ];
-    let layout = Layout::contiguous(F32, &[FLOATS.len()]);
-    let call = table(std::slice::from_ref(&layout), F32, unary.map(|op| Term::Unary(op, x)));
-    check_each(gpu, &call, &[buffer(&layout, &FLOATS)], 2e-6);
+    // The standard library has no `erf`. The CPU executor's own tests compare that with libm's.
+    let terms = unary.iter().map(|it| it.0).chain([Erf]).map(|op| Term::Unary(op, x));
+    let layout = Layout::contiguous(F32, &[floats.len()]);
+    let call = table(std::slice::from_ref(&layout), F32, terms);
+    let from_cpu = check_each(gpu, &call, &[buffer(&layout, &floats)], 2e-6);
+    let exact = unary.iter().flat_map(|&(_, exact)| floats.map(exact)).map(rounded);
+    assert_each_close(&call, &from_cpu, &Vec::from_iter(exact), 2e-6);
 
     use BinaryOp::*;
-    let binary = [Add, Sub, Mul, Div, Rem, Max, Min, Pow, Atan2, Equal, Less, LessOrEqual];
-    let layout = Layout::contiguous(F32, &[FLOATS.len().pow(2)]);
+    let binary: [Binary; 12] = [
+        (Add, |x, y| x + y),
+        (Sub, |x, y| x - y),
+        (Mul, |x, y| x * y),
+        (Div, |x, y| x / y),
+        (Rem, |x, y| x % y),
+        (Max, |x, y| if x.is_nan() || y.is_nan() { f64::NAN } else { x.max(y) }),
+        (Min, |x, y| if x.is_nan() || y.is_nan() { f64::NAN } else { x.min(y) }),
+        (Pow, f64::powf),
+        (Atan2, f64::atan2),
+        (Equal, |x, y| f64::from(x == y)),
+        (Less, |x, y| f64::from(x < y)),
+        (LessOrEqual, |x, y| f64::from(x <= y)),
+    ];
+    let (layout, pairs) = (Layout::contiguous(F32, &[floats.len().pow(2)]), all_pairs(&floats));
     let call =
-        table(&[layout.clone(), layout.clone()], F32, binary.map(|op| Term::Binary(op, x, y)));
-    check_each(gpu, &call, &all_pairs(&FLOATS).map(|values| buffer(&layout, &values)), 4e-6);
+        table(&[layout.clone(), layout.clone()], F32, binary.map(|(op, _)| Term::Binary(op, x, y)));
+    let from_cpu = check_each(gpu, &call, &pairs.each_ref().map(|it| buffer(&layout, it)), 4e-6);
+    let exact = binary.iter().flat_map(|&(_, exact)| {
+        pairs[0].iter().zip(&pairs[1]).map(move |(&x, &y)| rounded(exact(x, y)))
+    });
+    assert_each_close(&call, &from_cpu, &Vec::from_iter(exact), 4e-6);
 }
 
 on_profiles!(integer_functions: acm_g10, nvidia, bmg_compiled);

@@ -8,7 +8,7 @@ use zelith_ops::{
     Layout, Op, Operand, OperandInputs, Role, SideTable, TableType,
 };
 
-use crate::data::{buffer, padded, random, relative_error, values};
+use crate::data::{buffer, on_cpu, padded, random, relative_error, values};
 use crate::gemm::symmetric;
 use crate::gpu::Gpu;
 use crate::on_profiles;
@@ -93,6 +93,14 @@ pub fn product(
     let mut gemm = Gemm::new(Expr::computed());
     gemm.right = right;
     Call { op: Op::Gemm(gemm), inputs, outputs: vec![Layout::contiguous(F32, &[BATCH, m, n])] }
+}
+
+/// A product of two experts, whose first plane keeps the rules of 2D block loads.
+pub fn of_experts(rng: &mut Rng, encoding: Encoding, dtype: DType, size: [usize; 3]) -> Call {
+    let right = Operand { encoding, indexing: Indexing::Expert };
+    let mut call = product(rng, right, dtype, size, true);
+    call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
+    call
 }
 
 /// Causal attention of four query heads to two key heads, under a mask.
@@ -234,9 +242,8 @@ impl Problem {
             Op::Attention(op) => self.attention(op),
             _ => unreachable!("no other operation takes operands"),
         };
-        let bytes: Vec<&[u8]> = self.buffers.iter().map(Vec::as_slice).collect();
-        let on_cpu = zelith_cpu::evaluate(call, &bytes).unwrap()[0].to_f64_vec();
-        let error = relative_error(&on_cpu, &wanted);
+        let from_cpu = on_cpu(call, &self.buffers)[0].to_f64_vec();
+        let error = relative_error(&from_cpu, &wanted);
         assert!(error <= 1e-5, "the CPU is off by {error}\n{call:?}");
 
         let outcome = gpu.run(call, candidate, &self.buffers).unwrap();
@@ -330,19 +337,14 @@ fn block_loads_take_experts_tables_and_offsets(gpu: &Gpu) {
     let (bytes, with_minima) = (symmetric(8, 32), blocks(&Format::UINT8, 32));
     for encoding in [Encoding::Dense, bytes, with_table, with_exponents, with_offsets, with_minima]
     {
-        let [layer, small] = [[9, 4096, 4096], [9, 20, 384]].map(|size| {
-            let mut call = product(rng, indexed(encoding, Indexing::Expert), F16, size, true);
-            call.inputs[1] = padded(rng, call.inputs[1].dtype, &call.inputs[1].shape, true, 64);
-            call
-        });
+        let [layer, small] =
+            [[9, 4096, 4096], [9, 20, 384]].map(|size| of_experts(rng, encoding, F16, size));
         let default = candidates(&layer, &gpu.target)[0].name();
         assert!(default.contains("block2d"), "{default} for {encoding:?}");
 
-        let all = candidates(&small, &gpu.target);
         let problem = Problem::new(rng, small, &IN_RANGE);
         for tile in [default.as_str(), "gemm_block2d_128x128"] {
-            let candidate = all.iter().find(|it| it.name().starts_with(tile));
-            problem.check_with(gpu, candidate.unwrap_or_else(|| panic!("{tile} is not offered")));
+            problem.check_with(gpu, &gpu.candidate(&problem.call, tile));
         }
     }
 }
@@ -352,10 +354,8 @@ fn lanes_hold_experts_in_every_format(gpu: &Gpu) {
     let rng = &mut Rng::with_seed(7);
     for encoding in [Encoding::Dense, symmetric(8, 32), Q5_1].into_iter().chain(OTHER_ROWS) {
         let call = product(rng, indexed(encoding, Indexing::Expert), F16, [9, 20, 768], true);
-        let all = candidates(&call, &gpu.target);
-        let held = all.iter().find(|it| it.name().contains("dpasw_columns"));
-        let held = held.unwrap_or_else(|| panic!("{encoding:?} is not held"));
-        Problem::new(rng, call, &IN_RANGE).check_with(gpu, held);
+        let held = gpu.candidate(&call, "dpasw_columns");
+        Problem::new(rng, call, &IN_RANGE).check_with(gpu, &held);
     }
 }
 

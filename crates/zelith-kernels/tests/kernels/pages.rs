@@ -2,11 +2,12 @@
 
 use fastrand::Rng;
 use zelith_ir::Target;
-use zelith_kernels::{candidates, with_epilogue_of};
+use zelith_kernels::candidates;
 use zelith_ops::DType::{self, BF16, F16, F32, I32};
 use zelith_ops::{Attention, Call, Content, Encoding, Indexing, Layout, Op, Operand, Role};
 
-use crate::data::{POISON, buffer, positions, random};
+use crate::attention::{assert_probe_has_the_kernels, tolerance};
+use crate::data::{POISON, buffer, on_cpu, positions, random};
 use crate::gemm::symmetric;
 use crate::gpu::Gpu;
 use crate::on_profiles;
@@ -110,15 +111,9 @@ fn check(gpu: &Gpu, layer: Layer, queries: usize, lengths: &[usize]) {
     let slots = lengths.iter().max().unwrap().div_ceil(PAGE) + 1;
     let call = layer.call([lengths.len(), queries, slots]);
     let inputs = inputs(&mut Rng::with_seed(1), &call, lengths);
-    let bytes: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-    let wanted = zelith_cpu::evaluate(&call, &bytes).unwrap()[0].to_f64_vec();
+    let wanted = on_cpu(&call, &inputs)[0].to_f64_vec();
     assert!(wanted.iter().all(|x| x.is_finite()), "the CPU read an unused token");
-    let tolerance = match layer.dtype {
-        F32 => 1e-5,
-        F16 => 1e-3,
-        _ => 8e-3,
-    };
-    gpu.check(&call, &inputs, tolerance);
+    gpu.check(&call, &inputs, tolerance(layer.dtype));
 }
 
 const WINDOWED: Layer = Layer { window: Some(70), has_sinks: true, dtype: BF16, ..Layer::PLAIN };
@@ -160,11 +155,6 @@ fn pages_take_the_fast_loops_and_their_first_use_is_checked() {
         let (target, call) = (Target::named(target).unwrap(), layer.call([1, queries, 512]));
         let candidate = &candidates(&call, &target)[0];
         assert!(candidate.name().starts_with(name), "{} on {}", candidate.name(), target.name);
-        let probe = with_epilogue_of(&call, &candidate.probe(&call).unwrap().1);
-        let [real, checked] = [&call, &probe].map(|call| -> Vec<_> {
-            let launches = candidate.generate(call, &target).unwrap().launches;
-            launches.into_iter().map(|launch| launch.module).collect()
-        });
-        assert!(real == checked, "{} on {}", candidate.name(), target.name);
+        assert_probe_has_the_kernels(&call, candidate, &target);
     }
 }

@@ -5,9 +5,9 @@ use zelith_ir::Target;
 use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{BF16, F16, I8, U8};
 use zelith_ops::{Call, UnaryOp};
-use zelith_rigs::ocloc;
 
 use crate::block2d::{by_column, check_long_epilogues, named, with_activation};
+use crate::compiled::main_kernel;
 use crate::conv::{self, channels_last, same_size};
 use crate::gemm::{Case, symmetric};
 use crate::gpu::Gpu;
@@ -83,9 +83,7 @@ fn no_tile_spills_or_turns_fusion_off() {
         let all = unsplit(candidates(&call, &target));
         assert!(!all.is_empty(), "{call:?}");
         for candidate in all {
-            let (name, program) = (candidate.name(), candidate.generate(&call, &target));
-            let module = &program.unwrap().launches[0].module;
-            let compiled = ocloc(module.spirv(), target.name, module.build_flags());
+            let (name, compiled) = (candidate.name(), main_kernel(&call, &candidate, &target));
             assert_eq!((compiled.spill_size, compiled.private_size), (0, 0), "{name}\n{call:?}");
             assert!(compiled.assembly.contains("dpasw") && !compiled.disables_eu_fusion, "{name}");
         }
