@@ -1,86 +1,18 @@
-"""Starting the bundle's programs on the bridge, and talking to long-lived ones."""
+"""Starting the bundle's programs on the bridge, and the peers that they are timed beside."""
 
-import contextlib
 import json
 import os
-import select
-import signal
 import subprocess
 import sys
 import tempfile
-import traceback
-import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from kernel_times import print_tuning
+from worker import Message, Worker, end
 
-Message = dict[str, Any]
 VALIDATION = ["ZE_ENABLE_VALIDATION_LAYER", "ZE_ENABLE_PARAMETER_VALIDATION", "ZEL_ENABLE_BASIC_LEAK_CHECKER"]
-
-
-def relative_error(got: np.ndarray, want: np.ndarray) -> float:
-    if got.shape != want.shape:
-        raise ValueError(f"the result has shape {got.shape}, not {want.shape}")
-    want = want.astype(np.float64)
-    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
-
-
-def end(process: subprocess.Popen[str]) -> None:
-    """Ends a process that leads its own group, with all that it started."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-class Worker:
-    """A program that answers each line of JSON with one. After a failure, the next request starts it afresh."""
-
-    def __init__(self, command: Sequence[str | Path], environment: dict[str, str], timeout: float) -> None:
-        self.command, self.environment, self.timeout = command, environment, timeout
-        self.process: subprocess.Popen[str] | None = None
-
-    def ask(self, request: Message) -> Message:
-        if self.process is None:
-            pipe = subprocess.PIPE
-            self.process = subprocess.Popen(
-                self.command, env=self.environment, stdin=pipe, stdout=pipe, text=True, start_new_session=True
-            )
-        assert self.process.stdin and self.process.stdout
-        try:
-            print(json.dumps(request, default=str), file=self.process.stdin, flush=True)
-            if not select.select([self.process.stdout], [], [], self.timeout)[0]:
-                raise TimeoutError(f"no answer in {self.timeout:.0f} s")
-            line = self.process.stdout.readline()
-            reply = json.loads(line) if line else {"error": f"the program ended with status {self.process.wait()}"}
-            if "error" in reply:
-                raise RuntimeError(reply["error"])
-        except Exception:
-            self.close()
-            raise
-        return reply
-
-    def close(self) -> None:
-        if self.process:
-            end(self.process)
-        self.process = None
-
-
-def serve(peer: object) -> None:
-    """The other end of a `Worker`: each request names a method of `peer` as its task."""
-    warnings.simplefilter("ignore")
-    # Whatever the libraries print must stay out of the answers.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    for line in sys.stdin:
-        request = json.loads(line)
-        try:
-            answer = getattr(peer, request.pop("task"))(**request)
-        except Exception:  # noqa: BLE001 - the caller reports it
-            answer = {"error": traceback.format_exc()}
-        print(json.dumps(answer), file=answers, flush=True)
 
 
 class Bundle:
@@ -114,6 +46,10 @@ class Bundle:
         worker = Worker(command, environment, self.timeout)
         self.workers.append(worker)
         return worker
+
+    def pytorch_peer(self, script: str) -> Worker:
+        """A worker that runs this script of the benchmarks' folder."""
+        return self.worker([sys.executable, Path(__file__).with_name(script)], os.environ | {"OMP_NUM_THREADS": "4"})
 
     def run(
         self,
@@ -149,6 +85,11 @@ class Bundle:
             raise RuntimeError(f"{excerpt}\n({outcome})")
         return printed
 
+    def answers(self, example: str, request: Message, folder: Path) -> list[Message]:
+        """The lines of JSON that an example prints on `native`, given `request` as its argument."""
+        printed = self.run("native", [self.program(example), json.dumps(request)], folder, [0], validate=False)
+        return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+
     def measure(
         self, title: str, model: Path, inputs: dict[str, Path], also_tuned: bool, **settings: int
     ) -> Iterator[tuple[str, Message, np.ndarray]]:
@@ -170,22 +111,3 @@ class Bundle:
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
-
-
-def print_tuning(name: str, steps: list[Message]) -> None:
-    for step in steps:
-        print(f"{name}: {step['name']}")
-        for candidate in step["candidates"]:
-            time = candidate["milliseconds"]
-            print(f"  {'failed' if time is None else format(time, '.4f'):>9} {candidate['name']}", flush=True)
-
-
-def print_profile(title: str, nodes: list[Message]) -> None:
-    """Prints the time of each node, with the same node of all layers summed."""
-    groups: dict[str, list[float]] = defaultdict(list)
-    for node in nodes:
-        name = "".join(character for character in node["name"] if not character.isdigit())
-        groups[f"{node['operation']:10} {name[-60:]}"].append(node["milliseconds"])
-    print(f"{title}: {sum(map(sum, groups.values())):.4f} ms in kernels")
-    for name, times in groups.items():
-        print(f"  {sum(times):9.4f} {len(times):2}x {name}", flush=True)

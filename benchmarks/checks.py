@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, relative_error
+from arrays import relative_error
+from bundle import Bundle
 from minilm import TOLERANCES, MiniLM
 from results import Row
 
@@ -84,15 +85,3 @@ def refuses_bad_token(bundle: Bundle, minilm: MiniLM, profile: str) -> list[Row]
     printed = zelith(bundle, profile, "memcheck", words, folder, status=1)
     refused = "out of range" in printed and not (folder / "out.npy").exists()
     return [Row(failure="" if refused else printed, details={"printed": printed})]
-
-
-def overlap(bundle: Bundle) -> list[Row]:
-    """The example ends with status 1 where it misses its target, and prints no figures where it fails."""
-    command: list[str | Path] = [bundle.program("overlap"), *["1"] * bundle.dry_run]
-    printed = bundle.run("native", command, bundle.new_folder(), [0, 1], validate=False)
-    if "speedup" not in printed:
-        raise RuntimeError(printed)
-    figures, _ = json.JSONDecoder().raw_decode(printed[printed.index("{") :])
-    row = Row(zelith_ms=figures["three_streams_ms"], peer="serial", peer_ms=figures["one_stream_ms"], details=figures)
-    row.ratio, row.target = figures["speedup"], 1.2
-    return [row]

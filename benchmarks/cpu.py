@@ -23,8 +23,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cpu_scaling
+
 HERE = Path(__file__).resolve().parent
-MIB = 1 << 20
 
 # The sides take so many turns. Each lasts at least this long, and this many runs.
 TURNS = 5
@@ -102,7 +103,7 @@ def models(options: argparse.Namespace) -> None:
     # `scaling` needs none of these, and the peak memory of its children starts from that of this process.
     import cpu_onnxruntime
     import numpy as np
-    from bundle import relative_error
+    from arrays import relative_error
     from cpu_models import MODELS
 
     if unknown := set(options.only) - {model.name for model in MODELS}:
@@ -168,22 +169,6 @@ def decoder(options: argparse.Namespace) -> None:
             sys.exit("the tokens differ from onnxruntime's")
 
 
-def scaling() -> None:
-    program = build("zelith-graph", "large_graph")
-    print("graph    nodes  steps  CPU s  µs/node  peak MiB  arena/live peak")
-    for kind in ["chain", "layers", "wide"]:
-        for nodes in [12_500, 25_000, 50_000, 100_000]:
-            environment = os.environ | {"RAYON_NUM_THREADS": "1"}
-            with subprocess.Popen([program, kind, str(nodes)], env=environment, stdout=subprocess.PIPE) as child:
-                answer = child.stdout.read() if child.stdout else b""
-                _, status, usage = os.wait4(child.pid, 0)
-            if status != 0:
-                sys.exit(f"{program} failed")
-            reply, seconds = json.loads(answer), usage.ru_utime + usage.ru_stime
-            memory = f"{usage.ru_maxrss * 1024 / MIB:9.0f} {reply['arena_over_live_peak']:16.2f}"
-            print(f"{kind:6} {nodes:7} {reply['steps']:6} {seconds:6.2f} {seconds / nodes * 1e6:8.1f} {memory}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -199,7 +184,7 @@ def main() -> None:
     commands.add_parser("scaling", help="compile time and memory up to 100,000 nodes")
     options = parser.parse_args()
     if options.command == "scaling":
-        scaling()
+        cpu_scaling.measure(build("zelith-graph", "large_graph"))
     elif options.processor_time and options.threads != [1]:
         sys.exit("processor time adds up over threads: give --threads 1")
     elif options.command == "decoder":

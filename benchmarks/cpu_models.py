@@ -9,78 +9,59 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
+from arrays import Arrays
 from huggingface_hub import hf_hub_download
-from onnx import helper, numpy_helper
+from onnx_builder import Builder
 from weights import read_floats
 
-Arrays = dict[str, np.ndarray]
 
-
-class Builder:
-    """An ONNX graph with one input, `x`."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
-
-    def add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-        names = [value if isinstance(value, str) else self.weight(value) for value in inputs]
-        output = f"{operator}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], name=output, **attributes))
-        return output
-
-    def weight(self, values: np.ndarray) -> str:
-        self.weights.append(numpy_helper.from_array(values.astype(np.float32), f"weight_{len(self.weights)}"))
-        return self.weights[-1].name
-
-    def save(self, path: Path) -> None:
-        x, y = (
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ["x", self.nodes[-1].name]
-        )
-        graph = helper.make_graph(self.nodes, path.parent.name, [x], [y], self.weights)
-        onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+def save(graph: Builder, path: Path) -> None:
+    """Its one input is `x`, and its last node gives the output."""
+    graph.input("x", onnx.TensorProto.FLOAT, None)
+    graph.output(graph.graph.node[-1].name, None)
+    onnx.save(graph.model, path)
 
 
 def resnet18(path: Path) -> None:
     """timm's weights, with the batch norms folded as PyTorch's exporter does. This needs no PyTorch."""
-    weights, graph = read_floats(Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))), Builder()
+    weights = read_floats(Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    graph = Builder(path.parent.name)
 
     def conv(x: str, name: str, norm: str, stride: int) -> str:
         scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
         filters = weights[f"{name}.weight"] * scale[:, None, None, None]
         bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
-        return graph.add("Conv", x, filters, bias, strides=[stride] * 2, pads=[filters.shape[2] // 2] * 4)
+        return graph.op("Conv", x, filters, bias, strides=[stride] * 2, pads=[filters.shape[2] // 2] * 4)
 
-    x = graph.add("Relu", conv("x", "conv1", "bn1", 2))
-    x = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = graph.op("Relu", conv("x", "conv1", "bn1", 2))
+    x = graph.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for block in [f"layer{layer}.{index}" for layer in range(1, 5) for index in range(2)]:
         narrows = f"{block}.downsample.0.weight" in weights
-        y = graph.add("Relu", conv(x, f"{block}.conv1", f"{block}.bn1", 2 if narrows else 1))
+        y = graph.op("Relu", conv(x, f"{block}.conv1", f"{block}.bn1", 2 if narrows else 1))
         y = conv(y, f"{block}.conv2", f"{block}.bn2", 1)
         shortcut = conv(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if narrows else x
-        x = graph.add("Relu", graph.add("Add", y, shortcut))
-    x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
-    graph.add("Gemm", x, weights["fc.weight"], weights["fc.bias"], transB=1)
-    graph.save(path)
+        x = graph.op("Relu", graph.op("Add", y, shortcut))
+    x = graph.op("Flatten", graph.op("GlobalAveragePool", x))
+    graph.op("Gemm", x, weights["fc.weight"], weights["fc.bias"], transB=1)
+    save(graph, path)
 
 
 def inverse_stft(size: int, hop: int, path: Path) -> None:
     """Overlap-add of windowed inverse transforms as one transposed convolution, as vocoders are exported."""
     angles = 2 * np.pi / size * np.outer(np.arange(size // 2 + 1), np.arange(size))
     basis = np.concatenate([np.cos(angles), -np.sin(angles)]) * np.hanning(size + 1)[:-1] * 2 / size
-    graph = Builder()
-    graph.add("ConvTranspose", "x", basis[:, None, :], strides=[hop])
-    graph.save(path)
+    graph = Builder(path.parent.name)
+    graph.op("ConvTranspose", "x", basis[:, None, :], strides=[hop])
+    save(graph, path)
 
 
 def long_filters(taps: int, path: Path) -> None:
-    graph = Builder()
-    graph.add("Conv", "x", np.random.default_rng(1).standard_normal((8, 1, taps)))
-    graph.save(path)
+    graph = Builder(path.parent.name)
+    graph.op("Conv", "x", np.random.default_rng(1).standard_normal((8, 1, taps)))
+    save(graph, path)
 
 
 def pp_ocr(name: str, path: Path) -> None:

@@ -6,16 +6,15 @@ f32.
 """
 
 import argparse
-import json
-import os
-import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, Message, print_profile, print_tuning, relative_error
+from arrays import relative_error
+from bundle import Bundle
+from kernel_times import print_profile, print_tuning
 from results import Results, Row
+from worker import Message
 
 FIELDS = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"]
 SHAPES = {"135M": ([30, 576, 1536, 9, 3], 49152), "3B": ([28, 3072, 8192, 24, 8], 128256)}
@@ -35,8 +34,7 @@ class Decode:
         lengths, vocabulary = DRY_RUN_SHAPE if options.dry_run else SHAPES[shape]
         self.prompt = np.random.default_rng(0).integers(vocabulary, size=PROMPT_TOKENS).tolist()
         self.steps = 2 if options.dry_run else STEPS
-        command = [sys.executable, str(Path(__file__).with_name("decode_pytorch.py"))]
-        self.peer = bundle.worker(command, os.environ | {"OMP_NUM_THREADS": "4"})
+        self.peer = bundle.pytorch_peer("decode_pytorch.py")
         sizes = dict(zip(FIELDS, lengths), vocab_size=vocabulary)
         save = {"folder": self.folder, "dry_run": options.dry_run, "sizes": sizes, "prompt": self.prompt}
         requests = [{"task": "save", **save}] + [{"task": "compile", "context": CONTEXT}] * (not options.no_compile)
@@ -83,8 +81,7 @@ class Decode:
         self.preparing[0].result()
         request: Message = {"folder": ".", "logits": "logits", "quantize": quantization, "tune": tune}
         request |= {"context": CONTEXT, "prompt": self.prompt, "steps": self.steps}
-        command: list[str | Path] = [self.bundle.program("measure_decode"), json.dumps(request)]
-        reply = json.loads(self.bundle.run("native", command, self.folder, [0], validate=False).splitlines()[-1])
+        reply = self.bundle.answers("measure_decode", request, self.folder)[-1]
         title, report = f"{self.name} {quantization or 'f16'}", reply["report"]
         print_tuning(title, reply["tuning"])
         if self.options.profile:

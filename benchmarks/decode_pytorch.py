@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 import torch
-from bundle import serve
-from timing import copy_bytes_per_ms
+from timing import compile_settings, copy_bytes_per_ms
 from transformers import LlamaConfig, LlamaForCausalLM, StaticCache
+from worker import serve
 
 
 class Peer:
@@ -26,8 +26,7 @@ class Peer:
 
     def compile(self, context: int) -> dict[str, Any]:
         self.cache = StaticCache(config=self.model.config, max_cache_len=context)
-        settings = {"backend": "aot_eager"} if self.dry_run else {"mode": "reduce-overhead"}
-        self.compiled = torch.compile(self.step, fullgraph=True, **settings)
+        self.compiled = torch.compile(self.step, fullgraph=True, **compile_settings(self.dry_run))
         return self.time(4)
 
     def step(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:

@@ -1,11 +1,12 @@
 """Prompts and batches on the engine of sessions, with random Q4_K_M weights and room for 32,768 tokens."""
 
 import argparse
-import json
 from functools import partial
 
-from bundle import Bundle, Message, print_profile
+from bundle import Bundle
+from kernel_times import print_profile
 from results import Results, Row
+from worker import Message
 
 CONTEXT, STEPS = 32768, 64
 # The tokens a second that are wanted on an H200: for a prompt's length, and for a batch's sequences and position.
@@ -48,10 +49,8 @@ class Engine:
         if self.options.dry_run:
             request |= {"random": "tiny", "context": 1024, "steps": 1, "prompts": [8] * len(prompts)}
             request["decodes"] = [(sequences, 4) for sequences, _ in decodes]
-        command = [str(self.bundle.program("measure_engine")), json.dumps(request)]
-        printed = self.bundle.run("native", command, self.folder, [0], validate=False)
+        lines = self.bundle.answers("measure_engine", request, self.folder)
         (self.folder / "model.gguf").unlink()
-        lines = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
         if self.options.profile:
             print_profile(shape, lines[-1]["profile"])
         rows = [row_of(line) for line in lines if "tokens_per_second" in line]

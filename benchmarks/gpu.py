@@ -85,7 +85,7 @@ def run(options: argparse.Namespace, bundle: Bundle, results: Results) -> None:
     if "serve" in sections:
         serve.measure(bundle, results)
     if "overlap" in sections:
-        results.attempt("overlap", "copy and compute overlap", lambda: checks.overlap(bundle))
+        results.attempt("overlap", "copy and compute overlap", lambda: copies.overlap(bundle))
     if "staged" in sections:
         copies.measure(bundle, results)
 

@@ -5,15 +5,16 @@ replayed from and to host memory, and the faster counts.
 """
 
 import argparse
-import os
-import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, Message, Worker, print_profile, relative_error
+from arrays import relative_error
+from bundle import Bundle
+from kernel_times import print_profile
 from results import Results, Row
+from worker import Message, Worker
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 # For each batch size, the least ratio to each peer that is wanted.
@@ -31,8 +32,7 @@ class MiniLM:
         self.rule = {"burst": 1, "samples": 2 if options.dry_run else 101}
 
     def start(self, **request: object) -> tuple[Worker, Future[Message]]:
-        command = [sys.executable, str(Path(__file__).with_name("minilm_pytorch.py"))]
-        worker = self.bundle.worker(command, os.environ | {"OMP_NUM_THREADS": "4"})
+        worker = self.bundle.pytorch_peer("minilm_pytorch.py")
         return worker, self.pool.submit(worker.ask, request | {"folder": self.folder, "dry_run": self.options.dry_run})
 
     def start_export(self) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from bundle import serve
 from export import export_onnx
-from timing import WARM_UP_RUNS, median_ms
+from timing import WARM_UP_RUNS, compile_settings, median_ms
 from transformers import BertConfig, BertModel
+from worker import serve
 
 INPUT_NAMES = ["input_ids", "attention_mask", "token_type_ids"]
 VOCABULARY = 30522
@@ -58,8 +58,7 @@ class Peer:
         np.save(files["expected"], self.runs["eager"]().last_hidden_state.cpu().numpy())
         failures = {}
         if compile:
-            settings = {"backend": "aot_eager"} if dry_run else {"mode": "reduce-overhead"}
-            compiled = partial(torch.compile(model, **settings), **inputs)
+            compiled = partial(torch.compile(model, **compile_settings(dry_run)), **inputs)
             try:
                 median_ms(compiled, self.device, burst=1, samples=WARM_UP_RUNS)
                 self.runs["compile"] = compiled

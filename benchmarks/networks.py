@@ -5,14 +5,13 @@ runs the f32 file at `--precision f16`. Both queue five runs at a time.
 """
 
 import argparse
-import os
-import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from bundle import Bundle, print_profile, relative_error
+from arrays import relative_error
+from bundle import Bundle
+from kernel_times import print_profile
 from results import Results, Row
 
 BATCH = 32
@@ -32,8 +31,7 @@ class Network:
     def __init__(self, name: str, bundle: Bundle, options: argparse.Namespace) -> None:
         self.name, self.bundle, self.options = name, bundle, options
         self.folder = bundle.new_folder()
-        command = [sys.executable, str(Path(__file__).with_name("networks_pytorch.py"))]
-        self.peer = bundle.worker(command, os.environ | {"OMP_NUM_THREADS": "4"})
+        self.peer = bundle.pytorch_peer("networks_pytorch.py")
         request = {"task": "prepare", "name": name, "folder": self.folder}
         request |= {"batch": 1, "device": "cpu"} if options.dry_run else {"batch": BATCH, "device": "cuda"}
         self.preparing = ThreadPoolExecutor(1).submit(self.peer.ask, request)

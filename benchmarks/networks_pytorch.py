@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
-from bundle import serve
 from export import export_onnx
 from timing import WARM_UP_RUNS, median_ms
+from worker import serve
 
 LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-
-Arrays = dict[str, np.ndarray]
+from arrays import Arrays
 
 
 def reference(model: Path, inputs: Arrays) -> Arrays:

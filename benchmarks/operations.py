@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import torch
-from bundle import Bundle, relative_error
+from arrays import relative_error
+from bundle import Bundle
 from results import Results, Row
 from timing import copy_bytes_per_ms, median_ms
 from torch.nn import functional

@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from results import Results, Row
+from worker import Message
 
 if TYPE_CHECKING:
     from bundle import Bundle
 
-Json = dict[str, Any]
 MODEL = "model.gguf"
 CONTEXT, ROUNDS = 32768, 3
 STREAMS_TARGET, TURNS_TARGET = 0.9, 5.0
@@ -40,11 +40,9 @@ class Serving:
 
     def engine_alone(self) -> list[Row]:
         """This writes the model too."""
-        request: Json = {"model": MODEL, "random": "tiny" if self.bundle.dry_run else "3B", "context": self.context}
+        request: Message = {"model": MODEL, "random": "tiny" if self.bundle.dry_run else "3B", "context": self.context}
         request |= {"decodes": [[self.streams, self.prompt]], "steps": self.steps}
-        command = [str(self.bundle.program("measure_engine")), json.dumps(request)]
-        printed = self.bundle.run("native", command, self.folder, [0], validate=False)
-        (reply,) = (json.loads(line) for line in printed.splitlines() if '"sampling_ms"' in line)
+        (reply,) = (it for it in self.bundle.answers("measure_engine", request, self.folder) if "sampling_ms" in it)
         self.engine_ms = reply["milliseconds"]
         remark = f"{reply['sampling_ms']:.2f} ms of a step is sampling"
         return [Row(zelith_ms=self.engine_ms, rate=f"{reply['tokens_per_second']:.0f} t/s", remark=remark)]
@@ -67,7 +65,7 @@ class Serving:
             process.kill()
             process.wait()
 
-    def stream(self, path: str, request: Json) -> tuple[list[float], list[Json]]:
+    def stream(self, path: str, request: Message) -> tuple[list[float], list[Message]]:
         """When the request was sent and when each event came, and the events."""
         body = request | {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True}
         with closing(http.client.HTTPConnection(self.address, timeout=self.bundle.timeout)) as connection:
@@ -83,7 +81,7 @@ class Serving:
             raise RuntimeError(f"the answer was cut short: {events[-1]}")
         return times, events
 
-    def step_ms(self, sampling: Json) -> float:
+    def step_ms(self, sampling: Message) -> float:
         """Counts the tokens that arrive while every stream runs. One that completes no character is missed."""
         requests = [{"prompt": words(self.prompt), "max_tokens": self.steps} | sampling for _ in range(self.streams)]
         with ThreadPoolExecutor(self.streams) as pool:
@@ -106,7 +104,7 @@ class Serving:
             rows.append(row)
         return rows
 
-    def two_turns(self) -> tuple[float, float, Json]:
+    def two_turns(self) -> tuple[float, float, Message]:
         """The milliseconds to the first token of each, and the second's usage."""
         messages, waits = [], []
         for question in [words(self.chat), words(24)]:

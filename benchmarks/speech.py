@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from bundle import relative_error
+from arrays import Arrays, relative_error
 from huggingface_hub import hf_hub_download
-from onnx_runs import Arrays, reference, zelith_run
+from onnx_runs import reference, zelith_run
 from results import Results, Row
 
 TOLERANCE = 1e-3

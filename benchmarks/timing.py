@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -14,6 +15,11 @@ torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.benchmark = True
 torch.set_grad_enabled(False)
+
+
+def compile_settings(dry_run: bool) -> dict[str, Any]:
+    """The arguments of `torch.compile`."""
+    return {"backend": "aot_eager"} if dry_run else {"mode": "reduce-overhead"}
 
 
 def median_ms(run: Callable[[], object], device: str, burst: int, samples: int) -> float:
