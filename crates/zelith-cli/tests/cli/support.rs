@@ -58,14 +58,14 @@ pub fn succeeds(command: &mut Command) -> Printed {
 pub struct Folder(TempDir);
 
 /// What the scripts of [`Folder::python`] can use.
-const PRELUDE: &str = "import json, os, numpy as np, onnx, onnx.parser
-same = np.testing.assert_array_equal
+const PRELUDE: &str = concat!(
+    include_str!("../../../../benchmarks/arrays.py"),
+    "import json, os, numpy as np, onnx, onnx.parser
+same, error = np.testing.assert_array_equal, same_type_error
 def model(name, graph):
     onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: [\"\": 17]>' + graph), name)
-def error(got, want):
-    assert got.shape == want.shape and got.dtype == want.dtype, (got.shape, got.dtype)
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
-";
+"
+);
 
 impl Folder {
     pub fn new() -> Self {

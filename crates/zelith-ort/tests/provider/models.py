@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from support import INFO, bridge, main, reference, relative_error, session
+from support import INFO, bridge, main, reference, same_type_error, session
 
 OCR = Path(__file__).resolve().parents[2] / "examples/ocr.py"
 
@@ -25,7 +25,7 @@ def minilm(model):
     runs = [inputs(seed) for seed in range(8)]
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(lambda run: ours.run(None, run)[0], runs))
-    errors = [relative_error(got, theirs.run(None, run)[0]) for got, run in zip(results, runs)]
+    errors = [same_type_error(got, theirs.run(None, run)[0]) for got, run in zip(results, runs)]
     launches = bridge().zelithBridgeCounter(b"launches")
     print(f"largest error {np.max(errors):.1e}, {launches} launches")
     assert np.max(errors) < 1e-4

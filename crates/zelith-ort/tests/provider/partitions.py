@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime as ort
-from support import INFO, executed, main, parse, raises, random, reference, relative_error, session
+from support import INFO, executed, main, parse, raises, random, reference, same_type_error, session
 
 
 def strings(device="cpu"):
@@ -60,7 +60,7 @@ def control_flow():
     assert ours == len(runs) * (3 + 3) and others <= {"If", "Loop", "Identity"}, (ours, others)
     whole = session(model, device="cpu")
     for inputs in runs:
-        assert relative_error(whole.run(None, inputs)[0], reference(model).run(None, inputs)[0]) < 1e-5
+        assert same_type_error(whole.run(None, inputs)[0], reference(model).run(None, inputs)[0]) < 1e-5
 
 
 def function_with_a_body():
@@ -107,7 +107,7 @@ def optimised_and_quantized():
     plain.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     stored, inputs = model.SerializeToString(), {"x": random(3, 32)}
     [want] = ort.InferenceSession(stored, plain).run(None, inputs)
-    assert relative_error(session(stored).run(None, inputs)[0], want) < 1e-5
+    assert same_type_error(session(stored).run(None, inputs)[0], want) < 1e-5
 
 
 def external_weights():

@@ -14,6 +14,10 @@ import onnx
 import onnxruntime as ort
 import onnxruntime_ep_zelith as zelith
 
+sys.path.append(str(Path(__file__).resolve().parents[4] / "benchmarks"))
+
+from arrays import same_type_error
+
 INFO, WARNING, FATAL = 1, 2, 4
 
 
@@ -56,11 +60,6 @@ def random(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
 
 
-def relative_error(got, want):
-    assert (got.dtype, got.shape) == (want.dtype, want.shape)
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
-
-
 def executed(model, *runs, device="cpu", log=WARNING):
     """Checks each run against onnxruntime alone. Returns how many nodes ran on zelith, and the other operators."""
     options = session_options(fallback=True, log=log, device=device)
@@ -69,7 +68,7 @@ def executed(model, *runs, device="cpu", log=WARNING):
         ours, theirs = ort.InferenceSession(model, options, enable_fallback=False), reference(model)
         for inputs in runs:
             for got, want in zip(ours.run(None, inputs), theirs.run(None, inputs), strict=True):
-                assert relative_error(got, want) < 1e-5, (got, want)
+                assert same_type_error(got, want) < 1e-5, (got, want)
         events = json.loads(Path(ours.end_profiling()).read_text())
     nodes = [event["args"] for event in events if "provider" in event.get("args", {})]
     others = [node["op_name"] for node in nodes if node["provider"] != zelith.get_ep_name()]
