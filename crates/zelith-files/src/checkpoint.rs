@@ -20,7 +20,7 @@ const INDEX: &str = "model.safetensors.index.json";
 /// The file of weights, and the list of shards that may stand in its place.
 pub const SAFETENSORS: [&str; 2] = [WHOLE, INDEX];
 /// About how much of a file is read at once.
-const PIECE_BYTES: usize = 8 << 20;
+pub const PIECE_BYTES: usize = 8 << 20;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 

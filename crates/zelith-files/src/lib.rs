@@ -16,7 +16,7 @@ mod tokenizer;
 pub use tokenizer::read_tokenizer;
 #[doc(hidden)]
 pub use {
-    checkpoint::{Checkpoint, Raw, SAFETENSORS, Saved, weight_files},
+    checkpoint::{Checkpoint, PIECE_BYTES, Raw, SAFETENSORS, Saved, weight_files},
     error::{Error, Result},
     safetensors::Dtype,
     settings::{Settings, whole_number},

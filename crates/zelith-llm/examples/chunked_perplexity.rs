@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use zelith::Device;
-use zelith_llm::{Engine, LoadOptions, Tokenizer};
+use zelith_llm::{Engine, LoadOptions, LogProbabilities, Tokenizer};
 
 const CHUNK: usize = 512;
 
@@ -34,8 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         for (session, logits) in engine.step()?.iter() {
             let position = engine.history(session).len();
             let token = texts[&session][position];
-            let next = logits[token as usize];
-            surprises.push(logits.iter().map(|it| f64::from(it - next).exp()).sum::<f64>().ln());
+            surprises.push(-f64::from(LogProbabilities::new(logits, token, 0)?.chosen));
             if position + 1 < CHUNK {
                 engine.append(session, &[token])?;
             }

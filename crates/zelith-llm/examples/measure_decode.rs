@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 use zelith::{Device, Precision};
 use zelith_llm::{LanguageModel, LoadOptions, Quantization, Sampler, Sampling};
+use zelith_rigs::median;
 
 #[derive(Deserialize)]
 struct Request {
@@ -49,9 +50,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         logits = model.feed(&[sampler.sample(&logits)?])?;
         times.push(start.elapsed().as_secs_f64() * 1e3);
     }
-    times.sort_by(f64::total_cmp);
     let answer = json!({
-        "milliseconds": times.get(times.len() / 2),
+        "milliseconds": (request.steps > 0).then(|| median(times)),
         "prefill_ms": prefill_ms,
         "peak_resident_kib": peak_resident_kib(),
         "report": model.report(),

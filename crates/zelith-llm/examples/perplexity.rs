@@ -2,7 +2,7 @@
 //! `cargo run --example perplexity -- FOLDER TEXT_FILE f32|f16|bf16 [int8|int4]`.
 
 use zelith::{Device, Precision};
-use zelith_llm::{LanguageModel, LoadOptions, Quantization, Tokenizer};
+use zelith_llm::{LanguageModel, LoadOptions, LogProbabilities, Quantization, Tokenizer};
 
 const PREDICTED: usize = 1024;
 
@@ -20,8 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut surprise = 0.0;
     for pair in tokens.windows(2) {
         let logits = model.feed(&pair[..1])?;
-        let next = logits[pair[1] as usize];
-        surprise += logits.iter().map(|logit| f64::from(logit - next).exp()).sum::<f64>().ln();
+        surprise -= f64::from(LogProbabilities::new(&logits, pair[1], 0)?.chosen);
     }
     println!("{:.4}", (surprise / model.history().len() as f64).exp());
     Ok(())

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use zelith::Precision;
+use zelith::{Graph, Precision};
 use zelith_files::{Settings, missing};
 use zelith_gguf::{Gguf, Header, is_gguf};
 
 use crate::architectures::Family;
-use crate::graph::{Architecture, PAGE, Storage};
+use crate::graph::{self, Architecture, Batch, PAGE, Storage};
 use crate::settings::{Fields, Key, MAX_SIZE, Sizes, WINDOW, settings_under};
 use crate::weights::{Inventory, Stored};
 use crate::{Error, LoadOptions, Result, Sampling};
@@ -181,6 +181,14 @@ impl Config {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The graph that takes one token on a GPU, for [`zelith::kernels_for`] or to print its plan.
+    /// The names and shapes of its inputs may change from one version to the next.
+    pub fn decode_graph(&self, options: &LoadOptions) -> Result<Graph> {
+        options.check()?;
+        let storage = self.storage(options, Precision::BF16, true);
+        Ok(graph::build(&storage, 0..self.sizes.layers, Batch::ONE_TOKEN)?.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use zelith::{Device, Graph, Precision};
+use zelith::{Device, Precision};
 
 use super::LARGEST_CHUNK;
 use crate::graph::{self, Batch, PAGE, Storage};
@@ -125,13 +125,5 @@ impl Config {
             return Ok(());
         }
         Placement::new(self, options, Precision::BF16, device).map(drop)
-    }
-
-    /// The graph that takes one token on a GPU, for [`zelith::kernels_for`] or to print its plan.
-    /// The names and shapes of its inputs may change from one version to the next.
-    pub fn decode_graph(&self, options: &LoadOptions) -> Result<Graph> {
-        options.check()?;
-        let storage = self.storage(options, Precision::BF16, true);
-        Ok(graph::build(&storage, 0..self.sizes.layers, Batch::ONE_TOKEN)?.0)
     }
 }

@@ -5,13 +5,11 @@ use std::collections::hash_map::Entry;
 
 use zelith::graph::{BlockFormat, Operand};
 use zelith::{Array, DType, Device, Executable, Graph, Options, Precision, Tensor};
+use zelith_files::PIECE_BYTES;
 
 use super::Source;
 use crate::Result;
 use crate::weights::{Format, GROUP, Part, Resident, Residents, Stored, Weight};
-
-/// About how much of a file is read at once.
-const PIECE_BYTES: usize = 8 << 20;
 
 /// A tensor, under its name as an input of the graphs.
 pub(crate) type Named = (String, Tensor);

@@ -109,8 +109,7 @@ fn rewrite(value: Value, change: &impl Fn(&str) -> String) -> Value {
 
 /// The template writes the start token itself.
 fn ids(tokenizer: &Tokenizer, text: &str, context: Option<usize>) -> Result<Vec<u32>> {
-    length::check(tokenizer, text, context)?;
-    Ok(tokenizer.encode_fast(text, false).map_err(failure)?.get_ids().to_vec())
+    length::encode(tokenizer, text, false, context)
 }
 
 fn replace(text: &str, old: &[String], new: &[String]) -> String {

@@ -88,8 +88,7 @@ impl Tokenizer {
     /// The tokens of a text that the model is to continue, after its start token if it has one.
     /// The name of a special token, such as `<|im_end|>`, becomes that token.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        length::check(&self.inner, text, self.context)?;
-        Ok(self.inner.encode_fast(text, true).map_err(failure)?.get_ids().to_vec())
+        length::encode(&self.inner, text, true, self.context)
     }
 
     /// Whether [`encode_chat`](Self::encode_chat) can be used. Base models mostly have none.
