@@ -151,7 +151,8 @@ np.save('x', x); np.savez('plain', x=x); np.savez_compressed('compressed', x=x)"
     let read_x = |bytes: &[u8]| Archive::open(Cursor::new(bytes))?.read("x");
     for name in ["plain.npz", "compressed.npz"] {
         let whole = fs::read(folder.path().join(name)).unwrap();
-        let expected = read_x(&whole).unwrap();
+        let expected = counting(DType::F32, &[12]);
+        assert_eq!(read_x(&whole).unwrap(), expected);
         for (position, bit) in (0..whole.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
             let mut flipped = whole.clone();
             flipped[position] ^= 1 << bit;

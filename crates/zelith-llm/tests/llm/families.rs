@@ -8,26 +8,21 @@ use zelith_rigs::Rig;
 use crate::reference::gpu;
 use crate::tiny::Tiny;
 
-const FAMILIES: [&str; 25] = [
+/// Those that llama.cpp converts to GGUF without loss.
+pub const CONVERTED: [&str; 19] = [
     "llama",
     "llama3",
     "llama_odd_sizes",
-    "qwen2",
-    "qwen2_sliding",
-    "qwen3",
-    "mistral",
-    "llama_int8",
-    "qwen3_int4",
     "llama_yarn",
     "mixtral",
+    "qwen2",
+    "qwen3",
     "qwen3_moe",
-    "qwen3_moe_mixed",
     "qwen3_5",
     "qwen3_5_moe",
     "granite",
     "granite_moe",
     "gemma3",
-    "gemma3_rescaled",
     "gemma4",
     "gemma4_moe",
     "gpt_oss",
@@ -35,8 +30,15 @@ const FAMILIES: [&str; 25] = [
     "phi3",
     "phi3_long",
 ];
+/// These have settings that the conversion drops, such as Mistral's window.
+const OTHERS: [&str; 6] =
+    ["qwen2_sliding", "mistral", "llama_int8", "qwen3_int4", "qwen3_moe_mixed", "gemma3_rescaled"];
 const LIMITS: [(Precision, f64); 3] =
     [(Precision::F32, 1e-4), (Precision::F16, 1e-2), (Precision::BF16, 8e-2)];
+
+fn families() -> impl Iterator<Item = Tiny> {
+    CONVERTED.into_iter().chain(OTHERS).map(Tiny::new)
+}
 
 fn check_logits(tiny: &Tiny, device: &Device, (precision, limit): (Precision, f64), steps: usize) {
     let mut model = tiny.load(device, precision);
@@ -47,7 +49,7 @@ fn check_logits(tiny: &Tiny, device: &Device, (precision, limit): (Precision, f6
 
 #[test]
 fn every_family_agrees_with_transformers_on_the_cpu() {
-    for tiny in FAMILIES.map(Tiny::new) {
+    for tiny in families() {
         LIMITS.into_iter().for_each(|limit| check_logits(&tiny, &Device::cpu(), limit, 64));
         tiny.run.assert_same_tokens(&mut tiny.load(&Device::cpu(), Precision::F32), 64);
     }
@@ -57,8 +59,7 @@ fn every_family_agrees_with_transformers_on_the_cpu() {
 fn every_family_agrees_with_transformers_on_the_bridge() {
     Rig::interpreted("bmg").run(|| {
         let device = gpu();
-        for name in FAMILIES {
-            let tiny = Tiny::new(name);
+        for tiny in families() {
             LIMITS[..2].iter().for_each(|&limit| check_logits(&tiny, &device, limit, 2));
         }
     });
@@ -74,11 +75,7 @@ fn the_way_a_model_is_stored_changes_nothing() {
 #[test]
 fn a_tied_table_may_be_saved_as_the_head() {
     let tiny = Tiny::new("llama");
-    let bytes = std::fs::read(tiny.join("model.safetensors")).unwrap();
-    let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-    let renamed =
-        saved.iter().map(|(name, it)| (name.replace("model.embed_tokens", "lm_head"), it));
-    safetensors::serialize_to_file(renamed, None, &tiny.join("model.safetensors")).unwrap();
+    tiny.rename_tensors(|name| name.replace("model.embed_tokens", "lm_head"));
     check_logits(&tiny, &Device::cpu(), LIMITS[0], 2);
 }
 
@@ -90,22 +87,13 @@ fn the_text_model_is_found_within_one_that_also_sees_images() {
         ("qwen3_5_moe", "Qwen3_5Moe", ["model.language_model.", "lm_head"]),
     ] {
         let tiny = Tiny::new(name);
-        let (class, path) =
-            (format!("{class}ForConditionalGeneration"), tiny.join("model.safetensors"));
+        let class = format!("{class}ForConditionalGeneration");
         let config = json!({"architectures": [class], "text_config": tiny.description.config});
         tiny.write("config.json", &config);
-        let bytes = std::fs::read(&path).unwrap();
-        let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-        let renamed = |name: &str| match name.strip_prefix("model.") {
+        tiny.rename_tensors(|name| match name.strip_prefix("model.") {
             Some(rest) => format!("{}{rest}", prefixes[0]),
             None => name.replace("lm_head", prefixes[1]),
-        };
-        safetensors::serialize_to_file(
-            saved.iter().map(|(name, it)| (renamed(name), it)),
-            None,
-            &path,
-        )
-        .unwrap();
+        });
         check_logits(&tiny, &Device::cpu(), LIMITS[0], 2);
     }
 }
@@ -128,7 +116,7 @@ fn a_saved_head_is_tied_only_if_it_is_a_copy() {
 
 #[test]
 fn both_forms_of_a_configuration_mean_the_same() {
-    for tiny in FAMILIES.map(Tiny::new) {
+    for tiny in families() {
         let terse = Config::read(tiny.path()).unwrap();
         tiny.write("config.json", &tiny.description.saved_config);
         assert_eq!(Config::read(tiny.path()).unwrap(), terse);

@@ -9,35 +9,13 @@ use zelith::{Device, Precision};
 use zelith_gguf::{Gguf, TensorType, Writer};
 use zelith_llm::{Config, LanguageModel, LoadOptions, Sampling};
 use zelith_rigs::{
-    Rig, installed, llama_cpp_source, llama_cpp_tools, python_with_pytorch, relative_error,
+    Rig, assert_refused, installed, llama_cpp_source, llama_cpp_tools, python_with_pytorch,
+    relative_error,
 };
 
+use crate::families::CONVERTED;
 use crate::reference::gpu;
-use crate::refusals::assert_refused;
 use crate::tiny::Tiny;
-
-/// The others have settings that the conversion drops, such as Mistral's window.
-const CONVERTED: [&str; 19] = [
-    "llama",
-    "llama3",
-    "llama_odd_sizes",
-    "llama_yarn",
-    "mixtral",
-    "qwen2",
-    "qwen3",
-    "qwen3_moe",
-    "qwen3_5",
-    "qwen3_5_moe",
-    "granite",
-    "granite_moe",
-    "gemma3",
-    "gemma4",
-    "gemma4_moe",
-    "gpt_oss",
-    "gpt_oss_mxfp4",
-    "phi3",
-    "phi3_long",
-];
 
 /// A file that `convert.py` made.
 fn converted(name: &str) -> PathBuf {
@@ -139,12 +117,18 @@ fn a_split_file_gives_the_same_logits() {
     assert!(tiny.run.error(&mut load(&tiny, &first, &Device::cpu(), Precision::F32), 2) <= 1e-4);
 }
 
-/// Writes a converted model to `path` without the tensor `dropped`, and after `change`.
-fn rewrite(name: &str, path: &Path, dropped: &str, change: impl FnOnce(&mut Writer)) {
-    let (original, mut writer) = (Gguf::open(converted(name)).unwrap(), Writer::default());
+pub fn with_metadata_of(original: &Gguf) -> Writer {
+    let mut writer = Writer::default();
     for (key, value) in original.header().metadata() {
         writer.set(key, value.clone());
     }
+    writer
+}
+
+/// Writes a converted model to `path` without the tensor `dropped`, and after `change`.
+fn rewrite(name: &str, path: &Path, dropped: &str, change: impl FnOnce(&mut Writer)) {
+    let original = Gguf::open(converted(name)).unwrap();
+    let mut writer = with_metadata_of(&original);
     for tensor in original.header().tensors().iter().filter(|tensor| tensor.name != dropped) {
         let data = original.read(tensor, 0..tensor.byte_len()).unwrap();
         writer.tensor(&tensor.name, &tensor.shape, tensor.kind, &data);

@@ -8,6 +8,8 @@ use zelith_gguf::{Gguf, Value, Writer};
 use zelith_llm::{ErrorKind, Message, Tokenizer};
 use zelith_rigs::{llama_cpp_source, llama_cpp_tools, smollm2};
 
+use crate::gguf_models::with_metadata_of;
+
 const MULTILINGUAL: &str = include_str!("multilingual.txt");
 
 fn vocabulary(name: &str) -> PathBuf {
@@ -16,10 +18,7 @@ fn vocabulary(name: &str) -> PathBuf {
 
 /// Writes one of llama.cpp's vocabularies again, after `change`.
 fn changed(name: &str, change: impl FnOnce(&mut Writer)) -> tempfile::NamedTempFile {
-    let mut writer = Writer::default();
-    for (key, value) in Gguf::open(vocabulary(name)).unwrap().header().metadata() {
-        writer.set(key, value.clone());
-    }
+    let mut writer = with_metadata_of(&Gguf::open(vocabulary(name)).unwrap());
     change(&mut writer);
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, writer.to_bytes()).unwrap();

@@ -1,5 +1,6 @@
 //! Tests against what Hugging Face transformers computes. `references.py` records that.
 
+mod edits;
 #[cfg(feature = "text")]
 mod examples;
 mod families;

@@ -4,12 +4,11 @@ The model is a stand-in whose logits are the same at each step, so all that vari
 Run it with `cargo xtask llm-references`.
 """
 
-import json
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from references import write
 
 # More than two of the sampler's blocks, and no multiple of one.
 VOCABULARY = 150
@@ -62,9 +61,7 @@ def main() -> None:
         settings = {"do_sample": True} | changes
         probabilities = generate(settings, 1).scores[0][0].softmax(-1)
         sampled.append((settings, [float(f"{p:.3g}") for p in probabilities]))
-    fields = {"logits": logits().tolist(), "prompt": PROMPT, "greedy": greedy, "sampled": sampled}
-    lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in fields.items())
-    (Path(__file__).with_name("references") / "processors.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write("processors", {"logits": logits().tolist(), "prompt": PROMPT, "greedy": greedy, "sampled": sampled})
 
 
 if __name__ == "__main__":

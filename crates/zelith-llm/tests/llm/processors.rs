@@ -3,9 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 use zelith_llm::{Config, LogProbabilities, Sampler, Sampling, StopStrings};
+use zelith_rigs::assert_refused;
 
 use crate::reference::read;
-use crate::refusals::assert_refused;
+use crate::sampling::assert_follow;
 use crate::tiny::Tiny;
 
 #[derive(Deserialize)]
@@ -38,16 +39,12 @@ fn a_generation_config_gives_the_probabilities_of_transformers() {
     let (Reference { logits, prompt, sampled, .. }, tiny) =
         (read("processors"), Tiny::new("qwen3"));
     for (settings, probabilities) in sampled {
-        let (mut sampler, mut counts) = (sampler_of(&tiny, &settings), vec![0.0; logits.len()]);
-        for _ in 0..DRAWS {
+        let mut sampler = sampler_of(&tiny, &settings);
+        let draw = |_| {
             sampler.start(&prompt);
-            counts[sampler.sample(&logits).unwrap() as usize] += 1.0;
-        }
-        for (token, (count, probability)) in counts.into_iter().zip(probabilities).enumerate() {
-            let expected = probability * DRAWS as f64;
-            let allowed = 4.0 * (expected * (1.0 - probability)).sqrt();
-            assert!((count - expected).abs() <= allowed, "{count} of {token} by {settings}");
-        }
+            sampler.sample(&logits).unwrap()
+        };
+        assert_follow(&Vec::from_iter((0..DRAWS).map(draw)), &probabilities, &settings);
     }
 }
 

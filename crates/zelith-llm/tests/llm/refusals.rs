@@ -5,8 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use zelith::{DType, Device, Precision};
 use zelith_llm::{Config, LanguageModel, LoadOptions, Quantization, Sampling};
-pub use zelith_rigs::assert_refused;
-use zelith_rigs::{Rig, counter};
+use zelith_rigs::{Rig, assert_refused, counter};
 
 use crate::reference::gpu;
 use crate::tiny::Tiny;
@@ -214,11 +213,7 @@ fn a_file_that_is_truncated_during_loading_is_an_error() {
 fn a_weight_that_overflows_is_named_with_the_remedy() {
     const NAME: &str = "model.layers.1.mlp.down_proj.weight";
     let (tiny, cpu) = (Tiny::new("llama"), Device::cpu());
-    let mut bytes = fs::read(tiny.join("model.safetensors")).unwrap();
-    let (header, tensors) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
-    let first = size_of::<u64>() + header + tensors.info(NAME).unwrap().data_offsets.0;
-    bytes[first..][..2].copy_from_slice(&zelith::bf16::from_f32(1e6).to_le_bytes());
-    fs::write(tiny.join("model.safetensors"), bytes).unwrap();
+    tiny.set_first_weight(NAME, zelith::bf16::from_f32(1e6));
 
     let quantized = tiny.options(Precision::F32).quantize(Quantization::Int4);
     for (options, remedy) in [(tiny.options(Precision::F16), "bf16"), (quantized, "not quantize")] {

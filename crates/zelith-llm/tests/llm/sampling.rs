@@ -1,11 +1,13 @@
 //! Draws against the probabilities that transformers' logits processors give.
 
+use std::fmt::Debug;
+
 use serde::Deserialize;
 use serde_json::json;
 use zelith_llm::{Config, Sampler, Sampling};
+use zelith_rigs::assert_refused;
 
 use crate::reference::read;
-use crate::refusals::assert_refused;
 use crate::tiny::Tiny;
 
 #[derive(Deserialize)]
@@ -27,6 +29,19 @@ fn draws(sampling: &Sampling, logits: &[f32], count: usize) -> Vec<u32> {
     (0..count).map(|_| sampler.sample(logits).unwrap()).collect()
 }
 
+/// Each token must have been `drawn` about as often as its probability says.
+#[track_caller]
+pub fn assert_follow(drawn: &[u32], probabilities: &[f64], settings: &dyn Debug) {
+    let mut counts = vec![0.0; probabilities.len()];
+    drawn.iter().for_each(|&token| counts[token as usize] += 1.0);
+    for (token, (count, probability)) in counts.into_iter().zip(probabilities).enumerate() {
+        // Four standard deviations, which is none where a token is ruled out or certain.
+        let expected = probability * drawn.len() as f64;
+        let allowed = 4.0 * (expected * (1.0 - probability)).sqrt();
+        assert!((count - expected).abs() <= allowed, "{count} of {token} by {settings:?}");
+    }
+}
+
 #[test]
 fn draws_follow_the_probabilities_of_transformers() {
     const DRAWS: usize = 6000;
@@ -34,16 +49,7 @@ fn draws_follow_the_probabilities_of_transformers() {
     for Case { temperature, top_k, top_p, probabilities } in cases {
         let sampling =
             Sampling::default().temperature(temperature).top_k(top_k).top_p(top_p).seed(1);
-        let mut counts = vec![0.0; logits.len()];
-        draws(&sampling, &logits, DRAWS)
-            .into_iter()
-            .for_each(|token| counts[token as usize] += 1.0);
-        for (token, (count, probability)) in counts.into_iter().zip(probabilities).enumerate() {
-            // Four standard deviations, which is none where a token is ruled out or certain.
-            let expected = probability * DRAWS as f64;
-            let allowed = 4.0 * (expected * (1.0 - probability)).sqrt();
-            assert!((count - expected).abs() <= allowed, "{count} of {token} by {sampling:?}");
-        }
+        assert_follow(&draws(&sampling, &logits, DRAWS), &probabilities, &sampling);
     }
 }
 

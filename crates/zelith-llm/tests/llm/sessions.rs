@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use zelith::{Device, Precision};
 use zelith_llm::{Engine, LanguageModel, LoadOptions, Session};
-use zelith_rigs::{Rig, counter, relative_error};
+use zelith_rigs::{Rig, assert_refused, counter, relative_error};
 
 use crate::reference::gpu;
-use crate::refusals::assert_refused;
 use crate::tiny::Tiny;
 
 const CONTEXT: usize = 256;
@@ -150,12 +149,8 @@ fn a_prefix_is_stored_once_and_outlives_its_sessions() {
 fn a_page_that_held_no_numbers_spoils_no_later_session() {
     let check = |name: &str, device: &Device, precision, limit| {
         let tiny = Tiny::new(name);
-        let mut bytes = std::fs::read(tiny.join("model.safetensors")).unwrap();
-        let (header, tensors) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
-        let table = tensors.info("model.embed_tokens.weight").unwrap().data_offsets.0;
         // Token 0, which is also what pads a step, becomes NaN.
-        bytes[size_of::<u64>() + header + table..][..2].fill(0xff);
-        std::fs::write(tiny.join("model.safetensors"), bytes).unwrap();
+        tiny.set_first_weight("model.embed_tokens.weight", zelith::bf16::from_bits(0xffff));
         let options = tiny.options(precision).context(64).sessions(2).cache(64);
         let mut engine = Engine::load(tiny.path(), device, &options).unwrap();
         let (spoilt, _) = start(&mut engine, &[0; 60]);

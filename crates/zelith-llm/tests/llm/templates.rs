@@ -5,9 +5,9 @@ use std::fs;
 use serde::Deserialize;
 use tempfile::TempDir;
 use zelith_llm::{Message, Result, Tokenizer};
+use zelith_rigs::assert_refused;
 
 use crate::reference::read;
-use crate::refusals::assert_refused;
 use crate::text::{tokenizer_json, with_template};
 
 fn text_of(tokenizer: &Tokenizer, messages: &[Message]) -> Result<String> {

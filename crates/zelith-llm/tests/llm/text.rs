@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use zelith::{Device, Precision};
 use zelith_llm::{Finish, Message, Sampling, Tokenizer};
+use zelith_rigs::assert_refused;
 
 use crate::reference::read;
-use crate::refusals::assert_refused;
 use crate::tiny::Tiny;
 
 static SMOLLM2: LazyLock<Tokenizer> =
@@ -206,4 +206,22 @@ fn a_stream_of_text_stops_at_the_tokenizers_end_token() {
         (text.tokens().generated(), text.tokens().finish()),
         (stop, Some(Finish::StopToken))
     );
+}
+
+#[test]
+fn a_stream_of_text_ends_before_a_stop_string() {
+    let tiny = Tiny::new("qwen3");
+    let (tokenizer, mut model) = (with_template(""), tiny.load(&Device::cpu(), Precision::F32));
+    let mut run = |sampling: Sampling| {
+        let tokens = model.generate(&tiny.run.prompt, &sampling).unwrap().limit(30);
+        let mut text = tokenizer.stream(tokens).unwrap();
+        (text.by_ref().map(Result::unwrap).collect::<String>(), text.tokens().finish())
+    };
+    let (whole, _) = run(Sampling::default());
+    let shown = tiny.run.tokens[..30].iter().copied().filter(|&token| token >= SPACE);
+    assert_eq!(spelt(&whole), Vec::from_iter(shown));
+    let stop: String = whole.chars().skip(4).take(3).collect();
+    let before = whole[..whole.find(&stop).unwrap()].to_owned();
+    assert_eq!(run(Sampling::default().stop(stop)), (before, Some(Finish::StopString)));
+    assert_eq!(run(Sampling::default().stop(format!("{whole}!"))).0, whole);
 }

@@ -1,12 +1,10 @@
-//! Tools, calls, reasoning and variables in chat templates, and stop strings in a stream.
+//! Tools, calls, reasoning and variables in chat templates.
 
 use serde_json::json;
-use zelith::{Device, Precision};
-use zelith_llm::{ChatOptions, Finish, Message, Sampling, ToolCall};
+use zelith_llm::{ChatOptions, Message, ToolCall};
+use zelith_rigs::assert_refused;
 
-use crate::refusals::assert_refused;
 use crate::text::with_template;
-use crate::tiny::Tiny;
 
 #[test]
 fn a_template_sees_tools_calls_and_variables_and_all_of_their_text_stays_text() {
@@ -30,20 +28,4 @@ fn a_template_sees_tools_calls_and_variables_and_all_of_their_text_stays_text() 
     assert_eq!(tokenizer.decode(&tokens).unwrap(), want);
     let replaced = ChatOptions::default().variable("messages", 1);
     assert_refused(tokenizer.encode_chat_with(&messages, &replaced), &["messages", "variable"]);
-}
-
-#[test]
-fn a_stream_of_text_ends_before_a_stop_string() {
-    let tiny = Tiny::new("qwen3");
-    let (tokenizer, mut model) = (with_template(""), tiny.load(&Device::cpu(), Precision::F32));
-    let mut run = |sampling: Sampling| {
-        let tokens = model.generate(&tiny.run.prompt, &sampling).unwrap().limit(30);
-        let mut text = tokenizer.stream(tokens).unwrap();
-        (text.by_ref().map(Result::unwrap).collect::<String>(), text.tokens().finish())
-    };
-    let (whole, _) = run(Sampling::default());
-    let stop: String = whole.chars().skip(4).take(3).collect();
-    let before = whole[..whole.find(&stop).unwrap()].to_owned();
-    assert_eq!(run(Sampling::default().stop(stop)), (before, Some(Finish::StopString)));
-    assert_eq!(run(Sampling::default().stop(format!("{whole}!"))).0, whole);
 }
