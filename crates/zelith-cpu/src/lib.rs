@@ -33,6 +33,7 @@ mod matrix;
 mod memory;
 mod microkernel;
 mod ops;
+mod pieces;
 mod real;
 mod scratch;
 mod storage;
@@ -51,6 +52,7 @@ pub use {
     magnitudes::Magnitudes,
     memory::{require_room, try_collect, try_reserve, try_zeros},
     ops::{run_call, run_valid_call},
+    pieces::pieces,
 };
 
 /// Why an array could not be made or read, or a call could not run.

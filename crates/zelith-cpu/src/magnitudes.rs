@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::Array;
 use crate::lanes::{BLOCK, fold, with_types};
-use crate::matrix::pieces;
+use crate::pieces::pieces;
 use crate::real::Real;
 use crate::storage::Source;
 

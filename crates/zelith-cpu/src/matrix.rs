@@ -8,6 +8,7 @@ use crate::Result;
 use crate::lanes::Lane;
 use crate::memory::try_resize;
 use crate::microkernel::{Left, Microkernel, Prefetch, Product, Right, RowStarts, row_pitch};
+use crate::pieces::pieces;
 use crate::scratch::Scratch;
 use crate::storage::Source;
 
@@ -170,9 +171,4 @@ pub(crate) fn submatrix(
     }
     let shape = vec![rows.len(), columns.len()];
     Layout { dtype: layout.dtype, shape, strides: strides.to_vec(), offset }
-}
-
-/// `0..len` in pieces of at most `size`.
-pub(crate) fn pieces(len: usize, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    (0..len).step_by(size).map(move |start| start..len.min(start + size))
 }

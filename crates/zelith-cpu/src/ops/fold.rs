@@ -14,7 +14,7 @@ use super::{TASK_ELEMENTS, Target, rows_per_task};
 use crate::arithmetic::{is_nan, maximum, minimum, zip};
 use crate::formula::{Formula, Operands, Space};
 use crate::lanes::{BLOCK, Lane, fold, lane_of};
-use crate::matrix::pieces;
+use crate::pieces::pieces;
 
 /// The most values that one thread folds into a total before it shares them.
 const LONGEST_FOLD: usize = 16 * TASK_ELEMENTS;

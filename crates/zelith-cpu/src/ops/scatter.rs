@@ -6,7 +6,7 @@ use super::wide::{Wide, with_wide};
 use super::{Target, map};
 use crate::formula::Operands;
 use crate::lanes::BLOCK;
-use crate::matrix::pieces;
+use crate::pieces::pieces;
 use crate::storage::{Source, write};
 
 pub(super) fn scatter(combine: Option<Combine>, operands: &Operands, target: Target) {

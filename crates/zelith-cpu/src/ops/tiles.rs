@@ -32,18 +32,6 @@ pub(super) struct Converted<T> {
 /// Writes the row-major sums of one tile.
 pub(super) type Sum<'a, T> = dyn Fn(&Tile, &mut Converted<T>, &mut [T]) -> Result + Sync + 'a;
 
-/// `count` stretches of `len`, one after another, each in pieces of at most `size`.
-pub(super) fn pieces_of_each(
-    count: usize,
-    len: usize,
-    size: usize,
-) -> impl Iterator<Item = Range<usize>> {
-    (0..count).flat_map(move |index| {
-        let end = (index + 1) * len;
-        (index * len..end).step_by(size).map(move |start| start..end.min(start + size))
-    })
-}
-
 /// The size of the fewest even pieces of `len` that hold at most `most`.
 pub(super) fn even_size(len: usize, most: usize) -> usize {
     len.div_ceil(len.div_ceil(most.max(1)).max(1)).max(1)

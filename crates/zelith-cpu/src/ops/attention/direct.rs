@@ -13,7 +13,7 @@ use super::sums::Sums;
 use crate::Result;
 use crate::avx2::{self, total, widen_bf16};
 use crate::formula::Operands;
-use crate::matrix::pieces;
+use crate::pieces::pieces;
 
 /// The elements of a token that are widened at once: four vectors, or one group of codes.
 const RUN: usize = Append::GROUP;

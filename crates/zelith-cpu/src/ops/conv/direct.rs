@@ -8,10 +8,10 @@ use std::ops::Range;
 use super::window::{Segments, Window};
 use super::{Problem, Sizes};
 use crate::formula::Formula;
-use crate::matrix::pieces;
 use crate::microkernel::{Left, Prefetch, Product, Right, RowStarts, SLACK, Word};
 use crate::ops::Target;
-use crate::ops::tiles::{Tile, WORTH_SHARING, even_size, pieces_of_each, tiled};
+use crate::ops::tiles::{Tile, WORTH_SHARING, even_size, tiled};
+use crate::pieces::{pieces, pieces_of_each};
 use crate::scratch::Scratch;
 use crate::{Result, try_collect};
 

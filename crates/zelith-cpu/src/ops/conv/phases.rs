@@ -13,10 +13,10 @@ use zelith_ops::{ConvAxis, Expr};
 use super::{Axis, Problem, Sizes, direct};
 use crate::divisor::greatest_common_divisor;
 use crate::formula::{Formula, Operands};
-use crate::matrix::pieces;
 use crate::microkernel::Word;
 use crate::ops::tiles::tiled;
 use crate::ops::{TASK_ELEMENTS, Target, rows_per_task};
+use crate::pieces::pieces;
 use crate::{Result, try_collect, try_reserve, try_zeros};
 
 /// Phases of one axis that meet the same pixels.

@@ -12,7 +12,7 @@ use zelith_ops::{DType, Encoding};
 use super::MAX_ROW_LEN;
 use crate::avx2::{self, padded, widen_bf16};
 use crate::formula::Operands;
-use crate::matrix::pieces;
+use crate::pieces::pieces;
 
 /// More rows repay packing the weights.
 const MAX_ROWS: usize = 3;

@@ -17,12 +17,13 @@ use zelith_ops::{DType, Encoding, Gemm};
 
 use super::Target;
 use super::compressed::{EXPANDED_ROWS, Matrices, Piece};
-use super::tiles::{Converted, WORTH_SHARING, even_size, pieces_of_each, tiled};
+use super::tiles::{Converted, WORTH_SHARING, even_size, tiled};
 use crate::Result;
 use crate::formula::{Formula, Operands};
 use crate::lanes::Lane;
-use crate::matrix::{Matrix, pieces, submatrix};
+use crate::matrix::{Matrix, submatrix};
 use crate::microkernel::Word;
+use crate::pieces::{pieces, pieces_of_each};
 use crate::real::Real;
 
 /// The most terms of a sum that are converted at once, which bounds a thread's scratch space.

@@ -8,13 +8,14 @@ use super::{Block, Job, MAX_WIDTH, Sizes};
 use crate::Result;
 use crate::formula::Operands;
 use crate::lanes::Lane;
-use crate::matrix::{pieces, submatrix};
+use crate::matrix::submatrix;
 use crate::memory::try_resize;
 use crate::microkernel::{
     Left, Microkernel, Prefetch, Product, Right, RowStarts, SLACK, Word, row_pitch,
 };
 use crate::ops::compressed::Matrices;
 use crate::ops::tiles::even_size;
+use crate::pieces::pieces;
 use crate::scratch::Scratch;
 use crate::storage::{Run, Source, load_run};
 

@@ -35,10 +35,10 @@ use self::weights::{Part, parts_of};
 use super::{Job, Sizes};
 use crate::Result;
 use crate::formula::Operands;
-use crate::matrix::pieces;
 use crate::ops::Target;
 use crate::ops::compressed::pool_index;
 use crate::ops::tiles::{even_size, tiled};
+use crate::pieces::pieces;
 use crate::scratch::Scratch;
 
 /// The most rows that share a strip of weights. Their activations stay in the second-level cache.

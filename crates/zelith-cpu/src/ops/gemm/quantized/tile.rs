@@ -11,7 +11,7 @@ use super::kernel::{Block, Expanded, Kernel, WIDTH};
 use super::panel::{Panel, Slab, Strip};
 use super::simd::Simd;
 use super::weights::Part;
-use crate::matrix::pieces;
+use crate::pieces::pieces;
 use crate::scratch::Scratch;
 
 /// The most terms of a strip that is expanded to bytes. They must stay in the first-level cache.
