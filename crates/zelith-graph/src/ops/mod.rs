@@ -1,6 +1,7 @@
 //! The operation library: methods of [`Graph`](crate::Graph), in a file for each family.
 
 mod append;
+mod attention;
 mod block_format;
 mod convolution;
 mod elementwise;
@@ -12,15 +13,16 @@ mod operand;
 mod quantize;
 mod reduce;
 mod resize;
+mod rope;
 mod shape;
 
 #[doc(hidden)]
 pub use append::{CacheWrite, NewHeads, NewTokens};
+pub use attention::AttentionOptions;
 pub use block_format::BlockFormat;
 pub use convolution::Window;
 pub use elementwise::broadcast_shape;
 pub use index::PadMode;
-pub use matrix::AttentionOptions;
 pub(crate) use normalize::normalize_op;
 pub use operand::Operand;
 pub use quantize::QuantizedWeights;
