@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use zelith::{
-    Array, DType, Element, Tensor,
+    Array, DType, Element, Tensor, element_count,
     runtime::{Buffer, Stream, kind::Kind},
 };
 use zelith_cpu::HostBuffer;
@@ -131,7 +131,7 @@ impl Communicator {
             let call = format!("broadcast from rank {root} of {dtype}{shape:?}");
             Ok((Intent { call, number: 0 }, is_root.then(read).transpose()?))
         };
-        let bytes = product(shape).saturating_mul(dtype.size());
+        let bytes = element_count(shape).saturating_mul(dtype.size());
         let values = self.collective("broadcast", prepare(), move |session, own, _| {
             session.broadcast(own.as_ref().map_or(&[], Array::bytes), bytes, root)
         })?;
@@ -152,13 +152,13 @@ impl Joined {
     fn new(own: &Array, axis: usize, lengths: &[usize]) -> Self {
         let mut shape = own.shape().to_vec();
         shape[axis] = lengths.iter().fold(0, |sum, &len| len.saturating_add(sum));
-        let step = product(&shape[axis + 1..]).saturating_mul(own.dtype().size());
+        let step = element_count(&shape[axis + 1..]).saturating_mul(own.dtype().size());
         let (mut pitch, mut columns) = (0usize, Vec::new());
         for run in lengths.iter().map(|len| len.saturating_mul(step)) {
             columns.push((pitch, run));
             pitch = pitch.saturating_add(run);
         }
-        Self { rows: product(&shape[..axis]), shape, pitch, columns }
+        Self { rows: element_count(&shape[..axis]), shape, pitch, columns }
     }
 
     /// Puts in the `piece` of a rank's own bytes that starts at `offset`.
@@ -171,10 +171,6 @@ impl Joined {
             (offset, piece) = (offset + front.len(), rest);
         }
     }
-}
-
-fn product(lengths: &[usize]) -> usize {
-    lengths.iter().fold(1, |product, &len| len.saturating_mul(product))
 }
 
 fn to_host(tensor: &Tensor) -> Result<Array> {

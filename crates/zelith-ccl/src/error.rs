@@ -125,12 +125,4 @@ pub(crate) fn not_installed(library: &'static str) -> impl Fn(libloading::Error)
     }
 }
 
-/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err($crate::Error::Invalid(format!($($message)+)));
-        }
-    };
-}
-pub(crate) use require;
+pub(crate) use {Error::Invalid, zelith_error::require};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use half::{bf16, f16};
-use zelith_ops::{Call, DType, Expr, Layout, Op};
+use zelith_ops::{Call, DType, Expr, Layout, Op, element_count};
 
 use crate::ops::run_valid_call;
 use crate::storage::{Source, Stored};
@@ -178,7 +178,7 @@ impl Array {
 
 /// It saturates, so that an absurd shape fits no data and no allocation.
 fn size_in_bytes(dtype: DType, shape: &[usize]) -> usize {
-    shape.iter().fold(dtype.size(), |bytes, &len| bytes.saturating_mul(len))
+    element_count(shape).saturating_mul(dtype.size())
 }
 
 /// Arrays are equal when their types, shapes and bits are.

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod macros;
+
 /// What sort of failure an error is, and so who can mend it.
 ///
 /// Every error of zelith's has a `kind()`, which stays the same as the error passes from one crate

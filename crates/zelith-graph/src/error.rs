@@ -41,20 +41,5 @@ impl From<zelith_ops::InvalidCall> for Error {
 /// A result with this crate's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// An [`Error::Invalid`] with a formatted message.
-macro_rules! invalid {
-    ($($message:tt)+) => {
-        $crate::Error::Invalid(format!($($message)+))
-    };
-}
-
-/// Returns an [`Error::Invalid`] unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err($crate::error::invalid!($($message)+));
-        }
-    };
-}
-
-pub(crate) use {invalid, require};
+pub(crate) use Error::Invalid;
+pub(crate) use zelith_error::{invalid, require};

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use zelith::DType;
 use zelith::library::Product;
+use zelith::{DType, element_count};
 use zelith_runtime::DeviceBuffer;
 
 use crate::{Error, Result};
@@ -199,7 +199,7 @@ fn check_buffers<T: Element>(inputs: &[Operand<T>], output: Operand<T>) -> Resul
 }
 
 fn elements(name: &str, shape: &[usize]) -> Result<usize> {
-    let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
+    let count = element_count(shape);
     if !(1..=MAX_ELEMENTS).contains(&count) {
         return Err(Error::Invalid(format!(
             "{name} must have from 1 to {MAX_ELEMENTS} elements, which the shape {shape:?} does not"

@@ -103,28 +103,15 @@ impl Error {
 /// Inside the crate an error is a bare reason, until it is told which file or node it is about.
 pub(crate) type Result<T = (), E = zelith_graph::Error> = std::result::Result<T, E>;
 
-macro_rules! invalid {
-    ($($message:tt)+) => {
-        zelith_graph::Error::Invalid(format!($($message)+))
-    };
-}
-
 macro_rules! refuse {
     ($($message:tt)+) => {
         return Err($crate::error::invalid!($($message)+))
     };
 }
 
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            $crate::error::refuse!($($message)+);
-        }
-    };
-}
-
-pub(crate) use {invalid, refuse, require};
+pub(crate) use refuse;
+pub(crate) use zelith_error::{invalid, require};
+pub(crate) use zelith_graph::Error::Invalid;
 
 #[cfg(test)]
 mod tests {

@@ -4,7 +4,7 @@
 //! unpacks it into bytes. Operators that can read the packed form leave that formula unused.
 
 use zelith_graph::{BinaryOp, DType, Graph, Point, Value, Var};
-use zelith_ops::MAX_ELEMENTS;
+use zelith_ops::{MAX_ELEMENTS, element_count};
 
 use crate::error::{Result, require};
 use crate::narrow::{NarrowType, PackedArray};
@@ -32,7 +32,7 @@ impl Packed {
         if let Some(last) = padded.last_mut() {
             *last = last.next_multiple_of(kind.per_byte());
         }
-        let count = padded.iter().fold(1usize, |count, &len| count.saturating_mul(len));
+        let count = element_count(&padded);
         require!(
             count <= MAX_ELEMENTS,
             "{shape:?} is too large: the limit is {MAX_ELEMENTS} codes"

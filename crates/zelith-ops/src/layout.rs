@@ -8,6 +8,11 @@ pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 /// The most axes of one tensor or iteration space.
 pub const MAX_RANK: usize = 16;
 
+/// The product of the lengths. It saturates, so that an absurd shape passes no limit.
+pub fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &len| count.saturating_mul(len))
+}
+
 /// A strided view of a buffer: element `i` lies at `offset + Σ i[axis] · strides[axis]`.
 ///
 /// A stride of zero broadcasts and a negative one reverses. Buffers start on 256-byte boundaries.
@@ -40,7 +45,7 @@ impl Layout {
 
     /// The number of elements, counting broadcast ones each time.
     pub fn elements(&self) -> usize {
-        self.shape.iter().fold(1, |count, &len| count.saturating_mul(len))
+        element_count(&self.shape)
     }
 
     /// Whether the elements follow one another in row-major order, starting at `offset`.

@@ -10,6 +10,7 @@
 mod append;
 mod blocks;
 mod dtype;
+mod error;
 mod expr;
 mod fused;
 mod gelu;
@@ -22,10 +23,10 @@ mod operand;
 mod validate;
 
 pub use dtype::DType;
+pub use error::InvalidCall;
 pub use expr::{BinaryOp, UnaryOp};
 pub use layout::{MAX_ELEMENTS, MAX_RANK};
 pub use op::Combine;
-pub use validate::InvalidCall;
 #[doc(hidden)]
 pub use {
     append::{Append, AppendInputs, HeadInputs, HeadNorm},
@@ -35,7 +36,7 @@ pub use {
     fused::Stage,
     gelu::{gelu, is_gelu_coefficient},
     gemm::{Fusion, Gemm, Others},
-    layout::Layout,
+    layout::{Layout, element_count},
     normalize::{Normalization, Normalize},
     op::{Attention, Call, Conv, ConvAxis, Op, Reduce, Reduction, Role},
     operand::{Content, Encoding, Indexing, Operand, OperandInputs, Part},

@@ -208,12 +208,4 @@ impl Error {
     }
 }
 
-/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err($crate::Error::Invalid(format!($($message)+)));
-        }
-    };
-}
-pub(crate) use require;
+pub(crate) use {Error::Invalid, zelith_error::require};

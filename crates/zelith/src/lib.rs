@@ -73,4 +73,6 @@ pub use zelith_graph::{self as graph, Graph, Precision, Value};
 pub use zelith_ir::{self as ir, Target};
 pub use zelith_onnx::{self as onnx, Model};
 pub use zelith_ops::DType;
+#[doc(hidden)]
+pub use zelith_ops::element_count;
 pub use zelith_runtime as runtime;

@@ -1,7 +1,9 @@
 //! Block formats: how they are named, read from files, and expanded by a formula.
 
 use zelith_cpu::{Array, GgufType};
-use zelith_ops::{BinaryOp, Blocks, CodeValues, DType, Encoding, Factor, Format, TableType};
+use zelith_ops::{
+    BinaryOp, Blocks, CodeValues, DType, Encoding, Factor, Format, TableType, element_count,
+};
 
 use crate::error::{invalid, require};
 use crate::{Graph, Point, Result, Value, Var};
@@ -75,7 +77,7 @@ impl BlockFormat {
         else {
             return Err(invalid!("{name} needs rows of a multiple of {block_len}, not {shape:?}"));
         };
-        let blocks = rows.iter().fold(k / block_len, |count, &len| count.saturating_mul(len));
+        let blocks = element_count(rows).saturating_mul(k / block_len);
         let wanted = blocks.saturating_mul(file.bytes);
         require!(
             bytes.len() == wanted,

@@ -1,13 +1,14 @@
 //! Checks the operands of an [`Append`].
 
-use super::{InvalidCall, Result, is_narrow_float, require};
+use super::is_narrow_float;
+use crate::error::{Result, invalid, require};
 use crate::{Append, DType, Encoding, Layout};
 
 pub(super) fn check_append(op: &Append, inputs: &[Layout], outputs: &[Layout]) -> Result {
     let (places, queries) = (op.inputs(), &outputs[0]);
     let &[tokens @ (1..), (1..), size @ (1..)] = &queries.shape[..] else {
         let shape = &queries.shape;
-        return Err(InvalidCall(format!("new queries are [tokens, heads, size], not {shape:?}")));
+        return Err(invalid!("new queries are [tokens, heads, size], not {shape:?}"));
     };
     require!(is_narrow_float(queries), "queries are floats up to f32, not {}", queries.dtype);
     let expect = |name: &str, input: usize, shape: &[usize]| {
@@ -51,7 +52,7 @@ pub(super) fn check_append(op: &Append, inputs: &[Layout], outputs: &[Layout]) -
 fn check_cache(encoding: Encoding, parts: &[Layout], size: usize) -> Result<usize> {
     let &[pages @ (1..), heads @ (2..), page_len @ (1..), _] = &parts[0].shape[..] else {
         let shape = &parts[0].shape;
-        return Err(InvalidCall(format!("a cache is [pages, heads, tokens, size], not {shape:?}")));
+        return Err(invalid!("a cache is [pages, heads, tokens, size], not {shape:?}"));
     };
     require!(heads.is_multiple_of(2), "{heads} heads are not as many keys as values");
     require!(

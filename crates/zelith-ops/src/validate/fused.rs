@@ -1,6 +1,7 @@
 //! Checks a fused product: first as far as its stages need, and then each of those.
 
-use super::{InvalidCall, Result, is_narrow_float, require};
+use super::is_narrow_float;
+use crate::error::{Result, require};
 use crate::{Call, DType, Encoding, Gemm, Indexing, Normalization, Others};
 
 pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {

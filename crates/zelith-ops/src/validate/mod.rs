@@ -4,26 +4,11 @@ mod append;
 mod fused;
 mod operand;
 
+use crate::error::{Result, invalid, require};
 use crate::{
     Attention, BinaryOp, Call, Combine, Conv, DType, Expr, Layout, MAX_ELEMENTS, MAX_RANK,
     Normalize, Op, Others, Reduce, Reduction, Term, UnaryOp,
 };
-
-/// Why an operation cannot take its operands.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidCall(String);
-
-type Result<T = ()> = std::result::Result<T, InvalidCall>;
-
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err(InvalidCall(format!($($message)+)));
-        }
-    };
-}
-use require;
 
 impl Call {
     /// Checks everything that the primitives' documentation demands of types and shapes.
@@ -81,11 +66,7 @@ impl Call {
                 return append::check_append(op, inputs, &self.outputs);
             }
             (op, inputs) => {
-                return Err(InvalidCall(format!(
-                    "{} cannot take {} input(s)",
-                    op.name(),
-                    inputs.len()
-                )));
+                return Err(invalid!("{} cannot take {} input(s)", op.name(), inputs.len()));
             }
         };
         self.formula(epilogue, &output.shape, Some(computed)).map(drop)
@@ -185,7 +166,7 @@ impl Call {
                 _ => check_operand_types(term, &types)?,
             }
         }
-        types.last().copied().ok_or_else(|| InvalidCall("a formula has no terms".into()))
+        types.last().copied().ok_or_else(|| invalid!("a formula has no terms"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Checks the inputs of an operand, and gives the dense one that they stand for.
 
-use super::{InvalidCall, Result, require};
+use crate::error::{Result, require};
 use crate::{Blocks, DType, Encoding, Indexing, Layout, MAX_ELEMENTS, OperandInputs};
 
 /// `[batch.., k, n]`. `inputs` are those of the product.

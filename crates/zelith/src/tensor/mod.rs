@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use zelith_cpu::{Array, Element};
-use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
+use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK, element_count};
 use zelith_runtime::Arg;
 
 pub(crate) use index_check::{IndexCheck, IndexChecks};
@@ -214,10 +214,6 @@ impl Tensor {
         storage.forget_replicas();
         Ok(storage)
     }
-}
-
-fn element_count(shape: &[usize]) -> usize {
-    shape.iter().fold(1, |count, &len| count.saturating_mul(len))
 }
 
 fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
