@@ -72,17 +72,17 @@ impl Quantized {
 
     /// As [`Graph::gather`]. Only what is picked is expanded.
     pub fn gather(&self, g: &Graph, indices: &Value, axis: usize) -> Result<Value> {
-        let (len, (shape, aligned)) = (self.shape()[axis], self.picks(g, indices, axis)?);
-        g.map(self.scale.dtype(), &shape, |at| {
-            let mut index = at.positions();
-            index.splice(axis..axis + indices.rank(), [at.read(&aligned).checked_index(len)]);
-            self.element(at, &index)
+        check_indices(indices)?;
+        g.gather_from(self.scale.dtype(), self.shape(), indices, axis, |at, index| {
+            self.element(at, index)
         })
     }
 
     /// As [`gather`](Self::gather), but an index out of range picks zeros.
     pub fn gather_or_zeros(&self, g: &Graph, indices: &Value, axis: usize) -> Result<Value> {
-        let (len, (shape, aligned)) = (self.shape()[axis], self.picks(g, indices, axis)?);
+        check_indices(indices)?;
+        let (len, (shape, aligned)) =
+            (self.shape()[axis], g.gather_shape(self.shape(), indices, axis)?);
         g.map(self.scale.dtype(), &shape, |at| {
             let given = at.read(&aligned);
             let counted = given.less(0).select(given + len, given);
@@ -91,14 +91,6 @@ impl Quantized {
             index.splice(axis..axis + indices.rank(), [chosen]);
             is_inside.select(self.element(at, &index), 0)
         })
-    }
-
-    /// The shape of a gather's result, and the indices as they broadcast to it.
-    fn picks(&self, g: &Graph, indices: &Value, axis: usize) -> Result<(Vec<usize>, Value)> {
-        require!(!indices.dtype().is_float(), "indices cannot be {}", indices.dtype());
-        let (before, after) = (&self.shape()[..axis], &self.shape()[axis + 1..]);
-        let aligned = g.reshape(indices, &[indices.shape(), &vec![1; after.len()]].concat())?;
-        Ok(([before, indices.shape(), after].concat(), aligned))
     }
 
     /// How many neighbours in a row of weights `[n, k]` share a scale.
@@ -156,4 +148,9 @@ impl Quantized {
         };
         g.linear_with(x, &Operand::blocks(format, &parts))
     }
+}
+
+fn check_indices(indices: &Value) -> Result {
+    require!(!indices.dtype().is_float(), "indices cannot be {}", indices.dtype());
+    Ok(())
 }

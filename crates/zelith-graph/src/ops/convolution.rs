@@ -30,7 +30,26 @@ impl Window {
     }
 
     /// How far `taps` reach.
-    fn span(self, taps: usize) -> Result<usize> {
+    #[doc(hidden)]
+    pub fn span(self, taps: usize) -> usize {
+        taps.saturating_sub(1) * self.dilation + 1
+    }
+
+    /// At how many positions `taps` fit an axis of `len`.
+    #[doc(hidden)]
+    pub fn positions(self, len: usize, taps: usize) -> usize {
+        let room = (len + self.padding.0 + self.padding.1).checked_sub(self.span(taps));
+        room.map_or(0, |room| room / self.stride + 1)
+    }
+
+    /// The index that `tap` reads at `position`. One outside the axis is padding.
+    #[doc(hidden)]
+    pub fn index<'p>(self, position: Var<'p>, tap: Var<'p>) -> Var<'p> {
+        position * self.stride + tap * self.dilation - self.padding.0
+    }
+
+    /// As [`span`](Self::span), for sizes that may be anything.
+    fn checked_span(self, taps: usize) -> Result<usize> {
         let sizes = [self.stride, self.dilation, taps];
         require!(
             !sizes.contains(&0)
@@ -40,18 +59,18 @@ impl Window {
                     .all(|&size| size <= MAX_ELEMENTS),
             "{self:?} with {taps} taps has a size that is zero or absurd"
         );
-        Ok((taps - 1) * self.dilation + 1)
+        Ok(self.span(taps))
     }
 
-    /// At how many positions `taps` fit an axis of `len`.
-    fn positions(self, len: usize, taps: usize) -> Result<usize> {
-        let span = self.span(taps)?;
+    /// As [`positions`](Self::positions), which must be at least one.
+    fn checked_positions(self, len: usize, taps: usize) -> Result<usize> {
+        let span = self.checked_span(taps)?;
         let padded = len + self.padding.0 + self.padding.1;
         require!(
             (span..=MAX_ELEMENTS).contains(&padded),
             "a window of {span} does not fit a padded axis of {padded}"
         );
-        Ok((padded - span) / self.stride + 1)
+        Ok(self.positions(len, taps))
     }
 }
 
@@ -72,7 +91,7 @@ impl Graph {
     ) -> Result<Value> {
         let axes = spatial_axes(images, filters, windows)?.map(|(len, taps, window)| {
             let Window { stride, dilation, padding } = window;
-            let outputs = window.positions(len, taps)?;
+            let outputs = window.checked_positions(len, taps)?;
             let padding = padding.0 as isize;
             Ok((ConvAxis { stride, dilation, input_dilation: 1, padding }, outputs))
         });
@@ -92,7 +111,8 @@ impl Graph {
         require!(extra.len() == windows.len(), "{extra:?} is not one extra length for each window");
         let axes = spatial_axes(images, filters, windows)?.zip(extra).map(
             |((len, taps, window), &extra)| {
-                let (span, Window { stride, dilation, padding }) = (window.span(taps)?, window);
+                let (span, Window { stride, dilation, padding }) =
+                    (window.checked_span(taps)?, window);
                 let outputs = (len * stride + span)
                     .saturating_add(extra)
                     .checked_sub(stride + padding.0 + padding.1);
@@ -245,7 +265,8 @@ impl<'a> Pool<'a> {
             windows.len()
         );
         let (kept, lengths) = x.shape().split_at(x.rank() - size.len());
-        let pooled = (0..size.len()).map(|axis| windows[axis].positions(lengths[axis], size[axis]));
+        let pooled =
+            (0..size.len()).map(|axis| windows[axis].checked_positions(lengths[axis], size[axis]));
         Ok(Self {
             shape: kept.iter().copied().map(Ok).chain(pooled).collect::<Result<_>>()?,
             lengths,
@@ -259,7 +280,7 @@ impl<'a> Pool<'a> {
         let taps = index.split_off(rank);
         for (axis, index) in index[rank - taps.len()..].iter_mut().enumerate() {
             let window = self.windows[axis];
-            *index = *index * window.stride + taps[axis] * window.dilation - window.padding.0;
+            *index = window.index(*index, taps[axis]);
             if window.padding != (0, 0) {
                 inside = inside & index.is_within(self.lengths[axis]);
             }

@@ -32,20 +32,45 @@ pub enum PadMode<'a> {
 impl Graph {
     /// Replaces `axis` by the axes of `indices`, which select along it: NumPy's `take`.
     pub fn gather(&self, x: &Value, indices: &Value, axis: isize) -> Result<Value> {
-        let axis = x.axis(axis)?;
-        let (before, len, after) = (&x.shape()[..axis], x.shape()[axis], &x.shape()[axis + 1..]);
-        let shape = [before, indices.shape(), after].concat();
+        self.gather_from(x.dtype(), x.shape(), indices, x.axis(axis)?, |at, index| {
+            at.lookup(x, index)
+        })
+    }
+
+    /// As [`gather`](Self::gather), from a tensor of this type and shape whose `element` at an
+    /// index is a formula.
+    #[doc(hidden)]
+    pub fn gather_from(
+        &self,
+        dtype: DType,
+        from: &[usize],
+        indices: &Value,
+        axis: usize,
+        element: impl for<'p> FnOnce(&'p Point<'p>, &[Var<'p>]) -> Var<'p>,
+    ) -> Result<Value> {
+        let (len, (shape, aligned)) = (from[axis], self.gather_shape(from, indices, axis)?);
         require!(
             len > 0 || shape.contains(&0),
-            "cannot gather from the empty axis {axis} of {:?}",
-            x.shape()
+            "cannot gather from the empty axis {axis} of {from:?}"
         );
-        let aligned = self.reshape(indices, &[indices.shape(), &vec![1; after.len()]].concat())?;
-        self.map(x.dtype(), &shape, |at| {
+        self.map(dtype, &shape, |at| {
             let mut index = at.positions();
             index.splice(axis..axis + indices.rank(), [at.read(&aligned).checked_index(len)]);
-            at.lookup(x, &index)
+            element(at, &index)
         })
+    }
+
+    /// The shape of a gather's result, and the indices as they broadcast to it.
+    #[doc(hidden)]
+    pub fn gather_shape(
+        &self,
+        from: &[usize],
+        indices: &Value,
+        axis: usize,
+    ) -> Result<(Vec<usize>, Value)> {
+        let (before, after) = (&from[..axis], &from[axis + 1..]);
+        let aligned = self.reshape(indices, &[indices.shape(), &vec![1; after.len()]].concat())?;
+        Ok(([before, indices.shape(), after].concat(), aligned))
     }
 
     /// For each element of `indices`, the element of `x` at the same position but for `axis`:

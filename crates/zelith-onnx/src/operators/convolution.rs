@@ -2,7 +2,7 @@
 
 use zelith_graph::{Combine, DType, Graph, Value, Window};
 
-use super::window::{AutoPad, positions, sizes, span, spatial, windows};
+use super::window::{AutoPad, sizes, spatial, windows};
 use super::{Operator, dequantized, dims, many, one, or_zeros, widened};
 use crate::checked;
 use crate::error::{Result, require};
@@ -45,7 +45,7 @@ fn conv_transpose(g: &Graph, n: &Node) -> Result<Value> {
         let same = auto.keeps_size().then_some(lengths[axis] * window.stride);
         if let Some(wanted) = wanted.copied().or(same) {
             let steps = lengths[axis].saturating_sub(1) * window.stride;
-            let whole = steps + span(*window, taps[axis]) + extra[axis];
+            let whole = steps + window.span(taps[axis]) + extra[axis];
             window.padding = auto.split(whole.saturating_sub(wanted));
             extra[axis] += wanted.saturating_sub(whole);
         }
@@ -58,7 +58,7 @@ fn causal(g: &Graph, n: &Node) -> Result<Vec<Value>> {
     let [x, filters] = n.inputs()?;
     let ([batch, channels, len], [_, _, taps]) = (dims(x)?, dims(filters)?);
     let window = Window { dilation: n.size("dilation", Some(1))?, ..Window::default() };
-    let kept = span(window, taps) - 1;
+    let kept = window.span(taps) - 1;
     let past = or_zeros(g, n.optional(3), x.dtype(), &[batch, channels, kept])?;
     if len == 0 {
         return Ok(vec![x.clone(), past]);
@@ -78,7 +78,7 @@ fn columns_to_image(g: &Graph, n: &Node) -> Result<Value> {
     let (image, block) = (checked::shape(&n.integers(1)?)?, checked::shape(&n.integers(2)?)?);
     let ([batch, rows, _], windows, rank) = (dims(x)?, windows(n, &image, &block)?, image.len());
     require!(!block.contains(&0), "its block {block:?} is empty");
-    let counts: Vec<_> = (0..rank).map(|a| positions(windows[a], image[a], block[a])).collect();
+    let counts: Vec<_> = (0..rank).map(|a| windows[a].positions(image[a], block[a])).collect();
     let leading = [batch, rows / block.iter().product::<usize>()];
     let blocks = g.reshape(x, &[&leading[..], &block, &counts].concat())?;
     g.fold(Combine::Sum, x.dtype(), &[&leading[..], &image].concat(), &block, |at| {

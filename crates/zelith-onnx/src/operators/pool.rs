@@ -2,7 +2,7 @@
 
 use zelith_graph::{Combine, DType, Graph, PadMode, Value, Window};
 
-use super::window::{AutoPad, amounts, sizes, span, spatial, windows};
+use super::window::{AutoPad, amounts, sizes, spatial, windows};
 use super::{Operator, axes_from, many, one, widened};
 use crate::checked;
 use crate::error::{Result, require};
@@ -33,7 +33,7 @@ impl Pool {
         let windows = windows(n, lengths, &size)?;
         let rounds_up = n.flag("ceil_mode", false) && AutoPad::of(n)? == AutoPad::Explicit;
         let overhang = windows.iter().enumerate().map(|(axis, &window)| {
-            let (end, span) = (window.padding.0 + lengths[axis], span(window, size[axis]));
+            let (end, span) = (window.padding.0 + lengths[axis], window.span(size[axis]));
             let padded = end + window.padding.1;
             let last = padded.saturating_sub(span).next_multiple_of(window.stride);
             // onnxruntime rounds the count of windows towards zero, so an axis that is less than a
@@ -106,7 +106,7 @@ fn max(g: &Graph, n: &Node) -> Result<Vec<Value>> {
         let taps = index.split_off(x.rank());
         let (wanted, mut inside) = (at.lookup(&largest, &index), at.integer(DType::Bool, 1));
         for (axis, (window, tap)) in (2..).zip(pool.windows.iter().zip(taps)) {
-            index[axis] = index[axis] * window.stride + tap * window.dilation - window.padding.0;
+            index[axis] = window.index(index[axis], tap);
             inside = inside & index[axis].is_within(x.shape()[axis]);
         }
         let element = at.lookup(x, &index);

@@ -3,7 +3,7 @@
 use zelith_graph::{Combine, DType, Graph, Point, Value, Var};
 
 use super::convolution::biased;
-use super::window::{positions, spatial, windows};
+use super::window::{spatial, windows};
 use super::{Operator, dims, one};
 use crate::checked;
 use crate::error::{Result, require};
@@ -151,7 +151,7 @@ fn deformable(g: &Graph, n: &Node) -> Result<Value> {
     let [x, filters, offsets] = n.inputs()?;
     let ([batch, channels, h, w], [outputs, _, kh, kw]) = (dims(x)?, dims(filters)?);
     let windows = windows(n, &[h, w], &[kh, kw])?;
-    let (oh, ow) = (positions(windows[0], h, kh), positions(windows[1], w, kw));
+    let (oh, ow) = (windows[0].positions(h, kh), windows[1].positions(w, kw));
     let (groups, bands) = (n.size("group", Some(1))?, n.size("offset_group", Some(1))?);
     require!(channels.is_multiple_of(bands), "{channels} channels do not form {bands} groups");
     let offsets = g.reshape(offsets, &[batch, bands, kh, kw, 2, oh, ow])?;

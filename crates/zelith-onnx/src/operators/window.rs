@@ -25,17 +25,6 @@ pub fn sizes(n: &Node, name: &str, count: usize, default: usize) -> Result<Vec<u
     Ok(given.iter().map(|&size| size as usize).collect())
 }
 
-/// How far `taps` reach.
-pub fn span(window: Window, taps: usize) -> usize {
-    taps.saturating_sub(1) * window.dilation + 1
-}
-
-/// At how many positions `taps` fit an axis of `len`.
-pub fn positions(window: Window, len: usize, taps: usize) -> usize {
-    let room = (len + window.padding.0 + window.padding.1).checked_sub(span(window, taps));
-    room.map_or(0, |room| room / window.stride + 1)
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum AutoPad {
     Explicit,
@@ -76,7 +65,7 @@ pub fn windows(n: &Node, lengths: &[usize], taps: &[usize]) -> Result<Vec<Window
     let window = |axis: usize| {
         let (len, stride) = (lengths[axis], strides[axis]);
         let bare = Window { stride, dilation: dilations[axis], padding: (0, 0) };
-        let reach = len.saturating_sub(1) / stride * stride + span(bare, taps[axis]);
+        let reach = len.saturating_sub(1) / stride * stride + bare.span(taps[axis]);
         match auto {
             AutoPad::Explicit => Window { padding: (pads[axis], pads[rank + axis]), ..bare },
             AutoPad::Valid => bare,
