@@ -1,6 +1,8 @@
 //! The GPUs that the bridge poses as. The figures are those that Intel's driver reports.
 //!
-//! The clock rates are placeholders, as are the memory and execution units of `cri`.
+//! The clock rates that no [`Gpu`] gives are placeholders, as are the memory and execution units of `cri`.
+
+use zelith_xe::Gpu;
 
 use crate::engine::Description;
 use crate::settings::SETTINGS;
@@ -111,9 +113,9 @@ fn acm_g10() -> Profile {
         pci_id: 0x56A0,
         ip_version: ip_version(12, 55, 8),
         is_integrated: false,
-        topology: [8, 4, 16],
+        topology: Gpu::ARC_A770.topology(),
         threads_per_unit: 8,
-        clock_mhz: 2400,
+        clock_mhz: Gpu::ARC_A770.clock_mhz,
         memory_bytes: 16 * GIB / 100 * 95,
         cache_bytes: 16 * MIB,
         memory_bus: (17_500, 256),
@@ -135,9 +137,9 @@ fn bmg() -> Profile {
         name: "Intel(R) Arc(TM) B580 Graphics".into(),
         pci_id: 0xE20B,
         ip_version: ip_version(20, 1, 0),
-        topology: [5, 4, 8],
+        topology: Gpu::ARC_B580.topology(),
         simd_width: 16,
-        clock_mhz: 2850,
+        clock_mhz: Gpu::ARC_B580.clock_mhz,
         memory_bytes: usable,
         cache_bytes: 18 * MIB,
         max_allocation: usable,
@@ -162,9 +164,9 @@ fn mtl() -> Profile {
         name: "Intel(R) Arc(TM) Graphics".into(),
         pci_id: 0x7D55,
         ip_version: ip_version(12, 70, 4),
-        topology: [2, 4, 16],
+        topology: Gpu::METEOR_LAKE.topology(),
         threads_per_unit: 8,
-        clock_mhz: 2350,
+        clock_mhz: Gpu::METEOR_LAKE.clock_mhz,
         cache_bytes: 4 * MIB,
         timer_hz: 19_200_000,
         queue_groups: const { &[COMPUTE, copy(1, 16)] },
@@ -180,8 +182,8 @@ fn lnl_m() -> Profile {
         pci_id: 0x64A0,
         ip_version: ip_version(20, 4, 4),
         is_integrated: true,
-        topology: [2, 4, 8],
-        clock_mhz: 2050,
+        topology: Gpu::LUNAR_LAKE.topology(),
+        clock_mhz: Gpu::LUNAR_LAKE.clock_mhz,
         memory_bytes: 15 * GIB,
         cache_bytes: 8 * MIB,
         max_allocation: 15 * GIB,

@@ -7,44 +7,30 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{ptr, slice};
 
 use libloading::Library;
+use zelith_sys::foreign_functions;
 
 use crate::{Error, Gpu, Result};
 
 const OCLOC: &str = "libocloc.so";
 const BACK_END: &str = "libigc.so.2";
 
-/// `oclocInvoke`: a command line, source files, headers, and the files that it writes. Each list of
-/// files is a count and three arrays: contents, lengths and names.
-type Invoke = unsafe extern "C" fn(
-    u32,
-    *const *const c_char,
-    u32,
-    *const *const u8,
-    *const u64,
-    *const *const c_char,
-    u32,
-    *const *const u8,
-    *const u64,
-    *const *const c_char,
-    *mut u32,
-    *mut *mut *mut u8,
-    *mut *mut u64,
-    *mut *mut *mut c_char,
-) -> c_int;
-
-type FreeOutput = unsafe extern "C" fn(
-    *mut u32,
-    *mut *mut *mut u8,
-    *mut *mut u64,
-    *mut *mut *mut c_char,
-) -> c_int;
+// `oclocInvoke` takes a command line, source files, headers, and the files that it writes. Each list of
+// files is a count and three arrays: contents, lengths and names.
+foreign_functions!(Ocloc {
+    oclocInvoke(
+        u32, *const *const c_char,
+        u32, *const *const u8, *const u64, *const *const c_char,
+        u32, *const *const u8, *const u64, *const *const c_char,
+        *mut u32, *mut *mut *mut u8, *mut *mut u64, *mut *mut *mut c_char
+    ) -> c_int;
+    oclocFreeOutput(*mut u32, *mut *mut *mut u8, *mut *mut u64, *mut *mut *mut c_char) -> c_int;
+});
 
 struct Compiler {
-    invoke: Invoke,
-    free_output: FreeOutput,
+    ocloc: Ocloc,
     back_end_path: PathBuf,
     /// `ocloc` would load and unload the back end for every module.
-    _libraries: [Library; 2],
+    _back_end: Library,
 }
 
 static COMPILER: LazyLock<Result<Compiler>> = LazyLock::new(|| {
@@ -52,16 +38,15 @@ static COMPILER: LazyLock<Result<Compiler>> = LazyLock::new(|| {
     // SAFETY: these are Intel's libraries, and the signatures are those of `ocloc_api.h`. `dladdr`
     // gives a C string for an address in a loaded library.
     unsafe {
-        let ocloc = Library::new(OCLOC).map_err(missing(OCLOC))?;
+        let ocloc = Ocloc::load(OCLOC.as_ref()).map_err(missing(OCLOC))?;
         let back_end = Library::new(BACK_END).map_err(missing(BACK_END))?;
         let entry = *back_end.get::<*const c_void>("CIFCreateMain").map_err(missing(BACK_END))?;
         let mut place: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(entry, &mut place);
         Ok(Compiler {
-            invoke: *ocloc.get("oclocInvoke").map_err(missing(OCLOC))?,
-            free_output: *ocloc.get("oclocFreeOutput").map_err(missing(OCLOC))?,
+            ocloc,
             back_end_path: OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes()).into(),
-            _libraries: [ocloc, back_end],
+            _back_end: back_end,
         })
     }
 });
@@ -105,7 +90,7 @@ impl Compiler {
             (0, ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the inputs outlive the call. The outputs have `count` entries until they are freed.
         unsafe {
-            let status = (self.invoke)(
+            let status = (self.ocloc.oclocInvoke)(
                 words.len() as u32,
                 words.as_ptr(),
                 1,
@@ -128,7 +113,7 @@ impl Compiler {
                     slice::from_raw_parts(*contents.add(index), *lengths.add(index) as usize);
                 files.push((name, bytes.to_vec()));
             }
-            (self.free_output)(&mut count, &mut contents, &mut lengths, &mut names);
+            (self.ocloc.oclocFreeOutput)(&mut count, &mut contents, &mut lengths, &mut names);
             (status == 0, files)
         }
     }

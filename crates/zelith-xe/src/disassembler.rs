@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::LazyLock;
 
-use libloading::Library;
+use zelith_sys::foreign_functions;
 
 use crate::gpu::Generation;
 use crate::{Error, Gpu, Result};
@@ -16,45 +16,30 @@ const OFFSETS: u32 = 0x08;
 const LOADS_AND_STORES: u32 = 0x40;
 
 #[repr(C)]
-struct ContextOptions {
+pub struct ContextOptions {
     size: usize,
     platform: u32,
 }
 
 #[repr(C)]
-struct DisassembleOptions {
+pub struct DisassembleOptions {
     size: u32,
     formatting: u32,
     defaults: [u32; 4],
 }
 
-struct Disassembler {
-    create: unsafe extern "C" fn(*const ContextOptions, *mut *mut c_void) -> c_int,
-    disassemble: unsafe extern "C" fn(
-        *mut c_void,
-        *const DisassembleOptions,
-        *const u8,
-        u32,
-        *const c_void,
-        *mut c_void,
-        *mut *const c_char,
-    ) -> c_int,
-    release: unsafe extern "C" fn(*mut c_void) -> c_int,
-    _library: Library,
-}
+foreign_functions!(Disassembler {
+    iga_context_create(*const ContextOptions, *mut *mut c_void) -> c_int;
+    iga_context_disassemble(
+        *mut c_void, *const DisassembleOptions, *const u8, u32, *const c_void, *mut c_void, *mut *const c_char
+    ) -> c_int;
+    iga_context_release(*mut c_void) -> c_int;
+});
 
 static DISASSEMBLER: LazyLock<Result<Disassembler>> = LazyLock::new(|| {
     // SAFETY: this is Intel's library, and the signatures are those of its `iga.h`.
-    let load = || unsafe {
-        let library = Library::new(IGA)?;
-        Ok(Disassembler {
-            create: *library.get("iga_context_create")?,
-            disassemble: *library.get("iga_context_disassemble")?,
-            release: *library.get("iga_context_release")?,
-            _library: library,
-        })
-    };
-    load().map_err(|error: libloading::Error| Error::Library(IGA, error.to_string()))
+    unsafe { Disassembler::load(IGA.as_ref()) }
+        .map_err(|error| Error::Library(IGA, error.to_string()))
 });
 
 /// One instruction a line, after its offset. A label is `L` and an offset in decimal.
@@ -73,11 +58,11 @@ pub fn disassemble(code: &[u8], gpu: &Gpu) -> Result<String> {
     let (mut context, mut text) = (ptr::null_mut(), ptr::null());
     // SAFETY: the options and the code outlive the calls, and the text lives as long as the context.
     unsafe {
-        if (iga.create)(&context_options, &mut context) != 0 {
+        if (iga.iga_context_create)(&context_options, &mut context) != 0 {
             return Err(Error::Library(IGA, format!("this version does not know {}", gpu.name)));
         }
         let (length, no_labeller) = (code.len() as u32, ptr::null());
-        let status = (iga.disassemble)(
+        let status = (iga.iga_context_disassemble)(
             context,
             &options,
             code.as_ptr(),
@@ -87,7 +72,7 @@ pub fn disassemble(code: &[u8], gpu: &Gpu) -> Result<String> {
             &mut text,
         );
         let text = (status == 0).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
-        (iga.release)(context);
+        (iga.iga_context_release)(context);
         text.ok_or_else(|| Error::Binary(format!("holds what is not machine code of {}", gpu.name)))
     }
 }

@@ -4,7 +4,6 @@
 mod cache;
 mod cpu;
 pub mod cuda;
-mod functions;
 mod interpreter;
 pub(crate) mod xe;
 

@@ -59,8 +59,10 @@ impl Bound {
             // A thread issues at most one instruction a clock.
             ("longest thread", measurement.longest_thread as f64),
         ];
-        let mut resources: BTreeMap<String, f64> =
-            clocks.iter().map(|&(name, clocks)| (name.into(), clocks / gpu.clock_mhz)).collect();
+        let mut resources: BTreeMap<String, f64> = clocks
+            .iter()
+            .map(|&(name, clocks)| (name.into(), clocks / f64::from(gpu.clock_mhz)))
+            .collect();
         resources.insert("memory".into(), distinct_bytes as f64 / gpu.memory_gb_per_second / 1e3);
 
         let busiest = resources.iter().max_by(|a, b| a.1.total_cmp(b.1));

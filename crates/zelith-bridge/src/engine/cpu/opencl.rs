@@ -4,7 +4,8 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use crate::engine::functions::functions;
+use zelith_sys::foreign_functions;
+
 use crate::engine::{self, Argument, Error, Launch, Result};
 use crate::sync::lock;
 
@@ -18,7 +19,7 @@ const PROGRAM_BUILD_LOG: u32 = 0x1183;
 #[derive(Clone, Copy, Default)]
 pub struct Object(usize);
 
-functions!(Functions {
+foreign_functions!(Functions {
     clGetPlatformIDs(u32, *mut Object, *mut u32) -> i32;
     clGetDeviceIDs(Object, u64, u32, *mut Object, *mut u32) -> i32;
     clCreateContext(*const isize, u32, *const Object, *const c_void, *mut c_void, *mut i32) -> Object;

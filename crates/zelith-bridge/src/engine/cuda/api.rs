@@ -1,9 +1,9 @@
 //! The part of the CUDA driver API that the engine calls, loaded from `libcuda.so.1`.
 
-use crate::engine::functions::functions;
 use crate::engine::{Error, Result};
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
+use zelith_sys::foreign_functions;
 
 const OUT_OF_MEMORY: c_int = 2;
 pub const NOT_READY: c_int = 600;
@@ -47,7 +47,7 @@ pub struct Copy2d {
     pub height: usize,
 }
 
-functions!(Api {
+foreign_functions!(Api {
     cuInit(c_uint) -> c_int;
     cuGetErrorString(c_int, *mut *const c_char) -> c_int;
     cuDeviceGet(*mut c_int, c_int) -> c_int;
