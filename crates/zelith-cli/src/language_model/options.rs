@@ -91,10 +91,8 @@ pub struct SamplingOptions {
 
 impl SamplingOptions {
     pub(super) fn over(&self, mut sampling: Sampling) -> Sampling {
-        // These would do nothing for a model that is greedy by default.
-        let narrows = self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some();
-        if sampling.is_greedy() && narrows {
-            sampling = sampling.temperature(1.0);
+        if self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some() {
+            sampling = sampling.drawing();
         }
         sampling = self.temperature.into_iter().fold(sampling, Sampling::temperature);
         sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);

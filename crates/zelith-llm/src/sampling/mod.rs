@@ -125,6 +125,13 @@ impl Sampling {
         self.temperature == 0.0
     }
 
+    /// For a user who gives top-k, top-p or min-p, which would do nothing for a model that is
+    /// greedy by default.
+    #[doc(hidden)]
+    pub fn drawing(self) -> Self {
+        if self.is_greedy() { self.temperature(1.0) } else { self }
+    }
+
     fn check(&self) -> Result<()> {
         let &Self { temperature, top_p, min_p, repeat_penalty, .. } = self;
         let refuse = |problem: String| Err(Error::Invalid(problem));

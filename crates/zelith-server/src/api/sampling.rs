@@ -81,10 +81,8 @@ fn filters(fields: &Fields<'_>, mut sampling: Sampling) -> ApiResult<Sampling> {
     if let Some(count) = top_k {
         sampling = sampling.top_k(count.try_into().unwrap_or(0));
     }
-    // These would do nothing for a model that is greedy by default.
-    let filters = ["top_k", "top_p", "min_p"].iter().any(|name| fields.value(name).is_some());
-    if filters && sampling.is_greedy() {
-        sampling = sampling.temperature(1.0);
+    if ["top_k", "top_p", "min_p"].iter().any(|name| fields.value(name).is_some()) {
+        sampling = sampling.drawing();
     }
     type Set = fn(Sampling, f32) -> Sampling;
     let numbers: [(_, _, Set); 7] = [

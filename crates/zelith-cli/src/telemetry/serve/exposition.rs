@@ -1,38 +1,37 @@
 //! A snapshot in Prometheus's text format, in base units. An unknown value has no series.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use zelith_telemetry::{Device, Engine, Reading, Snapshot, State};
 
 use crate::console::printable;
 
-/// Each metric's help text, and its value for each set of labels.
-type Families = BTreeMap<&'static str, (&'static str, BTreeMap<String, f64>)>;
+type Labels = Vec<(&'static str, String)>;
+/// A metric's value for each set of labels.
+type Values = BTreeMap<Labels, f64>;
+/// Each metric's help text and values.
+type Families = BTreeMap<&'static str, (&'static str, Values)>;
 
 /// Writes series that share some labels.
 struct Series<'a> {
     families: &'a mut Families,
-    labels: String,
+    labels: Labels,
 }
 
 impl Series<'_> {
-    fn with(&mut self, label: &str, value: impl Display) -> Series<'_> {
-        let value = printable(&value.to_string()).replace('\\', r"\\").replace('"', "\\\"");
-        let comma = if self.labels.is_empty() { "" } else { "," };
-        Series {
-            labels: format!("{}{comma}{label}=\"{value}\"", self.labels),
-            families: self.families,
-        }
+    fn with(&mut self, label: &'static str, value: impl Display) -> Series<'_> {
+        let mut labels = self.labels.clone();
+        labels.push((label, printable(&value.to_string())));
+        Series { labels, families: self.families }
     }
 
     fn put(&mut self, name: &'static str, help: &'static str, value: Option<f64>) {
         if let Some(value) = value {
-            self.families
-                .entry(name)
-                .or_insert((help, BTreeMap::new()))
-                .1
-                .insert(self.labels.clone(), value);
+            let (_, values) = self.families.entry(name).or_insert((help, Values::new()));
+            values.insert(self.labels.clone(), value);
         }
     }
 }
@@ -55,7 +54,7 @@ fn engines(reading: &Reading<Vec<Engine>>) -> &[Engine] {
 
 pub fn page(snapshot: &Snapshot, with_processes: bool) -> String {
     let mut families = Families::new();
-    let mut all = Series { families: &mut families, labels: String::new() };
+    let mut all = Series { families: &mut families, labels: Labels::new() };
     all.put("devices", "Intel GPUs found.", Some(snapshot.devices.len() as f64));
     for device in &snapshot.devices {
         let mut card = all.with("pci", device.pci);
@@ -68,16 +67,45 @@ pub fn page(snapshot: &Snapshot, with_processes: bool) -> String {
             processes(&mut card, device);
         }
     }
-    let mut page = String::new();
-    for (name, (help, series)) in families {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(page, "# HELP zelith_gpu_{name} {help}\n# TYPE zelith_gpu_{name} {kind}");
-        for (labels, value) in series {
-            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let _ = writeln!(page, "zelith_gpu_{name}{labels} {value}");
-        }
+    let families: Vec<_> =
+        families.into_iter().map(|(name, (help, values))| family(name, help, values)).collect();
+    TextEncoder::new().encode_to_string(&families).expect("each family has a name and a series")
+}
+
+/// Built by hand, since a registry would sort each series' labels.
+fn family(name: &str, help: &str, values: Values) -> MetricFamily {
+    let mut values = Vec::from_iter(values);
+    // The order of the page's lines, in which values are quoted.
+    values.sort_by_cached_key(|(labels, _)| format!("{labels:?}"));
+    let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+    let mut family = MetricFamily::default();
+    family.set_name(format!("zelith_gpu_{name}"));
+    family.set_help(help.to_owned());
+    family.set_field_type(kind);
+    family.set_metric(
+        values.into_iter().map(|(labels, value)| metric(kind, labels, value)).collect(),
+    );
+    family
+}
+
+fn metric(kind: MetricType, labels: Labels, value: f64) -> Metric {
+    let pair = |(name, value): (&str, String)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value);
+        pair
+    };
+    let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
+    if kind == MetricType::COUNTER {
+        let mut counter = Counter::default();
+        counter.set_value(value);
+        metric.set_counter(counter);
+    } else {
+        let mut gauge = Gauge::default();
+        gauge.set_value(value);
+        metric.set_gauge(gauge);
     }
-    page
+    metric
 }
 
 fn identity(card: &mut Series, device: &Device) {
@@ -306,4 +334,17 @@ fn processes(card: &mut Series, device: &Device) {
             count(&process.host_bytes),
         );
     }
+}
+
+#[test]
+fn a_family_is_written_in_the_text_format() {
+    let series = |name: &str, value| (vec![("pci", "0".into()), ("name", name.into())], value);
+    let values = Values::from([series("a", 0.5), series("a \"b\\", 2e9)]);
+    let page = TextEncoder::new().encode_to_string(&[family("x_total", "Help.", values)]).unwrap();
+    let want = r#"# HELP zelith_gpu_x_total Help.
+# TYPE zelith_gpu_x_total counter
+zelith_gpu_x_total{pci="0",name="a \"b\\"} 2000000000
+zelith_gpu_x_total{pci="0",name="a"} 0.5
+"#;
+    assert_eq!(page, want);
 }
