@@ -3,10 +3,13 @@
 
 #![forbid(unsafe_code)]
 
+mod pci;
+
 use std::ops::RangeInclusive;
 
-/// Intel's PCI vendor id.
-pub const INTEL_VENDOR: u16 = 0x8086;
+pub use pci::INTEL_VENDOR;
+#[doc(hidden)]
+pub use pci::{Aperture, NVIDIA_VENDOR};
 
 /// The architecture and the release of an IP version: `(12, 55)` for 12.55.
 pub type Version = (u32, u32);

@@ -192,9 +192,8 @@ impl Card {
             return None;
         }
         let resources = fs::read_to_string(self.path.join("resource")).ok()?;
-        let mut bounds = resources.lines().nth(2)?.split_whitespace().map(hexadecimal);
-        let (start, end) = (bounds.next()??, bounds.next()??);
-        let bytes = end.checked_sub(start)?.checked_add(1)?;
+        let zelith_hardware::Aperture { start, bytes } =
+            zelith_hardware::Aperture::parse(&resources)?;
         let effect = match self.kernel_driver.as_deref() {
             Some("xe") => "on xe, that hides it from Level Zero",
             _ => "transfers are slower",

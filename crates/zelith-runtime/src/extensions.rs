@@ -4,11 +4,9 @@
 //! The Intel rows are those that IGC 2.40 accepts, less the matrix extensions on parts that have
 //! no matrix engines. [`Compiler`](crate::compiler::Compiler) takes away what an older one lacks.
 
-use zelith_hardware::{Architecture, Design, Xmx};
+use zelith_hardware::{Architecture, Design, NVIDIA_VENDOR, Xmx};
 
 use crate::IpVersion;
-
-const NVIDIA: u32 = 0x10de;
 
 /// Taken by every device, even one that reports no IP version.
 const EVERYWHERE: &[&str] = &[
@@ -78,7 +76,9 @@ pub(crate) fn spirv_extensions(vendor_id: u32, ip_version: Option<IpVersion>) ->
     let sets = match ip_version {
         Some(version) => intel_sets(version),
         // The bridge's `native` device on an NVIDIA card.
-        None if vendor_id == NVIDIA => vec![COOPERATIVE_MATRIX, &["SPV_KHR_integer_dot_product"]],
+        None if vendor_id == u32::from(NVIDIA_VENDOR) => {
+            vec![COOPERATIVE_MATRIX, &["SPV_KHR_integer_dot_product"]]
+        }
         None => Vec::new(),
     };
     let mut extensions = [EVERYWHERE, &sets.concat()].concat();

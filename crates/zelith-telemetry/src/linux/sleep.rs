@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use zelith_hardware::Aperture;
+
 use super::cards::Card;
 use super::{cgroup, clocks, files, names};
 use crate::record::Record;
@@ -74,17 +76,13 @@ pub(super) fn suspended(root: &Path, card: &Card, has_run: bool) -> Device {
         device.frequency_max_mhz = sysfs(hardware_max);
     }
     cgroup::fill_memory(root, card, &mut device);
-    if let Some(total) = card.id.and_then(|id| names::sold_with(id, aperture(card))) {
+    if let Some(total) = card.id.and_then(|id| names::sold_with(id, aperture_bytes(card))) {
         device.memory_total_bytes.fill(sysfs(total));
     }
     device
 }
 
-/// The size of BAR 2, the processor's window on the card's memory.
-fn aperture(card: &Card) -> Option<u64> {
+fn aperture_bytes(card: &Card) -> Option<u64> {
     let resources = files::text(&card.function.join("resource")).ok()?;
-    let mut words = resources.lines().nth(2)?.split(' ');
-    let mut address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-    let (start, end) = (address()?, address()?);
-    end.checked_sub(start)?.checked_add(1)
+    Some(Aperture::parse(&resources)?.bytes)
 }

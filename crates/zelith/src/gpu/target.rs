@@ -1,17 +1,16 @@
 //! What to generate kernels for: the hardware, less what its driver and compiler cannot take.
 
+use zelith_hardware::NVIDIA_VENDOR;
 use zelith_ir::Target;
 use zelith_runtime::Device;
 
 use crate::Result;
 
-const NVIDIA: u32 = 0x10de;
-
 pub(super) fn target_of(device: &Device) -> Result<Target> {
     let info = device.info();
     let mut target = match info.likely_ip_version() {
         Some(version) => Target::for_ip_version(version.0),
-        None if info.vendor_id == NVIDIA => Target::named("native-cuda")?,
+        None if info.vendor_id == u32::from(NVIDIA_VENDOR) => Target::named("native-cuda")?,
         None => Target::named("native-cpu")?,
     };
     let reported = |size: &usize| info.sub_group_sizes.contains(&(*size as u32));
