@@ -6,9 +6,9 @@ use zelith_ir::{Error, Value};
 use zelith_ops::{Append, DType};
 
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::{Float, Index, Recorder, View, div_rem};
 use crate::storage;
+use crate::tensor::Tensor;
 
 const MAX_RUN: usize = 4;
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::formula::Formula;
-use crate::program::Tensor;
+use crate::tensor::Tensor;
 
 /// New axes, each made of a run of old ones. One made of none has length 1.
 #[derive(Clone, Debug, Default)]

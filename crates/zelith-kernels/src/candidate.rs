@@ -9,8 +9,9 @@ use crate::matrix::decode::{self, Decoding};
 use crate::matrix::{
     self, Attending, AttentionTiling, ConvMethod, Convolution, Method, Product, RowProduct, Teams,
 };
-use crate::program::{Buffer, Program, Tensor};
+use crate::program::{Buffer, Program};
 use crate::rows::{self, Reducing};
+use crate::tensor::Tensor;
 use crate::{append, map, probe, scatter};
 
 /// One way to carry out a call on a target.

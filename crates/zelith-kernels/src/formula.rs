@@ -4,8 +4,8 @@ use zelith_ir::{Element, Pointer, Value};
 use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term, UnaryOp};
 
 use crate::constants::{Constant, Constants};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View};
+use crate::tensor::Tensor;
 use crate::{scalar, storage};
 
 /// The most terms of a [short](Formula::is_short) formula.

@@ -3,8 +3,9 @@
 use zelith_ir::{Error, Family, Target};
 use zelith_ops::{DType, Layout};
 
-use crate::program::{Buffer, Launch, Program, Tensor};
+use crate::program::{Buffer, Launch, Program};
 use crate::recorder::Recorder;
+use crate::tensor::Tensor;
 
 /// The sub-group size for kernels with no needs of their own.
 pub(crate) fn lanes(target: &Target) -> usize {

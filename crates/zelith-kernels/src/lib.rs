@@ -34,6 +34,7 @@ mod rows;
 mod scalar;
 mod scatter;
 mod storage;
+mod tensor;
 mod transpose;
 
 pub use candidate::{Candidate, candidates, tuning_key};

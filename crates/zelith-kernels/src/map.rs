@@ -7,7 +7,7 @@ use zelith_ir::Error;
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
 use crate::generator::Generator;
-use crate::program::Tensor;
+use crate::tensor::Tensor;
 use crate::transpose::Transposition;
 
 pub(crate) fn map(g: &mut Generator, formula: &Formula, output: &Tensor) -> Result<(), Error> {

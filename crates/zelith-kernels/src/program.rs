@@ -1,7 +1,6 @@
 //! What a generator hands to whoever launches it.
 
 use zelith_ir::Module;
-use zelith_ops::{DType, Layout};
 
 /// Memory that a kernel takes as an argument.
 ///
@@ -52,44 +51,4 @@ pub struct Program {
     pub launches: Vec<Launch>,
     /// The sizes in bytes of the temporary buffers, which need no initial contents.
     pub scratch: Vec<usize>,
-}
-
-/// A tensor in one of a program's buffers.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Tensor {
-    pub buffer: Buffer,
-    pub layout: Layout,
-}
-
-impl Tensor {
-    pub fn new(buffer: Buffer, layout: &Layout) -> Self {
-        Self { buffer, layout: layout.clone() }
-    }
-
-    pub fn dtype(&self) -> DType {
-        self.layout.dtype
-    }
-
-    pub fn shape(&self) -> &[usize] {
-        &self.layout.shape
-    }
-
-    /// Whether `width` neighbours along `axis` can move as one aligned vector.
-    pub fn vectorises(&self, axis: usize, width: usize) -> bool {
-        let Layout { shape, strides, offset, .. } = &self.layout;
-        let aligned = |other: usize| {
-            other == axis
-                || shape[other] == 1
-                || strides[other].unsigned_abs().is_multiple_of(width)
-        };
-        strides[axis] == 1
-            && shape[axis].is_multiple_of(width)
-            && offset.is_multiple_of(width)
-            && (0..shape.len()).all(aligned)
-    }
-
-    /// The most neighbours along `axis`, up to `limit`, that can move as one vector.
-    pub fn widest_vector(&self, axis: usize, limit: usize) -> usize {
-        [16, 8, 4, 2].into_iter().find(|&w| w <= limit && self.vectorises(axis, w)).unwrap_or(1)
-    }
 }

@@ -6,8 +6,9 @@ use std::ops::Deref;
 use zelith_ir::{Access, Element, Family, Kernel, Pointer, Target, Value};
 use zelith_ops::DType;
 
-use crate::program::{Argument, Buffer, Tensor};
+use crate::program::{Argument, Buffer};
 use crate::storage;
+use crate::tensor::Tensor;
 
 pub(crate) type Index<'k> = Value<'k, i32>;
 pub(crate) type Float<'k> = Value<'k, f32>;

@@ -7,8 +7,8 @@ use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::generator::{Generator, unsupported};
 use crate::map::map;
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
+use crate::tensor::Tensor;
 use crate::{scalar, storage};
 
 pub(crate) fn scatter(

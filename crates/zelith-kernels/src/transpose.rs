@@ -9,9 +9,9 @@ use zelith_ops::{DType, Term};
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
+use crate::tensor::Tensor;
 
 /// A smaller tensor stays in the cache, and a tile would leave most cores idle.
 const LEAST_ELEMENTS: usize = 16 * 1024;

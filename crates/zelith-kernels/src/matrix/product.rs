@@ -10,9 +10,9 @@ use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::generator::Generator;
 use crate::map::map;
-use crate::program::Tensor;
 use crate::recorder::{Recorder, div_rem};
 use crate::rows::{Reducing, reduce};
+use crate::tensor::Tensor;
 
 /// How many rows of tiles are visited together, so that their operands share the cache.
 pub(super) const BAND: usize = 4;

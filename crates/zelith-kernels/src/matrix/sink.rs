@@ -5,8 +5,8 @@ use zelith_ir::{Pointer, Value};
 use super::assignment::Assignment;
 use super::engine::Sums;
 use crate::formula::{BoundFormula, Formula};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
+use crate::tensor::Tensor;
 
 /// Vectors that a work-item finishes together, so that the epilogue's loads overlap.
 const OVERLAPPED: usize = 4;

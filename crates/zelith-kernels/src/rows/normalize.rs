@@ -9,9 +9,9 @@ use super::team::Team;
 use crate::axes::{Axes, vector_width};
 use crate::formula::{BoundFormula, Formula};
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::{Grid, Index, Recorder};
 use crate::storage;
+use crate::tensor::Tensor;
 
 /// The most values that one work-item keeps in registers.
 const MAX_HELD: usize = 32;

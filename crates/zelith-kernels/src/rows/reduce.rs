@@ -7,8 +7,8 @@ use super::team::Team;
 use crate::axes::{Axes, vector_width};
 use crate::formula::Formula;
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::Recorder;
+use crate::tensor::Tensor;
 use crate::{scalar, storage};
 
 /// Steps for each work-item that make the second launch worth its cost.

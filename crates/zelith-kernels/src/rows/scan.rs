@@ -7,8 +7,8 @@ use zelith_ops::Combine;
 use super::team::Team;
 use crate::axes::{Axes, vector_width};
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
+use crate::tensor::Tensor;
 use crate::{scalar, storage};
 
 /// Vectors for each work-item in a tile.

@@ -7,8 +7,8 @@ use zelith_ops::DType;
 
 use crate::axes::Axes;
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
+use crate::tensor::Tensor;
 use crate::{scalar, storage};
 
 type Entry<'k> = [Value<'k>; 2];

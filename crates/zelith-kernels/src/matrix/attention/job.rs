@@ -6,8 +6,8 @@ use zelith_ops::{Attention, DType, Layout};
 
 use super::tokens::tiled_pages;
 use crate::matrix::source::{Edge, Grain, OUTER, Source};
-use crate::program::Tensor;
 use crate::recorder::{Float, Index, Recorder};
+use crate::tensor::Tensor;
 
 /// One attention call.
 pub(crate) struct Attending {

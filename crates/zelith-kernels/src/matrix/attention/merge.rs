@@ -5,8 +5,8 @@ use zelith_ir::Error;
 use super::bounds::{Bounds, Span};
 use super::job::{Attending, weight};
 use crate::generator::Generator;
-use crate::program::Tensor;
 use crate::recorder::{Index, div_rem};
+use crate::tensor::Tensor;
 
 /// A record is the highest score and the sum of the weights, and then the weighted values.
 pub(super) const HEADER: usize = 2;

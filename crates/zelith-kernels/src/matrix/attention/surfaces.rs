@@ -11,8 +11,8 @@ use super::tokens::tiled_pages;
 use crate::matrix::engine::format_of;
 use crate::matrix::source::{DEPTH, Indexed, PageTable, Source};
 use crate::matrix::streamed::{LANES, SURFACE_LIMIT, keeps_block_rules};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, View, div_rem};
+use crate::tensor::Tensor;
 
 /// The keys of one step.
 pub(super) const KEYS: usize = 32;

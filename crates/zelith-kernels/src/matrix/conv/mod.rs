@@ -13,7 +13,7 @@ use super::source::{Patches, Source};
 use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::generator::Generator;
-use crate::program::Tensor;
+use crate::tensor::Tensor;
 
 /// The axis of the channels in images and outputs, and of a group's channels in filters.
 const CHANNELS: usize = 1;

@@ -7,7 +7,7 @@ use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::matrix::product::FEW_ROWS;
 use crate::matrix::source::{DEPTH, Source};
-use crate::program::Tensor;
+use crate::tensor::Tensor;
 
 /// Up to how many rows one fused product is faster on `target` than the plain calls that it stands
 /// for. It runs on the vector engines, so with XMX that is a single row.

@@ -5,8 +5,8 @@
 
 use zelith_ir::{Element, Pointer, Value};
 
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
+use crate::tensor::Tensor;
 
 /// Floats, a plane of codes or a side table.
 pub(super) struct Part<'k> {

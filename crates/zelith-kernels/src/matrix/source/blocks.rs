@@ -5,9 +5,9 @@ use zelith_ops::{Blocks, CodeValues, DType, Factor, Format, TableType};
 
 use super::codes::{Expansion, Factors, MANTISSA_BITS, Plane};
 use super::{Biased, Corner, Cursor, DEPTH, Edge, Grain, OUTER, Reader, dense, then};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 use crate::storage;
+use crate::tensor::Tensor;
 
 /// The most codes along one axis of a patch, or across it too where they share bytes. Each takes a
 /// register once it is expanded.

@@ -3,8 +3,8 @@
 use zelith_ir::{Element, Pointer, Value};
 
 use super::{DEPTH, Edge, Grain, OUTER, Reader};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
+use crate::tensor::Tensor;
 
 pub(super) fn grain(tensor: &Tensor) -> Grain {
     let first = tensor.shape().len() - 2;

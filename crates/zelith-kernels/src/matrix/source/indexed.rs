@@ -3,8 +3,8 @@
 //! Indices are clamped to the pool, so that a bad one reads nothing outside it.
 
 use super::{Corner, DEPTH, Grain, Reader, Source, chained};
-use crate::program::Tensor;
 use crate::recorder::{Divisor, Index, Recorder, View};
+use crate::tensor::Tensor;
 
 #[derive(Clone)]
 pub(in crate::matrix) struct Indexed {

@@ -28,9 +28,9 @@ use zelith_ir::Value;
 use zelith_ops::{DType, Encoding, Indexing, OperandInputs};
 
 use crate::axes::Axes;
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 use crate::storage;
+use crate::tensor::Tensor;
 use transposed::Transposed;
 
 pub(super) const OUTER: usize = 0;

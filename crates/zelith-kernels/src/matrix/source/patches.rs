@@ -6,8 +6,8 @@ use zelith_ops::ConvAxis;
 
 use super::dense::has_long_loads;
 use super::{Corner, DEPTH, Edge, Grain, OUTER, Reader, masked};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
+use crate::tensor::Tensor;
 
 #[derive(Clone)]
 pub(in crate::matrix) struct Patches {

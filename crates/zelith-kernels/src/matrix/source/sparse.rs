@@ -3,8 +3,8 @@
 use zelith_ir::Value;
 
 use super::{Grain, OUTER, Reader, dense};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
+use crate::tensor::Tensor;
 
 /// Patches are whole fours. They are at most one byte of places deep.
 pub(super) fn grain(values: &Tensor) -> Grain {

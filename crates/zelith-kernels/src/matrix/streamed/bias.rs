@@ -5,8 +5,8 @@ use zelith_ops::{BinaryOp, Term};
 
 use crate::matrix::assignment::Assignment;
 use crate::matrix::product::Product;
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
+use crate::tensor::Tensor;
 
 /// An input of the epilogue with one value for each column.
 pub(super) struct Bias(Tensor);

@@ -10,9 +10,9 @@ use crate::matrix::assignment::Assignment;
 use crate::matrix::engine::ColumnSums;
 use crate::matrix::product::Product;
 use crate::matrix::sink::{Sink, switch};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
+use crate::tensor::Tensor;
 
 /// Of a tensor's last two axes, the one that runs along a row of the result.
 const COLUMNS: usize = 1;

@@ -10,8 +10,8 @@ use zelith_ops::{ConvAxis, Layout};
 use super::CELL_ROWS;
 use super::matrix::Matrix;
 use crate::matrix::source::{Patches, constant_coordinates};
-use crate::program::Tensor;
 use crate::recorder::{Divisor, Grid, Index, Recorder};
+use crate::tensor::Tensor;
 
 /// The images as `[image, .., group, phase, pixel, channel]`. Later phases may be a pixel shorter.
 pub(super) fn tensor(patches: &Patches) -> Tensor {

@@ -5,9 +5,9 @@ use zelith_ops::DType;
 
 use super::LANES;
 use crate::matrix::source::{DEPTH, OUTER};
-use crate::program::Tensor;
 use crate::recorder::{Index, Recorder};
 use crate::storage;
+use crate::tensor::Tensor;
 
 /// The widest block, which is a cache line, and the narrowest surface.
 pub(super) const LINE_BYTES: usize = 64;

@@ -8,9 +8,9 @@ use crate::matrix::attention::job::{Attending, masked, shortfall, weight};
 use crate::matrix::attention::merge::HEADER;
 use crate::matrix::attention::tokens::{Tile, Tokens};
 use crate::matrix::source::{Edge, Pending, Source};
-use crate::program::Tensor;
 use crate::recorder::{Float, Index, Recorder, div_rem};
 use crate::storage;
+use crate::tensor::Tensor;
 
 pub(super) struct Group<'k, 'a> {
     k: &'k Recorder,
