@@ -13,7 +13,7 @@ use zelith_cpu::Array;
 use zelith_graph::Precision;
 
 use crate::text::read_json;
-use crate::{Error, Result};
+use crate::{Error, Result, mismatch};
 
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -115,13 +115,11 @@ impl Checkpoint {
     /// The tensor of this name, which must have this shape.
     pub fn find_raw(&self, name: &str, shape: &[usize]) -> Result<Raw<'_>> {
         let Some((shard, info)) = self.tensors.get(name) else {
-            let problem = format!("its weights lack {name}, which config.json calls for");
-            return Err(Error::new(&self.folder, problem));
+            return Err(Error::new(&self.folder, mismatch::absent(name, "config.json")));
         };
         let (raw, found) = (Raw { shard: &self.shards[*shard], info }, &info.shape);
         if found != shape {
-            let problem = format!("{name} is {found:?}, but config.json calls for {shape:?}");
-            return Err(raw.error(&problem));
+            return Err(raw.error(&mismatch::wrong_shape(name, found, "config.json", shape)));
         }
         Ok(raw)
     }
@@ -130,9 +128,7 @@ impl Checkpoint {
     pub fn find(&self, name: &str, shape: &[usize]) -> Result<Saved<'_>> {
         let raw = self.find_raw(name, shape)?;
         let Some(precision) = raw.precision() else {
-            return Err(
-                raw.error(&format!("{name} is {}, and must be F32, F16 or BF16", raw.dtype()))
-            );
+            return Err(raw.error(&mismatch::wrong_type(name, raw.dtype())));
         };
         Ok(Saved { raw, precision })
     }
@@ -188,8 +184,7 @@ impl Saved<'_> {
 
     /// Its rows, as many at a time as should be read.
     pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (rows, step) = (self.rows(), (PIECE_BYTES / self.row_bytes()).max(1));
-        (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
+        zelith_cpu::pieces(self.rows(), (PIECE_BYTES / self.row_bytes()).max(1))
     }
 
     /// Copies these rows out of the file.

@@ -6,6 +6,8 @@
 
 mod checkpoint;
 mod error;
+#[doc(hidden)]
+pub mod mismatch;
 mod settings;
 mod text;
 #[cfg(feature = "tokenizer")]

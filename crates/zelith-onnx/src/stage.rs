@@ -43,6 +43,20 @@ pub enum Operand {
     Reshaped(usize, Vec<usize>),
 }
 
+impl Operand {
+    /// Its value, given what reads a slot.
+    pub fn array<E: From<zelith_cpu::Error>>(
+        &self,
+        read: impl FnOnce(usize) -> Result<Array, E>,
+    ) -> Result<Array, E> {
+        match self {
+            Self::Constant(array) => Ok(array.clone()),
+            Self::Slot(slot) => read(*slot),
+            Self::Reshaped(slot, shape) => Ok(read(*slot)?.reshape(shape)?),
+        }
+    }
+}
+
 /// The host's part in a stage.
 pub enum HostStep {
     /// Reads one value that decides a shape, an attribute or a branch. The later stages are right

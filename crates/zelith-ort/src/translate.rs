@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use prost::Message;
-use zelith::onnx::proto;
+use zelith::onnx::proto::{self, kind};
 use zelith::{Bytes, Model};
 
 use crate::api::onnx_code;
@@ -85,7 +85,7 @@ fn node(node: &OrtNode) -> Result<proto::Node> {
     }
     for (name, source) in node.subgraphs()? {
         let graph = Some(Box::new(subgraph(source)?));
-        attributes.push(proto::Attribute { name, kind: 5, graph, ..Default::default() });
+        attributes.push(proto::Attribute { name, kind: kind::GRAPH, graph, ..Default::default() });
     }
     Ok(proto::Node {
         name: node.name()?,
@@ -120,18 +120,20 @@ fn attribute(source: &OrtOpAttr) -> Result<Option<proto::Attribute>> {
     let mut it = proto::Attribute { name: source.name()?, ..Default::default() };
     // ONNX numbers the kinds differently.
     match source.kind()? {
-        ORT_OP_ATTR_FLOAT => (it.kind, it.float) = (1, source.read()?[0]),
-        ORT_OP_ATTR_INT => (it.kind, it.int) = (2, source.read()?[0]),
-        ORT_OP_ATTR_STRING => (it.kind, it.text) = (3, source.read()?),
+        ORT_OP_ATTR_FLOAT => (it.kind, it.float) = (kind::FLOAT, source.read()?[0]),
+        ORT_OP_ATTR_INT => (it.kind, it.int) = (kind::INT, source.read()?[0]),
+        ORT_OP_ATTR_STRING => (it.kind, it.text) = (kind::STRING, source.read()?),
         ORT_OP_ATTR_TENSOR => {
-            (it.kind, it.tensor) = (4, Some(Box::new(tensor(String::new(), &*source.tensor()?)?)));
+            (it.kind, it.tensor) =
+                (kind::TENSOR, Some(Box::new(tensor(String::new(), &*source.tensor()?)?)));
         }
-        ORT_OP_ATTR_FLOATS => (it.kind, it.floats) = (6, source.read()?),
-        ORT_OP_ATTR_INTS => (it.kind, it.ints) = (7, source.read()?),
+        ORT_OP_ATTR_FLOATS => (it.kind, it.floats) = (kind::FLOATS, source.read()?),
+        ORT_OP_ATTR_INTS => (it.kind, it.ints) = (kind::INTS, source.read()?),
         ORT_OP_ATTR_STRINGS => {
             let bytes: Vec<u8> = source.read()?;
             let texts = bytes.split_inclusive(|&byte| byte == 0);
-            (it.kind, it.texts) = (8, texts.map(|text| text[..text.len() - 1].into()).collect());
+            (it.kind, it.texts) =
+                (kind::STRINGS, texts.map(|text| text[..text.len() - 1].into()).collect());
         }
         ORT_OP_ATTR_GRAPH => return Ok(None),
         _ => return Err(Error::failed(format!("its attribute {} cannot be read", it.name))),

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use zelith_ops::{
-    BinaryOp, DType, Encoding, Gemm, Indexing, Layout, Normalization, Op, Others, Term,
+    BinaryOp, DType, Encoding, Expr, Gemm, Indexing, Layout, Normalization, Op, Others, Term,
 };
 
 use super::compose::compose;
@@ -69,11 +69,10 @@ fn with_gate(program: &Program, node: &Node, uses: &[usize], rows: usize) -> Opt
             && is_float(&view.layout)
             && program.is_whole(view)
             && program.is_whole(&gate.outputs[0]);
-        let mut activation = gate.epilogue.clone().filter(|_| is_sibling)?;
-        for term in activation.terms.iter_mut().filter(|term| **term == Term::Computed) {
-            *term = Term::Gate;
-        }
-        let joined = epilogue.substituted(input, &activation);
+        let Formula { terms, views } = gate.epilogue.clone().filter(|_| is_sibling)?;
+        let mut activation = Expr { terms };
+        activation.replace(&Term::Computed, &Term::Gate);
+        let joined = epilogue.substituted(input, &Formula { terms: activation.terms, views });
         let mut gemm = gemm.clone();
         gemm.fusion.others = Others::Gate(operand);
         Some(Node {

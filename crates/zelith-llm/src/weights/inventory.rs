@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use zelith::Precision;
 use zelith::graph::BlockFormat;
+use zelith_files::mismatch;
 use zelith_gguf::Header;
 
 use super::{Part, Residents};
@@ -79,12 +80,12 @@ impl Inventory {
         };
         match self.get(name) {
             None if !self.is_complete => Ok(None),
-            None => Err(self.error(format!("its weights lack {name}, which {settings} calls for"))),
+            None => Err(self.error(mismatch::absent(name, settings))),
             Some(Entry { shape, .. }) if !fits(shape) => {
-                Err(self.error(format!("{name} is {shape:?}, but {settings} calls for {wanted:?}")))
+                Err(self.error(mismatch::wrong_shape(name, shape, settings, &wanted)))
             }
             Some(Entry { stored: Stored::Other(kind), .. }) => {
-                Err(self.error(format!("{name} is {kind}, and must be F32, F16 or BF16")))
+                Err(self.error(mismatch::wrong_type(name, kind)))
             }
             Some(Entry { stored, .. }) => Ok(Some(stored)),
         }

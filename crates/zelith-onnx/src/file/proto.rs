@@ -122,6 +122,18 @@ pub struct Attribute {
     pub reference: String,
 }
 
+/// The values of [`Attribute::kind`].
+pub mod kind {
+    pub const FLOAT: i32 = 1;
+    pub const INT: i32 = 2;
+    pub const STRING: i32 = 3;
+    pub const TENSOR: i32 = 4;
+    pub const GRAPH: i32 = 5;
+    pub const FLOATS: i32 = 6;
+    pub const INTS: i32 = 7;
+    pub const STRINGS: i32 = 8;
+}
+
 #[derive(Message)]
 pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]

@@ -9,8 +9,9 @@ use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 use super::declared::{dim, is_standard, metadata, operator_name, text};
 use super::decode::decode;
 use super::external::ExternalFiles;
+use super::proto::{self, kind};
 use super::storage::Access;
-use super::{proto, tensor};
+use super::tensor;
 use crate::body::{Attribute, Attributes, Body, Callee, Contents, Function, Node, too_deep};
 use crate::checked::dtype;
 use crate::error::{Error, Result, invalid, refuse, require};
@@ -226,19 +227,21 @@ impl Reader<'_> {
         for stored in stored {
             let attribute = match (stored.kind, stored.tensor, stored.graph) {
                 _ if !stored.reference.is_empty() => Attribute::Reference(stored.reference),
-                (1, ..) => Attribute::Float(stored.float),
-                (2, ..) => Attribute::Int(stored.int),
-                (3, ..) => Attribute::Text(text(&stored.text)),
-                (4, Some(tensor), _) => {
+                (kind::FLOAT, ..) => Attribute::Float(stored.float),
+                (kind::INT, ..) => Attribute::Int(stored.int),
+                (kind::STRING, ..) => Attribute::Text(text(&stored.text)),
+                (kind::TENSOR, Some(tensor), _) => {
                     self.tensor(*tensor)?.map_or(Attribute::Other, Attribute::Tensor)
                 }
-                (5, _, Some(graph)) => {
+                (kind::GRAPH, _, Some(graph)) => {
                     let inner = Place { depth: place.depth + 1, ..place };
                     Attribute::Graph(Box::new(self.graph(*graph, inner)?))
                 }
-                (6, ..) => Attribute::Floats(stored.floats),
-                (7, ..) => Attribute::Ints(stored.ints),
-                (8, ..) => Attribute::Texts(stored.texts.iter().map(|it| text(it)).collect()),
+                (kind::FLOATS, ..) => Attribute::Floats(stored.floats),
+                (kind::INTS, ..) => Attribute::Ints(stored.ints),
+                (kind::STRINGS, ..) => {
+                    Attribute::Texts(stored.texts.iter().map(|it| text(it)).collect())
+                }
                 _ => Attribute::Other,
             };
             attributes.push((stored.name, attribute));

@@ -76,12 +76,8 @@ fn run_on_cpu(stage: &Stage, slots: &mut Vec<Array>, options: &PlanOptions) -> R
         let inputs: Vec<Array> = stretch.inputs.iter().map(|&slot| slots[slot].clone()).collect();
         slots.extend(CpuExecutor::new().run(&stretch.graph.plan(options)?, &inputs)?);
     }
-    let array = |operand: &Operand| match operand {
-        Operand::Constant(array) => Ok(array.clone()),
-        Operand::Slot(slot) => Ok(slots[*slot].clone()),
-        Operand::Reshaped(slot, shape) => slots[*slot].clone().reshape(shape),
-    };
-    let results = stage.host.run(stage.operands.iter().map(array).collect::<Result<_, _>>()?)?;
+    let array = |operand: &Operand| operand.array(|slot| Ok(slots[slot].clone()));
+    let results = stage.host.run(stage.operands.iter().map(array).collect::<Result<_>>()?)?;
     if matches!(stage.host, HostStep::Compute { .. }) {
         slots.extend(results.iter().cloned());
     }

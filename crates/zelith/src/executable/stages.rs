@@ -336,11 +336,7 @@ impl<'a> StagedRun<'a, '_> {
 
     /// Waits for these values, and brings them and no others to the host.
     fn read(&mut self, operands: &[Operand]) -> Result<Vec<Array>> {
-        let array = |operand: &Operand| match operand {
-            Operand::Constant(array) => Ok(array.clone()),
-            Operand::Slot(slot) => self.slots[*slot].array(),
-            Operand::Reshaped(slot, shape) => Ok(self.slots[*slot].array()?.reshape(shape)?),
-        };
+        let array = |operand: &Operand| operand.array(|slot| self.slots[slot].array());
         let (arrays, time) = timed(|| operands.iter().map(array).collect())?;
         self.count_device_time(time);
         Ok(arrays)
