@@ -103,10 +103,10 @@ impl<'k> Program<'k> {
         let address = memory.at(self.value(I32, 1).typed::<i32>());
         address.store(self.value(element, width));
         match self.rng.u8(..4) {
-            0 => address
-                .cast::<i32>()
-                .compare_exchange(1, address.cast::<i32>().atomic_max(2))
-                .dynamic(),
+            0 => {
+                let word = address.cast::<i32>();
+                word.compare_exchange(word.atomic_min(1), word.atomic_max(2)).dynamic()
+            }
             1 => address.cast_to(U16).block_read(width.min(8)),
             2 => address.load_vector(width.min(2)).bitcast_to(U8),
             _ => address.or_else(self.value(Bool, 1).typed(), memory).load_vector(width),

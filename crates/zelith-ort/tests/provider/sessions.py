@@ -80,10 +80,14 @@ def seed():
 
     def draws(seed):
         ready = session(model, device="cpu", seed=seed)
-        return [ready.run(None, {"x": random(64)})[0].tolist() for _ in range(2)]
+        return [ready.run(None, {"x": random(1 << 14)})[0].tolist() for _ in range(2)]
 
     first, second = draws("1")
     assert first != second and draws("1") == [first, second] and draws("2")[0] != first
+    # A standard normal distribution, within five standard errors.
+    for values in np.array([first, second]):
+        assert abs(values.mean()) < 0.04 and abs(values.std() - 1) < 0.03
+        assert abs(np.mean(abs(values) < 1) - 0.6827) < 0.02
 
 
 def fault(action):
