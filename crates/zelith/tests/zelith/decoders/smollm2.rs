@@ -1,4 +1,4 @@
-//! SmolLM2-135M as an ONNX decoder, which `benchmarks/cpu_decoder.py` writes from its weights.
+//! SmolLM2-135M as an ONNX decoder, which `benchmarks/llama_onnx.py` writes from its weights.
 
 #[allow(dead_code, reason = "its `main` is for the benchmark")]
 #[path = "../../../examples/time_decoder.rs"]
@@ -20,10 +20,14 @@ it.write_llama(weights, folder / 'model.onnx')
 tokens = it.Greedy(folder / 'model.onnx', threads=1).tokens(it.PROMPT, it.TOKENS)
 (folder / 'tokens').write_text('\\n'.join(' '.join(map(str, line)) for line in [it.PROMPT, tokens]))";
 
+/// What [`REFERENCE`] imports from `benchmarks`.
+const SCRIPTS: [&str; 5] =
+    ["cpu_decoder.py", "cpu_onnxruntime.py", "llama_onnx.py", "onnx_builder.py", "weights.py"];
+
 fn folder() -> PathBuf {
     let scripts = workspace_root().join("benchmarks");
-    let writer = fs::read_to_string(scripts.join("cpu_decoder.py")).unwrap();
-    installed("smollm2-onnx", (REFERENCE, writer), |folder: &Path| {
+    let sources = SCRIPTS.map(|name| fs::read_to_string(scripts.join(name)).unwrap());
+    installed("smollm2-onnx", (REFERENCE, sources), |folder: &Path| {
         let mut script = python();
         script.args(["-B", "-c", REFERENCE]).arg(smollm2()).arg(folder).current_dir(&scripts);
         assert!(script.status()?.success());
