@@ -1,4 +1,4 @@
-"""How far an array is from its reference. The tests of the command and of the provider use this too."""
+"""How far an array is from its reference. Some crates' tests use this too."""
 
 import numpy as np
 

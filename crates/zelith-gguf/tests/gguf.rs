@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use zelith_gguf::{ErrorKind, Gguf, Header, TensorType, Writer, is_gguf};
-use zelith_rigs::{llama_cpp_source, llama_cpp_tools, pypi, python};
+use zelith_rigs::{llama_cpp_source, llama_cpp_tools, pypi, python, succeeds};
 
 /// Writes a value of each type, and a tensor of each type whose bytes count up from its number.
 const WRITE: &str = "
@@ -26,11 +26,6 @@ for kind, (length, size) in gguf.GGML_QUANT_SIZES.items():
         writer.add_tensor(f'{kind.name} {int(kind)} {length} {size}', data, raw_dtype=kind)
 writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
 ";
-
-fn succeeds(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
 
 /// Runs [`WRITE`] with the package `gguf` in `package`.
 fn write(package: &Path, path: &Path, alignment: Option<&str>) {

@@ -26,8 +26,7 @@ const TYPES: [(&str, DType); 12] = [
 fn numpy(folder: &TempDir, script: &str) {
     let codes = TYPES.map(|(code, _)| code);
     let script = format!("import numpy as np\ncodes = {codes:?}\n{script}");
-    let output = zelith_rigs::python().args(["-c", &script]).current_dir(folder).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    zelith_rigs::succeeds(zelith_rigs::python().args(["-c", &script]).current_dir(folder));
 }
 
 fn saved_by_numpy(script: &str) -> TempDir {

@@ -9,7 +9,7 @@ mod heap;
 use std::{env, ffi::c_void, hint::black_box, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use zelith_rigs::{Rig, median};
+use zelith_rigs::{Rig, median, succeeds};
 use zelith_runtime::{sys::*, *};
 
 const BATCH: u32 = 200;
@@ -29,8 +29,7 @@ fn report() {
     let rig = Rig::simulated("bmg").without_checks();
     let measure = |what| -> Value {
         let mut command = rig.command(env::current_exe().unwrap());
-        let output = command.arg(what).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = succeeds(command.arg(what));
         serde_json::from_slice(&output.stdout).unwrap()
     };
     let [calls, first, second] = ["measure-calls", "measure-builds", "measure-builds"].map(measure);

@@ -5,7 +5,7 @@
 use std::{env, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use zelith_rigs::{Rig, median, processor_seconds};
+use zelith_rigs::{Rig, median, processor_seconds, succeeds};
 use zelith_runtime::{sys::*, *};
 
 /// How long each replay takes, in milliseconds, and how many are measured.
@@ -26,8 +26,7 @@ fn report() {
             .env("ZELITH_BRIDGE_FAULTS", "spin")
             .without_checks();
         let mut command = rig.command(env::current_exe().unwrap());
-        let output = command.arg(rounds.to_string()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = succeeds(command.arg(rounds.to_string()));
         serde_json::from_slice(&output.stdout).unwrap()
     });
     println!("{:#}", json!(figures));

@@ -11,10 +11,11 @@
 //! | To | Use |
 //! |---|---|
 //! | run test code on a bridge device, or on Intel's driver in simulation | [`Rig`] |
+//! | run test code in any other process, or a program that must succeed | [`in_own_process`], [`succeeds`] |
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
-//! | compare a result with them | [`relative_error`], [`GemmProblem`], [`assert_refused`] |
+//! | compare a result with them | [`relative_error`], [`GemmProblem`], [`side_by_side`], [`assert_refused`] |
 //! | measure time and memory | [`median()`], [`processor_seconds`], [`resident_bytes`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
@@ -35,6 +36,7 @@
 //! ```
 
 mod abi;
+mod all_gather;
 mod assembly;
 mod cache;
 mod clients;
@@ -65,6 +67,7 @@ mod usage;
 mod wheel;
 
 pub use abi::{c_function_pointer, c_type, check_source, has_c_type};
+pub use all_gather::side_by_side;
 pub use assembly::{InnerLoop, matrix_loops};
 pub use cache::{cache_dir, installed};
 pub use clients::openai_clients;
@@ -89,10 +92,11 @@ pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch};
 pub use random_gguf::ModelShape;
+pub use reexecute::in_own_process;
 pub use refusal::{assert_refused, assert_says};
 pub use release::{RELEASE, released_file, released_paths};
 pub use rig::{Rig, bridge_library, test_engine};
-pub use system::{cargo, workspace_root};
+pub use system::{cargo, succeeds, workspace_root};
 pub use usage::{processor_seconds, resident_bytes};
 pub use wheel::{build_wheel, install_wheel};
 

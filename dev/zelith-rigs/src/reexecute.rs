@@ -17,8 +17,10 @@ thread_local! {
     static CLOSURES_SEEN: Cell<usize> = const { Cell::new(0) };
 }
 
+/// Runs `body` as [`Rig::run`](crate::Rig::run) does, in the process that `command` makes of the test
+/// program's path. `rig` names that process in messages.
 #[track_caller]
-pub(crate) fn run(rig: &str, command: impl FnOnce(&Path) -> Command, body: impl FnOnce()) {
+pub fn in_own_process(rig: &str, command: impl FnOnce(&Path) -> Command, body: impl FnOnce()) {
     let position = CLOSURES_SEEN.replace(CLOSURES_SEEN.get() + 1);
     match std::env::var(POSITION).ok().and_then(|wanted| wanted.parse::<usize>().ok()) {
         Some(wanted) if position < wanted => {}

@@ -1,7 +1,7 @@
 //! The environments in which Level Zero finds a GPU.
 
 use crate::old_intel::{debian_12, old_compiler};
-use crate::system::{capture, cargo, env_path};
+use crate::system::{capture, cargo, env_path, printed};
 use crate::{
     DebianTree, cache_dir, host_loader, intel_stack, old_loader, opencl_cpu_runtime, reexecute,
     workspace_root,
@@ -132,7 +132,7 @@ impl Rig {
         let loader = if self.old_loader { " with loader 1.8" } else { "" };
         let compiler = if self.old_compiler { " with the old compiler" } else { "" };
         let name = format!("{:?}{loader}{compiler}", self.driver);
-        reexecute::run(&name, |test_program| self.command(test_program), body);
+        reexecute::in_own_process(&name, |test_program| self.command(test_program), body);
     }
 
     /// A command that starts `program` on this rig. The leak checker prints its table at exit.
@@ -191,8 +191,7 @@ impl Rig {
     /// Panics if the `output` of a [`command`](Self::command) reports a leak or a validation error.
     #[track_caller]
     pub fn assert_clean(output: &Output) {
-        let printed =
-            String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
+        let printed = printed(output);
         assert!(reexecute::complaint(&printed).is_none(), "Level Zero was misused\n{printed}");
     }
 }

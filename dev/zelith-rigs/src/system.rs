@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 /// The outcome of an installation step; the error is advice for the person running the tests.
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -39,12 +39,34 @@ pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
 
 /// Runs `command` and returns all that it printed, standard output first.
 pub(crate) fn capture(command: &mut Command) -> Outcome<String> {
-    let output = command.stdin(Stdio::null()).output().map_err(|error| {
+    Ok(printed(&finish(command.stdin(Stdio::null()))?))
+}
+
+/// Runs `command` to its end.
+///
+/// # Panics
+/// With all that it printed, unless it succeeds.
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> Output {
+    match finish(command) {
+        Ok(output) => output,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+fn finish(command: &mut Command) -> Outcome<Output> {
+    let output = command.output().map_err(|error| {
         format!("it needs the program {:?}, which did not start: {error}", command.get_program())
     })?;
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if !output.status.success() {
-        return Err(format!("{command:?} ended with {}\n{text}", output.status).into());
+        return Err(
+            format!("{command:?} ended with {}\n{}", output.status, printed(&output)).into()
+        );
     }
-    Ok(text)
+    Ok(output)
+}
+
+/// Standard output, and then standard error.
+pub(crate) fn printed(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
 }

@@ -94,7 +94,7 @@ fn a_wait_holds_back_every_queue_of_its_engine() {
 
 #[test]
 fn a_small_copy_waits_in_its_call_until_the_list_has_had_a_barrier_with_an_event() {
-    Rig::bridge("bmg").env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0").run(|| {
+    Rig::bridge("bmg").leaky().run(|| {
         let gpu = Gpu::open(0);
         let [fresh, primed] = [(); 2].map(|()| gpu.immediate(0, ZE_COMMAND_QUEUE_FLAG_IN_ORDER));
         let pinned: *mut c_void = get!(zeMemAllocHost(gpu.context, &Default::default(), 4, 4));

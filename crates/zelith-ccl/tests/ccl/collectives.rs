@@ -5,6 +5,7 @@ mod sharded_gemm;
 
 use zelith::{Array, DType, Device, Tensor, runtime::Commands};
 use zelith_ccl::{Combine, Communicator};
+use zelith_rigs::side_by_side;
 
 use crate::ranks::*;
 
@@ -58,12 +59,7 @@ fn check_all_reduce(world: &mut Communicator, device: &Device) {
 fn check_all_gather(world: &mut Communicator, device: &Device, rows: usize, inner: usize) {
     let of = |rank: usize| values_of(rank, DType::I16, &[rows, [3, 2, 0, 1][rank], inner]);
     let parts: Vec<_> = (0..world.ranks()).map(of).collect();
-    let mut bytes = Vec::new();
-    for row in 0..rows {
-        for part in parts.iter().map(Array::bytes) {
-            bytes.extend_from_slice(&part[row * part.len() / rows..][..part.len() / rows]);
-        }
-    }
+    let bytes = side_by_side(parts.iter().map(Array::bytes), rows);
     let shape = [rows, parts.iter().map(|part| part.shape()[1]).sum(), inner];
     let own = Tensor::from_array(device, &parts[world.rank()]).unwrap();
     let whole = world.all_gather(&own, -2).unwrap();

@@ -6,7 +6,7 @@ pub const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 
 /// Cards that hang or are lost. Work that never ends keeps its memory, so leaks are not checked.
 pub fn failing(cards: &str, fault: &str) -> Rig {
-    Rig::interpreted(cards).env(FAULTS, fault).env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
+    Rig::interpreted(cards).env(FAULTS, fault).leaky()
 }
 
 /// The kernels that a `ZELITH_BRIDGE_LOG` names as launched, in order.

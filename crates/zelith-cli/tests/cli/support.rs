@@ -20,6 +20,13 @@ pub fn zelith(line: &str) -> Command {
     command
 }
 
+/// The program on `rig`, given the words of `line`.
+pub fn on(rig: &Rig, line: &str) -> Command {
+    let mut command = rig.command(ZELITH);
+    command.args(line.split_whitespace());
+    command
+}
+
 /// A test that was started by `nohup` or a script's `&` would pass on that these are ignored.
 fn heed_signals() -> std::io::Result<()> {
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
@@ -99,9 +106,7 @@ impl Folder {
 
     /// The program in this folder, on `rig`.
     pub fn zelith_on(&self, rig: &Rig, line: &str) -> Command {
-        let mut command = self.prepared(rig.command(ZELITH));
-        command.args(line.split_whitespace());
-        command
+        self.prepared(on(rig, line))
     }
 
     fn prepared(&self, mut command: Command) -> Command {

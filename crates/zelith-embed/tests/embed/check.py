@@ -14,6 +14,10 @@ import numpy as np
 from references import REAL_QUERIES, REAL_TEXTS, TINY_TEXTS, load
 from sentence_transformers import CrossEncoder
 
+sys.path.append(str(Path(__file__).resolve().parents[4] / "benchmarks"))
+
+from arrays import relative_error
+
 LIMIT = 1e-4
 MODELS = [
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -54,7 +58,7 @@ def error(zelith: str, name: str, model: Any, texts: list[str]) -> float:
         return float(np.max(np.abs([result["score"] for result in results] - want) / np.maximum(np.abs(want), 1)))
     got = np.array([row["embedding"] for row in run("embed", "--no-normalize", *texts)["embeddings"]])
     want = model.encode(texts, batch_size=1)
-    return float(np.max(np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)))
+    return float(np.max([relative_error(*rows) for rows in zip(got, want, strict=True)]))
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ use zelith_gguf::{Gguf, TensorType, Writer};
 use zelith_llm::{Config, LanguageModel, LoadOptions, Sampling};
 use zelith_rigs::{
     Rig, assert_refused, installed, llama_cpp_source, llama_cpp_tools, python_with_pytorch,
-    relative_error,
+    relative_error, succeeds,
 };
 
 use crate::families::CONVERTED;
@@ -32,12 +32,8 @@ fn converted(name: &str) -> PathBuf {
             fs::rename(tiny.path(), &folder)?;
             convert.arg(folder);
         }
-        let output = convert.output()?;
-        if output.status.success() {
-            Ok(())
-        } else {
-            Err(String::from_utf8_lossy(&output.stderr).into())
-        }
+        succeeds(&mut convert);
+        Ok(())
     });
     folder.join(format!("{name}.gguf"))
 }
@@ -112,7 +108,7 @@ fn a_split_file_gives_the_same_logits() {
     let (tiny, folder) = (Tiny::new("granite_moe"), TempDir::new().unwrap());
     let mut split = Command::new(llama_cpp_tools().join("llama-gguf-split"));
     split.args(["--split-max-tensors", "8"]).arg(converted("granite_moe"));
-    assert!(split.arg(folder.path().join("model")).output().unwrap().status.success());
+    succeeds(split.arg(folder.path().join("model")));
     let first = folder.path().join("model-00001-of-00003.gguf");
     assert!(tiny.run.error(&mut load(&tiny, &first, &Device::cpu(), Precision::F32), 2) <= 1e-4);
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use zelith_gguf::{Gguf, Value, Writer};
 use zelith_llm::{ErrorKind, Message, Tokenizer};
-use zelith_rigs::{llama_cpp_source, llama_cpp_tools, smollm2};
+use zelith_rigs::{llama_cpp_source, llama_cpp_tools, smollm2, succeeds};
 
 use crate::gguf_models::with_metadata_of;
 
@@ -32,10 +32,8 @@ fn numbers(text: &str) -> Vec<u32> {
 /// What `llama-tokenize` makes of `text`, and the end tokens that it logs.
 fn llama_tokenize(file: &Path, text: &str) -> (Vec<u32>, Vec<u32>) {
     let mut command = Command::new(llama_cpp_tools().join("llama-tokenize"));
-    let output =
-        command.arg("-m").arg(file).args(["--ids", "--no-escape", "-p", text]).output().unwrap();
+    let output = succeeds(command.arg("-m").arg(file).args(["--ids", "--no-escape", "-p", text]));
     let log = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{log}");
     let ends = log.lines().filter_map(|line| Some(numbers(line.split_once("EOG token  ")?.1)[0]));
     let mut ends: Vec<u32> = ends.collect();
     ends.sort_unstable();

@@ -1,6 +1,7 @@
 //! Tiny models that ask for far more memory than the process may have.
 
 use std::fs::File;
+use std::path::Path;
 use std::process::Command;
 
 use zelith_graph::{Array, CpuExecutor, PlanOptions};
@@ -13,19 +14,13 @@ const MEBI: i64 = 1 << 20;
 
 /// Runs the calling test again in a process whose address space is capped, and `test` only there.
 fn under_a_cap(test: impl FnOnce()) {
-    const MARK: &str = "ZELITH_TEST_CAPPED";
-    if std::env::var_os(MARK).is_some() {
-        return test();
-    }
-    let output = Command::new("sh")
-        .args(["-c", &format!("ulimit -v {CAP_KIB} && exec \"$@\""), "sh"])
-        .arg(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
-        .envs([(MARK, "1"), ("RAYON_NUM_THREADS", "2"), ("MALLOC_ARENA_MAX", "1")])
-        .output()
-        .unwrap();
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    let capped = |program: &Path| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("ulimit -v {CAP_KIB} && exec \"$@\""), "sh"]).arg(program);
+        shell.envs([("RAYON_NUM_THREADS", "2"), ("MALLOC_ARENA_MAX", "1")]);
+        shell
+    };
+    zelith_rigs::in_own_process("a capped address space", capped, test);
 }
 
 fn integers(name: &str, dims: &[i64], values: &[i64]) -> Message {

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use zelith_rigs::{
-    Rig, build_wheel, install_wheel, installed, minilm, pypi, rapidocr, workspace_root,
+    Rig, build_wheel, install_wheel, installed, minilm, pypi, rapidocr, succeeds, workspace_root,
 };
 
 /// The Python of an environment that is made anew for each run of these tests.
@@ -32,10 +32,9 @@ fn on(rig: Rig) -> Command {
 fn run(python: &mut Command, words: &[&str]) -> String {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/provider").join(words[0]);
     python.current_dir(PYTHON.parent().unwrap());
-    let output = python.arg(script).args(&words[1..]).output().unwrap();
+    let output = succeeds(python.arg(script).args(&words[1..]));
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     println!("{}", String::from_utf8_lossy(&output.stdout));
-    assert!(output.status.success(), "Python ended with {}\n{log}", output.status);
     Rig::assert_clean(&output);
     log
 }

@@ -12,7 +12,7 @@ use std::{
     sync::Arc,
 };
 
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, succeeds};
 use zelith_runtime::{sys::*, *};
 
 use crate::support::*;
@@ -100,9 +100,7 @@ fn two_processes_share_a_buffer() {
         let buffer = gpu.stream.to_device(&[1u32, 2, 3, 4, 5]).unwrap();
         // SAFETY: the buffer is kept, untouched, until the receiver has ended.
         unsafe { buffer.slice(1..4).unwrap().send(&socket) }.unwrap();
-        let output = receiver.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Rig::assert_clean(&output);
+        Rig::assert_clean(&succeeds(&mut receiver));
         gpu.assert_holds(&buffer, &[1, 21, 31, 41, 5]);
 
         let pooled = gpu.context.memory_stats().pooled_bytes;

@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 
 use serde_json::Value;
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, succeeds};
 
 const MEASURE: &str = "measure";
 
@@ -16,9 +16,6 @@ pub fn is_measuring() -> bool {
 /// The figures that this program prints on `rig`, without the loader's checks. Its arguments from
 /// the second on are `files`.
 pub fn measure_on(rig: &Rig, files: &[&Path]) -> Value {
-    let mut command = rig.command(env::current_exe().unwrap());
-    command.env_remove("ZE_ENABLE_VALIDATION_LAYER").env_remove("ZEL_ENABLE_BASIC_LEAK_CHECKER");
-    let output = command.arg(MEASURE).args(files).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    let mut command = rig.clone().without_checks().command(env::current_exe().unwrap());
+    serde_json::from_slice(&succeeds(command.arg(MEASURE).args(files)).stdout).unwrap()
 }

@@ -3,7 +3,7 @@
 use zelith::collectives::{Combine, all_gather, all_reduce, broadcast};
 use zelith::runtime::{self, Context, ContextOptions};
 use zelith::{Array, DType, Device, Tensor};
-use zelith_rigs::{Rig, counter, set_faults};
+use zelith_rigs::{Rig, counter, set_faults, side_by_side};
 
 use crate::support::*;
 
@@ -52,12 +52,7 @@ fn check_all_reduce(devices: &[Device], combine: Combine, dtype: DType, shape: &
 fn check_all_gather(devices: &[Device], dtype: DType, outer: usize, inner: usize) {
     let parts = scatter(devices, dtype, |index| vec![outer, [3, 0, 1, 2, 5][index], inner]);
     let arrays: Vec<_> = parts.iter().map(|part| part.to_array().unwrap()).collect();
-    let mut bytes = Vec::new();
-    for row in 0..outer {
-        for part in arrays.iter().map(Array::bytes) {
-            bytes.extend_from_slice(&part[row * part.len() / outer..][..part.len() / outer]);
-        }
-    }
+    let bytes = side_by_side(arrays.iter().map(Array::bytes), outer);
     let shape = [outer, parts.iter().map(|part| part.shape()[1]).sum(), inner];
     let want = Array::from_bytes(dtype, &shape, bytes).unwrap();
     assert_everywhere(&all_gather(&parts, -2).unwrap(), devices, &want);

@@ -43,7 +43,7 @@ fn a_limit_a_hang_and_a_lost_device_have_kinds_of_their_own() {
         rig.run(|| assert_eq!(kind_of(product_error(&gpu(), DType::F32, 8)), kind));
     }
     let hanging = bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "hang-kernel=");
-    hanging.env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0").run(|| {
+    hanging.leaky().run(|| {
         let device = gpu_with(ContextOptions::default().timeout(Duration::from_millis(50)));
         assert_eq!(kind_of(product_error(&device, DType::F32, 8)), ErrorKind::TimedOut);
     });

@@ -114,7 +114,7 @@ fn each_failing_call_is_named_and_leaks_nothing() {
         .run(|| fail_in_turn(calls_of_a_run().into_iter().filter(|(name, _)| !releases(name))));
     // What the driver refuses to release does leak.
     logged_rig(&log)
-        .env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0")
+        .leaky()
         .run(|| fail_in_turn(calls_of_a_run().into_iter().filter(|(name, _)| releases(name))));
 }
 

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use zelith::runtime::{Commands, Context};
 use zelith::{DType, Device, Gemm, Tensor, f16};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, succeeds};
 
 use crate::support::{assert_refused, bridge, gpu, values};
 
@@ -122,14 +122,11 @@ fn two_processes_share_a_tensor() {
         let (mut socket, far_end) = UnixStream::pair().unwrap();
         // SAFETY: the tensor is kept, untouched, until the receiver has ended.
         unsafe { shared.lend_buffer::<f32>().unwrap().send(&socket) }.unwrap();
-        let output = Command::new(env::current_exe().unwrap())
-            .args(env::args_os().skip(1))
-            .env(IS_RECEIVER, "1")
-            .stdin(Stdio::from(OwnedFd::from(far_end)))
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Rig::assert_clean(&output);
+        let mut receiver = Command::new(env::current_exe().unwrap());
+        receiver.args(env::args_os().skip(1)).env(IS_RECEIVER, "1");
+        Rig::assert_clean(&succeeds(receiver.stdin(Stdio::from(OwnedFd::from(far_end)))));
+        // With the far end open here, a receiver that wrote nothing would leave the read waiting.
+        drop(receiver);
         socket.read_exact(&mut [0; 4]).unwrap();
         assert_eq!(values(&shared), [4.0, 0.0, 60.0, 64.0]);
     });

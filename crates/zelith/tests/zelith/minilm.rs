@@ -39,28 +39,32 @@ pub fn compile(device: &Device, precision: Option<Precision>) -> Executable {
     device.compile(Model::load(model_file()).unwrap(), &options(precision)).unwrap()
 }
 
-/// Inputs of this shape, and onnxruntime's output for them.
-pub fn case(shape: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
-    let folder = installed("minilm-reference", (REFERENCE, SHAPES), |folder: &Path| {
+/// The folder with the inputs of each of [`SHAPES`], and onnxruntime's output for them.
+pub fn reference() -> PathBuf {
+    installed("minilm-reference", (REFERENCE, SHAPES), |folder: &Path| {
         let mut script = python();
         script.args(["-c", REFERENCE]).arg(model_file()).arg(folder).arg(format!("{SHAPES:?}"));
         assert!(script.status()?.success());
         Ok(())
-    });
-    saved_case(&folder, "states", shape)
+    })
 }
 
-/// The inputs of this shape that a script has saved in `folder`, and the `output` beside them.
+/// Inputs of this shape, and onnxruntime's output for them.
+pub fn case(shape: [usize; 2]) -> (Vec<(&'static str, Array)>, Vec<f64>) {
+    saved_case(&reference(), "states", shape)
+}
+
+/// Inputs of this shape, and the `output` for them that a script has saved in `folder`.
 pub fn saved_case(
     folder: &Path,
     output: &str,
     [rows, width]: [usize; 2],
 ) -> (Vec<(&'static str, Array)>, Vec<f64>) {
-    let read = |name: &str, dtype, shape: &[usize]| {
+    let read = |folder: &Path, name: &str, dtype, shape: &[usize]| {
         saved(&folder.join(format!("{name}-{rows}x{width}")), dtype, shape)
     };
-    let inputs = INPUTS.map(|name| (name, read(name, DType::I64, &[rows, width])));
-    (inputs.to_vec(), read(output, DType::F32, &[rows, width, 384]).to_f64_vec())
+    let inputs = INPUTS.map(|name| (name, read(&reference(), name, DType::I64, &[rows, width])));
+    (inputs.to_vec(), read(folder, output, DType::F32, &[rows, width, 384]).to_f64_vec())
 }
 
 fn assert_matches_onnxruntime(device: &Device, shapes: &[[usize; 2]]) {

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use zelith::DType;
-use zelith_rigs::{Rig, installed, intel_stack, onednn, sycl_runtime};
+use zelith_rigs::{Rig, installed, intel_stack, onednn, succeeds, sycl_runtime};
 
 use crate::operations::{INT4_GROUP, Operation};
 pub use replay::Replay;
@@ -76,11 +76,7 @@ impl Capture {
         let recipe = (capture_program(), &words);
         let folder = installed(&format!("onednn-captures/{}", gpu.name), recipe, |folder| {
             let mut command = capturing_rig(gpu.name).command(capture_program());
-            let output = command.args(words.split(' ')).current_dir(folder).output()?;
-            if !output.status.success() {
-                let printed = String::from_utf8_lossy(&output.stderr);
-                return Err(format!("`{words}` ended with {}\n{printed}", output.status).into());
-            }
+            let output = succeeds(command.args(words.split(' ')).current_dir(folder));
             Ok(std::fs::write(folder.join("calls.jsonl"), output.stdout)?)
         });
         let text = std::fs::read_to_string(folder.join("calls.jsonl"))?;
@@ -148,10 +144,7 @@ fn capture_program() -> PathBuf {
         compiler
             .arg(onednn.join("lib/libdnnl.so"))
             .arg(stack.libraries().join("libze_loader.so.1"));
-        let output = compiler.arg("-Wl,--allow-shlib-undefined").current_dir(folder).output()?;
-        if !output.status.success() {
-            return Err(String::from_utf8_lossy(&output.stderr).into());
-        }
+        succeeds(compiler.arg("-Wl,--allow-shlib-undefined").current_dir(folder));
         Ok(())
     });
     folder.join("capture")

@@ -5,12 +5,11 @@ use std::process::{Command, Output};
 const COSTS: &str = env!("CARGO_BIN_EXE_costs");
 
 fn costs(arguments: &[&str]) -> Output {
-    Command::new(COSTS).args(arguments).output().unwrap()
+    zelith_rigs::succeeds(Command::new(COSTS).args(arguments))
 }
 
 /// The words after `label`, in the last row that has it.
 fn row(output: &Output, label: &str) -> Vec<String> {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let table = String::from_utf8_lossy(&output.stdout);
     let line = table.lines().rev().find_map(|line| Some(line.split_once(label)?.1));
     line.expect(label).split_whitespace().map(str::to_owned).collect()
@@ -41,7 +40,7 @@ fn mistakes_are_explained() {
         (&["fft"], "softmax 4096x4096"),
         (&["--log", COSTS], "is not a log of the engine xe"),
     ] {
-        let output = costs(arguments);
+        let output = Command::new(COSTS).args(arguments).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(1) && said.contains(wanted), "{said}");
     }

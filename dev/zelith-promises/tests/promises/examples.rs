@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use zelith::Array;
 use zelith_rigs::{
     ModelShape, Rig, host_loader, minilm, opencl_c, python, relative_error, released_file, smollm2,
-    use_oneccl,
+    succeeds, use_oneccl,
 };
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_released-example");
@@ -28,8 +28,7 @@ fn on_cpu(example: &str) -> Command {
 
 #[track_caller]
 fn printed_by(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = succeeds(command);
     Rig::assert_clean(&output);
     String::from_utf8(output.stdout).unwrap()
 }

@@ -8,14 +8,8 @@ use zelith_rigs::{FakeLinux, Rig, workspace_root};
 use super::Machine;
 use super::serve::{Server, assert_promtool_is_content, dashboard_queries};
 use super::top::record;
-use crate::support::{ZELITH, exits_with, succeeds};
+use crate::support::{ZELITH, exits_with, on, succeeds};
 use crate::terminal::{Terminal, squeezed};
-
-fn on(rig: &Rig, line: &str) -> Command {
-    let mut command = rig.command(ZELITH);
-    command.args(line.split_whitespace());
-    command
-}
 
 /// The command with Sysman added to `tree`.
 fn merged(rig: &Rig, line: &str, tree: &FakeLinux) -> Command {

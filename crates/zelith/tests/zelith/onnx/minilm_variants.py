@@ -1,8 +1,10 @@
 """Optimises and quantizes MiniLM with onnxruntime's own tools, as the files on the hub were made.
 
-Usage: `minilm_variants.py MODEL FOLDER`. The folder gets each variant, the inputs, and onnxruntime's outputs.
+Usage: `minilm_variants.py MODEL FOLDER INPUTS SHAPES`. FOLDER gets each variant, and onnxruntime's outputs for the
+inputs that `minilm.rs` has saved in INPUTS. SHAPES are theirs, in JSON.
 """
 
+import json
 import logging
 import sys
 from pathlib import Path
@@ -15,6 +17,9 @@ from onnxruntime.quantization import CalibrationDataReader, QuantFormat, quantiz
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
+
+# The inputs of each shape, by their names.
+Texts = dict[str, dict[str, np.ndarray]]
 
 
 def simplify(source: Path, target: Path) -> None:
@@ -47,35 +52,37 @@ def four_bits(source: Path, form: QuantFormat, symmetric: bool, operators: tuple
     return quantizer.model.model
 
 
-def texts() -> dict[str, dict[str, np.ndarray]]:
-    """A padded batch, and one short text."""
-    random, inputs = np.random.default_rng(0), {}
-    for rows, width in [(3, 13), (1, 7)]:
-        mask = (np.arange(width) < width - 4 * np.arange(rows)[:, None]).astype(np.int64)
-        ids, types = random.integers(1000, 30522, mask.shape), random.integers(0, 2, mask.shape)
-        inputs[f"{rows}x{width}"] = {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": types * mask}
-    return inputs
+def read_texts(folder: Path, shapes: list[list[int]]) -> Texts:
+    return {
+        f"{rows}x{width}": {
+            port: np.fromfile(folder / f"{port}-{rows}x{width}", np.int64).reshape(rows, width)
+            for port in ["input_ids", "attention_mask", "token_type_ids"]
+        }
+        for rows, width in shapes
+    }
 
 
 class Calibration(CalibrationDataReader):
-    def __init__(self) -> None:
-        self.inputs = iter(texts().values())
+    def __init__(self, texts: Texts) -> None:
+        self.inputs = iter(texts.values())
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.inputs, None)
 
 
-def bytes_in_products(source: Path, target: Path) -> onnx.ModelProto:
+def bytes_in_products(source: Path, target: Path, texts: Texts) -> onnx.ModelProto:
     """Both operands of each product with weights are quantized, and then dequantized."""
     graph = onnx.load(source).graph
     stored = {tensor.name for tensor in graph.initializer}
     products = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in stored]
     options = {"OpTypesToExcludeOutputQuantization": ["MatMul"]}
-    quantize_static(source, target, Calibration(), per_channel=True, nodes_to_quantize=products, extra_options=options)
+    quantize_static(
+        source, target, Calibration(texts), per_channel=True, nodes_to_quantize=products, extra_options=options
+    )
     return onnx.load(target)
 
 
-def main(source: Path, folder: Path) -> None:
+def main(source: Path, folder: Path, texts: Texts) -> None:
     logging.disable(logging.WARNING)
     simple = folder / "simple.onnx"
     simplify(source, simple)
@@ -83,7 +90,7 @@ def main(source: Path, folder: Path) -> None:
     modern = folder / "modern.onnx"
     onnx.save(onnx.version_converter.convert_version(onnx.load(source), 21), modern)
     variants = {
-        "int8": (bytes_in_products(modern, folder / "int8.onnx"), {"QuantizeLinear", "DequantizeLinear"}),
+        "int8": (bytes_in_products(modern, folder / "int8.onnx", texts), {"QuantizeLinear", "DequantizeLinear"}),
         "O2": (optimized(simple, 2), {"Attention", "SkipLayerNormalization", "BiasGelu"}),
         "O4": (optimized(simple, 4), {"Attention", "SkipLayerNormalization", "FastGelu"}),
         "q4": (four_bits(source, QuantFormat.QOperator, True, ("MatMul",)), {"MatMulNBits"}),
@@ -105,9 +112,8 @@ def main(source: Path, folder: Path) -> None:
         assert not missing, f"{name} has no {missing}"
         onnx.save(model, folder / f"{name}.onnx")
         session = onnxruntime.InferenceSession(folder / f"{name}.onnx", options)
-        for shape, inputs in texts().items():
-            for port, array in {**inputs, name: session.run(None, inputs)[0]}.items():
-                array.tofile(folder / f"{port}-{shape}")
+        for shape, inputs in texts.items():
+            session.run(None, inputs)[0].tofile(folder / f"{name}-{shape}")
 
 
-main(Path(sys.argv[1]), Path(sys.argv[2]))
+main(Path(sys.argv[1]), Path(sys.argv[2]), read_texts(Path(sys.argv[3]), json.loads(sys.argv[4])))

@@ -7,7 +7,7 @@ use zelith::{Device, Model, Options};
 use zelith_rigs::{Rig, installed, minilm, pypi, python};
 
 use super::PROFILE;
-use crate::minilm::{SHAPES, saved_case};
+use crate::minilm::{SHAPES, reference, saved_case};
 use crate::support::{gpu, relative_error};
 
 const GENERATOR: &str = include_str!("minilm_variants.py");
@@ -21,11 +21,12 @@ const VARIANTS: [(&str, f64); 6] =
 const MOST_LAUNCHES: usize = 64;
 
 fn folder() -> PathBuf {
-    let interpreter = python().get_program().to_owned();
-    installed("minilm-variants", (GENERATOR, PACKAGES, interpreter), |folder| {
+    let (interpreter, inputs) = (python().get_program().to_owned(), reference());
+    installed("minilm-variants", (GENERATOR, PACKAGES, interpreter, &inputs), |folder| {
         let mut script = python();
         script.env("PYTHONPATH", pypi(&PACKAGES).join("site")).args(["-c", GENERATOR]);
-        assert!(script.arg(minilm().join("onnx/model.onnx")).arg(folder).status()?.success());
+        script.arg(minilm().join("onnx/model.onnx")).arg(folder);
+        assert!(script.arg(&inputs).arg(format!("{SHAPES:?}")).status()?.success());
         Ok(())
     })
 }

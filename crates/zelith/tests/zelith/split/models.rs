@@ -256,21 +256,16 @@ fn losing_either_card_gives_an_error_and_no_result() {
 #[test]
 fn hung_tiles_keep_their_contexts_deadline() {
     // What a hung device may still be using is leaked.
-    bridge("pvc").env("ZEL_ENABLE_BASIC_LEAK_CHECKER", "0").env("ZELITH_SELF_CHECK", "off").run(
-        || {
-            let options = ContextOptions::default().timeout(Duration::from_millis(300));
-            let open = |tile: &zelith::Tile| {
-                Device::from_context(&Context::with_options(&tile.device, options.clone())?)
-            };
-            let members = zelith::tiles().unwrap().iter().map(open).collect::<Result<Vec<_>, _>>();
-            let device = Device::together(&members.unwrap()).unwrap();
-            set_faults("hang-kernel=gemm");
-            let executable = device.compile(layer(5, 1), &Options::default()).unwrap();
-            let result = executable.run(&[("x", random(0, F32, &[5, WIDTH]))]);
-            assert!(
-                matches!(result, Err(Error::Runtime(runtime::Error::Timeout(_)))),
-                "{result:?}"
-            );
-        },
-    );
+    bridge("pvc").leaky().env("ZELITH_SELF_CHECK", "off").run(|| {
+        let options = ContextOptions::default().timeout(Duration::from_millis(300));
+        let open = |tile: &zelith::Tile| {
+            Device::from_context(&Context::with_options(&tile.device, options.clone())?)
+        };
+        let members = zelith::tiles().unwrap().iter().map(open).collect::<Result<Vec<_>, _>>();
+        let device = Device::together(&members.unwrap()).unwrap();
+        set_faults("hang-kernel=gemm");
+        let executable = device.compile(layer(5, 1), &Options::default()).unwrap();
+        let result = executable.run(&[("x", random(0, F32, &[5, WIDTH]))]);
+        assert!(matches!(result, Err(Error::Runtime(runtime::Error::Timeout(_)))), "{result:?}");
+    });
 }
