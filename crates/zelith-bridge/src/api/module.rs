@@ -63,6 +63,7 @@ impl Source {
         let sabotage = Sabotage { wrap_offsets, ..faults::current().sabotage.clone() };
         let consumer = match card.machine_code() {
             Some(_) => Consumer::IntelCompiler,
+            None if card.engine_name == engine::INTERPRETER => Consumer::Interpreter,
             None => Consumer::PlainEngine,
         };
         spirv::lower(&self.words, &card.profile.abilities, &sabotage, consumer)

@@ -14,6 +14,9 @@ use std::time::Instant;
 
 use cpu::Kernels;
 
+/// The name of the engine that interprets SPIR-V.
+pub(crate) const INTERPRETER: &str = "interpreter";
+
 /// Fills fresh device memory. It reads as NaN in every float type and as -1 in every integer.
 pub const POISON: u8 = 0xFF;
 
@@ -41,7 +44,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub fn open(name: &str) -> Result<Arc<dyn Engine>> {
     match name {
         "cpu" => Ok(Arc::new(cpu::Cpu::new(Kernels::Compiled, POISON)?)),
-        "interpreter" => Ok(Arc::new(cpu::Cpu::new(Kernels::Interpreted, POISON)?)),
+        INTERPRETER => Ok(Arc::new(cpu::Cpu::new(Kernels::Interpreted, POISON)?)),
         xe::NAME => xe::open(),
         "cuda" => cuda::open(),
         _ => Err(Error::Unavailable(format!(

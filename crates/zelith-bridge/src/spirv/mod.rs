@@ -97,6 +97,9 @@ pub struct Lowered {
 pub enum Consumer {
     /// Intel's compiler, which takes it as it is.
     IntelCompiler,
+    /// The interpreter, which keeps block reads and writes of local memory to hold them to their
+    /// alignment.
+    Interpreter,
     /// Any other engine.
     PlainEngine,
 }
@@ -132,14 +135,14 @@ pub fn lower(
         sabotage::wrap_offsets(&mut module)?;
     }
 
-    if consumer == Consumer::PlainEngine {
+    if consumer != Consumer::IntelCompiler {
         if let Some(unit) = &abilities.matrices {
             cooperative::lower(&mut module, unit, abilities.keeps_cooperative_matrices)?;
             split_mma::lower(&mut module, abilities.max_group_size)?;
             mma::lower(&mut module, unit)?;
         }
         block_io::lower(&mut module)?;
-        plain::lower(&mut module)?;
+        plain::lower(&mut module, consumer == Consumer::PlainEngine)?;
         declarations::drop_lowered(&mut module, abilities.keeps_cooperative_matrices);
     }
 

@@ -24,8 +24,9 @@ fn strided_addresses(code: &mut Code, pointer: Id, component: Id, count: u32) ->
     (0..count).map(address).collect()
 }
 
-/// Lowers split barriers, prefetch hints, block reads and writes of local memory, and rounding to tf32.
-pub fn lower(module: &mut Module) -> Result<()> {
+/// Lowers split barriers, prefetch hints, rounding to tf32, and if asked, block reads and writes of
+/// local memory.
+pub fn lower(module: &mut Module, lowers_local_blocks: bool) -> Result<()> {
     let mut fenced = MemorySemantics::CROSS_WORKGROUP_MEMORY;
     fenced.set(
         MemorySemantics::WORKGROUP_MEMORY,
@@ -50,7 +51,8 @@ pub fn lower(module: &mut Module) -> Result<()> {
                 }
                 Op::ControlBarrierWaitINTEL | Op::SubgroupBlockPrefetchINTEL => {}
                 Op::SubgroupBlockReadINTEL
-                    if is_local(code.module, code.module.type_of(inst.args[0])) =>
+                    if lowers_local_blocks
+                        && is_local(code.module, code.module.type_of(inst.args[0])) =>
                 {
                     let (component, count) = code.module.components(inst.ty)?;
                     let addresses = strided_addresses(code, inst.args[0], component, count);
@@ -60,7 +62,8 @@ pub fn lower(module: &mut Module) -> Result<()> {
                     code.stand_in(inst, value);
                 }
                 Op::SubgroupBlockWriteINTEL
-                    if is_local(code.module, code.module.type_of(inst.args[0])) =>
+                    if lowers_local_blocks
+                        && is_local(code.module, code.module.type_of(inst.args[0])) =>
                 {
                     let (component, count) =
                         code.module.components(code.module.type_of(inst.args[1]))?;

@@ -4,6 +4,7 @@
 #[macro_use]
 mod client;
 mod barriers;
+mod block_alignment;
 mod block_io;
 mod devices;
 mod example;
