@@ -44,7 +44,7 @@ pub(super) struct Piece<'a> {
 }
 
 /// The entries of an operand's index, if it has one, clamped to the pool.
-pub(super) fn pool_index(inputs: &OperandInputs, operands: &Operands) -> Option<Vec<usize>> {
+fn pool_index(inputs: &OperandInputs, operands: &Operands) -> Option<Vec<usize>> {
     let entries: Vec<i32> = operands.source(inputs.index?).to_vec();
     let last = operands.layouts[inputs.parts.start].shape[0] - 1;
     Some(entries.into_iter().map(|entry| (entry.max(0) as usize).min(last)).collect())

@@ -5,9 +5,7 @@ use bytemuck::{Pod, Zeroable, cast_slice};
 use super::codes::{BLOCK, QUADS, place_of};
 use super::kernel::{AT_ONCE, Block, Kernel};
 use super::simd::Simd;
-
-/// Adding it leaves the nearest whole number in a float's lowest bits.
-const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+use crate::math::ROUNDER;
 
 /// A block of smaller values is scaled as if it held this one, so that its scale has an inverse.
 const LEAST_MAGNITUDE: f32 = 1e-30;

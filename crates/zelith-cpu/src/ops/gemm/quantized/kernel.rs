@@ -25,6 +25,8 @@ pub(super) struct Kernel<S> {
     pub table: [u8; 16],
     /// What is taken from each byte of a quad, as the multiplication sees it, to give its value.
     pub zero: i32,
+    /// The same for a byte as it is expanded, before any centring.
+    pub stored_zero: i32,
     /// Whether each half of a block is a group of its own.
     pub in_halves: bool,
     pub has_offsets: bool,

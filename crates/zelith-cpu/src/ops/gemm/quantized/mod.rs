@@ -13,6 +13,7 @@ mod factors;
 mod floats;
 mod kernel;
 mod linger;
+mod outliers;
 mod panel;
 mod simd;
 #[cfg(test)]
@@ -29,14 +30,15 @@ use zelith_ops::{Blocks, DType, Encoding, Gemm, OperandInputs};
 use self::codes::BLOCK;
 use self::floats::Floats;
 use self::kernel::{AT_ONCE, Block};
+use self::outliers::Outliers;
 use self::simd::{MAX_LANES, Simd};
-use self::tile::{Loops, has_loops};
+use self::tile::{Loops, Rows, has_loops};
 use self::weights::{Part, parts_of};
-use super::{Job, Sizes};
+use super::{Job, MAX_ROW_LEN, Sizes};
 use crate::Result;
 use crate::formula::Operands;
 use crate::ops::Target;
-use crate::ops::compressed::pool_index;
+use crate::ops::compressed::Matrices;
 use crate::ops::tiles::{even_size, tiled};
 use crate::pieces::pieces;
 use crate::scratch::Scratch;
@@ -47,8 +49,6 @@ const MAX_HEIGHT: usize = 128;
 const MAX_SUMS: usize = 1 << 16;
 /// The least weights that are worth handing to another thread.
 const LEAST_WEIGHTS: usize = 1 << 17;
-/// Rows are copied whole, so longer ones are left to the product that works in pieces.
-const MAX_ROW_LEN: usize = 1 << 18;
 
 /// One product that these loops suit, on a processor that has their instructions.
 pub(super) struct Quantized<'a> {
@@ -147,11 +147,11 @@ impl<'a> Quantized<'a> {
                 matrix,
                 lanes,
             );
-            let blocks = self.activations::<B>(&rows, sizes.k, fill)?;
+            let activations = self.activations::<B>(&rows, sizes.k, fill)?;
             let columns: Vec<_> = pieces(sizes.n, tile_width(sizes, rows.len(), shares)).collect();
             let (rows, target) = (&mut [rows].into_iter(), Target { dtype, shape, bytes });
             tiled(rows, &columns, epilogue, target, &|tile, _, sums: &mut [f32]| {
-                sum(&weights, &blocks, &tile.columns, sums);
+                sum(&weights, &activations, &tile.columns, sums);
                 Ok(())
             })
         })
@@ -159,14 +159,11 @@ impl<'a> Quantized<'a> {
 
     /// The rows in use, in order. Neighbouring matrices of the batch with one expert are joined.
     fn runs(&self, Sizes { batches, m, k, .. }: Sizes) -> Vec<Run> {
-        let inputs = &self.inputs;
-        let experts = pool_index(inputs, self.operands);
-        let counts: Option<Vec<i32>> = inputs.counts.map(|it| self.operands.source(it).to_vec());
+        let right = Matrices::new(&self.inputs, self.operands);
         let mut joined: Vec<Run> = Vec::new();
         for batch in 0..batches {
-            let matrix = experts.as_ref().map_or(batch, |experts| experts[batch]);
-            let count = counts.as_ref().map_or(m, |counts| m.min(counts[batch].max(0) as usize));
-            let rows = batch * m..batch * m + count;
+            let matrix = right.matrix_of(batch);
+            let rows = batch * m..batch * m + m.min(right.rows_in_use(batch));
             match joined.last_mut() {
                 Some(last) if last.matrix == matrix && last.rows.end == rows.start => {
                     last.rows.end = rows.end
@@ -191,26 +188,30 @@ impl<'a> Quantized<'a> {
         rows: &Range<usize>,
         k: usize,
         fill: &Fill<B>,
-    ) -> Result<Scratch<B>> {
-        let (source, mut blocks) = (self.operands.source(0), Scratch::new(rows.len() * k / BLOCK)?);
-        let mut values = Scratch::<[[f32; BLOCK]; AT_ONCE]>::small(1);
-        for (nth, blocks) in blocks.chunks_mut(AT_ONCE).enumerate() {
-            let values = &mut values[0];
-            source.read(
-                rows.start * k + nth * AT_ONCE * BLOCK,
-                values[..blocks.len()].as_flattened_mut(),
-            );
-            fill(blocks, values);
+    ) -> Result<Rows<B>> {
+        let (source, pitch) = (self.operands.source(0), k / BLOCK);
+        let (mut blocks, mut outliers) = (Scratch::new(rows.len() * pitch)?, Outliers::default());
+        let mut values = Scratch::<[[f32; BLOCK]; AT_ONCE]>::small(pitch.div_ceil(AT_ONCE));
+        for (nth, blocks) in blocks.chunks_mut(pitch).enumerate() {
+            let row = &mut values.as_flattened_mut()[..pitch];
+            source.read((rows.start + nth) * k, row.as_flattened_mut());
+            if self.quantizes_activations {
+                outliers.take_from(nth, row);
+            }
+            for (blocks, values) in blocks.chunks_mut(AT_ONCE).zip(values.iter()) {
+                fill(blocks, values);
+            }
         }
-        Ok(blocks)
+        outliers.sort();
+        Ok(Rows { blocks, outliers })
     }
 }
 
 /// See [`Block::fill`].
 type Fill<'a, B> = dyn Fn(&mut [B], &[[f32; BLOCK]; AT_ONCE]) + Sync + 'a;
 
-/// Writes the row-major sums of some rows' blocks with some columns of the weights.
-type SumTile<'a, B> = dyn Fn(&[Part], &[B], &Range<usize>, &mut [f32]) + Sync + 'a;
+/// Writes the row-major sums of some rows with some columns of the weights.
+type SumTile<'a, B> = dyn Fn(&[Part], &Rows<B>, &Range<usize>, &mut [f32]) + Sync + 'a;
 
 /// The width that cuts `rows` into at least so many `shares`, if each is then worth handing over.
 fn tile_width(Sizes { k, n, .. }: Sizes, rows: usize, shares: usize) -> usize {

@@ -103,4 +103,20 @@ impl<V: Copy> Strip<'_, V> {
         let planes = [&low[block * P::LOW..][..P::LOW], &high[block * P::HIGH..][..P::HIGH]];
         quads::<S, P>(simd, planes, table)
     }
+
+    /// The byte that a quad has for one term, alone in its lane.
+    #[inline(always)]
+    pub fn code<S: Simd<Vector = V>, P: Planes>(self, simd: S, term: usize, table: [u8; 16]) -> V {
+        let (low, high) = (term * P::LOW, term * P::HIGH);
+        let code = simd.field(self.panel.low[low / 32], low as u32 % 32, (1 << P::LOW) - 1);
+        match P::HIGH {
+            0 if P::LOOKS_UP => simd.and(simd.look_up(code, table), simd.splat(0xff)),
+            0 => code,
+            _ => {
+                let word = self.panel.high[high / 32];
+                let above = simd.field(word, high as u32 % 32, (1 << P::HIGH) - 1);
+                simd.or(code, simd.shift_left(above, P::LOW as u32))
+            }
+        }
+    }
 }

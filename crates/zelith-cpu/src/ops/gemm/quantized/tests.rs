@@ -45,8 +45,12 @@ impl Case {
         let (batches, m, n) = (rng.usize(1..4), rng.usize(1..9), rng.usize(1..70));
         let k = rng.usize(1..1700).next_multiple_of(unit);
         // Whole numbers, of which each block has the largest byte, are their own bytes.
-        let mut terms = 0..;
+        // Outliers must stay floats, and leave their blocks as they were.
+        let (mut terms, has_outliers) = (0.., rng.bool());
         let x = drawn(DType::F32, &[batches, m, k], || match terms.next() {
+            Some(term) if has_outliers && term % 97 == 5 => {
+                (5000.0 + rng.f64()) * if rng.bool() { 1.0 } else { -1.0 }
+            }
             Some(term) if term % 32 < 2 => 127.0,
             _ => rng.i32(-127..=127).into(),
         });
@@ -132,7 +136,7 @@ impl Case {
 #[test]
 fn every_format_sums_the_rows_in_use_and_leaves_the_others() {
     let rng = &mut Rng::with_seed(1);
-    for (round, blocks) in formats().flat_map(|blocks| [blocks; 12]).enumerate() {
+    for (round, blocks) in formats().flat_map(|blocks| [blocks; 24]).enumerate() {
         let case = Case::new(rng, blocks, round % 2 == 0);
         let want = case.reference();
         for (set, sums) in case.sums_of_each_set().into_iter().enumerate() {
@@ -150,11 +154,13 @@ fn every_format_sums_the_rows_in_use_and_leaves_the_others() {
 #[test]
 fn a_rows_sums_have_the_same_bits_alone_and_in_a_batch() {
     let rng = &mut Rng::with_seed(2);
-    for (round, blocks) in formats().flat_map(|blocks| [blocks; 2]).enumerate() {
+    for (round, blocks) in formats().flat_map(|blocks| [blocks; 4]).enumerate() {
         let mut case = Case::new(rng, blocks, round % 2 == 0);
         let (Sizes { k, n, .. }, counts) = (case.sizes, case.arrays.len() - 1);
         (case.sizes.batches, case.sizes.m) = (1, 7);
-        case.arrays[0] = drawn(DType::F32, &[1, 7, k], || rng.f64() - 0.5);
+        // A high power has outliers.
+        let power = if round % 4 < 2 { 1 } else { 9 };
+        case.arrays[0] = drawn(DType::F32, &[1, 7, k], || (rng.f64() - 0.5).powi(power));
         case.layouts[0] = Layout::contiguous(DType::F32, &[1, 7, k]);
         let [batch, alone] = [7.0, 1.0].map(|count| {
             case.arrays[counts] = drawn(DType::I32, &case.layouts[counts].shape, || count);

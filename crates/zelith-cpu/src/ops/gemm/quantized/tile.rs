@@ -1,5 +1,6 @@
 //! Sums one tile: walks its columns in strips, with the loops for its format.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice};
@@ -8,6 +9,7 @@ use zelith_ops::{Blocks, CodeValues, Format};
 use super::codes::{BLOCK, Bits, MAX_DEPTH, Planes, QUADS, SUPER_BLOCK};
 use super::factors::{Factors, group_of};
 use super::kernel::{Block, Expanded, Kernel, WIDTH};
+use super::outliers::{Outlier, Outliers};
 use super::panel::{Panel, Slab, Strip};
 use super::simd::Simd;
 use super::weights::Part;
@@ -22,6 +24,15 @@ type Quads<S> = [[Vector<S>; WIDTH]; QUADS];
 type Expand<S> = fn(&Kernel<S>, Strip<Vector<S>>, usize, &mut [Quads<S>]);
 type AddRow<S, B> = fn(&Kernel<S>, &[B], Strip<Vector<S>>, &Factors<Vector<S>>, &mut Vector<S>);
 type AddRows<S, B> = fn(&Kernel<S>, (&[B], usize), &Expanded<Vector<S>>, &mut [[Vector<S>; WIDTH]]);
+type AddOutliers<S> =
+    fn(&Kernel<S>, &[Outlier], (&Slab, Strip<Vector<S>>), &Factors<Vector<S>>, &mut [Vector<S>]);
+
+/// Rows of activations, ready for the loops.
+pub(super) struct Rows<B> {
+    /// Each row's follow the last's.
+    pub blocks: Scratch<B>,
+    pub outliers: Outliers,
+}
 
 /// The loops of one format.
 pub(super) struct Loops<S: Simd, B> {
@@ -30,6 +41,7 @@ pub(super) struct Loops<S: Simd, B> {
     add_row: Option<AddRow<S, B>>,
     expand: Expand<S>,
     add_rows: AddRows<S, B>,
+    add_outliers: AddOutliers<S>,
 }
 
 /// Whether there are loops for a format's planes.
@@ -61,6 +73,7 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
             bits: P::LOW,
             table,
             zero: if B::SATURATES && P::IS_WIDE { zero - 128 } else { zero },
+            stored_zero: zero,
             in_halves: group_of(blocks) < BLOCK,
             has_offsets: blocks.format.offset.is_some(),
         };
@@ -75,13 +88,16 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
             } else {
                 Kernel::add_rows::<B, false>
             },
+            add_outliers: Kernel::add_outliers::<P>,
         }
     }
 
-    /// Writes the row-major sums of some rows, whose blocks follow each other, with these columns.
-    pub fn sum(&self, parts: &[Part], rows: &[B], columns: &Range<usize>, sums: &mut [f32]) {
+    /// Writes the row-major sums of some rows with these columns.
+    ///
+    /// The outliers have sums of their own, so that no slab's length decides the order of the terms.
+    pub fn sum(&self, parts: &[Part], rows: &Rows<B>, columns: &Range<usize>, sums: &mut [f32]) {
         parts.iter().rev().for_each(|part| part.fetch_first(columns.start));
-        let depth = rows.len() * BLOCK / (sums.len() / columns.len());
+        let depth = rows.blocks.len() * BLOCK / (sums.len() / columns.len());
         let slabs = |most: usize| -> Vec<Slab> {
             let even = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(SUPER_BLOCK);
             pieces(depth, even).map(|terms| Slab::new(self.blocks, parts, &terms)).collect()
@@ -98,61 +114,72 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
         &self,
         add_row: AddRow<S, B>,
         slabs: &[Slab],
-        row: &[B],
+        row: &Rows<B>,
         columns: &Range<usize>,
         sums: &mut [f32],
     ) {
         let (mut panel, mut factors) = (Scratch::<Panel<_>>::small(1), Scratch::small(1));
         let (panel, factors) = (&mut panel[0], &mut factors[0]);
         for (first, out) in columns.clone().step_by(S::LANES).zip(sums.chunks_mut(S::LANES)) {
-            let mut sum = S::Vector::zeroed();
+            let (mut sum, mut rest) = (S::Vector::zeroed(), [S::Vector::zeroed()]);
             for slab in slabs {
                 let strip =
                     panel.read(self.kernel.simd, slab, &(first..first + out.len()), factors);
-                add_row(&self.kernel, &row[slab.blocks.clone()], strip, factors, &mut sum);
+                add_row(&self.kernel, &row.blocks[slab.blocks.clone()], strip, factors, &mut sum);
+                let outliers = row.outliers.within(slab);
+                (self.add_outliers)(&self.kernel, outliers, (slab, strip), factors, &mut rest);
             }
-            copy_lanes(&sum, out);
+            add_lanes(&sum, &rest[0], out);
         }
     }
 
     fn sum_rows(
         &self,
         slabs: &[Slab],
-        (rows, pitch): (&[B], usize),
+        (rows, pitch): (&Rows<B>, usize),
         columns: &Range<usize>,
         sums: &mut [f32],
     ) {
         let (mut panel, mut factors) = (Scratch::<Panel<_>>::small(1), Scratch::small(WIDTH));
         let mut quads = Scratch::<Quads<S>>::small(MAX_EXPANDED / BLOCK);
-        let mut totals = Scratch::<[S::Vector; WIDTH]>::small(rows.len() / pitch);
+        let height = rows.blocks.len() / pitch;
+        let mut totals = Scratch::<[S::Vector; WIDTH]>::small(height);
+        let mut rests: [_; WIDTH] = from_fn(|_| Scratch::<S::Vector>::small(height));
         let (panel, factors, totals) = (&mut panel[0], &mut *factors, &mut *totals);
         for stretch in pieces(columns.len(), WIDTH * S::LANES) {
             totals.fill(Zeroable::zeroed());
+            rests.iter_mut().for_each(|rests| rests.fill(Zeroable::zeroed()));
             for slab in slabs {
                 let quads = &mut quads[..slab.blocks.len()];
+                let outliers = rows.outliers.within(slab);
                 for (side, lanes) in pieces(stretch.len(), S::LANES).enumerate() {
                     let first = columns.start + stretch.start + lanes.start;
                     let lanes = first..first + lanes.len();
                     let strip = panel.read(self.kernel.simd, slab, &lanes, &mut factors[side]);
                     (self.expand)(&self.kernel, strip, side, quads);
+                    let (factors, rests) = (&factors[side], &mut rests[side]);
+                    (self.add_outliers)(&self.kernel, outliers, (slab, strip), factors, rests);
                 }
                 let expanded = Expanded { quads, factors: [&factors[0], &factors[1]] };
                 (self.add_rows)(
                     &self.kernel,
-                    (&rows[slab.blocks.start..], pitch),
+                    (&rows.blocks[slab.blocks.start..], pitch),
                     &expanded,
                     totals,
                 );
             }
-            for (total, sums) in totals.iter().zip(sums.chunks_mut(columns.len())) {
-                copy_lanes(total, &mut sums[stretch.clone()]);
+            let rests = rests.each_ref().map(|rests| &**rests);
+            for (row, sums) in sums.chunks_mut(columns.len()).enumerate() {
+                add_lanes(&totals[row], &rests.map(|it| it[row]), &mut sums[stretch.clone()]);
             }
         }
     }
 }
 
 #[inline(always)]
-fn copy_lanes<V: bytemuck::Pod>(vectors: &V, out: &mut [f32]) {
-    let lanes: &[f32] = cast_slice(bytes_of(vectors));
-    out.copy_from_slice(&lanes[..out.len()]);
+fn add_lanes<V: bytemuck::Pod>(first: &V, second: &V, out: &mut [f32]) {
+    let [first, second] = [first, second].map(|it| cast_slice::<_, f32>(bytes_of(it)));
+    for ((out, first), second) in out.iter_mut().zip(first).zip(second) {
+        *out = first + second;
+    }
 }
