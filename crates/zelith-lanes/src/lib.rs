@@ -6,26 +6,12 @@
 
 mod machine;
 mod operations;
+mod registers;
 
 pub use machine::{ALIGNMENT, Grid, Machine};
-pub use operations::{Operation, Widths};
+pub use operations::{Compute, Operation, Widths};
+pub use registers::Register;
 use rspirv::spirv::BuiltIn;
-
-/// An index into a sub-group's registers.
-pub type Register = u32;
-
-/// `result = operation(operands)` in each active lane. Unused operands may be any register.
-#[derive(Clone, Copy)]
-pub struct Compute {
-    /// What to compute.
-    pub operation: Operation,
-    /// The widths of the operands and the result.
-    pub widths: Widths,
-    /// Where the result goes.
-    pub result: Register,
-    /// Where the operands are.
-    pub operands: [Register; 3],
-}
 
 /// A scalar in memory, and the register that it moves to or from.
 #[derive(Clone, Copy)]

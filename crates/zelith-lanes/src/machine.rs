@@ -4,10 +4,9 @@ use std::sync::{Mutex, PoisonError};
 
 use rspirv::spirv::BuiltIn;
 
+use crate::registers::Registers;
 use crate::{Access, Code, Compute, Initial, Instruction, Register};
 
-/// Lanes are stored and computed in runs of this many, which the compiler vectorises.
-const RUN: usize = 8;
 /// The largest alignment of any type, which local and private memory start at.
 pub const ALIGNMENT: usize = 128;
 /// Local and private memory start with these bytes, which read as NaN.
@@ -38,13 +37,9 @@ pub struct Machine {
 type Path = (usize, u32);
 
 #[derive(Default)]
-pub(crate) struct SubGroup {
-    registers: Vec<[u64; RUN]>,
-    /// Runs in one register.
-    runs: usize,
+struct SubGroup {
+    registers: Registers,
     private: Vec<u8>,
-    /// One bit for each lane.
-    active: u32,
     /// The paths that wait, with the next to run last. Those of a callee lie above its caller's.
     waiting: Vec<Path>,
     /// For each call in progress, how many waiting paths are the callers'.
@@ -141,7 +136,7 @@ impl Machine {
                 {
                     for &&(register, initial) in &built_ins {
                         let Initial::BuiltIn(variable, axis) = initial else { continue };
-                        subgroup.fill(register, |lane| {
+                        subgroup.registers.fill(register, |lane| {
                             grid.built_in(variable, axis, group, start + lane, lanes) as u64
                         });
                     }
@@ -199,66 +194,23 @@ unsafe fn write(address: u64, bytes: u32, value: u64) {
 
 impl SubGroup {
     fn prepare(&mut self, code: &Code, grid: &Grid, local: usize) {
-        self.runs = code.lanes / RUN;
-        self.registers
-            .resize(self.registers.len().max(code.registers as usize * self.runs), [0; RUN]);
+        self.registers.resize(code.registers, code.lanes);
         let stride = code.private_bytes.next_multiple_of(ALIGNMENT);
         let private = aligned_buffer(&mut self.private, stride * code.lanes);
         for &(register, initial) in code.initial.iter().chain(grid.arguments) {
             match initial {
-                Initial::Constant(bits) => self.fill(register, |_| bits),
-                Initial::Local(offset) => self.fill(register, |_| (local + offset) as u64),
+                Initial::Constant(bits) => self.registers.fill(register, |_| bits),
+                Initial::Local(offset) => {
+                    self.registers.fill(register, |_| (local + offset) as u64)
+                }
                 Initial::Private(offset) => {
-                    self.fill(register, |lane| (private + lane * stride + offset) as u64)
+                    self.registers.fill(register, |lane| (private + lane * stride + offset) as u64)
                 }
                 Initial::Table(offset) => {
-                    self.fill(register, |_| code.tables[offset..].as_ptr() as u64)
+                    self.registers.fill(register, |_| code.tables[offset..].as_ptr() as u64)
                 }
                 Initial::BuiltIn(..) => {}
             }
-        }
-    }
-
-    fn fill(&mut self, register: Register, value: impl Fn(usize) -> u64) {
-        let lanes = self.registers[register as usize * self.runs..][..self.runs].as_flattened_mut();
-        lanes.iter_mut().enumerate().for_each(|(lane, slot)| *slot = value(lane));
-    }
-
-    /// Applies `scalar` to the operands of each active lane.
-    #[inline(always)]
-    pub(crate) fn map(&mut self, compute: &Compute, scalar: impl Fn(u64, u64, u64) -> u64) {
-        let mask = u64::MAX >> (64 - compute.widths.result);
-        for run in 0..self.runs {
-            let [a, b, c] = compute
-                .operands
-                .map(|register| &self.registers[register as usize * self.runs + run]);
-            let mut values = [0; RUN];
-            for lane in 0..RUN {
-                values[lane] = scalar(a[lane], b[lane], c[lane]) & mask;
-            }
-            self.set(compute.result, run, values);
-        }
-    }
-
-    #[inline(always)]
-    fn set(&mut self, register: Register, run: usize, values: [u64; RUN]) {
-        let (slots, active) = (
-            &mut self.registers[register as usize * self.runs + run],
-            (self.active >> (run * RUN)) as u8,
-        );
-        match active {
-            u8::MAX => *slots = values,
-            _ => blend(slots, &values, active),
-        }
-    }
-
-    /// Calls `visit` with all registers, and with a function that finds one lane's slot among them.
-    #[inline(always)]
-    fn each_active(&mut self, mut visit: impl FnMut(&mut [u64], &dyn Fn(Register) -> usize)) {
-        let (lanes, active, registers) =
-            (self.runs * RUN, self.active, self.registers.as_flattened_mut());
-        for lane in (0..lanes).filter(|lane| active >> lane & 1 == 1) {
-            visit(registers, &|register| register as usize * lanes + lane);
         }
     }
 
@@ -282,29 +234,24 @@ impl SubGroup {
             if self.calls.last() == Some(&self.waiting.len()) {
                 self.calls.pop();
             }
-            let start;
-            (start, self.active) = self.waiting.pop()?;
+            let (start, active) = self.waiting.pop()?;
+            self.registers.active = active;
             for (next, instruction) in (start + 1..).zip(&instructions[start..]) {
                 match *instruction {
-                    Instruction::Jump(target) => self.defer(target, self.active),
+                    Instruction::Jump(target) => self.defer(target, active),
                     Instruction::JumpIf(condition, target) => {
-                        let values = self.registers[condition as usize * self.runs..][..self.runs]
-                            .as_flattened();
-                        let taken = values
-                            .iter()
-                            .rev()
-                            .fold(0, |lanes, &value| lanes << 1 | u32::from(value != 0));
-                        self.defer(target, self.active & taken);
-                        self.defer(next, self.active & !taken);
+                        let taken = self.registers.nonzero(condition);
+                        self.defer(target, active & taken);
+                        self.defer(next, active & !taken);
                     }
                     Instruction::Call(target) => {
-                        self.defer(next, self.active);
+                        self.defer(next, active);
                         self.calls.push(self.waiting.len());
-                        self.defer(target, self.active);
+                        self.defer(target, active);
                     }
                     Instruction::Return => {}
                     Instruction::Barrier => {
-                        self.defer(next, self.active);
+                        self.defer(next, active);
                         return Some(next);
                     }
                     _ => {
@@ -323,16 +270,18 @@ impl SubGroup {
     #[inline(always)]
     unsafe fn execute(&mut self, instruction: &Instruction) {
         match instruction {
-            Instruction::Compute(compute) => (compute.operation.lanes)(self, compute),
+            Instruction::Compute(compute) => {
+                (compute.operation.lanes)(&mut self.registers, compute)
+            }
             &Instruction::Load(Access { pointer, offset, bytes, value }) => {
-                self.each_active(|registers, at| {
+                self.registers.each_active(|registers, at| {
                     // SAFETY: the caller's promise.
                     registers[at(value)] =
                         unsafe { read(registers[at(pointer)] + u64::from(offset), bytes) };
                 })
             }
             &Instruction::Store(Access { pointer, offset, bytes, value }) => {
-                self.each_active(|registers, at| {
+                self.registers.each_active(|registers, at| {
                     // SAFETY: the caller's promise.
                     unsafe {
                         write(
@@ -345,7 +294,7 @@ impl SubGroup {
             }
             &Instruction::Atomic(Compute { operation, widths, result, operands }) => {
                 let _alone = ATOMICS.lock().unwrap_or_else(PoisonError::into_inner);
-                self.each_active(|registers, at| {
+                self.registers.each_active(|registers, at| {
                     let ([address, b, c], bytes) =
                         (operands.map(|operand| registers[at(operand)]), widths.result / 8);
                     // SAFETY: the caller's promise.
@@ -360,22 +309,9 @@ impl SubGroup {
                 });
             }
             &Instruction::Shuffle([result, value, lane]) => {
-                for run in 0..self.runs {
-                    let values =
-                        self.registers[value as usize * self.runs..][..self.runs].as_flattened();
-                    let sources = &self.registers[lane as usize * self.runs + run];
-                    let taken = std::array::from_fn(|lane| {
-                        values[sources[lane] as usize & (values.len() - 1)]
-                    });
-                    self.set(result, run, taken);
-                }
+                self.registers.shuffle(result, value, lane);
             }
             _ => {}
         }
     }
-}
-
-#[inline(never)]
-fn blend(slots: &mut [u64; RUN], values: &[u64; RUN], active: u8) {
-    (0..RUN).filter(|lane| active >> lane & 1 == 1).for_each(|lane| slots[lane] = values[lane]);
 }

@@ -9,8 +9,27 @@ use std::f64::consts::PI;
 use half::{bf16, f16};
 use rspirv::spirv::{FPRoundingMode, Op, OpenclStd100Op};
 
-use crate::Compute;
-use crate::machine::SubGroup;
+use crate::registers::{Register, Registers};
+
+/// `result = operation(operands)` in each active lane. Unused operands may be any register.
+#[derive(Clone, Copy)]
+pub struct Compute {
+    /// What to compute.
+    pub operation: Operation,
+    /// The widths of the operands and the result.
+    pub widths: Widths,
+    /// Where the result goes.
+    pub result: Register,
+    /// Where the operands are.
+    pub operands: [Register; 3],
+}
+
+impl Compute {
+    #[inline(always)]
+    fn apply(&self, registers: &mut Registers, scalar: impl Fn(u64, u64, u64) -> u64) {
+        registers.map(self.result, self.widths.result, self.operands, scalar);
+    }
+}
 
 /// Widths in bits; a boolean has one.
 #[derive(Clone, Copy)]
@@ -25,7 +44,7 @@ pub struct Widths {
 #[derive(Clone, Copy)]
 pub struct Operation {
     pub(crate) scalar: fn(Widths, u64, u64, u64) -> u64,
-    pub(crate) lanes: fn(&mut SubGroup, &Compute),
+    pub(crate) lanes: fn(&mut Registers, &Compute),
 }
 
 impl Widths {
@@ -74,7 +93,9 @@ macro_rules! fast {
         const SCALAR: fn(Widths, u64, u64, u64) -> u64 = $scalar;
         Operation {
             scalar: SCALAR,
-            lanes: |lanes, compute| lanes.map(compute, |a, b, c| SCALAR(compute.widths, a, b, c)),
+            lanes: |registers, compute| {
+                compute.apply(registers, |a, b, c| SCALAR(compute.widths, a, b, c))
+            },
         }
     }};
 }
@@ -82,8 +103,8 @@ macro_rules! fast {
 fn plain(scalar: fn(Widths, u64, u64, u64) -> u64) -> Operation {
     Operation {
         scalar,
-        lanes: |lanes, compute| {
-            lanes.map(compute, |a, b, c| (compute.operation.scalar)(compute.widths, a, b, c))
+        lanes: |registers, compute| {
+            compute.apply(registers, |a, b, c| (compute.operation.scalar)(compute.widths, a, b, c))
         },
     }
 }
