@@ -29,6 +29,7 @@
 
 #![forbid(unsafe_code)]
 
+mod barrier;
 mod block;
 mod control;
 mod cooperative;
