@@ -262,15 +262,16 @@ impl<'k, T: Kind> Value<'k, T> {
 
     /// Its id in `k`, where a scalar of `element` is expected.
     pub(crate) fn id_as(self, k: &Kernel, element: Element) -> Id {
-        k.check(
-            self.ty == Type::scalar(element),
-            format_args!("{} is used where {} is expected", self.ty, Type::scalar(element)),
-        );
+        self.expect_in(k, Type::scalar(element));
         k.id(self.k, self.handle)
     }
 
     pub(crate) fn expect(self, ty: Type) {
-        self.k.check(self.ty == ty, format_args!("{} is used where {ty} is expected", self.ty));
+        self.expect_in(self.k, ty);
+    }
+
+    fn expect_in(self, k: &Kernel, ty: Type) {
+        k.check(self.ty == ty, format_args!("{} is used where {ty} is expected", self.ty));
     }
 
     /// `other` with this value's type; a scalar is spread over a vector.
