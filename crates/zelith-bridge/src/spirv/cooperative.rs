@@ -11,8 +11,9 @@ use rspirv::spirv::{
 };
 
 use super::emit::Code;
+use super::formats::{Accumulator, Format, Operand, unpack};
 use super::module::{Id, Inst, Module};
-use super::multiply::{Accumulator, Format, Operand, multiply, unpack};
+use super::multiply::multiply;
 use super::{MatrixUnit, Result, fragments};
 
 const A_SIGNED: u32 = CooperativeMatrixOperands::MATRIX_A_SIGNED_COMPONENTS_KHR.bits();

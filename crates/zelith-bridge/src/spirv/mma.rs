@@ -3,8 +3,9 @@
 use rspirv::spirv::{Op, StorageClass};
 
 use super::emit::Code;
+use super::formats::{Accumulator, Format, Operand, unpack};
 use super::module::{Id, Inst, Module};
-use super::multiply::{Accumulator, Format, Operand, multiply, unpack};
+use super::multiply::multiply;
 use super::{MatrixUnit, Result};
 
 const A_SIGNED: u32 = 0x1;

@@ -15,6 +15,7 @@ mod cooperative;
 pub mod cpu_runtime;
 mod declarations;
 mod emit;
+mod formats;
 mod fragments;
 mod mma;
 pub mod module;
@@ -31,8 +32,8 @@ use std::collections::HashSet;
 
 pub use block_io::broken_rules;
 pub use cooperative::OPERANDS_BF16;
+pub use formats::Format;
 use module::{Id, Module};
-pub use multiply::Format;
 pub use reflect::{Parameter, Signature, signatures};
 pub use specialization::specialize;
 

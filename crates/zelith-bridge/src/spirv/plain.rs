@@ -4,8 +4,8 @@ use rspirv::spirv::{BuiltIn, MemorySemantics, Op, StorageClass};
 
 use super::Result;
 use super::emit::Code;
+use super::formats::round_off;
 use super::module::{Id, Module};
-use super::multiply::round_off;
 
 fn is_local(module: &Module, pointer_type: Id) -> bool {
     module.pointer(pointer_type).is_some_and(|(storage, _)| storage == StorageClass::Workgroup)
