@@ -8,6 +8,7 @@ use zelith_sys::*;
 
 use crate::abi::{Slots, Status, ensure, explain, handles, set_text};
 use crate::device::{Driver, MACHINE};
+use crate::engine::cuda;
 use crate::entry::LAST_EXPLANATION;
 use crate::settings::SETTINGS;
 
@@ -83,7 +84,7 @@ fn properties(driver: Arc<Driver>, properties: &mut ze_driver_properties_t) -> S
 
 fn ipc_properties(driver: Arc<Driver>, properties: &mut ze_driver_ipc_properties_t) -> Status {
     properties.flags =
-        if driver.first_card.engine_name != "cuda" { ZE_IPC_PROPERTY_FLAG_MEMORY } else { 0 };
+        if driver.first_card.engine_name != cuda::NAME { ZE_IPC_PROPERTY_FLAG_MEMORY } else { 0 };
     Ok(())
 }
 

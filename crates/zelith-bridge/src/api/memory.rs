@@ -13,7 +13,7 @@ use crate::abi::{Status, demand, ensure, handles, misuse, read_extension};
 use crate::allocation::Allocation;
 use crate::counters;
 use crate::device::Device;
-use crate::engine::MemoryKind;
+use crate::engine::{MemoryKind, cuda};
 use crate::migration::Migration;
 use crate::settings::SETTINGS;
 use crate::sync::lock;
@@ -98,7 +98,7 @@ fn allocate(
     let migrates = kind == MemoryKind::Shared
         && device.is_some()
         && card.is_discrete_intel()
-        && card.engine_name != "cuda";
+        && card.engine_name != cuda::NAME;
     let (room, alignment) = match migrates {
         true => (size.next_multiple_of(PAGE), alignment.max(PAGE)),
         false => (size, alignment.max(1)),

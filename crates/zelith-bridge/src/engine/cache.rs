@@ -5,30 +5,49 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::{Program, Result};
 use crate::sealed;
 
+/// Loads the program from its stored binary, or else builds and stores it. `key` is all that the
+/// binary depends on.
+pub fn load_or_build<P: Program>(
+    key: &[&[u8]],
+    load: impl FnOnce(&[u8]) -> Result<P>,
+    build: impl FnOnce() -> Result<P>,
+) -> Result<P> {
+    let Some(entry) = Entry::new(key) else { return build() };
+    if let Some(binary) = entry.read()
+        && let Ok(program) = load(&binary)
+    {
+        return Ok(program);
+    }
+    let program = build()?;
+    entry.write(&program.binary()?);
+    Ok(program)
+}
+
 /// The place of one binary.
-pub struct Entry {
+struct Entry {
     key: Vec<u8>,
     path: PathBuf,
 }
 
 impl Entry {
-    /// `key` is all that the binary depends on. `None` if there is no cache.
-    pub fn new(key: &[&[u8]]) -> Option<Self> {
+    /// `None` if there is no cache.
+    fn new(key: &[&[u8]]) -> Option<Self> {
         let folder = std::env::var_os("ZELITH_BRIDGE_CACHE").filter(|folder| !folder.is_empty())?;
         let key = key.concat();
         let path = PathBuf::from(folder).join(format!("{:016x}.bin", sealed::checksum(&key)));
         Some(Self { key, path })
     }
 
-    pub fn read(&self) -> Option<Vec<u8>> {
+    fn read(&self) -> Option<Vec<u8>> {
         let stored = fs::read(&self.path).ok()?;
         let [key, binary] = sealed::open(&stored)?;
         (key == self.key).then(|| binary.to_vec())
     }
 
-    pub fn write(&self, binary: &[u8]) {
+    fn write(&self, binary: &[u8]) {
         static WRITES: AtomicU64 = AtomicU64::new(0);
         let writer = format!("{}-{}", std::process::id(), WRITES.fetch_add(1, Relaxed));
         let draft = self.path.with_extension(writer);

@@ -46,7 +46,7 @@ pub fn open(name: &str) -> Result<Arc<dyn Engine>> {
         "cpu" => Ok(Arc::new(cpu::Cpu::new(Kernels::Compiled, POISON)?)),
         INTERPRETER => Ok(Arc::new(cpu::Cpu::new(Kernels::Interpreted, POISON)?)),
         xe::NAME => xe::open(),
-        "cuda" => cuda::open(),
+        cuda::NAME => cuda::open(),
         _ => Err(Error::Unavailable(format!(
             "there is no engine `{name}`; the engines are cpu, interpreter, xe and cuda"
         ))),
@@ -173,6 +173,19 @@ pub struct Launch {
     pub arguments: Vec<Argument>,
     /// The kernel may follow pointers that it reads from memory.
     pub indirect_access: bool,
+}
+
+impl Launch {
+    /// The kernel as its engine's own type.
+    fn kernel_as<T: Kernel>(&self) -> Result<&T> {
+        downcast(&*self.kernel, "kernel")
+    }
+}
+
+fn downcast<'a, T: Any>(object: &'a dyn Any, what: &str) -> Result<&'a T> {
+    object
+        .downcast_ref()
+        .ok_or_else(|| Error::Failed(format!("this {what} belongs to another engine")))
 }
 
 /// A copy of `rows` rows of `width` bytes. Either side may be any kind of memory, or pageable

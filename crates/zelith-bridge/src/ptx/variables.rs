@@ -5,6 +5,7 @@ use super::code::{Origin, Value};
 use super::module::Instruction;
 use super::types::{Scalar, Space, Unit};
 use super::{LOCAL_ALIGNMENT, Result};
+use crate::spirv::placement::reserve;
 use rspirv::spirv::{Decoration, Op};
 
 /// A larger variable would only be spilled again.
@@ -141,11 +142,10 @@ impl Body<'_> {
             }
             (Space::Shared, _) => {
                 let state = &mut *self.state;
-                let offset = *state.local_offsets.entry(id).or_insert_with(|| {
-                    let offset = state.local_bytes.next_multiple_of(LOCAL_ALIGNMENT);
-                    state.local_bytes = offset + size;
-                    offset
-                });
+                let offset = *state
+                    .local_offsets
+                    .entry(id)
+                    .or_insert_with(|| reserve(&mut state.local_bytes, size, LOCAL_ALIGNMENT));
                 Ok(code.add_constant(self.local_memory(), offset as i64))
             }
             (Space::Global, _) => {

@@ -1,6 +1,6 @@
-//! Where OpenCL C puts the members of a structure.
+//! Places things one after another in memory, each at its alignment.
 
-/// A structure with the members that have been added so far. All is in bytes.
+/// An OpenCL C structure with the members that have been added so far. All is in bytes.
 pub struct Placement {
     is_packed: bool,
     end: u64,
@@ -23,4 +23,11 @@ impl Placement {
     pub fn size(&self) -> u64 {
         self.end.next_multiple_of(self.alignment)
     }
+}
+
+/// Takes `size` bytes at the end of a growing area, and gives their offset.
+pub fn reserve(used: &mut usize, size: usize, alignment: usize) -> usize {
+    let offset = used.next_multiple_of(alignment);
+    *used = offset + size;
+    offset
 }

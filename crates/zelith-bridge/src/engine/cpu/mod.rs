@@ -72,21 +72,13 @@ impl Cpu {
 
 fn compile(spirv: &[u32]) -> Result<opencl::Program> {
     // A binary holds machine code, made by one runtime for one kind of processor.
-    let entry = cache::Entry::new(&[
-        opencl::library_path().as_encoded_bytes(),
+    let runtime = opencl::library_path();
+    let key = [
+        runtime.as_encoded_bytes(),
         processor("model name").as_bytes(),
         bytemuck::cast_slice(spirv),
-    ]);
-    if let Some(binary) = entry.as_ref().and_then(cache::Entry::read)
-        && let Ok(program) = opencl::Program::from_binary(&binary)
-    {
-        return Ok(program);
-    }
-    let program = opencl::Program::from_spirv(spirv)?;
-    if let Some(entry) = entry {
-        entry.write(&program.binary()?);
-    }
-    Ok(program)
+    ];
+    cache::load_or_build(&key, opencl::Program::from_binary, || opencl::Program::from_spirv(spirv))
 }
 
 impl Engine for Cpu {

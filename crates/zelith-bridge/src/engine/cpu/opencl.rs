@@ -207,13 +207,7 @@ impl Queue {
     /// Runs a kernel to its end. `reach` translates its pointer arguments.
     pub fn run(&self, launch: &Launch, reach: impl Fn(usize) -> *mut u8) -> Result<()> {
         let cl = &runtime()?.cl;
-        let kernel: &dyn std::any::Any = &*launch.kernel;
-        let kernel = lock(
-            &kernel
-                .downcast_ref::<Kernel>()
-                .ok_or_else(|| Error::Failed("the kernel is another engine's".into()))?
-                .0,
-        );
+        let kernel = lock(&launch.kernel_as::<Kernel>()?.0);
         let local = launch.group_size.map(|size| size as usize);
         let global: [usize; 3] =
             std::array::from_fn(|axis| local[axis] * launch.group_count[axis] as usize);

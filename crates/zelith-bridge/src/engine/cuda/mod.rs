@@ -21,6 +21,8 @@ use api::{Api, Handle};
 use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex};
 
+pub(crate) const NAME: &str = "cuda";
+
 const NVIDIA: u32 = 0x10DE;
 /// `PORTABLE | DEVICEMAP`, for allocating and for registering host memory.
 const MAPPED: u32 = 0x3;

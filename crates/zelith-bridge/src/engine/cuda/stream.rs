@@ -4,9 +4,9 @@ use super::api::{Copy2d, Handle, Rows};
 use super::marker::{self, Clock, CudaMarker};
 use super::program::CudaKernel;
 use super::{Card, Owned};
-use crate::engine::{Argument, Batch, Command, Error, Launch, Marker, Result, Stream, Transfer};
+use crate::engine::{Argument, Batch, Command, Launch, Marker, Result, Stream, Transfer, downcast};
 use crate::ptx::LOCAL_ALIGNMENT;
-use std::any::Any;
+use crate::spirv::placement::reserve;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex};
@@ -43,15 +43,11 @@ impl CudaStream {
     }
 
     fn launch(&self, launch: &Launch) -> Result<()> {
-        let kernel = (&*launch.kernel as &dyn Any)
-            .downcast_ref::<CudaKernel>()
-            .ok_or_else(|| foreign("kernel"))?;
+        let kernel: &CudaKernel = launch.kernel_as()?;
         let mut local_bytes = kernel.local_bytes;
         let place = |argument: &Argument| {
             let Argument::Local(size) = argument else { return 0 };
-            let offset = local_bytes.next_multiple_of(LOCAL_ALIGNMENT);
-            local_bytes = offset + size;
-            offset as u32
+            reserve(&mut local_bytes, *size, LOCAL_ALIGNMENT) as u32
         };
         let local_offsets: Vec<u32> = launch.arguments.iter().map(place).collect();
         let address = |(argument, offset): (&Argument, &u32)| match argument {
@@ -174,10 +170,6 @@ impl CudaStream {
     }
 }
 
-fn foreign(what: &str) -> Error {
-    Error::Failed(format!("this {what} belongs to another engine"))
-}
-
 impl Stream for CudaStream {
     fn enqueue(&mut self, command: &Command) -> Result<()> {
         match command {
@@ -200,7 +192,7 @@ impl Stream for CudaStream {
     }
 
     fn replay(&mut self, batch: &dyn Batch) -> Result<()> {
-        let graph = (batch as &dyn Any).downcast_ref::<Graph>().ok_or_else(|| foreign("batch"))?;
+        let graph: &Graph = downcast(batch, "batch")?;
         // SAFETY: both handles are alive.
         unsafe { cuda!(self.stream.card, cuGraphLaunch(graph.executable.raw, self.stream.raw)) }
     }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use rspirv::spirv::{BuiltIn, Decoration, Op, OpenclStd100Op, StorageClass};
 use zelith_lanes::{ALIGNMENT, Access, Initial, Instruction, Operation, Register, Widths};
 
-use super::reserve;
 use super::translator::{Part, Translator, operation};
 use crate::spirv::Result;
 use crate::spirv::module::{Id, Inst};
+use crate::spirv::placement::reserve;
 
 impl Translator<'_> {
     fn pointee(&self, pointer: Id) -> Result<Id> {

@@ -18,6 +18,7 @@ use zelith_lanes::{ALIGNMENT, Code, Grid, Initial, Machine};
 
 use super::{Argument, Error, Launch, Result};
 use crate::spirv::module::Module;
+use crate::spirv::placement::reserve;
 use crate::spirv::signatures;
 use translator::{Part, Translator};
 
@@ -104,11 +105,4 @@ impl Kernel {
         // with it is the client's promise.
         unsafe { machine.run(&self.code, &grid) }.map_err(|rule| Error::Failed(rule.into()))
     }
-}
-
-/// Takes `size` bytes at the end of a growing area, and gives their offset.
-fn reserve(used: &mut usize, size: usize, alignment: usize) -> usize {
-    let offset = used.next_multiple_of(alignment);
-    *used = offset + size;
-    offset
 }

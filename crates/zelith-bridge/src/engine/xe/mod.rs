@@ -3,7 +3,6 @@
 
 mod program;
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex};
@@ -149,8 +148,7 @@ impl XeStream {
 impl Stream for XeStream {
     fn enqueue(&mut self, command: &Command) -> Result<()> {
         let Command::Launch(launch) = command else { return self.host.enqueue(command) };
-        let kernel: &dyn Any = &*launch.kernel;
-        let kernel: &program::Kernel = kernel.downcast_ref().expect("this engine made the kernel");
+        let kernel: &program::Kernel = launch.kernel_as()?;
         kernel.run(launch, &self.reachable(launch), self.sample)
     }
 

@@ -39,15 +39,10 @@ impl Program {
         let spirv = bytemuck::cast_slice(spirv);
         let compiler = zelith_xe::compiler_identity().map_err(build_error)?;
         let made_by = format!("{compiler}\n{}\n{flags}\n", gpu.name);
-        let entry = cache::Entry::new(&[made_by.as_bytes(), spirv]);
-        if let Some(bytes) = entry.as_ref().and_then(cache::Entry::read) {
-            return Self::load(&bytes, gpu, false);
-        }
-        let bytes = zelith_xe::compile(spirv, gpu, flags).map_err(build_error)?;
-        if let Some(entry) = entry {
-            entry.write(&bytes);
-        }
-        Self::load(&bytes, gpu, false)
+        let load = |bytes: &[u8]| Self::load(bytes, gpu, false);
+        cache::load_or_build(&[made_by.as_bytes(), spirv], load, || {
+            load(&zelith_xe::compile(spirv, gpu, flags).map_err(build_error)?)
+        })
     }
 
     pub fn load(bytes: &[u8], gpu: &'static Gpu, is_foreign: bool) -> Result<Self> {
