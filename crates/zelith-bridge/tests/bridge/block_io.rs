@@ -205,8 +205,7 @@ fn blocks_that_hardware_lacks_are_refused() {
             (&bmg, ("LoadTransform", 4, 16, 8, 1), "can be transformed"),
             (&bmg, ("LoadTranspose", 2, 16, 16, 1), "can be transposed"),
         ] {
-            let log = gpu.try_module(&module(block), Default::default()).unwrap_err();
-            assert!(log.contains(reason), "{log} lacks {reason}");
+            gpu.assert_refuses(&module(block), reason);
         }
     });
 }

@@ -1,12 +1,12 @@
 //! A bare Level Zero client, which can make the mistakes that the safe runtime rules out.
 
 use std::cell::RefCell;
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::os::fd::AsRawFd;
 use std::ptr::{null, null_mut};
 
 use bytemuck::Pod;
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, assert_refused};
 pub use zelith_rigs::{counter, set_faults};
 use zelith_sys::*;
 
@@ -224,6 +224,24 @@ impl Gpu {
         }
         self.later(move || ok!(zeModuleDestroy(module)));
         Ok(module)
+    }
+
+    /// Builds SPIR-V with these flags.
+    pub fn module(&self, spirv: &[u8], flags: &CStr) -> ze_module_handle_t {
+        let desc = ze_module_desc_t { pBuildFlags: flags.as_ptr(), ..Default::default() };
+        self.try_module(spirv, desc).unwrap()
+    }
+
+    /// Loads a native binary; an error holds the build log.
+    pub fn try_native(&self, binary: &[u8]) -> Result<ze_module_handle_t, String> {
+        let desc = ze_module_desc_t { format: ZE_MODULE_FORMAT_NATIVE, ..Default::default() };
+        self.try_module(binary, desc)
+    }
+
+    /// Asserts that the SPIR-V does not build, with `reason` in the log.
+    #[track_caller]
+    pub fn assert_refuses(&self, spirv: &[u8], reason: &str) {
+        assert_refused(self.try_module(spirv, Default::default()), &[reason]);
     }
 
     pub fn kernel_of(&self, module: ze_module_handle_t, name: &str) -> ze_kernel_handle_t {

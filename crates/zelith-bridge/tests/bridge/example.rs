@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, succeeds};
 
 use crate::spirv::samples;
 
@@ -28,7 +28,7 @@ fn the_c_client_runs_and_bad_settings_are_explained() {
         .arg("-I")
         .arg(folder.path())
         .arg(zelith_rigs::intel_stack().libraries().join("libze_loader.so.1"));
-    assert!(compiler.arg("-Wl,--allow-shlib-undefined").status().unwrap().success());
+    succeeds(compiler.arg("-Wl,--allow-shlib-undefined"));
 
     let run = |rig: Rig| rig.command(&program).arg(&module).output().unwrap();
     let output = run(Rig::bridge("bmg@cpu"));

@@ -1,6 +1,6 @@
 //! The engine `xe`, as a client with kernels of its own sees it.
 
-use zelith_rigs::{Rig, ocloc, opencl_c};
+use zelith_rigs::{Rig, assert_refused, ocloc, opencl_c};
 use zelith_sys::*;
 
 use crate::client::{Gpu, pointer, standard_error};
@@ -16,10 +16,6 @@ kernel void stale(global float *values) {
     values[get_local_id(0)] = shared[63 - get_local_id(0)];
 }";
 
-fn native() -> ze_module_desc_t {
-    ze_module_desc_t { format: ZE_MODULE_FORMAT_NATIVE, ..Default::default() }
-}
-
 fn arguments(gpu: &Gpu, first: i32) -> [Vec<u8>; 3] {
     [pointer(gpu.upload(&[1, 2, 3, 4])), vec![0; 4], first.to_le_bytes().to_vec()]
 }
@@ -30,15 +26,13 @@ fn native_binaries_run_on_their_own_generation() {
     for (profile, other) in [("bmg", "acm-g10"), ("acm-g10", "bmg")] {
         Rig::bridge(&format!("{profile}@xe")).run(|| {
             let (gpu, binary) = (Gpu::open(0), ocloc(&spirv, profile, "").binary);
-            let kernel = gpu.kernel_of(gpu.try_module(&binary, native()).unwrap(), "triple");
+            let kernel = gpu.kernel_of(gpu.try_native(&binary).unwrap(), "triple");
             assert_eq!(gpu.results::<i32>(kernel, 3, &arguments(&gpu, 1), 4), [1, 6, 9, 12]);
 
-            let refusal = gpu.try_module(&ocloc(&spirv, other, "").binary, native()).unwrap_err();
-            assert!(refusal.contains("INVALID_NATIVE_BINARY") && refusal.contains("another GPU"));
+            let foreign = gpu.try_native(&ocloc(&spirv, other, "").binary);
+            assert_refused(foreign, &["INVALID_NATIVE_BINARY", "another GPU"]);
             for length in [4, 64, binary.len() / 2] {
-                assert!(
-                    gpu.try_module(&binary[..length], native()).unwrap_err().contains("damaged")
-                );
+                assert_refused(gpu.try_native(&binary[..length]), &["damaged"]);
             }
         });
     }
@@ -71,8 +65,7 @@ fn unwritten_local_memory_is_nan_and_printf_is_refused() {
         assert!(got[..32].iter().all(|value| value.is_nan()) && got[32..] == [1.0; 32]);
 
         let talk = opencl_c("kernel void talk(int value) { printf(\"%d\", value); }", "bmg");
-        let refusal = gpu.try_module(&talk, Default::default()).unwrap_err();
-        assert!(refusal.contains("is not modelled"), "{refusal}");
+        gpu.assert_refuses(&talk, "is not modelled");
     });
 }
 

@@ -331,8 +331,7 @@ fn each_gpu_refuses_the_products_that_it_lacks() {
             (bmg, intel_module(F16, 16, 16, 16), "shape 16x16x16"),
             (bmg, intel_module(F16, 16, 8, 32), "shape 8x16x32"),
         ] {
-            let log = gpu.try_module(&module, Default::default()).unwrap_err();
-            assert!(log.contains(reason), "{log} lacks {reason}");
+            gpu.assert_refuses(&module, reason);
         }
     });
 }

@@ -172,12 +172,7 @@ fn past_4_gib_needs_the_descriptor_and_the_build_flag() {
             [(c"", [7, 0]), (c"-ze-opt-greater-than-4GB-buffer-required", [0, 7])]
         {
             places.iter().for_each(|&place| gpu.copy(place, from_ref(&0i32).cast(), 4));
-            let module = gpu
-                .try_module(
-                    &samples(),
-                    ze_module_desc_t { pBuildFlags: flags.as_ptr(), ..Default::default() },
-                )
-                .unwrap();
+            let module = gpu.module(&samples(), flags);
             assert_eq!(
                 gpu.run(
                     gpu.kernel_of(module, "poke"),

@@ -2,15 +2,11 @@
 
 use std::ptr::{from_ref, null, null_mut};
 
-use zelith_rigs::{Rig, opencl_c};
+use zelith_rigs::{Rig, assert_refused, opencl_c};
 use zelith_sys::*;
 
 use crate::client::{Gpu, counter, on_each_engine, pointer};
 use crate::spirv::{assemble_for, samples};
-
-fn refusal(gpu: &Gpu, spirv: &[u8]) -> String {
-    gpu.try_module(spirv, Default::default()).unwrap_err()
-}
 
 #[test]
 fn a_gpu_refuses_what_it_lacks() {
@@ -26,11 +22,12 @@ fn a_gpu_refuses_what_it_lacks() {
             (assemble_for(16, "OpExtension \"SPV_KHR_bfloat16\"", "", &[], ""), "SPV_KHR_bfloat16"),
             (b"not SPIR-V at all".to_vec(), "32-bit words"),
         ] {
-            assert!(refusal(&gpu, &spirv).contains(reason), "{}", refusal(&gpu, &spirv));
+            gpu.assert_refuses(&spirv, reason);
         }
         let whole = samples();
         for length in (4..whole.len() / 2).step_by(28) {
-            assert!(refusal(&gpu, &whole[..length]).starts_with("ZE_RESULT_ERROR_MODULE_BUILD_FAILURE"));
+            let refusal = gpu.try_module(&whole[..length], Default::default()).unwrap_err();
+            assert!(refusal.starts_with("ZE_RESULT_ERROR_MODULE_BUILD_FAILURE"));
         }
     });
 }
@@ -40,13 +37,7 @@ fn the_large_register_file_halves_a_work_group() {
     Rig::bridge("bmg").run(|| {
         let (gpu, spirv) = (Gpu::open(0), assemble_for(16, "", "", &[], ""));
         for (flags, limit) in [(c"", 1024), (c"-ze-opt-large-register-file", 512)] {
-            let module = gpu
-                .try_module(
-                    &spirv,
-                    ze_module_desc_t { pBuildFlags: flags.as_ptr(), ..Default::default() },
-                )
-                .unwrap();
-            let kernel = gpu.kernel_of(module, "k");
+            let kernel = gpu.kernel_of(gpu.module(&spirv, flags), "k");
             ok!(zeKernelSetGroupSize(kernel, limit, 1, 1));
             assert_eq!(
                 ze!(zeKernelSetGroupSize(kernel, limit, 2, 1)),
@@ -104,10 +95,9 @@ fn specialization_survives_in_a_native_binary_and_damage_does_not() {
         ok!(zeModuleGetNativeBinary(module, &mut size, null_mut()));
         let mut binary = vec![0; size];
         ok!(zeModuleGetNativeBinary(module, &mut size, binary.as_mut_ptr()));
-        let native = ze_module_desc_t { format: ZE_MODULE_FORMAT_NATIVE, ..Default::default() };
-        assert_eq!([module, gpu.try_module(&binary, native).unwrap()].map(answer), [42; 2]);
+        assert_eq!([module, gpu.try_native(&binary).unwrap()].map(answer), [42; 2]);
         binary[size / 2] ^= 1;
-        assert!(gpu.try_module(&binary, native).unwrap_err().contains("INVALID_NATIVE_BINARY"));
+        assert_refused(gpu.try_native(&binary), &["INVALID_NATIVE_BINARY"]);
         assert_eq!((counter("compiles"), counter("bad_binaries")), (2, 1));
     });
 }
@@ -151,9 +141,7 @@ fn a_required_size_that_cannot_run_fails_in_kernel_creation_as_on_intels_driver(
             let source =
                 "__attribute__((reqd_work_group_size(1024, 1, 1), intel_reqd_sub_group_size(16)))
                 kernel void k(global float *x) { *x = 1; }";
-            let desc =
-                ze_module_desc_t { pBuildFlags: large_registers.as_ptr(), ..Default::default() };
-            let module = gpu.try_module(&opencl_c(source, "bmg"), desc).unwrap();
+            let module = gpu.module(&opencl_c(source, "bmg"), large_registers);
             let desc = ze_kernel_desc_t { pKernelName: c"k".as_ptr(), ..Default::default() };
             assert_eq!(
                 ze!(zeKernelCreate(module, &desc, &mut Default::default())),

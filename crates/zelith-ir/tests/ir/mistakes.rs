@@ -1,29 +1,25 @@
 //! Each mistake comes back from `finish`, in words.
 
 use zelith_ir::{Block, Element, Error, Kernel, MatrixFormat, Order, Target};
+use zelith_rigs::{assert_refused, assert_says};
 
-fn refusal(target: &str, lanes: usize, record: impl FnOnce(&Kernel)) -> Error {
+#[track_caller]
+fn refusal(target: &str, lanes: usize, words: &str, record: impl FnOnce(&Kernel)) -> Error {
     let k = Kernel::new("sample", &Target::named(target).unwrap(), [64, 1, 1], lanes);
     record(&k);
-    k.finish().unwrap_err()
+    assert_says(k.finish(), &[words])
 }
 
 #[track_caller]
 fn malformed(words: &str, record: impl FnOnce(&Kernel)) {
-    let error = refusal("bmg", 16, record);
-    assert!(
-        matches!(error, Error::Malformed { .. }) && error.to_string().contains(words),
-        "{error}"
-    );
+    let error = refusal("bmg", 16, words, record);
+    assert!(matches!(error, Error::Malformed { .. }), "{error}");
 }
 
 #[track_caller]
 fn unsupported(target: &str, lanes: usize, words: &str, record: impl FnOnce(&Kernel)) {
-    let error = refusal(target, lanes, record);
-    assert!(
-        matches!(error, Error::Unsupported { .. }) && error.to_string().contains(words),
-        "{error}"
-    );
+    let error = refusal(target, lanes, words, record);
+    assert!(matches!(error, Error::Unsupported { .. }), "{error}");
 }
 
 #[test]
@@ -51,7 +47,7 @@ fn malformed_kernels_are_refused() {
         k.input::<u16>().surface(64, 64, 64).load(block, [k.lane(); 2]);
     });
     let unnamed = Kernel::new("a\0b", &Target::named("bmg").unwrap(), [16, 1, 1], 16);
-    assert!(unnamed.finish().unwrap_err().to_string().contains("C identifier"));
+    assert_refused(unnamed.finish(), &["C identifier"]);
 }
 
 #[test]
@@ -69,6 +65,6 @@ fn what_a_target_lacks_is_refused_by_name() {
         _ = k.multiply_accumulate([MatrixFormat::E4M3; 2], a, b, k.constant(0f32).splat(8));
     });
     let wide = Kernel::new("wide", &Target::named("tgllp").unwrap(), [1024, 1, 1], 16);
-    assert!(wide.finish().unwrap_err().to_string().contains("the limit is 512"));
-    assert!(Target::named("arc").unwrap_err().to_string().contains("acm-g10"));
+    assert_refused(wide.finish(), &["the limit is 512"]);
+    assert_refused(Target::named("arc"), &["acm-g10"]);
 }

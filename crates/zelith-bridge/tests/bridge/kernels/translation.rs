@@ -2,7 +2,7 @@
 
 use super::{compile, translate};
 use crate::spirv::assemble;
-use zelith_rigs::ptxas;
+use zelith_rigs::{assert_refused, ptxas};
 
 #[test]
 fn memory_access_is_wide_direct_and_out_of_local_memory() {
@@ -37,7 +37,7 @@ fn what_is_unknown_is_named() {
         "kernel `k`: OpBitReverse is not supported by the cuda engine"
     );
     let function = compile("kernel void k(global float *x) { *x = tgamma(*x); }");
-    assert!(translate(&function).unwrap_err().contains("OpenCL.std tgamma is not supported"));
+    assert_refused(translate(&function), &["OpenCL.std tgamma is not supported"]);
 }
 
 #[test]
