@@ -54,6 +54,12 @@ impl DType {
         matches!(self.computed_as(), Self::F32 | Self::F64)
     }
 
+    /// Whether this is `f32` or a narrower float.
+    #[doc(hidden)]
+    pub const fn is_float_up_to_f32(self) -> bool {
+        matches!(self.computed_as(), Self::F32)
+    }
+
     /// Whether this is a signed integer type.
     pub const fn is_signed_integer(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)

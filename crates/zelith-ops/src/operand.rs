@@ -146,7 +146,7 @@ impl Content {
     pub fn dtype(self, other: DType, found: DType) -> DType {
         match self {
             Self::Values => other,
-            Self::Table(TableType::Float) if found.computed_as() == DType::F32 => found,
+            Self::Table(TableType::Float) if found.is_float_up_to_f32() => found,
             Self::Table(TableType::Float) => DType::F32,
             Self::Table(TableType::I8) => DType::I8,
             Self::Table(TableType::U8 | TableType::Exponent) | Self::Places | Self::Codes => {

@@ -1,6 +1,5 @@
 //! Checks the operands of an [`Append`].
 
-use super::is_narrow_float;
 use crate::error::{Result, invalid, require};
 use crate::{Append, DType, Encoding, Layout};
 
@@ -10,11 +9,15 @@ pub(super) fn check_append(op: &Append, inputs: &[Layout], outputs: &[Layout]) -
         let shape = &queries.shape;
         return Err(invalid!("new queries are [tokens, heads, size], not {shape:?}"));
     };
-    require!(is_narrow_float(queries), "queries are floats up to f32, not {}", queries.dtype);
+    require!(
+        queries.dtype.is_float_up_to_f32(),
+        "queries are floats up to f32, not {}",
+        queries.dtype
+    );
     let expect = |name: &str, input: usize, shape: &[usize]| {
         let found = &inputs[input];
         require!(
-            is_narrow_float(found) && found.shape == shape,
+            found.dtype.is_float_up_to_f32() && found.shape == shape,
             "{name} are {shape:?} of floats up to f32, not {} {:?}",
             found.dtype,
             found.shape
@@ -56,7 +59,7 @@ fn check_cache(encoding: Encoding, parts: &[Layout], size: usize) -> Result<usiz
     };
     require!(heads.is_multiple_of(2), "{heads} heads are not as many keys as values");
     require!(
-        encoding == Encoding::Dense && is_narrow_float(&parts[0])
+        encoding == Encoding::Dense && parts[0].dtype.is_float_up_to_f32()
             || encoding == Append::QUANTIZED && size.is_multiple_of(Append::GROUP),
         "a cache holds floats up to f32, or int8 in whole groups of {}",
         Append::GROUP

@@ -1,6 +1,5 @@
 //! Checks a fused product: first as far as its stages need, and then each of those.
 
-use super::is_narrow_float;
 use crate::error::{Result, require};
 use crate::{Call, DType, Encoding, Gemm, Indexing, Normalization, Others};
 
@@ -13,7 +12,11 @@ pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
         inputs.len()
     );
     let (left, rank) = (&inputs[0], output.rank());
-    require!(is_narrow_float(left), "a fused product takes floats up to f32, not {}", left.dtype);
+    require!(
+        left.dtype.is_float_up_to_f32(),
+        "a fused product takes floats up to f32, not {}",
+        left.dtype
+    );
     require!(left.shape.last() != Some(&0), "a fused product needs at least one input");
     let mut widths = Vec::new();
     for right in gemm.all_right_inputs() {
@@ -27,7 +30,7 @@ pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
         );
         require!(
             encoding != Encoding::Sparse
-                && (encoding != Encoding::Dense || is_narrow_float(first))
+                && (encoding != Encoding::Dense || first.dtype.is_float_up_to_f32())
                 && matches!(right.operand.indexing, Indexing::None | Indexing::Expert),
             "a fused product takes floats up to f32 or a block format, and all of their rows"
         );
@@ -43,7 +46,7 @@ pub(super) fn check(call: &Call, gemm: &Gemm) -> Result {
     if let Some(scales) = gemm.scales_input().map(|input| &inputs[input]) {
         require!(
             matches!(gemm.fusion.norm, Some(Normalization::Rms { .. }))
-                && is_narrow_float(scales)
+                && scales.dtype.is_float_up_to_f32()
                 && scales.shape == left.shape[rank - 1..],
             "a product's norm is an RMS norm with a float for each of {} inputs, not {} {:?}",
             left.shape[rank - 1],

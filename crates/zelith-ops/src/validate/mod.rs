@@ -170,10 +170,6 @@ impl Call {
     }
 }
 
-fn is_narrow_float(layout: &Layout) -> bool {
-    layout.dtype.computed_as() == DType::F32
-}
-
 fn is_integer(dtype: DType) -> bool {
     !dtype.is_float() && dtype != DType::Bool
 }
