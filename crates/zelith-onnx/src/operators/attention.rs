@@ -5,7 +5,8 @@
 use zelith_graph::{AttentionOptions, DType, Graph, PadMode, Value, Var, broadcast_shape};
 
 use super::heads::{as_given, headed, repeat_heads};
-use super::{Operator, dims, many};
+use super::operands::dims;
+use super::row::{Operator, many};
 use crate::error::{Result, refuse};
 use crate::node::Node;
 

@@ -2,7 +2,7 @@
 
 use zelith_graph::{DType, Graph, Value, Var};
 
-use super::{Operator, one};
+use super::row::{Operator, one};
 use crate::error::{Result, require};
 use crate::form::Form;
 use crate::held::HeldType;

@@ -2,10 +2,11 @@
 
 use zelith_graph::{Array, DType, Graph, Value};
 
-use super::{Lowering, Operator, pick, stack};
+use super::operands::{pick, stack};
+use super::row::Operator;
 use crate::body::{Body, Callee};
 use crate::error::{Result, require};
-use crate::node::{Node, missing};
+use crate::node::{Lowering, Node, missing};
 use crate::traced::{Source, Traced};
 
 pub const OPERATORS: &[Operator] = &[

@@ -2,8 +2,10 @@
 
 use zelith_graph::{Combine, DType, Graph, Value, Window};
 
+use super::dequantized;
+use super::operands::{dims, or_zeros, widened};
+use super::row::{Operator, many, one};
 use super::window::{AutoPad, sizes, spatial, windows};
-use super::{Operator, dequantized, dims, many, one, or_zeros, widened};
 use crate::checked;
 use crate::error::{Result, require};
 use crate::node::Node;

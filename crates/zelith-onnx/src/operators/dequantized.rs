@@ -7,8 +7,8 @@
 
 use zelith_graph::{Graph, Value};
 
-use super::along;
 use super::integer::{self, Codes};
+use super::operands::along;
 use crate::error::Result;
 use crate::node::Node;
 use crate::packed::Stored;

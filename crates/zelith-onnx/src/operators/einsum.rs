@@ -6,7 +6,8 @@ use zelith_graph::{Graph, Value, broadcast_shape};
 use zelith_ops::MAX_RANK;
 
 use super::matrix::matmul;
-use super::{Operator, one};
+use super::operands::axes_from;
+use super::row::{Operator, one};
 use crate::error::{Result, invalid, require};
 use crate::node::{Node, missing};
 
@@ -64,8 +65,7 @@ impl Term {
         let order = [kept, &self.those(|label| !kept.contains(label))].concat();
         let axis = |label: &Label| self.labels.iter().position(|own| own == label);
         let axes: Vec<_> = order.iter().filter_map(axis).map(|axis| axis as isize).collect();
-        let (value, summed) =
-            (g.permute(&self.value, &axes)?, super::axes_from(kept.len(), &self.value));
+        let (value, summed) = (g.permute(&self.value, &axes)?, axes_from(kept.len(), &self.value));
         if summed.is_empty() { Ok(value) } else { g.squeeze(&g.sum(&value, &summed)?, &summed) }
     }
 

@@ -2,7 +2,8 @@
 
 use zelith_graph::{BinaryOp, DType, Graph, UnaryOp, Value, Var};
 
-use super::{Operator, many, one, widened};
+use super::operands::widened;
+use super::row::{Operator, many, one};
 use crate::error::{Result, refuse, require};
 use crate::node::Node;
 

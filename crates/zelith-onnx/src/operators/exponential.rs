@@ -2,9 +2,10 @@
 
 use zelith_graph::{DType, Graph, UnaryOp, Value};
 
+use super::operands::widened;
 use super::reduce::{real, reduce};
+use super::row::{Operator, one};
 use super::shape::flatten;
-use super::{Operator, one, widened};
 use crate::error::Result;
 use crate::importer::Exponential;
 use crate::node::Node;

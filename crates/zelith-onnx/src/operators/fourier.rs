@@ -11,7 +11,7 @@ use std::f64::consts::TAU;
 use zelith_cpu::try_collect;
 use zelith_graph::{Array, DType, Graph, PadMode, Value};
 
-use super::dims;
+use super::operands::dims;
 use crate::error::{Result, require};
 
 /// Up to this length, one product is less work than several passes over the signal.

@@ -2,7 +2,8 @@
 
 use zelith_graph::{Array, DType, Graph, Value};
 
-use super::{Operator, dims, one};
+use super::operands::dims;
+use super::row::{Operator, one};
 use crate::checked;
 use crate::error::{Result, refuse, require};
 use crate::node::Node;

@@ -2,7 +2,7 @@
 
 use zelith_graph::{Graph, Value};
 
-use super::dims;
+use super::operands::dims;
 use crate::error::{Result, require};
 use crate::node::Node;
 

@@ -6,7 +6,8 @@ use std::cmp::Ordering;
 use zelith_cpu::{try_collect, try_reserve, try_zeros};
 use zelith_graph::{Array, DType, Graph, Value};
 
-use super::{Operator, dims, many, one};
+use super::operands::dims;
+use super::row::{Operator, many, one};
 use crate::error::{Result, require};
 use crate::node::{Node, missing};
 

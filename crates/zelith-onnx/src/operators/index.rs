@@ -2,7 +2,9 @@
 
 use zelith_graph::{Combine, DType, Graph, Point, Value, Var};
 
-use super::{Operator, along, dequantized, one, pick};
+use super::dequantized;
+use super::operands::{along, pick};
+use super::row::{Operator, one};
 use crate::error::{Result, invalid, require};
 use crate::node::Node;
 

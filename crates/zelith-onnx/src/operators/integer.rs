@@ -2,8 +2,8 @@
 
 use zelith_graph::{DType, Graph, PadMode, Value, Window};
 
+use super::operands::{along, axes_from};
 use super::window::{amounts, spatial, windows};
-use super::{along, axes_from};
 use crate::error::Result;
 use crate::node::Node;
 

@@ -4,7 +4,8 @@ use zelith_graph::{Graph, Value};
 
 use super::attention::scale;
 use super::heads::{join_heads, repeat_heads, split_heads};
-use super::{Operator, dims, many, or_zeros, pick, stack, widened};
+use super::operands::{dims, or_zeros, pick, stack, widened};
+use super::row::{Operator, many};
 use crate::error::Result;
 use crate::node::Node;
 

@@ -3,7 +3,8 @@
 use zelith_graph::{DType, Graph, Value};
 
 use super::exponential::log_softmax;
-use super::{Operator, axes_from, many, one, widened};
+use super::operands::{axes_from, widened};
+use super::row::{Operator, many, one};
 use crate::error::{Result, require};
 use crate::node::Node;
 

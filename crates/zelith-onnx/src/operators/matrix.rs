@@ -2,7 +2,9 @@
 
 use zelith_graph::{Combine, DType, Graph, Value};
 
-use super::{Operator, dequantized, dims, one, widened};
+use super::dequantized;
+use super::operands::{dims, widened};
+use super::row::{Operator, one};
 use crate::error::{Result, require};
 use crate::node::Node;
 

@@ -2,8 +2,9 @@
 
 use zelith_graph::{Combine, DType, Graph, Value, Var};
 
+use super::operands::{axes_from, signed, widened};
 use super::reduce::squares;
-use super::{Operator, axes_from, many, one, signed, widened};
+use super::row::{Operator, many, one};
 use crate::error::{Result, require};
 use crate::node::Node;
 

@@ -2,8 +2,9 @@
 
 use zelith_graph::{Combine, DType, Graph, PadMode, Value, Window};
 
+use super::operands::{axes_from, widened};
+use super::row::{Operator, many, one};
 use super::window::{AutoPad, amounts, sizes, spatial, windows};
-use super::{Operator, axes_from, many, one, widened};
 use crate::checked;
 use crate::error::{Result, require};
 use crate::node::{Node, missing};

@@ -1,10 +1,10 @@
-//! Quantisation, and products of quantised operands.
+//! Conversions between floats and codes.
 
 use zelith_graph::{DType, Graph, Value};
 
-use super::convolution::biased;
-use super::integer::{self, Codes, by_row};
-use super::{Operator, along, cast, many, one};
+use super::operands::along;
+use super::row::{Operator, many, one};
+use super::{cast, integer};
 use crate::error::{Result, require};
 use crate::form::Form;
 use crate::held::HeldType;
@@ -12,12 +12,8 @@ use crate::node::Node;
 use crate::quantized::{Quantized, Zero};
 
 pub const OPERATORS: &[Operator] = &[
-    one("ConvInteger", 10, conv),
     one("DequantizeLinear", 10, dequantize),
     many("DynamicQuantizeLinear", 11, |g, n| Ok(integer::quantize(g, n.input(0)?)?.into())),
-    one("MatMulInteger", 10, matmul),
-    one("QLinearConv", 10, linear_conv),
-    one("QLinearMatMul", 10, linear_matmul),
     one("QuantizeLinear", 10, quantize),
 ];
 
@@ -90,7 +86,7 @@ pub fn dequantize(g: &Graph, n: &Node) -> Result<Value> {
 fn as_quantized(g: &Graph, n: &Node, dtype: DType) -> Result<Option<Quantized>> {
     let ([x, scale], codes) = (n.inputs()?, n.stored_input(0)?);
     let same_type = n.optional(2).is_none_or(|zero| zero.dtype() == x.dtype());
-    if codes.kind().is_none() || dtype.computed_as() != DType::F32 || !same_type {
+    if codes.kind().is_none() || !dtype.is_float_up_to_f32() || !same_type {
         return Ok(None);
     }
     let (mut groups, mut spans) = (vec![1; x.rank()], vec![1; x.rank()]);
@@ -113,33 +109,4 @@ fn as_quantized(g: &Graph, n: &Node, dtype: DType) -> Result<Option<Quantized>> 
         _ => return Ok(None),
     };
     Ok(Some(Quantized { codes, scale: g.reshape(&g.cast(scale, dtype)?, &groups)?, zero, spans }))
-}
-
-fn matmul(g: &Graph, n: &Node) -> Result<Value> {
-    integer::matmul(g, &Codes::of(n, 0, 2)?, &Codes::of(n, 1, 3)?)
-}
-
-fn conv(g: &Graph, n: &Node) -> Result<Value> {
-    integer::conv(g, n, &Codes::of(n, 0, 2)?, &Codes::of(n, 1, 3)?)
-}
-
-/// Takes sums in units of the two operands' `scales` to the output's scale and zero point.
-fn requantize(g: &Graph, n: &Node, sums: &Value, scales: [&Value; 2]) -> Result<Value> {
-    let (scale, zero) = (g.reshape(n.input(6)?, &[])?, g.reshape(n.input(7)?, &[])?);
-    let steps = g.zip(DType::F32, [sums, scales[0], scales[1], &scale], |[sum, a, b, y]| {
-        sum.cast(DType::F32) * (a * b / y)
-    })?;
-    g.quantize(&steps, &g.full(DType::F32, &[], 1.0)?, &zero)
-}
-
-fn linear_matmul(g: &Graph, n: &Node) -> Result<Value> {
-    let [a, a_scale, _, _, b_scale] = n.inputs()?;
-    let sums = integer::matmul(g, &Codes::of(n, 0, 2)?, &Codes::of(n, 3, 5)?)?;
-    requantize(g, n, &sums, [&by_row(g, a_scale, a)?, b_scale])
-}
-
-fn linear_conv(g: &Graph, n: &Node) -> Result<Value> {
-    let sums = integer::conv(g, n, &Codes::of(n, 0, 2)?, &Codes::of(n, 3, 5)?)?;
-    let sums = biased(g, sums, n.optional(8))?;
-    requantize(g, n, &sums, [&g.reshape(n.input(1)?, &[])?, &along(g, n.input(4)?, &sums, 1)?])
 }

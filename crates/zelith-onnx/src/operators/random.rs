@@ -8,7 +8,8 @@ use std::f64::consts::TAU;
 
 use zelith_graph::{BinaryOp, Combine, DType, Graph, Point, UnaryOp, Value, Var};
 
-use super::{Operator, dims, one, widened};
+use super::operands::{dims, widened};
+use super::row::{Operator, one};
 use crate::checked;
 use crate::error::{Result, require};
 use crate::node::{Node, missing};

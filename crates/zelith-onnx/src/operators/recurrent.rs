@@ -6,7 +6,8 @@ use zelith_graph::{DType, Graph, Value, Var};
 
 use super::elementwise::Activation;
 use super::integer::{self, Codes};
-use super::{Operator, dims, many, or_zeros, pick, stack};
+use super::operands::{dims, or_zeros, pick, stack};
+use super::row::{Operator, many};
 use crate::error::{Result, require};
 use crate::node::Node;
 

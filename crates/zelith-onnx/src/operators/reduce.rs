@@ -2,7 +2,8 @@
 
 use zelith_graph::{Combine, DType, Graph, Value};
 
-use super::{Operator, axes_from, axis_set, many, one, widened};
+use super::operands::{axes_from, axis_set, widened};
+use super::row::{Operator, many, one};
 use crate::checked;
 use crate::error::Result;
 use crate::node::Node;

@@ -6,8 +6,9 @@
 use zelith_cpu::{try_collect, try_reserve};
 use zelith_graph::{Array, Combine, DType, Graph, Point, Value, Var};
 
+use super::operands::along;
+use super::row::{Operator, one};
 use super::shape::chosen_axes;
-use super::{Operator, along, one};
 use crate::checked;
 use crate::error::{Result, refuse, require};
 use crate::node::Node;

@@ -3,7 +3,7 @@
 use zelith_graph::{Graph, Value};
 
 use super::heads::{as_given, headed};
-use super::{Operator, one};
+use super::row::{Operator, one};
 use crate::error::Result;
 use crate::node::Node;
 

@@ -3,8 +3,9 @@
 use zelith_graph::{Combine, DType, Graph, Point, Value, Var};
 
 use super::convolution::biased;
+use super::operands::dims;
+use super::row::{Operator, one};
 use super::window::{spatial, windows};
-use super::{Operator, dims, one};
 use crate::checked;
 use crate::error::{Result, require};
 use crate::node::Node;
@@ -163,8 +164,8 @@ fn deformable(g: &Graph, n: &Node) -> Result<Value> {
         let axes = [0, 1].map(|axis| {
             let (window, part) = (windows[axis], at.integer(DType::I32, axis as i64));
             let offset = at.lookup(&offsets, &[&index[..4], &[part], &index[4..]].concat());
-            let pixel = index[4 + axis] * window.stride + index[2 + axis] * window.dilation;
-            linear((pixel - window.padding.0).cast(offset.dtype()) + offset)
+            let pixel = window.index(index[4 + axis], index[2 + axis]);
+            linear(pixel.cast(offset.dtype()) + offset)
         });
         let sample = blend(at, x, &[at.position(0), at.position(1)], &axes, |a, b| a + b);
         mask.as_ref().map_or(sample, |mask| sample * at.lookup(mask, &index))

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use zelith_graph::{Array, Graph};
 
-use super::{Lower, Lowering, Operator, pick, stack};
+use super::operands::{pick, stack};
+use super::row::{Operator, passing};
 use crate::error::{Result, invalid, require};
-use crate::node::{Node, missing};
+use crate::node::{Lowering, Node, missing};
 use crate::traced::{Source, Traced};
 
 pub const OPERATORS: &[Operator] = &[
@@ -31,10 +32,6 @@ pub const OPERATORS: &[Operator] = &[
 
 /// The most tensors in a sequence. Each insertion copies the list.
 const MAX_ITEMS: usize = 1 << 16;
-
-const fn passing(name: &'static str, since: i64, lower: Lower<Traced>) -> Operator {
-    Operator { name, since, lowering: Lowering::Passing(lower) }
-}
 
 fn constant(g: &Graph, array: Array) -> Result<Traced> {
     Ok(Traced::new(g.constant(array)?, Source::Constant))

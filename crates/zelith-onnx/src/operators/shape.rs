@@ -2,7 +2,8 @@
 
 use zelith_graph::{Array, Graph, PadMode, Value, broadcast_shape};
 
-use super::{Operator, axes_from, axis_set, dims, many, one, signed};
+use super::operands::{axes_from, axis_set, dims, signed};
+use super::row::{Operator, many, one};
 use crate::checked;
 use crate::error::{Result, invalid, require};
 use crate::form::Form;

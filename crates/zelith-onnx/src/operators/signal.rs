@@ -6,7 +6,8 @@ use zelith_cpu::try_collect;
 use zelith_graph::{Array, DType, Graph, Value};
 
 use super::fourier::{Direction, transform};
-use super::{Operator, dims, one};
+use super::operands::dims;
+use super::row::{Operator, one};
 use crate::checked;
 use crate::error::{Result, require};
 use crate::node::Node;

@@ -3,7 +3,8 @@
 use zelith_graph::{Array, Graph, Value};
 
 use super::elementwise::softplus;
-use super::{Operator, along, dims, one};
+use super::operands::{along, dims};
+use super::row::{Operator, one};
 use crate::checked::length;
 use crate::error::{Result, require};
 use crate::node::{Node, missing};

@@ -12,7 +12,8 @@ use crate::node::Node;
 use crate::operators::attention::scale;
 use crate::operators::heads::{join_heads, split_heads};
 use crate::operators::integer::{self, Codes};
-use crate::operators::{Operator, dims, many, pick, plus, stack};
+use crate::operators::operands::{dims, pick, plus, stack};
+use crate::operators::row::{Operator, many};
 
 pub const OPERATORS: &[Operator] = &[
     many("Attention", 1, attention),

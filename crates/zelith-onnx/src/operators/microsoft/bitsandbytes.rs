@@ -4,7 +4,7 @@ use zelith_graph::{Array, BinaryOp, DType, Graph, Value};
 
 use crate::error::{Result, refuse, require};
 use crate::node::Node;
-use crate::operators::{Operator, one};
+use crate::operators::row::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[one("MatMulBnb4", 1, matmul)];
 

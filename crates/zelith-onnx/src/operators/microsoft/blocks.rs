@@ -5,7 +5,9 @@ use zelith_graph::{DType, Graph, PadMode, Value};
 use crate::error::{Result, refuse, require};
 use crate::narrow::NarrowType;
 use crate::node::Node;
-use crate::operators::{Operator, one, plus, quantize};
+use crate::operators::operands::plus;
+use crate::operators::quantize;
+use crate::operators::row::{Operator, one};
 use crate::packed::{Packed, Stored};
 use crate::quantized::{Quantized, Zero};
 

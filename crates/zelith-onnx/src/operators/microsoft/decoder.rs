@@ -1,4 +1,4 @@
-//! A decoder's attention on its KV cache, and its rotary embeddings.
+//! A decoder's attention on its KV cache.
 //!
 //! `GroupQueryAttention` reads `seqlens_k` on the device, and one that does not fit fails any run
 //! after the first prompt. `total_sequence_length` decides shapes, so each value has its own plan.
@@ -7,48 +7,18 @@
 
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
+use super::rotary::{angles, counted_from};
 use super::scores::Unfused;
 use crate::checked;
 use crate::error::{Result, refuse, require};
 use crate::node::Node;
 use crate::operators::attention::{scale, softcap};
 use crate::operators::heads::{join_heads, split_heads};
+use crate::operators::operands::dims;
 use crate::operators::rotary::rotate;
-use crate::operators::{Operator, dims, many, one};
+use crate::operators::row::{Operator, many};
 
-pub const OPERATORS: &[Operator] =
-    &[many("GroupQueryAttention", 1, grouped), one("RotaryEmbedding", 1, rotary)];
-
-/// The rows of the tables of cosines and sines for these positions.
-fn angles(g: &Graph, tables: [&Value; 2], positions: &Value) -> Result<[Value; 2]> {
-    Ok([g.gather(tables[0], positions, 0)?, g.gather(tables[1], positions, 0)?])
-}
-
-/// Positions `[sequences, tokens]` that count up from each sequence's start.
-fn counted_from(g: &Graph, starts: &Value, tokens: usize) -> Result<Value> {
-    let starts = g.reshape(starts, &[starts.elements(), 1])?;
-    g.add(&starts, &g.arange(starts.dtype(), tokens)?)
-}
-
-fn rotary(g: &Graph, n: &Node) -> Result<Value> {
-    let [given, positions, cos, sin] = n.inputs()?;
-    let [_, pairs] = dims(cos)?;
-    let is_partial = n.flag("rotary_embedding_dim", false);
-    let turned = if is_partial { n.size("rotary_embedding_dim", None)? } else { 2 * pairs };
-    require!(turned > 0, "its tables of angles are empty");
-    let x = match given.rank() {
-        4 => given.clone(),
-        _ if is_partial => split_heads(g, given, n.size("num_heads", None)?)?,
-        _ => split_heads(g, given, (dims::<3>(given)?[2] / turned).max(1))?,
-    };
-    let positions = match positions.shape() {
-        [] | [1] => counted_from(g, positions, x.shape()[2])?,
-        _ => g.broadcast(positions, &[x.shape()[0], x.shape()[2]])?,
-    };
-    let y =
-        rotate(g, &x, &angles(g, [cos, sin], &positions)?, turned, n.flag("interleaved", false))?;
-    if given.rank() == 4 { Ok(y) } else { join_heads(g, &y) }
-}
+pub const OPERATORS: &[Operator] = &[many("GroupQueryAttention", 1, grouped)];
 
 /// Where a step's new tokens go in each sequence.
 struct Step {

@@ -4,7 +4,8 @@ use zelith_graph::{Graph, Value};
 
 use crate::error::Result;
 use crate::node::Node;
-use crate::operators::{Operator, dims, one, plus};
+use crate::operators::operands::{dims, plus};
+use crate::operators::row::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("BiasGelu", 1, |g, n| g.gelu(&g.add(n.input(0)?, n.input(1)?)?)),

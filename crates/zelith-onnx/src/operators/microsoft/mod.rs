@@ -9,9 +9,11 @@ mod decoder;
 mod gelu;
 mod normalize;
 mod products;
+mod rotary;
 mod scores;
 
-use super::{Operator, recurrent};
+use super::recurrent;
+use super::row::Operator;
 
 pub const DOMAIN: &str = "com.microsoft";
 
@@ -24,4 +26,5 @@ pub const FAMILIES: &[&[Operator]] = &[
     normalize::OPERATORS,
     products::OPERATORS,
     recurrent::MICROSOFT_OPERATORS,
+    rotary::OPERATORS,
 ];

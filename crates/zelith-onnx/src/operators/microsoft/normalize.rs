@@ -5,7 +5,8 @@ use zelith_graph::{DType, Graph, Value};
 use crate::error::{Result, require};
 use crate::node::Node;
 use crate::operators::normalize::{inverse_deviation, mean_square, moments};
-use crate::operators::{Operator, dims, many, plus};
+use crate::operators::operands::{dims, plus};
+use crate::operators::row::{Operator, many};
 
 pub const OPERATORS: &[Operator] = &[
     many("EmbedLayerNormalization", 1, embed),

@@ -6,7 +6,9 @@ use crate::error::{Result, refuse, require};
 use crate::node::Node;
 use crate::operators::elementwise::Activation;
 use crate::operators::integer::{self, Codes};
-use crate::operators::{Operator, convolution, matrix, one, plus};
+use crate::operators::operands::plus;
+use crate::operators::row::{Operator, one};
+use crate::operators::{convolution, matrix};
 
 pub const OPERATORS: &[Operator] = &[
     one("DynamicQuantizeMatMul", 1, dynamic_matmul),

@@ -5,7 +5,7 @@ use zelith_graph::{AttentionOptions, DType, Graph, Value};
 use crate::error::Result;
 use crate::operators::attention::squeezed;
 use crate::operators::heads::repeat_heads;
-use crate::operators::{dims, widened};
+use crate::operators::operands::{dims, widened};
 
 pub struct Unfused {
     pub y: Value,
