@@ -1,6 +1,6 @@
 //! ONNX's integers as element types and shapes, where they are valid ones.
 
-use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
+use zelith_ops::{DType, check_shape};
 
 use crate::error::{Result, require};
 
@@ -42,14 +42,11 @@ pub fn dtype(code: i64) -> Result<DType, String> {
 
 /// These lengths as a shape, if a tensor can have it.
 pub fn shape(dims: &[i64]) -> Result<Vec<usize>> {
-    require!(dims.len() <= MAX_RANK, "{} axes are too many: the limit is {MAX_RANK}", dims.len());
+    let length = |&len: &i64| usize::try_from(len.max(0)).unwrap_or(usize::MAX);
+    let shape: Vec<usize> = dims.iter().map(length).collect();
+    check_shape(&shape)?;
     require!(dims.iter().all(|&len| len >= 0), "the shape {dims:?} has a negative length");
-    require!(
-        dims.iter().fold(1i64, |count, &len| count.saturating_mul(len.max(1)))
-            <= MAX_ELEMENTS as i64,
-        "the shape {dims:?} is too large: the limit is {MAX_ELEMENTS} elements"
-    );
-    Ok(dims.iter().map(|&len| len as usize).collect())
+    Ok(shape)
 }
 
 /// As [`shape`], for one axis.

@@ -4,7 +4,7 @@
 //! unpacks it into bytes. Operators that can read the packed form leave that formula unused.
 
 use zelith_graph::{BinaryOp, DType, Graph, Point, Value, Var};
-use zelith_ops::{MAX_ELEMENTS, element_count};
+use zelith_ops::{Layout, MAX_ELEMENTS, element_count};
 
 use crate::error::{Result, require};
 use crate::narrow::{NarrowType, PackedArray};
@@ -15,15 +15,15 @@ pub struct Packed {
     /// A vector of `u8`.
     bytes: Value,
     kind: NarrowType,
-    shape: Vec<usize>,
-    /// Counted in codes.
-    strides: Vec<usize>,
+    /// Its strides count codes.
+    layout: Layout,
 }
 
 impl Packed {
     pub fn constant(g: &Graph, array: &PackedArray) -> Result<Self> {
         let PackedArray { bytes, kind, shape } = array.clone();
-        Ok(Self { bytes: g.constant(bytes)?, kind, strides: row_major(&shape), shape })
+        let layout = Layout::contiguous(kind.held_as(), &shape);
+        Ok(Self { bytes: g.constant(bytes)?, kind, layout })
     }
 
     /// Codes of `shape` whose rows each start in a new byte.
@@ -46,17 +46,19 @@ impl Packed {
             bytes.shape()
         );
         let bytes = g.reshape(bytes, &[wanted])?;
-        Ok(Self { bytes, kind, shape: shape.to_vec(), strides: row_major(&padded) })
+        let layout =
+            Layout { shape: shape.to_vec(), ..Layout::contiguous(kind.held_as(), &padded) };
+        Ok(Self { bytes, kind, layout })
     }
 
     /// A byte for each code.
     pub fn unpacked(&self, g: &Graph) -> Result<Value> {
-        g.map(self.kind.held_as(), &self.shape, |at| self.code(at, &at.positions()))
+        g.map(self.layout.dtype, &self.layout.shape, |at| self.code(at, &at.positions()))
     }
 
     fn code<'p>(&self, at: &'p Point<'p>, index: &[Var<'p>]) -> Var<'p> {
         let mut place = at.integer(DType::I32, 0);
-        for (&position, &stride) in index.iter().zip(&self.strides) {
+        for (&position, &stride) in index.iter().zip(&self.layout.strides) {
             place = position * stride + place;
         }
         let (bits, per_byte) = (self.kind.bits, self.kind.per_byte());
@@ -65,10 +67,6 @@ impl Packed {
         let (field, sign) = (field & ((1usize << bits) - 1), self.kind.middle());
         if self.kind.signed { (field ^ sign) - sign } else { field }
     }
-}
-
-fn row_major(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len()).map(|next| shape[next..].iter().product()).collect()
 }
 
 /// Codes or zero points, as they lie in memory.
@@ -82,7 +80,7 @@ impl Stored {
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Plain(value) => value.shape(),
-            Self::Packed(packed) => &packed.shape,
+            Self::Packed(packed) => &packed.layout.shape,
         }
     }
 
@@ -106,18 +104,14 @@ impl Stored {
     }
 
     pub fn reshaped(&self, g: &Graph, shape: &[usize]) -> Result<Self> {
-        let count = |shape: &[usize]| shape.iter().product::<usize>();
         Ok(match self {
             Self::Plain(value) => Self::Plain(g.reshape(value, shape)?),
-            Self::Packed(packed)
-                if packed.strides == row_major(&packed.shape)
-                    && count(shape) == count(&packed.shape) =>
+            Self::Packed(packed @ Packed { layout, .. })
+                if *layout == Layout::contiguous(layout.dtype, &layout.shape)
+                    && element_count(shape) == layout.elements() =>
             {
-                Self::Packed(Packed {
-                    shape: shape.to_vec(),
-                    strides: row_major(shape),
-                    ..packed.clone()
-                })
+                let layout = Layout::contiguous(layout.dtype, shape);
+                Self::Packed(Packed { layout, ..packed.clone() })
             }
             Self::Packed(packed) => Self::Plain(g.reshape(&packed.unpacked(g)?, shape)?),
         })
@@ -127,11 +121,9 @@ impl Stored {
     pub fn permuted(&self, g: &Graph, order: &[usize]) -> Result<Self> {
         Ok(match self {
             Self::Plain(value) => Self::Plain(permuted(g, value, order)?),
-            Self::Packed(packed) => Self::Packed(Packed {
-                shape: order.iter().map(|&axis| packed.shape[axis]).collect(),
-                strides: order.iter().map(|&axis| packed.strides[axis]).collect(),
-                ..packed.clone()
-            }),
+            Self::Packed(packed) => {
+                Self::Packed(Packed { layout: packed.layout.permuted(order), ..packed.clone() })
+            }
         })
     }
 }

@@ -1,5 +1,7 @@
 //! What a file declares, in this crate's own terms.
 
+use std::collections::HashSet;
+
 use super::proto;
 use crate::{Dim, Metadata};
 
@@ -15,6 +17,12 @@ pub fn is_standard(domain: &str) -> bool {
 pub fn operator_name(node: &proto::Node) -> String {
     let proto::Node { operator, domain, .. } = node;
     if is_standard(domain) { operator.clone() } else { format!("{domain}.{operator}") }
+}
+
+/// Leaves the inputs that a run must be given. Older exporters list the weights among them too.
+pub fn drop_stored_inputs(graph: &mut proto::Graph) {
+    let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
+    graph.inputs.retain(|input| !stored.contains(&input.name));
 }
 
 pub fn dim(declared: &proto::Dim) -> Dim {

@@ -1,10 +1,10 @@
 //! Says what a file holds, whether or not zelith can run it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::census::Census;
-use super::declared::{dim, metadata};
+use super::declared::{dim, drop_stored_inputs, metadata};
 use super::decode::decode;
 use super::reader::read;
 use super::storage::Access;
@@ -52,17 +52,17 @@ pub fn describe(path: impl AsRef<Path>) -> Result<Description, Error> {
         Err(error) => return Err(error),
     };
     let own_bytes = bytes.len() as u64;
-    let model = decode(bytes).map_err(|why| Error::in_model(path.display().to_string(), why))?;
+    let mut model =
+        decode(bytes).map_err(|why| Error::in_model(path.display().to_string(), why))?;
 
-    let census = Census::of(&model);
     let mut description =
         Description { metadata: metadata(&model), unsupported, ..Description::default() };
-    if let Some(graph) = &model.graph {
-        let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
-        let inputs = graph.inputs.iter().filter(|input| !stored.contains(&input.name));
-        description.inputs = inputs.map(declared).collect();
+    if let Some(graph) = &mut model.graph {
+        drop_stored_inputs(graph);
+        description.inputs = graph.inputs.iter().map(declared).collect();
         description.outputs = graph.outputs.iter().map(declared).collect();
     }
+    let census = Census::of(&model);
     let names = census.files.iter().filter(|name| external::require_downward(name).is_ok());
     let files = names.filter_map(|name| path.with_file_name(name).metadata().ok());
     description.bytes = files.map(|file| file.len()).fold(own_bytes, u64::saturating_add);

@@ -6,7 +6,7 @@ use std::path::Path;
 use zelith_cpu::{Array, Bytes};
 use zelith_ops::{DType, MAX_ELEMENTS, MAX_RANK};
 
-use super::declared::{dim, is_standard, metadata, operator_name, text};
+use super::declared::{dim, drop_stored_inputs, is_standard, metadata, operator_name, text};
 use super::decode::decode;
 use super::external::ExternalFiles;
 use super::proto::{self, kind};
@@ -80,9 +80,7 @@ impl Reader<'_> {
             self.functions.insert(key, Err(function));
         }
 
-        // Older exporters list the weights among the inputs too.
-        let stored: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
-        graph.inputs.retain(|input| !stored.contains(&input.name));
+        drop_stored_inputs(&mut graph);
         let (inputs, outputs) = (self.ports(&graph.inputs)?, self.ports(&graph.outputs)?);
         let held_inputs = graph.inputs.iter().map(held_type).collect();
         let mut names = HashSet::new();
