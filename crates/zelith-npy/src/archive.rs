@@ -7,7 +7,7 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::Error;
+use crate::{Error, single};
 
 const EXTENSION: &str = ".npy";
 
@@ -46,7 +46,7 @@ impl<R: Read + Seek> Archive<R> {
             ZipError::FileNotFound => Error::NoSuchArray(name.to_owned()),
             other => zip_error(other),
         })?;
-        let array = crate::read(&mut file)?;
+        let array = single::read(&mut file)?;
         // The checksum is compared only on reaching the end.
         match file.read(&mut [0]) {
             Ok(0) => Ok(array),
@@ -66,7 +66,7 @@ pub fn write_archive<'a>(
     for (name, array) in arrays {
         zip.start_file(format!("{name}{EXTENSION}"), options.large_file(true))
             .map_err(zip_error)?;
-        crate::write(&mut zip, array)?;
+        single::write(&mut zip, array)?;
     }
     zip.finish().map(drop).map_err(zip_error)
 }

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use zelith_cpu::Array;
 use zelith_npy::{Archive, read, write, write_archive};
 use zelith_ops::DType;
+use zelith_rigs::assert_refused;
 
 const TYPES: [(&str, DType); 12] = [
     ("b1", DType::Bool),
@@ -99,8 +100,7 @@ fn types_that_are_not_plain_numbers_are_refused_by_name() {
     );
     let mut archive = Archive::open(open(&folder, "odd.npz")).unwrap();
     for kind in ["objects", "text", "complex", "records", "dates"] {
-        let message = archive.read(kind).unwrap_err().to_string();
-        assert!(message.contains(kind) && message.contains("only booleans"), "{message}");
+        assert_refused(archive.read(kind), &[kind, "only booleans"]);
     }
 }
 
@@ -134,8 +134,7 @@ fn absurd_headers_are_refused() {
         (b"\x93NUMPY\x09\x00".to_vec(), "version"),
         (b"1.0,2.0,3.0\n".to_vec(), "not a NumPy file"),
     ] {
-        let message = read(file.as_slice()).unwrap_err().to_string();
-        assert!(message.contains(cause), "{message}");
+        assert_refused(read(file.as_slice()), &[cause]);
     }
 }
 
