@@ -7,7 +7,12 @@ use zelith::{
 };
 use zelith_cpu::HostBuffer;
 
-use crate::{Combine, Communicator, Result, agreement::Intent, error::require, session::Reduction};
+use crate::{
+    Combine, Communicator, Result,
+    agreement::Intent,
+    error::{invalid, require},
+    session::Reduction,
+};
 
 impl Communicator {
     /// Combines the ranks' tensors element by element, and returns the result on the device of
@@ -97,9 +102,7 @@ impl Communicator {
         let prepared = own.and_then(|own| {
             let (shape, axes) = (own.shape(), own.shape().len());
             let along = zelith::graph::axis_of(axis, axes).map_err(|_| {
-                crate::Error::Invalid(format!(
-                    "cannot gather along axis {axis} of a tensor with {axes} axes"
-                ))
+                invalid!("cannot gather along axis {axis} of a tensor with {axes} axes")
             })?;
             let mut lengths: Vec<_> = shape.iter().map(usize::to_string).collect();
             lengths[along] = "_".to_owned();

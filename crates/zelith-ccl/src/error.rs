@@ -125,4 +125,7 @@ pub(crate) fn not_installed(library: &'static str) -> impl Fn(libloading::Error)
     }
 }
 
-pub(crate) use {Error::Invalid, zelith_error::require};
+pub(crate) use {
+    Error::Invalid,
+    zelith_error::{invalid, require},
+};

@@ -2,7 +2,10 @@
 
 use std::{env, path::PathBuf};
 
-use crate::{Error, Result, error::require};
+use crate::{
+    Result,
+    error::{invalid, require},
+};
 
 /// Each launcher's variables for the rank, the number of ranks, and the rank on this machine. One
 /// launcher may run inside another, so the innermost come first.
@@ -43,28 +46,27 @@ impl Place {
 pub(crate) fn from_env() -> Result<(Place, Meeting)> {
     for [rank_name, ranks_name, local_name] in LAUNCHERS {
         let Some(rank) = number(rank_name)? else { continue };
-        let ranks = number(ranks_name)?.ok_or_else(|| {
-            Error::Invalid(format!("{rank_name} is set, so set {ranks_name} too"))
-        })?;
+        let ranks = number(ranks_name)?
+            .ok_or_else(|| invalid!("{rank_name} is set, so set {ranks_name} too"))?;
         let place = Place::new(rank, ranks, number(local_name)?)?;
         return match env::var_os(RENDEZVOUS).filter(|path| !path.is_empty()) {
             Some(path) => Ok((place, Meeting::File(path.into()))),
             None if rank_name == MPICH_RANK => Ok((place, Meeting::Mpi)),
-            None => Err(Error::Invalid(format!(
+            None => Err(invalid!(
                 "ranks that are numbered by {rank_name} meet through a file: set {RENDEZVOUS} to a \
                  new path that all of them can reach"
-            ))),
+            )),
         };
     }
-    Err(Error::Invalid(format!(
+    Err(invalid!(
         "this process has no rank: start it with mpirun, or set RANK, WORLD_SIZE and {RENDEZVOUS}"
-    )))
+    ))
 }
 
 fn number(name: &str) -> Result<Option<usize>> {
     let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
     match value.to_str().and_then(|text| text.parse().ok()) {
-        None => Err(Error::Invalid(format!("{name} must be a whole number, not {value:?}"))),
+        None => Err(invalid!("{name} must be a whole number, not {value:?}")),
         number => Ok(number),
     }
 }

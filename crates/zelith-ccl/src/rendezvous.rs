@@ -25,8 +25,7 @@ pub(crate) struct Notice(PathBuf);
 pub(crate) fn publish(path: &Path, ranks: usize, id: &onecclUniqueId) -> Result<Notice> {
     let write = || {
         read(path)?;
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
+        let mut file = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
         file.write_all(&[MAGIC, &(ranks as u64).to_le_bytes()[..], &id.0].concat())?;
         file.as_file().sync_all()?;
         file.persist(path)?;

@@ -5,7 +5,7 @@ use std::{ffi::c_int, ptr};
 use zelith::DType;
 use zelith_cpu::HostBuffer;
 
-use crate::{Combine, Error, Result, abi::*, launch::Place, mpi::RunningMpi};
+use crate::{Combine, Result, abi::*, error::invalid, launch::Place, mpi::RunningMpi};
 
 /// The most that one call moves. It bounds the padding of a gather, and keeps counts inside the 31
 /// bits that MPI has for them.
@@ -37,7 +37,7 @@ pub(crate) struct Reduction {
 
 impl Reduction {
     pub fn new(dtype: DType, combine: Combine) -> Result<Self> {
-        let unsupported = || Error::Invalid(format!("oneCCL has no {combine:?} of {dtype}"));
+        let unsupported = || invalid!("oneCCL has no {combine:?} of {dtype}");
         // oneCCL would round 16-bit floats after each addition.
         let (dtype, raw_dtype) = match dtype.computed_as() {
             DType::I8 => (dtype, onecclInt8),
