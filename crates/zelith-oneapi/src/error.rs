@@ -102,3 +102,5 @@ impl Error {
         }
     }
 }
+
+pub(crate) use {Error::Invalid, zelith_error::require};

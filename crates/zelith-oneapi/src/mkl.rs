@@ -99,7 +99,7 @@ impl<'a> OneMkl<'a> {
         let uses = [Arg::read(a), Arg::read(b), Arg::write(c)];
         let addresses = [a, b, c].map(|buffer| buffer.as_ptr().cast());
         // SAFETY: the sizes were checked.
-        unsafe { self.execute(times, &sizes.product(T::DATA_TYPE), &uses, addresses) }
+        unsafe { self.execute(times, &sizes.product(T::DTYPE), &uses, addresses) }
     }
 
     /// # Safety

@@ -2,11 +2,13 @@
 
 use bytemuck::Pod;
 use half::{bf16, f16};
+use zelith::graph::Window;
 use zelith::library::Product;
 use zelith::{DType, element_count};
 use zelith_runtime::DeviceBuffer;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::require;
 
 /// Both libraries count in 32 bits in places.
 const MAX_ELEMENTS: usize = i32::MAX as usize;
@@ -16,21 +18,17 @@ const MAX_STEP: usize = u16::MAX as usize;
 pub trait Element: Pod + sealed::Sealed {}
 
 mod sealed {
-    pub trait Sealed {
-        const DATA_TYPE: zelith::DType;
-    }
+    pub trait Sealed: zelith::Element {}
 }
 
 macro_rules! elements {
-    ($($type:ty => $name:ident),*) => {$(
+    ($($type:ty),*) => {$(
         impl Element for $type {}
-        impl sealed::Sealed for $type {
-            const DATA_TYPE: DType = DType::$name;
-        }
+        impl sealed::Sealed for $type {}
     )*};
 }
 
-elements!(f32 => F32, f16 => F16, bf16 => BF16);
+elements!(f32, f16, bf16);
 
 /// The sizes of `c = a·b`, for dense row-major matrices: `a` is m × k, `b` is k × n and `c` is
 /// m × n. Each has from 1 to 2³¹ − 1 elements.
@@ -131,26 +129,24 @@ impl Convolution {
         elements("the input", &input)?;
         elements("the weights", &weights)?;
         let mut steps = strides.iter().chain(&dilations);
-        if steps.any(|step| !(1..=MAX_STEP).contains(step)) || padding.iter().any(|&p| p > MAX_STEP)
-        {
-            return Err(Error::Invalid(format!(
-                "strides {strides:?} and dilations {dilations:?} must be from 1 to {MAX_STEP}, and \
-                 padding {padding:?} at most that"
-            )));
-        }
-        if weights[1].checked_mul(groups) != Some(input[1]) || !weights[0].is_multiple_of(groups) {
-            return Err(Error::Invalid(format!(
-                "weights {weights:?} in {groups} groups do not fit the input {input:?}: the groups \
-                 must divide the filters, and each filter has the channels of one group"
-            )));
-        }
+        require!(
+            steps.all(|step| (1..=MAX_STEP).contains(step))
+                && padding.iter().all(|&p| p <= MAX_STEP),
+            "strides {strides:?} and dilations {dilations:?} must be from 1 to {MAX_STEP}, and \
+             padding {padding:?} at most that"
+        );
+        require!(
+            weights[1].checked_mul(groups) == Some(input[1]) && weights[0].is_multiple_of(groups),
+            "weights {weights:?} in {groups} groups do not fit the input {input:?}: the groups \
+             must divide the filters, and each filter has the channels of one group"
+        );
         let length = |axis: usize| {
-            let window = (weights[axis + 2] - 1).saturating_mul(dilations[axis]).saturating_add(1);
-            let padded = input[axis + 2] + 2 * padding[axis];
-            let room = padded.checked_sub(window).ok_or_else(|| {
-                Error::Invalid(format!("a window of {window} exceeds the padded input of {padded}"))
-            })?;
-            Ok::<_, Error>(room / strides[axis] + 1)
+            let window =
+                Window { dilation: dilations[axis], ..Window::new(strides[axis], padding[axis]) };
+            let (len, taps) = (input[axis + 2], weights[axis + 2]);
+            let (span, padded) = (window.span(taps), len + 2 * padding[axis]);
+            require!(span <= padded, "a window of {span} exceeds the padded input of {padded}");
+            Ok(window.positions(len, taps))
         };
         let output = [input[0], weights[0], length(0)?, length(1)?];
         elements("the output", &output).map(|_| output)
@@ -177,33 +173,30 @@ type Operand<'a, T> = (&'a str, &'a DeviceBuffer<T>, &'a [usize]);
 fn check_buffers<T: Element>(inputs: &[Operand<T>], output: Operand<T>) -> Result<()> {
     for (name, buffer, shape) in inputs.iter().chain([&output]) {
         let (wanted, found) = (elements(name, shape)?, buffer.len());
-        if wanted != found {
-            return Err(Error::Invalid(format!(
-                "{name} must have {wanted} elements for the shape {shape:?}, not {found}"
-            )));
-        }
+        require!(
+            wanted == found,
+            "{name} must have {wanted} elements for the shape {shape:?}, not {found}"
+        );
     }
     let span =
         |buffer: &DeviceBuffer<T>| buffer.as_ptr()..buffer.as_ptr().wrapping_add(buffer.len());
     let written = span(output.1);
     for (name, buffer, _) in inputs {
         let read = span(buffer);
-        if read.start < written.end && written.start < read.end {
-            let output = output.0;
-            return Err(Error::Invalid(format!(
-                "{output} overlaps {name}: give it its own buffer"
-            )));
-        }
+        require!(
+            written.end <= read.start || read.end <= written.start,
+            "{} overlaps {name}: give it its own buffer",
+            output.0
+        );
     }
     Ok(())
 }
 
 fn elements(name: &str, shape: &[usize]) -> Result<usize> {
     let count = element_count(shape);
-    if !(1..=MAX_ELEMENTS).contains(&count) {
-        return Err(Error::Invalid(format!(
-            "{name} must have from 1 to {MAX_ELEMENTS} elements, which the shape {shape:?} does not"
-        )));
-    }
+    require!(
+        (1..=MAX_ELEMENTS).contains(&count),
+        "{name} must have from 1 to {MAX_ELEMENTS} elements, which the shape {shape:?} does not"
+    );
     Ok(count)
 }

@@ -14,6 +14,7 @@ use zelith::library::{Library, Memory, Product};
 use zelith::{Device, Gemm, Tensor};
 use zelith_runtime::{Arg, Context, DeviceBuffer, Stream};
 
+use crate::error::require;
 use crate::library::{StreamRef, first_elements, require_intel_driver, uses};
 use crate::{Convolution, Element, Error, Installation, Matmul, Result};
 use engine::{Engine, Loaded};
@@ -126,7 +127,7 @@ impl<'a> OneDnn<'a> {
         c: &DeviceBuffer<T>,
     ) -> Result<()> {
         sizes.check([a, b, c])?;
-        self.queue(Operation::Matmul(sizes.product(T::DATA_TYPE)), [a, b, c], None)
+        self.queue(Operation::Matmul(sizes.product(T::DTYPE)), [a, b, c], None)
     }
 
     /// Queues a convolution, fused with a bias for each filter and with
@@ -140,8 +141,7 @@ impl<'a> OneDnn<'a> {
         output: &DeviceBuffer<T>,
     ) -> Result<()> {
         sizes.check([input, weights, output], bias)?;
-        let operation =
-            Operation::Convolution { data_type: T::DATA_TYPE, sizes, bias: bias.is_some() };
+        let operation = Operation::Convolution { data_type: T::DTYPE, sizes, bias: bias.is_some() };
         self.queue(operation, [input, weights, output], bias)
     }
 
@@ -153,11 +153,10 @@ impl<'a> OneDnn<'a> {
     ) -> Result<()> {
         let buffers = operands.into_iter().chain(bias);
         let addresses: Vec<*mut c_void> = buffers.map(|x| x.as_ptr().cast()).collect();
-        if addresses.iter().any(|address| !address.addr().is_multiple_of(ALIGNMENT)) {
-            return Err(Error::Invalid(format!(
-                "oneDNN needs buffers that start at a multiple of {ALIGNMENT} bytes: copy the slice"
-            )));
-        }
+        require!(
+            addresses.iter().all(|address| address.addr().is_multiple_of(ALIGNMENT)),
+            "oneDNN needs buffers that start at a multiple of {ALIGNMENT} bytes: copy the slice"
+        );
         let mut uses = vec![Arg::read(input), Arg::read(weights), Arg::write(output)];
         uses.extend(bias.map(Arg::read));
         // SAFETY: the sizes were checked, and every buffer is declared.

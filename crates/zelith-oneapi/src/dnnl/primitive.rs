@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::ptr::null;
 
 use zelith::DType;
-use zelith::library::Product;
+use zelith::library::{self, Product};
 
 use super::engine::{Engine, Owned, call, create};
 use super::sys::*;
@@ -35,7 +35,7 @@ pub(crate) const ALIGNMENT: usize = 64;
 /// one factor may be a single matrix for the whole batch.
 pub(crate) fn can_describe(product: &Product) -> bool {
     let [a_is_shared, b_is_shared, _] = product.matrices.map(|matrix| matrix.batch_stride == 0);
-    let nests = |mut layout: zelith::library::Layout| {
+    let nests = |mut layout: library::Layout| {
         if layout.strides[0] == 0 {
             layout.shape[0] = 1;
         }
@@ -138,9 +138,8 @@ impl Engine {
                 let spans = (1..3).map(|axis| layout.strides[axis] * layout.shape[axis] as isize);
                 (layout.strides[0], layout.shape[0]) = (spans.max().unwrap_or(1), 1);
             }
-            let strides: Vec<usize> = layout.strides.iter().map(|it| it.unsigned_abs()).collect();
             let first = usize::from(product.batch == 1);
-            self.strided(layout.dtype, &layout.shape[first..], &strides[first..])
+            self.strided(layout.dtype, &layout.shape[first..], &layout.strides[first..])
         });
         let (a, b, c) = (a?, b?, c?);
         let post_ops = PostOps { alpha: product.alpha(), beta: product.beta(), relu: false };
@@ -252,12 +251,10 @@ impl Engine {
     }
 
     fn dense(&self, data_type: DType, shape: &[usize]) -> Result<Layout> {
-        let strides: Vec<usize> =
-            (1..=shape.len()).map(|inner| shape[inner..].iter().product()).collect();
-        self.strided(data_type, shape, &strides)
+        self.strided(data_type, shape, &library::Layout::contiguous(data_type, shape).strides)
     }
 
-    fn strided(&self, data_type: DType, shape: &[usize], strides: &[usize]) -> Result<Layout> {
+    fn strided(&self, data_type: DType, shape: &[usize], strides: &[isize]) -> Result<Layout> {
         let data_type = match data_type {
             DType::F32 => dnnl_f32,
             DType::F16 => dnnl_f16,
@@ -265,7 +262,8 @@ impl Engine {
             other => return Err(Error::Unsupported(format!("oneDNN is not used for {other}"))),
         };
         let (api, rank) = (&self.runtime.api, shape.len() as c_int);
-        let (shape, strides) = (dims(shape), dims(strides));
+        let strides: Vec<usize> = strides.iter().map(|it| it.unsigned_abs()).collect();
+        let (shape, strides) = (dims(shape), dims(&strides));
         // SAFETY: both arrays have the full length of a `dnnl_dims_t`.
         unsafe {
             create!(

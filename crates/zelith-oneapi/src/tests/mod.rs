@@ -12,8 +12,10 @@ use std::ffi::c_void;
 
 use zelith_rigs::{Rig, cache_dir, onednn, onemkl};
 
-use crate::dnnl::engine::Engine;
+use crate::dnnl::engine::{Engine, Loaded};
 use crate::dnnl::primitive::Operation;
+use crate::mkl::Blas;
+use crate::shim::{self, Sycl, sys::MklApi};
 use crate::{Installation, Result};
 
 /// `rig` with both libraries, and a cache folder that keeps the shim from run to run.
@@ -30,6 +32,16 @@ fn installation() -> Installation {
         installation.build_shim().unwrap();
     }
     installation
+}
+
+fn onednn_on_cpu() -> Engine {
+    let loaded = Loaded::new(&installation()).unwrap();
+    Engine::on_sycl(&loaded, Sycl::on_cpu(loaded.shim.unwrap()).unwrap()).unwrap()
+}
+
+fn onemkl_on_cpu() -> Blas {
+    let shim = shim::load(&installation()).unwrap();
+    Blas { api: MklApi::load(shim).unwrap(), sycl: Sycl::on_cpu(shim).unwrap() }
 }
 
 /// Runs `operation` on oneDNN's CPU engine, and waits for it.

@@ -4,13 +4,13 @@ use std::ffi::{c_char, c_void};
 
 use half::{bf16, f16};
 use zelith::DType;
-use zelith_rigs::{Rig, assert_refused, opencl_cpu_runtime, relative_error};
+use zelith_rigs::{GemmProblem, Rig, assert_refused, opencl_cpu_runtime, relative_error};
 
-use super::{installation, run_on_cpu, with_libraries};
-use crate::dnnl::engine::{Engine, Loaded};
+use super::{installation, onednn_on_cpu, onemkl_on_cpu, run_on_cpu, with_libraries};
+use crate::dnnl::engine::Engine;
 use crate::dnnl::primitive::Operation;
 use crate::mkl::Blas;
-use crate::shim::{self, Sycl, sys::MklApi};
+use crate::shim::{self, Sycl};
 use crate::{Convolution, Element, Matmul, ffi};
 
 fn on_the_cpu(body: impl FnOnce()) {
@@ -34,9 +34,20 @@ fn products() -> impl Iterator<Item = Matmul> {
 fn product(sizes: Matmul) -> (Vec<f32>, Vec<f32>, Vec<f64>) {
     let Matmul { m, n, k, transpose_a, transpose_b } = sizes;
     let (a, b) = (random(&[m, k], 1), random(&[k, n], 2));
-    let left = |i, p| f64::from(a[if transpose_a { p * m + i } else { i * k + p }]);
-    let right = |p, j| f64::from(b[if transpose_b { j * k + p } else { p * n + j }]);
-    let c = (0..m * n).map(|at| (0..k).map(|p| left(at / n, p) * right(p, at % n)).sum()).collect();
+    let problem = GemmProblem {
+        sizes: [m, n, k],
+        batch: 1,
+        transposed: [transpose_a, transpose_b, false],
+        leading: [if transpose_a { m } else { k }, if transpose_b { k } else { n }, n],
+        strides: [0; 3],
+        offsets: [0; 3],
+        alpha: 1.0,
+        beta: 0.0,
+        has_bias: false,
+        relu: false,
+    };
+    let wide = |values: &[f32]| values.iter().copied().map(f64::from).collect();
+    let c = problem.solve([wide(&a), wide(&b), vec![0.0; m * n], Vec::new()]);
     (a, b, c)
 }
 
@@ -75,8 +86,7 @@ fn onednn_error(engine: &Engine, operation: Operation, inputs: [&[f32]; 3], want
 #[test]
 fn onednn_computes_what_the_descriptors_mean() {
     on_the_cpu(|| {
-        let loaded = Loaded::new(&installation()).unwrap();
-        let engine = Engine::on_sycl(&loaded, Sycl::on_cpu(loaded.shim.unwrap()).unwrap()).unwrap();
+        let engine = onednn_on_cpu();
         let data_type = DType::F32;
         for sizes in products() {
             let (a, b, want) = product(sizes);
@@ -118,10 +128,10 @@ fn check_onemkl<T: Element + Into<f32>>(blas: &Blas, narrow: fn(f32) -> T, toler
         let mut matrices = [a, b, c].map(|x| x.into_iter().map(narrow).collect::<Vec<_>>());
         let addresses = matrices.each_mut().map(|x| x.as_mut_ptr().cast());
         // SAFETY: the vectors have the product's sizes, and the CPU can reach them.
-        unsafe { blas.gemm(2, &sizes.product(T::DATA_TYPE), addresses) }.unwrap();
+        unsafe { blas.gemm(2, &sizes.product(T::DTYPE), addresses) }.unwrap();
         let got: Vec<f32> = matrices[2].iter().map(|&x| x.into()).collect();
         let error = relative_error(&got, &want);
-        println!("{:?} {sizes:?}: {error:.1e}", T::DATA_TYPE);
+        println!("{:?} {sizes:?}: {error:.1e}", T::DTYPE);
         assert!(error <= tolerance, "over {tolerance}");
     }
 }
@@ -129,8 +139,7 @@ fn check_onemkl<T: Element + Into<f32>>(blas: &Blas, narrow: fn(f32) -> T, toler
 #[test]
 fn onemkl_is_right_to_the_rounding_of_each_type() {
     on_the_cpu(|| {
-        let shim = shim::load(&installation()).unwrap();
-        let blas = Blas { api: MklApi::load(shim).unwrap(), sycl: Sycl::on_cpu(shim).unwrap() };
+        let blas = onemkl_on_cpu();
         check_onemkl(&blas, |x| x, 1e-6);
         // A whole unit in the last place: on the CPU, oneMKL does not always round to the nearest.
         check_onemkl(&blas, f16::from_f32, f16::EPSILON.into());

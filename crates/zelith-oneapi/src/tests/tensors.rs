@@ -13,12 +13,11 @@ use zelith_rigs::{GemmProblem, Rig, assert_refused, gemm_of, opencl_cpu_runtime,
 use zelith_runtime::Stream;
 
 use super::spy::{self, calls_of};
-use super::{installation, run_on_cpu, with_libraries};
-use crate::dnnl::engine::{Engine, Loaded};
+use super::{installation, onednn_on_cpu, onemkl_on_cpu, run_on_cpu, with_libraries};
+use crate::dnnl::engine::Engine;
 use crate::dnnl::primitive::{Operation, can_describe};
 use crate::library::first_elements;
 use crate::mkl::Blas;
-use crate::shim::{self, Sycl, sys::MklApi};
 use crate::{OneDnn, OneMkl};
 
 enum Cpu {
@@ -34,13 +33,7 @@ struct OnHost {
 
 impl Cpu {
     fn both() -> [Self; 2] {
-        let loaded = Loaded::new(&installation()).unwrap();
-        let shim = shim::load(&installation()).unwrap();
-        let sycl = || Sycl::on_cpu(shim).unwrap();
-        [
-            Self::OneDnn(Box::new(Engine::on_sycl(&loaded, sycl()).unwrap())),
-            Self::OneMkl(Blas { api: MklApi::load(shim).unwrap(), sycl: sycl() }),
-        ]
+        [Self::OneDnn(Box::new(onednn_on_cpu())), Self::OneMkl(onemkl_on_cpu())]
     }
 
     /// # Safety
