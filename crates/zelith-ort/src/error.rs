@@ -25,10 +25,6 @@ impl Error {
         Self { code: ORT_INVALID_ARGUMENT, message: message.to_string() }
     }
 
-    pub fn out_of_memory(bytes: usize) -> Self {
-        Self::failed(format!("cannot allocate {bytes} bytes on the host"))
-    }
-
     /// The message as onnxruntime takes it.
     pub fn to_c_string(&self) -> CString {
         c_string(&self.message)
@@ -57,6 +53,12 @@ impl From<zelith::Error> for Error {
 
 impl From<zelith::onnx::Error> for Error {
     fn from(error: zelith::onnx::Error) -> Self {
+        zelith::Error::from(error).into()
+    }
+}
+
+impl From<zelith_cpu::Error> for Error {
+    fn from(error: zelith_cpu::Error) -> Self {
         zelith::Error::from(error).into()
     }
 }

@@ -54,8 +54,7 @@ impl Partition {
             let array = match HeldType::of(onnx_code(view.element).into()) {
                 Some(kind) => kind.unpack(&shape, view.bytes).map_err(Error::failed)?,
                 // An executable keeps the inputs that decide its plan, so they cannot be lent.
-                None => Array::from_bytes(port.dtype, &shape, view.copy_bytes()?)
-                    .map_err(zelith::Error::from)?,
+                None => Array::from_bytes(port.dtype, &shape, view.copy_bytes()?)?,
             };
             inputs.push((port.name.as_str(), array));
         }

@@ -54,7 +54,7 @@ fn encode(model: &proto::Model, weights: Vec<(String, &OrtValue)>) -> Result<Vec
     for (name, weight) in &weights {
         room += name.len() + weight.view()?.bytes.len() + FRAMING;
     }
-    file.try_reserve_exact(room).map_err(|_| Error::out_of_memory(room))?;
+    zelith_cpu::try_reserve(&mut file, room)?;
     for (name, weight) in weights {
         let graph =
             proto::Graph { initializers: vec![tensor(name, weight)?], ..Default::default() };

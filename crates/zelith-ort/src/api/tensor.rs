@@ -51,10 +51,7 @@ pub struct TensorView<'a> {
 
 impl TensorView<'_> {
     pub fn copy_bytes(&self) -> Result<Vec<u8>> {
-        let (mut copy, len) = (Vec::new(), self.bytes.len());
-        copy.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len))?;
-        copy.extend_from_slice(self.bytes);
-        Ok(copy)
+        Ok(zelith_cpu::try_collect(self.bytes.iter().copied())?)
     }
 }
 
