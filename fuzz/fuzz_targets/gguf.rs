@@ -8,11 +8,7 @@ use zelith_gguf::{Header, Writer};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(header) = Header::read(bytes, bytes.len() as u64) else { return };
     assert!(header.tensors().iter().map(|tensor| tensor.byte_len()).sum::<usize>() < bytes.len());
-    let mut writer = Writer::default();
-    for (key, value) in header.metadata() {
-        writer.set(key, value.clone());
-    }
-    let file = writer.to_bytes();
+    let file = Writer::with_metadata_of(&header).to_bytes();
     let again = Header::read(file.as_slice(), file.len() as u64).unwrap();
     assert!(again.metadata().eq(header.metadata()));
 });

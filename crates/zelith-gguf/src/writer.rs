@@ -2,7 +2,7 @@
 
 use crate::header::{DEFAULT_ALIGNMENT, MAGIC};
 use crate::value::write_string;
-use crate::{TensorType, Value};
+use crate::{Header, TensorType, Value};
 
 /// Builds a file in memory.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,12 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// Starts with the metadata of another file, and none of its tensors.
+    pub fn with_metadata_of(header: &Header) -> Self {
+        let metadata = header.metadata().map(|(key, value)| (key.to_owned(), value.clone()));
+        Self { metadata: metadata.collect(), ..Self::default() }
+    }
+
     /// Adds a key, or gives it another value.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) -> &mut Self {
         self.remove(key).metadata.push((key.to_owned(), value.into()));

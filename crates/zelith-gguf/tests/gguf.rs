@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use zelith_gguf::{ErrorKind, Gguf, Header, TensorType, Writer, is_gguf};
-use zelith_rigs::{llama_cpp_source, llama_cpp_tools, pypi, python, succeeds};
+use zelith_rigs::{assert_refused, llama_cpp_source, llama_cpp_tools, pypi, python, succeeds};
 
 /// Writes a value of each type, and a tensor of each type whose bytes count up from its number.
 const WRITE: &str = "
@@ -77,7 +77,6 @@ fn a_split_model_opens_from_any_part_and_a_wrong_part_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
     let part = |number| path(&format!("m-0000{number}-of-00004.gguf"));
-    let refusal = |path| Gguf::open(path).unwrap_err().to_string();
     let split = || Command::new(llama_cpp_tools().join("llama-gguf-split"));
     // This release knows no type that the tool does not.
     write(&pypi(&["gguf==0.19.0"]).join("site"), &path("whole.gguf"), None);
@@ -89,13 +88,13 @@ fn a_split_model_opens_from_any_part_and_a_wrong_part_is_named() {
     }
 
     fs::rename(part(3), path("renamed.gguf")).unwrap();
-    assert!(refusal(part(1)).contains("m-00003-of-00004.gguf: part 3 of 4: No such file"));
-    assert!(refusal(path("renamed.gguf")).contains("must end in -00003-of-00004.gguf"));
+    assert_refused(Gguf::open(part(1)), &["m-00003-of-00004.gguf: part 3 of 4: No such file"]);
+    assert_refused(Gguf::open(path("renamed.gguf")), &["must end in -00003-of-00004.gguf"]);
     fs::copy(part(2), part(3)).unwrap();
-    assert!(refusal(part(1)).contains("part 3 of 4: the file says that it is part 2 of 4"));
+    assert_refused(Gguf::open(part(1)), &["part 3 of 4: the file says that it is part 2 of 4"]);
     let mut foreign = Writer::default();
     fs::write(part(3), foreign.set("split.no", 2u16).set("split.count", 4u16).to_bytes()).unwrap();
-    assert!(refusal(part(1)).contains("not of one model"));
+    assert_refused(Gguf::open(part(1)), &["not of one model"]);
 }
 
 /// It has no padding at its end, so that every cut loses something.
@@ -144,13 +143,11 @@ fn each_fault_is_refused_by_name() {
         let mut file = small();
         let at = file.windows(mark.len()).position(|it| it == mark.as_bytes()).unwrap() + distance;
         file[at..at + bytes.len()].copy_from_slice(bytes);
-        let error = read(&file).unwrap_err().to_string();
-        assert!(error.contains(words), "{words} in: {error}");
+        assert_refused(read(&file), &[words]);
     }
     let file = small();
     for len in 1..file.len() {
-        let error = read(&file[..len]).unwrap_err().to_string();
-        assert!(error.contains("cut short"), "{len}: {error}");
+        assert_refused(read(&file[..len]), &["cut short"]);
     }
 }
 

@@ -113,18 +113,10 @@ fn a_split_file_gives_the_same_logits() {
     assert!(tiny.run.error(&mut load(&tiny, &first, &Device::cpu(), Precision::F32), 2) <= 1e-4);
 }
 
-pub fn with_metadata_of(original: &Gguf) -> Writer {
-    let mut writer = Writer::default();
-    for (key, value) in original.header().metadata() {
-        writer.set(key, value.clone());
-    }
-    writer
-}
-
 /// Writes a converted model to `path` without the tensor `dropped`, and after `change`.
 fn rewrite(name: &str, path: &Path, dropped: &str, change: impl FnOnce(&mut Writer)) {
     let original = Gguf::open(converted(name)).unwrap();
-    let mut writer = with_metadata_of(&original);
+    let mut writer = Writer::with_metadata_of(original.header());
     for tensor in original.header().tensors().iter().filter(|tensor| tensor.name != dropped) {
         let data = original.read(tensor, 0..tensor.byte_len()).unwrap();
         writer.tensor(&tensor.name, &tensor.shape, tensor.kind, &data);

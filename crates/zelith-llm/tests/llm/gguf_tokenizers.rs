@@ -6,9 +6,9 @@ use std::process::Command;
 
 use zelith_gguf::{Gguf, Value, Writer};
 use zelith_llm::{ErrorKind, Message, Tokenizer};
-use zelith_rigs::{llama_cpp_source, llama_cpp_tools, smollm2, succeeds};
-
-use crate::gguf_models::with_metadata_of;
+use zelith_rigs::{
+    assert_refused, assert_says, llama_cpp_source, llama_cpp_tools, smollm2, succeeds,
+};
 
 const MULTILINGUAL: &str = include_str!("multilingual.txt");
 
@@ -18,7 +18,7 @@ fn vocabulary(name: &str) -> PathBuf {
 
 /// Writes one of llama.cpp's vocabularies again, after `change`.
 fn changed(name: &str, change: impl FnOnce(&mut Writer)) -> tempfile::NamedTempFile {
-    let mut writer = with_metadata_of(&Gguf::open(vocabulary(name)).unwrap());
+    let mut writer = Writer::with_metadata_of(Gguf::open(vocabulary(name)).unwrap().header());
     change(&mut writer);
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, writer.to_bytes()).unwrap();
@@ -231,21 +231,20 @@ fn gpt_oss_goes_on_after_its_reasoning_and_odd_tokens_stay_out_of_the_text() {
 
 #[test]
 fn scores_that_would_make_endless_merges_are_refused() {
-    let refusal = |tokens: Vec<&str>| {
-        let error = small(&[], |file| {
+    let scored = |tokens: Vec<&str>| {
+        small(&[], |file| {
             file.set("tokenizer.ggml.scores", vec![0.0f32; tokens.len()])
                 .remove("tokenizer.ggml.token_type");
             file.set("tokenizer.ggml.model", "llama").set("tokenizer.ggml.tokens", tokens);
-        });
-        error.unwrap_err().to_string()
+        })
     };
-    assert!(refusal(vec![&"a".repeat(257)]).contains("more than 256 bytes"));
+    assert_refused(scored(vec![&"a".repeat(257)]), &["more than 256 bytes"]);
     // Every split of a substring is two substrings.
     let mut random = fastrand::Rng::with_seed(1);
     let text: String = (0..360).map(|_| random.alphanumeric()).collect();
     let spans = (0..text.len()).flat_map(|start| (1..=256).map(move |len| start..start + len));
     let substrings = spans.filter_map(|span| text.get(span)).collect();
-    assert!(refusal(substrings).contains("more than 4194304 merges"));
+    assert_refused(scored(substrings), &["more than 4194304 merges"]);
 }
 
 #[test]
@@ -268,11 +267,11 @@ fn an_unknown_or_damaged_tokenizer_is_refused_by_name() {
     ];
     for (name, value, kind, words) in cases {
         let key = format!("tokenizer.ggml.{name}");
-        let error = small(&[], |file| match value {
+        let loaded = small(&[], |file| match value {
             Some(value) => _ = file.set(&key, value),
             None => _ = file.remove(&key),
         });
-        let error = error.unwrap_err();
-        assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
+        let error = assert_says(loaded, &[words]);
+        assert_eq!(error.kind(), kind, "{error}");
     }
 }
