@@ -14,8 +14,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use zelith_files::Settings;
 
+use crate::Result;
+use crate::error::invalid;
 use crate::modules::Modules;
-use crate::{Error, Result};
 
 pub(crate) const MODEL: &str = "config.json";
 pub(crate) const PIPELINE: &str = "config_sentence_transformers.json";
@@ -88,9 +89,9 @@ impl Config {
             None => Ok([Self::ONNX_FILES, Self::SAFETENSORS].concat()),
             Some(file) if is_onnx(file) => Ok(vec![file]),
             Some(file) if Self::SAFETENSORS.contains(&file) => Ok(Self::SAFETENSORS.to_vec()),
-            Some(file) => Err(Error::Invalid(format!(
+            Some(file) => Err(invalid!(
                 "cannot run {file}: choose a file that ends in .onnx, or model.safetensors"
-            ))),
+            )),
         }
     }
 
@@ -155,8 +156,7 @@ pub(crate) fn optional(path: &Path) -> Result<Settings> {
 
 /// The `config.json` of a module, which must be there.
 pub(crate) fn of_module(folder: &Path) -> Result<Settings> {
-    let path = folder.join(MODEL);
-    Ok(Settings::read(&path)?.ok_or_else(|| zelith_files::missing(&path))?)
+    Ok(Settings::require(&folder.join(MODEL))?)
 }
 
 /// The class that transformers saved the model from, or nothing.

@@ -5,16 +5,17 @@ use std::fmt;
 use std::path::Path;
 
 use zelith::Device;
+use zelith_files::MAX_SIZE;
 
 use crate::batch::Row;
 use crate::config::Config;
+use crate::error::require;
 use crate::job::{Job, Pipeline};
-use crate::layers::MAX_SIZE;
 use crate::network::Network;
 use crate::pooling::PoolingConfig;
 use crate::stages::Stage;
 use crate::tokenizer::Tokenizer;
-use crate::{Cut, Error, LoadOptions, Pooling, Result};
+use crate::{Cut, LoadOptions, Pooling, Result};
 
 /// A sentence model, which gives each text a vector. Threads may share it.
 ///
@@ -139,10 +140,11 @@ impl Embedder {
             (prompt.unwrap_or(&self.default_prompt), &self.pipeline.tokenizer);
         let pools_all = self.pools_prompt || prompt.is_empty();
         let unpooled = if pools_all { 0 } else { tokenizer.prompt_length(prompt)? };
-        if unpooled >= tokenizer.length {
-            let problem = format!("the prompt alone fills the model's {} tokens", tokenizer.length);
-            return Err(Error::Invalid(problem));
-        }
+        require!(
+            unpooled < tokenizer.length,
+            "the prompt alone fills the model's {} tokens",
+            tokenizer.length
+        );
         Ok(Job::new(&self.pipeline, tokenizer.texts(prompt, texts)?, unpooled))
     }
 }

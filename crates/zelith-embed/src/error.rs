@@ -95,3 +95,6 @@ impl From<zelith::graph::Error> for Error {
         Self::device(error)
     }
 }
+
+pub(crate) use Error::Invalid;
+pub(crate) use zelith_error::{invalid, require};

@@ -5,9 +5,6 @@ use zelith_files::Checkpoint;
 
 use crate::{Error, Result};
 
-/// The largest size that a model's settings may state.
-pub(crate) const MAX_SIZE: usize = 1 << 24;
-
 /// A whole tensor, in the type that it was saved in.
 pub(crate) fn read(checkpoint: &Checkpoint, name: &str, shape: &[usize]) -> Result<Array> {
     let saved = checkpoint.find(name, shape)?;

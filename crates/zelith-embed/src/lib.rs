@@ -26,6 +26,7 @@
 
 mod batch;
 mod config;
+mod cut;
 mod embedder;
 mod encoder;
 mod error;
@@ -43,9 +44,9 @@ mod reranker;
 mod stages;
 mod tokenizer;
 
+pub use cut::Cut;
 pub use embedder::{Embedder, Embedding};
 pub use error::{Error, Result};
-pub use length::Cut;
 pub use options::LoadOptions;
 pub use pooling::Pooling;
 pub use reranker::{Reranker, Score};

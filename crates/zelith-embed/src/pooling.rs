@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde_json::Value as Json;
 use zelith::{DType, Graph, Value, graph};
-use zelith_files::Settings;
+use zelith_files::{Settings, one_or_many};
 
 use crate::config::{self, Config};
 use crate::{Error, Result};
@@ -144,8 +144,7 @@ impl PoolingConfig {
 
 fn modes_in(settings: &Settings) -> Result<Vec<Pooling>> {
     fn names(value: &Json) -> Option<Vec<&str>> {
-        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let names: Option<Vec<&str>> = values.iter().map(Json::as_str).collect();
+        let names: Option<Vec<&str>> = one_or_many(value).iter().map(Json::as_str).collect();
         names.filter(|names| (1..=MODES.len()).contains(&names.len()))
     }
     if let Some(names) = settings.get("pooling_mode", "a name or a list of up to six", names)? {

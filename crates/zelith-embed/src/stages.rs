@@ -4,10 +4,11 @@
 use std::path::Path;
 
 use zelith::{Array, DType, Device, Graph, Options, Value, graph};
-use zelith_files::{Checkpoint, Settings};
+use zelith_files::{Checkpoint, MAX_SIZE, Settings};
 
 use crate::config::{self, Config};
-use crate::layers::{Activation, LayerNorm, Linear, MAX_SIZE};
+use crate::error::invalid;
+use crate::layers::{Activation, LayerNorm, Linear};
 use crate::modules::Class;
 use crate::{Error, Result};
 
@@ -119,10 +120,10 @@ fn open(folder: &Path) -> Result<Checkpoint> {
 
 fn check_size(module: &str, size: usize, rows: &[Vec<f32>]) -> Result<()> {
     match rows.first().map(Vec::len) {
-        Some(given) if given != size => Err(Error::Invalid(format!(
+        Some(given) if given != size => Err(invalid!(
             "the model's {module} module takes {size} values, but the pooling or the module \
              before it gives {given}"
-        ))),
+        )),
         _ => Ok(()),
     }
 }

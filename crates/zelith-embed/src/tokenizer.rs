@@ -7,8 +7,9 @@ use zelith_files::read_tokenizer;
 
 use crate::batch::{Padding, Row};
 use crate::config::Config;
-use crate::length::{Cut, Length};
-use crate::{Error, Result, overrides};
+use crate::error::{invalid, require};
+use crate::length::Length;
+use crate::{Cut, Error, Result, overrides};
 
 const USUAL_LENGTH: usize = 512;
 /// Tokenizing takes some hundred bytes of memory for each byte, so only a part of a long text is
@@ -68,11 +69,10 @@ impl Tokenizer {
                 && inputs.is_none_or(|names| names.iter().any(|name| name == "token_type_ids")),
         };
         let (length, special) = (tokenizer.length, tokenizer.special_tokens(takes_pairs));
-        if length <= special {
-            return Err(Error::Invalid(format!(
-                "a length of {length} leaves no room beside the model's {special} special tokens"
-            )));
-        }
+        require!(
+            length > special,
+            "a length of {length} leaves no room beside the model's {special} special tokens"
+        );
         Ok(tokenizer)
     }
 
@@ -183,7 +183,7 @@ fn each(
 }
 
 fn cannot_tokenize(what: &str, error: &tokenizers::Error) -> Error {
-    Error::Invalid(format!("the {what} cannot be tokenized: {error}"))
+    invalid!("the {what} cannot be tokenized: {error}")
 }
 
 /// At most `bytes` of `text`. It ends with a whole word, unless that would lose half of it.

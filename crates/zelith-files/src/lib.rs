@@ -1,11 +1,12 @@
 //! Reads the settings and the safetensors in a model's folder.
 //!
-//! This crate is a part of `zelith-llm` and `zelith-embed`, and promises no stable interface.
+//! This crate serves zelith's other crates, and promises no stable interface.
 
 #![forbid(unsafe_code)]
 
 mod checkpoint;
 mod error;
+mod json;
 #[doc(hidden)]
 pub mod mismatch;
 mod settings;
@@ -20,7 +21,8 @@ pub use tokenizer::read_tokenizer;
 pub use {
     checkpoint::{Checkpoint, PIECE_BYTES, Raw, SAFETENSORS, Saved, weight_files},
     error::{Error, Result},
+    json::{map_strings, one_or_many, whole_number},
     safetensors::Dtype,
-    settings::{Settings, whole_number},
-    text::{missing, read_json, read_text},
+    settings::{MAX_COUNT, MAX_SIZE, Settings},
+    text::{read_json, read_text},
 };

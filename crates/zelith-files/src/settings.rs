@@ -4,8 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::text::read_json;
+use crate::json::{one_or_many, whole_number};
+use crate::text::{missing, read_json};
 use crate::{Error, Result};
+
+/// The largest size that a model may state. With this and [`MAX_COUNT`], no product of sizes
+/// overflows.
+pub const MAX_SIZE: usize = 1 << 24;
+/// The most layers, heads or experts.
+pub const MAX_COUNT: usize = 1024;
 
 /// The object in a file such as `config.json`. A key that is null counts as absent.
 #[derive(Debug, Default)]
@@ -31,7 +38,12 @@ impl Settings {
         }
     }
 
-    /// A whole number, however it is written: `512`, `512.0` or `1e30`. It saturates.
+    /// A file that must be there.
+    pub fn require(path: &Path) -> Result<Self> {
+        Self::read(path)?.ok_or_else(|| missing(path))
+    }
+
+    /// A [`whole_number`].
     pub fn integer(&self, key: &str) -> Result<Option<i64>> {
         self.get(key, "a whole number", whole_number)
     }
@@ -74,8 +86,7 @@ impl Settings {
     /// One token or a list of them. Some models write -1 for none.
     pub fn tokens(&self, key: &str) -> Result<Vec<u32>> {
         let read = |value: &Value| -> Option<Vec<i64>> {
-            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            values.iter().filter(|value| !value.is_null()).map(whole_number).collect()
+            one_or_many(value).iter().filter(|value| !value.is_null()).map(whole_number).collect()
         };
         let numbers = self.get(key, "a whole number or a list of them", read)?.unwrap_or_default();
         Ok(numbers.into_iter().filter_map(|number| number.try_into().ok()).collect())
@@ -103,10 +114,4 @@ impl Settings {
     pub fn error(&self, problem: &str) -> Error {
         Error::new(&self.path, problem)
     }
-}
-
-/// As [`Settings::integer`], for any value.
-pub fn whole_number(value: &Value) -> Option<i64> {
-    let float = value.as_f64().filter(|number| number.fract() == 0.0);
-    value.as_i64().or(float.map(|number| number as i64))
 }

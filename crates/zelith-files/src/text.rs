@@ -52,6 +52,6 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 }
 
 /// The error for a file that must be there.
-pub fn missing(path: &Path) -> Error {
+pub(crate) fn missing(path: &Path) -> Error {
     Error::new(path, "there is no such file")
 }

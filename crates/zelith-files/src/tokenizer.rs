@@ -7,7 +7,8 @@ use serde_json::Value;
 use tokenizers::Tokenizer;
 use tokenizers::normalizers::Precompiled;
 
-use crate::{Error, Result, missing, read_text};
+use crate::text::{missing, read_text};
+use crate::{Error, Result};
 
 /// The library panics on a syntax error inside the decoder, and on a damaged `Precompiled`
 /// normalizer. Reading this first finds both.

@@ -101,6 +101,10 @@ impl Error {
             Self::Device(error) => error.kind(),
         }
     }
+
+    pub(crate) fn unsupported(what: &str, advice: &str) -> Self {
+        Self::Unsupported(format!("{what} is not supported: {advice}"))
+    }
 }
 
 #[doc(hidden)]
@@ -126,3 +130,6 @@ impl From<zelith::graph::Error> for Error {
         Self::Device(error.into())
     }
 }
+
+pub(crate) use Error::Invalid;
+pub(crate) use zelith_error::{invalid, require};

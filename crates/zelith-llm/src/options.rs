@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use zelith::Precision;
 
+use crate::error::{invalid, require};
 use crate::{Error, Result};
 
 const MAX_SESSIONS: usize = 32;
@@ -36,8 +37,7 @@ impl FromStr for Quantization {
 
     fn from_str(name: &str) -> Result<Self> {
         let found = [Self::Int8, Self::Int4].into_iter().find(|it| it.to_string() == name);
-        found
-            .ok_or_else(|| Error::Invalid(format!("{name:?} is no quantization: use int8 or int4")))
+        found.ok_or_else(|| invalid!("{name:?} is no quantization: use int8 or int4"))
     }
 }
 
@@ -114,11 +114,11 @@ impl LoadOptions {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        match self.sessions {
-            1..=MAX_SESSIONS => Ok(()),
-            count => Err(Error::Invalid(format!(
-                "there can be 1 to {MAX_SESSIONS} sessions, not {count}"
-            ))),
-        }
+        let count = self.sessions;
+        require!(
+            (1..=MAX_SESSIONS).contains(&count),
+            "there can be 1 to {MAX_SESSIONS} sessions, not {count}"
+        );
+        Ok(())
     }
 }

@@ -52,3 +52,6 @@ impl Error {
 pub(crate) fn is_final(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::DeviceLost | ErrorKind::TimedOut | ErrorKind::Backend)
 }
+
+pub(crate) use Error::Invalid;
+pub(crate) use zelith_error::{invalid, require};

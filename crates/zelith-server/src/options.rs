@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use crate::error::{invalid, require};
 use crate::{Error, Result};
 
 /// For a request's head, for its body, for an idle connection, and for a client that reads nothing.
@@ -84,27 +85,25 @@ impl Options {
 
     /// Refuses what [`Server::run`](crate::Server::run) would, before any model is loaded.
     pub fn check(&self, address: SocketAddr) -> Result<()> {
-        let refuse = |problem: String| Err(Error::Invalid(problem));
         match &self.key {
-            Some(key) if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                return refuse(
-                    "an API key is one or more ASCII characters, with no space".to_owned(),
-                );
-            }
+            Some(key) => require!(
+                !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic()),
+                "an API key is one or more ASCII characters, with no space"
+            ),
             None if !self.is_open && !address.ip().to_canonical().is_loopback() => {
                 return Err(Error::NoKey(address));
             }
-            _ => {}
+            None => {}
         }
         let has_port = |host: &str| host.contains(':') && !host.ends_with(']');
         if let Some(host) = self.hosts.iter().find(|it| it.contains('/') || has_port(it)) {
-            return refuse(format!("{host} is no host: give a name alone, such as gpu.lan"));
+            return Err(invalid!("{host} is no host: give a name alone, such as gpu.lan"));
         }
         let is_origin =
             |it: &str| it.split_once("://").is_some_and(|(_, host)| !host.contains('/'));
         match self.origins.iter().find(|it| *it != "*" && !is_origin(it)) {
             Some(origin) => {
-                refuse(format!("{origin} is no origin: give one such as http://localhost:3000"))
+                Err(invalid!("{origin} is no origin: give one such as http://localhost:3000"))
             }
             None => Ok(()),
         }

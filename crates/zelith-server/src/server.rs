@@ -9,11 +9,12 @@ use zelith_embed::{Embedder, Reranker};
 use zelith_llm::{Engine, Tokenizer};
 
 use crate::encoder::Encoder;
+use crate::error::require;
 use crate::health::Health;
 use crate::language::Language;
 use crate::metrics::Metrics;
 use crate::state::{Model, OtherMetrics, State};
-use crate::{Error, Options, Result, api, http};
+use crate::{Options, Result, api, http};
 
 /// How soon the server notices that it is to stop.
 const POLL: Duration = Duration::from_millis(50);
@@ -79,9 +80,7 @@ impl Server {
         let (health, metrics) = (Arc::new(Health::default()), Metrics::new());
         let (mut models, mut threads) = (Vec::<(String, Model)>::new(), Vec::new());
         for (name, model) in loaded {
-            if models.iter().any(|it| it.0 == name) {
-                return Err(Error::Invalid(format!("the model {name} is given twice")));
-            }
+            require!(models.iter().all(|it| it.0 != name), "the model {name} is given twice");
             let (series, queue) = (metrics.of_model(&name), options.max_queue);
             let model = match model {
                 Loaded::Language(both) => {

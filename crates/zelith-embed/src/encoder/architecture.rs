@@ -1,13 +1,10 @@
 //! An encoder's family and sizes, from `config.json`.
 
-use zelith_files::Settings;
+use zelith_files::{MAX_COUNT, MAX_SIZE, Settings};
 
 use crate::config::Config;
-use crate::layers::{Activation, MAX_SIZE};
+use crate::layers::Activation;
 use crate::{Error, Result};
-
-/// With this limit and [`MAX_SIZE`], no product of sizes overflows.
-const MAX_COUNT: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Family {

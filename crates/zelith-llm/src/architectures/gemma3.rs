@@ -61,9 +61,9 @@ fn read(fields: &Fields, sizes: &Sizes) -> Result<Arc<dyn Architecture>> {
 
 pub(super) fn check_causal(fields: &Fields) -> Result<()> {
     match &fields.settings.json["use_bidirectional_attention"] {
-        stated if stated == true || stated == "all" => Err(Error::Unsupported(
-            "Gemma as an encoder is not supported: use a model for causal generation".to_owned(),
-        )),
+        stated if stated == true || stated == "all" => {
+            Err(Error::unsupported("Gemma as an encoder", "use a model for causal generation"))
+        }
         _ => Ok(()),
     }
 }

@@ -57,10 +57,6 @@ pub(crate) struct Family {
     pub read: fn(&Fields, &Sizes) -> Result<Arc<dyn Architecture>>,
 }
 
-fn unsupported(what: String, advice: &str) -> Error {
-    Error::Unsupported(format!("{what} is not supported: {advice}"))
-}
-
 impl Family {
     pub fn of_json(settings: &Settings) -> Result<&'static Self> {
         let json = &settings.json;
@@ -69,13 +65,13 @@ impl Family {
         let names = |it: &Self| if class.is_some() { it.classes } else { it.model_types };
         let Some(family) = FAMILIES.iter().find(|family| names(family).contains(&name)) else {
             let kind = kind.map(|kind| format!(" (model type {kind})")).unwrap_or_default();
-            return Err(unsupported(format!("the architecture {name}{kind}"), ADVICE));
+            return Err(Error::unsupported(&format!("the architecture {name}{kind}"), ADVICE));
         };
         let quantization = &json["quantization_config"];
         let is_gpt_oss = family.gguf == gpt_oss::FAMILY.gguf;
         if !(quantization.is_null() || is_gpt_oss && quantization["quant_method"] == "mxfp4") {
             let advice = "use a GGUF file, or have the original quantized as it is loaded";
-            return Err(unsupported("a folder of weights that are quantized".to_owned(), advice));
+            return Err(Error::unsupported("a folder of weights that are quantized", advice));
         }
         Ok(family)
     }
@@ -86,15 +82,15 @@ impl Family {
         let name =
             name.ok_or_else(|| zelith_files::Error::new(path, "it names no architecture"))?;
         let Some(family) = FAMILIES.iter().find(|family| family.gguf == Some(name)) else {
-            return Err(unsupported(format!("the architecture {name}"), ADVICE));
+            return Err(Error::unsupported(&format!("the architecture {name}"), ADVICE));
         };
         let causal = header.get(&format!("{name}.attention.causal")).and_then(|it| it.as_bool());
         if causal == Some(false) {
-            return Err(unsupported(format!("{name} as an encoder"), ADVICE));
+            return Err(Error::unsupported(&format!("{name} as an encoder"), ADVICE));
         }
         if header.get("prism.hadamard.version").is_some() {
             let advice = "use a file that was converted without one";
-            return Err(unsupported("a Hadamard rotation of the weights".to_owned(), advice));
+            return Err(Error::unsupported("a Hadamard rotation of the weights", advice));
         }
         Ok((family, name))
     }

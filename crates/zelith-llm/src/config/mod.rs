@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use zelith::{Graph, Precision};
-use zelith_files::{Settings, missing};
+use zelith_files::Settings;
 use zelith_gguf::{Gguf, Header, is_gguf};
 
 use crate::architectures::Family;
+use crate::error::{invalid, require};
 use crate::graph::{self, Architecture, Batch, PAGE, Storage};
 use crate::settings::{Fields, Key, MAX_SIZE, Sizes, WINDOW, settings_under};
 use crate::weights::{Inventory, Stored};
@@ -39,8 +40,7 @@ impl Config {
         if is_gguf(model) {
             return Self::of_gguf(Gguf::open(model)?.header(), model);
         }
-        let path = model.join("config.json");
-        let mut config = Self::of_json(Settings::read(&path)?.ok_or_else(|| missing(&path))?)?;
+        let mut config = Self::of_json(Settings::require(&model.join("config.json"))?)?;
         if let Some(generation) = Settings::read(&model.join("generation_config.json"))? {
             let stated = generation.tokens("eos_token_id")?;
             if !stated.is_empty() {
@@ -168,17 +168,15 @@ impl Config {
     /// Refuses a prompt that is empty, too long for the model, or holds a token that it lacks.
     pub fn check_prompt(&self, prompt: &[u32]) -> Result<()> {
         let Sizes { vocabulary, max_context, .. } = self.sizes;
-        if prompt.is_empty() {
-            return Err(Error::Invalid("the prompt is empty: give at least one token".to_owned()));
-        }
+        require!(!prompt.is_empty(), "the prompt is empty: give at least one token");
         if prompt.len() > max_context {
             return Err(Error::PromptTooLong { tokens: prompt.len(), context: max_context });
         }
         match prompt.iter().find(|&&token| token as usize >= vocabulary) {
-            Some(token) => Err(Error::Invalid(format!(
+            Some(token) => Err(invalid!(
                 "there is no token {token} in a vocabulary of {vocabulary}: use the model's own \
                  tokenizer"
-            ))),
+            )),
             None => Ok(()),
         }
     }

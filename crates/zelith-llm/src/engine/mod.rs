@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use zelith::{Array, Device};
 
+use crate::error::{invalid, require};
 use crate::graph::{Batch, LOGITS, PAGE, Sequence, Storage};
 use crate::loading::{Source, Uploader};
 use crate::{Config, Error, LoadOptions, Result};
@@ -19,9 +20,6 @@ use cache::{Cache, Reading};
 use placement::Placement;
 use schedule::{Schedule, Turn, batch_for};
 use stage::Stage;
-
-/// The most tokens of a prompt in one run.
-const LARGEST_CHUNK: usize = 1024;
 
 /// Numbers the sessions of all engines, so that none takes another's for its own.
 static TICKETS: AtomicU64 = AtomicU64::new(0);
@@ -160,10 +158,7 @@ impl Engine {
     pub fn open(&mut self) -> Result<Session> {
         let Some(text) = self.turns.iter().position(Option::is_none) else {
             let advice = "close one, or load the model with more";
-            return Err(Error::Invalid(format!(
-                "all {} sessions are open: {advice}",
-                self.sessions()
-            )));
+            return Err(invalid!("all {} sessions are open: {advice}", self.sessions()));
         };
         let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
         self.turns[text] = Some(Turn { ticket, is_waiting: false });
@@ -261,9 +256,7 @@ impl Engine {
     }
 
     fn check(&self, session: Session, before: usize, tokens: &[u32]) -> Result<()> {
-        if !self.is_open(session) {
-            return Err(Error::Invalid("the session is not open in this engine".to_owned()));
-        }
+        require!(self.is_open(session), "the session is not open in this engine");
         match before + tokens.len() {
             tokens if tokens > self.context() => {
                 Err(Error::PromptTooLong { tokens, context: self.context() })

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zelith::{Device, Precision};
 
-use super::LARGEST_CHUNK;
+use super::schedule::LARGEST_CHUNK;
 use crate::graph::{self, Batch, PAGE, Storage};
 use crate::weights::Residents;
 use crate::{Config, Error, LoadOptions, Result};

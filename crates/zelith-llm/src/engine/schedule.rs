@@ -2,10 +2,11 @@
 //!
 //! On a GPU, a batch that decodes is padded to a power of two.
 
-use super::LARGEST_CHUNK;
 use super::cache::{Cache, Reading};
 use crate::graph::Batch;
 
+/// The most tokens of a prompt in one run.
+pub(super) const LARGEST_CHUNK: usize = 1024;
 /// On a GPU a chunk of a prompt is padded to one of these sizes, so that few kernels serve all.
 const GPU_CHUNKS: [usize; 4] = [16, 64, 256, LARGEST_CHUNK];
 const CPU_CHUNK: usize = 512;

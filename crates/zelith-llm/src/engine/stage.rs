@@ -85,11 +85,10 @@ impl Stage {
         Ok(inputs)
     }
 
-    /// An account of the steps that took one token. `host_ops` covers all steps.
+    /// An account of the steps that took one token. `host_ops` covers all steps, with repeats.
     pub fn report(&self) -> Report {
         let mut report = self.decode.report();
-        let host_ops = self.host_ops.iter().cloned().chain(report.host_ops);
-        report.host_ops = host_ops.collect::<BTreeSet<_>>().into_iter().collect();
+        report.host_ops.extend(self.host_ops.iter().cloned());
         report.weight_bytes += self.weight_bytes as usize;
         report
     }

@@ -3,15 +3,12 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use zelith_files::{Settings, whole_number};
+use zelith_files::{MAX_COUNT, Settings, whole_number};
 use zelith_gguf::Header;
 
 use crate::weights::Inventory;
 use crate::{Error, Result};
 
-/// With these limits, no product of sizes overflows.
-pub(crate) const MAX_SIZE: usize = 1 << 24;
-pub(crate) const MAX_COUNT: usize = 1024;
 /// The most that the attention kernels take.
 pub(crate) const MAX_HEAD_SIZE: usize = 512;
 

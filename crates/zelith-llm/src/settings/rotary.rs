@@ -112,10 +112,8 @@ impl Rotary {
 }
 
 fn unsupported(what: String) -> Error {
-    Error::Unsupported(format!(
-        "{what} is not supported: the kinds of RoPE are default, linear, llama3, yarn, longrope \
-         and proportional"
-    ))
+    let kinds = "the kinds of RoPE are default, linear, llama3, yarn, longrope and proportional";
+    Error::unsupported(&what, kinds)
 }
 
 impl Parameters {

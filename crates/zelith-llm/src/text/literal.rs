@@ -10,10 +10,12 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 use tokenizers::{AddedToken, Tokenizer};
+use zelith_files::map_strings;
 
 use super::template::Template;
 use super::{failure, length};
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::invalid;
 
 const PRIVATE_USE: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10fffd}';
 
@@ -41,11 +43,11 @@ pub(super) fn encode(
     let Some((disguises, aliases)) =
         marks.split_at_checked(specials.len()).filter(|it| it.1.len() == it.0.len())
     else {
-        return Err(Error::Invalid("the messages use too many private-use characters".to_owned()));
+        return Err(invalid!("the messages use too many private-use characters"));
     };
     let names: Vec<String> = specials.iter().map(|(_, token)| token.content.clone()).collect();
     let rendered =
-        template.render(&rewrite(variables, &|text| replace(text, &names, disguises)))?;
+        template.render(&map_strings(variables, &|text| replace(text, &names, disguises)))?;
     let rendered = replace(&replace(&rendered, &names, aliases), disguises, &names);
 
     let own = OnceLock::new();
@@ -92,18 +94,6 @@ fn gather(value: &Value, all: &mut String) {
             }
         }
         _ => {}
-    }
-}
-
-/// Changes every string and key.
-fn rewrite(value: Value, change: &impl Fn(&str) -> String) -> Value {
-    match value {
-        Value::String(text) => change(&text).into(),
-        Value::Array(items) => items.into_iter().map(|item| rewrite(item, change)).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, item)| (change(&key), rewrite(item, change))).collect()
-        }
-        other => other,
     }
 }
 

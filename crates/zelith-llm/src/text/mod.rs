@@ -4,6 +4,7 @@ mod chat;
 mod gguf;
 mod length;
 mod literal;
+mod settings;
 mod stream;
 mod template;
 mod token_text;
@@ -12,14 +13,15 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use serde_json::{Map, Value};
-use zelith_files::{read_json, read_tokenizer};
+use zelith_files::read_tokenizer;
 
+use settings::{read_settings, token_text};
 pub use stream::{Text, TextDecoder};
 use template::Template;
 pub use template::{ChatOptions, Message, ToolCall};
 pub use token_text::TokenText;
 
+use crate::error::invalid;
 use crate::{Error, Result, Tokens};
 
 /// A model's tokenizer and chat template.
@@ -120,24 +122,8 @@ impl Tokenizer {
     }
 }
 
-/// Older versions of transformers, which wrote no `added_tokens_decoder`, named the special tokens
-/// in a file of their own.
-fn read_settings(folder: &Path) -> Result<Value> {
-    let read = |name| read_json::<Map<_, _>>(&folder.join(name)).map(Option::unwrap_or_default);
-    let mut settings = read("tokenizer_config.json")?;
-    if !settings.contains_key("added_tokens_decoder") {
-        settings.extend(read("special_tokens_map.json")?);
-    }
-    Ok(settings.into())
-}
-
-/// Settings give a token as its text, or as an object that holds it.
-fn token_text(token: &Value) -> Option<&str> {
-    token.as_str().or(token["content"].as_str())
-}
-
 fn failure(error: tokenizers::Error) -> Error {
-    Error::Invalid(format!("the tokenizer failed: {error}"))
+    invalid!("the tokenizer failed: {error}")
 }
 
 impl fmt::Debug for Tokenizer {

@@ -48,10 +48,8 @@ impl Inventory {
                 "F16" => Stored::Floats(Precision::F16),
                 "BF16" => Stored::Floats(Precision::BF16),
                 kind => Stored::Blocks(BlockFormat::of_gguf(kind).ok_or_else(|| {
-                    Error::Unsupported(format!(
-                        "the type {kind} of {} is not supported: use a file of {GGUF_TYPES}",
-                        tensor.name
-                    ))
+                    let what = format!("the type {kind} of {}", tensor.name);
+                    Error::unsupported(&what, &format!("use a file of {GGUF_TYPES}"))
                 })?),
             };
             tensors.insert(tensor.name.clone(), Entry { shape: tensor.shape.to_vec(), stored });
@@ -101,9 +99,10 @@ impl Inventory {
             name.starts_with("rope_factors_") || layer(name).is_some_and(|it: usize| it >= layers)
         };
         match self.tensors.keys().find(|name| !used.contains(name) && !is_needless(name)) {
-            Some(name) if self.is_gguf && self.is_complete => Err(Error::Unsupported(format!(
-                "this variant of the architecture is not supported: it has the tensor {name}"
-            ))),
+            Some(name) if self.is_gguf && self.is_complete => Err(Error::unsupported(
+                "this variant of the architecture",
+                &format!("it has the tensor {name}"),
+            )),
             _ => Ok(()),
         }
     }

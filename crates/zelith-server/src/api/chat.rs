@@ -17,13 +17,10 @@ use crate::state::{Model, Shared};
 use crate::syntax::{Call, Parser, Part, Syntax};
 
 pub async fn chat(state: Shared, body: Body) -> ApiResult<Response> {
-    receive(&state, body, Model::language, |language, fields| start(language, fields))
-        .await?
-        .send()
-        .await
+    receive(&state, body, Model::language, start).await?.send().await
 }
 
-fn start(language: &Language, fields: &Fields<'_>) -> ApiResult<Reply<Chat>> {
+fn start(language: &Arc<Language>, fields: &Fields<'_>) -> ApiResult<Reply<Chat>> {
     let (arrival, syntax) = (Instant::now(), &language.syntax);
     if !language.tokenizer.has_chat_template() {
         return Err(fields.error("model", "has no chat template: use /v1/completions"));

@@ -7,9 +7,9 @@ use axum::body::Body;
 use axum::response::Response;
 use serde_json::{Map, Value, json};
 
-use super::fields::Texts;
 use super::reply::{Reply, Shape, finish_reason, finite};
 use super::sampling::{Generation, MAX_ALTERNATIVES, MAX_CHOICES};
+use super::texts::Texts;
 use super::{ApiError, ApiResult, Fields, receive};
 use crate::language::{Answer, Language, Update};
 use crate::state::{Model, Shared};
@@ -19,13 +19,10 @@ use crate::syntax::{Part, Syntax};
 const USUAL_MAX_TOKENS: usize = 16;
 
 pub async fn completions(state: Shared, body: Body) -> ApiResult<Response> {
-    receive(&state, body, Model::language, |language, fields| start(language, fields))
-        .await?
-        .send()
-        .await
+    receive(&state, body, Model::language, start).await?.send().await
 }
 
-fn start(language: &Language, fields: &Fields<'_>) -> ApiResult<Reply<Completion>> {
+fn start(language: &Arc<Language>, fields: &Fields<'_>) -> ApiResult<Reply<Completion>> {
     let (arrival, syntax) = (Instant::now(), &language.syntax);
     let mut generation = Generation::read(fields, language)?;
     let alternatives = fields.count("logprobs", 0..=MAX_ALTERNATIVES)?;

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use serde_json::Value;
+use zelith_files::whole_number;
 
 use super::{ApiError, ApiResult};
 
@@ -51,8 +52,7 @@ impl<'a> Fields<'a> {
             most => format!("a whole number from {} to {most}", range.start()),
         };
         self.read(name, wanted, |value| {
-            let whole = value.as_f64().filter(|it| it.fract() == 0.0 && *it >= 0.0);
-            whole.map(|it| it as usize).filter(|it| range.contains(it))
+            usize::try_from(whole_number(value)?).ok().filter(|it| range.contains(it))
         })
     }
 
@@ -108,35 +108,5 @@ impl<'a> Fields<'a> {
 
     pub fn error(&self, name: &str, problem: impl Display) -> ApiError {
         ApiError::field(&format!("{}{name}", self.prefix), problem)
-    }
-}
-
-/// `prompt` and `input` are one text or several, as strings or as tokens.
-pub enum Texts {
-    Strings(Vec<String>),
-    Tokens(Vec<Vec<u32>>),
-}
-
-impl Texts {
-    pub fn read(fields: &Fields<'_>, name: &str, most: usize) -> ApiResult<Self> {
-        use serde::Deserialize;
-        let wanted = format!("a string, a list of tokens, or a list of 1 to {most} of either");
-        let texts = fields.read(name, wanted, |value| {
-            let texts = match value.get(0).unwrap_or(value) {
-                Value::String(one) if value.is_string() => Self::Strings(vec![one.clone()]),
-                Value::String(_) => Self::Strings(Vec::deserialize(value).ok()?),
-                Value::Number(_) => Self::Tokens(vec![Vec::deserialize(value).ok()?]),
-                _ => Self::Tokens(Vec::deserialize(value).ok()?),
-            };
-            (1..=most).contains(&texts.count()).then_some(texts)
-        })?;
-        texts.ok_or_else(|| fields.missing(name))
-    }
-
-    pub fn count(&self) -> usize {
-        match self {
-            Self::Strings(all) => all.len(),
-            Self::Tokens(all) => all.len(),
-        }
     }
 }

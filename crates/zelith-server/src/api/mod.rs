@@ -8,6 +8,7 @@ mod fields;
 mod messages;
 mod reply;
 mod sampling;
+mod texts;
 mod tools;
 
 use std::sync::Arc;

@@ -1,8 +1,9 @@
 //! Reads the calls at the end of an answer.
 
 use serde_json::{Map, Value};
+use zelith_files::{map_strings, one_or_many};
 
-use super::{Style, Syntax, Tool, Vocabulary, gemma, schema};
+use super::{Style, Syntax, Tool, gemma, schema};
 
 /// In Harmony's header of a call, the name follows this.
 pub const RECIPIENT: &str = "to=functions.";
@@ -25,31 +26,16 @@ pub fn parse<'a>(syntax: &Syntax, tools: &[Tool], mut text: &'a str) -> (Vec<Cal
         else {
             return (calls, text);
         };
-        for mut call in more {
-            call.name = syntax.vocabulary.unspell(&call.name);
-            call.arguments = unspell_fields(&syntax.vocabulary, call.arguments);
-            calls.push(call);
+        // Within a string, a marker is text.
+        let unspell = |text: &str| syntax.vocabulary.unspell(text);
+        for Call { name, arguments } in more {
+            let field = |(key, value): (String, _)| (unspell(&key), map_strings(value, &unspell));
+            let arguments = arguments.into_iter().map(field).collect();
+            calls.push(Call { name: unspell(&name), arguments });
         }
         let closers = ["</tool_call>", "<tool_call|>", ";"].map(|it| syntax.vocabulary.spell(it));
         text = closers.iter().find_map(|it| rest.trim_start().strip_prefix(it)).unwrap_or(rest);
     }
-}
-
-/// Within a string, a marker is text.
-fn unspell(vocabulary: &Vocabulary, value: Value) -> Value {
-    match value {
-        Value::String(text) => vocabulary.unspell(&text).into(),
-        Value::Array(items) => items.into_iter().map(|item| unspell(vocabulary, item)).collect(),
-        Value::Object(fields) => unspell_fields(vocabulary, fields).into(),
-        other => other,
-    }
-}
-
-fn unspell_fields(vocabulary: &Vocabulary, fields: Map<String, Value>) -> Map<String, Value> {
-    fields
-        .into_iter()
-        .map(|(key, it)| (vocabulary.unspell(&key), unspell(vocabulary, it)))
-        .collect()
 }
 
 /// What follows one opener.
@@ -58,8 +44,8 @@ fn read<'a>(syntax: &Syntax, tools: &[Tool], text: &'a str) -> Option<(Vec<Call>
     let (name, (arguments, rest)) = match syntax.style {
         Style::Hermes | Style::Taught | Style::Granite | Style::MistralList | Style::Llama => {
             let (value, rest) = json(text)?;
-            let listed = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-            let calls: Vec<Call> = listed.iter().map(call_in).collect::<Option<_>>()?;
+            let calls: Vec<Call> =
+                one_or_many(&value).iter().map(call_in).collect::<Option<_>>()?;
             // Llama has no marker to tell a call from an answer in JSON.
             let is_known = |call: &Call| tools.iter().any(|tool| tool.name == call.name);
             let is_call = syntax.style != Style::Llama || calls.iter().all(is_known);

@@ -19,6 +19,10 @@ impl Demand<'_> {
     pub fn needs_grammar(&self) -> bool {
         self.must_call || self.schema.is_some() || self.tools.iter().any(|tool| tool.is_strict)
     }
+
+    fn admits_free_text(&self) -> bool {
+        !self.must_call && self.schema.is_none()
+    }
 }
 
 impl Grammar<'_> {
@@ -58,8 +62,7 @@ impl Grammar<'_> {
 
     /// Free text has its own white space.
     fn gap(&self, demand: &Demand<'_>) -> String {
-        let is_free = !demand.must_call && demand.schema.is_none();
-        if is_free { String::new() } else { "SPACE?".to_owned() }
+        if demand.admits_free_text() { String::new() } else { "SPACE?".to_owned() }
     }
 
     fn calls(&mut self, syntax: &Syntax, demand: &Demand<'_>) -> Result<String, String> {
@@ -68,11 +71,12 @@ impl Grammar<'_> {
         let call = self.rule(call)?;
         let openers = syntax.call_openers();
         let again = self.spelled(openers.first().map_or("", String::as_str));
-        let follows_text = !demand.must_call && demand.schema.is_none();
         let first = match syntax.style {
             Style::Harmony => return Ok(call),
             Style::Llama => return Ok(format!("{again}? {call}")),
-            _ if follows_text => either(openers.iter().map(|it| self.until(it)).collect()),
+            _ if demand.admits_free_text() => {
+                either(openers.iter().map(|it| self.until(it)).collect())
+            }
             _ => again.clone(),
         };
         let more =

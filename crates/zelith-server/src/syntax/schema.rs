@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use zelith_files::one_or_many;
 
 /// How many references and unions are followed, one within another. They may form a cycle.
 const MAX_HOPS: usize = 16;
@@ -32,9 +33,8 @@ pub fn constants(schema: &Value) -> Option<&[Value]> {
 }
 
 pub fn stated_types(schema: &Value) -> Vec<&str> {
-    let stated = &schema["type"];
-    let stated = stated.as_array().map_or(std::slice::from_ref(stated), Vec::as_slice);
-    stated.iter().filter_map(Value::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+    let stated = one_or_many(&schema["type"]).iter().filter_map(Value::as_str);
+    stated.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// The schemas, none of them a union, of which a value must meet one.

@@ -6,8 +6,8 @@ use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use zelith_gguf::Value;
 
-use super::vocabulary::Vocabulary;
-use super::{Family, Keys};
+use super::keys::Keys;
+use super::vocabulary::{Family, Vocabulary};
 use crate::{Error, Result};
 
 const CONTRACTION: &str = "'s|'t|'re|'ve|'m|'ll|'d";
@@ -79,16 +79,15 @@ fn by_case(ending: &str, digits: &str) -> String {
 pub fn build(keys: &Keys<'_>, vocabulary: &Vocabulary<'_>) -> Result<Family> {
     let rule = match keys.get("pre", "a string", Value::as_str)? {
         // llama.cpp goes on with a guess, and warns that the answers will be worse.
-        None | Some("" | "default") => Err(
-            "a file that does not name its pre-tokenizer (tokenizer.ggml.pre) is not supported: \
-             use a newer conversion of the model"
-                .to_owned(),
-        ),
-        Some(name) => {
-            Rule::named(name).ok_or_else(|| format!("the pre-tokenizer {name:?} is not supported"))
-        }
+        None | Some("" | "default") => Err(Error::unsupported(
+            "a file that does not name its pre-tokenizer (tokenizer.ggml.pre)",
+            "use a newer conversion of the model",
+        )),
+        Some(name) => Rule::named(name).ok_or_else(|| {
+            Error::Unsupported(format!("the pre-tokenizer {name:?} is not supported"))
+        }),
     };
-    let Rule { patterns, takes_whole_words, adds_start } = rule.map_err(Error::Unsupported)?;
+    let Rule { patterns, takes_whole_words, adds_start } = rule?;
 
     let bpe = vocabulary.bpe(vocabulary.listed_merges(keys)?).ignore_merges(takes_whole_words);
     let mut tokenizer = tokenizers::Tokenizer::new(bpe.build().map_err(|error| keys.error(error))?);

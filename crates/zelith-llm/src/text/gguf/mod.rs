@@ -1,6 +1,7 @@
 //! The tokenizer that a GGUF file describes, which gives the ids that llama.cpp gives.
 
 mod byte_level;
+mod keys;
 mod sentencepiece;
 mod vocabulary;
 
@@ -14,7 +15,8 @@ use super::Tokenizer;
 use super::template::Template;
 use crate::config::end_tokens::{end_tokens, is_end_marker};
 use crate::{Error, Result};
-use vocabulary::{Kind, Vocabulary};
+use keys::Keys;
+use vocabulary::{Family, Kind, Vocabulary};
 
 /// The tokens that a template may name, and their keys.
 const NAMED_TOKENS: [(&str, &str); 4] = [
@@ -23,13 +25,6 @@ const NAMED_TOKENS: [(&str, &str); 4] = [
     ("unk_token", "unknown_token_id"),
     ("pad_token", "padding_token_id"),
 ];
-
-/// What each kind of tokenizer makes of a vocabulary.
-struct Family {
-    tokenizer: tokenizers::Tokenizer,
-    /// Whether a text begins with the start token, where the file does not say.
-    adds_start: bool,
-}
 
 impl Tokenizer {
     /// The tokenizer of a GGUF file that need not be at hand. Errors name it `path`.
@@ -43,9 +38,8 @@ impl Tokenizer {
             Some("gemma4") => sentencepiece::from_merges,
             None | Some("none" | "no_vocab") => return Err(keys.error("it holds no tokenizer")),
             Some(other) => {
-                return Err(Error::Unsupported(format!(
-                    "the tokenizer {other:?} is not supported: only gpt2, llama and gemma4 are"
-                )));
+                let what = format!("the tokenizer {other:?}");
+                return Err(Error::unsupported(&what, "only gpt2, llama and gemma4 are"));
             }
         };
         let mut vocabulary = Vocabulary::read(&keys, model == Some("llama"))?;
@@ -121,47 +115,4 @@ fn template(
     }
     let for_tools = source("tokenizer.chat_template.tool_use")?;
     Ok(source("tokenizer.chat_template")?.map(|source| Template::new(source, for_tools, tokens)))
-}
-
-/// The metadata, with errors that name the file and the key.
-struct Keys<'a> {
-    header: &'a Header,
-    path: &'a Path,
-}
-
-impl<'a> Keys<'a> {
-    /// The value of `tokenizer.ggml.NAME`, if there is one.
-    fn get<T>(
-        &self,
-        name: &str,
-        what: &str,
-        read: impl Fn(&'a Value) -> Option<T>,
-    ) -> Result<Option<T>> {
-        self.whole_key(&format!("tokenizer.ggml.{name}"), what, read)
-    }
-
-    fn whole_key<T>(
-        &self,
-        key: &str,
-        what: &str,
-        read: impl Fn(&'a Value) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let read = |value| read(value).ok_or_else(|| self.error(format!("{key} must be {what}")));
-        self.header.get(key).map(read).transpose()
-    }
-
-    fn strings(&self, name: &str) -> Result<Vec<&'a str>> {
-        let strings = self.get(name, "an array of strings", |it| Some(it.strings()?.collect()))?;
-        strings.ok_or_else(|| self.error(format!("it lacks tokenizer.ggml.{name}")))
-    }
-
-    /// One number for each of `count` tokens.
-    fn numbers(&self, name: &str, count: usize) -> Result<Option<Vec<f64>>> {
-        let what = format!("an array of {count} numbers");
-        self.get(name, &what, |value| value.numbers().filter(|numbers| numbers.len() >= count))
-    }
-
-    fn error(&self, problem: impl ToString) -> Error {
-        Error::File { path: self.path.to_owned(), problem: problem.to_string() }
-    }
 }

@@ -7,8 +7,8 @@ use tokenizers::models::bpe::Merges;
 use tokenizers::normalizers::{self, Prepend, Replace};
 use zelith_gguf::Value;
 
-use super::vocabulary::{Kind, MAX_MERGES, Vocabulary};
-use super::{Family, Keys};
+use super::keys::Keys;
+use super::vocabulary::{Family, Kind, MAX_MERGES, Vocabulary};
 use crate::Result;
 
 const SPACE: &str = "▁";

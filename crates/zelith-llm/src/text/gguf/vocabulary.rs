@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use tokenizers::models::bpe::{BPE, BpeBuilder, Merges, Vocab};
 use zelith_gguf::Value;
 
-use super::Keys;
+use super::keys::Keys;
 use crate::Result;
 
 const MAX_TOKENS: usize = 1 << 20;
@@ -38,6 +38,13 @@ pub struct Vocabulary<'a> {
     tokens: Vec<Token<'a>>,
     ids: HashMap<&'a str, u32>,
     is_sentencepiece: bool,
+}
+
+/// What each kind of tokenizer makes of a vocabulary.
+pub struct Family {
+    pub tokenizer: tokenizers::Tokenizer,
+    /// Whether a text begins with the start token, where the file does not say.
+    pub adds_start: bool,
 }
 
 impl<'a> Vocabulary<'a> {

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::require;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,9 +139,7 @@ impl ChatOptions {
             "add_generation_prompt": true,
         });
         for (name, value) in &self.variables {
-            if name == "messages" || name == "tools" {
-                return Err(Error::Invalid(format!("{name} cannot be set as a variable")));
-            }
+            require!(name != "messages" && name != "tools", "{name} cannot be set as a variable");
             all[name] = value.clone();
         }
         Ok(all)

@@ -22,7 +22,7 @@ use minijinja::{ErrorKind, Value as Variable};
 use serde_json::Value;
 use zelith_files::read_text;
 
-use super::token_text;
+use super::settings::token_text;
 use crate::{Error, Result};
 use limits::Limits;
 pub use message::{ChatOptions, Message, ToolCall};

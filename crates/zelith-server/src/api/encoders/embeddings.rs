@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use zelith_embed::{Embedding, Error};
 
 use super::{MAX_TEXTS, usage};
-use crate::api::fields::Texts;
 use crate::api::receive;
+use crate::api::texts::Texts;
 use crate::response::{ApiError, ApiResult, json_response};
 use crate::state::{Model, Shared};
 
