@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from arrays import relative_error
 from bundle import Bundle
-from minilm import TOLERANCES, MiniLM
-from results import Row
+from minilm import MiniLM
+from results import TOLERANCES, Row
 
 PROFILES = ["native", "bmg", "acm-g10"]
 CLEAN_SUMMARIES = {"memcheck": "ERROR SUMMARY: 0 errors", "racecheck": r"RACECHECK SUMMARY: 0 hazards"}

@@ -15,6 +15,7 @@ import onnx
 from arrays import Arrays
 from huggingface_hub import hf_hub_download
 from onnx_builder import Builder
+from results import QUANTIZED_TOLERANCE, TOLERANCES
 from weights import read_floats
 
 
@@ -102,7 +103,7 @@ class Model:
     shapes: list[tuple[int, ...]]
     # The most of onnxruntime's time that one thread may take.
     target: float | None = 1.5
-    tolerance: float = 1e-4
+    tolerance: float = TOLERANCES["f32"]
 
     def file(self, folder: Path) -> Path:
         path = folder / self.name / "model.onnx"
@@ -137,8 +138,9 @@ MODELS = [
         "recognizer", "PP-OCR recognizer", partial(pp_ocr, "ch_PP-OCRv4_rec"), noise, [(1, 3, 48, 320), (6, 3, 48, 320)]
     ),
     Model("resnet18", "ResNet-18", resnet18, noise, [(1, 3, 224, 224), (4, 3, 224, 224)]),
-    # It rounds its activations to bytes in each layer, so the last bit of a float can move a value by a whole step.
-    Model("minilm-int8", "MiniLM, int8", partial(minilm, "model_quantized"), text, TEXTS, tolerance=5e-2),
+    Model(
+        "minilm-int8", "MiniLM, int8", partial(minilm, "model_quantized"), text, TEXTS, tolerance=QUANTIZED_TOLERANCE
+    ),
     Model("minilm", "MiniLM, f32", partial(minilm, "model"), text, TEXTS, target=1.2),
     Model(
         "istft-1024", "Inverse STFT, 1,024 by 256", partial(inverse_stft, 1024, 256), noise, [(1, 1026, 400)], target=3

@@ -13,7 +13,7 @@ import numpy as np
 from arrays import relative_error
 from bundle import Bundle
 from kernel_times import print_profile, print_tuning
-from results import Results, Row
+from results import TOLERANCES, Results, Row, host_failure
 from worker import Message
 
 FIELDS = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"]
@@ -22,7 +22,6 @@ DRY_RUN_SHAPE = ([1, 64, 96, 2, 1], 512)
 # The least ratios that are wanted: to the peer, to the copy bandwidth, and of each quantization to f16.
 TARGETS = {"135M": {"compile": 1.0}, "3B": {"compile": 1.0, "copy": 0.6, "int4": 1.5}}
 PROMPT_TOKENS, STEPS, CONTEXT = 128, 128, 512
-TOLERANCE = 1e-2
 
 
 class Decode:
@@ -56,7 +55,7 @@ class Decode:
     def unquantized(self, tune: bool) -> list[Row]:
         self.in_f16, row = self.run(None, tune)
         got, want = (np.fromfile(self.folder / name, np.float32) for name in ["logits", "expected"])
-        row.error, row.tolerance = relative_error(got, want), TOLERANCE
+        row.error, row.tolerance = relative_error(got, want), TOLERANCES["f16"]
         return [row]
 
     def beside_the_peer(self) -> list[Row]:
@@ -91,7 +90,7 @@ class Decode:
         row.remark = f"{report['launches']} launches; the prompt takes {reply['prefill_ms']:.1f} ms"
         if peak := reply["peak_resident_kib"]:
             row.remark += f"; the host holds {peak >> 10} MiB at most"
-        row.failure = " ".join(f"{name} ran on the host" for name in report["host_ops"])
+        row.failure = host_failure(report)
         return reply, row
 
 

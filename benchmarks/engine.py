@@ -5,7 +5,7 @@ from functools import partial
 
 from bundle import Bundle
 from kernel_times import print_profile
-from results import Results, Row
+from results import Results, Row, host_failure
 from worker import Message
 
 CONTEXT, STEPS = 32768, 64
@@ -56,7 +56,7 @@ class Engine:
         rows = [row_of(line) for line in lines if "tokens_per_second" in line]
         report = next(line["report"] for line in lines if "report" in line)
         rows[len(prompts)].remark = f"{report['launches']} launches"
-        rows[0].failure = ", ".join(f"{name} ran on the host" for name in report["host_ops"])
+        rows[0].failure = host_failure(report)
         return rows
 
 

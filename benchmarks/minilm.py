@@ -13,10 +13,9 @@ import numpy as np
 from arrays import relative_error
 from bundle import Bundle
 from kernel_times import print_profile
-from results import Results, Row
+from results import TOLERANCES, Results, Row
 from worker import Message, Worker
 
-TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 # For each batch size, the least ratio to each peer that is wanted.
 TARGETS: dict[int, dict[str, float | None]] = {1: {"eager": 2.0, "compile": 1.0}, 64: {"eager": None, "compile": 0.85}}
 TOKENS = 128

@@ -14,11 +14,8 @@ import onnxruntime
 from arrays import Arrays, relative_error
 from huggingface_hub import hf_hub_download
 from onnx_runs import reference, zelith_run
-from results import Results, Row
+from results import QUANTIZED_TOLERANCE, TOLERANCES, Results, Row, host_failure
 
-TOLERANCE = 1e-4
-# Activations are rounded to 8 bits as the model runs, so a difference in the last bit can move one by a whole step.
-QUANTIZED_TOLERANCE = 5e-2
 TRANSFORMERS = {
     "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", "logits"),
     "distilbert": ("distilbert/distilbert-base-uncased", "AutoModel", "last_hidden_state"),
@@ -75,10 +72,10 @@ def check(name: str, device: str, options: argparse.Namespace) -> list[Row]:
         report = zelith_run(options.zelith, model, inputs, folder, "--output", "out.npy", "--device", device)
         got = np.load(folder / "out.npy")
     want = next(iter(reference(model, inputs).values()))
-    tolerance = QUANTIZED_TOLERANCE if name == "minilm-quantized" else TOLERANCE
+    tolerance = QUANTIZED_TOLERANCE if name == "minilm-quantized" else TOLERANCES["f32"]
     row = Row(error=relative_error(got, want), tolerance=tolerance, details=report)
     row.remark = f"{report['launches']} launches on {report['device']} "
-    row.failure = f"on the host: {report['host_ops']}" if report["host_ops"] else ""
+    row.failure = host_failure(report)
     return [row]
 
 

@@ -12,10 +12,9 @@ import numpy as np
 from arrays import relative_error
 from bundle import Bundle
 from kernel_times import print_profile
-from results import Results, Row
+from results import TOLERANCES, Results, Row
 
 BATCH = 32
-TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 # torchvision's names, and the least ratio that is wanted at each precision.
 TARGETS: dict[str, dict[str, float]] = {
     "resnet50": {"f16": 0.6},

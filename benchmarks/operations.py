@@ -17,7 +17,7 @@ import onnx.parser
 import torch
 from arrays import relative_error
 from bundle import Bundle
-from results import Results, Row
+from results import Results, Row, host_failure
 from timing import copy_bytes_per_ms, median_ms
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -191,7 +191,7 @@ class Bench:
             for peer, peer_ms in peers.items():
                 row = Row(suffix, error, TYPES[case.dtype][2], time, rate, peer, peer_ms, peer_ms / time)
                 row.target, row.details = case.targets[peer], reply | {"torch": torch.__version__}
-                row.failure = f"on the host: {reply['report']['host_ops']}" if reply["report"]["host_ops"] else ""
+                row.failure = host_failure(reply["report"])
                 row.remark = f"copy is {self.copy_bytes_per_ms / 1e6:.0f} GB/s" if case.name == COPY else ""
                 if self.profile:
                     row.remark += f" {sum(node['milliseconds'] for node in reply['profile']):.3f} ms in kernels"

@@ -10,6 +10,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+# The largest relative error of a whole model that passes, at each precision.
+TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
+# Where activations are rounded to 8 bits as the model runs, a difference in the last bit can move one by a whole step.
+QUANTIZED_TOLERANCE = 5e-2
+
 
 @dataclass
 class Row:
@@ -49,6 +54,11 @@ class Row:
             text += f" {self.zelith_ms:8.3f} {self.rate:>9} {shown(self.peer_ms, '.3f'):>8} {self.peer:7}"
             text += f" {shown(self.ratio, '.2f'):>5} {shown(self.target, '.2f'):>6}"
         return f"{text} {self.remark}{' '.join(self.failure.split())[-200:]}".rstrip()
+
+
+def host_failure(report: dict[str, Any]) -> str:
+    """A row's failure, if zelith's report says that some of the work ran on the host."""
+    return f"on the host: {report['host_ops']}" if report["host_ops"] else ""
 
 
 HEADING = f"{'':6} {'case':38} error       ms      rate  peer ms peer    ratio target"

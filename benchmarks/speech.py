@@ -25,10 +25,9 @@ import onnxruntime
 from arrays import Arrays, relative_error
 from huggingface_hub import hf_hub_download
 from onnx_runs import reference, zelith_run
-from results import Results, Row
+from results import QUANTIZED_TOLERANCE, Results, Row
 
 TOLERANCE = 1e-3
-QUANTIZED_TOLERANCE = 5e-2
 # Silence is off by 1, and noise by more.
 SPECTROGRAM_TOLERANCE = 0.25
 # The host may compute these, or read the operand that decides their shape.
