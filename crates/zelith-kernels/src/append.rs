@@ -158,10 +158,8 @@ impl<'k> Head<'k> {
     fn quantize(&self, run: &mut [Float<'k>]) -> Float<'k> {
         let k = self.k;
         // As integers, magnitudes keep their order and NaN is the largest, so it reaches the scale.
-        let mut largest = run.iter().fold(k.fixed(0), |most, x| most.max(x.abs().bitcast::<i32>()));
-        for bit in 0..(Append::GROUP / self.run).ilog2() {
-            largest = largest.max(k.shuffle_xor(largest, 1 << bit));
-        }
+        let mine = run.iter().fold(k.fixed(0), |most, x| most.max(x.abs().bitcast::<i32>()));
+        let largest = k.butterfly(mine, 0..(Append::GROUP / self.run).ilog2(), Value::max);
         let exact = largest.bitcast::<f32>() / Append::LARGEST_CODE;
         let scale: Float =
             storage::widen(DType::F16, storage::narrow(DType::F16, exact.dynamic())).typed();

@@ -36,8 +36,10 @@ mod scatter;
 mod storage;
 mod tensor;
 mod transpose;
+mod unfuse;
 
 pub use candidate::{Candidate, candidates, tuning_key};
-pub use epilogue_probe::{unfused, with_epilogue_of};
+pub use epilogue_probe::with_epilogue_of;
 pub use matrix::fused_rows;
 pub use program::{Argument, Buffer, Launch, Program};
+pub use unfuse::unfused;

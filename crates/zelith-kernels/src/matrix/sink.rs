@@ -159,7 +159,7 @@ impl<'k> Writer<'k> {
         let overlapped = (elements / (members * width)).clamp(1, OVERLAPPED);
 
         k.for_range(0, down * across, 1, |number| {
-            switch(k, number, 0..down * across, &|i| {
+            k.switch(number, 0..down * across, &|i| {
                 (sums.spill)([i / across, i % across], mine, pitch)
             });
             wait();
@@ -184,22 +184,4 @@ impl<'k> Writer<'k> {
             wait();
         });
     }
-}
-
-/// Runs the one of `cases` that `number` names: registers cannot be indexed.
-pub(super) fn switch(
-    k: &Recorder,
-    number: Index,
-    cases: std::ops::Range<usize>,
-    case: &dyn Fn(usize),
-) {
-    if cases.len() == 1 {
-        return case(cases.start);
-    }
-    let middle = cases.start + cases.len() / 2;
-    k.either(
-        number.less(middle),
-        || switch(k, number, cases.start..middle, case),
-        || switch(k, number, middle..cases.end, case),
-    );
 }

@@ -2,7 +2,7 @@
 
 use zelith_ir::{Error, Family, Target};
 
-use super::assignment::Assignment;
+use super::assignment::{Assignment, subgroup_place};
 use super::engine::{Engine, LEFT, RIGHT};
 use super::local::{Stager, Tile, TileLayout};
 use super::product::Product;
@@ -142,8 +142,7 @@ fn record<'k>(
 ) {
     let &Plan { ref layouts, bytes, pins, .. } = plan;
     let (step, slice_depth) = (tiling.depth, tiling.depth / tiling.slices);
-    let (team, slice) = div_rem(k.subgroup_id(), tiling.slices);
-    let (row, column) = div_rem(team, tiling.grid[1]);
+    let [row, column, slice] = subgroup_place(k, tiling.grid[1], tiling.slices);
     let corner = [row * tiling.sums[0], column * tiling.sums[1]];
 
     let (memory, stage_bytes) = (k.local::<u8>(bytes), layouts[LEFT].bytes + layouts[RIGHT].bytes);

@@ -3,7 +3,7 @@
 use zelith_ir::Value;
 
 use super::job::Attending;
-use crate::recorder::{Index, Recorder, View};
+use crate::recorder::{Index, Recorder, View, is_within};
 
 /// The bounds of all sequences.
 pub(super) struct Bounds<'k> {
@@ -84,8 +84,8 @@ impl<'k> Span<'k> {
 
     /// Whether it holds each of `count` positions from `first` on.
     pub fn holds_each(self, first: Index<'k>, count: usize) -> Vec<Value<'k, bool>> {
-        let (first, len) = (first - self.start, self.len().cast::<u32>());
-        (0..count).map(|i| (first + i).cast::<u32>().less(len)).collect()
+        let (first, len) = (first - self.start, self.len());
+        (0..count).map(|i| is_within(first + i, len)).collect()
     }
 
     /// Whether any of `count` keys from `first` on lies outside it.

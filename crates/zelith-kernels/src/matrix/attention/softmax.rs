@@ -214,7 +214,7 @@ impl<'k> Softmax<'k> {
             };
             mine = mine.chunks(2).map(exchange).collect();
         }
-        bits.fold(mine[0], |x, bit| combine(x, k.shuffle_xor(x, 1 << bit)))
+        k.butterfly(mine[0], bits, combine)
     }
 
     /// A lane with a row of its own branches by itself. Others go as a whole sub-group.

@@ -10,8 +10,8 @@ use zelith_ops::ConvAxis;
 
 use super::{CHANNELS, Convolution, FIRST_SPATIAL, channels_last};
 use crate::generator::{Generator, has_narrow_registers};
-use crate::matrix::source::{constant_coordinates, masked};
-use crate::recorder::{Index, Recorder, View};
+use crate::matrix::source::masked;
+use crate::recorder::{Index, Recorder, View, constant_coordinates, is_within};
 use crate::storage;
 
 /// The longest row of a filter that is held in registers. Longer ones go a tap at a time.
@@ -103,9 +103,8 @@ fn sum_windows<'k>(
     };
     let corner: Vec<_> = job.axes.iter().zip(&at[1..]).map(corner).collect();
     let lengths = job.images.shape()[FIRST_SPATIAL..].iter();
-    let lengths: Vec<_> = lengths.map(|&len| k.size(len).cast::<u32>()).collect();
-    // Without its sign a negative place is huge, so one comparison tests both ends.
-    let within = |axis: usize, place: Index<'k>| place.cast::<u32>().less(lengths[axis]);
+    let lengths: Vec<_> = lengths.map(|&len| k.size(len)).collect();
+    let within = |axis: usize, place: Index<'k>| is_within(place, lengths[axis]);
 
     let ConvAxis { stride, dilation, .. } = job.axes[last];
     let pairs = || (0..strip.pixels).flat_map(|pixel| (0..strip.taps).map(move |tap| (pixel, tap)));

@@ -1,10 +1,11 @@
 //! From the codes of a block format to floats.
 
-use crate::recorder::{Float, Word};
 use std::ops::Range;
 
 use zelith_ir::{Value, f16};
 use zelith_ops::{CodeValues, Format};
+
+use crate::recorder::{Float, Word};
 
 /// An `f32` has this many bits of mantissa, so the lowest counts in ones from 2²³ up.
 pub(super) const MANTISSA_BITS: u32 = 23;

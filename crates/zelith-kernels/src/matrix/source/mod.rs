@@ -20,7 +20,7 @@ pub(super) use blocks::BlockSource;
 pub(super) use codes::{Factors, Plane};
 pub(super) use dense::masked;
 pub(super) use indexed::{Indexed, PageTable};
-pub(super) use patches::{Patches, constant_coordinates};
+pub(super) use patches::Patches;
 pub(super) use scales::Scales;
 pub(super) use upper_planes::UpperPlanes;
 

@@ -6,7 +6,7 @@ use zelith_ops::ConvAxis;
 
 use super::dense::has_long_loads;
 use super::{Corner, DEPTH, Edge, Grain, OUTER, Reader, masked};
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Index, Recorder, constant_coordinates, div_rem, is_within};
 use crate::tensor::Tensor;
 
 #[derive(Clone)]
@@ -29,23 +29,6 @@ pub(in crate::matrix) struct Patches {
 struct Offset<'k> {
     position: Index<'k>,
     places: Vec<Index<'k>>,
-}
-
-/// The coordinates of a flat position in a space whose shape is part of the kernel.
-pub(in crate::matrix) fn constant_coordinates<'k>(
-    mut flat: Index<'k>,
-    shape: &[usize],
-) -> Vec<Index<'k>> {
-    let mut coordinates = vec![flat.kernel().constant(0); shape.len()];
-    let mut long = (0..shape.len()).filter(|&axis| shape[axis] > 1);
-    let outermost = long.next();
-    for axis in long.rev() {
-        (flat, coordinates[axis]) = div_rem(flat, shape[axis]);
-    }
-    if let Some(axis) = outermost {
-        coordinates[axis] = flat;
-    }
-    coordinates
 }
 
 impl Patches {
@@ -105,7 +88,7 @@ impl Patches {
             geometry: self.axes[i],
             stride: k.size(self.axes[i].stride),
             padding: k.signed(self.axes[i].padding),
-            len: self.is_padded(i).then(|| k.size(self.images.shape()[2 + i]).cast()),
+            len: self.is_padded(i).then(|| k.size(self.images.shape()[2 + i])),
             step: strides[2 + i],
         };
         let axes: Vec<_> = (0..self.axes.len()).map(axis).collect();
@@ -168,7 +151,7 @@ struct BoundAxis<'k> {
     stride: Index<'k>,
     padding: Index<'k>,
     /// The image's length, if places must be tested against it.
-    len: Option<Value<'k, u32>>,
+    len: Option<Index<'k>>,
     /// The distance between its pixels in memory.
     step: Index<'k>,
 }
@@ -197,8 +180,7 @@ impl<'k> Offset<'k> {
                 place = (place.greater_or_equal(0) & gap.equal(0)).select(pixel, -1);
                 position = position + place * axis.step;
             }
-            // Without its sign a negative place is huge, so one comparison tests both ends.
-            let within = place.cast::<u32>().less(len);
+            let within = is_within(place, len);
             inside = Some(inside.map_or(within, |inside| inside & within));
         }
         (position, inside)

@@ -12,8 +12,9 @@ use super::finish::{Finisher, Rows, takes};
 use super::lines::{self, Lines};
 use super::matrix::LINE_BYTES;
 use super::operands::Operands;
-use super::{CELL_ROWS, LANES, PIECE, STRIP, Streaming};
+use super::{CELL_ROWS, LANES, PIECE, STRIP, Streaming, Strip, multiply_strips};
 use crate::generator::{Generator, unsupported};
+use crate::matrix::assignment::subgroup_place;
 use crate::matrix::engine::{ColumnSums, LEFT, RIGHT};
 use crate::matrix::product::Product;
 use crate::matrix::source::{Patches, Source};
@@ -72,8 +73,7 @@ fn record<'k>(
     let operands = Operands::of(&of_lines, target)?;
     let [images, filters] = &operands.matrices;
     let tile = padded.assign(k, tiling.tile());
-    let (team, slice) = div_rem(k.subgroup_id(), tiling.slices);
-    let (row, column) = div_rem(team, tiling.grid[1]);
+    let [row, column, slice] = subgroup_place(k, tiling.grid[1], tiling.slices);
     let first_cell = div_rem(tile.origin[0] + row * tiling.sums[0], CELL_ROWS).0;
     let first_column = tile.origin[1] + column * tiling.sums[1];
 
@@ -110,12 +110,12 @@ fn record<'k>(
                 halves[1].extend(second);
             }
             let depth = div_rem(top + channel.get(), per_unit).0;
-            for (i, &(surface, column)) in strips.iter().enumerate() {
-                let columns = filters.right_fragments(surface, [column, depth], STRIP / LANES);
-                for (rows, columns) in halves.iter().zip(columns) {
-                    sums.add_fragments(operands.formats, rows, &columns, [0, i * STRIP / LANES]);
-                }
-            }
+            let strip = |&(surface, column): &_| Strip {
+                surface,
+                at: [column, depth],
+                cells: STRIP / LANES,
+            };
+            multiply_strips(&operands, &sums, &halves, &Vec::from_iter(strips.iter().map(strip)));
             channel.update(|channel| channel + tiling.slices * step);
             channel.get().less(channels)
         });

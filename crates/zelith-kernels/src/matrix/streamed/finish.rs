@@ -9,7 +9,7 @@ use crate::formula::BoundFormula;
 use crate::matrix::assignment::Assignment;
 use crate::matrix::engine::ColumnSums;
 use crate::matrix::product::Product;
-use crate::matrix::sink::{Sink, switch};
+use crate::matrix::sink::Sink;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use crate::tensor::Tensor;
@@ -131,7 +131,7 @@ impl<'k> Finisher<'k> {
             let memory = k.local_of(cell(0).element(), tiling.subgroups() * len);
             let chosen = memory.at(k.subgroup_id() * len);
             k.for_range(0, down * across, 1, |number| {
-                switch(k, number, 0..down * across, &|i| chosen.block_write(cell(i)));
+                k.switch(number, 0..down * across, &|i| chosen.block_write(cell(i)));
                 k.subgroup_barrier();
                 write(number, k.fixed(0), chosen.block_read(CELL_ROWS));
                 k.subgroup_barrier();

@@ -9,8 +9,8 @@ use zelith_ops::{ConvAxis, Layout};
 
 use super::CELL_ROWS;
 use super::matrix::Matrix;
-use crate::matrix::source::{Patches, constant_coordinates};
-use crate::recorder::{Divisor, Grid, Index, Recorder};
+use crate::matrix::source::Patches;
+use crate::recorder::{Divisor, Grid, Index, Recorder, constant_coordinates, is_within};
 use crate::tensor::Tensor;
 
 /// The images as `[image, .., group, phase, pixel, channel]`. Later phases may be a pixel shorter.
@@ -124,8 +124,7 @@ impl<'k, 'a> Lines<'k, 'a> {
             let (mut line, mut first_row) = (vec![cell.image], cell.first_pixel + shift);
             for ((axis, &place), &tap) in self.outer.iter().zip(&cell.places).zip(&taps) {
                 let place = place + tap * axis.dilation;
-                // Without its sign a negative place is huge, so one comparison tests both ends.
-                let inside = place.cast::<u32>().less(axis.len.cast::<u32>());
+                let inside = is_within(place, axis.len);
                 line.push(inside.select(place, 0));
                 first_row = inside.select(first_row, -(CELL_ROWS as i32));
             }

@@ -16,11 +16,17 @@ pub(super) const MAX_HEIGHT: usize = 32;
 /// The most rows of a surface. Its pitch must stay under as many bytes: Xe2 and Xe3 fail at this one.
 pub(in crate::matrix) const SURFACE_LIMIT: usize = 1 << 24;
 
+/// How many rows run along `axis` in each matrix of `tensor`, and the bytes of one.
+fn rows_and_bytes(tensor: &Tensor, axis: usize) -> (usize, usize) {
+    let shape = &tensor.shape()[tensor.shape().len() - 2..];
+    (shape[1 - axis], shape[axis] * tensor.dtype().size())
+}
+
 /// Whether each matrix of `tensor` is a surface, with rows along `axis` that lie `pitch` bytes apart.
 pub(in crate::matrix) fn keeps_block_rules(tensor: &Tensor, axis: usize, pitch: usize) -> bool {
     let (layout, size) = (&tensor.layout, tensor.dtype().size());
     let batch = layout.rank() - 2;
-    let (rows, row) = (layout.shape[batch + 1 - axis], layout.shape[batch + axis] * size);
+    let (rows, row) = rows_and_bytes(tensor, axis);
     let mut bases = layout.strides[..batch].iter().map(|s| s.unsigned_abs()).chain([layout.offset]);
     layout.strides[batch + axis] == 1
         && bases.all(|elements| (elements * size).is_multiple_of(64))
@@ -45,7 +51,7 @@ impl<'a> Matrix<'a> {
     pub fn of(tensor: &'a Tensor, axis: usize) -> Option<Self> {
         let (layout, size) = (&tensor.layout, tensor.dtype().size());
         let batch = layout.rank() - 2;
-        let (rows, row) = (layout.shape[batch + 1 - axis], layout.shape[batch + axis] * size);
+        let (rows, row) = rows_and_bytes(tensor, axis);
         let pitch = match rows {
             1 => row.next_multiple_of(16),
             _ => usize::try_from(layout.strides[batch + 1 - axis]).ok()? * size,

@@ -21,17 +21,17 @@ mod operands;
 mod prefetch;
 mod weights;
 
-use zelith_ir::{Error, Surface, Target};
+use zelith_ir::{Error, Surface, Target, Value};
 use zelith_ops::DType;
 
 pub(super) use self::matrix::{SURFACE_LIMIT, keeps_block_rules};
-use super::assignment::Assignment;
+use super::assignment::{Assignment, subgroup_place};
 use super::engine::{ColumnSums, LEFT, RIGHT};
 use super::product::Product;
 use super::sink::{Pieces, Share, scratch_len};
 use super::source::{RUN, Source};
 use crate::generator::{Generator, unsupported};
-use crate::recorder::{Index, Recorder, div_rem};
+use crate::recorder::{Index, Recorder};
 use crate::storage;
 use bias::Bias;
 pub(super) use convolution::padded_rows;
@@ -195,8 +195,7 @@ fn record<'k>(
     let product = &mut product.clone();
     // Sums that enter a loop with the same value make Intel's compiler copy them on every turn.
     let bias = if tiling.is_shallow { Bias::take(product) } else { None };
-    let (team, slice) = div_rem(k.subgroup_id(), tiling.slices);
-    let (row, column) = div_rem(team, tiling.grid[1]);
+    let [row, column, slice] = subgroup_place(k, tiling.grid[1], tiling.slices);
     let origin = [tile.origin[0] + row * tiling.sums[0], tile.origin[1] + column * tiling.sums[1]];
     let batches = product.sources.each_ref().map(|source| source.matrix_at(k, &tile.batch));
     let ([left, right], step) = (&operands.matrices, operands.step());
@@ -251,7 +250,10 @@ fn record<'k>(
             let at = position(now);
             match &weights {
                 Some(weights) => weights.multiply(&sums, &at),
-                None => multiply_dense(operands, &sums, &at, tiling.sums[0]),
+                None => {
+                    let rows = left.left_fragments(at.left, [origin[0], at.depth], tiling.sums[0]);
+                    multiply_strips(operands, &sums, &rows, &at.strips);
+                }
             }
         }
         prefetcher.iter().for_each(|_| k.barrier_wait());
@@ -275,12 +277,17 @@ fn record<'k>(
     }
 }
 
-fn multiply_dense<'k>(operands: &Operands, sums: &ColumnSums<'k>, at: &Position<'k>, rows: usize) {
-    let [left, right] = &operands.matrices;
-    let rows = left.left_fragments(at.left, [at.origin[0], at.depth], rows);
-    for (i, strip) in at.strips.iter().enumerate() {
-        let columns = right.right_fragments(strip.surface, strip.at, strip.cells);
-        for (rows, columns) in rows.iter().zip(columns) {
+/// Adds one step's product of the left operands for each half of it with dense `strips`.
+fn multiply_strips<'k>(
+    operands: &Operands,
+    sums: &ColumnSums<'k>,
+    halves: &[Vec<Value<'k>>; 2],
+    strips: &[Strip<'k>],
+) {
+    for (i, strip) in strips.iter().enumerate() {
+        let columns =
+            operands.matrices[RIGHT].right_fragments(strip.surface, strip.at, strip.cells);
+        for (rows, columns) in halves.iter().zip(columns) {
             sums.add_fragments(operands.formats, rows, &columns, [0, i * STRIP / LANES]);
         }
     }

@@ -142,8 +142,7 @@ impl<'k, 'a> Group<'k, 'a> {
         let is_needed = highest.not_equal(f32::NEG_INFINITY);
         k.when(is_needed, || self.multiply(queries, tile, token, member, &dots));
         let score = |head: usize| {
-            let bits = 0..KEY_LANES.ilog2();
-            let dot = bits.fold(dots[head].get(), |sum, bit| sum + k.shuffle_xor(sum, 1 << bit));
+            let dot = k.butterfly(dots[head].get(), 0..KEY_LANES.ilog2(), |a, b| a + b);
             is_seen[head].select(masked(dot, biases[head], job.op.mask_replaces), biases[head])
         };
         let scores: Vec<_> = (0..heads).map(score).collect();
