@@ -6,7 +6,7 @@ use zelith_kernels::{Candidate, candidates, with_epilogue_of};
 use zelith_ops::DType::{self, BF16, F16, F32};
 use zelith_ops::{Attention, Call, Layout, Op};
 
-use crate::data::{POISON, buffer, on_cpu, pick, positions, random_inputs, relative_error, values};
+use crate::data::{POISON, buffer, on_cpu, pick, positions, random_inputs, relative_error};
 use crate::gpu::Gpu;
 use crate::on_profiles;
 
@@ -245,6 +245,6 @@ fn decoding_splits_the_cache_and_ignores_what_is_unused(gpu: &Gpu) {
 
     let candidate = &candidates(&cached, &gpu.target)[0];
     assert_eq!(candidate.generate(&cached, &gpu.target).unwrap().launches.len(), 2);
-    let got = values(&cached.outputs[0], &gpu.run(&cached, candidate, &inputs).unwrap().outputs[0]);
-    assert!(relative_error(&got.to_f64_vec(), &wanted[0].to_f64_vec()) < 1e-5);
+    let got = gpu.result(&cached, candidate, &inputs);
+    assert!(relative_error(&got, &wanted[0].to_f64_vec()) < 1e-5);
 }

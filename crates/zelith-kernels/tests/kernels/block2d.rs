@@ -123,8 +123,7 @@ pub fn check_long_epilogues(gpu: &Gpu, tiles: &'static [&str]) {
         };
         let wanted: Vec<f64> = (0..2 * m * n).map(element).collect();
         for candidate in tiles(rng, candidates(&call, &gpu.target)) {
-            let outcome = gpu.run(&call, &candidate, &inputs).unwrap();
-            let got = values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec();
+            let got = gpu.result(&call, &candidate, &inputs);
             let error = relative_error(&got, &wanted);
             assert!(error <= tolerance, "{} is off by {error} in {output}", candidate.name());
         }

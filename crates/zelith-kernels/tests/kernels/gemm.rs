@@ -124,8 +124,7 @@ impl Case {
         let wanted = self.reference(&call, &inputs);
         let chosen = choose(rng, candidates(&call, &gpu.target));
         for candidate in &chosen {
-            let outcome = gpu.run(&call, candidate, &inputs).unwrap();
-            let got = values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec();
+            let got = gpu.result(&call, candidate, &inputs);
             let error = relative_error(&got, &wanted);
             assert!(
                 error <= self.tolerance(candidate),

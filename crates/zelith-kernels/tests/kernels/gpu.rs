@@ -140,6 +140,12 @@ impl Gpu {
         Some(Outcome { outputs: after[first_output..first_scratch].to_vec(), status })
     }
 
+    /// The first output of a call that the target can run.
+    pub fn result(&self, call: &Call, candidate: &Candidate, inputs: &[Vec<u8>]) -> Vec<f64> {
+        let outcome = self.run(call, candidate, inputs).unwrap();
+        values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec()
+    }
+
     /// Compares a candidate with the CPU executor. Integers, and anything at a tolerance of zero,
     /// must be equal. Gives whether the target could run it.
     pub fn agrees(

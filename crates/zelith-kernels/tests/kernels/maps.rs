@@ -7,7 +7,7 @@ use zelith_ops::DType::{
 };
 use zelith_ops::{BinaryOp, Call, Combine, Expr, Layout, Op, Term, UnaryOp};
 
-use crate::data::{buffer, on_cpu, padded, random, random_inputs, values};
+use crate::data::{buffer, on_cpu, padded, random, random_inputs};
 use crate::gpu::{Gpu, STEP};
 use crate::on_profiles;
 
@@ -65,8 +65,7 @@ fn assert_each_close(call: &Call, got: &[f64], wanted: &[f64], tolerance: f64) {
 
 /// Compares the kernel with the CPU executor, and gives the CPU's results.
 fn check_each(gpu: &Gpu, call: &Call, inputs: &[Vec<u8>], tolerance: f64) -> Vec<f64> {
-    let outcome = gpu.run(call, &candidates(call, &gpu.target)[0], inputs).unwrap();
-    let got = values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec();
+    let got = gpu.result(call, &candidates(call, &gpu.target)[0], inputs);
     let wanted = on_cpu(call, inputs)[0].to_f64_vec();
     assert_each_close(call, &got, &wanted, tolerance);
     wanted

@@ -246,8 +246,7 @@ impl Problem {
         let error = relative_error(&from_cpu, &wanted);
         assert!(error <= 1e-5, "the CPU is off by {error}\n{call:?}");
 
-        let outcome = gpu.run(call, candidate, &self.buffers).unwrap();
-        let got = values(&call.outputs[0], &outcome.outputs[0]).to_f64_vec();
+        let got = gpu.result(call, candidate, &self.buffers);
         let tolerance = match call.inputs[0].dtype {
             BF16 if candidate.uses_matrix_engines() => 8e-3,
             F16 if candidate.uses_matrix_engines() => 1e-3,
