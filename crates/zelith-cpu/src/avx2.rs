@@ -3,6 +3,15 @@
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
+use zelith_ops::DType;
+
+/// The floats of a register.
+pub(crate) const LANES: usize = 8;
+
+/// Whether these loops take elements of `dtype`.
+pub(crate) fn widens(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
 
 /// Whether this processor has AVX2, FMA and F16C.
 #[inline]

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
 
-use crate::memory::{LINE, first_word_of_a_line};
+use crate::memory::{LINE, first_word_of_a_line, prefer_huge_pages};
 use crate::{Error, Result};
 
 /// Zeroed, writable host memory that starts on a cache line.
@@ -49,22 +49,5 @@ impl AsRef<[u8]> for HostBuffer {
 impl From<HostBuffer> for Bytes {
     fn from(buffer: HostBuffer) -> Self {
         Self::from_owner(buffer)
-    }
-}
-
-/// Asks Linux for huge pages under a large buffer, as NumPy does. Weights are read once for each
-/// token, so with small pages the processor must look up every one of them again.
-fn prefer_huge_pages(_bytes: &mut [u8]) {
-    #[cfg(target_os = "linux")]
-    {
-        const HUGE_PAGE: usize = 2 << 20;
-        if _bytes.len() < 2 * HUGE_PAGE {
-            return;
-        }
-        let skipped = _bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        let pages = _bytes[skipped..].as_chunks_mut::<HUGE_PAGE>().0.as_flattened_mut();
-        let advice = rustix::mm::Advice::LinuxHugepage;
-        // SAFETY: this advice changes no contents. A kernel without huge pages refuses it.
-        let _ = unsafe { rustix::mm::madvise(pages.as_mut_ptr().cast(), pages.len(), advice) };
     }
 }

@@ -17,6 +17,7 @@
 //! # Ok::<(), zelith_cpu::Error>(())
 //! ```
 
+mod allocation;
 mod arithmetic;
 mod array;
 #[cfg(target_arch = "x86_64")]
@@ -45,12 +46,12 @@ pub use zelith_error::ErrorKind;
 use zelith_ops::{DType, InvalidCall};
 #[doc(hidden)]
 pub use {
+    allocation::{require_room, try_collect, try_reserve, try_zeros},
     array::evaluate,
     divisor::greatest_common_divisor,
     gguf::GgufType,
     host_buffer::HostBuffer,
     magnitudes::Magnitudes,
-    memory::{require_room, try_collect, try_reserve, try_zeros},
     ops::{run_call, run_valid_call},
     pieces::pieces,
 };

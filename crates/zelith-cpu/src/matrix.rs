@@ -5,8 +5,8 @@ use std::ops::Range;
 use zelith_ops::Layout;
 
 use crate::Result;
+use crate::allocation::try_resize;
 use crate::lanes::Lane;
-use crate::memory::try_resize;
 use crate::microkernel::{Left, Microkernel, Prefetch, Product, Right, RowStarts, row_pitch};
 use crate::pieces::pieces;
 use crate::scratch::Scratch;
@@ -124,7 +124,7 @@ pub(crate) fn multiply_f64(
     }
     let pitch = row_pitch(columns);
     let step = (BLOCK_WORDS / pitch.max(rows)).min(k).clamp(1, MAX_DEPTH);
-    let starts = &RowStarts::new((0..step).map(|row| row * pitch).collect());
+    let starts = &RowStarts::evenly_spaced(step, pitch);
     let (mut a, mut b) = (Scratch::small(rows * step), Scratch::small(step * pitch));
     for terms in pieces(k, step) {
         let depth = terms.len();

@@ -1,9 +1,4 @@
-//! Allocations whose size a model chooses. They fail with an error, where a plain `Vec` would end
-//! the process.
-
-use bytemuck::Zeroable;
-
-use crate::{Error, Result};
+//! Fits buffers to the units in which the processor handles memory: cache lines and pages.
 
 /// The bytes of a cache line. A vector that straddles two is read at half the speed.
 pub(crate) const LINE: usize = 64;
@@ -13,52 +8,19 @@ pub(crate) fn first_word_of_a_line(words: &[u64]) -> usize {
     words.as_ptr().addr().wrapping_neg() % LINE / size_of::<u64>()
 }
 
-fn out_of_memory<T>(len: usize) -> Error {
-    Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) }
-}
-
-/// A vector of `len` zeros.
-pub fn try_zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len))
-}
-
-/// Makes room for `more` elements.
-pub fn try_reserve<T>(values: &mut Vec<T>, more: usize) -> Result {
-    values.try_reserve(more).map_err(|_| out_of_memory::<T>(values.len().saturating_add(more)))
-}
-
-/// As [`Iterator::collect`].
-pub fn try_collect<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
-    let (items, mut values) = (items.into_iter(), Vec::new());
-    let (least, most) = items.size_hint();
-    try_reserve(&mut values, least)?;
-    if most == Some(least) {
-        values.extend(items);
-        return Ok(values);
+/// Asks Linux for huge pages under a large buffer, as NumPy does. Weights are read once for each
+/// token, so with small pages the processor must look up every one of them again.
+pub(crate) fn prefer_huge_pages(_bytes: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        if _bytes.len() < 2 * HUGE_PAGE {
+            return;
+        }
+        let skipped = _bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        let pages = _bytes[skipped..].as_chunks_mut::<HUGE_PAGE>().0.as_flattened_mut();
+        let advice = rustix::mm::Advice::LinuxHugepage;
+        // SAFETY: this advice changes no contents. A kernel without huge pages refuses it.
+        let _ = unsafe { rustix::mm::madvise(pages.as_mut_ptr().cast(), pages.len(), advice) };
     }
-    for item in items {
-        try_reserve(&mut values, 1)?;
-        values.push(item);
-    }
-    Ok(values)
-}
-
-/// Gives scratch space the length `len`. What it then holds is unspecified.
-pub(crate) fn try_resize<T: Zeroable + Clone>(scratch: &mut Vec<T>, len: usize) -> Result {
-    if len > scratch.capacity() {
-        *scratch = try_zeros(len)?;
-    } else {
-        scratch.resize(len, T::zeroed());
-    }
-    Ok(())
-}
-
-/// Fails unless `bytes` could be allocated now. For work that goes on to make many small
-/// allocations, none of which can fail gracefully.
-pub fn require_room(bytes: usize) -> Result {
-    let mut probe = Vec::<u8>::new();
-    try_reserve(&mut probe, bytes)?;
-    // An allocation that nothing sees may be optimised away.
-    std::hint::black_box(&mut probe);
-    Ok(())
 }

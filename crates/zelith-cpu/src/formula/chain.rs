@@ -129,8 +129,7 @@ mod avx2 {
     use bytemuck::cast;
 
     use super::{Floats, Operation};
-
-    const LANES: usize = 8;
+    use crate::avx2::LANES;
 
     /// So many vectors share the choice of each operation.
     const GROUP: usize = 8;

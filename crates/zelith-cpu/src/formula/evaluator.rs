@@ -112,8 +112,19 @@ impl Evaluator<'_> {
         }
     }
 
+    /// At most a block of values from `start` on, as many as `spare` holds. It is used only if they
+    /// must be converted.
+    #[inline]
+    pub fn values<'v, T: Lane>(&'v mut self, start: usize, spare: &'v mut [T]) -> &'v [T] {
+        if lane_of(self.formula.dtype()) == T::DTYPE {
+            return cast_slice(self.lanes(start, spare.len()));
+        }
+        self.read(start, spare);
+        spare
+    }
+
     /// The lanes of at most a block of positions, for a formula that is no epilogue.
-    pub fn lanes(&mut self, start: usize, len: usize) -> &[u8] {
+    fn lanes(&mut self, start: usize, len: usize) -> &[u8] {
         self.block(start, len, (DType::F32, &[]), None).unwrap_or_default()
     }
 

@@ -51,6 +51,11 @@ impl RowStarts {
     pub fn new(starts: Vec<usize>) -> Self {
         Self { greatest: starts.iter().copied().max().unwrap_or(0), starts }
     }
+
+    /// For `count` rows that lie `pitch` words apart.
+    pub fn evenly_spaced(count: usize, pitch: usize) -> Self {
+        Self::new((0..count).map(|row| row * pitch).collect())
+    }
 }
 
 /// The first `depth` of the rows that `starts` finds in `words`.
@@ -87,6 +92,12 @@ pub(crate) struct Microkernel<T> {
 pub(crate) trait Word: Lane {
     /// The fastest on this processor.
     fn microkernel() -> Microkernel<Self>;
+}
+
+/// The word that holds two factors of `i16`.
+#[inline(always)]
+pub(crate) fn pair(low: i32, high: i32) -> i32 {
+    low & 0xffff | high << 16
 }
 
 macro_rules! words {

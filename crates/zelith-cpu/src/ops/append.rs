@@ -2,11 +2,11 @@
 
 use half::f16;
 use rayon::prelude::*;
-use zelith_ops::{Append, HeadInputs};
+use zelith_ops::{Append, HeadInputs, Normalization};
 
+use super::normalize::normalize_row;
 use super::{Target, rows_per_task};
 use crate::formula::Operands;
-use crate::real::sum;
 use crate::storage::{Source, write};
 use crate::{Result, try_zeros};
 
@@ -75,9 +75,7 @@ impl Heads<'_> {
         self.values.read(token * self.count * self.size, values);
         for head in values.chunks_mut(self.size) {
             if let Some(epsilon) = self.epsilon {
-                let mean_square = sum(head, |x| x * x) / self.size as f64;
-                let factor = (mean_square + f64::from(epsilon)).sqrt().recip() as f32;
-                head.iter_mut().for_each(|x| *x *= factor);
+                normalize_row(Normalization::Rms { epsilon }, head);
             }
             if let Some(scales) = &self.scales {
                 head.iter_mut().zip(scales).for_each(|(x, scale)| *x *= scale);

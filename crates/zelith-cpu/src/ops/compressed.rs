@@ -6,10 +6,10 @@ use multiversion::multiversion;
 use zelith_ops::{Blocks, CodeValues, Encoding, Factor, Format, Layout, OperandInputs, TableType};
 
 use crate::Result;
+use crate::allocation::try_resize;
 use crate::formula::Operands;
 use crate::lanes::Lane;
 use crate::matrix::{Matrix, submatrix};
-use crate::memory::try_resize;
 use crate::real::Real;
 use crate::storage::Source;
 

@@ -13,7 +13,7 @@ use super::wide::{Wide, with_wide};
 use super::{TASK_ELEMENTS, Target, rows_per_task};
 use crate::arithmetic::{is_nan, maximum, minimum, zip};
 use crate::formula::{Formula, Operands, Space};
-use crate::lanes::{BLOCK, Lane, fold, lane_of};
+use crate::lanes::{BLOCK, Lane, fold};
 use crate::pieces::pieces;
 
 /// The most values that one thread folds into a total before it shares them.
@@ -30,12 +30,7 @@ fn visit_rows<T: Lane>(
     let (mut evaluator, mut block) = (value.evaluator(), [T::zero(); BLOCK]);
     let (mut row, mut column) = (0, 0);
     for range in pieces(rows * len, BLOCK) {
-        let mut rest = if lane_of(value.dtype()) == T::DTYPE {
-            cast_slice(evaluator.lanes(start + range.start, range.len()))
-        } else {
-            evaluator.read(start + range.start, &mut block[..range.len()]);
-            &block[..range.len()]
-        };
+        let mut rest = evaluator.values(start + range.start, &mut block[..range.len()]);
         while let Some(piece) = rest.split_off(..rest.len().min(len - column))
             && !piece.is_empty()
         {
@@ -136,13 +131,7 @@ fn fold_across<T: Wide>(
     let (mut evaluator, mut converted, mut next) =
         (value.evaluator(), totals.clone(), totals.clone());
     for start in taps.map(|tap| tap * outputs + wanted.start) {
-        let values = if lane_of(value.dtype()) == T::DTYPE {
-            cast_slice(evaluator.lanes(start, count))
-        } else {
-            evaluator.read(start, &mut converted);
-            &converted[..]
-        };
-        combine_each(combine, &totals, values, &mut next);
+        combine_each(combine, &totals, evaluator.values(start, &mut converted), &mut next);
         std::mem::swap(&mut totals, &mut next);
     }
     totals

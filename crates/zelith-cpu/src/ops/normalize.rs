@@ -6,9 +6,9 @@ use zelith_ops::{Normalization, Normalize};
 
 use super::{Target, rows_per_task};
 use crate::Result;
+use crate::allocation::try_resize;
 use crate::formula::{Formula, Operands, Space};
 use crate::lanes::with_types;
-use crate::memory::try_resize;
 use crate::real::{Real, largest, sum};
 
 pub(super) fn normalize(normalize: &Normalize, operands: &Operands, mut target: Target) -> Result {
@@ -45,7 +45,7 @@ pub(super) fn exponentiate<T: Real>(row: &mut [T], shift: T) -> T {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-fn normalize_row<T: Real>(normalization: Normalization, row: &mut [T]) {
+pub(super) fn normalize_row<T: Real>(normalization: Normalization, row: &mut [T]) {
     let len = row.len() as f64;
     match normalization {
         Normalization::Softmax => {

@@ -13,6 +13,7 @@ use super::sums::Sums;
 use crate::Result;
 use crate::avx2::{self, total, widen_bf16};
 use crate::formula::Operands;
+use crate::matrix::matrix_offset;
 use crate::pieces::pieces;
 
 /// The elements of a token that are widened at once: four vectors, or one group of codes.
@@ -47,9 +48,7 @@ impl<'a> Direct<'a> {
         let parts = |operand: OperandInputs| {
             let layouts = &operands.layouts[operand.parts.clone()];
             let is_known = match operand.operand.encoding {
-                Encoding::Dense => {
-                    matches!(layouts[0].dtype, DType::F16 | DType::BF16 | DType::F32)
-                }
+                Encoding::Dense => avx2::widens(layouts[0].dtype),
                 encoding => encoding == Append::QUANTIZED && layouts[1].dtype == DType::F16,
             };
             let has_rows =
@@ -111,11 +110,10 @@ impl<'a> Direct<'a> {
     /// The first and the last part of the keys (0) or the values (1).
     fn tokens(&self, operand: usize, at: &Location) -> [Tokens<'a>; 2] {
         [0, self.parts[operand].len() - 1].map(|part| {
-            let (Layout { dtype, shape, strides, offset }, bytes) = self.parts[operand][part];
-            let place = [at.matrix / shape[1], at.matrix % shape[1], at.column];
-            let step: isize = place.iter().zip(strides).map(|(&at, by)| at as isize * by).sum();
-            let bytes = &bytes[offset.wrapping_add_signed(step) * dtype.size()..];
-            Tokens { dtype: *dtype, bytes, stride: strides[2] as usize * dtype.size() }
+            let (layout, bytes) = self.parts[operand][part];
+            let (dtype, step) = (layout.dtype, layout.strides[2] as usize);
+            let first = matrix_offset(layout, at.matrix) + at.column * step;
+            Tokens { dtype, bytes: &bytes[first * dtype.size()..], stride: step * dtype.size() }
         })
     }
 }

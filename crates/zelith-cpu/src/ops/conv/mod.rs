@@ -13,7 +13,7 @@ use zelith_ops::{Conv, ConvAxis, DType, Layout};
 
 use super::Target;
 use crate::formula::{Formula, Operands};
-use crate::microkernel::{Microkernel, Word};
+use crate::microkernel::{Microkernel, Word, pair};
 use crate::{Result, try_zeros};
 
 /// One spatial axis, with its lengths.
@@ -169,7 +169,7 @@ fn channel_pairs(operands: &Operands, input: usize, channels: usize) -> Result<V
         } else {
             high.fill(0);
         }
-        words.iter_mut().zip(&high).for_each(|(word, high)| *word = *word & 0xffff | high << 16);
+        words.iter_mut().zip(&high).for_each(|(word, &high)| *word = pair(*word, high));
     }
     Ok(words)
 }

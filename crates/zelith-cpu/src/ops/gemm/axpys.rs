@@ -10,13 +10,12 @@ use bytemuck::cast;
 use zelith_ops::{DType, Encoding};
 
 use super::MAX_ROW_LEN;
-use crate::avx2::{self, padded, widen_bf16};
+use crate::avx2::{self, LANES, padded, widen_bf16};
 use crate::formula::Operands;
 use crate::pieces::pieces;
 
 /// More rows repay packing the weights.
 const MAX_ROWS: usize = 3;
-const LANES: usize = 8;
 /// How many rows of weights are added in one pass over the sums.
 const STEP: usize = 4;
 /// Narrower weights would mostly take the slow path for a ragged end.
@@ -35,7 +34,7 @@ impl<'a> Axpys<'a> {
         let suits = encoding == Encoding::Dense
             && matches!(a.shape[..], [1..=MAX_ROWS, 1..=MAX_ROW_LEN])
             && matches!((&b.shape[..], &b.strides[..]), ([_, (MIN_WIDTH..)], [(0..), 1]))
-            && matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16)
+            && avx2::widens(a.dtype)
             && a.dtype == b.dtype;
         (suits && avx2::is_supported())
             .then(|| Self { operands, factors: operands.source(0).to_vec() })

@@ -2,8 +2,8 @@
 //!
 //! VNNI multiplies four `u8` on the left by four `i8` on the right. An operand of the other type has
 //! its top bit flipped, which moves it by 128, and the sums are corrected for that. AVX2 can do the
-//! same exactly only for signed weights of seven bits, which is what quantizers write when they are asked to
-//! reduce the range. Otherwise bytes are widened to pairs of `i16`.
+//! same exactly only for signed weights of seven bits, which is what quantizers write when they are
+//! asked to reduce the range. Otherwise bytes are widened to pairs of `i16`.
 
 use std::sync::LazyLock;
 
@@ -14,9 +14,11 @@ use zelith_ops::DType;
 use super::Job;
 use super::packed::{Operand, Packed, Packing};
 use crate::Result;
+use crate::allocation::try_resize;
 use crate::formula::Operands;
-use crate::memory::try_resize;
-use crate::microkernel::{Left, Microkernel, Word, for_byte_quads, for_narrow_quads};
+use crate::microkernel::{
+    Left, Microkernel, Word, for_byte_quads, for_i16_pairs, for_narrow_quads, pair,
+};
 use crate::ops::compressed::Matrices;
 use crate::storage::Source;
 
@@ -29,12 +31,15 @@ pub(super) enum Bytes {
 }
 
 impl Bytes {
+    /// Those that this processor can run, fastest first. There is always one.
+    pub fn available() -> Vec<Self> {
+        let quads = for_byte_quads().into_iter().map(Self::Quads);
+        let narrow = for_narrow_quads().into_iter().map(Self::NarrowQuads);
+        quads.chain(narrow).chain(for_i16_pairs().into_iter().map(Self::Pairs)).collect()
+    }
+
     pub fn fastest() -> Self {
-        static FASTEST: LazyLock<Bytes> = LazyLock::new(|| {
-            let quads = for_byte_quads().into_iter().map(Bytes::Quads);
-            let narrow = for_narrow_quads().into_iter().map(Bytes::NarrowQuads);
-            quads.chain(narrow).next().unwrap_or(Bytes::Pairs(i32::microkernel()))
-        });
+        static FASTEST: LazyLock<Bytes> = LazyLock::new(|| Bytes::available()[0]);
         *FASTEST
     }
 
@@ -91,10 +96,10 @@ fn pairs(rows: [&[u8]; 2], is_signed: bool, words: &mut [i32]) {
     let columns = words.iter_mut().zip(rows[0].iter().zip(rows[1]));
     if is_signed {
         columns.for_each(|(word, (&low, &high))| {
-            *word = i32::from(low as i8) & 0xffff | i32::from(high as i8) << 16;
+            *word = pair(i32::from(low as i8), i32::from(high as i8));
         });
     } else {
-        columns.for_each(|(word, (&low, &high))| *word = i32::from(low) | i32::from(high) << 16);
+        columns.for_each(|(word, (&low, &high))| *word = pair(low.into(), high.into()));
     }
 }
 
@@ -130,8 +135,8 @@ impl Packing for Bytes {
                     *word = i32::from_le_bytes(four.map(|value| (value + shift) as u8));
                 }
             } else {
-                for (word, [low, high]) in words.iter_mut().zip(values.as_chunks().0) {
-                    *word = low & 0xffff | high << 16;
+                for (word, &[low, high]) in words.iter_mut().zip(values.as_chunks().0) {
+                    *word = pair(low, high);
                 }
             }
         }

@@ -9,13 +9,12 @@ use bytemuck::cast;
 use zelith_ops::{DType, Encoding, Gemm, Layout};
 
 use super::MAX_ROW_LEN;
-use crate::avx2::{self, padded, total, widen_bf16};
+use crate::avx2::{self, LANES, padded, total, widen_bf16};
 use crate::formula::Operands;
 use crate::ops::compressed::{LEAST_GROUP, symmetric_bits};
 use crate::storage::Source;
 
 const MAX_ROWS: usize = 4;
-const LANES: usize = 8;
 /// The bytes of one register.
 const BLOCK: usize = 32;
 
@@ -43,7 +42,7 @@ impl<'a> Dots<'a> {
         };
         let arrange: fn(&[f32]) -> Vec<__m256> = match bits {
             _ if !avx2::is_supported() || b.strides[0] != 1 => return None,
-            _ if !matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16) => return None,
+            _ if !avx2::widens(a.dtype) => return None,
             None if b.dtype == a.dtype => in_order,
             Some(4) => by_place::<4>,
             Some(8) => by_place::<8>,

@@ -6,10 +6,10 @@ use zelith_ops::{DType, Layout};
 
 use super::{Block, Job, MAX_WIDTH, Sizes};
 use crate::Result;
+use crate::allocation::try_resize;
 use crate::formula::Operands;
 use crate::lanes::Lane;
 use crate::matrix::submatrix;
-use crate::memory::try_resize;
 use crate::microkernel::{
     Left, Microkernel, Prefetch, Product, Right, RowStarts, SLACK, Word, row_pitch,
 };
@@ -137,7 +137,7 @@ impl<'a, P: Packing> Packed<'a, P> {
         let most_rows = m.saturating_mul(4).clamp(MIN_PACKED_ROWS, MAX_PACKED_ROWS);
         let height = even_size(k.div_ceil(packing.terms_per_word()), most_rows);
         let pitch = row_pitch(width.min(n));
-        let starts = RowStarts::new((0..height).map(|row| row * pitch).collect());
+        let starts = RowStarts::evenly_spaced(height, pitch);
         Self { packing, right, operands, sizes, width, height, pitch, starts }
     }
 

@@ -8,7 +8,7 @@ use super::{Job, Sizes, packed};
 use crate::Result;
 use crate::formula::{Formula, Operands};
 use crate::matrix::{Matrix, multiply_f64};
-use crate::microkernel::{for_byte_quads, for_f32, for_f64, for_i16_pairs, for_narrow_quads};
+use crate::microkernel::{for_f32, for_f64};
 use crate::ops::compressed::Matrices;
 use crate::ops::samples::{Sample, sums, values_of};
 
@@ -32,12 +32,6 @@ fn sizes(rng: &mut Rng) -> [usize; 3] {
     let long = rng.usize(..3);
     sizes[long] = rng.usize(1..[300, 1200, 900][long]);
     sizes
-}
-
-fn packings() -> impl Iterator<Item = Bytes> {
-    let quads = for_byte_quads().into_iter().map(Bytes::Quads);
-    let narrow = for_narrow_quads().into_iter().map(Bytes::NarrowQuads);
-    quads.chain(narrow).chain(for_i16_pairs().into_iter().map(Bytes::Pairs))
 }
 
 #[test]
@@ -78,7 +72,7 @@ fn doubles_in_either_orientation_replace_or_add_to_their_sums() {
 #[test]
 fn bytes_of_any_size_sign_and_range() {
     let rng = &mut Rng::with_seed(2);
-    for packing in packings().flat_map(|packing| [packing; 80]) {
+    for packing in Bytes::available().into_iter().flat_map(|packing| [packing; 80]) {
         let [m, k, n] = sizes(rng);
         let [left, right] = [0; 2].map(|_| if rng.bool() { DType::I8 } else { DType::U8 });
         let middle = if right == DType::U8 { 128 } else { 0 };
@@ -96,7 +90,7 @@ fn the_largest_bytes_do_not_saturate_and_their_sums_wrap() {
     let a = Sample::new(rng, DType::U8, &[1, K], 255..=255, false);
     for weight in [-128, -65, -64, 64, 65, 127] {
         let b = Sample::new(rng, DType::I8, &[K, 1], weight..=weight, false);
-        for packing in packings() {
+        for packing in Bytes::available() {
             check(&a, &b, |right, operands, job| bytes::multiply(packing, right, operands, job));
         }
     }
