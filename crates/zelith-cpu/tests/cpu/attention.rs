@@ -5,6 +5,20 @@ use zelith_ops::{Attention, DType, Op};
 
 use crate::{assert_close, indices, random, run};
 
+/// The product of two vectors of three elements, by their numbers.
+fn dot(q: &[f64], query: usize, k: &[f64], key: usize) -> f64 {
+    (0..3).map(|d| q[query * 3 + d] * k[key * 3 + d]).sum()
+}
+
+/// The mean of values that are weighted by the softmax of their scores. It is NaN for none.
+fn attended(scores_and_values: impl Iterator<Item = (f64, f64)>) -> f64 {
+    let (mut weighted, mut total) = (0.0, 0.0);
+    for (score, value) in scores_and_values {
+        (weighted, total) = (weighted + score.exp() * value, total + score.exp());
+    }
+    weighted / total
+}
+
 #[test]
 fn one_query_reads_only_the_keys_that_its_mask_leaves() {
     const KEYS: usize = 600;
@@ -23,9 +37,7 @@ fn one_query_reads_only_the_keys_that_its_mask_leaves() {
     let [q, k, v, _] = inputs.each_ref().map(|input| input.to_f64_vec());
     let want = indices([4, 3]).map(|[h, e]| {
         let keys = seen[h].clone().map(|j| h / 2 * KEYS + j);
-        let weight = |key: usize| (0..3).map(|d| q[h * 3 + d] * k[key * 3 + d]).sum::<f64>().exp();
-        keys.clone().map(|key| weight(key) * v[key * 3 + e]).sum::<f64>()
-            / keys.map(weight).sum::<f64>()
+        attended(keys.map(|key| (dot(&q, h, &k, key), v[key * 3 + e])))
     });
     let op = Op::Attention(Attention::new(1.0, None));
     assert_close(&run(op, &inputs.each_ref(), DType::F32, &[1, 4, 1, 3]), want);
@@ -46,14 +58,9 @@ fn attention_keeps_to_each_sequence_s_length_and_window() {
             let ages = 0..window.map_or(isize::MAX, |window| window as isize);
             let is_seen =
                 |j: isize| j < length && (causal.is_none() || ages.contains(&(place - j)));
-            let (mut weighted, mut total) = (0.0, 0.0);
-            for j in (0..t).filter(|&j| is_seen(j as isize)) {
-                let (query, key) = ((2 * b + h) * s + i, b * t + j);
-                let score: f64 = (0..3).map(|d| q[query * 3 + d] * k[key * 3 + d]).sum();
-                let weight = (0.5 * score).exp();
-                (weighted, total) = (weighted + weight * v[key * 2 + e], total + weight);
-            }
-            weighted / total
+            let query = (2 * b + h) * s + i;
+            let keys = (0..t).filter(|&j| is_seen(j as isize)).map(|j| b * t + j);
+            attended(keys.map(|key| (0.5 * dot(&q, query, &k, key), v[key * 2 + e])))
         });
         let op = Attention { window, has_lengths: true, ..Attention::new(0.5, causal) };
         let ([q, k, v], lengths) = (inputs.each_ref(), Array::from_slice(&[4], &lengths).unwrap());
@@ -75,15 +82,14 @@ fn attention_spans_blocks_groups_heads_and_masks() {
     {
         let op = Op::Attention(Attention { zero_if_all_masked, ..Attention::new(0.5, causal) });
         let want = indices([4, s, 2]).map(|[h, i, e]| {
-            let (mut weighted, mut total) = (0.0, 0.0);
-            for j in (0..t).filter(|&j| causal.is_none_or(|shift| j as isize <= i as isize + shift))
-            {
-                let (query, key) = (h * s + i, h / 2 * t + j);
-                let score: f64 = (0..3).map(|d| q[query * 3 + d] * k[key * 3 + d]).sum();
-                let weight = (0.5 * score + mask[query * t + j]).exp();
-                (weighted, total) = (weighted + weight * v[key * 2 + e], total + weight);
+            let is_seen = |&j: &usize| causal.is_none_or(|shift| j as isize <= i as isize + shift);
+            if zero_if_all_masked && !is_seen(&0) {
+                return 0.0;
             }
-            if total == 0.0 && zero_if_all_masked { 0.0 } else { weighted / total }
+            attended((0..t).filter(is_seen).map(|j| {
+                let (query, key) = (h * s + i, h / 2 * t + j);
+                (0.5 * dot(&q, query, &k, key) + mask[query * t + j], v[key * 2 + e])
+            }))
         });
         assert_close(&run(op, &inputs.each_ref(), DType::F32, &[1, 4, s, 2]), want);
     }
@@ -96,15 +102,28 @@ fn a_sink_joins_the_softmax_and_has_no_value() {
         let inputs = [0, 1, 2, 3].map(|i| random(i as u64, DType::F32, shapes[i]));
         let [q, k, v, sinks] = inputs.each_ref().map(|input| input.to_f64_vec());
         let want = indices([8, s, 2]).map(|[h, i, e]| {
-            let (mut weighted, mut total) = (0.0, sinks[h].exp());
-            for key in h / 2 * 5..h / 2 * 5 + 5 {
-                let score: f64 = (0..3).map(|d| q[(h * s + i) * 3 + d] * k[key * 3 + d]).sum();
-                let weight = (0.5 * score).exp();
-                (weighted, total) = (weighted + weight * v[key * 2 + e], total + weight);
-            }
-            weighted / total
+            let keys = h / 2 * 5..h / 2 * 5 + 5;
+            let keys = keys.map(|key| (0.5 * dot(&q, h * s + i, &k, key), v[key * 2 + e]));
+            attended(keys.chain([(sinks[h], 0.0)]))
         });
         let op = Op::Attention(Attention { has_sinks: true, ..Attention::new(0.5, None) });
         assert_close(&run(op, &inputs.each_ref(), DType::F32, &[2, 4, s, 2]), want);
+    }
+}
+
+#[test]
+fn a_mask_can_replace_a_nan_score_and_a_row_that_keeps_one_can_be_zeroed() {
+    let column = |values: [f32; 2]| Array::from_slice(&[1, 1, 2, 1], &values).unwrap();
+    let [q, k, v] = [[1.0, 1.0], [f32::NAN, 2.0], [5.0, 7.0]].map(column);
+    // Only the first query sees the first key.
+    let mask = Array::from_slice(&[1, 1, 2, 2], &[0.0, 0.0, f32::MIN, 0.0]).unwrap();
+    for (mask_replaces, zero_if_nan, want) in [
+        (false, false, [f64::NAN; 2]),
+        (false, true, [0.0; 2]),
+        (true, false, [f64::NAN, 7.0]),
+        (true, true, [0.0, 7.0]),
+    ] {
+        let op = Attention { mask_replaces, zero_if_nan, ..Attention::new(1.0, None) };
+        assert_close(&run(Op::Attention(op), &[&q, &k, &v, &mask], DType::F32, q.shape()), want);
     }
 }

@@ -1,7 +1,9 @@
-use zelith_cpu::{Array, Element, Error, evaluate, run_call};
-use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Op, Term, TermId};
+//! Small formulas, at the corners of their contract.
 
-use crate::{indices, random, run};
+use zelith_cpu::{Array, Element, Error, evaluate, run_call};
+use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Op, Term, TermId, UnaryOp};
+
+use crate::{assert_close, indices, random, run};
 
 fn binary_map(op: BinaryOp) -> Op {
     let terms = vec![Term::Input(0), Term::Input(1), Term::Binary(op, TermId(0), TermId(1))];
@@ -23,6 +25,41 @@ fn integer_edge_cases_follow_the_contract() {
     assert_eq!(binary(BinaryOp::ShiftRight, &[-8i16, -8, 8], &[2, 99, -1]), [-2, -1, 0]);
     assert_eq!(binary(BinaryOp::Max, &[u64::MAX], &[1]), [u64::MAX]);
     assert_eq!(binary(BinaryOp::Sub, &[0u32], &[1]), [u32::MAX]);
+}
+
+#[test]
+fn the_other_integer_functions_are_rust_s_wrapping_ones() {
+    use BinaryOp::*;
+    type Binary = (BinaryOp, fn(i8, i8) -> i8);
+    type Unary = (UnaryOp, fn(i8) -> i8);
+    let samples = [i8::MIN, -100, -1, 0, 1, 7, i8::MAX];
+    let (x, y): (Vec<_>, Vec<_>) = indices([7, 7]).map(|[i, j]| (samples[i], samples[j])).unzip();
+    let inputs = [&x, &y].map(|values| Array::from_slice(&[49], values).unwrap());
+    let binary: [Binary; 8] = [
+        (Mul, i8::wrapping_mul),
+        (Min, i8::min),
+        (And, |x, y| x & y),
+        (Or, |x, y| x | y),
+        (Xor, |x, y| x ^ y),
+        (Equal, |x, y| i8::from(x == y)),
+        (Less, |x, y| i8::from(x < y)),
+        (LessOrEqual, |x, y| i8::from(x <= y)),
+    ];
+    for (op, function) in binary {
+        let got = run(binary_map(op), &inputs.each_ref(), DType::I8, &[49]);
+        assert_close(&got, x.iter().zip(&y).map(|(&x, &y)| f64::from(function(x, y))));
+    }
+    let unary: [Unary; 4] = [
+        (UnaryOp::Neg, i8::wrapping_neg),
+        (UnaryOp::Abs, i8::wrapping_abs),
+        (UnaryOp::Sign, i8::signum),
+        (UnaryOp::Not, |x| !x),
+    ];
+    for (op, function) in unary {
+        let terms = vec![Term::Input(0), Term::Unary(op, TermId(0))];
+        let got = run(Op::Map(Expr { terms }), &[&inputs[0]], DType::I8, &[49]);
+        assert_close(&got, x.iter().map(|&x| f64::from(function(x))));
+    }
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Matrix products, at sizes that reach each loop.
 
 use zelith_cpu::{Array, evaluate};
-use zelith_ops::{Blocks, Call, DType, Encoding, Expr, Gemm, Layout, Op};
+use zelith_ops::{
+    BinaryOp, Blocks, Call, DType, Encoding, Expr, Gemm, Layout, Normalization, Op, Operand,
+    Others, Term,
+};
 
 use crate::{assert_close, indices, random, run};
 
@@ -118,4 +121,33 @@ fn codes_that_are_stored_by_column_expand_by_their_definition() {
             );
         }
     }
+}
+
+#[test]
+fn a_fused_product_normalises_its_rows_and_stacks_or_gates_its_weights() {
+    let [m, k, n] = [3, 40, 5];
+    let shapes: [&[usize]; 4] = [&[m, k], &[k, n], &[k, n], &[k]];
+    let inputs = [0, 1, 2, 3].map(|i| random(i as u64, DType::F32, shapes[i]));
+    let [x, first, second, scales] = inputs.each_ref().map(Array::to_f64_vec);
+    let sum = |weights: &[f64], i: usize, j: usize| {
+        let row = &x[i * k..][..k];
+        let root = (row.iter().map(|x| x * x).sum::<f64>() / k as f64 + 0.5).sqrt();
+        (0..k).map(|p| row[p] / root * scales[p] * weights[p * n + j]).sum::<f64>()
+    };
+    let fused = |others, epilogue, columns| {
+        let mut gemm = Gemm::new(epilogue);
+        gemm.fusion.norm = Some(Normalization::Rms { epsilon: 0.5 });
+        gemm.fusion.others = others;
+        run(Op::Gemm(gemm), &inputs.each_ref(), DType::F32, &[m, columns])
+    };
+
+    let stacked = fused(Others::Stacked(vec![Operand::DENSE]), Expr::computed(), 2 * n);
+    let want = indices([m, 2, n]).map(|[i, which, j]| sum([&first, &second][which], i, j));
+    assert_close(&stacked, want);
+
+    let mut difference = Expr::default();
+    let [sums, gate] = [Term::Computed, Term::Gate].map(|term| difference.push(term));
+    difference.push(Term::Binary(BinaryOp::Sub, sums, gate));
+    let want = indices([m, n]).map(|[i, j]| sum(&first, i, j) - sum(&second, i, j));
+    assert_close(&fused(Others::Gate(Operand::DENSE), difference, n), want);
 }

@@ -1,3 +1,5 @@
+//! Reductions, scans, norms, top-k and scatter.
+
 use zelith_cpu::{Array, evaluate, run_call};
 use zelith_ops::{
     Call, Combine, DType, Expr, Layout, Normalization, Normalize, Op, Reduce, Reduction,
@@ -22,6 +24,24 @@ fn sums_and_scans_cover_short_and_long_rows() {
             run(Op::Scan { combine: Combine::Sum, exclusive: true }, &[&x], DType::F32, &shape);
         let before = |total: &mut f64, x: &f64| Some(std::mem::replace(total, *total + x));
         assert_close(&scan, values.chunks(len).flat_map(|row| row.iter().scan(0.0, before)));
+    }
+}
+
+#[test]
+fn scans_and_scatters_combine_in_every_way() {
+    let bytes = |values: [i8; 4]| Array::from_slice(&[4], &values).unwrap();
+    let (x, positions) = (bytes([3, -2, 50, 1]), Array::from_slice(&[4], &[0, 0, 2, 3]).unwrap());
+    // In a byte, -300 wraps to -44 and 250 to -6.
+    for (combine, scanned, scattered) in [
+        (Combine::Sum, [3, 1, 51, 52], [6, 5, 55, 6]),
+        (Combine::Product, [3, -6, -44, -44], [-30, 5, -6, 5]),
+        (Combine::Max, [3, 3, 50, 50], [5, 5, 50, 5]),
+        (Combine::Min, [3, -2, -2, -2], [-2, 5, 5, 1]),
+    ] {
+        let scan = Op::Scan { combine, exclusive: false };
+        assert_eq!(run(scan, &[&x], DType::I8, &[4]), bytes(scanned));
+        let (scatter, data) = (Op::Scatter(Some(combine)), bytes([5; 4]));
+        assert_eq!(run(scatter, &[&data, &positions, &x], DType::I8, &[4]), bytes(scattered));
     }
 }
 
