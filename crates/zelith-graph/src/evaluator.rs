@@ -1,6 +1,6 @@
 //! Computes values while a graph is still being built, because shapes depend on them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 
 use zelith_cpu::{Array, evaluate};
 
@@ -27,11 +27,9 @@ impl<'g> Evaluator<'g> {
     pub fn evaluate(&mut self, value: &Value) -> Result<Array> {
         let (view, state) = (self.graph.view(value)?, self.graph.state());
         let program = &state.program;
-        let (mut pending, mut seen, mut nodes) =
-            (vec![view.tensor], HashSet::new(), BTreeSet::new());
-        while let Some(tensor) = pending.pop() {
-            if self.known.contains_key(&tensor) || !seen.insert(tensor) {
-                continue;
+        let nodes = program.nodes_behind([view.tensor], |tensor| {
+            if self.known.contains_key(&tensor) {
+                return Ok(false);
             }
             let array = match &program.tensors[tensor].origin {
                 Origin::Constant(constant) => constant.load()?,
@@ -44,14 +42,11 @@ impl<'g> Evaluator<'g> {
                     port.check(array)?;
                     array.clone()
                 }
-                &Origin::Node(index) => {
-                    nodes.insert(index);
-                    pending.extend(program.nodes[index].reads().map(|view| view.tensor));
-                    continue;
-                }
+                Origin::Node(_) => return Ok(true),
             };
             self.known.insert(tensor, array);
-        }
+            Ok(false)
+        })?;
         for node in nodes.into_iter().map(|index| &program.nodes[index]) {
             let (call, inputs) = node.call();
             let inputs: Vec<&[u8]> =

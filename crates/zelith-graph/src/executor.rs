@@ -1,12 +1,13 @@
 //! Runs plans on the host.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use zelith_cpu::{Array, HostBuffer, run_valid_call};
 
 use crate::error::{invalid, require};
+use crate::sync::lock;
 use crate::{Buffer, Constant, ConstantId, Plan, Port, Result, Step};
 
 /// The memory of one input.
@@ -26,10 +27,6 @@ pub enum Binding<'a> {
 pub struct CpuExecutor {
     converted: Mutex<HashMap<ConstantId, Array>>,
     arenas: Mutex<Vec<HostBuffer>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl CpuExecutor {

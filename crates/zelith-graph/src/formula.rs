@@ -50,6 +50,11 @@ impl Formula {
         self.push(Term::Constant(Scalar::integer(DType::I32, value as i64)))
     }
 
+    /// A fixed number, of the type in which `dtype` is computed.
+    pub fn number(&mut self, dtype: DType, value: f64) -> TermId {
+        self.push(Term::Constant(Scalar::float(dtype, value)))
+    }
+
     /// `op` of a term and a fixed `i32`.
     pub fn with_integer(&mut self, op: BinaryOp, x: TermId, value: usize) -> TermId {
         let value = self.integer(value);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use zelith_cpu::{Array, evaluate, require_room};
 use zelith_ops::{DType, Layout, Op, Term, check_shape};
@@ -10,6 +10,7 @@ use zelith_ops::{DType, Layout, Op, Term, check_shape};
 use crate::error::{invalid, require};
 use crate::formula::Formula;
 use crate::program::{Node, Origin, Program};
+use crate::sync::lock;
 use crate::value::only_element;
 use crate::view::View;
 use crate::{Constant, Port, Result, Value};
@@ -98,8 +99,12 @@ impl Default for Graph {
 impl Graph {
     /// An empty graph.
     pub fn new() -> Self {
+        Self::with_state(State::default())
+    }
+
+    pub(crate) fn with_state(state: State) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), state: Mutex::default() }
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), state: Mutex::new(state) }
     }
 
     /// Declares an input.
@@ -190,7 +195,7 @@ impl Graph {
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub(crate) fn view(&self, value: &Value) -> Result<View> {

@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod axes;
 mod constant;
 mod decoding;
 mod error;
@@ -36,6 +37,7 @@ mod precision;
 mod program;
 mod rows;
 mod slots;
+mod sync;
 mod value;
 mod view;
 
@@ -51,6 +53,7 @@ pub use zelith_error::ErrorKind;
 pub use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 #[doc(hidden)]
 pub use {
+    axes::axis_of,
     constant::{Constant, ConstantId},
     decoding::{Feedback, Padding, TokenGraph},
     evaluator::Evaluator,
@@ -60,5 +63,5 @@ pub use {
     plan::{Buffer, Plan, Step},
     rows::Rows,
     slots::Slots,
-    value::axis_of,
+    sync::lock,
 };

@@ -176,8 +176,7 @@ impl<'p> Var<'p> {
 
     /// A function of this value.
     pub fn unary(self, op: UnaryOp) -> Self {
-        let dtype = if op == UnaryOp::IsNan { DType::Bool } else { self.dtype };
-        self.point.var(dtype, Term::Unary(op, self.id))
+        self.point.var(unary_type(op, self.dtype), Term::Unary(op, self.id))
     }
 
     /// A function of this value and another.
@@ -194,8 +193,7 @@ impl<'p> Var<'p> {
             (BinaryOp::Add | BinaryOp::Sub, Some(0.0)) if !self.dtype.is_float() => return self,
             (BinaryOp::Pow, Some(2.0)) => return self * self,
             (BinaryOp::Pow, Some(3.0)) => return self * self * self,
-            (BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual, _) => DType::Bool,
-            _ => self.dtype,
+            _ => binary_type(op, self.dtype),
         };
         self.point.var(dtype, Term::Binary(op, self.id, other.id))
     }
@@ -240,6 +238,17 @@ impl<'p> Var<'p> {
     pub fn greater_or_equal(self, other: impl IntoVar<'p>) -> Self {
         self.like(other).less_or_equal(self)
     }
+}
+
+/// The type of `op` of an `operand`.
+pub(crate) fn unary_type(op: UnaryOp, operand: DType) -> DType {
+    if op == UnaryOp::IsNan { DType::Bool } else { operand }
+}
+
+/// The type of `op` of two `operands`.
+pub(crate) fn binary_type(op: BinaryOp, operands: DType) -> DType {
+    let compares = matches!(op, BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual);
+    if compares { DType::Bool } else { operands }
 }
 
 macro_rules! methods {

@@ -1,13 +1,13 @@
 //! The compiler's form of a graph: tensors, and the nodes that compute them, in order.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use zelith_ops::{Call, DType, Expr, Layout, Op};
 
 use crate::formula::Formula;
 use crate::view::{TensorId, View};
-use crate::{Constant, ConstantId, Narrowing};
+use crate::{Constant, ConstantId, Narrowing, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Origin {
@@ -172,6 +172,27 @@ impl Program {
         self.producer_index(tensor).map(|index| &self.nodes[index])
     }
 
+    /// The nodes that lead to `tensors`. `visit` is shown each tensor on the way once, and says
+    /// whether to go on to the node that computes it.
+    pub fn nodes_behind(
+        &self,
+        tensors: impl IntoIterator<Item = TensorId>,
+        mut visit: impl FnMut(TensorId) -> Result<bool>,
+    ) -> Result<BTreeSet<usize>> {
+        let mut pending = Vec::from_iter(tensors);
+        let (mut seen, mut nodes) = (HashSet::new(), BTreeSet::new());
+        while let Some(tensor) = pending.pop() {
+            if seen.insert(tensor)
+                && visit(tensor)?
+                && let Some(index) = self.producer_index(tensor)
+            {
+                nodes.insert(index);
+                pending.extend(self.nodes[index].reads().map(|view| view.tensor));
+            }
+        }
+        Ok(nodes)
+    }
+
     /// How many views of each tensor are read. Being a result counts as one more.
     pub fn uses(&self) -> Vec<usize> {
         let mut uses: Vec<usize> = self.tensors.iter().map(|tensor| tensor.pinned.into()).collect();
@@ -184,6 +205,11 @@ impl Program {
             Origin::Constant(constant) => Some(constant),
             _ => None,
         }
+    }
+
+    /// Whether `view` is of the input of this number.
+    pub fn is_input(&self, view: &View, input: usize) -> bool {
+        matches!(self.tensors[view.tensor].origin, Origin::Input(read) if read == input)
     }
 
     /// Whether `view` shows each element of its tensor once, in order.

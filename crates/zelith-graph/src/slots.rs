@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use zelith_ops::Layout;
 
-use crate::program::{Origin, Program};
+use crate::program::Origin;
 use crate::view::{TensorId, View};
 use crate::{Graph, Port, Result, Value};
 
@@ -76,7 +76,11 @@ impl<'g> Slots<'g> {
     /// inputs. It has only the nodes between the two, so its cost is that of the stretch alone.
     pub fn stretch(&self, results: &[(String, Value)]) -> Result<(Graph, Vec<usize>)> {
         let whole = self.graph.state();
-        let (tensors, nodes) = self.ancestors(&whole.program, results);
+        let (wanted, mut tensors) = (results.iter().map(|it| it.1.view.tensor), BTreeSet::new());
+        let nodes = whole.program.nodes_behind(wanted, |tensor| {
+            tensors.insert(tensor);
+            Ok(!self.tensors.contains_key(&tensor))
+        })?;
         let (graph, mut input_slots) = (Graph::new(), Vec::new());
         let mut state = graph.state();
         let mut renumbered = HashMap::new();
@@ -112,26 +116,6 @@ impl<'g> Slots<'g> {
         }
         drop(state);
         Ok((graph, input_slots))
-    }
-
-    /// The tensors and the nodes that lead to `results`, as far back as the slots.
-    fn ancestors(
-        &self,
-        program: &Program,
-        results: &[(String, Value)],
-    ) -> (BTreeSet<TensorId>, BTreeSet<usize>) {
-        let mut pending: Vec<_> = results.iter().map(|(_, value)| value.view.tensor).collect();
-        let (mut tensors, mut nodes) = (BTreeSet::new(), BTreeSet::new());
-        while let Some(tensor) = pending.pop() {
-            if tensors.insert(tensor)
-                && !self.tensors.contains_key(&tensor)
-                && let Some(index) = program.producer_index(tensor)
-            {
-                nodes.insert(index);
-                pending.extend(program.nodes[index].reads().map(|view| view.tensor));
-            }
-        }
-        (tensors, nodes)
     }
 
     fn is_whole(&self, value: &Value) -> bool {

@@ -1,8 +1,8 @@
-//! The handle to a tensor in a graph, and the views that cost nothing.
+//! The handle to a tensor in a graph.
 
 use zelith_ops::{DType, Layout, Scalar};
 
-use crate::error::{invalid, require};
+use crate::axes::{axes_of, axis_of, inverse};
 use crate::view::View;
 use crate::{Array, Result};
 
@@ -80,25 +80,4 @@ pub(crate) fn only_element(array: &Array) -> Option<Scalar> {
         dtype if dtype.is_float() => Scalar::float(dtype, array.to_f64_vec()[0]),
         dtype => Scalar::integer(dtype, array.to_i64_vec()[0]),
     })
-}
-
-pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; order.len()];
-    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
-    inverse
-}
-
-/// The axis with this number, where a negative one counts from the last.
-pub fn axis_of(axis: isize, rank: usize) -> Result<usize> {
-    let from_start = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
-    from_start
-        .filter(|&axis| axis < rank)
-        .ok_or_else(|| invalid!("a tensor with {rank} axes has no axis {axis}"))
-}
-
-pub(crate) fn axes_of(axes: &[isize], rank: usize) -> Result<Vec<usize>> {
-    let mut found = axes.iter().map(|&axis| axis_of(axis, rank)).collect::<Result<Vec<_>>>()?;
-    found.sort_unstable();
-    require!(found.is_sorted_by(|a, b| a < b), "the axes {axes:?} name one axis twice");
-    Ok(found)
 }

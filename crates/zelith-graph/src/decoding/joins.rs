@@ -4,7 +4,7 @@ use zelith_ops::Op;
 
 use super::{Feedback, TOKENS};
 use crate::Graph;
-use crate::program::{Node, Origin};
+use crate::program::Node;
 use crate::view::View;
 
 /// One present: a past, and the new token in or after it.
@@ -30,8 +30,7 @@ impl Join {
             }
         };
         let program = &graph.state().program;
-        let origin = &program.tensors[past.tensor].origin;
-        let fits = matches!(origin, Origin::Input(input) if *input == feedback.past)
+        let fits = program.is_input(past, feedback.past)
             && program.is_whole(past)
             && present == node.outputs[0]
             && matches!(new.layout.shape[..], [_, _, 1, _]);

@@ -67,12 +67,11 @@ pub struct TokenGraph {
 impl TokenGraph {
     /// Finds each join and the attention that reads it, or says why the graph has another form.
     pub fn new(source: &Graph, feedback: &[Feedback], padding: Padding) -> Result<Self> {
-        let graph = Graph::new();
         let mut state = source.state().clone();
         let mut results = state.output_views();
         passes::recognize(&mut state.program, &mut results);
         state.outputs.iter_mut().zip(results).for_each(|(output, view)| output.1 = view);
-        *graph.state() = state;
+        let graph = Graph::with_state(state);
 
         let mut joins = HashMap::new();
         for &feedback in feedback {

@@ -125,18 +125,13 @@ impl Graph {
         let axes = axes.collect::<Result<Vec<_>>>()?;
         let (channels, outputs, taps) =
             (filters.shape()[0], filters.shape()[1], &filters.shape()[2..]);
-        require!(
-            groups > 0 && channels.is_multiple_of(groups),
-            "{channels} channels do not form {groups} groups"
-        );
-        let mut turned =
-            self.reshape(filters, &[&[groups, channels / groups, outputs], taps].concat())?;
+        let per_group = channels_per_group(channels, groups)?;
+        let mut turned = self.reshape(filters, &[&[groups, per_group, outputs], taps].concat())?;
         for axis in 3..turned.rank() {
             turned = self.flip(&turned, axis as isize)?;
         }
         let turned = self.copy(&self.transpose(&turned, 1, 2)?)?;
-        let turned =
-            self.reshape(&turned, &[&[groups * outputs, channels / groups], taps].concat())?;
+        let turned = self.reshape(&turned, &[&[groups * outputs, per_group], taps].concat())?;
         self.convolve(images, &turned, &axes, groups)
     }
 
@@ -229,6 +224,14 @@ impl Graph {
         };
         self.zip(x.dtype(), [&sums, &counts], |[sum, count]| sum / count)
     }
+}
+
+pub(super) fn channels_per_group(channels: usize, groups: usize) -> Result<usize> {
+    require!(
+        groups > 0 && channels.is_multiple_of(groups),
+        "{channels} channels do not form {groups} groups"
+    );
+    Ok(channels / groups)
 }
 
 /// The length, the taps and the window of each spatial axis.

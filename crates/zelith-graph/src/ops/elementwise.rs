@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use zelith_ops::{BinaryOp, DType, UnaryOp};
 
 use crate::error::require;
+use crate::point::{binary_type, unary_type};
 use crate::{Graph, Result, Value, Var};
 
 /// The shape that all of `shapes` broadcast to, by NumPy's rules.
@@ -61,15 +62,12 @@ impl Graph {
 
     /// Any function of one value.
     pub fn unary(&self, op: UnaryOp, x: &Value) -> Result<Value> {
-        let dtype = if op == UnaryOp::IsNan { DType::Bool } else { x.dtype() };
-        self.zip(dtype, [x], |[x]| x.unary(op))
+        self.zip(unary_type(op, x.dtype()), [x], |[x]| x.unary(op))
     }
 
     /// Any function of two values.
     pub fn binary(&self, op: BinaryOp, x: &Value, y: &Value) -> Result<Value> {
-        let dtype = same_type(x, y)?;
-        let compares = matches!(op, BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual);
-        self.zip(if compares { DType::Bool } else { dtype }, [x, y], |[x, y]| x.binary(op, y))
+        self.zip(binary_type(op, same_type(x, y)?), [x, y], |[x, y]| x.binary(op, y))
     }
 
     /// `x > y`.

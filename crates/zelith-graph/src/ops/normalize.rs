@@ -2,6 +2,7 @@
 
 use zelith_ops::{Expr, Normalization, Normalize, Op};
 
+use super::convolution::channels_per_group;
 use crate::error::require;
 use crate::formula::Formula;
 use crate::{Graph, Result, Value};
@@ -51,12 +52,8 @@ impl Graph {
         epsilon: f32,
     ) -> Result<Value> {
         let (scale, bias) = (self.per_channel(scale, x)?, self.per_channel(bias, x)?);
-        let (batch, channels) = (x.shape()[0], x.shape()[1]);
-        require!(
-            groups > 0 && channels.is_multiple_of(groups),
-            "{channels} channels do not form {groups} groups"
-        );
-        let grouped = [batch, groups, channels / groups, x.shape()[2..].iter().product()];
+        let (batch, per_group) = (x.shape()[0], channels_per_group(x.shape()[1], groups)?);
+        let grouped = [batch, groups, per_group, x.shape()[2..].iter().product()];
         let normalized = self.layer_norm(&self.reshape(x, &grouped)?, &[2, 3], epsilon)?;
         self.affine(&self.reshape(&normalized, x.shape())?, &scale, &bias)
     }

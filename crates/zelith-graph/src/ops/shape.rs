@@ -2,8 +2,8 @@
 
 use zelith_ops::{DType, check_shape};
 
+use crate::axes::axes_of;
 use crate::error::{invalid, require};
-use crate::value::axes_of;
 use crate::{Graph, Result, Value};
 
 impl Graph {

@@ -10,9 +10,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use zelith_ops::{
-    Attention, BinaryOp, DType, Layout, Normalization, Op, Operand, Scalar, Term, UnaryOp,
-};
+use zelith_ops::{Attention, BinaryOp, DType, Layout, Normalization, Op, Operand, Term, UnaryOp};
 
 use super::compose::compose;
 use super::cursor::Cursor;
@@ -90,7 +88,7 @@ fn multiplied(program: &mut Program, name: &Arc<str>, view: &View, factor: f64) 
     let is_whole = view.layout.elements() >= len;
     let source = if is_whole { view.with(Layout::contiguous(dtype, &[len])) } else { view.clone() };
     let mut formula = Formula::of(source.clone());
-    let (x, factor) = (formula.root(), formula.push(number(factor)));
+    let (x, factor) = (formula.root(), formula.number(DType::F32, factor));
     formula.push(Term::Binary(BinaryOp::Mul, x, factor));
     let product = program.push_map(name.clone(), formula, dtype, &source.layout.shape);
     if is_whole { product.with(view.layout.clone()) } else { product }
@@ -108,15 +106,11 @@ fn stored_mask(program: &mut Program, name: &Arc<str>, mask: Formula, scores: [u
     stored.with(Layout { strides, ..Layout::contiguous(DType::F32, &scores) })
 }
 
-fn number(value: f64) -> Term {
-    Term::Constant(Scalar::float(DType::F32, value))
-}
-
 /// The two operands of a plain product of floats that are computed as `f32`.
 fn factors(node: &Node) -> Option<[&View; 2]> {
     match (&node.op, &node.operands[..]) {
         (Op::Gemm(gemm), [a, b])
-            if gemm.right == Operand::DENSE && a.layout.dtype.computed_as() == DType::F32 =>
+            if gemm.right == Operand::DENSE && a.layout.dtype.is_float_up_to_f32() =>
         {
             Some([a, b])
         }
@@ -244,13 +238,12 @@ fn scale_and_mask(
             Adjustment::Scale(factor) => {
                 scale *= factor;
                 fills.iter_mut().for_each(|fill| *fill *= factor);
-                let factor = formula.push(number(factor));
+                let factor = formula.number(DType::F32, factor);
                 mask = mask.map(|mask| formula.push(Term::Binary(BinaryOp::Mul, mask, factor)));
             }
             Adjustment::Add(bias) => {
-                let bias = formula.read(
-                    by_head(bias).filter(|bias| bias.layout.dtype.computed_as() == DType::F32)?,
-                );
+                let bias = formula
+                    .read(by_head(bias).filter(|bias| bias.layout.dtype.is_float_up_to_f32())?);
                 mask =
                     Some(mask.map_or(bias, |mask| {
                         formula.push(Term::Binary(BinaryOp::Add, mask, bias))
@@ -259,8 +252,8 @@ fn scale_and_mask(
             Adjustment::Mask { condition, keep, fill } => {
                 fills.push(fill);
                 let (condition, fill) =
-                    (formula.read(by_head(condition)?), formula.push(number(fill)));
-                let kept = mask.unwrap_or_else(|| formula.push(number(0.0)));
+                    (formula.read(by_head(condition)?), formula.number(DType::F32, fill));
+                let kept = mask.unwrap_or_else(|| formula.number(DType::F32, 0.0));
                 let (x, y) = if keep { (kept, fill) } else { (fill, kept) };
                 mask = Some(formula.push(Term::Select(condition, x, y)));
             }

@@ -1,6 +1,5 @@
 //! Views of views.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use zelith_ops::Layout;
@@ -55,11 +54,4 @@ pub(super) fn redirect(view: &mut View, moved: &HashMap<TensorId, View>) {
     {
         *view = moved.with(layout);
     }
-}
-
-/// The axes of `layout` from the largest stride to the smallest.
-pub(super) fn memory_order(layout: &Layout) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..layout.rank()).collect();
-    order.sort_by_key(|&axis| Reverse(layout.strides[axis]));
-    order
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use zelith_ops::{
-    BinaryOp, DType, Encoding, Expr, Gemm, Indexing, Layout, Normalization, Op, Others, Term,
+    BinaryOp, Encoding, Expr, Gemm, Indexing, Layout, Normalization, Op, Others, Term,
 };
 
 use super::compose::compose;
@@ -48,11 +48,7 @@ pub(crate) fn few_rows_product(node: &Node, rows: usize) -> Option<&Gemm> {
     });
     let has_few_rows = matches!(left.shape[..], [.., m, (2..)] if m <= rows);
     let has_results = node.outputs[0].layout.elements() > 0;
-    (suits && has_few_rows && has_results && is_float(left)).then_some(gemm)
-}
-
-fn is_float(layout: &Layout) -> bool {
-    layout.dtype.computed_as() == DType::F32
+    (suits && has_few_rows && has_results && left.dtype.is_float_up_to_f32()).then_some(gemm)
 }
 
 /// `node` with a sibling product that only its epilogue reads as its gate.
@@ -66,7 +62,7 @@ fn with_gate(program: &Program, node: &Node, uses: &[usize], rows: usize) -> Opt
             && !epilogue.looks_up(input)
             && gate.operands[0] == node.operands[0]
             && gate.outputs[0].layout.shape == view.layout.shape
-            && is_float(&view.layout)
+            && view.layout.dtype.is_float_up_to_f32()
             && program.is_whole(view)
             && program.is_whole(&gate.outputs[0]);
         let Formula { terms, views } = gate.epilogue.clone().filter(|_| is_sibling)?;
@@ -103,8 +99,8 @@ fn with_norm(program: &Program, node: &Node, rows: usize) -> Option<Node> {
         && raw.layout.shape == scales.layout.shape
         && program.is_whole(&producer.outputs[0])
         && reads_whole_rows(&left.layout, scales.layout.shape[last])
-        && is_float(&raw.layout)
-        && is_float(&scales.layout);
+        && raw.layout.dtype.is_float_up_to_f32()
+        && scales.layout.dtype.is_float_up_to_f32();
     let mut operands = node.operands.clone();
     operands[0] = raw.with(compose(&left.layout, &raw.layout).filter(|_| fits)?);
     operands.push(scales.with(scales.layout.permuted(&[last])));

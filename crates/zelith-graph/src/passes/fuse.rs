@@ -2,10 +2,10 @@
 
 use zelith_ops::{BinaryOp, Layout, Op, Term};
 
-use super::compose::{compose, memory_order};
+use super::compose::compose;
+use crate::axes::{inverse, memory_order};
 use crate::formula::Formula;
 use crate::program::{Node, Program};
-use crate::value::inverse;
 use crate::view::View;
 
 /// Fusion stops short of a formula with more terms, or of a call with more inputs.

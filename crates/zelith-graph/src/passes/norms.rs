@@ -1,6 +1,6 @@
 //! Recognises softmax, layer norm and RMS norm where exporters have spelt them out.
 
-use zelith_ops::{BinaryOp, Combine, DType, Normalization, Op, Reduction, Term, UnaryOp};
+use zelith_ops::{BinaryOp, Combine, Normalization, Op, Reduction, Term, UnaryOp};
 
 use super::cursor::Cursor;
 use crate::formula::Formula;
@@ -17,7 +17,7 @@ pub(super) fn recognize(program: &mut Program) {
 fn as_normalize(program: &Program, node: &Node) -> Option<Node> {
     let (root, output) = (Cursor::at_value(program, node.formula()?), &node.outputs[0].layout);
     let (normalization, x, len) = softmax(program, root).or_else(|| norm(program, root))?;
-    let x = x.view().filter(|x| x.layout.dtype.computed_as() == DType::F32)?;
+    let x = x.view().filter(|x| x.layout.dtype.is_float_up_to_f32())?;
     let row = |axes: &usize| output.shape[output.rank() - axes..].iter().product::<usize>() == len;
     let op = normalize_op(normalization, (1..=output.rank()).find(row)?);
     let value = Formula::of(x.with(x.layout.reshaped(&output.shape)?));

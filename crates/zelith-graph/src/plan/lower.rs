@@ -64,7 +64,7 @@ fn write_back(
     if let Some(index) = program.producer_index(update.tensor)
         && let Node { op: Op::Scatter(_), operands, .. } = &program.nodes[index]
         && let [data, others @ ..] = &operands[..]
-        && is_input(program, data, input)
+        && program.is_input(data, input)
         && program.is_whole(data)
         && last_reads[data.tensor] == index
         && others.iter().all(|other| other.tensor != data.tensor)
@@ -73,16 +73,12 @@ fn write_back(
         return update.tensor;
     }
     if let Some(node) = program.producer(update.tensor)
-        && node.overwritten().iter().any(|old| is_input(program, old, input))
+        && node.overwritten().iter().any(|old| program.is_input(old, input))
     {
         return update.tensor;
     }
     let copy = Formula::of(update.clone());
     program.push_map("update".into(), copy, update.layout.dtype, &update.layout.shape).tensor
-}
-
-fn is_input(program: &Program, view: &View, input: usize) -> bool {
-    matches!(program.tensors[view.tensor].origin, Origin::Input(read) if read == input)
 }
 
 /// Checks that each cache which is appended to can be written in place.
@@ -91,7 +87,7 @@ fn check_overwritten(program: &Program, places: &[Option<Buffer>]) -> Result<()>
     for (index, node) in program.nodes.iter().enumerate() {
         for (old, new) in node.overwritten().iter().rev().zip(node.outputs.iter().rev()) {
             require!(
-                matches!(places[new.tensor], Some(Buffer::Input(it)) if is_input(program, old, it))
+                matches!(places[new.tensor], Some(Buffer::Input(it)) if program.is_input(old, it))
                     && last_reads[old.tensor] == index
                     && node.reads().filter(|view| view.tensor == old.tensor).count() == 1,
                 "node '{}' writes its cache in place, so the old contents cannot be read again, and the new ones cannot be an output",

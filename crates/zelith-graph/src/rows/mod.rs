@@ -106,8 +106,6 @@ impl Rows {
         let count = self.count;
         require!(!rows.is_empty() && rows.end <= count, "{rows:?} is no slab of {count} rows");
         let (state, _) = Cut::new(Slab { count, rows }, &self.state, &self.inputs).apply()?;
-        let graph = Graph::new();
-        *graph.state() = state;
-        Ok(graph)
+        Ok(Graph::with_state(state))
     }
 }

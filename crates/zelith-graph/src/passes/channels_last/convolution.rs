@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use zelith_ops::{BinaryOp, MAX_ELEMENTS, Op, Term};
 
-use super::{Pass, channels_last, transposed, zero};
+use super::{Pass, channels_last, transposed};
 use crate::Precision;
+use crate::axes::inverse;
 use crate::formula::Formula;
 use crate::precision::operand_type;
 use crate::program::{Node, Program};
-use crate::value::inverse;
 use crate::view::View;
 
 /// Whether a graph's only convolution gains more than transposing its images and result costs.
@@ -71,7 +71,7 @@ fn copy(
     } else {
         let at: Vec<_> = (0..shape.len()).map(|axis| value.push(Term::Position(axis))).collect();
         let exists = value.with_integer(BinaryOp::Less, at[back[1]], len);
-        let (element, zero) = (value.look_up(permuted, at), zero(&mut value, view.layout.dtype));
+        let (element, zero) = (value.look_up(permuted, at), value.number(view.layout.dtype, 0.0));
         value.push(Term::Select(exists, element, zero));
     }
     let stored = program.push_map(name.clone(), value, view.layout.dtype, &shape);

@@ -16,15 +16,15 @@ mod transposed;
 
 use std::collections::HashMap;
 
-use zelith_ops::{DType, Layout, Op, Scalar, Term, TermId};
+use zelith_ops::{Layout, Op};
 
 pub(super) use pointwise::lower_pointwise;
 
 use super::compose::redirect;
 use crate::Precision;
+use crate::axes::inverse;
 use crate::formula::Formula;
 use crate::program::{Node, Program};
-use crate::value::inverse;
 use crate::view::{TensorId, View};
 
 #[derive(Default)]
@@ -96,9 +96,4 @@ impl Pass {
 /// The axes `[n, .., c]` of a tensor `[n, c, ..]`.
 fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
-}
-
-/// The zero of the type in which `dtype` is computed.
-fn zero(formula: &mut Formula, dtype: DType) -> TermId {
-    formula.push(Term::Constant(Scalar::integer(dtype.computed_as(), 0)))
 }

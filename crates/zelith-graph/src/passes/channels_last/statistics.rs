@@ -3,7 +3,7 @@
 //! The norm's own kernel gives each row to one work-group. Here a row is a few channels of every
 //! pixel, so that kernel would use a sliver of each cache line, and few of the cores.
 
-use zelith_ops::{BinaryOp, Combine, Op, Reduction, Scalar, Term, TermId, UnaryOp};
+use zelith_ops::{BinaryOp, Combine, Op, Reduction, Term, TermId, UnaryOp};
 
 use crate::formula::Formula;
 use crate::ops::reduce_op;
@@ -19,14 +19,11 @@ pub(super) fn spell_out(
 ) -> Vec<Node> {
     let (x, output) = (node.value.clone().unwrap_or_default(), &node.outputs[0].layout);
     let (space, dtype) = (&output.shape, output.dtype.computed_as());
-    let number = |formula: &mut Formula, value: f64| -> TermId {
-        formula.push(Term::Constant(Scalar::float(dtype, value)))
-    };
     let mut nodes = Vec::new();
     // Adds the node for a function of each row's mean of `value`, and gives its view over the space.
     let mut statistic = |value: Formula, finish: &dyn Fn(&mut Formula, TermId)| -> View {
         let mut epilogue = Formula::computed();
-        let len = number(&mut epilogue, space[outer..].iter().product::<usize>() as f64);
+        let len = epilogue.number(dtype, space[outer..].iter().product::<usize>() as f64);
         let mean = epilogue.push(Term::Binary(BinaryOp::Div, TermId(0), len));
         finish(&mut epilogue, mean);
         let mut result = program.result(dtype, &space[..outer]);
@@ -44,7 +41,7 @@ pub(super) fn spell_out(
     let mut squares = centred.clone();
     squares.push(Term::Binary(BinaryOp::Mul, difference, difference));
     let factor = centred.read(statistic(squares, &|formula, variance| {
-        let (epsilon, one) = (number(formula, epsilon.into()), number(formula, 1.0));
+        let (epsilon, one) = (formula.number(dtype, epsilon.into()), formula.number(dtype, 1.0));
         let padded = formula.push(Term::Binary(BinaryOp::Add, variance, epsilon));
         let deviation = formula.push(Term::Unary(UnaryOp::Sqrt, padded));
         formula.push(Term::Binary(BinaryOp::Div, one, deviation));

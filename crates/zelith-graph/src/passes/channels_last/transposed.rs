@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use zelith_ops::{BinaryOp, Conv, ConvAxis, Layout, MAX_ELEMENTS, Op, Term, TermId};
 
-use super::{Pass, zero};
+use super::Pass;
 use crate::formula::Formula;
 use crate::passes::compose::redirect;
 use crate::program::{Node, Program};
@@ -83,7 +83,7 @@ pub(super) fn phases(conv: &Conv, node: &Node) -> Option<Vec<Vec<Class>>> {
 impl Pass {
     pub(super) fn in_phases(&mut self, program: &mut Program, node: &Node, all: &[Vec<Class>]) {
         let mut value = Formula::default();
-        let mut joined = zero(&mut value, node.outputs[0].layout.dtype);
+        let mut joined = value.number(node.outputs[0].layout.dtype, 0.0);
         for classes in all {
             let mut result = self.plain_convolution(program, node, classes);
             redirect(&mut result, &self.moved);
