@@ -1,17 +1,14 @@
 //! Things that are made once and kept.
 
+use std::collections::VecDeque;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
+pub(crate) use zelith_graph::lock;
 
 use crate::Result;
-
-/// What these locks guard is whole between statements, so a panic elsewhere does not spoil it.
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// An LRU cache that threads share.
 pub(crate) struct Cache<K, V>(Mutex<LruCache<K, V>>);
@@ -73,6 +70,14 @@ impl<V: Clone> Once<V> {
             None => Ok(value.insert(make()?).clone()),
         }
     }
+}
+
+/// Makes `used` the first of the `recent`, of which `capacity` are kept. This is an LRU cache for
+/// what has no key.
+pub(crate) fn put_first<T: ?Sized>(recent: &mut VecDeque<Arc<T>>, used: &Arc<T>, capacity: usize) {
+    recent.retain(|other| !Arc::ptr_eq(other, used));
+    recent.push_front(Arc::clone(used));
+    recent.truncate(capacity);
 }
 
 #[cfg(test)]

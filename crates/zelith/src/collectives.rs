@@ -21,7 +21,8 @@ use std::{panic, thread};
 
 pub use zelith_ops::Combine;
 
-use crate::{Device, Error, Result, Tensor};
+use crate::error::invalid;
+use crate::{Device, Result, Tensor};
 
 /// Less than this is not worth a thread, or a share of the arithmetic.
 const SMALL_BYTES: usize = 256 << 10;
@@ -61,9 +62,9 @@ pub fn all_gather(parts: &[Tensor], axis: isize) -> Result<Vec<Tensor>> {
         Ok(along) => along,
         Err(_) if parts.is_empty() => 0,
         Err(_) => {
-            return Err(Error::Invalid(format!(
+            return Err(invalid!(
                 "all_gather cannot join along axis {axis}: the parts have {rank} axes"
-            )));
+            ));
         }
     };
     let first = require_alike("all_gather", parts, Some(along))?;
@@ -104,8 +105,7 @@ pub fn broadcast(tensor: &Tensor, devices: &[Device]) -> Result<Vec<Tensor>> {
 
 /// Returns the first part, if all have its type and, but for the `free` axis, its shape.
 fn require_alike<'a>(name: &str, parts: &'a [Tensor], free: Option<usize>) -> Result<&'a Tensor> {
-    let first =
-        parts.first().ok_or_else(|| Error::Invalid(format!("{name} needs at least one tensor")))?;
+    let first = parts.first().ok_or_else(|| invalid!("{name} needs at least one tensor"))?;
     let is_alike = |part: &Tensor| {
         let (shape, wanted) = (part.shape(), first.shape());
         part.dtype() == first.dtype()
@@ -114,12 +114,12 @@ fn require_alike<'a>(name: &str, parts: &'a [Tensor], free: Option<usize>) -> Re
     };
     match parts.iter().position(|part| !is_alike(part)) {
         None => Ok(first),
-        Some(odd) => Err(Error::Invalid(format!(
+        Some(odd) => Err(invalid!(
             "{name} needs parts of one type and shape{}, but part 0 is {first:?} and part {odd} is \
              {:?}",
             free.map_or(String::new(), |axis| format!(" apart from axis {axis}")),
-            parts[odd],
-        ))),
+            parts[odd]
+        )),
     }
 }
 

@@ -3,6 +3,7 @@
 use zelith_ir::Module;
 use zelith_runtime::{Arg, Commands, Grid, Kernel};
 
+use crate::error::invalid;
 use crate::{Device, Error, Result};
 
 /// A kernel of your own, built for one GPU by [`Device::build`].
@@ -52,7 +53,7 @@ impl CustomKernel {
     /// The kernel must stay inside its arguments, and write only those that it may write.
     pub unsafe fn launch(&self, groups: [usize; 3], arguments: &[Arg<'_>]) -> Result<()> {
         let [Ok(x), Ok(y), Ok(z)] = groups.map(u32::try_from) else {
-            return Err(Error::Invalid(format!("{groups:?} are too many work-groups")));
+            return Err(invalid!("{groups:?} are too many work-groups"));
         };
         let stream = self.device.stream().ok_or_else(needs_a_gpu)?;
         // SAFETY: the caller vouches for what the kernel touches.
@@ -63,5 +64,5 @@ impl CustomKernel {
 }
 
 fn needs_a_gpu() -> Error {
-    Error::Invalid("a kernel of your own needs a GPU, and this device is the CPU".to_owned())
+    invalid!("a kernel of your own needs a GPU, and this device is the CPU")
 }

@@ -130,6 +130,9 @@ impl From<zelith_graph::Error> for Error {
     }
 }
 
+pub(crate) use Error::Invalid;
+pub(crate) use zelith_error::{invalid, require};
+
 fn numbered(names: &[String]) -> String {
     let entries = names.iter().enumerate().map(|(index, name)| format!("gpu:{index} ({name})"));
     entries.collect::<Vec<_>>().join(", ")

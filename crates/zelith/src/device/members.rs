@@ -5,8 +5,9 @@ use std::sync::Arc;
 use zelith_runtime::{Context, ContextOptions};
 
 use super::{Device, PlanCache, Tile, tiles};
+use crate::Result;
+use crate::error::require;
 use crate::team::{Split, Team};
-use crate::{Error, Result};
 
 /// The default of [`Device::with_split_threshold`]: a product of about 800³.
 const DEFAULT_THRESHOLD: u64 = 1_000_000_000;
@@ -52,10 +53,10 @@ impl Device {
     fn of_distinct_gpus(members: Vec<Self>, reason: &str) -> Result<Self> {
         let is_sound =
             |(place, member): (usize, &Self)| member.is_gpu() && !members[..place].contains(member);
-        if members.is_empty() || !members.iter().enumerate().all(is_sound) {
-            let advice = "devices that work together must be one or more GPUs, each given once";
-            return Err(Error::Invalid(advice.to_owned()));
-        }
+        require!(
+            !members.is_empty() && members.iter().enumerate().all(is_sound),
+            "devices that work together must be one or more GPUs, each given once"
+        );
         Ok(match &members[..] {
             [only] => only.clone(),
             _ => Self::of_team(members, reason, Split::Auto, DEFAULT_THRESHOLD),

@@ -21,6 +21,7 @@ pub(crate) use plan_cache::{PlanCache, PlanKey};
 pub use tiles::{Tile, tiles};
 
 use crate::cache::lock;
+use crate::error::require;
 use crate::gpu::library::Library;
 use crate::gpu::{Gpu, Tuning};
 use crate::stopwatch::time_per_repeat;
@@ -213,9 +214,7 @@ impl Device {
         &self,
         open: impl Fn(Arc<Stream>) -> Result<L>,
     ) -> Result<()> {
-        if !self.is_gpu() {
-            return Err(Error::Invalid("that needs a GPU".to_owned()));
-        }
+        require!(self.is_gpu(), "that needs a GPU");
         let gpus = self.members().iter().map(Self::known_gpu);
         let opened = gpus.map(|gpu| Ok((gpu, open(Arc::clone(&gpu.stream))?)));
         for (gpu, library) in opened.collect::<Result<Vec<_>>>()? {

@@ -11,10 +11,15 @@ use zelith_onnx::stage::Stage;
 use zelith_onnx::{Dim, Imported, Model, Port};
 use zelith_ops::DType;
 
+use crate::error::invalid;
 use crate::{Error, Result};
 
 /// The name, type and shape of an input.
 pub(super) type Signature<'a> = (&'a str, DType, &'a [usize]);
+
+pub(super) fn signatures_of<'a>(arrays: &'a [(&str, Array)]) -> Vec<Signature<'a>> {
+    arrays.iter().map(|(name, array)| (*name, array.dtype(), array.shape())).collect()
+}
 
 /// What a device can compile. A [`Model`] and a [`Graph`] convert by themselves.
 #[derive(Debug)]
@@ -142,7 +147,7 @@ impl Computation {
             Kind::ByShape(Builder { ports: [inputs, _], build }) => {
                 let first = inputs.first().map_or("", |port| &port.name);
                 let Some((.., shape)) = given.iter().find(|(name, ..)| *name == first) else {
-                    return Err(Error::Invalid(format!("missing input: {first}")));
+                    return Err(invalid!("missing input: {first}"));
                 };
                 let graph = build(shape)?;
                 check_inputs(&graph, given)?;

@@ -8,10 +8,11 @@ use zelith_ir::{Module, Target};
 use zelith_onnx::stage::{HostStep, Operand, Stage};
 use zelith_onnx::{Imported, random_key};
 
-use super::computation::Built;
+use super::computation::{Built, signatures_of};
 use super::{Computation, Options};
+use crate::Result;
+use crate::error::invalid;
 use crate::gpu::{first_program, plan_options};
-use crate::{Error, Result};
 
 /// The distinct modules that a run on `target` would launch, in order. Needs no driver.
 ///
@@ -27,9 +28,7 @@ pub fn kernels_for(
         Built::Whole(graph) => modules_of([&*graph], options, target),
         Built::FirstStage(stage) => {
             let node = stage.host.node().map_or("", |node| &node.name);
-            Err(Error::Invalid(format!(
-                "the kernels from node {node:?} on depend on the values of the inputs"
-            )))
+            Err(invalid!("the kernels from node {node:?} on depend on the values of the inputs"))
         }
     }
 }
@@ -44,7 +43,7 @@ pub fn kernels_for_inputs(
     target: &Target,
 ) -> Result<Vec<Module>> {
     let computation = computation.into();
-    let given: Vec<_> = inputs.iter().map(|(name, x)| (*name, x.dtype(), x.shape())).collect();
+    let given = signatures_of(inputs);
     // The import refuses a missing input before it asks for any value.
     let named = |wanted: &str| inputs.iter().find(|(name, _)| *name == wanted);
     let ordered = computation.inputs().into_iter().filter_map(|(name, ..)| named(&name));

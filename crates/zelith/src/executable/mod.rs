@@ -39,10 +39,11 @@ pub use report::{Report, Share, Sharing};
 use stages::StagedRun;
 
 use crate::cache::lock;
+use crate::error::invalid;
 use crate::execution::{Input, Times, Workspace};
 use crate::schedule::Prepared;
 use crate::stopwatch::timed;
-use crate::{Device, Error, Result, Tensor};
+use crate::{Device, Result, Tensor};
 
 /// A model or a graph, compiled for one device.
 ///
@@ -274,10 +275,10 @@ impl Executable {
 fn refuse_stray_updates(prepared: &Prepared, inputs: &[Input<'_>]) -> Result<()> {
     let mut ports = prepared.plan.inputs.iter().zip(inputs);
     match ports.find(|(port, input)| port.updated && !matches!(input, Input::State(_))) {
-        Some((port, _)) => Err(Error::Invalid(format!(
+        Some((port, _)) => Err(invalid!(
             "the graph updates its input {:?}: pass it as state to `Executable::run_with_state`",
             port.name
-        ))),
+        )),
         None => Ok(()),
     }
 }

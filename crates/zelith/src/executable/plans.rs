@@ -11,11 +11,12 @@ use super::Executable;
 use super::compiled::{Compiled, Form, Parallelism, planning_span};
 use super::computation::{Built, Signature};
 use super::stages::Paths;
-use crate::cache::lock;
+use crate::Result;
+use crate::cache::{lock, put_first};
+use crate::error::invalid;
 use crate::execution::Input;
 use crate::schedule::Prepared;
 use crate::team::Team;
-use crate::{Error, Result};
 
 /// What runs for inputs of some shapes, and the inputs whose values it holds for.
 pub(super) struct Variant {
@@ -73,10 +74,7 @@ impl Executable {
             None => self.specialize(&inputs, parallelism)?,
         };
         let variant = self.refreshed(variant, &inputs)?;
-        let mut variants = lock(&self.variants);
-        variants.retain(|known| !Arc::ptr_eq(known, &variant));
-        variants.push_front(Arc::clone(&variant));
-        variants.truncate(self.options.plans);
+        put_first(&mut lock(&self.variants), &variant, self.options.plans);
         Ok((variant, inputs))
     }
 
@@ -118,7 +116,7 @@ impl Executable {
         // The computation words the refusal, since it knows what it takes.
         let given: Vec<_> = given.iter().map(|(name, input)| signature(name, input)).collect();
         self.computation.build(&given, |_| Ok(None))?;
-        Err(Error::Invalid(format!("the inputs must be {:?}", self.names)))
+        Err(invalid!("the inputs must be {:?}", self.names))
     }
 
     fn find(&self, inputs: &[Input<'_>], parallelism: Parallelism) -> Result<Option<Arc<Variant>>> {

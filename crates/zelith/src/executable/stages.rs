@@ -15,7 +15,7 @@ use zelith_onnx::stage::{HostStep, Operand, Stage};
 use super::compiled::{Compiled, Form, Parallelism, planning_span};
 use super::node_times::Profile;
 use super::{Executable, NodeTime, Outputs};
-use crate::cache::lock;
+use crate::cache::{lock, put_first};
 use crate::execution::{Input, Times};
 use crate::stopwatch::{milliseconds, timed};
 use crate::team::Team;
@@ -227,10 +227,7 @@ impl<'a> StagedRun<'a, '_> {
             stage = Arc::clone(&path[depth].stage);
             self.path.push(path[depth].clone());
         };
-        let mut known = lock(&self.paths.known);
-        known.retain(|other| !Arc::ptr_eq(other, &path));
-        known.push_front(Arc::clone(&path));
-        known.truncate(self.executable.options.plans);
+        put_first(&mut lock(&self.paths.known), &path, self.executable.options.plans);
         Ok(Arc::clone(&path[path.len() - 1].stage))
     }
 

@@ -1,10 +1,11 @@
 //! A [`Gemm`] whose product another library computes.
 
-use zelith_ops::{Call, DType, Expr, Layout, Op};
+use zelith_ops::{Call, Expr, Layout, Op};
 
 use super::Gemm;
+use crate::error::{invalid, require};
 use crate::gpu::library::{Library, Route};
-use crate::gpu::{Gpu, Memory};
+use crate::gpu::{Gpu, Memory, is_factor_type};
 use crate::tensor::IndexChecks;
 use crate::{Error, ErrorKind, Result, Tensor};
 
@@ -33,13 +34,13 @@ impl Gemm {
         let (name, device) = (library.name(), c.device().clone());
         let (mut call, inputs) = self.call(a, b.into(), c)?;
         let Some(gpu) = device.as_gpu() else {
-            return Err(Error::Invalid(format!("{name} takes only tensors on a GPU")));
+            return Err(invalid!("{name} takes only tensors on a GPU"));
         };
-        if !matches!(a.dtype(), DType::F32 | DType::F16 | DType::BF16) {
-            let advice =
-                format!("{name} multiplies f32, f16 or bf16, not {}: use `Gemm::run`", a.dtype());
-            return Err(Error::Invalid(advice));
-        }
+        require!(
+            is_factor_type(a.dtype()),
+            "{name} multiplies f32, f16 or bf16, not {}: use `Gemm::run`",
+            a.dtype()
+        );
         if call.inputs[0].elements() == 0 || call.outputs[0].elements() == 0 {
             return self.run_into(a, b.into(), c);
         }

@@ -10,8 +10,9 @@ pub use epilogue::Activation;
 use epilogue::Epilogue;
 pub use sparse::SparseWeights;
 
+use crate::error::{invalid, require};
 use crate::tensor::{IndexChecks, Storage};
-use crate::{Device, Error, Result, Tensor, Tuning};
+use crate::{Device, Result, Tensor, Tuning};
 
 /// `C = activation(alpha · op(A) · op(B) + beta · C + bias)`, for row-major matrices.
 ///
@@ -237,9 +238,7 @@ impl Gemm {
         };
         let factors = operands.len();
         let output = self.layout(2, c, [m, n])?;
-        if !output.is_disjoint() {
-            return Err(Error::Invalid("the matrices of C overlap: raise its batch stride".into()));
-        }
+        require!(output.is_disjoint(), "the matrices of C overlap: raise its batch stride");
         if self.epilogue.alpha == 0.0 {
             operands[0].1.shape[2] = 0;
             operands[1..].iter_mut().for_each(|(_, layout)| layout.shape[1] = 0);
@@ -249,8 +248,9 @@ impl Gemm {
         }
         if let Some(bias) = &self.bias {
             let layout = Layout::contiguous(bias.dtype(), bias.shape()).broadcast(&output.shape);
-            let misfit = || format!("a bias of {:?} does not fit {:?}", bias.shape(), output.shape);
-            operands.push((bias, layout.ok_or_else(|| Error::Invalid(misfit()))?));
+            let misfit =
+                || invalid!("a bias of {:?} does not fit {:?}", bias.shape(), output.shape);
+            operands.push((bias, layout.ok_or_else(misfit)?));
         }
         let (tensors, inputs): (Vec<&Tensor>, Vec<Layout>) = operands.into_iter().unzip();
         tensors.iter().try_for_each(|tensor| tensor.require_on(c.device()))?;
@@ -266,15 +266,11 @@ impl Gemm {
 
     fn sparse_operands<'a>(&self, b: &'a SparseWeights) -> Result<[(&'a Tensor, Layout); 2]> {
         let ([_, n, k], [rows, columns]) = (self.sizes, b.shape());
-        if [rows, columns] != [k, n] {
-            return Err(Error::Invalid(format!("B is {rows}×{columns}, but k×n is {k}×{n}")));
-        }
-        if self.matrices[1].transposed || self.matrices[1].offset != 0 {
-            return Err(Error::Invalid(
-                "a sparse B takes no transpose or offset: see `SparseWeights::compress_transposed`"
-                    .into(),
-            ));
-        }
+        require!([rows, columns] == [k, n], "B is {rows}×{columns}, but k×n is {k}×{n}");
+        require!(
+            !self.matrices[1].transposed && self.matrices[1].offset == 0,
+            "a sparse B takes no transpose or offset: see `SparseWeights::compress_transposed`"
+        );
         Ok([&b.values, &b.places].map(|tensor| {
             let mut layout = Layout::contiguous(tensor.dtype(), tensor.shape());
             layout.shape.insert(0, self.batch);
@@ -288,11 +284,10 @@ impl Gemm {
         let (name, matrix) = (["A", "B", "C"][index], self.matrices[index]);
         let [height, width] = if matrix.transposed { [columns, rows] } else { [rows, columns] };
         let leading = matrix.leading.unwrap_or(width);
-        if leading < width {
-            return Err(Error::Invalid(format!(
-                "the leading dimension of {name} is {leading}, but its stored rows have {width} elements"
-            )));
-        }
+        require!(
+            leading >= width,
+            "the leading dimension of {name} is {leading}, but its stored rows have {width} elements"
+        );
         let batch_stride = matrix.batch_stride.unwrap_or(leading.saturating_mul(height));
         let shape = vec![self.batch, height, width];
         // An axis of one element is never stepped along, so its stride must not count as too large.
@@ -305,14 +300,14 @@ impl Gemm {
         let layout = Layout { dtype: tensor.dtype(), shape, strides, offset: matrix.offset };
         if layout.required_bytes().is_none_or(|needed| needed > tensor.bytes()) {
             let needed = layout.required_bytes().map(|bytes| bytes / layout.dtype.size());
-            return Err(Error::Invalid(format!(
+            return Err(invalid!(
                 "{name} ({} of {height}×{width}, rows {leading} and matrices {batch_stride} apart, \
                  from element {}) needs {} elements, but its tensor has {}",
                 self.batch,
                 matrix.offset,
                 needed.map_or("too many".to_owned(), |needed| needed.to_string()),
-                tensor.len(),
-            )));
+                tensor.len()
+            ));
         }
         Ok(if matrix.transposed { layout.permuted(&[0, 2, 1]) } else { layout })
     }

@@ -3,7 +3,8 @@
 use zelith_cpu::{Array, HostBuffer};
 use zelith_ops::{DType, Layout};
 
-use crate::{Device, Error, Result, Tensor};
+use crate::error::{invalid, require};
+use crate::{Device, Result, Tensor};
 
 /// A `k × n` right operand of a [`Gemm`](crate::Gemm) with 2:4 sparsity, stored compressed.
 ///
@@ -49,11 +50,10 @@ impl SparseWeights {
 
     fn from_view(device: &Device, dense: &Array, view: &Layout) -> Result<Self> {
         let (k, n, size) = (view.shape[0], view.shape[1], view.dtype.size());
-        if !k.is_multiple_of(4) {
-            return Err(Error::Invalid(format!(
-                "2:4 weights need a k that is a multiple of 4, not {k}: pad them with zeros"
-            )));
-        }
+        require!(
+            k.is_multiple_of(4),
+            "2:4 weights need a k that is a multiple of 4, not {k}: pad them with zeros"
+        );
         let mut values = HostBuffer::zeroed(k / 2 * n * size)?;
         let mut places = HostBuffer::zeroed(k.div_ceil(8) * n)?;
         for four in 0..k / 4 {
@@ -63,14 +63,13 @@ impl SparseWeights {
                 let is_zero = |&place: &usize| numbers[place * n + column] == 0.0;
                 let mut order = [0, 1, 2, 3];
                 order.sort_by_key(is_zero);
-                if !is_zero(&order[2]) {
-                    return Err(Error::Invalid(format!(
-                        "the weights are not 2:4 sparse: k = {} to {} at n = {column} hold more \
-                         than two values that are not zero; prune them first",
-                        4 * four,
-                        4 * four + 3
-                    )));
-                }
+                require!(
+                    is_zero(&order[2]),
+                    "the weights are not 2:4 sparse: k = {} to {} at n = {column} hold more \
+                     than two values that are not zero; prune them first",
+                    4 * four,
+                    4 * four + 3
+                );
                 order[..2].sort_unstable();
                 for (row, place) in (2 * four..).zip(&order[..2]) {
                     let value = &rows.bytes()[(place * n + column) * size..][..size];
@@ -89,6 +88,6 @@ impl SparseWeights {
 fn matrix(dense: &Array) -> Result<Layout> {
     match dense.shape() {
         [_, _] => Ok(dense.layout()),
-        shape => Err(Error::Invalid(format!("sparse weights are a matrix, not {shape:?}"))),
+        shape => Err(invalid!("sparse weights are a matrix, not {shape:?}")),
     }
 }

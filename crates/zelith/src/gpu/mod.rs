@@ -5,6 +5,7 @@ mod harness;
 mod host;
 pub mod library;
 mod memory;
+mod packing;
 mod product;
 mod refusal;
 mod routine;
@@ -25,7 +26,9 @@ use zelith_runtime::{Context, DeviceInfo, Kernel, Stream};
 
 pub(crate) use harness::Harness;
 pub(crate) use host::Source;
-pub(crate) use memory::{ALIGNMENT, Memory, Packing};
+pub(crate) use memory::{ALIGNMENT, Memory};
+pub(crate) use packing::Packing;
+pub(crate) use product::is_factor_type;
 use refusal::{Fitness, Refusal};
 pub(crate) use routine::{Operands, Routine};
 pub(crate) use select::{first_program, generate};

@@ -68,8 +68,7 @@ impl Product {
 
     /// The product of a valid call's operands. `None` if BLAS cannot describe them.
     pub(super) fn of([a, b, c]: [&Layout; 3], scale: [f32; 2]) -> Option<Self> {
-        let has_types = matches!(a.dtype, DType::F32 | DType::F16 | DType::BF16)
-            && [a.dtype, DType::F32].contains(&c.dtype);
+        let has_types = is_factor_type(a.dtype) && [a.dtype, DType::F32].contains(&c.dtype);
         if !has_types || a.elements() == 0 || c.elements() == 0 {
             return None;
         }
@@ -132,6 +131,11 @@ impl Matrix {
         };
         Some(Self { transposed, leading, batch_stride, offset: layout.offset })
     }
+}
+
+/// Whether a [`Product`] can have factors of this type.
+pub(crate) fn is_factor_type(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
 /// The distance between lines that run along the `inner` axis, if each is contiguous and they do

@@ -9,8 +9,9 @@ use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
 
 use super::product::{Library, Product};
 use super::{Gpu, Memory, Source};
+use crate::Result;
 use crate::cache::{Once, lock};
-use crate::{Error, Result};
+use crate::error::require;
 
 pub(crate) struct Routine {
     /// The least sizes in bytes of the inputs, the outputs and the scratch buffers.
@@ -121,9 +122,10 @@ impl Routine {
             buffers.len() >= sizes.len()
                 && buffers.iter().zip(sizes).all(|(buffer, &size)| buffer.len() >= size)
         };
-        if ![inputs, outputs, scratch].into_iter().zip(&self.sizes).all(holds) {
-            return Err(Error::Invalid("an operand does not fit its buffer".to_owned()));
-        }
+        require!(
+            [inputs, outputs, scratch].into_iter().zip(&self.sizes).all(holds),
+            "an operand does not fit its buffer"
+        );
         if let Some(library) = &self.library {
             // SAFETY: the sizes have just been checked.
             return unsafe { library.queue(commands, operands) };

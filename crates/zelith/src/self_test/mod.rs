@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use zelith_kernels::{Candidate, Program, candidates};
 
+use crate::error::{invalid, require};
 use crate::gpu::{Gpu, Harness, generate};
 use crate::sample;
 use crate::verdict::Verdict;
-use crate::{Array, Device, Error, Result};
+use crate::{Array, Device, Result};
 use cases::Case;
 
 /// How one kernel did in a [self-test](Device::self_test).
@@ -35,13 +36,13 @@ impl Device {
     /// kernel that was dropped for a fault that has since gone. `progress` is told how many checks
     /// are done, and how many there are.
     pub fn self_test(&self, progress: impl Fn(usize, usize) + Sync) -> Result<Vec<Check>> {
-        let gpu = self.as_gpu().ok_or_else(|| {
-            Error::Invalid("the self-test compares a GPU with the CPU: choose a GPU".to_owned())
-        })?;
-        if self.team().is_some() {
-            let advice = "the self-test checks one GPU or tile at a time: choose one with gpu:N";
-            return Err(Error::Invalid(advice.to_owned()));
-        }
+        let gpu = self
+            .as_gpu()
+            .ok_or_else(|| invalid!("the self-test compares a GPU with the CPU: choose a GPU"))?;
+        require!(
+            self.team().is_none(),
+            "the self-test checks one GPU or tile at a time: choose one with gpu:N"
+        );
         let cases = cases::all();
         let mut work = Vec::new();
         for case in &cases {

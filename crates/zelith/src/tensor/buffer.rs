@@ -5,6 +5,7 @@ use zelith_cpu::Element;
 use zelith_runtime::DeviceBuffer;
 
 use super::{Storage, Tensor, byte_size};
+use crate::error::{invalid, require};
 use crate::gpu::{ALIGNMENT, Memory};
 use crate::{Device, Error, Result};
 
@@ -37,9 +38,7 @@ impl Tensor {
         if !self.device.is_gpu() {
             return Err(no_buffers_on_the_cpu());
         }
-        if T::DTYPE != self.dtype {
-            return Err(Error::Invalid(format!("{self:?} has no buffer of {}", T::DTYPE)));
-        }
+        require!(T::DTYPE == self.dtype, "{self:?} has no buffer of {}", T::DTYPE);
         self.checks.wait()?;
         if !self.is_writable() || matches!(self.memory(), Memory::Shared(_)) {
             self.storage = self.storage.duplicate(&self.device)?.into();
@@ -64,24 +63,21 @@ impl Tensor {
         buffer: &DeviceBuffer<T>,
     ) -> Result<Self> {
         let stream = device.stream().ok_or_else(no_buffers_on_the_cpu)?;
-        if buffer.context() != stream.context() {
-            return Err(Error::Invalid(format!(
-                "the buffer is of another context than {}: open its own with `Device::from_context`",
-                device.name()
-            )));
-        }
+        require!(
+            buffer.context() == stream.context(),
+            "the buffer is of another context than {}: open its own with `Device::from_context`",
+            device.name()
+        );
         let (dtype, given) = (T::DTYPE, buffer.len());
         let needed = byte_size(dtype, shape)?.next_multiple_of(4) / dtype.size();
-        if given != needed {
-            return Err(Error::Invalid(format!(
-                "{dtype}{shape:?} needs a buffer of {needed} elements (whole 4-byte words), not {given}"
-            )));
-        }
-        if !buffer.as_ptr().addr().is_multiple_of(ALIGNMENT) {
-            return Err(Error::Invalid(format!(
-                "a tensor's buffer must start at a multiple of {ALIGNMENT} bytes: copy {buffer:?} to a new one"
-            )));
-        }
+        require!(
+            given == needed,
+            "{dtype}{shape:?} needs a buffer of {needed} elements (whole 4-byte words), not {given}"
+        );
+        require!(
+            buffer.as_ptr().addr().is_multiple_of(ALIGNMENT),
+            "a tensor's buffer must start at a multiple of {ALIGNMENT} bytes: copy {buffer:?} to a new one"
+        );
         Ok(Self::around(device, dtype, shape, Storage::Lent(Memory::Device(buffer.cast()?))))
     }
 
@@ -109,5 +105,5 @@ impl Tensor {
 }
 
 fn no_buffers_on_the_cpu() -> Error {
-    Error::Invalid("a tensor on the CPU has no device buffer: use an `Array`".to_owned())
+    invalid!("a tensor on the CPU has no device buffer: use an `Array`")
 }

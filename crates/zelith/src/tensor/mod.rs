@@ -15,6 +15,7 @@ use zelith_runtime::Arg;
 pub(crate) use index_check::{IndexCheck, IndexChecks};
 pub(crate) use storage::Storage;
 
+use crate::error::{invalid, require};
 use crate::gpu::Memory;
 use crate::{Device, Error, Result};
 
@@ -104,9 +105,11 @@ impl Tensor {
 
     /// The same elements under another shape. Nothing is copied or queued.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        if byte_size(self.dtype, shape)? != self.bytes() {
-            return Err(Error::Invalid(format!("cannot reshape {:?} to {shape:?}", self.shape)));
-        }
+        require!(
+            byte_size(self.dtype, shape)? == self.bytes(),
+            "cannot reshape {:?} to {shape:?}",
+            self.shape
+        );
         Ok(Self { shape: shape.to_vec(), ..self.clone() })
     }
 
@@ -144,8 +147,7 @@ impl Tensor {
             }
             _ => {
                 let (dtype, shape) = (rows.dtype(), rows.shape());
-                let message = format!("{dtype}{shape:?} does not fit {self:?} from row {first}");
-                return Err(Error::Invalid(message));
+                return Err(invalid!("{dtype}{shape:?} does not fit {self:?} from row {first}"));
             }
         };
         let (device, data) = (self.device.clone(), rows.bytes());
@@ -177,10 +179,8 @@ impl Tensor {
     }
 
     fn require_gpu(&self) -> Result<()> {
-        match self.device.is_gpu() {
-            true => Ok(()),
-            false => Err(Error::Invalid("a kernel cannot take a tensor on the CPU".to_owned())),
-        }
+        require!(self.device.is_gpu(), "a kernel cannot take a tensor on the CPU");
+        Ok(())
     }
 
     pub(crate) fn require_on(&self, device: &Device) -> Result<()> {
@@ -216,13 +216,16 @@ impl Tensor {
     }
 }
 
+pub(crate) fn span(operation: &str, operands: &[&Tensor]) -> tracing::Span {
+    tracing::debug_span!("Tensor", operation, ?operands)
+}
+
 fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
     let elements = element_count(shape);
-    if elements > MAX_ELEMENTS || shape.len() > MAX_RANK {
-        return Err(Error::Invalid(format!(
-            "a tensor has at most {MAX_RANK} axes and {MAX_ELEMENTS} elements: split {shape:?}"
-        )));
-    }
+    require!(
+        elements <= MAX_ELEMENTS && shape.len() <= MAX_RANK,
+        "a tensor has at most {MAX_RANK} axes and {MAX_ELEMENTS} elements: split {shape:?}"
+    );
     Ok(elements * dtype.size())
 }
 

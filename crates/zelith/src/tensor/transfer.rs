@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Tensor;
+use super::{Tensor, span};
 use crate::{Device, Result};
 
 impl Tensor {
@@ -11,8 +11,7 @@ impl Tensor {
     /// Between two GPUs this is [`Stream::copy_across`](zelith_runtime::Stream::copy_across), so
     /// the host holds only a few chunks at a time.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        let _span =
-            tracing::debug_span!("Tensor", operation = "to_device", operands = ?[self]).entered();
+        let _span = span("to_device", &[self]).entered();
         if self.device == *device {
             return Ok(Self { device: device.clone(), ..self.clone() });
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use zelith_graph::{AttentionOptions, Graph, Interpolation, PadMode, Window};
 use zelith_ops::{BinaryOp, Combine, DType, UnaryOp};
 
+use crate::error::invalid;
 use crate::{Error, Result, Tensor};
 
 /// Each entry is a method's name, its further tensors, and its other arguments.
@@ -177,5 +178,5 @@ impl Tensor {
 }
 
 fn not_a_number() -> Error {
-    Error::Invalid("a tensor is padded with one fixed number: use `PadMode::Number`".to_owned())
+    invalid!("a tensor is padded with one fixed number: use `PadMode::Number`")
 }

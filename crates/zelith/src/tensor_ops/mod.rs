@@ -8,8 +8,10 @@ use std::sync::Arc;
 use zelith_graph::{Graph, Value};
 
 use crate::device::{PlanCache, PlanKey};
+use crate::error::{invalid, require};
 use crate::schedule::Prepared;
-use crate::{Device, Error, Result, Tensor};
+use crate::tensor::span;
+use crate::{Device, Result, Tensor};
 
 type Built<T> = zelith_graph::Result<T>;
 /// Boxed, or all that takes it would be compiled again for each operation.
@@ -90,10 +92,6 @@ impl Tensor {
     }
 }
 
-fn span(operation: &str, operands: &[&Tensor]) -> tracing::Span {
-    tracing::debug_span!("Tensor", operation, ?operands)
-}
-
 fn one_result<const N: usize>(
     build: impl FnOnce(&Graph, [&Value; N]) -> Built<Value>,
 ) -> impl FnOnce(&Graph, &[Value]) -> Built<Vec<Value>> {
@@ -101,7 +99,7 @@ fn one_result<const N: usize>(
 }
 
 fn common_device<'a>(operands: &[&'a Tensor]) -> Result<&'a Device> {
-    let none = || Error::Invalid("an operation on tensors needs at least one".to_owned());
+    let none = || invalid!("an operation on tensors needs at least one");
     let device = operands.first().ok_or_else(none)?.device();
     operands.iter().try_for_each(|tensor| tensor.require_on(device))?;
     Ok(device)
@@ -123,10 +121,10 @@ fn prepare(
         graph.output(&format!("result {index} of {name}"), result)?;
     }
     let plan = graph.plan(&device.plan_options())?;
-    if plan.inputs.len() != operands.len() || plan.inputs.iter().any(|port| port.updated) {
-        let advice = "a computation on tensors cannot add or update inputs: compile the graph";
-        return Err(Error::Invalid(advice.to_owned()));
-    }
+    require!(
+        plan.inputs.len() == operands.len() && plan.inputs.iter().all(|port| !port.updated),
+        "a computation on tensors cannot add or update inputs: compile the graph"
+    );
     let prepared = Prepared::new(device, plan)?;
     if let Some(gpu) = device.as_gpu() {
         prepared.host_ops().for_each(|name| gpu.note_host_op(&name));

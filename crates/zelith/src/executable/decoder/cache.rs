@@ -4,7 +4,8 @@ use zelith_graph::PadMode;
 use zelith_onnx::{Dim, Port};
 use zelith_ops::DType;
 
-use crate::{Device, Error, Result, Tensor};
+use crate::error::{invalid, require};
+use crate::{Device, Result, Tensor};
 
 /// A tensor `[batch, heads, capacity, size]` for each bound input, whose first tokens are in use.
 pub(super) struct KvCache {
@@ -28,10 +29,10 @@ impl KvCache {
             Some(&[_, Dim::Fixed(heads), Dim::Named(_) | Dim::Unknown, Dim::Fixed(size)]) => {
                 Ok(PastForm { name: port.name.clone(), dtype: port.dtype, heads, size })
             }
-            _ => Err(Error::Invalid(format!(
+            _ => Err(invalid!(
                 "cannot bind {port}: a past is [batch, heads, tokens, size], where the model fixes \
                  the heads and the size, and leaves the tokens open"
-            ))),
+            )),
         };
         Ok(Self { forms: pasts.map(form).collect::<Result<_>>()?, tensors: Vec::new(), tokens: 0 })
     }
@@ -44,9 +45,9 @@ impl KvCache {
 
     pub fn require_batch(&self, batch: usize) -> Result<()> {
         match self.tensors.first().map(|tensor| tensor.shape()[0]) {
-            Some(held) if self.tokens > 0 && held != batch => Err(Error::Invalid(format!(
+            Some(held) if self.tokens > 0 && held != batch => Err(invalid!(
                 "the past has a batch of {held}, not {batch}: call `truncate(0)` to start again"
-            ))),
+            )),
             _ => Ok(()),
         }
     }
@@ -73,11 +74,10 @@ impl KvCache {
         for (present, PastForm { name, dtype, heads, size }) in presents.iter().zip(&self.forms) {
             present.checks.wait()?;
             let shape = [batch, *heads, tokens, *size];
-            if (present.dtype(), present.shape()) != (*dtype, &shape) {
-                return Err(Error::Invalid(format!(
-                    "the output that is bound to {name:?} is {present:?}, not {dtype}{shape:?}"
-                )));
-            }
+            require!(
+                (present.dtype(), present.shape()) == (*dtype, &shape),
+                "the output that is bound to {name:?} is {present:?}, not {dtype}{shape:?}"
+            );
         }
         (self.tensors, self.tokens) = (presents, tokens);
         Ok(())

@@ -10,7 +10,8 @@ use zelith_cpu::Array;
 use zelith_graph::Feedback;
 
 use super::{Executable, Outputs};
-use crate::{Error, Result, Tensor};
+use crate::error::invalid;
+use crate::{Result, Tensor};
 use cache::KvCache;
 use token_plan::TokenPlan;
 
@@ -99,7 +100,7 @@ impl Decoder {
         let device = self.executable.device.name();
         let _span = tracing::debug_span!("Decoder::run", device).entered();
         if let Some((name, _)) = inputs.iter().find(|(name, _)| self.past_named(name).is_some()) {
-            return Err(Error::Invalid(format!("the input {name:?} is bound: leave it out")));
+            return Err(invalid!("the input {name:?} is bound: leave it out"));
         }
         let batch = new_tokens(inputs).map_or(1, |[batch, _]| batch);
         self.cache.require_batch(batch)?;

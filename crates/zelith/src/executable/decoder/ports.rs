@@ -3,7 +3,8 @@
 use zelith_graph::Feedback;
 use zelith_onnx::Port;
 
-use crate::{Error, Executable, Result};
+use crate::error::{invalid, require};
+use crate::{Executable, Result};
 
 pub(super) fn by_convention(executable: &Executable) -> Result<Vec<Feedback>> {
     let mut feedback = Vec::new();
@@ -14,13 +15,11 @@ pub(super) fn by_convention(executable: &Executable) -> Result<Vec<Feedback>> {
             feedback.push(Feedback { present, past });
         }
     }
-    if feedback.is_empty() {
-        return Err(Error::Invalid(
-            "the model has no `present` output with a `past` input: export it with its past, or \
-             name the pairs to `Decoder::with_bindings`"
-                .to_owned(),
-        ));
-    }
+    require!(
+        !feedback.is_empty(),
+        "the model has no `present` output with a `past` input: export it with its past, or \
+         name the pairs to `Decoder::with_bindings`"
+    );
     Ok(feedback)
 }
 
@@ -29,20 +28,19 @@ pub(super) fn by_name(executable: &Executable, pairs: &[(&str, &str)]) -> Result
     for &(output, input) in pairs {
         let present = place_of(output, "output", &executable.outputs)?;
         let past = place_of(input, "input", &executable.inputs)?;
-        if feedback.iter().any(|it| it.present == present || it.past == past) {
-            return Err(Error::Invalid(format!("{output:?} or {input:?} is bound twice")));
-        }
+        require!(
+            feedback.iter().all(|it| it.present != present && it.past != past),
+            "{output:?} or {input:?} is bound twice"
+        );
         feedback.push(Feedback { present, past });
     }
-    if feedback.is_empty() {
-        return Err(Error::Invalid("a decoder needs an output that is bound to an input".into()));
-    }
+    require!(!feedback.is_empty(), "a decoder needs an output that is bound to an input");
     Ok(feedback)
 }
 
 fn place_of(name: &str, role: &str, ports: &[Port]) -> Result<usize> {
     ports.iter().position(|port| port.name == name).ok_or_else(|| {
         let names: Vec<&str> = ports.iter().map(|port| port.name.as_str()).collect();
-        Error::Invalid(format!("the model has no {role} {name:?}, only {}", names.join(", ")))
+        invalid!("the model has no {role} {name:?}, only {}", names.join(", "))
     })
 }

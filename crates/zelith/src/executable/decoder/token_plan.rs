@@ -8,11 +8,12 @@ use zelith_graph::{Graph, Padding, TokenGraph};
 use zelith_ops::DType;
 
 use super::{Decoder, MASK};
+use crate::error::invalid;
 use crate::executable::Outputs;
 use crate::executable::compiled::{Compiled, Parallelism, planning_span};
-use crate::executable::computation::Built;
+use crate::executable::computation::{Built, signatures_of};
 use crate::execution::Input;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// The capacity that a cache starts with. Attention skips what is not in use.
 const USUAL_CAPACITY: usize = 256;
@@ -63,8 +64,7 @@ impl TokenPlan {
 
     fn takes(&self, padded: &[(&str, Array)]) -> bool {
         let planned = self.inputs.iter().map(|(name, dtype, shape)| (&**name, *dtype, &**shape));
-        planned.eq(padded.iter().map(|(name, array)| (*name, array.dtype(), array.shape())))
-            && self.changed_value(padded).is_none()
+        planned.eq(signatures_of(padded)) && self.changed_value(padded).is_none()
     }
 
     /// An input that decided the graph, and now has another value.
@@ -160,7 +160,7 @@ impl Decoder {
         };
         let Some(plan) = self.token_plan.as_ref().filter(is_new) else { return Ok(()) };
         match plan.changed_value(&plan.room.padded(inputs)?) {
-            Some(name) => Err(Error::Invalid(format!("the value of {name:?} decides its graph"))),
+            Some(name) => Err(invalid!("the value of {name:?} decides its graph")),
             None => Ok(()),
         }
     }
@@ -200,7 +200,7 @@ impl Decoder {
 
     fn token_graph(&self, built: &Built, padding: Padding) -> Result<TokenGraph> {
         let Built::Whole(graph) = built else {
-            return Err(Error::Invalid("its data decides a shape or a branch".to_owned()));
+            return Err(invalid!("its data decides a shape or a branch"));
         };
         Ok(TokenGraph::new(graph, &self.feedback, padding)?)
     }
@@ -215,8 +215,7 @@ impl Decoder {
         let names = &self.executable.names;
         let pasts = (0..self.feedback.len()).map(|place| self.cache.signature(place, tokens));
         let pasts: Vec<_> = pasts.collect();
-        let mut given: Vec<_> =
-            inputs.iter().map(|(name, x)| (*name, x.dtype(), x.shape())).collect();
+        let mut given = signatures_of(inputs);
         for (feedback, (dtype, shape)) in self.feedback.iter().zip(&pasts) {
             given.push((&names[feedback.past], *dtype, shape));
         }
