@@ -3,6 +3,7 @@
 use zelith_graph::{
     Array, CacheWrite, DType, Graph, NewHeads, NewTokens, PlanOptions, Result, Value,
 };
+use zelith_rigs::assert_refused;
 
 use crate::{noise, primitives, run};
 
@@ -92,9 +93,7 @@ fn a_cache_that_cannot_be_written_in_place_is_refused() {
         let g = Graph::new();
         let caches = build(&g, &inputs(&[(DType::F32, SIZE)])).unwrap();
         g.output("cache", &caches[shown][0]).unwrap();
-        let error = g.plan(&PlanOptions::default()).unwrap_err().to_string();
-        assert!(error.contains("writes its cache in place"), "{error}");
+        assert_refused(g.plan(&PlanOptions::default()), &["writes its cache in place"]);
     }
-    let error = build(&Graph::new(), &inputs(&[(DType::F32, 32)])).unwrap_err().to_string();
-    assert!(error.contains("the cache needs"), "{error}");
+    assert_refused(build(&Graph::new(), &inputs(&[(DType::F32, 32)])), &["the cache needs"]);
 }

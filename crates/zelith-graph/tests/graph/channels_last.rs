@@ -5,8 +5,8 @@ use zelith_graph::{
 };
 use zelith_ops::Op;
 
+use crate::agree::assert_agree;
 use crate::networks::network;
-use crate::random::assert_agree;
 use crate::{graph_of, noise, options, primitives, run};
 
 #[test]

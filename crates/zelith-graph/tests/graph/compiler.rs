@@ -1,7 +1,10 @@
+//! What the passes make of a graph. `operations` checks the unfused plans that they are held to.
+
 use zelith_graph::{Array, Buffer, DType, Graph, Plan, PlanOptions, Precision, Result, Value};
 
-use crate::random::{self, assert_agree, spelt_out_layer_norm, spelt_out_softmax};
-use crate::{floats, graph_of, indices, noise, options, primitives, run};
+use crate::agree::assert_agree;
+use crate::spelt_out::{spelt_out_layer_norm, spelt_out_softmax};
+use crate::{floats, graph_of, indices, noise, options, primitives, random, run};
 
 #[test]
 fn random_graphs_agree_fused_and_unfused() {

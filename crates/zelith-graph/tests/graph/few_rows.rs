@@ -2,7 +2,7 @@
 
 use zelith_graph::{Array, BlockFormat, DType, Graph, Operand, PlanOptions, Result, Value};
 
-use crate::random::assert_agree;
+use crate::agree::assert_agree;
 use crate::{graph_of, noise, options, primitives, run};
 
 const DEPTH: usize = 64;

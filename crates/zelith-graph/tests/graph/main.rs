@@ -1,5 +1,6 @@
 //! The operation library and the compiler, through the CPU executor.
 
+mod agree;
 mod append;
 mod channels_last;
 mod compiler;
@@ -10,6 +11,7 @@ mod operations;
 mod random;
 mod refusals;
 mod rows;
+mod spelt_out;
 
 use zelith_graph::{Array, CpuExecutor, DType, Graph, Plan, PlanOptions, Result, Value};
 

@@ -1,6 +1,9 @@
+//! The memory plan.
+
 use std::collections::HashMap;
 
 use zelith_graph::{ARENA_ALIGNMENT, Buffer, DType, Graph, Plan, PlanOptions};
+use zelith_rigs::assert_refused;
 
 use crate::{noise, options, random, run};
 
@@ -45,8 +48,7 @@ fn arenas_split_at_the_allocation_limit() {
     assert_eq!(got, run(&whole, &inputs));
     let want = (1..=7u8).flat_map(|i| values.iter().map(move |x| x * (f32::from(i) + 0.5)));
     assert_eq!(got[0].to_vec::<f32>().unwrap(), Vec::from_iter(want));
-    let refusal = g.plan(&PlanOptions::for_gpu(3000)).unwrap_err().to_string();
-    assert!(refusal.contains("4000 bytes") && refusal.contains("limited to 3000"), "{refusal}");
+    assert_refused(g.plan(&PlanOptions::for_gpu(3000)), &["4000 bytes", "limited to 3000"]);
 }
 
 #[test]

@@ -4,8 +4,10 @@ use zelith_graph::{
     Array, AttentionOptions, Combine, DType, Graph, Interpolation, PadMode, PlanOptions, Result,
     Value, Window,
 };
+use zelith_rigs::assert_refused;
 
-use crate::random::{assert_agree, spelt_out_layer_norm, spelt_out_softmax};
+use crate::agree::assert_agree;
+use crate::spelt_out::{spelt_out_layer_norm, spelt_out_softmax};
 use crate::{counting, floats, graph_of, indices, noise, options, primitives, run};
 
 /// Checks each kind of plan, since other tests compare those only with each other.
@@ -123,12 +125,14 @@ fn attention_takes_the_last_tokens_of_a_length_through_a_window() {
     let attend = |g: &Graph, [q, v, length]: [&Value; 3]| {
         let mut options = AttentionOptions::default();
         (options.window, options.lengths) = (Some(3), Some(g.cast(length, DType::I32)?));
-        let refusal = |it: &AttentionOptions| g.attention(q, v, v, it).unwrap_err().to_string();
-        assert!(refusal(&options).contains("only causal attention can have a window"));
+        assert_refused(
+            g.attention(q, v, v, &options),
+            &["only causal attention can have a window"],
+        );
         options.causal = Some(0);
         let mut wrong = options.clone();
         wrong.lengths = Some(length.clone());
-        assert!(refusal(&wrong).contains("lengths are i32"));
+        assert_refused(g.attention(q, v, v, &wrong), &["lengths are i32"]);
         g.attention(q, v, v, &options)
     };
     check(inputs, attend, &[1, 1, 2, 1], &[2., 3.]);

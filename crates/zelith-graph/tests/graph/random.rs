@@ -5,6 +5,8 @@
 use fastrand::Rng;
 use zelith_graph::{Array, Combine, DType, Graph, Interpolation, PadMode, Result, Value, Window};
 
+use super::spelt_out::{spelt_out_layer_norm, spelt_out_softmax};
+
 /// A graph, and data for each of its inputs.
 pub struct Case {
     pub graph: Graph,
@@ -27,19 +29,6 @@ pub fn case(seed: u64) -> Case {
         Builder { rng, g: Graph::new(), inputs: Vec::new(), values: Vec::new(), special };
     builder.build().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     Case { graph: builder.g, inputs: builder.inputs }
-}
-
-/// Panics unless the arrays have NaN and infinities in the same places, and are close elsewhere.
-#[track_caller]
-pub fn assert_agree(got: &Array, want: &Array, tolerance: f64, context: &str) {
-    assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "{context}");
-    let want = want.to_f64_vec();
-    let scale = want.iter().filter(|x| x.is_finite()).fold(1.0, |scale, x| x.abs().max(scale));
-    for (place, (got, want)) in got.to_f64_vec().into_iter().zip(want).enumerate() {
-        let agree =
-            got == want || got.is_nan() && want.is_nan() || (got - want).abs() <= tolerance * scale;
-        assert!(agree, "{context}: element {place} is {got}, not {want}");
-    }
 }
 
 impl Builder {
@@ -235,18 +224,4 @@ impl Builder {
             }
         }
     }
-}
-
-/// Softmax as exporters write it.
-pub fn spelt_out_softmax(g: &Graph, x: &Value, axis: isize) -> Result<Value> {
-    let powers = g.exp(&g.sub(x, &g.max(x, &[axis])?)?)?;
-    g.div(&powers, &g.sum(&powers, &[axis])?)
-}
-
-/// Layer norm as exporters write it.
-pub fn spelt_out_layer_norm(g: &Graph, x: &Value, axis: isize, epsilon: f64) -> Result<Value> {
-    let number = |value| g.full(x.dtype(), &[], value);
-    let centred = g.sub(x, &g.mean(x, &[axis])?)?;
-    let variance = g.mean(&g.pow(&centred, &number(2.0)?)?, &[axis])?;
-    g.div(&centred, &g.sqrt(&g.add(&variance, &number(epsilon)?)?)?)
 }

@@ -1,8 +1,11 @@
+//! What is refused, and in which words.
+
 use std::collections::HashMap;
 
 use zelith_graph::{
     CpuExecutor, DType, Error, Evaluator, Graph, PlanOptions, Result, Value, Window,
 };
+use zelith_rigs::assert_refused;
 
 use crate::{counting, graph_of, indices};
 
@@ -33,8 +36,7 @@ fn operands_that_do_not_fit_are_refused_with_the_reason() {
         (g.apply(&x, |x| (0..3000).fold(x, |x, i| x + i)), "limited to 4096 terms"),
     ];
     for (result, reason) in cases {
-        let message = result.unwrap_err().to_string();
-        assert!(message.contains(reason), "{message}");
+        assert_refused(result, &[reason]);
     }
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use zelith_graph::{AttentionOptions, Combine, PadMode, Rows, Window};
 
 use super::*;
-use crate::random::{Case, assert_agree, case};
+use crate::agree::assert_agree;
+use crate::random::{Case, case};
 
 /// The part of an array that belongs to some rows.
 fn part(array: &Array, count: usize, run: usize, rows: &Range<usize>) -> Array {

@@ -1,5 +1,7 @@
 //! Compares the self-test's kernels with a committed list of their hashes, so that a refactoring
 //! can show that it changed none. `ZELITH_WRITE_HASHES=1` writes the list again.
+//!
+//! That they are right is for `verification::the_self_test_passes_on_every_profile` to show.
 
 #[allow(dead_code, reason = "the cases' inputs are not needed here")]
 #[path = "../../src/self_test/cases.rs"]

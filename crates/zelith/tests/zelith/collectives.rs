@@ -82,7 +82,7 @@ fn check_collectives(devices: &[Device]) {
 
 #[test]
 fn collectives_are_right_among_unlike_devices_whose_peer_access_is_broken() {
-    bridge("bmg,bmg,acm-g10,tgllp").env("ZELITH_BRIDGE_FAULTS", "peer=lost").run(|| {
+    bridge("bmg,bmg,acm-g10,tgllp").env(FAULTS, "peer=lost").run(|| {
         let mut devices = gpus();
         devices.insert(1, Device::cpu());
         check_collectives(&devices);
@@ -95,7 +95,7 @@ fn collectives_are_right_among_unlike_devices_whose_peer_access_is_broken() {
 
 #[test]
 fn collectives_are_right_among_peers_and_a_failed_probe_is_reported() {
-    let rig = |fault| bridge("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", fault);
+    let rig = |fault| bridge("bmg,bmg").env(FAULTS, fault);
     rig("peer=first").run(|| {
         let (warnings, devices) = (Trace::of_warnings(), peers());
         let probes = counter("peer_accesses");

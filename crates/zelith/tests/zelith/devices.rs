@@ -3,7 +3,7 @@
 use zelith::{Device, DeviceChoice};
 use zelith_rigs::Rig;
 
-use crate::support::{assert_refused, gpu};
+use crate::support::{OPTIONS, assert_refused, gpu};
 
 #[test]
 fn the_command_lines_words_round_trip() {
@@ -54,7 +54,7 @@ fn the_target_has_the_cache_and_bandwidth_of_the_device_or_else_its_design() {
 
 #[test]
 fn the_target_has_the_limits_that_the_device_reports() {
-    Rig::bridge("acm-g10").env("ZELITH_BRIDGE_OPTIONS", "max-group-size=256").run(|| {
+    Rig::bridge("acm-g10").env(OPTIONS, "max-group-size=256").run(|| {
         let device = gpu();
         let target = device.target().unwrap();
         assert_eq!((target.name, target.max_work_group), ("acm-g10", 256));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use zelith::runtime::{self, Context, ContextOptions};
 use zelith::{DType, Device, Error, ErrorKind, Graph, Model, Tensor};
 
-use crate::support::{bridge, gpu, product_error};
+use crate::support::{FAULTS, bridge, gpu, product_error};
 
 fn kind_of<T: std::fmt::Debug>(result: Result<T, impl Into<Error>>) -> ErrorKind {
     result.map_err(Into::into).unwrap_err().kind()
@@ -39,10 +39,10 @@ fn a_limit_a_hang_and_a_lost_device_have_kinds_of_their_own() {
         ("lose-kernel=", ErrorKind::DeviceLost),
         ("zeCommandListAppendLaunchKernel=fail", ErrorKind::Backend),
     ] {
-        let rig = bridge("bmg").env("ZELITH_BRIDGE_FAULTS", fault);
+        let rig = bridge("bmg").env(FAULTS, fault);
         rig.run(|| assert_eq!(kind_of(product_error(&gpu(), DType::F32, 8)), kind));
     }
-    let hanging = bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "hang-kernel=");
+    let hanging = bridge("bmg").env(FAULTS, "hang-kernel=");
     hanging.leaky().run(|| {
         let device = gpu_with(ContextOptions::default().timeout(Duration::from_millis(50)));
         assert_eq!(kind_of(product_error(&device, DType::F32, 8)), ErrorKind::TimedOut);

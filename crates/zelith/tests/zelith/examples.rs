@@ -6,8 +6,8 @@ mod thread_pool;
 #[path = "../../examples/xmx_kernel.rs"]
 mod xmx_kernel;
 
-use zelith::{Device, Model, Options, Target, ir};
-use zelith_rigs::{Rig, minilm};
+use zelith::{Device, Target, ir};
+use zelith_rigs::Rig;
 
 use crate::support::{assert_refused, bridge, gpu, matmul};
 
@@ -37,8 +37,7 @@ fn a_custom_kernel_needs_a_gpu() {
 /// `minilm::matches_onnxruntime_on_the_cpu` checks what one thread gets.
 #[test]
 fn a_pool_of_threads_gets_what_one_thread_gets() {
-    let model = Model::load(minilm().join("onnx/model.onnx")).unwrap();
-    let model = Device::cpu().compile(model, &Options::default()).unwrap();
+    let model = crate::minilm::compile(&Device::cpu(), None);
     let requests = thread_pool::REQUESTS.repeat(3);
     let together = thread_pool::serve(&model, &requests).unwrap();
     for (request, states) in requests.iter().zip(together) {

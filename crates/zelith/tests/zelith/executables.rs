@@ -5,12 +5,12 @@ use std::ops::{Add, Mul, Sub};
 use rayon::prelude::*;
 use zelith::DType::{F32, F64, I64};
 use zelith::graph::Combine::Sum;
-use zelith::{Array, Device, Executable, Graph, Model, Options, Tensor};
-use zelith_rigs::python;
+use zelith::{Array, Device, ErrorKind, Executable, Graph, Model, Options, Tensor};
+use zelith_rigs::{python, succeeds};
 
 use crate::support::{
-    assert_refused, bridge, counting_calls, gpu, matmul, on_cpu_and, random, relative_error,
-    softmax, tensor, values,
+    OPTIONS, assert_refused, bridge, counting_calls, gpu, matmul, on_cpu_and, random,
+    relative_error, softmax, tensor, values, vector,
 };
 
 const BOTH_KINDS: [&str; 2] = ["tgllp", "bmg"];
@@ -19,14 +19,6 @@ fn compile(device: &Device, build: impl FnOnce(&Graph) -> zelith::graph::Result<
     let graph = Graph::new();
     build(&graph).unwrap();
     device.compile(graph, &Options::default()).unwrap()
-}
-
-fn floats(values: &[f32]) -> Array {
-    Array::from_slice(&[values.len()], values).unwrap()
-}
-
-fn indices(values: &[i64]) -> Array {
-    Array::from_slice(&[values.len()], values).unwrap()
 }
 
 /// The running totals of `x · weights`, taken twice, so that there is a result between nodes.
@@ -42,8 +34,8 @@ fn totals(device: &Device, weights: &Array) -> Executable {
 fn a_replay_is_one_submission_and_records_nothing() {
     for (profile, copies) in [("tgllp", 0), ("bmg", 2)] {
         counting_calls(profile, |count| {
-            let executable = totals(&gpu(), &floats(&[1.0, 2.0, 3.0]));
-            let run = |x| executable.run(&[("x", floats(&[x; 3]))]).unwrap()[0].to_f64_vec();
+            let executable = totals(&gpu(), &vector::<f32>(&[1.0, 2.0, 3.0]));
+            let run = |x| executable.run(&[("x", vector::<f32>(&[x; 3]))]).unwrap()[0].to_f64_vec();
             assert_eq!(run(1.0), [1.0, 4.0, 10.0]);
             // A discrete GPU has one more, for the weights.
             assert_eq!(count("zeCommandListAppendMemoryCopy"), copies + copies / 2);
@@ -64,8 +56,8 @@ fn meteor_lake_keeps_weights_and_the_arena_in_device_memory() {
     // The inputs and the outputs have a shared block each, and so may the weights and the arena.
     for (profile, [shared, own]) in [("mtl", [2, 2]), ("lnl-m", [4, 0])] {
         counting_calls(profile, |count| {
-            let executable = totals(&gpu(), &floats(&[1.0, 2.0, 3.0]));
-            let y = executable.run(&[("x", floats(&[2.0; 3]))]).unwrap();
+            let executable = totals(&gpu(), &vector::<f32>(&[1.0, 2.0, 3.0]));
+            let y = executable.run(&[("x", vector::<f32>(&[2.0; 3]))]).unwrap();
             assert_eq!(y[0].to_f64_vec(), [2.0, 8.0, 20.0]);
             assert_eq!(["zeMemAllocShared", "zeMemAllocDevice"].map(count), [shared, own]);
         });
@@ -74,7 +66,7 @@ fn meteor_lake_keeps_weights_and_the_arena_in_device_memory() {
 
 #[test]
 fn memory_is_split_under_the_allocation_limit() {
-    bridge("bmg").env("ZELITH_BRIDGE_OPTIONS", "max-allocation=65536").run(|| {
+    bridge("bmg").env(OPTIONS, "max-allocation=65536").run(|| {
         let arrays: Vec<_> = (0..4).map(|seed| random(seed, F32, &[100, 100])).collect();
         let run = |device: &Device| {
             let executable = compile(device, |g| {
@@ -109,7 +101,7 @@ fn memory_is_split_under_the_allocation_limit() {
 fn a_host_operation_runs_between_the_gpus_and_is_named() {
     for profile in ["tgllp", "acm-g10"] {
         // Work that starts late shows a missing wait.
-        bridge(profile).env("ZELITH_BRIDGE_OPTIONS", "delay-ms=20").run(|| {
+        bridge(profile).env(OPTIONS, "delay-ms=20").run(|| {
             let executable = compile(&gpu(), |g| {
                 let sum = |x| g.scan(Sum, x, 0, false);
                 let before = sum(&g.input("x", F32, &[3])?)?;
@@ -119,7 +111,7 @@ fn a_host_operation_runs_between_the_gpus_and_is_named() {
                 g.label("after");
                 g.output("y", &g.scan(Sum, &scaled, 0, false)?)
             });
-            let inputs = |x| [("x", floats(&[x; 3]))];
+            let inputs = |x| [("x", vector::<f32>(&[x; 3]))];
             assert_eq!(executable.run(&inputs(1.0)).unwrap()[0].to_f64_vec(), [1.0, 5.0, 14.0]);
             assert_eq!(executable.run(&inputs(2.0)).unwrap()[0].to_f64_vec(), [2.0, 10.0, 28.0]);
             let x = tensor(executable.device(), &inputs(3.0)[0].1);
@@ -152,7 +144,8 @@ fn state_stays_on_the_device_and_is_updated_in_place() {
         });
         let empty = Tensor::zeros(device, F32, &[4]).unwrap();
         let mut state = [("cache", empty.clone())];
-        let inputs = |place, value| [("place", indices(&[place])), ("value", floats(&[value]))];
+        let inputs =
+            |place, value| [("place", vector::<i64>(&[place])), ("value", vector::<f32>(&[value]))];
         let allocations = || {
             device.stream().map(|stream| {
                 let stats = stream.context().memory_stats();
@@ -176,7 +169,7 @@ fn state_stays_on_the_device_and_is_updated_in_place() {
             [5.0]
         );
         assert_refused(executable.run_with_state(&inputs(4, 5.0), &mut other), &["out of range"]);
-        let as_array = [&inputs(0, 1.0)[..], &[("cache", floats(&[0.0; 4]))]].concat();
+        let as_array = [&inputs(0, 1.0)[..], &[("cache", vector::<f32>(&[0.0; 4]))]].concat();
         assert_refused(executable.run(&as_array), &["updates its input \"cache\""]);
         assert!(!executable.profile(&as_array).unwrap().is_empty());
     });
@@ -185,12 +178,12 @@ fn state_stays_on_the_device_and_is_updated_in_place() {
 #[test]
 fn a_thread_pool_shares_one_executable_and_executables_share_weights() {
     on_cpu_and(&BOTH_KINDS, |device| {
-        let weights = floats(&vec![1.0; 100_000]);
+        let weights = vector::<f32>(&vec![1.0; 100_000]);
         let executables = [(); 2].map(|()| totals(device, &weights));
         let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
         pool.install(|| {
             (0..32u8).into_par_iter().for_each(|round| {
-                let x = floats(&vec![f32::from(round); 100_000]);
+                let x = vector::<f32>(&vec![f32::from(round); 100_000]);
                 let y =
                     executables[usize::from(round % 2)].run(&[("x", x)]).unwrap()[0].to_f64_vec();
                 assert_eq!(y[..3], [1.0, 3.0, 6.0].map(|factor| factor * f64::from(round)));
@@ -208,12 +201,15 @@ fn a_thread_pool_shares_one_executable_and_executables_share_weights() {
 
 #[test]
 fn a_graph_refuses_inputs_that_it_does_not_take() {
-    let executable = totals(&Device::cpu(), &floats(&[1.0; 3]));
-    let x = || floats(&[1.0; 3]);
+    let executable = totals(&Device::cpu(), &vector::<f32>(&[1.0; 3]));
+    let x = || vector::<f32>(&[1.0; 3]);
     assert_refused(executable.run(&[]), &["missing input: x: f32[3]"]);
     assert_refused(executable.run(&[("z", x())]), &["no input z", "takes x: f32[3]"]);
     assert_refused(executable.run(&[("x", x()), ("x", x())]), &["twice"]);
-    assert_refused(executable.run(&[("x", floats(&[1.0; 4]))]), &["x: f32[4]", "takes x: f32[3]"]);
+    assert_refused(
+        executable.run(&[("x", vector::<f32>(&[1.0; 4]))]),
+        &["x: f32[4]", "takes x: f32[3]"],
+    );
 }
 
 #[test]
@@ -239,10 +235,10 @@ text = '''<ir_version: 8, opset_import: [\"\": 17]>
 g (float[6] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }'''
 sys.stdout.buffer.write(onnx.parser.parse_model(text).SerializeToString())";
     on_cpu_and(&["bmg"], |device| {
-        let model = Model::from_bytes(python().args(["-c", SCRIPT]).output().unwrap().stdout);
+        let model = Model::from_bytes(succeeds(python().args(["-c", SCRIPT])).stdout);
         let executable = device.compile(model.unwrap(), &Options::default()).unwrap();
         for shape in [[2, 3], [3, 2], [2, 3]] {
-            let inputs = [("x", floats(&[1.0; 6])), ("shape", indices(&shape))];
+            let inputs = [("x", vector::<f32>(&[1.0; 6])), ("shape", vector::<i64>(&shape))];
             assert_eq!(executable.run(&inputs).unwrap()[0].shape(), shape.map(|len| len as usize));
         }
     });
@@ -279,9 +275,19 @@ fn an_executable_lists_its_inputs_and_outputs() {
     assert_eq!(shown(executable.inputs()), ["x: f32[2, 3]"]);
     assert_eq!(shown(executable.outputs()), ["best: f32[2, 1]"]);
 
-    let model = Model::load(zelith_rigs::minilm().join("onnx/model.onnx")).unwrap();
-    let executable = Device::cpu().compile(model, &Options::default()).unwrap();
+    let executable = crate::minilm::compile(&Device::cpu(), None);
     assert_eq!(shown(executable.inputs())[0], "input_ids: i64[batch_size, sequence_length]");
     let states = "last_hidden_state: f32[batch_size, sequence_length, 384]";
     assert_eq!(shown(executable.outputs()), [states]);
+}
+
+#[test]
+fn a_plan_larger_than_the_hosts_memory_is_refused_before_it_runs() {
+    // Each output is 4 GiB, which the system would grant, and together they are 4 TiB.
+    let g = Graph::new();
+    let wide = g.broadcast(&g.input("x", F64, &[]).unwrap(), &[1 << 29]).unwrap();
+    (0..1 << 10).for_each(|output| g.output(&output.to_string(), &wide).unwrap());
+    let executable = Device::cpu().compile(g, &Options::default()).unwrap();
+    let error = executable.run(&[("x", Array::zeros(F64, &[]).unwrap())]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::LimitExceeded, "{error}");
 }

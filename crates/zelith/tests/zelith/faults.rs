@@ -7,7 +7,7 @@ use zelith::runtime::{self, Context, modules_compiled};
 use zelith::{Array, DType, Device, Error, Graph, Options, Result};
 use zelith_rigs::{Rig, counter, set_faults};
 
-use crate::support::bridge_log;
+use crate::support::{FAULTS, LOG, OPTIONS, bridge_log, is_lost};
 
 const WIDTH: usize = 8;
 
@@ -52,7 +52,7 @@ fn run_model_cold() -> Result<()> {
 }
 
 fn logged_rig(log: &tempfile::NamedTempFile) -> Rig {
-    Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_LOG", log.path())
+    Rig::bridge("bmg@interpreter").env(LOG, log.path())
 }
 
 /// Each call that a cold run makes, as its name and its number among those of that name.
@@ -130,12 +130,9 @@ fn a_device_lost_at_any_stage_gives_no_result() {
         "zeCommandQueueExecuteCommandLists#2=lose:0",
         "lose-kernel=softmax",
     ] {
-        Rig::bridge("bmg@interpreter").env("ZELITH_BRIDGE_FAULTS", fault).run(|| {
+        Rig::bridge("bmg@interpreter").env(FAULTS, fault).run(|| {
             let result = run_model();
-            assert!(
-                matches!(result, Err(Error::Runtime(runtime::Error::DeviceLost { .. }))),
-                "{fault}: {result:?}"
-            );
+            assert!(is_lost(&result), "{fault}: {result:?}");
             assert_eq!(counter("live_objects"), 0);
         });
     }
@@ -145,9 +142,7 @@ fn a_device_lost_at_any_stage_gives_no_result() {
 fn kernels_fit_a_device_with_small_work_groups_and_no_fp64() {
     for limit in [512, 256] {
         let options = format!("max-group-size={limit}");
-        Rig::bridge("tgllp@interpreter")
-            .env("ZELITH_BRIDGE_OPTIONS", options)
-            .run(|| run_model().unwrap());
+        Rig::bridge("tgllp@interpreter").env(OPTIONS, options).run(|| run_model().unwrap());
     }
 }
 

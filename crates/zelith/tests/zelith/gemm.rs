@@ -5,8 +5,8 @@ use zelith::{Activation, Array, DType, Device, Gemm, Graph, Options, SparseWeigh
 use zelith_rigs::{GemmProblem, gemm_of};
 
 use crate::support::{
-    Trace, assert_refused, bridge, gpu, on_cpu_and, product_error, random, relative_error, tensor,
-    values,
+    FAULTS, Trace, assert_refused, bridge, gpu, on_cpu_and, product_error, random, relative_error,
+    tensor, values,
 };
 
 /// A product with every option drawn at random.
@@ -123,7 +123,7 @@ fn activations_have_their_published_values() {
 #[test]
 fn operands_that_do_not_fit_are_refused_before_launch() {
     // Any launch would lose the device, and with it the last reading.
-    bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "zeCommandListAppendLaunchKernel=lose").run(|| {
+    bridge("bmg").env(FAULTS, "zeCommandListAppendLaunchKernel=lose").run(|| {
         let device = gpu();
         let make = |dtype, len| tensor(&device, &random(1, dtype, &[len]));
         let (a, b, mut c) = (make(F32, 6), make(F32, 12), make(F32, 8));

@@ -4,9 +4,9 @@ use std::fs;
 
 use zelith::graph::{BlockFormat, Operand};
 use zelith::{Array, DType, Device, Graph, Options, Value};
-use zelith_rigs::{installed, pypi, python};
+use zelith_rigs::{installed, pypi, python, succeeds};
 
-use crate::support::{assert_refused, on_cpu_and, random, relative_error, saved};
+use crate::support::{assert_refused, on_cpu_and, random, relative_error, repacked, saved, vector};
 
 const TYPES: [&str; 13] = [
     "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL",
@@ -37,7 +37,7 @@ fn sample(name: &str) -> (Vec<u8>, Vec<f32>) {
     let folder = installed("gguf-types", (GENERATOR, packages, TYPES, N * K), |folder| {
         let mut script = python();
         script.env("PYTHONPATH", pypi(&packages).join("site")).args(["-c", GENERATOR]);
-        assert!(script.arg(folder).arg((N * K).to_string()).args(TYPES).status()?.success());
+        succeeds(script.arg(folder).arg((N * K).to_string()).args(TYPES));
         Ok(())
     });
     let numbers = saved(&folder.join(format!("{name}.f32")), DType::F32, &[N, K]);
@@ -46,10 +46,9 @@ fn sample(name: &str) -> (Vec<u8>, Vec<f32>) {
 
 fn operand(g: &Graph, name: &str, file: &[u8], shape: &[usize]) -> Operand {
     let format = BlockFormat::of_gguf(name).unwrap();
-    let parts = format.repack(file, shape).unwrap();
+    let parts = repacked(g, format, file, shape);
     let described = parts.iter().map(|part| (part.dtype(), K / part.shape()[shape.len() - 1]));
     assert_eq!(described.collect::<Vec<_>>(), format.parts());
-    let parts: Vec<Value> = parts.into_iter().map(|part| g.constant(part).unwrap()).collect();
     Operand::blocks(format, &parts)
 }
 
@@ -99,8 +98,8 @@ fn tiles_of_tokens_meet_their_experts_in_the_rows_that_are_counted() {
     const ROWS: usize = 16;
     let (chosen, counts, n) = ([2, 2, 0, 1, 0], [16, 3, 1, 9, 0], N / 3);
     let x = random(1, DType::F32, &[chosen.len(), ROWS, K]);
-    let integers = |values: &[i32]| Array::from_slice(&[values.len()], values).unwrap();
-    let inputs = [("x", x.clone()), ("chosen", integers(&chosen)), ("counts", integers(&counts))];
+    let inputs =
+        [("x", x.clone()), ("chosen", vector::<i32>(&chosen)), ("counts", vector::<i32>(&counts))];
     on_cpu_and(&["bmg"], |device| {
         for (name, quantized, bound) in [("Q4_K", true, 1e-2), ("Q6_K", false, 1e-5)] {
             let ((file, numbers), g) = (sample(name), Graph::new());

@@ -11,7 +11,7 @@ use zelith::{Device, Error, ErrorKind, Gemm, Graph, Options, Result, Split, Tens
 use zelith_rigs::set_faults;
 
 use crate::support::{
-    Trace, bridge, gpu, matmul, product_error, random, relative_error, softmax, tensor,
+    FAULTS, Trace, bridge, gpu, matmul, product_error, random, relative_error, softmax, tensor,
 };
 
 const NAME: &str = "plain loops";
@@ -105,7 +105,7 @@ fn a_library_serves_where_it_won_while_it_is_asked_for_and_right() {
         assert_eq!(calls(), 0, "it has not won yet");
         assert_eq!(tune(&device, 1).winner, NAME);
     });
-    rig.clone().env("ZELITH_BRIDGE_FAULTS", "lose-kernel=gemm").run(|| {
+    rig.clone().env(FAULTS, "lose-kernel=gemm").run(|| {
         let device = gpu();
         let calls = offer(&device, Habit::Right);
         assert_multiplies(&device);
@@ -175,7 +175,7 @@ fn a_model_runs_a_library_between_its_own_kernels_in_every_way() {
     };
     for cards in ["bmg", "tgllp,tgllp"] {
         // Our own products fail their checks, so the library wins at once.
-        bridge(cards).env("ZELITH_BRIDGE_FAULTS", "corrupt-kernel=gemm").run(|| {
+        bridge(cards).env(FAULTS, "corrupt-kernel=gemm").run(|| {
             let device = Device::all_gpus().unwrap().with_split(Split::Even);
             let (calls, x) = (offer(&device, Habit::Right), [("x", random(0, F32, &[4, SIZE]))]);
             let [on_gpu, on_cpu] = [&device, &Device::cpu()]

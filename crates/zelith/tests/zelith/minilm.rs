@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use zelith::{Array, DType, Device, Error, Executable, Model, Options, Precision, Target};
-use zelith_rigs::{Rig, installed, minilm, ocloc, python, spirv_val};
+use zelith_rigs::{Rig, installed, minilm, ocloc, python, spirv_val, succeeds};
 
 use crate::support::{assert_refused, bridge, gpu, relative_error, saved};
 
@@ -27,7 +27,7 @@ for rows, width in json.loads(sys.argv[3]):
         array.tofile(f'{sys.argv[2]}/{name}-{rows}x{width}')
 ";
 
-fn model_file() -> PathBuf {
+pub fn model_file() -> PathBuf {
     minilm().join("onnx/model.onnx")
 }
 
@@ -44,7 +44,7 @@ pub fn reference() -> PathBuf {
     installed("minilm-reference", (REFERENCE, SHAPES), |folder: &Path| {
         let mut script = python();
         script.args(["-c", REFERENCE]).arg(model_file()).arg(folder).arg(format!("{SHAPES:?}"));
-        assert!(script.status()?.success());
+        succeeds(&mut script);
         Ok(())
     })
 }

@@ -1,10 +1,10 @@
 //! Fusing and narrowing change a result only by rounding, or say so.
 
-use zelith::DType::{BF16, F32, F64};
+use zelith::DType::{BF16, F32};
 use zelith::graph::{self, AttentionOptions, Window};
-use zelith::{Array, Device, ErrorKind, Graph, Options, Precision, Report, Value};
+use zelith::{Array, Device, Graph, Options, Precision, Report, Value};
 
-use crate::support::{Trace, bridge, gpu, on_cpu_and, random, relative_error};
+use crate::support::{Trace, bridge, dot, gpu, on_cpu_and, random, relative_error};
 
 const KEYS: usize = 6;
 const SIZE: usize = 8;
@@ -48,9 +48,8 @@ fn reference(
     let [q, k, v] = operands.map(Array::to_f64_vec);
     let mut result = Vec::new();
     for query in q.chunks(SIZE) {
-        let dot = |key: &[f64]| query.iter().zip(key).map(|(x, y)| x * y).sum();
         let scores: Vec<_> =
-            k.chunks(SIZE).enumerate().map(|(i, key)| adjust(i, dot(key))).collect();
+            k.chunks(SIZE).enumerate().map(|(i, key)| adjust(i, dot(query, key))).collect();
         let largest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let total: f64 = scores.iter().map(|score| (score - largest).exp()).sum();
         let weight = |key: usize| weigh((scores[key] - largest).exp() / total);
@@ -240,15 +239,4 @@ fn sums_of_no_terms_are_zero_in_every_precision() {
             }
         }
     });
-}
-
-#[test]
-fn a_plan_larger_than_the_hosts_memory_is_refused_before_it_runs() {
-    // Each output is 4 GiB, which the system would grant, and together they are 4 TiB.
-    let g = Graph::new();
-    let wide = g.broadcast(&g.input("x", F64, &[]).unwrap(), &[1 << 29]).unwrap();
-    (0..1 << 10).for_each(|output| g.output(&output.to_string(), &wide).unwrap());
-    let executable = Device::cpu().compile(g, &Options::default()).unwrap();
-    let error = executable.run(&[("x", Array::zeros(F64, &[]).unwrap())]).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::LimitExceeded, "{error}");
 }

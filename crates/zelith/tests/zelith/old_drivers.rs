@@ -7,10 +7,9 @@ use zelith::{Device, Error, Gemm, Tensor, runtime};
 use zelith_rigs::{Rig, counter};
 
 use crate::support::{
-    FAULTS, Trace, bridge, gpu, passed_self_test, product_error, random, tensor, values,
+    FAULTS, OPTIONS, Trace, bridge, gpu, passed_self_test, product_error, random, tensor, values,
 };
 
-const OPTIONS: &str = "ZELITH_BRIDGE_OPTIONS";
 /// Builds 24595, 29377 and 32224 of Intel's driver.
 const RELEASE_22_43: &str = "api=1.3,driver-version=0x01036013";
 const RELEASE_24_17: &str = "api=1.5,driver-version=0x010372C1";

@@ -1,12 +1,11 @@
 //! Block formats, experts and pages, as a user of graphs meets them.
 
 use zelith::graph::{AttentionOptions, BlockFormat, Operand};
-use zelith::{
-    Array, DType, Device, Error, Graph, Options, Precision, Result, Sharing, Split, Value, f16,
-};
+use zelith::{Array, DType, Device, Error, Graph, Options, Precision, Result, Sharing, Value, f16};
 
 use crate::support::{
-    Trace, assert_refused, bridge, matmul, on_cpu_and, random, relative_error, softmax,
+    Trace, assert_refused, bridge, dot, even_team, matmul, on_cpu_and, random, relative_error,
+    repacked, softmax,
 };
 
 const EXPERTS: usize = 3;
@@ -33,13 +32,7 @@ fn q5_1_file(blocks: usize) -> (Vec<u8>, Vec<f64>) {
 }
 
 fn q5_1(g: &Graph, file: &[u8], shape: &[usize]) -> Operand {
-    let parts = BlockFormat::Q5_1.repack(file, shape).unwrap();
-    let parts: Vec<Value> = parts.into_iter().map(|part| g.constant(part).unwrap()).collect();
-    Operand::blocks(BlockFormat::Q5_1, &parts)
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    Operand::blocks(BlockFormat::Q5_1, &repacked(g, BlockFormat::Q5_1, file, shape))
 }
 
 fn indices(shape: &[usize], values: &[i64]) -> Array {
@@ -187,7 +180,7 @@ fn row_in_f64(x: &[f64], chosen: usize) -> Vec<f64> {
 #[test]
 fn two_cards_share_the_batch_and_each_keeps_the_whole_pool() {
     bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let device = Device::all_gpus().unwrap().with_split(Split::Even).with_split_threshold(0);
+        let device = even_team();
         for mixes_rows in [false, true] {
             let graph = with_its_dense_twin(mixes_rows).unwrap();
             let model = device.compile(graph, &Options::default()).unwrap();

@@ -3,17 +3,26 @@
 use std::path::Path;
 use std::{env, fs};
 
-use zelith::{Array, Check, DType, Device, Gemm, Result, Tensor};
+use zelith::graph::BlockFormat;
+use zelith::{
+    Array, Check, DType, Device, Element, Error, Gemm, Graph, Result, Split, Tensor, Value, runtime,
+};
 use zelith_rigs::Rig;
 pub use zelith_rigs::{assert_refused, relative_error};
 
 pub use crate::trace::{Spans, Trace};
 
 pub const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
-const LOG: &str = "ZELITH_BRIDGE_LOG";
+pub const OPTIONS: &str = "ZELITH_BRIDGE_OPTIONS";
+pub const LOG: &str = "ZELITH_BRIDGE_LOG";
 
 pub fn gpu() -> Device {
     Device::gpu(0).unwrap()
+}
+
+/// Every GPU, sharing operations of any size evenly.
+pub fn even_team() -> Device {
+    Device::all_gpus().unwrap().with_split(Split::Even).with_split_threshold(0)
 }
 
 pub fn bridge(profiles: &str) -> Rig {
@@ -42,6 +51,10 @@ pub fn bridge_log() -> String {
     fs::read_to_string(env::var_os(LOG).unwrap()).unwrap()
 }
 
+pub fn is_lost<T>(result: &Result<T>) -> bool {
+    matches!(result, Err(Error::Runtime(runtime::Error::DeviceLost { .. })))
+}
+
 /// An array that NumPy's `tofile` has written.
 pub fn saved(file: &Path, dtype: DType, shape: &[usize]) -> Array {
     Array::from_bytes(dtype, shape, fs::read(file).unwrap()).unwrap()
@@ -59,6 +72,16 @@ pub fn random(seed: u64, dtype: DType, shape: &[usize]) -> Array {
     Array::from_vec(shape, values).unwrap().cast(dtype).unwrap()
 }
 
+pub fn vector<T: Element>(values: &[T]) -> Array {
+    Array::from_slice(&[values.len()], values).unwrap()
+}
+
+/// The parts of the blocks in a GGUF `file`, as constants.
+pub fn repacked(g: &Graph, format: BlockFormat, file: &[u8], shape: &[usize]) -> Vec<Value> {
+    let parts = format.repack(file, shape).unwrap();
+    parts.into_iter().map(|part| g.constant(part).unwrap()).collect()
+}
+
 pub fn tensor(device: &Device, array: &Array) -> Tensor {
     Tensor::from_array(device, array).unwrap()
 }
@@ -73,6 +96,10 @@ pub fn product_error(device: &Device, dtype: DType, size: usize) -> Result<f64> 
     let mut c = Tensor::zeros(device, DType::F32, &[size, size])?;
     Gemm::new(size, size, size).run(&tensor(device, &a), &tensor(device, &b), &mut c)?;
     Ok(relative_error(&values(&c), &matmul(&a.to_f64_vec(), &b.to_f64_vec(), [size; 3])))
+}
+
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 /// The product of row-major matrices of `m × k` and `k × n`.

@@ -3,9 +3,9 @@
 use zelith::DType::F32;
 use zelith::{Device, Gemm, Target, Tensor, Tuning};
 use zelith_ops::{Call, Expr, Layout, Op};
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, succeeds};
 
-use crate::support::{bridge, gpu, product_error};
+use crate::support::{FAULTS, bridge, gpu, product_error};
 
 const SIZE: usize = 96;
 
@@ -34,7 +34,7 @@ fn the_fastest_right_kernel_wins_and_a_second_process_uses_it() {
     let [slow @ .., wrong, fast] = &names[..] else { panic!("too few kernels: {names:?}") };
     assert!(!slow.is_empty());
     let while_tuning = format!("{},corrupt-kernel={wrong}", faults("slow", slow));
-    rig.clone().env("ZELITH_BRIDGE_FAULTS", while_tuning).run(|| {
+    rig.clone().env(FAULTS, while_tuning).run(|| {
         let tuning = tune(&gpu()).unwrap();
         assert_eq!(&tuning.winner, fast);
         assert!(tuning.candidates.iter().map(|timing| &timing.name).eq(&names));
@@ -44,7 +44,7 @@ fn the_fastest_right_kernel_wins_and_a_second_process_uses_it() {
         }
     });
     // Any kernel but the winner now loses the device.
-    let afterwards = rig.env("ZELITH_BRIDGE_FAULTS", faults("lose", &names[..names.len() - 1]));
+    let afterwards = rig.env(FAULTS, faults("lose", &names[..names.len() - 1]));
     afterwards.run(|| assert!(product_error(&gpu(), F32, SIZE).unwrap() < 1e-6));
 }
 
@@ -53,7 +53,7 @@ fn a_kernel_that_goes_wrong_after_its_check_does_not_win() {
     let (names, rig) = (kernel_names(), bridge("tgllp"));
     rig.run(|| assert!(product_error(&gpu(), F32, SIZE).unwrap() < 1e-6));
     let faults = format!("{},corrupt-kernel={}", faults("slow", &names[1..]), names[0]);
-    rig.env("ZELITH_BRIDGE_FAULTS", faults).run(|| {
+    rig.env(FAULTS, faults).run(|| {
         let tuning = tune(&gpu()).unwrap();
         assert!(tuning.candidates[0].failure.is_some(), "{tuning:?}");
         assert_ne!(tuning.winner, names[0]);
@@ -75,12 +75,12 @@ checksum = hashlib.sha256(digest.digest() + value).digest()
     let cache = tempfile::tempdir().unwrap();
     let mut write = zelith_rigs::python();
     write.args(["-c", WRITE]).arg(cache.path().join("tuning")).args([KEY, WINNER]);
-    assert!(write.status().unwrap().success());
+    succeeds(&mut write);
     let mut others = kernel_names();
     others.retain(|name| name != WINNER);
     assert_eq!(others[0], kernel_names()[0], "the default would pass this test unaided");
     let rig = Rig::bridge("tgllp@interpreter").env("ZELITH_CACHE_DIR", cache.path());
-    rig.env("ZELITH_BRIDGE_FAULTS", faults("lose", &others))
+    rig.env(FAULTS, faults("lose", &others))
         .run(|| assert!(product_error(&gpu(), F32, SIZE).unwrap() < 1e-6));
 }
 

@@ -6,8 +6,8 @@ use zelith::{Array, Device, Error, Graph, Options};
 use zelith_rigs::Rig;
 
 use crate::support::{
-    FAULTS, Trace, assert_refused, bridge, gpu, matmul, passed_self_test, product_error, random,
-    relative_error,
+    FAULTS, OPTIONS, Trace, assert_refused, bridge, gpu, matmul, passed_self_test, product_error,
+    random, relative_error,
 };
 
 /// The warnings of an `f16` product, which must come out right.
@@ -33,7 +33,7 @@ fn wrong_matrix_kernels_are_dropped_with_a_warning_and_the_verdict_is_stored() {
     healthy.clone().env(FAULTS, "corrupt-matrix").run(assert_warned);
     // The fault is gone, so only a stored verdict can warn now. A new driver is asked afresh.
     healthy.run(assert_warned);
-    let updated = healthy.env("ZELITH_BRIDGE_OPTIONS", "driver-version=99");
+    let updated = healthy.env(OPTIONS, "driver-version=99");
     updated.run(|| assert_eq!(warnings_of_a_right_product(), [""; 0]));
 }
 

@@ -5,7 +5,7 @@ mod smollm2;
 use std::path::{Path, PathBuf};
 
 use zelith::{Array, DType, Decoder, Device, Graph, Model, Options, Precision};
-use zelith_rigs::{installed, python};
+use zelith_rigs::{installed, python, succeeds};
 
 use crate::support::{Trace, assert_refused, bridge, counting_calls, gpu, relative_error, saved};
 
@@ -23,7 +23,7 @@ fn folder() -> PathBuf {
         let mut script = python();
         script.args(["-c", REFERENCES]).arg(folder).arg(TEXT_TOKENS.to_string());
         script.args(["llama.onnx", "gpt2.onnx"].map(|name| exported.join(name)));
-        assert!(script.status()?.success());
+        succeeds(&mut script);
         Ok(())
     })
 }

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use zelith::{Decoder, Device, Model, Options};
-use zelith_rigs::{Rig, installed, python, smollm2, workspace_root};
+use zelith_rigs::{Rig, installed, python, smollm2, succeeds, workspace_root};
 use zelith_runtime::modules_compiled;
 
 use crate::support::gpu;
@@ -30,7 +30,7 @@ fn folder() -> PathBuf {
     installed("smollm2-onnx", (REFERENCE, sources), |folder: &Path| {
         let mut script = python();
         script.args(["-B", "-c", REFERENCE]).arg(smollm2()).arg(folder).current_dir(&scripts);
-        assert!(script.status()?.success());
+        succeeds(&mut script);
         Ok(())
     })
 }

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use zelith::onnx::Specialized;
 use zelith::{Array, Bytes, DType, Device, Model, Options};
+use zelith_rigs::{installed, python, succeeds};
 
 const GENERATOR: &str = include_str!("cases.py");
 const MODELS: [&str; 3] = [
@@ -78,17 +79,11 @@ struct Tensor {
 }
 
 pub static SUITE: LazyLock<Suite> = LazyLock::new(|| {
-    let interpreter = zelith_rigs::python().get_program().to_owned();
-    let folder =
-        zelith_rigs::installed("onnx-node-tests", (GENERATOR, MODELS, interpreter), |folder| {
-            let status =
-                zelith_rigs::python().args(["-c", GENERATOR]).arg(folder).args(MODELS).status()?;
-            if status.success() {
-                Ok(())
-            } else {
-                Err(format!("Python ended with {status}").into())
-            }
-        });
+    let interpreter = python().get_program().to_owned();
+    let folder = installed("onnx-node-tests", (GENERATOR, MODELS, interpreter), |folder| {
+        succeeds(python().args(["-c", GENERATOR]).arg(folder).args(MODELS));
+        Ok(())
+    });
     let suite = serde_json::from_slice(&fs::read(folder.join("cases.json")).unwrap()).unwrap();
     Suite { bytes: fs::read(folder.join("cases.bin")).unwrap().into(), ..suite }
 });

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use zelith::Device;
 use zelith::graph::{Plan, PlanOptions};
 use zelith_ops::Op;
-use zelith_rigs::{Rig, installed, python};
+use zelith_rigs::{Rig, installed, python, succeeds};
 
 use super::PROFILE;
 use super::cases::{Case, Outcome};
@@ -19,7 +19,7 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| listed_in("cases.json")
 fn listed_in(file: &str) -> Vec<Case> {
     let interpreter = python().get_program().to_owned();
     let folder = installed("onnx-microsoft-cases", (GENERATOR, interpreter), |folder| {
-        assert!(python().args(["-c", GENERATOR]).arg(folder).status()?.success());
+        succeeds(python().args(["-c", GENERATOR]).arg(folder));
         Ok(())
     });
     serde_json::from_slice(&fs::read(folder.join(file)).unwrap()).unwrap()

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use zelith::{Device, Model, Options};
-use zelith_rigs::{Rig, installed, minilm, pypi, python};
+use zelith_rigs::{Rig, installed, pypi, python, succeeds};
 
 use super::PROFILE;
-use crate::minilm::{SHAPES, reference, saved_case};
+use crate::minilm::{SHAPES, model_file, reference, saved_case};
 use crate::support::{gpu, relative_error};
 
 const GENERATOR: &str = include_str!("minilm_variants.py");
@@ -25,8 +25,8 @@ fn folder() -> PathBuf {
     installed("minilm-variants", (GENERATOR, PACKAGES, interpreter, &inputs), |folder| {
         let mut script = python();
         script.env("PYTHONPATH", pypi(&PACKAGES).join("site")).args(["-c", GENERATOR]);
-        script.arg(minilm().join("onnx/model.onnx")).arg(folder);
-        assert!(script.arg(&inputs).arg(format!("{SHAPES:?}")).status()?.success());
+        script.arg(model_file()).arg(folder);
+        succeeds(script.arg(&inputs).arg(format!("{SHAPES:?}")));
         Ok(())
     })
 }

@@ -66,6 +66,16 @@ fn node_tests_pass_on_the_cpu_or_are_refused_by_name() {
     assert_eq!((OUTCOMES.len(), passed), (1942, [1864, 36]));
 }
 
+fn runs_every_case() -> bool {
+    std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some()
+}
+
+/// So many of the node tests, unless all are asked for.
+fn sample(seed: u64, count: usize) -> Vec<&'static Case> {
+    let count = if runs_every_case() { SUITE.node_tests.len() } else { count };
+    fastrand::Rng::with_seed(seed).choose_multiple(&SUITE.node_tests, count)
+}
+
 /// Runs the cases on the rig's GPUs, where each must end as [`expected`] says.
 fn compare<'a>(cases: impl IntoIterator<Item = &'a Case>) {
     let gpu = Device::all_gpus().unwrap().with_split_threshold(0);
@@ -79,24 +89,19 @@ fn compare<'a>(cases: impl IntoIterator<Item = &'a Case>) {
 
 #[test]
 fn node_tests_end_alike_on_the_bridge() {
-    let all = std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some();
     // Intel's compiler is the independent witness, but slow; the interpreter can take many more.
     let samples = [(PROFILE.to_owned(), 24), (format!("{PROFILE}@interpreter"), 300)];
-    for (seed, (devices, count)) in (0..).zip(samples).take(if all { 1 } else { 2 }) {
-        Rig::bridge(&devices).run(|| {
-            let count = if all { SUITE.node_tests.len() } else { count };
-            compare(fastrand::Rng::with_seed(seed).choose_multiple(&SUITE.node_tests, count));
-        });
+    let rigs = if runs_every_case() { 1 } else { 2 };
+    for (seed, (devices, count)) in (0..).zip(samples).take(rigs) {
+        Rig::bridge(&devices).run(|| compare(sample(seed, count)));
     }
 }
 
 #[test]
 fn node_tests_and_models_end_alike_on_two_cards() {
-    let all = std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some();
     let rig = Rig::bridge(&format!("{PROFILE}@interpreter,{PROFILE}@interpreter"));
     rig.env("ZELITH_SELF_CHECK", "off").run(|| {
-        let count = if all { SUITE.node_tests.len() } else { 100 };
-        compare(fastrand::Rng::with_seed(2).choose_multiple(&SUITE.node_tests, count));
+        compare(sample(2, 100));
         compare(&SUITE.models);
     });
 }
@@ -104,10 +109,9 @@ fn node_tests_and_models_end_alike_on_two_cards() {
 /// Nothing runs in simulation, so this shows only that the oldest compiler takes the kernels.
 #[test]
 fn node_tests_build_on_debian_12() {
-    let all = std::env::var_os("ZELITH_ALL_NODE_TESTS").is_some();
     Rig::debian_12().run(|| {
-        let (gpu, count) = (Device::gpu(0).unwrap(), if all { SUITE.node_tests.len() } else { 40 });
-        for case in fastrand::Rng::with_seed(3).choose_multiple(&SUITE.node_tests, count) {
+        let gpu = Device::gpu(0).unwrap();
+        for case in sample(3, 40) {
             println!("{}", case.name);
             let outcome = format!("{:?}", case.run(&gpu));
             assert!(!outcome.contains("ZE_RESULT"), "{}: {outcome}", case.name);

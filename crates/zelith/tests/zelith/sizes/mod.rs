@@ -7,12 +7,12 @@ use zelith::onnx::Dim;
 use zelith::{
     Array, DType, Device, Executable, Gemm, Graph, Model, Options, Target, Tensor, kernels_for,
 };
-use zelith_rigs::{Rig, installed, pp_ocr_detector, python};
+use zelith_rigs::{Rig, installed, pp_ocr_detector, python, succeeds};
 use zelith_runtime::modules_compiled;
 
 use crate::support::{
     assert_refused, bridge, counting_calls, gpu, matmul, on_cpu_and, random, relative_error, saved,
-    tensor, values,
+    tensor, values, vector,
 };
 
 const EXPORTER: &str = include_str!("decoder.py");
@@ -23,7 +23,7 @@ const CHECKED_PASTS: [usize; 4] = [0, 5, 31, 70];
 pub fn decoders() -> PathBuf {
     installed("decoders", (EXPORTER, CHECKED_PASTS), |folder: &Path| {
         let pasts = CHECKED_PASTS.map(|past| past.to_string());
-        assert!(python().args(["-c", EXPORTER]).arg(folder).args(pasts).status()?.success());
+        succeeds(python().args(["-c", EXPORTER]).arg(folder).args(pasts));
         Ok(())
     })
 }
@@ -171,7 +171,7 @@ fn bound_numbers_keep_every_bit() {
         x: &[T],
         formula: impl FnOnce(zelith::graph::Var) -> zelith::graph::Var,
     ) -> Vec<T> {
-        let (g, x) = (Graph::new(), Array::from_slice(&[x.len()], x).unwrap());
+        let (g, x) = (Graph::new(), vector(x));
         let input = g.input("x", x.dtype(), x.shape()).unwrap();
         g.output("y", &g.apply(&input, formula).unwrap()).unwrap();
         let executable = device.compile(g, &Options::default()).unwrap();

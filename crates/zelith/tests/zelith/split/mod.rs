@@ -7,14 +7,9 @@ mod throttling;
 use zelith::{DType, Device, DeviceChoice, Options, Split, Tensor, tiles};
 use zelith_rigs::{Rig, counter};
 
-use crate::support::{assert_refused, bridge, gpu, product_error, random};
+use crate::support::{FAULTS, assert_refused, bridge, even_team, gpu, product_error, random};
 
 const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
-
-/// Every GPU, sharing operations of any size evenly.
-fn all() -> Device {
-    Device::all_gpus().unwrap().with_split(Split::Even).with_split_threshold(0)
-}
 
 fn split(word: &str) -> Split {
     word.parse().unwrap()
@@ -49,7 +44,7 @@ fn the_same_tiles_are_found_in_either_hierarchy() {
 fn one_tile_needs_no_special_code() {
     for rig in [bridge("bmg"), bridge("pvc").env("ZE_AFFINITY_MASK", "1")] {
         rig.run(|| {
-            let device = all().with_split(split("rows:1"));
+            let device = even_team().with_split(split("rows:1"));
             assert_eq!((device.name(), device.members().len()), (gpu().name(), 1));
             assert!(product_error(&device, DType::F32, 9).unwrap() < 1e-6);
             let executable = device.compile(models::layer(5, 1), &Options::default()).unwrap();
@@ -85,8 +80,8 @@ fn splits_and_members_are_checked() {
 #[test]
 fn no_memory_is_shared_with_a_peer() {
     let faults = "multi-device-context,peer=lost";
-    bridge("bmg,bmg").env("ZELITH_BRIDGE_FAULTS", faults).run(|| {
-        assert!(product_error(&all(), DType::F32, 33).unwrap() < 1e-6);
+    bridge("bmg,bmg").env(FAULTS, faults).run(|| {
+        assert!(product_error(&even_team(), DType::F32, 33).unwrap() < 1e-6);
         assert_eq!((counter("peer_accesses"), counter("peer_resident_bytes")), (0, 0));
     });
 }
@@ -97,7 +92,7 @@ fn intels_driver_accepts_two_tiles_and_two_cards() {
         rig.run(|| {
             let tiles = tiles().unwrap();
             assert!(tiles.len() == 2 && tiles.iter().all(|tile| tile.eu_count > 0), "{tiles:?}");
-            let (device, slabs) = (all(), crate::support::Trace::of_slabs());
+            let (device, slabs) = (even_team(), crate::support::Trace::of_slabs());
             product_error(&device, DType::F16, 33).unwrap();
             assert_eq!(slabs.take(), ["17..33", "0..17"]);
             for softmax_axis in [1, 0] {

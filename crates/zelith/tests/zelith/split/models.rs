@@ -7,11 +7,11 @@ use zelith::runtime::{self, Context, ContextOptions};
 use zelith::{Array, DType, Device, Error, Executable, Graph, Options, Precision, Sharing, Split};
 use zelith_rigs::{counter, set_faults};
 
-use super::{HIERARCHY, all, simulated_pairs, split};
+use super::{HIERARCHY, simulated_pairs, split};
 use crate::minilm;
 use crate::support::{
-    assert_refused, bridge, bridge_log, counting_calls, matmul, random, relative_error, softmax,
-    tensor,
+    FAULTS, assert_refused, bridge, bridge_log, counting_calls, even_team, is_lost, matmul, random,
+    relative_error, softmax, tensor,
 };
 
 pub const WIDTH: usize = 8;
@@ -77,7 +77,7 @@ fn independent_rows_are_split_however_many_there_are() {
 #[test]
 fn a_graph_that_mixes_rows_shares_only_its_large_products() {
     bridge("bmg,tgllp").run(|| {
-        let device = all();
+        let device = even_team();
         let report = run_layer(&device, 5, 0).report();
         assert_eq!((report.split, report.shares.len()), (Sharing::Operations, 2));
         // Two rows of the five, of a product that is most of the arithmetic.
@@ -94,7 +94,7 @@ fn a_graph_that_mixes_rows_shares_only_its_large_products() {
 #[test]
 fn every_way_of_running_works_on_several_gpus() {
     bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let (device, x) = (all(), [("x", random(0, F32, &[5, WIDTH]))]);
+        let (device, x) = (even_team(), [("x", random(0, F32, &[5, WIDTH]))]);
         for softmax_axis in [0, 1] {
             let executable = run_layer(&device, 5, softmax_axis);
             let want = executable.run(&x).unwrap()[0].to_f64_vec();
@@ -121,7 +121,7 @@ fn every_way_of_running_works_on_several_gpus() {
 #[test]
 fn a_computation_with_state_stays_on_the_first_gpu() {
     bridge("bmg,bmg").run(|| {
-        let (device, g) = (all(), Graph::new());
+        let (device, g) = (even_team(), Graph::new());
         let [x, total] = ["x", "total"].map(|name| g.input(name, F32, &[2, 2]).unwrap());
         let sum = g.add(&total, &g.matmul(&x, &x).unwrap()).unwrap();
         g.update(&total, &sum).and_then(|()| g.output("y", &sum)).unwrap();
@@ -150,7 +150,7 @@ fn slabs_keep_their_place_in_every_output_and_report_bad_indices() {
             g.output("no rows", &table)?;
             Ok(g)
         };
-        let [on_all, on_cpu] = [all(), Device::cpu()]
+        let [on_all, on_cpu] = [even_team(), Device::cpu()]
             .map(|device| device.compile(graph().unwrap(), &Options::default()).unwrap());
         let ids = |last: i64| {
             [("ids", Array::from_slice(&[5, 2], &[0, 1, 2, 3, 3, 1, -1, 0, 2, last]).unwrap())]
@@ -198,7 +198,7 @@ fn a_slow_card_gets_fewer_rows() {
             .map(|it| format!("slow-kernel={it}"))
             .collect::<Vec<_>>()
             .join(",");
-        let rig = bridge("bmg,tgllp").env("ZELITH_BRIDGE_FAULTS", faults);
+        let rig = bridge("bmg,tgllp").env(FAULTS, faults);
         rig.env("ZELITH_SELF_CHECK", "off").run(|| {
             let (device, x) = (Device::all_gpus().unwrap(), random(0, F32, &[40, WIDTH]));
             let device = device.with_split([Split::Auto, Split::Speed][slow]);
@@ -218,7 +218,7 @@ fn a_slow_card_gets_fewer_rows() {
 #[test]
 fn every_slab_is_submitted_before_any_is_waited_for() {
     counting_calls("pvc", |_| {
-        let executable = run_layer(&all(), 5, 1);
+        let executable = run_layer(&even_team(), 5, 1);
         let start = bridge_log().len();
         executable.run(&[("x", random(0, F32, &[5, WIDTH]))]).unwrap();
         let log = bridge_log().split_off(start);
@@ -238,13 +238,11 @@ fn losing_either_card_gives_an_error_and_no_result() {
         (0, "zeCommandListAppendLaunchKernel#1=lose:1"),
     ] {
         bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-            let executable = run_layer(&all(), 5, softmax_axis);
+            let executable = run_layer(&even_team(), 5, softmax_axis);
             set_faults(fault);
             for _ in 0..2 {
                 let result = executable.run(&[("x", random(0, F32, &[5, WIDTH]))]);
-                let is_lost =
-                    matches!(result, Err(Error::Runtime(runtime::Error::DeviceLost { .. })));
-                assert!(is_lost, "{fault}: {result:?}");
+                assert!(is_lost(&result), "{fault}: {result:?}");
             }
             assert_eq!(executable.report().runs, 2);
             drop(executable);

@@ -2,13 +2,14 @@
 
 use DType::{BF16, F16, F32, I8};
 use zelith::graph::Window;
-use zelith::{Array, DType, Device, Error, Gemm, Result, SparseWeights, Tensor, runtime};
+use zelith::{Array, DType, Device, Gemm, Result, SparseWeights, Tensor};
 use zelith_rigs::{counter, set_faults};
 
-use super::{HIERARCHY, all, split};
+use super::{HIERARCHY, split};
 use crate::gemm::Problem;
 use crate::support::{
-    Trace, bridge, matmul, product_error, random, relative_error, tensor, values,
+    Trace, bridge, even_team, is_lost, matmul, product_error, random, relative_error, tensor,
+    values,
 };
 
 #[test]
@@ -16,7 +17,7 @@ fn every_option_of_a_product_matches_the_reference() {
     let rigs = [bridge("pvc").env(HIERARCHY, "COMPOSITE"), bridge("acm-g10,tgllp,bmg")];
     for (first_seed, rig) in [0, 50].into_iter().zip(rigs) {
         rig.env("ZELITH_SELF_CHECK", "off").run(|| {
-            let (device, slabs) = (all(), Trace::of_slabs());
+            let (device, slabs) = (even_team(), Trace::of_slabs());
             for (seed, dtype) in (first_seed..).zip([F32, F16, I8, BF16].repeat(4)) {
                 let problem = Problem::draw(seed, dtype);
                 let error = problem.error_on(&device);
@@ -30,7 +31,7 @@ fn every_option_of_a_product_matches_the_reference() {
 #[test]
 fn each_split_gives_its_rows_even_if_they_are_fewer_than_the_tiles() {
     bridge("pvc,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let (device, slabs) = (all(), Trace::of_slabs());
+        let (device, slabs) = (even_team(), Trace::of_slabs());
         for (how, size, want) in [
             ("even", 10, &["7..10", "4..7", "0..4"][..]),
             ("even", 2, &["1..2", "0..1"]),
@@ -78,7 +79,7 @@ fn operations_on_tensors_are_split_by_batch_or_by_rows() {
         },
     ];
     bridge("bmg,tgllp").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let (device, slabs) = (all(), Trace::of_slabs());
+        let (device, slabs) = (even_team(), Trace::of_slabs());
         for (number, operation) in operations.into_iter().enumerate() {
             let [got, want] = [&device, &Device::cpu()].map(|device| {
                 let seed = std::cell::Cell::new(0);
@@ -100,7 +101,7 @@ fn operations_on_tensors_are_split_by_batch_or_by_rows() {
 #[test]
 fn an_operand_is_sent_once_and_again_after_it_changes() {
     bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-        let device = all();
+        let device = even_team();
         let matrix = |values: [f32; 4]| Tensor::from_slice(&device, &[2, 2], &values).unwrap();
         let (a, mut b, mut c) =
             (matrix([1., 2., 3., 4.]), matrix([1., 0., 0., 1.]), matrix([0.; 4]));
@@ -130,14 +131,12 @@ fn a_lost_card_leaves_the_result_as_it_was() {
         "zeCommandListAppendLaunchKernel#2=lose:1",
     ] {
         bridge("bmg,bmg").env("ZELITH_SELF_CHECK", "off").run(|| {
-            let (device, old) = (all(), random(1, F32, &[5, 5]));
+            let (device, old) = (even_team(), random(1, F32, &[5, 5]));
             let (a, mut c) = (tensor(&device, &random(0, F32, &[5, 5])), tensor(&device, &old));
             set_faults(fault);
             for gemm in [Gemm::new(5, 5, 5), Gemm::new(4, 4, 4).beta(1.0)] {
                 let result = gemm.run(&a, &a, &mut c);
-                let is_lost =
-                    matches!(result, Err(Error::Runtime(runtime::Error::DeviceLost { .. })));
-                assert!(is_lost, "{fault}: {result:?}");
+                assert!(is_lost(&result), "{fault}: {result:?}");
                 assert_eq!(c.to_array().unwrap(), old);
             }
         });

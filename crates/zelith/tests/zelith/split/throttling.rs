@@ -3,20 +3,27 @@
 use std::time::{Duration, Instant};
 
 use zelith::DType::F32;
-use zelith::{Array, Device, Gemm, Graph, Options, Sharing, Split, Tensor};
+use zelith::{Array, Device, Executable, Gemm, Graph, Options, Sharing, Split, Tensor};
 use zelith_rigs::set_faults;
 
-use crate::support::{Trace, bridge, matmul, random, relative_error, tensor, values};
+use crate::support::{FAULTS, Trace, bridge, matmul, random, relative_error, tensor, values};
 
 const SIDE: usize = 4;
 /// The scripted time of a work-group is far more than the interpreter, or a busy host, takes.
 const LEVEL: &str = "throttle=0:4000,throttle=1:4000";
 
 fn on_two_cards(test: impl FnOnce(&Device)) {
-    let rig = bridge("tgllp,tgllp").env("ZELITH_BRIDGE_FAULTS", LEVEL);
+    let rig = bridge("tgllp,tgllp").env(FAULTS, LEVEL);
     rig.env("ZELITH_SELF_CHECK", "off").run(|| {
         test(&Device::all_gpus().unwrap().with_split(Split::Speed).with_split_threshold(0));
     });
+}
+
+fn squaring(device: &Device, batch: usize) -> Executable {
+    let g = Graph::new();
+    let x = g.input("x", F32, &[batch, SIDE, SIDE]).unwrap();
+    g.output("y", &g.matmul(&x, &x).unwrap()).unwrap();
+    device.compile(g, &Options::default()).unwrap()
 }
 
 /// Squares a batch of new matrices with `square`, and checks them against sums in `f64`.
@@ -51,10 +58,7 @@ fn loses_and_regains(card: usize, slowdown: u32, low: f64, mut run: impl FnMut(u
 }
 
 fn model_loses_and_regains(device: &Device, batch: usize, card: usize, slowdown: u32, low: f64) {
-    let g = Graph::new();
-    let x = g.input("x", F32, &[batch, SIDE, SIDE]).unwrap();
-    g.output("y", &g.matmul(&x, &x).unwrap()).unwrap();
-    let executable = device.compile(g, &Options::default()).unwrap();
+    let executable = squaring(device, batch);
     loses_and_regains(card, slowdown, low, |seed| {
         check_squares(batch, seed, |x| executable.run(&[("x", x)]).unwrap()[0].to_f64_vec());
         let report = executable.report();
@@ -83,10 +87,7 @@ fn single_operations_follow_a_card_that_throttles() {
     };
     let by_method = |x: &Tensor| x.matmul(x).unwrap();
     let by_executable = |device: &Device| {
-        let g = Graph::new();
-        let x = g.input("x", F32, &[BATCH, SIDE, SIDE]).unwrap();
-        g.output("y", &g.matmul(&x, &x).unwrap()).unwrap();
-        let executable = device.compile(g, &Options::default()).unwrap();
+        let executable = squaring(device, BATCH);
         move |x: &Tensor| executable.run_on_device(&[("x", x)]).unwrap()[0].clone()
     };
     for way in 0..3 {
