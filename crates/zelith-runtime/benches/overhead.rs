@@ -2,15 +2,17 @@
 //!
 //! `cargo bench -p zelith-runtime --bench overhead` prints JSON, and fails if a target is missed.
 
-#[path = "../tests/runtime/heap.rs"]
-#[allow(dead_code)]
-mod heap;
+mod support;
 
 use std::{env, ffi::c_void, hint::black_box, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use zelith_rigs::{Rig, median, succeeds};
+use support::{measured_on, ok};
+use zelith_rigs::{CountingHeap, Rig, median};
 use zelith_runtime::{sys::*, *};
+
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap::new();
 
 const BATCH: u32 = 200;
 const ROUNDS: usize = 301;
@@ -27,11 +29,7 @@ fn main() -> Result<()> {
 
 fn report() {
     let rig = Rig::simulated("bmg").without_checks();
-    let measure = |what| -> Value {
-        let mut command = rig.command(env::current_exe().unwrap());
-        let output = succeeds(command.arg(what));
-        serde_json::from_slice(&output.stdout).unwrap()
-    };
+    let measure = |what| measured_on(&rig, what);
     let [calls, first, second] = ["measure-calls", "measure-builds", "measure-builds"].map(measure);
     println!("{:#}", json!({ "calls": calls, "first_process": first, "second_process": second }));
 
@@ -68,10 +66,6 @@ fn race<const N: usize>(mut contenders: [&mut dyn FnMut(u32); N]) -> [f64; N] {
         }
     }
     times.map(|times| median(times).as_nanos() as f64)
-}
-
-fn ok(result: ze_result_t) {
-    assert_eq!(result, ZE_RESULT_SUCCESS);
 }
 
 fn measure_calls() -> Result<Value> {
@@ -125,9 +119,9 @@ fn measure_calls() -> Result<Value> {
     };
     let mut safe_launch = |turn| launch(&stream, &kernel, turn);
     let [raw_append, raw_launch, safe] = race([&mut append, &mut set_and_append, &mut safe_launch]);
-    let before = heap::allocations();
+    let before = HEAP.allocations();
     (0..100_000).for_each(safe_launch);
-    let heap_allocations = heap::allocations() - before;
+    let heap_allocations = HEAP.allocations() - before;
 
     let [raw_allocation, pooled] = race_allocations(&context, 1 << 20);
     let [raw_small, pooled_small] = race_allocations(&context, 4 << 10);

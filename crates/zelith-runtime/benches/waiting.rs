@@ -2,10 +2,13 @@
 //!
 //! `cargo bench -p zelith-runtime --bench waiting` prints JSON, and fails if a target is missed.
 
+mod support;
+
 use std::{env, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use zelith_rigs::{Rig, median, processor_seconds, succeeds};
+use support::{measured_on, ok};
+use zelith_rigs::{Rig, median, processor_seconds};
 use zelith_runtime::{sys::*, *};
 
 /// How long each replay takes, in milliseconds, and how many are measured.
@@ -20,14 +23,12 @@ fn main() -> Result<()> {
 }
 
 fn report() {
-    let figures = CASES.map(|(milliseconds, rounds)| -> Value {
+    let figures = CASES.map(|(milliseconds, rounds)| {
         let rig = Rig::interpreted("bmg")
             .env("ZELITH_BRIDGE_OPTIONS", format!("delay-ms={milliseconds}"))
             .env("ZELITH_BRIDGE_FAULTS", "spin")
             .without_checks();
-        let mut command = rig.command(env::current_exe().unwrap());
-        let output = succeeds(command.arg(rounds.to_string()));
-        serde_json::from_slice(&output.stdout).unwrap()
+        measured_on(&rig, &rounds.to_string())
     });
     println!("{:#}", json!(figures));
     let [millisecond, .., second] = &figures;
@@ -85,7 +86,6 @@ impl Samples {
 fn raw_replay(buffer: &DeviceBuffer<u8>) -> impl Fn() {
     let (api, context) = (Api::get().unwrap(), buffer.context());
     let (handle, device) = (context.as_raw(), context.device().as_raw());
-    let ok = |result| assert_eq!(result, ZE_RESULT_SUCCESS);
     let (mut list, mut queue, mut fence) = Default::default();
     let (to, zero) = (buffer.as_ptr().cast(), ptr::from_ref(&0u8).cast());
     // SAFETY: the handles belong together, and only this list uses the buffer.

@@ -4,10 +4,10 @@
 //! kernel and back: first on one stream, and then with the copies on streams of their own. No
 //! event appears here, because the buffers order the streams. It fails below a speed-up of 1.2.
 
-use std::{error::Error, time::Instant};
+use std::error::Error;
 
 use zelith_ir::Target;
-use zelith_rigs::median;
+use zelith_rigs::median_seconds;
 use zelith_runtime::{Arg, Commands, Context, Device, Grid, Result, Stream};
 
 const CHUNKS: usize = 8;
@@ -44,9 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // The median milliseconds for all chunks. Either stage may be left out.
     let time = |copies: Option<(&Stream, &Stream)>, steps: Option<i32>| -> Result<f64> {
-        let mut times = [0.0; 7];
-        for time in &mut times {
-            let start = Instant::now();
+        let seconds = median_seconds(7, || {
             // Two copy streams may share an engine, so no download is queued ahead of an upload.
             for (input, work, _) in &chunks {
                 copies.map_or(Ok(()), |(inbound, _)| inbound.copy(work, input))?;
@@ -59,10 +57,9 @@ fn main() -> Result<(), Box<dyn Error>> {
                 }
                 copies.map_or(Ok(()), |(_, outbound)| outbound.copy(output, work))?;
             }
-            [&inbound, &compute, &outbound].into_iter().try_for_each(Stream::synchronize)?;
-            *time = start.elapsed().as_secs_f64() * 1e3;
-        }
-        Ok(median(times))
+            [&inbound, &compute, &outbound].into_iter().try_for_each(Stream::synchronize)
+        })?;
+        Ok(seconds * 1e3)
     };
 
     // Overlap shows best when the kernels take as long as the copies.

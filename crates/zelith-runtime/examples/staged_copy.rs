@@ -3,9 +3,9 @@
 //! `staged_copy [MIB]` moves that much (1024 by default). Each half is one plain copy of the whole
 //! size, from the first GPU to pinned memory or from pinned memory to the second.
 
-use std::{error::Error, time::Instant};
+use std::error::Error;
 
-use zelith_rigs::median;
+use zelith_rigs::median_seconds;
 use zelith_runtime::{Commands, Context, Result, Stream, devices};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -23,14 +23,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         (source.context().alloc_host(bytes)?, destination.context().alloc_host(bytes)?);
 
     let time = |queue: &dyn Fn() -> Result<()>| -> Result<f64> {
-        let mut times = [0.0; 11];
-        for time in &mut times {
-            let start = Instant::now();
+        let seconds = median_seconds(11, || {
             queue()?;
-            [&source, &destination].into_iter().try_for_each(Stream::synchronize)?;
-            *time = start.elapsed().as_secs_f64() * 1e3;
-        }
-        Ok(median(times))
+            [&source, &destination].into_iter().try_for_each(Stream::synchronize)
+        })?;
+        Ok(seconds * 1e3)
     };
     let (download, upload) = (|| source.copy(&outbox, &from), || destination.copy(&to, &inbox));
     let (download_ms, upload_ms) = (time(&download)?, time(&upload)?);

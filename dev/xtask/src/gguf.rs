@@ -4,13 +4,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use zelith_rigs::{
-    granite, installed, llama_cpp_native, llama_cpp_source, llama_cpp_tools, python_with_pytorch,
-    smollm2,
+    capture, granite, installed, llama_cpp_native, llama_cpp_source, llama_cpp_tools,
+    python_with_pytorch, smollm2,
 };
 
-use crate::shell::{Step, cargo, output, run, run_steps, target_dir};
+use crate::shell::{cargo, output, run, target_dir};
+use crate::steps::{Step, run_steps};
 
-pub const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
+/// A model's name, and where to get its own folder.
+type Model = (&'static str, fn() -> PathBuf);
+
+pub const MODELS: [Model; 2] = [("smollm2", smollm2), ("granite", granite)];
+const TYPES: [&str; 2] = ["Q4_K_M", "Q8_0"];
 const MULTILINGUAL: &str = "crates/zelith-llm/tests/llm/multilingual.txt";
 const ENGLISH: &str = "/usr/share/common-licenses/GPL-3";
 /// All that the text has.
@@ -20,36 +25,34 @@ const TOLERANCE: f64 = 0.01;
 /// `gguf-check [smollm2] [granite]`.
 pub fn check(wanted: &[String]) -> Result<(), String> {
     run(&mut cargo("build --workspace --example chunked_perplexity"))?;
-    let steps: [Step<'_>; 2] = [
-        ("smollm2", &|| check_model("smollm2", smollm2)),
-        ("granite", &|| check_model("granite", granite)),
-    ];
+    let checks = MODELS.map(|model| (model.0, move || check_model(model)));
+    let steps = checks.each_ref().map(|(name, check)| -> Step<'_> { (name, check) });
     run_steps(&steps, wanted)
 }
 
-/// The folder of `NAME-Q4_K_M.gguf` and `NAME-Q8_0.gguf`: `ZELITH_TEST_GGUF`, or a rig.
-pub fn converted(name: &str, original: fn() -> PathBuf) -> PathBuf {
+/// `NAME-Q4_K_M.gguf` and `NAME-Q8_0.gguf`, in the folder `ZELITH_TEST_GGUF` or in a rig.
+pub fn converted((name, original): Model) -> [PathBuf; 2] {
+    let files_in = |folder: &Path| TYPES.map(|kind| folder.join(format!("{name}-{kind}.gguf")));
     if let Some(ready) = std::env::var_os("ZELITH_TEST_GGUF") {
-        return ready.into();
+        return files_in(Path::new(&ready));
     }
     let (source, tools) = (llama_cpp_source(), llama_cpp_tools());
-    installed(&format!("gguf-{name}"), (&source, &tools, TYPES), |folder| {
+    let folder = installed(&format!("gguf-{name}"), (&source, &tools, TYPES), |folder| {
         let floats = folder.join("BF16.gguf");
         let mut convert = Command::new(python_with_pytorch());
         convert.arg(source.join("convert_hf_to_gguf.py")).arg(original());
         run(convert.args(["--outtype", "bf16", "--outfile"]).arg(&floats))?;
-        for kind in TYPES {
-            let quantized = folder.join(format!("{name}-{kind}.gguf"));
+        for (kind, quantized) in TYPES.into_iter().zip(files_in(folder)) {
             run(Command::new(tools.join("llama-quantize")).arg(&floats).arg(quantized).arg(kind))?;
         }
         Ok(std::fs::remove_file(floats)?)
-    })
+    });
+    files_in(&folder)
 }
 
-fn check_model(name: &str, original: fn() -> PathBuf) -> Result<(), String> {
-    let (folder, mut failed) = (converted(name, original), Vec::new());
-    for kind in TYPES {
-        let file = folder.join(format!("{name}-{kind}.gguf"));
+fn check_model(model @ (name, original): Model) -> Result<(), String> {
+    let mut failed = Vec::new();
+    for (kind, file) in TYPES.into_iter().zip(converted(model)) {
         let tokens = same_tokens(&file)?;
         let ours = our_perplexity(&file)?;
         let references = [
@@ -118,8 +121,7 @@ fn last_number(command: &mut Command) -> Result<f64, String> {
 fn their_perplexity(tools: &Path, file: &Path) -> Result<f64, String> {
     let mut program = Command::new(tools.join("llama-perplexity"));
     program.args(["-c", "512", "--chunks", CHUNKS, "--no-escape", "-f", ENGLISH, "-m"]).arg(file);
-    let done = program.output().map_err(|error| format!("{program:?} did not start: {error}"))?;
-    let log = String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned();
+    let log = capture(&mut program).map_err(|error| error.to_string())?;
     let estimate =
         log.split_once("Final estimate: PPL = ").and_then(|(_, rest)| rest.split(' ').next());
     estimate.and_then(|number| number.parse().ok()).ok_or(log)

@@ -1,6 +1,7 @@
 //! Formatters, linters and cross-platform checks.
 
-use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_steps, target_dir};
+use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, target_dir};
+use crate::steps::run_steps;
 use crate::{api, release};
 use std::process::Command;
 use zelith_rigs::{macos_toolchain, python_tool, windows_sysroot, workspace_root};

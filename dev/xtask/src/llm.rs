@@ -34,11 +34,8 @@ pub fn bench(arguments: &[String]) -> Result<(), String> {
     script.args(["benchmarks/generate_cpu.py", "--build"]).arg(built);
     if sections.is_empty() || sections.iter().any(|section| section == "speed") {
         script.arg("--llama-cpp").arg(llama_cpp_native());
-        for (name, original) in [("smollm2", smollm2 as fn() -> _), ("granite", granite)] {
-            let files = gguf::converted(name, original);
-            for kind in gguf::TYPES {
-                script.arg("--gguf").arg(files.join(format!("{name}-{kind}.gguf")));
-            }
+        for file in gguf::MODELS.into_iter().flat_map(gguf::converted) {
+            script.arg("--gguf").arg(file);
         }
     }
     run(script.arg("--model").arg(smollm2()).args(sections))

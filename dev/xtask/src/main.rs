@@ -13,6 +13,7 @@ mod peers;
 mod provider;
 mod release;
 mod shell;
+mod steps;
 
 use std::process::ExitCode;
 

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use zelith_rigs::{Rig, build_wheel, install_wheel, minilm, rapidocr, workspace_root};
 
-use crate::shell::{Profile, cargo, output, run, run_steps, target_dir};
+use crate::shell::{Profile, cargo, output, run, target_dir};
+use crate::steps::run_steps;
 
 const MAX_WHEEL_BYTES: u64 = 15_000_000;
 

@@ -10,9 +10,8 @@ use std::time::Instant;
 use zelith_rigs::{minilm, openai_clients, python, smollm2, workspace_root};
 
 use crate::provider;
-use crate::shell::{
-    DEVELOPMENT_CRATES, cargo, excluding, output, run, run_in_place, run_steps, target_dir,
-};
+use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_in_place, target_dir};
+use crate::steps::run_steps;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_COMMAND_BYTES: u64 = 35_000_000;

@@ -1,7 +1,7 @@
 //! Runs cargo and other programs in the workspace's root.
 
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 /// The crates of `dev/`, which are never published.
 pub const DEVELOPMENT_CRATES: [&str; 5] =
@@ -37,27 +37,6 @@ pub fn excluding(crates: &[&str]) -> Vec<String> {
     crates.iter().map(|name| format!("--exclude={name}")).collect()
 }
 
-pub type Step<'a> = (&'a str, &'a dyn Fn() -> Result<(), String>);
-
-/// Runs the `wanted` steps, or all of them, and goes on past a failure so that one run shows everything.
-pub fn run_steps(steps: &[Step<'_>], wanted: &[String]) -> Result<(), String> {
-    let names: Vec<&str> = steps.iter().map(|step| step.0).collect();
-    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
-        return Err(format!("there is no step `{unknown}`: choose from {}", names.join(", ")));
-    }
-    let mut failed = Vec::new();
-    for &(name, step) in steps {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            eprintln!("step: {name}");
-            if let Err(message) = step() {
-                eprintln!("{message}");
-                failed.push(name);
-            }
-        }
-    }
-    if failed.is_empty() { Ok(()) } else { Err(format!("these failed: {}", failed.join(", "))) }
-}
-
 pub fn target_dir() -> PathBuf {
     let folder = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
     zelith_rigs::workspace_root().join(folder)
@@ -75,19 +54,22 @@ pub fn run(command: &mut Command) -> Result<(), String> {
 
 /// As [`run`], but in the folder that `command` names, or else the user's own.
 pub fn run_in_place(command: &mut Command) -> Result<(), String> {
-    match command.status() {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => Err(format!("{command:?} ended with {status}")),
-        Err(error) => Err(format!("{command:?} did not start: {error}")),
-    }
+    let status = command.status().map_err(|error| not_started(command, error))?;
+    require_success(command, status)
 }
 
 /// What `command` prints.
 pub fn output(command: &mut Command) -> Result<String, String> {
     command.current_dir(zelith_rigs::workspace_root()).stderr(Stdio::inherit());
-    match command.output() {
-        Ok(done) if done.status.success() => Ok(String::from_utf8_lossy(&done.stdout).into_owned()),
-        Ok(done) => Err(format!("{command:?} ended with {}", done.status)),
-        Err(error) => Err(format!("{command:?} did not start: {error}")),
-    }
+    let done = command.output().map_err(|error| not_started(command, error))?;
+    require_success(command, done.status)?;
+    Ok(String::from_utf8_lossy(&done.stdout).into_owned())
+}
+
+fn not_started(command: &Command, error: std::io::Error) -> String {
+    format!("{command:?} did not start: {error}")
+}
+
+fn require_success(command: &Command, status: ExitStatus) -> Result<(), String> {
+    if status.success() { Ok(()) } else { Err(format!("{command:?} ended with {status}")) }
 }

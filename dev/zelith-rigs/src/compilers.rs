@@ -1,7 +1,7 @@
 //! Other people's compilers and validators, as judges of our kernels.
 
 use crate::cache::try_installed;
-use crate::system::{Outcome, capture, env_path, files_named};
+use crate::system::{Outcome, capture, env_path, files_named, or_panic};
 use crate::{InnerLoop, intel_stack, matrix_loops, pypi};
 use std::fs;
 use std::path::PathBuf;
@@ -156,12 +156,4 @@ fn on_file(mut command: Command, input: &[u8]) -> Outcome<String> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, input)?;
     capture(command.arg(file.path()))
-}
-
-#[track_caller]
-fn or_panic<T>(result: Result<T, impl std::fmt::Display>) -> T {
-    match result {
-        Ok(value) => value,
-        Err(error) => panic!("{error}"),
-    }
 }

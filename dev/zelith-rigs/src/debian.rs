@@ -1,7 +1,7 @@
 //! Debian packages unpacked into folders of their own. The system is untouched, and root is not needed.
 
 use crate::cache::installed;
-use crate::system::{Outcome, capture, env_path, files_named};
+use crate::system::{Outcome, capture, env_path, files_named, search_path};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,8 +41,7 @@ impl DebianTree {
             own.iter().map(|folder| folder.join("ld-linux-x86-64.so.2")).find(|path| path.exists());
         let mut command =
             Command::new(linker.expect("these packages do not depend on the C library"));
-        let search =
-            std::env::join_paths(libraries.iter().chain(&own)).expect("a rig's path holds a colon");
+        let search = search_path(libraries.iter().chain(&own));
         let is_name = program.components().count() == 1;
         let program =
             if is_name { self.root.join("usr/bin").join(program) } else { program.to_owned() };

@@ -11,12 +11,12 @@
 //! | To | Use |
 //! |---|---|
 //! | run test code on a bridge device, or on Intel's driver in simulation | [`Rig`] |
-//! | run test code in any other process, or a program that must succeed | [`in_own_process`], [`succeeds`] |
+//! | run test code in any other process, or a program that must succeed | [`in_own_process`], [`succeeds`], [`capture`] |
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | compare a result with them | [`relative_error`], [`GemmProblem`], [`side_by_side`], [`assert_refused`] |
-//! | measure time and memory | [`median()`], [`processor_seconds`], [`resident_bytes`] |
+//! | measure time and memory | [`median()`], [`median_seconds`], [`processor_seconds`], [`resident_bytes`], [`CountingHeap`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call the server as its users do | [`openai_clients`] |
@@ -49,6 +49,7 @@ mod encoders;
 #[cfg(unix)]
 mod fake_linux;
 mod gemm;
+mod heap;
 mod llama_cpp;
 mod manual;
 mod median;
@@ -65,6 +66,7 @@ mod rig;
 mod system;
 mod usage;
 mod wheel;
+mod workspace;
 
 pub use abi::{c_function_pointer, c_type, check_source, has_c_type};
 pub use all_gather::side_by_side;
@@ -82,23 +84,27 @@ pub use encoders::{ms_marco_reranker, sentence_minilm, tiny_encoders};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};
 pub use gemm::GemmProblem;
+pub use heap::CountingHeap;
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use manual::{manual_blocks, manual_pages};
-pub use median::median;
+pub use median::{median, median_seconds};
 pub use models::{
     granite, minilm, model_files, pp_ocr_detector, rapidocr, smollm2, speech_packages,
 };
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
-pub use python::{opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch};
+pub use python::{
+    opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch, sentence_transformers,
+};
 pub use random_gguf::ModelShape;
 pub use reexecute::in_own_process;
 pub use refusal::{assert_refused, assert_says};
 pub use release::{RELEASE, released_file, released_paths};
 pub use rig::{Rig, bridge_library, test_engine};
-pub use system::{cargo, succeeds, workspace_root};
+pub use system::{capture, succeeds};
 pub use usage::{processor_seconds, resident_bytes};
 pub use wheel::{build_wheel, install_wheel};
+pub use workspace::{cargo, workspace_root};
 
 /// Installs the rigs that most tests share, side by side.
 pub fn install_all() {

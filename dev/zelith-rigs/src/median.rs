@@ -1,5 +1,7 @@
 //! The median of measurements.
 
+use std::time::Instant;
+
 /// The middle value, or the upper of the two in the middle.
 ///
 /// # Panics
@@ -9,6 +11,17 @@ pub fn median<T: PartialOrd + Copy>(values: impl IntoIterator<Item = T>) -> T {
     let mut values: Vec<T> = values.into_iter().collect();
     values.sort_by(|a, b| a.partial_cmp(b).expect("the values have an order"));
     values[values.len() / 2]
+}
+
+/// The [`median()`] time of so many `runs` of `work`.
+pub fn median_seconds<E>(runs: usize, mut work: impl FnMut() -> Result<(), E>) -> Result<f64, E> {
+    let mut seconds = Vec::new();
+    for _ in 0..runs {
+        let start = Instant::now();
+        work()?;
+        seconds.push(start.elapsed().as_secs_f64());
+    }
+    Ok(median(seconds))
 }
 
 #[cfg(test)]

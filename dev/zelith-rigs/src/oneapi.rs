@@ -1,7 +1,7 @@
 //! oneDNN, oneMKL and the SYCL runtime under them, from PyPI.
 
 use crate::cache::installed;
-use crate::system::capture;
+use crate::system::{capture, search_path};
 use crate::{Rig, intel_stack, opencl_cpu_runtime, pypi};
 use std::path::PathBuf;
 use std::process::Command;
@@ -33,8 +33,8 @@ impl Rig {
     /// Lets zelith find the SYCL runtime and these `libraries`, and lets them work in simulation.
     #[must_use]
     pub fn with_oneapi(self, libraries: &[PathBuf]) -> Self {
-        let prefixes = std::env::join_paths(libraries.iter().chain(&sycl_runtime()));
-        self.env("ZELITH_ONEAPI", prefixes.expect("a rig's path holds a colon"))
+        let prefixes = search_path(libraries.iter().chain(&sycl_runtime()));
+        self.env("ZELITH_ONEAPI", prefixes)
             .env("OCL_ICD_VENDORS", intel_stack().libraries().join("intel-opencl/libigdrcl.so"))
             // The simulation cannot make memory resident, and only SYCL's first adapter for Level
             // Zero can be told not to ask.

@@ -2,6 +2,7 @@
 
 use crate::cache::installed;
 use crate::python::install_into;
+use crate::system::search_path;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -43,7 +44,7 @@ pub fn use_oneccl(command: &mut Command) -> &mut Command {
         let before = own.map_or_else(|| std::env::var_os(variable), |(_, set)| set.map(Into::into));
         let folders =
             [prefix.join(folder)].into_iter().chain(before.iter().flat_map(std::env::split_paths));
-        command.env(variable, std::env::join_paths(folders).expect("a rig's path holds a colon"));
+        command.env(variable, search_path(folders));
     }
     command.env("CCL_ROOT", &prefix).env("I_MPI_ROOT", &prefix);
     command.env("FI_PROVIDER_PATH", prefix.join("lib/libfabric")).envs([

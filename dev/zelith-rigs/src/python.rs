@@ -48,6 +48,25 @@ pub fn python_with_pytorch() -> PathBuf {
     environment.join("bin/python")
 }
 
+/// The `PYTHONPATH` of sentence-transformers, and of what it needs besides [`python_with_pytorch`].
+pub fn sentence_transformers() -> PathBuf {
+    const PACKAGES: [&str; 7] = [
+        "sentence-transformers==6.3.0",
+        "cloudpickle==3.1.3",
+        "joblib==1.6.0",
+        "narwhals==2.31.0",
+        "scikit-learn==1.10.0",
+        "scipy==1.18.1",
+        "threadpoolctl==3.8.0",
+    ];
+    let python = python_with_pytorch();
+    installed("sentence-transformers", (&python, PACKAGES), |folder| {
+        let mut pip = Command::new(&python);
+        pip.args(PIP_INSTALL).args(["--no-deps", "--target"]).arg(folder);
+        capture(pip.args(PACKAGES)).map(drop)
+    })
+}
+
 /// A prefix (with `lib` and `include`) that holds exactly these PyPI packages, without their dependencies.
 ///
 /// Each Python package's own files are in `site`.

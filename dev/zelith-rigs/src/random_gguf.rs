@@ -183,15 +183,16 @@ impl ModelShape {
 /// Blocks whose values have a mean near 0 and a deviation near 0.02.
 fn random_blocks(kind: &str) -> Vec<u8> {
     let (mut random, mut blocks) = (fastrand::Rng::with_seed(0), Vec::new());
-    // The size of a block, and the place and the bits of its `f16` factors.
-    let (len, place, factors): (_, _, &[u8]) = match kind {
-        "Q4_K" => (144, 0, &[0x8e, 0x06, 0x25, 0x12]),
-        "Q6_K" => (210, 208, &[0xfc, 0x00]),
+    // The place and the bits of a block's `f16` factors.
+    let (place, factors): (_, &[u8]) = match kind {
+        "Q4_K" => (0, &[0x8e, 0x06, 0x25, 0x12]),
+        "Q6_K" => (208, &[0xfc, 0x00]),
         _ => {
             let value = |_| ((random.f32() - 0.5) * 0.07).to_le_bytes();
             return (0..POOL_BLOCKS).flat_map(value).collect();
         }
     };
+    let len = TensorType::named(kind).expect("GGUF has this type").block_bytes();
     blocks.resize(len * POOL_BLOCKS, 0);
     random.fill(&mut blocks);
     for block in blocks.chunks_mut(len) {

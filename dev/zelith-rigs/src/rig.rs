@@ -1,10 +1,10 @@
 //! The environments in which Level Zero finds a GPU.
 
 use crate::old_intel::{debian_12, old_compiler};
-use crate::system::{capture, cargo, env_path, printed};
+use crate::system::{capture, env_path, printed, search_path};
 use crate::{
-    DebianTree, cache_dir, host_loader, intel_stack, old_loader, opencl_cpu_runtime, reexecute,
-    workspace_root,
+    DebianTree, cache_dir, cargo, host_loader, intel_stack, old_loader, opencl_cpu_runtime,
+    reexecute, workspace_root,
 };
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -150,9 +150,9 @@ impl Rig {
                 let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
                 let inherited =
                     std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
-                let search = std::env::join_paths([loader].into_iter().chain(inherited));
+                let search = search_path([loader].into_iter().chain(inherited));
                 let mut command = Command::new(program);
-                command.env("LD_LIBRARY_PATH", search.expect("a rig's path holds a colon"));
+                command.env("LD_LIBRARY_PATH", search);
                 command
             }
             (_, loader) => {

@@ -1,29 +1,12 @@
 //! What every rig asks of the system that it runs on.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 /// The outcome of an installation step; the error is advice for the person running the tests.
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
-
-/// The root of the checkout that this crate was built from.
-pub fn workspace_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("crates live two levels down")
-}
-
-/// The cargo that built this crate.
-pub fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Build scripts watch the variables that cargo gave this program, and would run again.
-    for (name, _) in std::env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&name);
-        }
-    }
-    cargo
-}
 
 /// The entries of `folder` whose names begin with `prefix`, sorted.
 pub(crate) fn files_named(folder: &Path, prefix: &str) -> Outcome<Vec<PathBuf>> {
@@ -37,8 +20,13 @@ pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+/// The value of a variable such as `PATH` that lists these folders.
+pub(crate) fn search_path(folders: impl IntoIterator<Item = impl AsRef<OsStr>>) -> OsString {
+    std::env::join_paths(folders).expect("a rig's path holds a colon")
+}
+
 /// Runs `command` and returns all that it printed, standard output first.
-pub(crate) fn capture(command: &mut Command) -> Outcome<String> {
+pub fn capture(command: &mut Command) -> Outcome<String> {
     Ok(printed(&finish(command.stdin(Stdio::null()))?))
 }
 
@@ -48,8 +36,13 @@ pub(crate) fn capture(command: &mut Command) -> Outcome<String> {
 /// With all that it printed, unless it succeeds.
 #[track_caller]
 pub fn succeeds(command: &mut Command) -> Output {
-    match finish(command) {
-        Ok(output) => output,
+    or_panic(finish(command))
+}
+
+#[track_caller]
+pub(crate) fn or_panic<T>(result: Result<T, impl std::fmt::Display>) -> T {
+    match result {
+        Ok(value) => value,
         Err(error) => panic!("{error}"),
     }
 }

@@ -103,7 +103,7 @@ fn one_broken_driver_does_not_hide_the_others() {
 fn an_earlier_npu_only_init_does_not_hide_the_gpu() {
     bridge("npu,bmg", "sticky-init").run(|| {
         // SAFETY: `zeInit` takes no pointers.
-        assert_eq!(unsafe { Api::get().unwrap().zeInit(ZE_INIT_FLAG_VPU_ONLY) }, ZE_RESULT_SUCCESS);
+        ok(unsafe { Api::get().unwrap().zeInit(ZE_INIT_FLAG_VPU_ONLY) });
         assert_eq!(device_ids(), [0xe20b]);
     });
 }
@@ -115,8 +115,8 @@ fn the_fallback_init_does_not_hide_the_npu_from_others() {
         let (api, mut drivers) = (Api::get().unwrap(), 0);
         // SAFETY: a null list asks for the count alone.
         unsafe {
-            assert_eq!(api.zeInit(ZE_INIT_FLAG_VPU_ONLY), ZE_RESULT_SUCCESS);
-            assert_eq!(api.zeDriverGet(&mut drivers, ptr::null_mut()), ZE_RESULT_SUCCESS);
+            ok(api.zeInit(ZE_INIT_FLAG_VPU_ONLY));
+            ok(api.zeDriverGet(&mut drivers, ptr::null_mut()));
         }
         assert_eq!(drivers, 2);
     });

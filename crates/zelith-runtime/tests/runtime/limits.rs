@@ -96,7 +96,7 @@ fn an_oversize_work_group_names_the_limit() {
 #[test]
 fn the_budget_leaves_out_what_others_hold_of_the_device() {
     bridge("bmg", &format!("overcommit,memory={}", 26 * MIB)).run(|| {
-        let [own, other] = [(); 2].map(|()| Context::new(&Device::preferred().unwrap()).unwrap());
+        let [own, other] = [(); 2].map(|()| bare_context());
         let held = other.alloc_device::<u8>(20 * MIB).unwrap();
         assert_eq!(own.memory_available(), 6 * MIB as u64);
         let error = assert_says(own.alloc_device::<u8>(8 * MIB), &["8.0 MiB", "6.0 MiB"]);
@@ -112,7 +112,7 @@ fn an_integrated_gpu_gets_no_more_than_the_host_has_free() {
     let table = std::fs::read_to_string("/proc/meminfo").unwrap();
     let installed = table.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10;
     bridge("tgllp", &format!("memory={0},max-allocation={0}", 2 * installed)).run(|| {
-        let context = Context::new(&Device::preferred().unwrap()).unwrap();
+        let context = bare_context();
         assert!((1..installed as u64).contains(&context.memory_available()));
         // No piece is touched, so the system's own figure does not fall.
         let piece = |_| context.alloc_shared::<u8>(installed / 16);

@@ -6,7 +6,6 @@ mod copies;
 mod discovery;
 mod examples;
 mod faults;
-mod heap;
 mod interop;
 mod limits;
 mod memory;

@@ -106,7 +106,7 @@ fn damaged_modules_are_refused(gpu: &Gpu) {
 }
 
 fn missing_capabilities_are_named() {
-    let context = Context::new(&Device::preferred().unwrap()).unwrap();
+    let context = bare_context();
     let dead_double = "kernel void k(global float* x, int never) { if (never) x[0] = x[1] * 0.1 + sqrt((double)x[2]); }";
     assert_says(context.module(&opencl_c(dead_double, "bmg")), &["fp64", "Float64"]);
     let needs = r#"OpExtension "SPV_INTEL_2d_block_io" OpExtension "SPV_NV_ray_tracing""#;
@@ -133,11 +133,9 @@ fn what_a_device_lacks_is_refused_by_name_before_the_driver_sees_it() {
 fn intels_driver_takes_every_extension_that_we_list() {
     for target in ["tgllp", "acm-g10", "mtl", "arl-h", "pvc", "bmg", "lnl-m", "ptl", "cri"] {
         Rig::simulated(target).run(|| {
-            let context = Context::new(&Device::preferred().unwrap()).unwrap();
+            let context = bare_context();
             let info = context.device().info();
-            let declare = |name| format!("OpExtension \"{name}\"\n");
-            let all: String = info.spirv_extensions.iter().map(declare).collect();
-            context.module(&empty_kernel(&all, "")).unwrap();
+            context.module(&kernel_declaring(&info.spirv_extensions)).unwrap();
 
             let generated_for = zelith_ir::Target::named(target).unwrap();
             for (name, used) in [
@@ -158,7 +156,7 @@ fn intels_driver_takes_every_extension_that_we_list() {
 fn an_unlisted_extension_can_be_assumed() {
     Rig::simulated("bmg").run(|| {
         let context = Gpu::open().context;
-        let spirv = empty_kernel(r#"OpExtension "SPV_INTEL_bindless_images""#, "");
+        let spirv = kernel_declaring(&["SPV_INTEL_bindless_images"]);
         assert_says(context.module(&spirv), &["SPV_INTEL_bindless_images"]);
         let options = ModuleOptions::default().assume_extension("SPV_INTEL_bindless_images");
         context.module_with(&spirv, &options).unwrap().kernel("k").unwrap();

@@ -30,12 +30,11 @@ fn extensions_follow_the_drivers_build() {
         ("1.13", 0, [true, true, true], &[]),
     ] {
         with_build(api, build).run(|| {
-            let context = Context::new(&Device::preferred().unwrap()).unwrap();
+            let context = bare_context();
             let device = context.device();
             assert_eq!(device.driver_info().build(), (build != 0).then_some(build));
             for (extension, present) in [COOPERATIVE, MULTIPLY, BLOCKS].into_iter().zip(present) {
-                let built =
-                    context.module(&empty_kernel(&format!("OpExtension {extension:?}"), ""));
+                let built = context.module(&kernel_declaring(&[extension]));
                 match present {
                     true => _ = built.unwrap(),
                     false => _ = assert_says(built, &[extension, "zelith doctor"]),
@@ -51,12 +50,10 @@ fn extensions_follow_the_drivers_build() {
 #[test]
 fn debian_12s_driver_takes_every_extension_that_we_list() {
     Rig::debian_12().run(|| {
-        let context = Context::new(&Device::preferred().unwrap()).unwrap();
+        let context = bare_context();
         let device = context.device();
         assert_eq!((device.driver_info().build(), device.info().ip_version), (Some(24595), None));
-        let declare = |name| format!("OpExtension {name:?}\n");
-        let all: String = device.info().spirv_extensions.iter().map(declare).collect();
-        context.module(&empty_kernel(&all, "")).unwrap();
+        context.module(&kernel_declaring(&device.info().spirv_extensions)).unwrap();
         let fixes = fixes(device);
         assert!(["24.22", "24.52", "25.18"].iter().all(|name| fixes.contains(name)), "{fixes}");
     });

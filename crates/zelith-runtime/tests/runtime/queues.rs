@@ -5,10 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use zelith_rigs::{Rig, resident_bytes};
+use zelith_rigs::{CountingHeap, Rig, resident_bytes};
 use zelith_runtime::*;
 
-use crate::{heap, support::*};
+use crate::support::*;
+
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap::new();
 
 pub const SCENARIOS: &[Scenario] = &[
     a_stream_runs_in_order,
@@ -196,7 +199,7 @@ fn eight_threads_launch_a_hundred_thousand_times_in_flat_memory() {
                         scope.spawn(move || work(thread, LAUNCHES_PER_THREAD / 5));
                     }
                 });
-                (heap::live_bytes(), resident_bytes())
+                (HEAP.live_bytes(), resident_bytes())
             };
             let [_, early, _, _, late] = [(); 5].map(|()| round());
             gpu.assert_holds(&total, &[8 * LAUNCHES_PER_THREAD / 100; 32]);
@@ -217,8 +220,8 @@ fn a_launch_allocates_nothing() {
         let launch = |_| affine(&gpu.stream, &gpu.affine, (&buffer, &buffer), 1).unwrap();
         // The stream makes its few events during the first checkpoints.
         (0..8_000).for_each(launch);
-        let before = heap::allocations();
+        let before = HEAP.allocations();
         (0..8_000).for_each(launch);
-        assert_eq!(heap::allocations(), before);
+        assert_eq!(HEAP.allocations(), before);
     });
 }

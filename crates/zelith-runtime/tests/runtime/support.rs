@@ -43,6 +43,12 @@ pub fn empty_kernel(requirements: &str, modes: &str) -> Vec<u8> {
     ))
 }
 
+/// An empty kernel that declares these extensions.
+pub fn kernel_declaring(extensions: &[&str]) -> Vec<u8> {
+    let lines: String = extensions.iter().map(|name| format!("OpExtension {name:?}\n")).collect();
+    empty_kernel(&lines, "")
+}
+
 /// A kernel that any device takes, with work-groups of 32.
 pub fn kernel_source(name: &str) -> zelith_ir::Kernel {
     zelith_ir::Kernel::new(name, &Target::named("tgllp").unwrap(), [32, 1, 1], 32)
@@ -77,6 +83,11 @@ pub fn affine(
 pub fn random(len: usize) -> Vec<u32> {
     let mut generator = fastrand::Rng::with_seed(len as u64);
     (0..len).map(|_| generator.u32(..)).collect()
+}
+
+/// A context with the default options, in which nothing has been built or allocated.
+pub fn bare_context() -> Context {
+    Context::new(&Device::preferred().unwrap()).unwrap()
 }
 
 pub struct Gpu {
