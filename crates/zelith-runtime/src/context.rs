@@ -54,8 +54,7 @@ impl Context {
         // SAFETY: the device belongs to the driver, and the pointers outlive the call.
         let handle = unsafe {
             if must_narrow {
-                let devices = &mut device.as_raw();
-                fetch!(driver.api, zeContextCreateEx(driver.handle, &description, 1, devices))
+                driver.context_of(&mut [device.as_raw()])
             } else {
                 fetch!(driver.api, zeContextCreate(driver.handle, &description))
             }

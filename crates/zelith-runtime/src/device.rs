@@ -8,6 +8,7 @@ use crate::{
     DeviceInfo, DriverInfo, Error, Finding, Problem, Result,
     compiler::Compiler,
     driver::{Driver, driver_handles, load},
+    error::invalid,
     ffi::enumerate,
 };
 
@@ -46,7 +47,7 @@ impl Device {
     pub unsafe fn from_raw(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Self> {
         // SAFETY: the caller vouches for both handles.
         unsafe { Self::new(&Driver::new(load()?, driver)?, device) }?
-            .ok_or_else(|| Error::Invalid("this Level Zero device is not a GPU".into()))
+            .ok_or_else(|| invalid!("this Level Zero device is not a GPU"))
     }
 
     /// What the device is and can do.
@@ -123,6 +124,18 @@ impl PartialEq for Device {
 }
 
 impl Eq for Device {}
+
+/// The name, with the PCI address and the tile where the driver gives them.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let info = self.info();
+        f.write_str(&info.name)?;
+        if let Some(address) = &info.pci_address {
+            write!(f, " at {address}")?;
+        }
+        info.sub_device_id.map_or(Ok(()), |tile| write!(f, ", tile {tile}"))
+    }
+}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -123,6 +123,20 @@ impl Driver {
         })
     }
 
+    /// Creates a context that covers only `devices`.
+    ///
+    /// # Safety
+    /// They belong to this driver.
+    pub unsafe fn context_of(
+        &self,
+        devices: &mut [ze_device_handle_t],
+    ) -> Result<ze_context_handle_t> {
+        let description = ze_context_desc_t::default();
+        let (count, devices) = (devices.len() as u32, devices.as_mut_ptr());
+        // SAFETY: the caller vouches for the devices, and the pointers outlive the call.
+        unsafe { fetch!(self.api, zeContextCreateEx(self.handle, &description, count, devices)) }
+    }
+
     /// Whether lists can be created in order.
     pub fn has_in_order_lists(&self) -> bool {
         self.in_order_remedy().is_none()

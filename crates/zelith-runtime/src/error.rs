@@ -194,6 +194,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn io(action: &'static str, cause: impl Into<io::Error>) -> Self {
+        Self::Io { action, cause: Arc::new(cause.into()) }
+    }
+
     /// Whether this is how a loader or a driver says that it lacks the function.
     pub(crate) fn is_absent_function(&self) -> bool {
         matches!(
@@ -208,4 +212,5 @@ impl Error {
     }
 }
 
-pub(crate) use {Error::Invalid, zelith_error::require};
+pub(crate) use Error::Invalid;
+pub(crate) use zelith_error::{invalid, require};

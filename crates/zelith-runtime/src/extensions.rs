@@ -112,6 +112,7 @@ mod tests {
 
     use super::{IpVersion, spirv_extensions};
 
+    /// Both tables are held against Intel's driver by `intels_driver_takes_every_extension_that_we_list`.
     #[test]
     fn no_version_gets_a_target_that_needs_an_extension_which_it_lacks() {
         for architecture_and_release in 0..40 << 8 {

@@ -10,7 +10,7 @@ use zelith_sys::*;
 
 use crate::{
     Device, Error, Result,
-    ffi::{Caller, call, fetch},
+    ffi::{Caller, call},
     sync::lock,
 };
 
@@ -175,13 +175,9 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub fn create(devices: Vec<Device>) -> Result<Arc<Self>> {
-        let (driver, description) = (devices[0].driver(), ze_context_desc_t::default());
         let mut handles: Vec<_> = devices.iter().map(Device::as_raw).collect();
-        let (count, handles) = (handles.len() as u32, handles.as_mut_ptr());
-        // SAFETY: the devices belong to the driver, and the pointers outlive the call.
-        let handle = unsafe {
-            fetch!(driver.api, zeContextCreateEx(driver.handle, &description, count, handles))
-        }?;
+        // SAFETY: the devices belong to the driver.
+        let handle = unsafe { devices[0].driver().context_of(&mut handles) }?;
         Ok(Arc::new(Self { handle, devices, trusted: OnceLock::new() }))
     }
 

@@ -53,7 +53,6 @@ mod handles;
 mod info;
 mod ip_version;
 pub mod kind;
-mod label;
 mod memory;
 mod memory_speed;
 mod module;

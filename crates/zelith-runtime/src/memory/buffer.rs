@@ -15,8 +15,8 @@ use std::{
 use bytemuck::Pod;
 
 use crate::{
-    Context, Error, MemoryStats, Result,
-    error::require,
+    Context, MemoryStats, Result,
+    error::{invalid, require},
     kind::{self, Kind},
     pool::{
         Access, Claim,
@@ -168,7 +168,7 @@ impl<T: Pod, K: Kind> Buffer<T, K> {
     fn bytes_of(len: usize) -> Result<usize> {
         let bytes =
             len.checked_mul(Self::ELEMENT_BYTES).filter(|&bytes| bytes <= isize::MAX as usize);
-        bytes.ok_or_else(|| Error::Invalid(format!("{len} elements exceed the address space")))
+        bytes.ok_or_else(|| invalid!("{len} elements exceed the address space"))
     }
 
     fn around(context: &Context, block: Block, origin: Origin, bytes: usize) -> Self {

@@ -24,7 +24,7 @@ use zelith_sys::*;
 use super::{DeviceBuffer, view::Loan};
 use crate::{
     Context, Error, Result,
-    error::require,
+    error::{invalid, require},
     ffi::{Caller, call, fetch},
     handles::RawContext,
     pool::{Access, block::Address},
@@ -81,7 +81,7 @@ impl<T: Pod> DeviceBuffer<T> {
                 _ => {}
             }
         }
-        sent.map_err(failed_to("send a buffer"))
+        sent.map_err(|cause| Error::io("send a buffer", cause))
     }
 }
 
@@ -96,23 +96,24 @@ impl Context {
         let context = &self.0.raw;
         require_ipc(context)?;
         let mut message = Message::default();
+        let failed = |cause: io::Error| Error::io("receive a buffer", cause);
         let received = receive_with_descriptor(socket, bytemuck::bytes_of_mut(&mut message));
-        let descriptor = received.map_err(failed_to("receive a buffer"))?;
+        let descriptor = received.map_err(failed)?;
         require!(message[0] == MAGIC, "the message is not a buffer from this version of zelith");
         require!(
             bytemuck::cast_slice::<_, u8>(&message[4..6]) == context.device.info().uuid,
             "the buffer is on another device than {}: receive it in a context of its own device",
             context.device.info().name
         );
-        let mut descriptor = descriptor
-            .ok_or_else(|| Error::Invalid("the buffer came without its file descriptor".into()))?;
+        let mut descriptor =
+            descriptor.ok_or_else(|| invalid!("the buffer came without its file descriptor"))?;
 
         let mut handle = ze_ipc_mem_handle_t::default();
         handle.data.copy_from_slice(bytemuck::cast_slice(&message[6..]));
         // Intel's driver takes an unchanged number for the sender's, and tries to fetch it from
         // that process with rights that a container seldom has.
         if descriptor.as_raw_fd() == descriptor_in(&handle) {
-            descriptor = descriptor.try_clone().map_err(failed_to("receive a buffer"))?;
+            descriptor = descriptor.try_clone().map_err(failed)?;
         }
         handle.data[..4].copy_from_slice(bytemuck::cast_slice(&[descriptor.as_raw_fd()]));
 
@@ -161,10 +162,6 @@ fn require_ipc(context: &RawContext) -> Result<()> {
 
 fn descriptor_in(handle: &ze_ipc_mem_handle_t) -> RawFd {
     bytemuck::pod_read_unaligned(bytemuck::cast_slice(&handle.data[..4]))
-}
-
-fn failed_to(action: &'static str) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::Io { action, cause: Arc::new(cause) }
 }
 
 fn send_with_descriptor(

@@ -75,8 +75,8 @@ impl Drop for MappedPages {
     }
 }
 
-fn failed_to_map(cause: io::Error) -> Error {
-    Error::Io { action: "map host memory for two GPUs", cause: Arc::new(cause) }
+fn failed_to_map(cause: impl Into<io::Error>) -> Error {
+    Error::io("map host memory for two GPUs", cause)
 }
 
 #[cfg(target_os = "linux")]
@@ -108,7 +108,7 @@ mod system {
                 // Taken now, a shortage is an error. Taken at the first touch, it is a signal.
                 fallocate(&file, FallocateFlags::empty(), 0, bytes as u64).map(|()| file)
             });
-            Ok(Self { file: file.map_err(|cause| failed_to_map(cause.into()))?, bytes })
+            Ok(Self { file: file.map_err(failed_to_map)?, bytes })
         }
 
         pub(super) fn window(&self) -> io::Result<Window> {
@@ -143,7 +143,7 @@ mod system {
 
     impl Pages {
         pub fn new(_: usize) -> Result<Self> {
-            Err(failed_to_map(io::ErrorKind::Unsupported.into()))
+            Err(failed_to_map(io::ErrorKind::Unsupported))
         }
 
         pub(super) fn window(&self) -> io::Result<Window> {

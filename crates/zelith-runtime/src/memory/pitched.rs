@@ -6,8 +6,8 @@ use bytemuck::Pod;
 
 use super::Buffer;
 use crate::{
-    Context, Error, Result,
-    error::require,
+    Context, Result,
+    error::{invalid, require},
     kind::{self, Kind},
 };
 
@@ -76,7 +76,7 @@ impl Context {
         let pitch = columns.max(1).checked_next_multiple_of(step);
         let (pitch, len) = pitch
             .and_then(|pitch| Some((pitch, pitch.checked_mul(rows)?)))
-            .ok_or_else(|| Error::Invalid(format!("{rows}×{columns} exceeds the address space")))?;
+            .ok_or_else(|| invalid!("{rows}×{columns} exceeds the address space"))?;
         PitchedBuffer::new(&self.alloc_device(len)?, rows, columns, pitch)
     }
 }

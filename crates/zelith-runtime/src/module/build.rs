@@ -17,7 +17,7 @@ use super::spirv::{EntryPoint, Summary};
 use crate::{
     ContextOptions, Error, Result, Store,
     compiler::Watched,
-    error::require,
+    error::{invalid, require},
     ffi::{Caller, call, plausible},
     handles::{Owned, RawContext},
 };
@@ -97,9 +97,7 @@ impl Module {
         summary.check(&raw.device, &options.assumed_extensions)?;
         for (id, value) in &options.constants {
             let Some(&bytes) = summary.constants.get(id) else {
-                return Err(Error::Invalid(format!(
-                    "the module has no specialization constant {id}"
-                )));
+                return Err(invalid!("the module has no specialization constant {id}"));
             };
             require!(
                 bytes <= size_of::<u64>(),
@@ -117,7 +115,7 @@ impl Module {
             is_flagged || options.large_buffers.unwrap_or(context_options.large_buffers);
         let extra = if large_buffers && !is_flagged { LARGE_BUFFER_FLAG } else { "" };
         let flags = CString::new(format!("{} {extra}", options.flags).trim())
-            .map_err(|_| Error::Invalid("build flags cannot hold a NUL".into()))?;
+            .map_err(|_| invalid!("build flags cannot hold a NUL"))?;
 
         let source = Source { spirv, flags: &flags, constants: &options.constants };
         let store = context_options.module_cache.as_ref();

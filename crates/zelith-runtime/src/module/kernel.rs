@@ -10,7 +10,8 @@ use zelith_sys::*;
 
 use super::{Module, Parameter};
 use crate::{
-    Error, Result,
+    Result,
+    error::invalid,
     ffi::{Caller, call, fetch},
     handles::{Owned, RawContext},
     sync::lock,
@@ -62,9 +63,7 @@ impl Module {
             self.kernel_names().position(|known| known == name).zip(CString::new(name).ok());
         let Some((entry_point, c_name)) = found else {
             let names: Vec<_> = self.kernel_names().collect();
-            return Err(Error::Invalid(format!(
-                "the module has no kernel {name:?}, only {names:?}"
-            )));
+            return Err(invalid!("the module has no kernel {name:?}, only {names:?}"));
         };
         let context = &self.0.module.context;
         context.alive()?;

@@ -251,6 +251,5 @@ impl Summary {
 }
 
 fn string(words: &[u32]) -> String {
-    let bytes = words.iter().flat_map(|word| word.to_le_bytes());
-    String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into_owned()
+    zelith_sys::text(bytemuck::cast_slice(words))
 }

@@ -52,32 +52,28 @@ fn number_after(table: &str, key: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use zelith_rigs::FakeLinux;
 
     #[test]
     fn the_tightest_control_group_decides_and_its_cached_files_count_as_free() {
-        let root = tempfile::tempdir().unwrap();
-        let write = |path: &str, text: &str| {
-            let path = root.path().join(path);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        };
-        assert_eq!(super::available(root.path()), None);
-        write("proc/meminfo", "MemTotal: 90 kB\nMemAvailable:   10 kB\nSwapFree: 70 kB\n");
-        assert_eq!(super::available(root.path()), Some(10_240));
+        let system = FakeLinux::default();
+        let root = system.root();
+        assert_eq!(super::available(root), None);
+        system.write("proc/meminfo", "MemTotal: 90 kB\nMemAvailable:   10 kB\nSwapFree: 70 kB");
+        assert_eq!(super::available(root), Some(10_240));
 
-        write("proc/self/cgroup", "0::/outer/inner\n");
-        write("sys/fs/cgroup/outer/inner/memory.max", "max\n");
-        write("sys/fs/cgroup/outer/memory.max", "8000\n");
-        write("sys/fs/cgroup/outer/memory.current", "7000\n");
-        write(
+        system.write("proc/self/cgroup", "0::/outer/inner");
+        system.write("sys/fs/cgroup/outer/inner/memory.max", "max");
+        system.write("sys/fs/cgroup/outer/memory.max", "8000");
+        system.write("sys/fs/cgroup/outer/memory.current", "7000");
+        system.write(
             "sys/fs/cgroup/outer/memory.stat",
-            "anon 4000\ninactive_file 2000\nactive_file 500\n",
+            "anon 4000\ninactive_file 2000\nactive_file 500",
         );
-        assert_eq!(super::available(root.path()), Some(3500));
-        assert_eq!(super::host_memory_with_swap(root.path()), Some(3500 + 70 * 1024));
-        write("sys/fs/cgroup/outer/memory.swap.max", "300\n");
-        write("sys/fs/cgroup/outer/memory.swap.current", "100\n");
-        assert_eq!(super::host_memory_with_swap(root.path()), Some(3700));
+        assert_eq!(super::available(root), Some(3500));
+        assert_eq!(super::host_memory_with_swap(root), Some(3500 + 70 * 1024));
+        system.write("sys/fs/cgroup/outer/memory.swap.max", "300");
+        system.write("sys/fs/cgroup/outer/memory.swap.current", "100");
+        assert_eq!(super::host_memory_with_swap(root), Some(3700));
     }
 }

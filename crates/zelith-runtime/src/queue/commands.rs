@@ -8,7 +8,7 @@ use zelith_sys::*;
 use super::{Arg, Grid, launch::Launch};
 use crate::{
     Buffer, Kernel, PitchedBuffer, QueueGroup, Result, SharedBuffer,
-    error::require,
+    error::{invalid, require},
     ffi::{Caller, call},
     handles::RawContext,
     kind::Kind,
@@ -106,7 +106,7 @@ pub trait Commands: Sink {
         let bytes = |elements: usize| elements.saturating_mul(size_of::<T>());
         let sizes = [bytes(to.pitch()), bytes(from.pitch()), bytes(columns), rows];
         let [Ok(to_pitch), Ok(from_pitch), Ok(width), Ok(height)] = sizes.map(u32::try_from) else {
-            return Err(crate::Error::Invalid("a 2D copy takes a pitch and rows below 2³²".into()));
+            return Err(invalid!("a 2D copy takes a pitch and rows below 2³²"));
         };
         let (to, from) = (&to.buffer().region, &from.buffer().region);
         require!(!to.overlaps(from), "cannot copy between overlapping rows of a matrix");

@@ -3,7 +3,7 @@
 //! They go through pinned buffers, so the device never holds a pointer into a Rust slice, and
 //! neither a timeout nor a panic can leave it writing into freed memory.
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{collections::VecDeque, io};
 
 use bytemuck::Pod;
 
@@ -70,9 +70,8 @@ impl Stream {
 
     /// Copies `buffer` into a new vector, and waits for it.
     pub fn to_vec<T: Pod>(&self, buffer: &Buffer<T, impl Kind>) -> Result<Vec<T>> {
-        let mut data = bytemuck::try_zeroed_vec(buffer.len()).map_err(|()| Error::Io {
-            action: "allocate a vector for the buffer",
-            cause: Arc::new(io::ErrorKind::OutOfMemory.into()),
+        let mut data = bytemuck::try_zeroed_vec(buffer.len()).map_err(|()| {
+            Error::io("allocate a vector for the buffer", io::ErrorKind::OutOfMemory)
         })?;
         self.download(&mut data, buffer)?;
         Ok(data)
