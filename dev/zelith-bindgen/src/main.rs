@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod c;
 mod emit;
 mod onnxruntime;
 mod parse;

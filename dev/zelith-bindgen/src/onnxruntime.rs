@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::c::{Words, enumerators, rust_type, split, tokens};
 use crate::emit::BANNER;
-use crate::parse::{number, rust_type, tokens};
 
 /// The structures that a plugin reads or fills. It only passes pointers to all others.
 const STRUCTS: [&str; 7] = [
@@ -47,7 +47,11 @@ pub fn bindings(headers: &Path) -> Result<String> {
     while let Some(&name) = writer.named.difference(&written).next() {
         written.insert(name);
         if let Some(body) = writer.enums.get(name) {
-            enums += &format!("        {name} {{\n{}        }}\n", enumerators(body)?);
+            enums += &format!("        {name} {{\n");
+            for (enumerator, value) in enumerators(body)? {
+                enums += &format!("            {enumerator} = {value},\n");
+            }
+            enums += "        }\n";
         } else if let Some(&declaration) = writer.callbacks.get(name) {
             callbacks += &format!("        {};\n", writer.field(declaration)?);
         } else {
@@ -77,8 +81,6 @@ fn preprocess(header: &str, headers: &Path) -> Result<String> {
     ensure!(output.status.success(), "the C preprocessor failed");
     Ok(String::from_utf8(output.stdout)?)
 }
-
-type Words<'a> = &'a [&'a str];
 
 /// Spells declarations in Rust, and notes the types that they name.
 #[derive(Default)]
@@ -176,35 +178,4 @@ impl<'a> Writer<'a> {
             }
         }
     }
-}
-
-/// Splits at each `separator` that is outside all brackets.
-fn split<'a>(words: Words<'a>, separator: &str) -> Vec<Words<'a>> {
-    let mut depth = 0;
-    let parts = words.split(|&word| {
-        match word {
-            "(" | "{" => depth += 1,
-            ")" | "}" => depth -= 1,
-            _ => {}
-        }
-        depth == 0 && word == separator
-    });
-    parts.filter(|part| !part.is_empty()).collect()
-}
-
-fn enumerators(body: Words<'_>) -> Result<String> {
-    let (mut text, mut values, mut next) = (String::new(), HashMap::new(), 0);
-    for enumerator in split(body, ",") {
-        let value = match enumerator[1..] {
-            [] => next,
-            ["=", earlier] if values.contains_key(earlier) => values[earlier],
-            ["=", "-", digits] => -i64::try_from(number(&[digits])?)?,
-            ["=", digits] => i64::try_from(number(&[digits])?)?,
-            _ => bail!("cannot evaluate `{}`", enumerator.join(" ")),
-        };
-        text += &format!("            {} = {value},\n", enumerator[0]);
-        values.insert(enumerator[0], value);
-        next = value + 1;
-    }
-    Ok(text)
 }

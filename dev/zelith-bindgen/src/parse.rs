@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 
+use crate::c::{DECORATIONS, enumerators, number, rust_type, split, tokens};
+
 /// The declarations of one `#pragma region`.
 pub struct Region {
     pub name: String,
@@ -33,8 +35,6 @@ pub enum Item {
     FunctionPointer(Signature),
     Function(Signature),
 }
-
-const DECORATIONS: [&str; 4] = ["ZE_APICALL", "ZE_APIEXPORT", "ZE_DLLEXPORT", "ZE_CALLBACK_CONV"];
 
 /// Splits a header into its regions. Regions that declare nothing are left out.
 pub fn header(text: &str) -> Result<Vec<Region>> {
@@ -68,21 +68,6 @@ pub fn header(text: &str) -> Result<Vec<Region>> {
     Ok(regions)
 }
 
-pub fn tokens(code: &str) -> Vec<&str> {
-    let mut tokens = Vec::new();
-    let mut rest = code.trim_start();
-    while let Some(first) = rest.chars().next() {
-        let word =
-            rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());
-        let (token, tail) = rest.split_at(word.max(first.len_utf8()));
-        if !DECORATIONS.contains(&token) {
-            tokens.push(token);
-        }
-        rest = tail.trim_start();
-    }
-    tokens
-}
-
 /// Whether a constant is part of the ABI. The rest pad an enum or change with each release.
 fn is_stable(name: &str) -> bool {
     !name.ends_with("_FORCE_UINT32") && !name.contains("_VERSION_CURRENT")
@@ -103,21 +88,6 @@ fn constant(definition: &str) -> Result<Option<Item>> {
     }))
 }
 
-pub fn number(tokens: &[&str]) -> Result<u64> {
-    Ok(match *tokens {
-        ["ZE_BIT", "(", bit, ")"] => 1 << number(&[bit])?,
-        ["ZE_MAKE_VERSION", "(", major, ",", minor, ")"] => {
-            number(&[major])? << 16 | number(&[minor])?
-        }
-        ["(", "~", "(", "0ULL", ")", ")"] => u64::MAX,
-        [literal] => match literal.strip_prefix("0x") {
-            Some(hex) => u64::from_str_radix(hex, 16)?,
-            None => literal.parse()?,
-        },
-        _ => bail!("cannot evaluate `{}`", tokens.join(" ")),
-    })
-}
-
 fn declaration(tokens: &[&str]) -> Result<Option<Item>> {
     Ok(Some(match *tokens {
         ["typedef", "struct", _, _forward_declaration] => return Ok(None),
@@ -129,7 +99,7 @@ fn declaration(tokens: &[&str]) -> Result<Option<Item>> {
             Item::Union(name.into(), variables(body, ";")?)
         }
         ["typedef", "enum", _, "{", ref body @ .., "}", name] => {
-            Item::Enum(name.into(), enumerators(body)?)
+            Item::Enum(name.into(), stable_enumerators(body)?)
         }
         ["typedef", result, "(", "*", name, ")", "(", ref list @ .., ")"] => {
             Item::FunctionPointer(signature(result, name, list)?)
@@ -140,18 +110,9 @@ fn declaration(tokens: &[&str]) -> Result<Option<Item>> {
     }))
 }
 
-fn enumerators(body: &[&str]) -> Result<Vec<(String, u64)>> {
-    let mut values = Vec::new();
-    let starts: Vec<usize> = (1..body.len()).filter(|&at| body[at] == "=").collect();
-    for (index, &at) in starts.iter().enumerate() {
-        let end = starts.get(index + 1).map_or(body.len(), |next| next - 1);
-        let value = &body[at + 1..end];
-        if is_stable(body[at - 1]) {
-            let value = value.strip_suffix(&[","]).unwrap_or(value);
-            values.push((body[at - 1].into(), number(value)?));
-        }
-    }
-    Ok(values)
+fn stable_enumerators(body: &[&str]) -> Result<Vec<(String, u64)>> {
+    let stable = enumerators(body)?.into_iter().filter(|(name, _)| is_stable(name));
+    stable.map(|(name, value)| Ok((name.into(), value.try_into()?))).collect()
 }
 
 fn signature(result: &str, name: &str, parameters: &[&str]) -> Result<Signature> {
@@ -166,11 +127,7 @@ fn signature(result: &str, name: &str, parameters: &[&str]) -> Result<Signature>
 }
 
 fn variables(tokens: &[&str], separator: &str) -> Result<Vec<Variable>> {
-    tokens
-        .split(|token| *token == separator)
-        .filter(|tokens| !tokens.is_empty())
-        .map(variable)
-        .collect()
+    split(tokens, separator).into_iter().map(variable).collect()
 }
 
 /// Reads `[const] TYPE [*...] [NAME] [[LENGTH]]`.
@@ -202,24 +159,4 @@ fn variable(tokens: &[&str]) -> Result<Variable> {
         _ => name.into(),
     };
     Ok(Variable { name, ty })
-}
-
-pub fn rust_type(c_type: &str) -> &str {
-    match c_type {
-        "void" => "c_void",
-        "char" => "c_char",
-        "int" => "c_int",
-        "float" => "f32",
-        "double" => "f64",
-        "size_t" => "usize",
-        "uint8_t" => "u8",
-        "uint16_t" => "u16",
-        "uint32_t" => "u32",
-        "uint64_t" => "u64",
-        "int8_t" => "i8",
-        "int16_t" => "i16",
-        "int32_t" => "i32",
-        "int64_t" => "i64",
-        named => named,
-    }
 }
