@@ -117,12 +117,10 @@ impl Args {
 
     fn print_table(&self, gpu: &str) -> Result<()> {
         let (device, mut table) = (Device::gpu(0)?, Table::default());
-        // One f16 `dpas` multiplies 8 rows by a sub-group's columns, to a depth of 16.
         let lanes = device.target().context("no GPU")?.matrix_subgroup_size();
-        let work_per_dpas = (8 * lanes * 16) as f64;
         for operation in operations::ALL.into_iter().filter(|it| self.wants(&it.to_string())) {
             eprintln!("{gpu}: {operation}");
-            let useful_dpas = operation.matrix_work().map(|work| work as f64 / work_per_dpas);
+            let useful_dpas = operation.useful_dpas(lanes);
             let ours = operation.launches(&device)?;
             table.add([&operation.to_string(), "zelith"], &Vec::from_iter(&ours), useful_dpas);
             if let Some(capture) = Capture::of(operation, gpu)? {

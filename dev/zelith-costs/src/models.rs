@@ -13,6 +13,7 @@ use zelith_rigs::ModelShape;
 use zelith_xe::cost::Cost;
 
 use crate::launches_of;
+use crate::operations::zero_weights;
 
 /// Each run of a model, by name.
 pub type Runs = Vec<(String, Vec<Cost>)>;
@@ -55,9 +56,7 @@ fn minilm(device: &Device) -> Result<Runs> {
 /// As exporters write it: batch norms are folded into the convolutions.
 fn resnet_50(device: &Device) -> Result<Runs> {
     let graph = Graph::new();
-    let weights = |shape: &[usize]| -> Result<Value> {
-        Ok(graph.constant(Array::zeros(DType::F32, shape)?)?)
-    };
+    let weights = |shape: &[usize]| zero_weights(&graph, DType::F32, shape);
     let conv = |x: &Value, filters: usize, taps: usize, stride: usize| -> Result<Value> {
         let bank = weights(&[filters, x.shape()[1], taps, taps])?;
         let sums = graph.conv(x, &bank, &[Window::new(stride, taps / 2); 2], 1)?;
@@ -87,8 +86,7 @@ fn convnext_t(device: &Device) -> Result<Runs> {
     const LAST: [isize; 4] = [0, 2, 3, 1];
     const FIRST: [isize; 4] = [0, 3, 1, 2];
     let g = Graph::new();
-    let weights =
-        |shape: &[usize]| -> Result<Value> { Ok(g.constant(Array::zeros(DType::F32, shape)?)?) };
+    let weights = |shape: &[usize]| zero_weights(&g, DType::F32, shape);
     let conv = |x: &Value, [filters, taps, groups]: [usize; 3], window: Window| -> Result<Value> {
         let bank = weights(&[filters, x.shape()[1] / groups, taps, taps])?;
         Ok(g.add(&g.conv(x, &bank, &[window; 2], groups)?, &weights(&[filters, 1, 1])?)?)

@@ -15,6 +15,8 @@ pub const INT4_GROUP: usize = 32;
 /// The tokens of a page of a KV cache, and the most that a sequence can have.
 const PAGE: usize = 64;
 const CONTEXT: usize = 32_768;
+/// Of paged attention: the heads of the queries, those of the keys, and the size of each.
+const PAGED_HEADS: [usize; 3] = [24, 8, 128];
 
 /// Operands are `f16`, unless a type is named.
 #[derive(Clone, Copy, Debug)]
@@ -177,7 +179,11 @@ impl fmt::Display for Operation {
             }
             PagedAttention { queries, keys, is_quantized } => {
                 let cache = if is_quantized { "int8" } else { "f16" };
-                write!(out, "attention paged {cache} 24/8 heads of 128 {queries}x{keys}")
+                let [heads, key_heads, size] = PAGED_HEADS;
+                write!(
+                    out,
+                    "attention paged {cache} {heads}/{key_heads} heads of {size} {queries}x{keys}"
+                )
             }
             Conv { dtype, batch, channels, side, filters, taps, groups } => {
                 let kind = if groups == channels { "depthwise" } else { "dense" };
@@ -194,8 +200,14 @@ impl fmt::Display for Operation {
 }
 
 impl Operation {
+    /// The `dpas` that its arithmetic needs with sub-groups of so many `lanes`.
+    pub fn useful_dpas(self, lanes: usize) -> Option<f64> {
+        // One f16 `dpas` multiplies 8 rows by a sub-group's columns, to a depth of 16.
+        Some(self.matrix_work()? as f64 / (8 * lanes * 16) as f64)
+    }
+
     /// The multiply-adds that matrix engines could do for it, with no padding and nothing masked.
-    pub fn matrix_work(self) -> Option<usize> {
+    fn matrix_work(self) -> Option<usize> {
         match self {
             Matmul { dtype: DType::F32, .. } => None,
             Matmul { shape, .. }
@@ -207,7 +219,7 @@ impl Operation {
                 Some(2 * heads * visible * head_size)
             }
             PagedAttention { queries, keys, .. } => {
-                let (dtype, heads, key_heads, head_size) = (DType::F16, 24, 8, 128);
+                let (dtype, [heads, key_heads, head_size]) = (DType::F16, PAGED_HEADS);
                 Attention { dtype, heads, key_heads, queries, keys, head_size }.matrix_work()
             }
             Conv { batch, channels, side, filters, taps, groups: 1, .. } => {
@@ -227,6 +239,11 @@ impl Operation {
     }
 }
 
+/// A constant of a graph that is only costed.
+pub(crate) fn zero_weights(graph: &Graph, dtype: DType, shape: &[usize]) -> Result<Value> {
+    Ok(graph.constant(Array::zeros(dtype, shape)?)?)
+}
+
 struct Builder {
     graph: Graph,
     inputs: Vec<(&'static str, Array)>,
@@ -239,7 +256,7 @@ impl Builder {
     }
 
     fn weights(&self, dtype: DType, shape: &[usize]) -> Result<Value> {
-        Ok(self.graph.constant(Array::zeros(dtype, shape)?)?)
+        zero_weights(&self.graph, dtype, shape)
     }
 
     /// Weights as language models hold them, with each output's together. They are inputs, since
@@ -255,20 +272,23 @@ impl Builder {
         keys: usize,
         is_quantized: bool,
     ) -> Result<Value> {
-        let q = self.input("q", DType::F16, &[1, 24, queries, 128])?;
+        let [heads, key_heads, head_size] = PAGED_HEADS;
+        let q = self.input("q", DType::F16, &[1, heads, queries, head_size])?;
         let pages = keys.div_ceil(PAGE);
         let pool = match is_quantized {
-            false => vec![self.input("pool", DType::F16, &[pages, 16, PAGE, 128])?],
+            false => {
+                vec![self.input("pool", DType::F16, &[pages, 2 * key_heads, PAGE, head_size])?]
+            }
             true => vec![
-                self.input("pool", DType::U8, &[pages, 16, PAGE, 128])?,
-                self.input("scales", DType::F16, &[pages, 16, PAGE, 4])?,
+                self.input("pool", DType::U8, &[pages, 2 * key_heads, PAGE, head_size])?,
+                self.input("scales", DType::F16, &[pages, 2 * key_heads, PAGE, head_size / 32])?,
             ],
         };
         let (g, slots) = (&self.graph, CONTEXT / PAGE);
         let table = (0..slots).map(|slot| if slot < pages { slot as i32 } else { 0 }).collect();
         let table = g.constant(Array::from_vec(&[1, slots], table)?)?;
         let operand = |first: usize| -> Result<Operand> {
-            let parts = pool.iter().map(|part| g.slice(part, 1, first..first + 8));
+            let parts = pool.iter().map(|part| g.slice(part, 1, first..first + key_heads));
             let operand = match &parts.collect::<Result<Vec<_>, _>>()?[..] {
                 [values] => Operand::dense(values),
                 parts => Operand::blocks(BlockFormat::int8(32), parts),
@@ -278,7 +298,7 @@ impl Builder {
         let mut options = AttentionOptions::default();
         (options.causal, options.zero_if_all_masked) = (Some(0), true);
         options.lengths = Some(g.full(DType::I32, &[1], keys as f64)?);
-        Ok(g.attention_with(&q, &operand(0)?, &operand(8)?, &options)?)
+        Ok(g.attention_with(&q, &operand(0)?, &operand(key_heads)?, &options)?)
     }
 
     fn build(&mut self, operation: Operation) -> Result<Value> {

@@ -75,7 +75,7 @@ impl Capture {
         let gpu = zelith_xe::Gpu::named(gpu).context("the engine xe has no such GPU")?;
         let recipe = (capture_program(), &words);
         let folder = installed(&format!("onednn-captures/{}", gpu.name), recipe, |folder| {
-            let mut command = capturing_rig(gpu.name).command(capture_program());
+            let mut command = capturing_rig(gpu).command(capture_program());
             let output = succeeds(command.args(words.split(' ')).current_dir(folder));
             Ok(std::fs::write(folder.join("calls.jsonl"), output.stdout)?)
         });
@@ -115,21 +115,16 @@ fn command_line(operation: Operation) -> Option<String> {
     })
 }
 
-fn capturing_rig(gpu: &str) -> Rig {
+fn capturing_rig(gpu: &zelith_xe::Gpu) -> Rig {
     // oneDNN chooses its tiles by the number of cores.
-    let slices_by_cores_by_units = match gpu {
-        "acm-g10" => "8x4x16",
-        "mtl" => "2x4x16",
-        "lnl-m" => "2x4x8",
-        _ => "5x4x8",
-    };
+    let [slices, cores, units] = gpu.topology();
     let prefixes = [onednn()].into_iter().chain(sycl_runtime());
-    Rig::simulated(gpu)
+    Rig::simulated(gpu.name)
         .with_oneapi(&[onednn()])
         .libraries(prefixes.map(|prefix| prefix.join("lib")))
         .without_checks()
         .env("ONEAPI_DEVICE_SELECTOR", "level_zero:gpu")
-        .env("HardwareInfoOverride", slices_by_cores_by_units)
+        .env("HardwareInfoOverride", format!("{slices}x{cores}x{units}"))
         .env("ZE_ENABLE_TRACING_LAYER", "1")
 }
 

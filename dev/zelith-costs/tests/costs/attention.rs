@@ -21,7 +21,7 @@ fn check_prefill(gpu: &str, limits: [f64; 2]) {
                 continue;
             };
             let cost = &operation.launches(device).unwrap()[0];
-            let useful = (operation.matrix_work().unwrap() / (8 * lanes * 16)) as f64;
+            let useful = operation.useful_dpas(lanes).unwrap();
             let in_loop = cost.main_loop.unwrap().instructions as f64 / useful;
             println!("{gpu}, {operation}: {in_loop:.2}");
             assert!(in_loop <= limits[usize::from(head_size == 64)], "{operation}: {in_loop}");

@@ -1,4 +1,4 @@
-//! The default kernels may not grow.
+//! The default kernels may not grow. The tests in `products` hold the same counts against oneDNN's.
 
 use zelith_costs::SAMPLE;
 use zelith_costs::baseline::Baseline;

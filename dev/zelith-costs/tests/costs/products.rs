@@ -21,8 +21,8 @@ fn main_loop(operation: Operation, device: &Device) -> (Cost, f64) {
 
 fn per_useful_dpas(operation: Operation, main: &Cost) -> Option<f64> {
     let in_loop = main.main_loop.filter(|it| it.dpas > 0)?;
-    let useful = operation.matrix_work().unwrap() as u64 / (8 * 16 * main.occupancy.simd);
-    Some(in_loop.instructions as f64 / in_loop.dpas as f64 * main.dpas as f64 / useful as f64)
+    let useful = operation.useful_dpas(main.occupancy.simd as usize).unwrap();
+    Some(in_loop.instructions as f64 / in_loop.dpas as f64 * main.dpas as f64 / useful)
 }
 
 #[test]
