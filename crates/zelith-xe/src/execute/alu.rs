@@ -10,17 +10,13 @@ use super::sources::Sources;
 use super::thread::Thread;
 use super::{float, integer};
 use crate::Step;
-use crate::isa::{Alu, Condition, Lanes, Opcode, Operand, Type, file};
+use crate::isa::{Alu, Condition, Lanes, Opcode, Operand, Type, file, mask_of};
 use crate::launch::Misreading;
 
 #[derive(Default)]
 pub struct LaneBuffers {
     integers: [[i64; 32]; 3],
     floats: [[f64; 32]; 3],
-}
-
-fn mask_where<T: Copy>(lanes: &[T], passes: impl Fn(T) -> bool) -> u32 {
-    lanes.iter().enumerate().fold(0, |mask, (lane, &value)| mask | u32::from(passes(value)) << lane)
 }
 
 impl LaneBuffers {
@@ -74,17 +70,18 @@ impl LaneBuffers {
             }
             if let Some((Condition::Result(comparison), _)) = alu.condition {
                 let stored = |value| rounding.narrow(value, destination.ty);
-                flags = mask_where(floats, |value| comparison.holds(stored(value), 0.0));
+                flags = mask_of(floats.iter().map(|&value| comparison.holds(stored(value), 0.0)));
             }
             write_floats(&mut thread.registers, destination, floats, mask, rounding);
         } else {
             let stored = |value| integer::wrap(value, destination.ty);
             match alu.condition {
                 Some((Condition::Result(comparison), _)) => {
-                    flags = mask_where(integers, |value| comparison.holds(stored(value), 0));
+                    flags =
+                        mask_of(integers.iter().map(|&value| comparison.holds(stored(value), 0)));
                 }
                 Some((Condition::Overflow, _)) => {
-                    flags = mask_where(integers, |value| stored(value) != value);
+                    flags = mask_of(integers.iter().map(|&value| stored(value) != value));
                 }
                 _ => {}
             }

@@ -1,5 +1,7 @@
 //! An instruction's widened sources, and the ways to combine them lane by lane.
 
+use crate::isa::mask_of;
+
 /// The lanes of an instruction's sources. The first becomes the result.
 pub struct Sources<'a, T> {
     pub first: &'a mut [T],
@@ -32,8 +34,7 @@ impl<'a, T: Copy> Sources<'a, T> {
     /// A mask of the lanes whose first two sources pass.
     #[inline]
     pub fn test(&self, passes: impl Fn(T, T) -> bool) -> u32 {
-        let lanes = self.first.iter().zip(self.second).enumerate();
-        lanes.fold(0, |mask, (lane, (&a, &b))| mask | u32::from(passes(a, b)) << lane)
+        mask_of(self.first.iter().zip(self.second).map(|(&a, &b)| passes(a, b)))
     }
 
     /// Keeps the first source where `mask` is set, and takes the second elsewhere.

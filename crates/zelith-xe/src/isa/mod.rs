@@ -84,6 +84,12 @@ pub fn low_lanes(count: usize) -> u32 {
     ((1u64 << count) - 1) as u32
 }
 
+/// A mask of the lanes that pass, lowest first.
+#[inline]
+pub fn mask_of(passes: impl Iterator<Item = bool>) -> u32 {
+    passes.enumerate().fold(0, |mask, (lane, passes)| mask | u32::from(passes) << lane)
+}
+
 /// The lanes that are set in `mask`, lowest first.
 pub fn each_lane(mut mask: u32) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
