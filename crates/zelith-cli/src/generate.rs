@@ -9,7 +9,6 @@ use zelith_server::Transcript;
 
 use crate::language_model::{ModelOptions, ModelSource, SamplingOptions, print};
 use crate::options::RunOptions;
-use crate::output::Staged;
 use crate::profile::Subject;
 use crate::{console, in_use, interrupt};
 
@@ -73,10 +72,7 @@ impl Args {
         interrupt::deferred(|ctrl_c| {
             print::stream(text, transcript, reading, print::Ending::Bare, ctrl_c)
         })?;
-        interrupt::deferred(|_| {
-            let staged = self.running.review(Subject::Token(&model), report.as_ref())?;
-            staged.into_iter().try_for_each(Staged::commit)
-        })
+        self.running.finish(Subject::Token(&model), report.as_ref())
     }
 
     fn prompt(&self) -> Result<String> {

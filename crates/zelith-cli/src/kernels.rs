@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use zelith::ir::Module;
-use zelith::{Array, Model, Options, Target};
+use zelith::{Model, Options, Target};
 use zelith_llm::LoadOptions;
 
 use crate::language_model::{GgufSource, ModelSource};
@@ -104,8 +104,7 @@ impl Args {
 
     fn for_inputs(&self, model: Model, sources: &[Source], target: &Target) -> Result<Vec<Module>> {
         let arrays = inputs::read(sources, &model)?;
-        let inputs: Vec<(&str, Array)> =
-            arrays.iter().map(|(name, array)| (name.as_str(), array.clone())).collect();
+        let inputs = inputs::borrowed(&arrays);
         zelith::kernels_for_inputs(model, &inputs, &self.compile.options(), target)
             .with_context(|| format!("cannot make the kernels of {}", self.model.display()))
     }

@@ -27,12 +27,14 @@ mod power_limit;
 mod profile;
 mod progress;
 mod prove;
+mod random;
 mod run;
 mod selftest;
 mod serving;
 mod telemetry;
 mod trace;
 mod tuning;
+mod words;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

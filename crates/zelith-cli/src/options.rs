@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use zelith::{Device, DeviceChoice, Options, Precision, Report, Sharing, Split};
 
-use crate::console;
 use crate::gpus::{self, GpuOptions};
 use crate::output::{Destination, Staged};
 use crate::profile::{Node, ProfileOptions, Subject};
 use crate::tuning::TuneOptions;
+use crate::{console, interrupt};
 
 /// `--precision`.
 #[derive(clap::Args)]
@@ -116,5 +116,11 @@ impl RunOptions {
         let profile = self.profile.run(subject)?;
         let stored = StoredReport { format: REPORT_FORMAT, report, profile };
         destination.map(|destination| destination.stage_json(&stored)).transpose()
+    }
+
+    /// As [`review`](Self::review), for a command whose only file is the report. Ctrl-C leaves no
+    /// part of it behind.
+    pub fn finish(&self, subject: Subject<'_>, destination: Option<&Destination>) -> Result<()> {
+        interrupt::deferred(|_| self.review(subject, destination)?.map_or(Ok(()), Staged::commit))
     }
 }

@@ -94,6 +94,6 @@ pub fn check_folder_of(file: &Path) -> io::Result<()> {
     tempfile::tempfile_in(folder_of(file)).map(drop)
 }
 
-fn cannot_write(path: &Path) -> String {
+pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }

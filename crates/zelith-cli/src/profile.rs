@@ -9,6 +9,7 @@ use zelith_telemetry::metrics::{Measurement, Profiler};
 
 use crate::console::{self, printable};
 use crate::gpus;
+use crate::words::wrap_items;
 
 /// Counters fill lines of this many characters.
 const LINE_WIDTH: usize = 100;
@@ -125,17 +126,12 @@ fn print(nodes: &[Node]) {
 fn print_counters(counters: &[Measurement]) {
     let has_tiles = counters.iter().any(|counter| counter.tile > 0);
     for of_tile in counters.chunk_by(|a, b| a.tile == b.tile) {
-        let mut line = INDENT.to_owned();
-        if has_tiles {
-            line += &format!("tile {}:  ", of_tile[0].tile);
+        let tile = has_tiles.then(|| format!("tile {}:", of_tile[0].tile));
+        let entries = of_tile.iter().map(|Measurement { metric, value, .. }| {
+            printable(format!("{}={value} {}", metric.name, metric.unit).trim_end())
+        });
+        for line in wrap_items(tile.into_iter().chain(entries), "  ", LINE_WIDTH - INDENT.len()) {
+            console::line(format_args!("{INDENT}{line}"));
         }
-        for Measurement { metric, value, .. } in of_tile {
-            let entry = printable(format!("{}={value} {}", metric.name, metric.unit).trim_end());
-            if line.len() > INDENT.len() && line.len() + entry.len() > LINE_WIDTH {
-                console::line(std::mem::replace(&mut line, INDENT.to_owned()).trim_end());
-            }
-            line += &format!("{entry}  ");
-        }
-        console::line(line.trim_end());
     }
 }

@@ -45,8 +45,7 @@ struct Writer {
 
 impl Trace {
     pub fn create(path: &Path) -> Result<Self> {
-        let file =
-            LateFile::new(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let file = LateFile::new(path).with_context(|| output::cannot_write(path))?;
         let mut writer = Writer {
             path: path.into(),
             file: Ok(BufWriter::new(file)),
@@ -70,8 +69,7 @@ impl Trace {
         writer.write(format_args!("\n]}}\n"));
         let file =
             std::mem::replace(&mut writer.file, Err(io::Error::other("the trace is closed")));
-        file.and_then(|mut file| file.flush())
-            .with_context(|| format!("cannot write {}", writer.path.display()))
+        file.and_then(|mut file| file.flush()).with_context(|| output::cannot_write(&writer.path))
     }
 
     fn writer(&self) -> MutexGuard<'_, Writer> {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use zelith::DType::{BF16, F16, F32, I8};
 use zelith::graph::{self, AttentionOptions, Combine, Window};
-use zelith::{Array, DType, Device, Executable, Graph, Options, Result, Tensor, Tuning, Value};
+use zelith::{DType, Device, Executable, Graph, Options, Result, Tensor, Tuning, Value};
 use zelith_oneapi::{Convolution, Matmul};
 
 use super::peak::Bound;
 use super::peers::{Counterpart, Peers, Timing};
+use crate::random;
 
 const OPERANDS: [&str; 3] = ["a", "b", "c"];
 
@@ -156,7 +157,11 @@ impl Workload {
         let (executable, length) = self.compile(device)?;
         let tuning = if tune { executable.tune(&[], |_, _| ())? } else { Vec::new() };
 
-        let arrays = self.operands.iter().map(|shape| random(self.dtype, shape));
+        // Zeros, even in the low bits of a float, would flatter a GPU, which compresses them and
+        // spends less power on them.
+        let mut generator = fastrand::Rng::new();
+        let arrays =
+            self.operands.iter().map(|shape| random::array(&mut generator, self.dtype, shape));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         let tensors = arrays.iter().map(|array| Tensor::from_array(device, array));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
@@ -166,16 +171,4 @@ impl Workload {
         let peers = self.counterpart.map(|work| peers.measure(work, &arrays, length));
         Ok(Measured { time, tuning, peers: peers.unwrap_or_default() })
     }
-}
-
-/// Zeros, even in the low bits of a float, would flatter a GPU, which compresses them and spends less power on them.
-fn random(dtype: DType, shape: &[usize]) -> Result<Array> {
-    let (len, mut random) = (shape.iter().product(), fastrand::Rng::new());
-    if dtype.is_float() {
-        let values: Vec<f32> = (0..len).map(|_| 2.0 * random.f32() - 1.0).collect();
-        return Ok(Array::from_vec(shape, values)?.cast(dtype)?);
-    }
-    let mut bytes = vec![0; len];
-    random.fill(&mut bytes);
-    Ok(Array::from_bytes(I8, shape, bytes)?.cast(dtype)?)
 }

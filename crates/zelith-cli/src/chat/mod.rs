@@ -13,7 +13,6 @@ use zelith_server::Transcript;
 use crate::interrupt::{self, CtrlC, Interrupted};
 use crate::language_model::{ModelOptions, ModelSource, SamplingOptions, print};
 use crate::options::RunOptions;
-use crate::output::Staged;
 use crate::profile::Subject;
 use crate::{console, in_use};
 use conversation::Conversation;
@@ -82,10 +81,7 @@ impl Args {
             }
             conversation.answer(answer);
         }
-        interrupt::deferred(|_| {
-            let staged = self.running.review(Subject::Token(&model), report.as_ref())?;
-            staged.into_iter().try_for_each(Staged::commit)
-        })
+        self.running.finish(Subject::Token(&model), report.as_ref())
     }
 }
 

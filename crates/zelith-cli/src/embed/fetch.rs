@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use zelith_embed::{Config, ModelKind, Modules};
 
 use crate::hub::ModelFiles;
+use crate::in_use::folder_of;
 
 const TOKENIZER: &str = "tokenizer.json";
 
@@ -17,7 +18,7 @@ pub fn kind(files: &ModelFiles) -> Result<Option<ModelKind>> {
         found = files.optional(file)?.or(found);
     }
     match found {
-        Some(file) => Ok(ModelKind::of(folder_of(&file)?)?),
+        Some(file) => Ok(ModelKind::of(folder_of(&file))?),
         // An exported encoder needs no settings.
         None => Ok(files.optional(TOKENIZER)?.map(|_| ModelKind::Embedder)),
     }
@@ -33,7 +34,7 @@ pub fn model(files: &ModelFiles, weights: Option<&str>) -> Result<PathBuf> {
              model.safetensors",
         )?,
     };
-    let folder = folder_of(&first)?;
+    let folder = folder_of(&first);
     files.optional(Modules::FILE)?;
     let modules = Modules::read(folder)?;
     files.require(&[&format!("{}{TOKENIZER}", modules.transformer)])?;
@@ -76,8 +77,4 @@ fn encoder(files: &ModelFiles, folder: &Path, prefix: &str, chosen: Option<&str>
         return files.require_onnx(&candidates).map(drop);
     }
     files.find_shards(folder, prefix)
-}
-
-fn folder_of(file: &Path) -> Result<&Path> {
-    file.parent().with_context(|| format!("{} lies in no folder", file.display()))
 }

@@ -7,8 +7,12 @@ use serde_json::{Value, json};
 use zelith::onnx::{DeclaredPort, Description, Dim, describe};
 use zelith_runtime::Bytes;
 
-use super::{SHOWN_CHARACTERS, Summary, or_nothing, shortened};
+use super::{Summary, or_nothing, shortened};
 use crate::in_use;
+use crate::words::wrap_items;
+
+/// A longer list goes on in the next line.
+const LIST_WIDTH: usize = 101;
 
 pub fn summary(model: &Path) -> Result<Summary> {
     in_use::reads_model(model)?;
@@ -26,29 +30,14 @@ fn sections(description: &Description) -> Vec<(&'static str, Vec<String>)> {
     vec![
         ("producer", vec![producer.trim().to_owned()]),
         ("description", vec![shortened(metadata.description.clone())]),
-        ("opsets", wrapped(opsets)),
+        ("opsets", wrap_items(opsets, ", ", LIST_WIDTH)),
         ("size", vec![format!("{}, {parameters} parameters, {nodes} nodes", Bytes(*bytes))]),
         ("properties", properties.map(shortened).collect()),
         ("inputs", description.inputs.iter().map(port_line).collect()),
         ("outputs", description.outputs.iter().map(port_line).collect()),
-        ("operators", wrapped(counts)),
+        ("operators", wrap_items(counts, ", ", LIST_WIDTH)),
         ("unsupported", or_nothing(&description.unsupported)),
     ]
-}
-
-/// A list with commas, over as many lines as it needs.
-fn wrapped(items: impl Iterator<Item = String>) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for item in items {
-        match lines.last_mut() {
-            Some(line) if line.len() + item.len() < SHOWN_CHARACTERS => {
-                line.push_str(", ");
-                line.push_str(&item);
-            }
-            _ => lines.push(item),
-        }
-    }
-    lines
 }
 
 fn port_line(DeclaredPort { name, dtype, shape }: &DeclaredPort) -> String {

@@ -15,6 +15,7 @@ pub use gguf::GgufSource;
 pub use options::{ModelOptions, SamplingOptions, StorageOptions};
 
 use crate::hub::ModelFiles;
+use crate::in_use::folder_of;
 
 /// A model of which only the settings have been fetched, so that it can still be refused cheaply.
 pub struct ModelSource {
@@ -48,7 +49,7 @@ impl ModelSource {
         }
         let config = files.require(&["config.json"])?;
         files.optional("generation_config.json")?;
-        let folder = config.parent().context("config.json lies in no folder")?.to_owned();
+        let folder = folder_of(&config).to_owned();
         Ok(Self { config: Config::read(&folder)?, files: Files::Safetensors { files, folder } })
     }
 

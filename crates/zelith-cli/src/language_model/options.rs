@@ -94,11 +94,21 @@ impl SamplingOptions {
         if self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some() {
             sampling = sampling.drawing();
         }
-        sampling = self.temperature.into_iter().fold(sampling, Sampling::temperature);
-        sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
-        sampling = self.top_p.into_iter().fold(sampling, Sampling::top_p);
-        sampling = self.min_p.into_iter().fold(sampling, Sampling::min_p);
-        sampling = self.repeat_penalty.into_iter().fold(sampling, Sampling::repeat_penalty);
+        if let Some(temperature) = self.temperature {
+            sampling = sampling.temperature(temperature);
+        }
+        if let Some(count) = self.top_k {
+            sampling = sampling.top_k(count);
+        }
+        if let Some(probability) = self.top_p {
+            sampling = sampling.top_p(probability);
+        }
+        if let Some(share) = self.min_p {
+            sampling = sampling.min_p(share);
+        }
+        if let Some(penalty) = self.repeat_penalty {
+            sampling = sampling.repeat_penalty(penalty);
+        }
         self.stop.iter().fold(sampling, Sampling::stop).seed(self.seed)
     }
 }

@@ -63,6 +63,11 @@ pub fn read(sources: &[Source], model: &Model) -> Result<Vec<(String, Array)>> {
     Ok(arrays)
 }
 
+/// What [`read`] gave, in the form that a run takes.
+pub fn borrowed(arrays: &[(String, Array)]) -> Vec<(&str, Array)> {
+    arrays.iter().map(|(name, array)| (name.as_str(), array.clone())).collect()
+}
+
 struct Found<'a> {
     /// The model's inputs.
     names: Vec<&'a str>,

@@ -57,8 +57,7 @@ impl Args {
             if format == Format::Npy { "an .npy" } else { "a .wav" },
         );
         let arrays = inputs::read(&sources, &model)?;
-        let inputs: Vec<(&str, Array)> =
-            arrays.iter().map(|(name, array)| (name.as_str(), array.clone())).collect();
+        let inputs = inputs::borrowed(&arrays);
 
         let device = self.running.device()?;
         let cannot_run = || format!("cannot run {}", self.model.display());

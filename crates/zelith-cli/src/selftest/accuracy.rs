@@ -5,7 +5,7 @@ use zelith::{Array, DType, Device, Tensor, bf16, f16};
 use zelith_oneapi::{Matmul, OneMkl};
 
 use super::Row;
-use crate::{console, libraries};
+use crate::{console, libraries, random};
 
 const FAMILY: &str = "oneMKL";
 
@@ -35,11 +35,8 @@ fn compare<T: zelith::Element + zelith_oneapi::Element>(
     [m, n, k]: [usize; 3],
 ) -> zelith::Result<Option<Row>> {
     let mut generator = fastrand::Rng::with_seed(k as u64);
-    let mut random = |shape: [usize; 2]| {
-        let values = (0..shape[0] * shape[1]).map(|_| 2.0 * generator.f32() - 1.0);
-        Array::from_vec(&shape, values.collect())?.cast(T::DTYPE)
-    };
-    let (a, b) = (random([m, k])?, random([k, n])?);
+    let a = random::array(&mut generator, T::DTYPE, &[m, k])?;
+    let b = random::array(&mut generator, T::DTYPE, &[k, n])?;
     let product = |device: &Device, dtype| {
         let [a, b] = [&a, &b].map(|x| Tensor::from_array(device, &x.cast(dtype)?));
         Ok::<_, zelith::Error>(a?.matmul(&b?)?.to_array()?.to_f64_vec())

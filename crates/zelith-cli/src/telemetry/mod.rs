@@ -9,7 +9,6 @@ mod sources;
 mod table;
 mod text;
 mod top;
-mod words;
 
 use anyhow::Result;
 use clap::Subcommand;

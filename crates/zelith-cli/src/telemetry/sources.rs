@@ -42,9 +42,11 @@ impl Sources {
 
     pub fn open(&self) -> Result<Sampler> {
         let options = Options::default().wake(self.wake).sysman(self.use_sysman());
-        let options = options.sysman_at_once(matches!(self.sysman, SysmanUse::On));
-        let monitor =
-            Monitor::open(self.root.iter().fold(options, |options, root| options.root(root)))?;
+        let mut options = options.sysman_at_once(matches!(self.sysman, SysmanUse::On));
+        if let Some(root) = &self.root {
+            options = options.root(root);
+        }
+        let monitor = Monitor::open(options)?;
         Ok(Sampler { monitor, own_pid: self.root.is_none().then(std::process::id) })
     }
 }

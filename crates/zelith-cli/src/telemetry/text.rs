@@ -72,6 +72,10 @@ pub fn is_integrated(device: &Device) -> bool {
     device.kind.get() == Some(Kind::Integrated)
 }
 
+pub fn has_hidden_processes(device: &Device) -> bool {
+    device.all_processes_visible.get() == Some(false)
+}
+
 /// The bytes in use and in all, of the card's memory or of what an integrated GPU can take.
 pub fn memory_of(device: &Device) -> (&Reading<u64>, &Reading<u64>) {
     if is_integrated(device) {
@@ -169,7 +173,7 @@ fn empty_cells(device: &Device) -> Vec<(&'static str, &Missing)> {
 /// Why cells of a card's row are empty or only lower bounds, each reason once.
 pub fn caveats(device: &Device) -> Vec<String> {
     let mut lines = by_reason(&empty_cells(device));
-    if device.all_processes_visible.get() == Some(false) {
+    if has_hidden_processes(device) {
         lines.push(HIDDEN_PROCESSES.into());
     }
     lines

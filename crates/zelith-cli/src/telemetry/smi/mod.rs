@@ -22,6 +22,7 @@ use super::sources::{NO_GPU, Sources, SysmanUse, parse_interval};
 use super::text;
 use crate::console::{self, printable};
 use crate::in_use;
+use crate::output::cannot_write;
 
 /// The time over which a single reading's rates are taken.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
@@ -120,7 +121,7 @@ impl Smi {
     fn output(&self) -> Result<Box<dyn Write>> {
         let Some(path) = &self.filename else { return Ok(Box::new(console::stdout())) };
         let file = in_use::writes(path).and_then(|()| Ok(File::create(path)?));
-        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+        let file = file.with_context(|| cannot_write(path))?;
         Ok(Box::new(BufWriter::new(file)))
     }
 
@@ -128,7 +129,7 @@ impl Smi {
         let printed = lines.iter().try_for_each(|line| writeln!(out, "{line}"));
         let printed = printed.and_then(|()| out.flush());
         match &self.filename {
-            Some(path) => printed.with_context(|| format!("cannot write {}", path.display())),
+            Some(path) => printed.with_context(|| cannot_write(path)),
             None => Ok(printed?),
         }
     }

@@ -3,7 +3,8 @@
 use zelith_telemetry::Device;
 
 use crate::telemetry::table::table;
-use crate::telemetry::{text, words};
+use crate::telemetry::text;
+use crate::words;
 
 pub fn lines(devices: &[(usize, &Device)]) -> Vec<String> {
     let mut rows: Vec<_> = devices.iter().map(|&(index, d)| text::device_row(index, d)).collect();
@@ -30,8 +31,8 @@ pub fn lines(devices: &[(usize, &Device)]) -> Vec<String> {
         lines.push(String::new());
         lines.extend(table(text::PROCESS_COLUMNS, processes.into_iter(), &[5]));
     } else if devices.iter().any(|(_, device)| device.processes.value().is_some()) {
-        let is_hidden = |device: &Device| device.all_processes_visible.get() == Some(false);
-        let visible = if devices.iter().any(|d| is_hidden(d.1)) { "visible " } else { "" };
+        let is_hidden = devices.iter().any(|(_, device)| text::has_hidden_processes(device));
+        let visible = if is_hidden { "visible " } else { "" };
         lines.push(format!("\nNo {visible}process was found using a GPU."));
     }
     let caveats = devices.iter().flat_map(|&(index, device)| {

@@ -6,7 +6,7 @@ use zelith_telemetry::{
 
 use crate::console::printable;
 use crate::telemetry::text::{self, MIB, PAGE_WIDTH};
-use crate::telemetry::words::wrap;
+use crate::words::wrap;
 
 const INDENT: usize = 4;
 const LABEL: usize = 22;
@@ -268,7 +268,7 @@ fn health(device: &Device) -> Section {
 fn clients(device: &Device) -> Section {
     let mut section = Section::new("Processes");
     section.word("Number", &device.processes.map(Vec::len));
-    if device.all_processes_visible.get() == Some(false) {
+    if text::has_hidden_processes(device) {
         section.text("Note", text::HIDDEN_PROCESSES);
     }
     section

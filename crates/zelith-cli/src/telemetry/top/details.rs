@@ -8,11 +8,11 @@ use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use zelith_telemetry::{Device, Engine, Reading};
 
-use super::panel::{panel, prose, room};
+use super::panel::{filled_part, panel, prose, room};
 use crate::console::printable;
 use crate::telemetry::table::table;
 use crate::telemetry::text::{mebibytes, percent, whole};
-use crate::telemetry::words::{fit, fit_items};
+use crate::words::{fit, fit_items};
 
 const LABEL_WIDTH: usize = 9;
 
@@ -42,7 +42,7 @@ fn engine<'a>(engine: &Engine, room: usize) -> Line<'a> {
     let Some(length) = room.checked_sub(17) else {
         return fit(&format!("{class} {utilization_percent:.0}%"), room).into();
     };
-    let filled = ((utilization_percent / 100.0 * length as f64).round() as usize).min(length);
+    let filled = filled_part(utilization_percent / 100.0, length);
     Line::from(vec![
         format!("{class:7} ×{count:<2} ").into(),
         "━".repeat(filled).green(),

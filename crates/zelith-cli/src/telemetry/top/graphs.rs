@@ -13,7 +13,7 @@ use zelith_telemetry::{Device, Reading};
 use super::panel::{panel, prose, room};
 use crate::console::printable;
 use crate::telemetry::text;
-use crate::telemetry::words::{fit, width};
+use crate::words::{fit, width};
 
 const GRAPHS: usize = 5;
 

@@ -1,15 +1,20 @@
-//! A border with a title, and text that fits inside it.
+//! A border with a title, and what fits inside it.
 
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Paragraph};
 
-use crate::telemetry::words::{fit, wrap};
+use crate::words::{fit, wrap};
 
 /// The columns inside a panel's border.
 pub fn room(panel: Rect) -> usize {
     panel.width.saturating_sub(2).into()
+}
+
+/// The columns that `share` fills of a bar of `length`.
+pub fn filled_part(share: f64, length: usize) -> usize {
+    ((share * length as f64).round() as usize).min(length)
 }
 
 pub fn panel<'a>(title: &str, area: Rect) -> Block<'a> {

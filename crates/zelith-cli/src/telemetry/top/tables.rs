@@ -7,43 +7,16 @@ use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use zelith_telemetry::{Device, Process};
 
+use super::panel::filled_part;
 use super::state::{SortKey, State, command, without_folder};
 use crate::console::printable;
+use crate::telemetry::table::{Column, GAP, columns};
 use crate::telemetry::text;
-use crate::telemetry::words::{fit, fit_items, width};
+use crate::words::{fit, fit_items, width};
 
-const GAP: usize = 2;
 /// A name or a command line is not squeezed below this.
 const MIN_TEXT_WIDTH: usize = 9;
 const MIN_BAR_WIDTH: usize = 12;
-
-/// A heading, and then a cell for each row.
-struct Column {
-    cells: Vec<String>,
-    is_text: bool,
-}
-
-impl Column {
-    fn new(heading: &str, is_text: bool, cells: impl Iterator<Item = String>) -> Self {
-        Self { cells: [heading.to_owned()].into_iter().chain(cells).collect(), is_text }
-    }
-
-    fn width(&self) -> usize {
-        self.cells.iter().map(|cell| width(cell)).max().unwrap_or(0)
-    }
-}
-
-/// The columns of `rows`. Those in `text` hold words, and the rest numbers.
-fn columns<const N: usize>(
-    headings: [&str; N],
-    rows: &[[String; N]],
-    text: &[usize],
-) -> Vec<Column> {
-    let column = |n: usize| {
-        Column::new(headings[n], text.contains(&n), rows.iter().map(|row| row[n].clone()))
-    };
-    (0..N).map(column).collect()
-}
 
 /// The width of `columns`, with a gap after each.
 fn taken(columns: &[Column]) -> usize {
@@ -61,11 +34,7 @@ fn draw(frame: &mut Frame, area: Rect, columns: &[Column], first: usize, marked:
             break;
         }
         used += wide + GAP;
-        for (line, cell) in lines.iter_mut().zip(&column.cells) {
-            let padding = " ".repeat(wide - width(cell));
-            let (left, right) = if column.is_text { (cell, &padding) } else { (&padding, cell) };
-            *line += &format!("{left}{right}{:GAP$}", "");
-        }
+        column.append_to(&mut lines);
     }
     let heading = Line::from(format!("{:room$}", lines.remove(0))).reversed();
     let rows = lines.into_iter().map(Line::from).enumerate().skip(first);
@@ -76,14 +45,13 @@ fn draw(frame: &mut Frame, area: Rect, columns: &[Column], first: usize, marked:
 
 fn bar(share: Option<f64>, length: usize) -> String {
     let Some(share) = share else { return String::new() };
-    let filled = ((share * length as f64).round() as usize).min(length);
+    let filled = filled_part(share, length);
     "━".repeat(filled) + &"·".repeat(length - filled)
 }
 
 fn memory_share(device: &Device) -> Option<f64> {
-    let used = device.memory_used_bytes.get().or(device.system_memory_used_bytes.get())?;
-    let size = device.memory_total_bytes.get().or(device.system_memory_total_bytes.get())?;
-    Some(used as f64 / size as f64)
+    let (used, size) = text::memory_of(device);
+    Some(used.get()? as f64 / size.get()? as f64)
 }
 
 pub fn draw_devices(frame: &mut Frame, area: Rect, state: &State) {
@@ -173,7 +141,7 @@ pub fn draw_processes(frame: &mut Frame, area: Rect, state: &mut State) {
     }
     let left = room.saturating_sub(taken(&columns));
     let devices = &state.snapshot.devices;
-    let note = if devices.iter().any(|device| device.all_processes_visible.get() == Some(false)) {
+    let note = if devices.iter().any(text::has_hidden_processes) {
         " (some hidden: ?)"
     } else if devices.iter().all(|device| device.processes.value().is_none()) {
         " (unavailable: ?)"

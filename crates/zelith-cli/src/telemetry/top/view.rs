@@ -12,7 +12,7 @@ use super::state::State;
 use super::{details, graphs, tables};
 use crate::console::printable;
 use crate::telemetry::text;
-use crate::telemetry::words::{fit, fit_items, width};
+use crate::words::{fit, fit_items, width};
 
 const KEYS: [&str; 7] = [
     "q quit",
@@ -125,6 +125,9 @@ mod tests {
         for (selected, explains) in [(0, false), (1, false), (2, true)] {
             (state.selected, state.explains) = (selected, explains);
             let mut whole = words(&mut state, 300, 80);
+            for known in ["zelith", "Arc", "asleep", "Clock", "quit"] {
+                assert!(whole.iter().any(|word| word == known), "no {known:?} in {whole:?}");
+            }
             whole.extend(["Mem", "Pkg", "temp", "RAM"].map(String::from));
             for width in (1 + selected as u16..130).step_by(3) {
                 let height = width * 7 % 45;

@@ -33,16 +33,28 @@ pub fn fit(text: &str, room: usize) -> String {
     fit_items(&text.split(' ').collect::<Vec<_>>(), " ", room)
 }
 
-/// `text` in lines of `room` columns. A longer word has a line to itself.
-pub fn wrap(text: &str, room: usize) -> Vec<String> {
+/// `items` in lines of `room` columns. A longer item has a line to itself.
+pub fn wrap_items(
+    items: impl IntoIterator<Item = impl AsRef<str>>,
+    separator: &str,
+    room: usize,
+) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
+    for item in items {
+        let item = item.as_ref();
         match lines.last_mut() {
-            Some(line) if width(line) + 1 + width(word) <= room => *line += &format!(" {word}"),
-            _ => lines.push(word.to_owned()),
+            Some(line) if width(line) + width(separator) + width(item) <= room => {
+                line.extend([separator, item]);
+            }
+            _ => lines.push(item.to_owned()),
         }
     }
     lines
+}
+
+/// The words of `text` in lines of `room` columns.
+pub fn wrap(text: &str, room: usize) -> Vec<String> {
+    wrap_items(text.split_whitespace(), " ", room)
 }
 
 #[test]
@@ -52,4 +64,5 @@ fn words_are_kept_whole_at_every_width() {
     let (one, two, three) = ("python…", "python 訓練.py…", "python 訓練.py --epochs…");
     assert_eq!(fitted, ["", "…", one, one, two, three, text]);
     assert_eq!(wrap(text, 10), ["python", "訓練.py", "--epochs 3"]);
+    assert_eq!(wrap_items(["ab", "cd", "e", "fghijkl"], ", ", 6), ["ab, cd", "e", "fghijkl"]);
 }
