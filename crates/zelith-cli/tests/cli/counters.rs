@@ -3,6 +3,7 @@
 use serde_json::Value;
 use zelith_rigs::Rig;
 
+use crate::bridge::FAULTS;
 use crate::models::with_tiny;
 use crate::support::{Folder, exits_with, succeeds};
 
@@ -40,10 +41,8 @@ fn each_node_of_a_profile_has_its_own_counters() {
 
 #[test]
 fn counters_that_cannot_be_had_are_refused_before_the_run() {
-    let (folder, rig) = (
-        Folder::made_by(MODEL),
-        Rig::interpreted("bmg").env("ZELITH_BRIDGE_FAULTS", "lose-kernel="),
-    );
+    let (folder, rig) =
+        (Folder::made_by(MODEL), Rig::interpreted("bmg").env(FAULTS, "lose-kernel="));
     for (more, words) in [
         ("Typo", "ComputeBasic, EuStallSampling"),
         ("EuStallSampling", "over time"),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use zelith_rigs::Rig;
 
+use crate::bridge::FAULTS;
 use crate::support::{ZELITH, exits_with, succeeds};
 
 fn listed(rig: &Rig) -> Value {
@@ -39,6 +40,6 @@ fn lists_the_tiles_of_intels_driver() {
 #[test]
 fn no_gpu_is_an_empty_list_but_a_failing_driver_is_an_error() {
     assert_eq!(listed(&Rig::bridge("none")), json!([]));
-    let rig = Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "zeDeviceGet=fail");
+    let rig = Rig::bridge("bmg").env(FAULTS, "zeDeviceGet=fail");
     assert!(exits_with(1, rig.command(ZELITH).arg("devices")).stderr.contains("zeDeviceGet"));
 }

@@ -6,55 +6,50 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use tempfile::TempDir;
-use zelith_rigs::Rig;
+use zelith_rigs::{FakeLinux, Rig};
 
+use crate::bridge::FAULTS;
 use crate::support::{ZELITH, exits_with};
 
 const CARD: &str = "sys/bus/pci/devices/0000:03:00.0";
 const LIBRARY: &str = "usr/lib/x86_64-linux-gnu/libze_intel_gpu.so.1";
 const NODE: &str = "dev/dri/renderD128";
 
-struct Machine(TempDir);
+struct Machine(FakeLinux);
 
 impl Machine {
     /// A machine on which nothing is wrong with the card.
     fn with_card(device_id: &str, kernel_driver: &str) -> Self {
-        let machine = Self(tempfile::tempdir().unwrap());
+        let machine = Self(FakeLinux::default());
         for (name, text) in [
             ("vendor", "0x8086"),
             ("class", "0x030000"),
             ("device", device_id),
             ("drm/renderD128", ""),
         ] {
-            machine.write(&format!("{CARD}/{name}"), &format!("{text}\n"));
+            machine.0.write(&format!("{CARD}/{name}"), text);
         }
         symlink(format!("../../drivers/{kernel_driver}"), machine.path(CARD).join("driver"))
             .unwrap();
         machine.set_bar(16 << 30);
-        machine.write(NODE, "");
-        machine.write(LIBRARY, "");
+        machine.0.write(NODE, "");
+        machine.0.write(LIBRARY, "");
         machine
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text).unwrap();
+        self.0.root().join(name)
     }
 
     fn set_bar(&self, bytes: u64) {
         let row = |start: u64, end: u64| format!("{start:#018x} {end:#018x} 0x000000000014220c\n");
         let rows = [row(0x8000_0000, 0x80ff_ffff), row(0, 0), row(1 << 38, (1 << 38) + bytes - 1)];
-        self.write(&format!("{CARD}/resource"), &rows.concat());
+        self.0.write(&format!("{CARD}/resource"), rows.concat());
     }
 
     /// The problems that the doctor finds, each with its fix.
     fn problems_of(&self, mut program: Command) -> Vec<String> {
-        let printed = exits_with(1, program.args(["doctor", "--root"]).arg(self.0.path()));
+        let printed = exits_with(1, program.args(["doctor", "--root"]).arg(self.0.root()));
         printed.stdout.split("problem  ").skip(1).map(str::to_owned).collect()
     }
 
@@ -77,14 +72,14 @@ fn a_working_gpu_is_ok_and_a_lost_one_is_not() {
         exits_with(status, rig.command(ZELITH).args(["doctor", "--root"]).arg(root.path())).stdout
     };
     assert!(doctor(0, Rig::bridge("bmg")).starts_with("ok       gpu:0"));
-    let lost = Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "zeCommandListAppendMemoryCopy=lose");
+    let lost = Rig::bridge("bmg").env(FAULTS, "zeCommandListAppendMemoryCopy=lose");
     assert!(doctor(1, lost).contains("the GPU was lost"));
 }
 
 #[test]
 fn no_gpu() {
     let machine = Machine::with_card("0xe20b", "xe");
-    machine.write(&format!("{CARD}/vendor"), "0x1002\n");
+    machine.0.write(&format!("{CARD}/vendor"), "0x1002");
     machine.assert_diagnosis(&["no Intel GPU"]);
 }
 
@@ -92,8 +87,8 @@ fn no_gpu() {
 fn no_loader() {
     // Files that cannot be loaded hide any loader that this machine has.
     let machine = Machine::with_card("0xe20b", "xe");
-    machine.write("broken/libze_loader.so.1", "");
-    machine.write("broken/libze_loader.so", "");
+    machine.0.write("broken/libze_loader.so.1", "");
+    machine.0.write("broken/libze_loader.so", "");
     let mut program = Command::new(ZELITH);
     program.env("LD_LIBRARY_PATH", machine.path("broken"));
     let problems = machine.problems_of(program);
@@ -124,12 +119,11 @@ fn no_render_node() {
 fn no_permission() {
     let machine = Machine::with_card("0xe20b", "xe");
     let node = fs::metadata(machine.path(NODE)).unwrap();
-    machine.write("etc/group", &format!("audio:x:64001:\ngpu-users:x:{}:ada\n", node.gid()));
+    machine.0.write("etc/group", format!("audio:x:64001:\ngpu-users:x:{}:ada", node.gid()));
     fs::set_permissions(machine.path(NODE), Permissions::from_mode(0o000)).unwrap();
     let mut program = Command::new(ZELITH);
     if node.uid() == 0 {
         // Root may open anything, so nobody runs a copy that it can reach.
-        fs::set_permissions(machine.path(""), Permissions::from_mode(0o755)).unwrap();
         let copy = Command::new("cp").arg(ZELITH).arg(machine.path("zelith")).status();
         assert!(copy.unwrap().success());
         program = Command::new(machine.path("zelith"));

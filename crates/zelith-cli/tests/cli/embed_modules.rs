@@ -9,15 +9,14 @@ use zelith_rigs::{Rig, relative_error, tiny_encoders, workspace_root};
 
 use crate::mock_hub::Hub;
 use crate::models::{SMALL_TEXT, with_small_encoder};
-use crate::support::{Folder, closed_pipe, exits_with, succeeds};
+use crate::support::{Folder, closed_pipe, exits_with, read_json, succeeds};
 
 /// A folder with the tiny model of this name as `model`, and what sentence-transformers gave for it.
 fn with_tiny(name: &str) -> (Folder, Value) {
     let folder = Folder::new();
     symlink(tiny_encoders().join(name), folder.join("model")).unwrap();
     let path = workspace_root().join("crates/zelith-embed/tests/embed/references.json");
-    let mut references: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    (folder, references[name].take())
+    (folder, read_json(&path)[name].take())
 }
 
 fn texts(reference: &Value) -> Vec<String> {

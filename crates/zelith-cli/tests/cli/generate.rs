@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use zelith_rigs::{Rig, workspace_root};
 
-use crate::models::{TINY_REFERENCE, text_of, with_smollm2, with_tiny};
+use crate::models::{TINY_REFERENCE, TINY_TENSORS, text_of, with_smollm2, with_tiny};
 use crate::process::send_signal;
-use crate::support::{Folder, closed_pipe, exits_with, succeeds};
+use crate::support::{Folder, closed_pipe, exits_with, read_json, succeeds};
 
 fn tiny(folder: &Folder, options: &str) -> Command {
     folder.zelith(&format!("generate --model tiny {options}"))
@@ -18,7 +18,7 @@ fn tiny(folder: &Folder, options: &str) -> Command {
 #[test]
 fn it_prints_the_text_that_transformers_generates_and_nothing_else() {
     let reference = workspace_root().join("crates/zelith-llm/tests/llm/references/smollm2.json");
-    let reference: Value = serde_json::from_slice(&fs::read(reference).unwrap()).unwrap();
+    let reference = read_json(&reference);
     let folder = with_smollm2();
     let mut command = folder.zelith("generate --model real --precision f32 --max-tokens 64");
     let printed = succeeds(command.arg(reference["question"].as_str().unwrap()));
@@ -35,7 +35,7 @@ fn the_small_model_gives_the_text_of_an_f64_reference() {
     let folder = with_tiny();
     fs::write(folder.join("got.txt"), text_of(&mut tiny(&folder, "Hello --raw -n 40"))).unwrap();
     folder.python(&format!(
-        "{TINY_REFERENCE}got, want = open('got.txt', 'rb').read().decode(), continued('Hello', 40)
+        "{TINY_TENSORS}{TINY_REFERENCE}got, want = open('got.txt', 'rb').read().decode(), continued('Hello', 40)
 assert got == want and len(want) > 30, (got, want)"
     ));
 }

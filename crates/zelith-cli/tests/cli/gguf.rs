@@ -6,17 +6,12 @@ use serde_json::json;
 use zelith_rigs::{Rig, pypi, spirv_val};
 
 use crate::mock_hub::{self, ALWAYS, Fault, Hub, files_under};
-use crate::models::{text_of, with_tiny};
+use crate::models::{TINY_TENSORS, text_of, with_tiny};
 use crate::support::{Folder, succeeds};
 
 /// `save` writes the model `tiny` as llama.cpp's converter would, with any `changes` to its keys.
 const SAVE: &str = "
 import gguf
-def load(file):
-    data = open('tiny/' + file, 'rb').read()
-    start = 8 + int.from_bytes(data[:8], 'little')
-    for name, it in json.loads(data[8:start]).items():
-        yield name, np.frombuffer(data[start:][slice(*it['data_offsets'])], '<f4').reshape(it['shape'])
 def save(path, kind='F32', architecture='llama', pre='smollm', odd=None, **options):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     file, bpe = gguf.GGUFWriter(path, architecture, **options), json.load(open('tiny/tokenizer.json'))['model']
@@ -25,7 +20,7 @@ def save(path, kind='F32', architecture='llama', pre='smollm', odd=None, **optio
     file.add_tokenizer_model('gpt2'), file.add_tokenizer_pre(pre), file.add_eos_token_id(2)
     file.add_token_list(sorted(bpe['vocab'], key=bpe['vocab'].get)), file.add_token_types([3] * 17 + [1] * 495)
     file.add_token_merges(bpe['merges']), file.add_chat_template(json.load(open('tiny/tokenizer_config.json'))['chat_template'])
-    for name, values in [*load('a.safetensors'), *load('b.safetensors')]:
+    for name, values in tensors():
         if 'q_proj' in name or 'k_proj' in name: values = values.reshape(2, 2, 8, 32).swapaxes(1, 2).reshape(32, 32)
         name = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1).get_name(name, ['.weight'])
         stored = gguf.GGMLQuantizationType[kind if values.ndim == 2 else 'F32']
@@ -47,7 +42,7 @@ const FIRST_PART: &str = "repo/F32/tiny-F32-00001-of-00003.gguf";
 
 fn with_gguf(script: &str) -> Folder {
     let (folder, site) = (with_tiny(), pypi(&["gguf==0.19.0"]).join("site"));
-    folder.python(&format!("import sys; sys.path.append({site:?}){SAVE}{script}"));
+    folder.python(&format!("import sys; sys.path.append({site:?}){TINY_TENSORS}{SAVE}{script}"));
     folder
 }
 

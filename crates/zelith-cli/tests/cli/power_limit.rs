@@ -5,6 +5,7 @@ use std::process::{Command, Output, Stdio};
 
 use zelith_rigs::Rig;
 
+use crate::bridge::FAULTS;
 use crate::models::{SOFTMAX, with_small_encoder, with_tiny};
 use crate::process::{eventually, send_signal};
 use crate::support::{Folder, exits_with, succeeds};
@@ -16,7 +17,7 @@ const RESTORED: &str = "the power limit of 0000:03:00.0 is 190 W again";
 fn logged(folder: &Folder, cards: &str, faults: &str) -> Rig {
     let _ = std::fs::remove_file(folder.join("log"));
     let rig = Rig::interpreted(cards).env("ZELITH_BRIDGE_LOG", folder.join("log"));
-    rig.env("ZELITH_BRIDGE_FAULTS", faults).env("ZELITH_SELF_CHECK", "off")
+    rig.env(FAULTS, faults).env("ZELITH_SELF_CHECK", "off")
 }
 
 /// The order of what happened: `W` for each write of a limit, and `L` for any launches in a row.

@@ -10,14 +10,14 @@ use zelith_telemetry::Snapshot;
 
 use crate::bridge;
 use crate::models::PRODUCT;
-use crate::support::{Folder, succeeds};
+use crate::support::{Folder, read_json, succeeds};
 
 pub fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/released").join(name)
 }
 
 fn report(name: &str) -> Value {
-    serde_json::from_slice(&fs::read(released(name)).unwrap()).unwrap()
+    read_json(&released(name))
 }
 
 /// Asserts that `new` has each field of `old`, at any depth, and that `alike` holds of the leaves.

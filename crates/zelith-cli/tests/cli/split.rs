@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use zelith_rigs::Rig;
 
+use crate::bridge::FAULTS;
 use crate::models::{TEXTS, check, with_minilm};
 use crate::support::{Folder, exits_with, succeeds};
 use crate::trace::{slices, span};
@@ -63,7 +64,7 @@ fn a_run_is_split_as_far_as_its_model_allows() {
     folder.python(&checks);
 
     let lost = Rig::bridge("bmg@interpreter,bmg@interpreter")
-        .env("ZELITH_BRIDGE_FAULTS", "zeCommandQueueExecuteCommandLists#2=lose:1");
+        .env(FAULTS, "zeCommandQueueExecuteCommandLists#2=lose:1");
     std::fs::remove_file(folder.join("r.json")).unwrap();
     folder
         .assert_refuses(&mut folder.zelith_on(&lost, &line("apart", "--output y.npy")), &["lost"]);
@@ -76,7 +77,7 @@ fn a_run_is_split_as_far_as_its_model_allows() {
 #[test]
 fn the_timeline_shows_the_tiles_working_at_the_same_time() {
     // Each product takes half a second. Were they run in turn, no load could make them overlap.
-    let rig = two_tiles().env("ZELITH_BRIDGE_FAULTS", ["slow-kernel=gemm"; 10].join(","));
+    let rig = two_tiles().env(FAULTS, ["slow-kernel=gemm"; 10].join(","));
     let folder = Folder::made_by(MODELS);
     for model in ["apart", "mixing"] {
         let line = line(model, "--split-threshold 0 --repeat 3 --trace t.json");
@@ -111,7 +112,7 @@ model('wide.onnx', 'g (float[n, 512] x) => (float[n, 512] y) { y = Softmax(x) }'
     let faults = "throttle=0:4000,throttle=1:4000,throttle=1:16000:softmax";
     let (folder, rig) =
         (Folder::made_by(script), Rig::bridge("tgllp@interpreter,tgllp@interpreter"));
-    let rig = rig.env("ZELITH_BRIDGE_FAULTS", faults).env("ZELITH_SELF_CHECK", "off");
+    let rig = rig.env(FAULTS, faults).env("ZELITH_SELF_CHECK", "off");
     for (how, is_left) in [("speed", true), ("even", false)] {
         let line = line("wide", &format!("--split {how} --repeat 12 --output y.npy"));
         succeeds(&mut folder.zelith_on(&rig, &line));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use tempfile::TempDir;
@@ -123,7 +123,7 @@ impl Folder {
     }
 
     pub fn json(&self, name: &str) -> serde_json::Value {
-        serde_json::from_slice(&fs::read(self.join(name)).unwrap()).unwrap()
+        read_json(&self.join(name))
     }
 
     /// Runs `command`, which must fail with one message that holds all of `words`, and must
@@ -144,6 +144,10 @@ impl Folder {
         let files = entries.filter(|entry| entry.file_name() != ".cache");
         files.map(|entry| (entry.file_name(), entry.metadata().unwrap().len())).collect()
     }
+}
+
+pub fn read_json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 /// The writing end of a pipe that nobody reads.

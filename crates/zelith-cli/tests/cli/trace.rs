@@ -3,7 +3,7 @@
 use serde_json::Value;
 use zelith_rigs::Rig;
 
-use crate::bridge::launched;
+use crate::bridge::{FAULTS, launched};
 use crate::support::{Folder, exits_with, succeeds};
 
 const MODEL: &str = "model('m.onnx', '''g (float[2, 8] x) => (float[2, 8] y) {
@@ -55,7 +55,7 @@ fn holds_each_launch_that_the_driver_ran() {
 #[test]
 fn a_failed_command_leaves_a_whole_trace_and_a_bad_path_is_named() {
     let folder = Folder::new();
-    let rig = Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "zeDeviceGet=fail");
+    let rig = Rig::bridge("bmg").env(FAULTS, "zeDeviceGet=fail");
     exits_with(1, &mut folder.zelith_on(&rig, "devices --trace t.json"));
     assert_eq!(slices(&folder.json("t.json"), "devices").len(), 1);
     for path in ["absent/t.json", "/dev/full"] {

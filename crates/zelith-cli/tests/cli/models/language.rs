@@ -35,15 +35,20 @@ for file, shapes in shards.items():
 save('model.safetensors.index.json', {'weight_map': {name: file for file in shards for name in shards[file]}})
 ";
 
-/// `continued` gives the text of the likeliest tokens of `tiny`, by Llama's formulas in f64.
+/// `tensors` gives the name and the values of each tensor of `tiny`.
+pub const TINY_TENSORS: &str = "
+def tensors():
+    for file in ['a.safetensors', 'b.safetensors']:
+        data = open('tiny/' + file, 'rb').read()
+        start = 8 + int.from_bytes(data[:8], 'little')
+        for name, it in json.loads(data[8:start]).items():
+            yield name, np.frombuffer(data[start:][slice(*it['data_offsets'])], '<f4').reshape(it['shape'])
+";
+
+/// After [`TINY_TENSORS`], `continued` gives the text of the likeliest tokens of `tiny`, by Llama's
+/// formulas in f64.
 pub const TINY_REFERENCE: &str = "import tokenizers
-w = {}
-for file in ['a.safetensors', 'b.safetensors']:
-    data = open('tiny/' + file, 'rb').read()
-    start = 8 + int.from_bytes(data[:8], 'little')
-    for name, it in json.loads(data[8:start]).items():
-        values = np.frombuffer(data[start:][slice(*it['data_offsets'])], '<f4')
-        w[name.split('.')[-2]] = values.reshape(it['shape']).astype('f8')
+w = {name.split('.')[-2]: values.astype('f8') for name, values in tensors()}
 def norm(x, name): return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w[name]
 def rope(x):
     angles = np.outer(np.arange(x.shape[1]), 10000.0 ** (-np.arange(8) / 8))

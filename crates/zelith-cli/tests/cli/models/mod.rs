@@ -6,7 +6,7 @@ mod language;
 pub use encoders::{
     SMALL_TEXT, TEXTS, TINY_ENCODER, assert_is_small_vector, check, with_minilm, with_small_encoder,
 };
-pub use language::{TINY_REFERENCE, text_of, with_smollm2, with_tiny};
+pub use language::{TINY_REFERENCE, TINY_TENSORS, text_of, with_smollm2, with_tiny};
 
 /// Writes `m.onnx`, which is one matmul, and its input `x.npy`.
 pub const PRODUCT: &str = "np.save('x', np.ones((32, 32), 'f4'))

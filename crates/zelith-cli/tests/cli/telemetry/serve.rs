@@ -11,7 +11,7 @@ use zelith_rigs::{DebianTree, debian, workspace_root};
 
 use super::{Machine, has_control_codes};
 use crate::process::{Running, eventually, start_serving, unused_address};
-use crate::support::{exits_with, succeeds};
+use crate::support::{exits_with, read_json, succeeds};
 
 fn prometheus() -> DebianTree {
     debian(&["prometheus"])
@@ -67,10 +67,7 @@ pub fn assert_promtool_is_content(page: &str) {
 
 /// The dashboard's queries, for every host and card.
 pub fn dashboard_queries() -> Vec<String> {
-    let dashboard: Value = serde_json::from_slice(
-        &fs::read(workspace_root().join("docs/grafana-dashboard.json")).unwrap(),
-    )
-    .unwrap();
+    let dashboard = read_json(&workspace_root().join("docs/grafana-dashboard.json"));
     let targets = dashboard["panels"]
         .as_array()
         .unwrap()

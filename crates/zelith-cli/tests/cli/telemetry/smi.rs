@@ -10,8 +10,7 @@ use crate::support::{exits_with, succeeds, zelith};
 use crate::terminal::squeezed;
 
 /// What `line` prints once a reading has caught every counter moving, as `is_whole` judges.
-fn while_working(line: &str, is_whole: impl Fn(&str) -> bool) -> String {
-    let machine = Machine::new();
+fn while_working(machine: &Machine, line: &str, is_whole: impl Fn(&str) -> bool) -> String {
     machine.while_working(|| {
         eventually(|| {
             let stdout = succeeds(&mut machine.zelith(line)).stdout;
@@ -22,7 +21,9 @@ fn while_working(line: &str, is_whole: impl Fn(&str) -> bool) -> String {
 
 #[test]
 fn the_table_fits_80_columns_and_tells_of_faults_but_not_of_what_is_always_so() {
-    let table = while_working("smi", |table| table.contains("75%") && table.contains("25%"));
+    let table = while_working(&Machine::new(), "smi", |table| {
+        table.contains("75%") && table.contains("25%")
+    });
     assert!(
         table.lines().take(8).all(|line| line.chars().count() <= 80) && !has_control_codes(&table),
         "{table}"
@@ -48,12 +49,8 @@ fn the_table_fits_80_columns_and_tells_of_faults_but_not_of_what_is_always_so() 
 #[test]
 fn an_integrated_gpus_row_marks_what_it_shares_and_wake_reads_a_sleeping_card() {
     let machine = Machine::new().with_integrated();
-    let table = machine.while_working(|| {
-        eventually(|| {
-            let table = succeeds(&mut machine.zelith("smi --wake -i 0,3")).stdout;
-            if table.contains(" W* ") { Ok(squeezed(&table)) } else { Err(table) }
-        })
-    });
+    let table =
+        squeezed(&while_working(&machine, "smi --wake -i 0,3", |table| table.contains(" W* ")));
     assert!(
         table[1].contains(" 512/16384 MiB* ") && table[1].ends_with(" 55°C* 800 MHz"),
         "{table:?}"
@@ -86,8 +83,9 @@ fn the_report_has_sections_sources_and_reasons_within_80_columns() {
 
 #[test]
 fn json_has_the_promised_fields_and_keeps_a_name_exactly() {
-    let printed =
-        while_working("smi --json", |json| json.contains("75.0") && json.contains("\"card\""));
+    let printed = while_working(&Machine::new(), "smi --json", |json| {
+        json.contains("75.0") && json.contains("\"card\"")
+    });
     assert!(!has_control_codes(&printed), "{printed}");
     let devices = &serde_json::from_str::<Value>(&printed).unwrap()["devices"];
     let expected = json!({

@@ -3,11 +3,12 @@
 use std::process::Command;
 
 use serde_json::Value;
-use zelith_rigs::{FakeLinux, Rig, workspace_root};
+use zelith_rigs::{FakeLinux, Rig, cargo, workspace_root};
 
 use super::Machine;
 use super::serve::{Server, assert_promtool_is_content, dashboard_queries};
 use super::top::record;
+use crate::bridge::FAULTS;
 use crate::support::{ZELITH, exits_with, on, succeeds};
 use crate::terminal::{Terminal, squeezed};
 
@@ -54,17 +55,15 @@ fn sysman_is_on_by_default_and_a_root_or_a_switch_keeps_level_zero_unloaded() {
         "smi --json --sysman off".to_owned(),
         format!("smi --root {}", machine.tree.root().display()),
     ] {
-        let loaded = succeeds(
-            on(&rig, &line).env("ZELITH_BRIDGE_FAULTS", "zesInit=abort").env("LD_DEBUG", "files"),
-        )
-        .stderr;
+        let loaded =
+            succeeds(on(&rig, &line).env(FAULTS, "zesInit=abort").env("LD_DEBUG", "files")).stderr;
         assert!(loaded.contains("libc.so") && !loaded.contains("libze_"), "{loaded}");
     }
 }
 
 #[test]
 fn a_program_without_the_feature_holds_no_reference_to_level_zero() {
-    let mut build = Command::new(env!("CARGO"));
+    let mut build = cargo();
     build.args([
         "build",
         "--package",
@@ -178,7 +177,7 @@ fn control_shows_what_is_allowed_and_resets_what_was_tuned() {
 
 #[test]
 fn under_wsl_no_command_starts_sysman_unless_told_to() {
-    let rig = Rig::bridge("bmg").env("ZELITH_BRIDGE_FAULTS", "zesInit=abort");
+    let rig = Rig::bridge("bmg").env(FAULTS, "zesInit=abort");
     let rig = rig.env("WSL_DISTRO_NAME", "Debian");
     assert!(exits_with(1, &mut on(&rig, "control -i 0")).stderr.contains("from Windows"));
     succeeds(&mut on(&rig, "smi --json"));
@@ -190,7 +189,7 @@ fn a_denied_write_undoes_the_rest_of_its_command_and_watching_writes_nothing() {
     let log = folder.root().join("calls");
     let rig = Rig::bridge("bmg")
         .env("ZELITH_BRIDGE_LOG", &log)
-        .env("ZELITH_BRIDGE_FAULTS", "zesFrequencySetRange=fail:0x70010000");
+        .env(FAULTS, "zesFrequencySetRange=fail:0x70010000");
     let writes = || {
         std::fs::read_to_string(&log)
             .unwrap()
