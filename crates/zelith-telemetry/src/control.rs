@@ -22,7 +22,8 @@ use zelith_sys::*;
 use crate::reading::Outcome;
 use crate::sysman::calls::{check, get};
 pub use crate::sysman::card::Bounds;
-use crate::sysman::card::{Card, PowerPart, is_wsl, limit_watts, parts};
+use crate::sysman::card::{Card, PowerPart, limit_watts, parts};
+use crate::sysman::is_wsl;
 use crate::{Cause, Error, Missing, PciAddress};
 
 /// The clocks between which a domain may run.

@@ -32,7 +32,7 @@ use zelith_sys::*;
 use crate::reading::Outcome;
 use crate::sysman::calls::{check, get, list};
 use crate::{Error, Missing};
-use claim::claimed;
+use claim::{SYSCTL, claimed};
 use query::Query;
 pub use streamer::{Sample, Streamer};
 
@@ -211,7 +211,7 @@ fn groups(api: &Api, device: ze_device_handle_t) -> Outcome<Vec<Group>> {
         let start = if has_variable { "" } else { "start the program with ZET_ENABLE_METRICS=1; " };
         why.with_fix(format!(
             "{start}the driver needs Intel's metrics-discovery and metrics-library, and on Linux root or the \
-             sysctl dev.i915.perf_stream_paranoid=0 (dev.xe.observation_paranoid=0)"
+             sysctl {SYSCTL}"
         ))
     })?;
     let mut groups: Vec<_> =

@@ -10,6 +10,12 @@ use crate::words::words;
 /// A value on its way to becoming a [`Reading`].
 pub(crate) type Outcome<T> = Result<T, Missing>;
 
+/// The sum of `parts`, which is unknown if any of them is.
+#[cfg(any(unix, feature = "sysman"))]
+pub(crate) fn sum_of(mut parts: impl Iterator<Item = Outcome<u64>>) -> Outcome<u64> {
+    parts.try_fold(0_u64, |sum, part| Ok(sum.saturating_add(part?)))
+}
+
 words! {
     /// Where a value came from.
     pub enum Source {
@@ -109,8 +115,12 @@ impl Missing {
     /// The driver's own buffers are always there, so "all free" is its answer to the unprivileged.
     #[cfg(any(unix, feature = "sysman"))]
     pub(crate) fn hidden_memory_use() -> Self {
-        Self::new(Cause::Denied, "the driver shows used memory only with CAP_PERFMON")
-            .with_fix("run as root, or give this program CAP_PERFMON")
+        Self::needs_perfmon("the driver shows used memory only with CAP_PERFMON")
+    }
+
+    #[cfg(any(unix, feature = "sysman"))]
+    pub(crate) fn needs_perfmon(reason: &'static str) -> Self {
+        Self::new(Cause::Denied, reason).with_fix("run as root, or give this program CAP_PERFMON")
     }
 
     #[cfg(any(unix, feature = "sysman"))]

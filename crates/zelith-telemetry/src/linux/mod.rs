@@ -14,6 +14,7 @@ mod pcie;
 mod pmu;
 mod processes;
 mod query;
+mod rest;
 mod sleep;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
@@ -27,7 +28,7 @@ use self::clients::Clients;
 use self::clocks::Gt;
 use self::kernel::Kernel;
 use self::processes::Descriptors;
-use self::sleep::Rest;
+use self::rest::Rest;
 use crate::options::Now;
 use crate::power::PowerMeter;
 use crate::reading::Outcome;

@@ -82,8 +82,7 @@ impl Pmu {
 
 fn explain(error: &io::Error) -> Missing {
     if error.kind() == io::ErrorKind::PermissionDenied {
-        Missing::new(Cause::Denied, "the card's own load counters need CAP_PERFMON")
-            .with_fix("run as root, or give this program CAP_PERFMON")
+        Missing::needs_perfmon("the card's own load counters need CAP_PERFMON")
     } else {
         Missing::new(Cause::Failed, format!("cannot read the card's load counters: {error}"))
     }

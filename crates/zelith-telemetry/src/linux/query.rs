@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::cards::{Card, Driver, minor_of};
 use super::files;
 use super::kernel::{Kernel, Node};
-use crate::reading::Outcome;
+use crate::reading::{Outcome, sum_of};
 use crate::{Cause, Device, EngineClass, Kind, Missing, Reading, Source};
 
 const DRM_IOCTL_I915_QUERY: u32 = 0xc010_6479;
@@ -197,10 +197,7 @@ pub(super) fn read_memory(
     }
     let sum = |part: fn(&Region) -> Outcome<u64>| {
         let sum = regions.as_ref().map_err(Missing::clone).and_then(|regions| {
-            match regions
-                .iter()
-                .try_fold(0_u64, |sum, region| part(region).map(|p| sum.saturating_add(p)))?
-            {
+            match sum_of(regions.iter().map(part))? {
                 0 => Err(Missing::unsupported("the driver does not report it")),
                 sum => Ok(sum),
             }

@@ -7,7 +7,7 @@ use super::clients::{Client, Clients};
 use super::fdinfo::Fdinfo;
 use crate::counter::{Counter, Fall};
 use crate::load::{Load, busiest};
-use crate::reading::Outcome;
+use crate::reading::{Outcome, sum_of};
 use crate::{Cause, Device, Engine, EngineClass, Missing, Process, Reading, Source};
 
 /// A class, its number of engines, and how many of them one client kept busy.
@@ -140,9 +140,7 @@ fn total<'a>(shares: impl Iterator<Item = &'a Share>, mut complete: bool) -> Rea
 
 fn process(pid: u32, own: &[&(&Client, Vec<Share>)], clients: &Clients) -> Process {
     let memory = |part: fn(&Fdinfo) -> &Outcome<u64>| {
-        let sum = own.iter().try_fold(0_u64, |sum, (client, _)| {
-            part(&client.info).clone().map(|bytes| sum.saturating_add(bytes))
-        });
+        let sum = sum_of(own.iter().map(|(client, _)| part(&client.info).clone()));
         Reading::new(sum, Source::Fdinfo)
     };
     let engines = total(own.iter().flat_map(|(_, shares)| shares), true);

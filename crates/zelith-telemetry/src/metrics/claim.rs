@@ -10,6 +10,9 @@ use crate::Missing;
 use crate::reading::Outcome;
 use crate::sysman::calls::check;
 
+/// The setting that lets users other than root claim counters on Linux.
+pub(super) const SYSCTL: &str = "dev.i915.perf_stream_paranoid=0 (dev.xe.observation_paranoid=0)";
+
 /// The devices whose counters are in use. Level Zero forbids two threads to activate groups on one
 /// device at once, and to deactivate a group under a running query.
 static CLAIMED: Mutex<Vec<Device>> = Mutex::new(Vec::new());

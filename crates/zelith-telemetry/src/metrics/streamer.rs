@@ -8,7 +8,7 @@ use serde::Serialize;
 use zelith_runtime::Context;
 use zelith_sys::*;
 
-use super::claim::ActiveGroup;
+use super::claim::{ActiveGroup, SYSCTL};
 use super::values::{calculate, check_or_note};
 use super::{Group, Metric, Profiler, Value};
 use crate::reading::Outcome;
@@ -125,8 +125,10 @@ impl Streamer {
         };
         // Intel's driver gives no reason when the kernel refuses it the counters.
         if opened == ZE_RESULT_ERROR_UNKNOWN {
-            let advice = "stop any other program that reads the counters; on Linux, run as root or set \
-                the sysctl dev.i915.perf_stream_paranoid=0 (dev.xe.observation_paranoid=0)";
+            let advice = format!(
+                "stop any other program that reads the counters; on Linux, run as root or set \
+                the sysctl {SYSCTL}"
+            );
             check("zetMetricStreamerOpen", opened).map_err(|why| why.with_fix(advice))?;
         }
         check("zetMetricStreamerOpen", opened)?;

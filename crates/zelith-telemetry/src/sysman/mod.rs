@@ -4,12 +4,14 @@ mod activity;
 pub(crate) mod calls;
 pub(crate) mod card;
 mod health;
+mod memory;
 mod sensors;
+mod start;
 
 use std::collections::HashMap;
 
 use self::card::Card;
-pub use self::card::{is_wsl, needs_sysman_variable};
+pub use self::start::{is_wsl, needs_sysman_variable};
 use crate::counter::{Counter, Fall};
 use crate::merge::{Pairing, merge};
 use crate::power::PowerMeter;
@@ -144,6 +146,7 @@ impl Watched {
             device.tile_mut(*id).uuid = reading(uuid.clone());
         }
         activity::read(card, lists, history, &mut device);
+        memory::read(card, history, &mut device);
         sensors::read(card, history, &mut device);
         health::read(card, history, &mut device);
         device.summarize();

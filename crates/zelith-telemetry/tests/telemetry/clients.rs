@@ -3,7 +3,7 @@
 use zelith_rigs::{FakeCard, FakeLinux};
 use zelith_telemetry::{Cause, Source};
 
-use crate::{PCI, Watch, cause, classes, process};
+use crate::{PCI, Watch, cause, classes, compute, process};
 
 fn b580_with_processes(pids: &[u32]) -> (FakeLinux, FakeCard, Watch) {
     let tree = FakeLinux::default();
@@ -11,10 +11,6 @@ fn b580_with_processes(pids: &[u32]) -> (FakeLinux, FakeCard, Watch) {
     pids.iter().for_each(|&pid| tree.process(pid, "worker"));
     let watch = Watch::new(&tree);
     (tree, card, watch)
-}
-
-fn compute(cycles: u64, total: u64) -> String {
-    format!("drm-cycles-ccs:\t{cycles}\ndrm-total-cycles-ccs:\t{total}\ndrm-resident-vram0:\t1 MiB")
 }
 
 #[test]

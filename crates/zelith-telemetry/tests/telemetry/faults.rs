@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use zelith_rigs::{FakeCard, FakeLinux};
 use zelith_telemetry::{Cause, Device, Source, State};
 
-use crate::{PCI, Watch, cause, process};
+use crate::{PCI, Watch, cause, compute, process};
 
 fn busy_b580() -> (FakeLinux, FakeCard) {
     let tree = FakeLinux::default();
@@ -24,11 +24,7 @@ fn busy_b580() -> (FakeLinux, FakeCard) {
 
 fn work(tree: &FakeLinux, card: &FakeCard, step: u64) {
     for pid in [40, 41] {
-        let lines = format!(
-            "drm-cycles-ccs:\t{step}\ndrm-total-cycles-ccs:\t{}\ndrm-resident-vram0:\t1 MiB",
-            4 * step
-        );
-        tree.client(pid, 3, card, pid.into(), &lines);
+        tree.client(pid, 3, card, pid.into(), &compute(step, 4 * step));
     }
 }
 
@@ -79,7 +75,7 @@ fn a_suspended_card_is_left_asleep_while_its_neighbour_is_read() {
         assert_eq!((asleep.state, &*asleep.name), (State::Suspended, "Intel Arc B580"));
         assert!(asleep.missing().all(|(_, why)| why.cause() == Cause::Asleep));
         assert_eq!(
-            asleep.sources().map(|(field, _)| field).collect::<Vec<_>>(),
+            known_fields(&asleep),
             [
                 "kind",
                 "driver",

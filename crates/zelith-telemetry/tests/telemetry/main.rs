@@ -51,6 +51,11 @@ impl Watch {
     }
 }
 
+/// The fdinfo of a client of xe that holds 1 MiB, and has used these cycles of the compute engine.
+fn compute(cycles: u64, total: u64) -> String {
+    format!("drm-cycles-ccs:\t{cycles}\ndrm-total-cycles-ccs:\t{total}\ndrm-resident-vram0:\t1 MiB")
+}
+
 #[track_caller]
 fn cause<T>(reading: &Reading<T>) -> Cause {
     reading.missing().expect("a missing value").cause()
