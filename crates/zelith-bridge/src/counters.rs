@@ -23,7 +23,7 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::{LazyLock, Mutex};
 
-use crate::sync::lock;
+use zelith_error::lock;
 
 static COUNTERS: Mutex<BTreeMap<&str, u64>> = Mutex::new(BTreeMap::new());
 static LOG: LazyLock<Option<File>> = LazyLock::new(|| {

@@ -8,13 +8,13 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
+use zelith_error::lock;
 use zelith_sys::*;
 use zelith_xe::Misreading;
 
 use crate::counters::adjust;
 use crate::settings::{items, number, variable};
 use crate::spirv::Sabotage;
-use crate::sync::lock;
 
 /// What happens when a call begins.
 #[derive(Clone, Copy)]

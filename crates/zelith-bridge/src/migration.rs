@@ -7,9 +7,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, OnceLock};
 use std::{mem, ptr, slice};
 
+use zelith_error::lock;
 use zelith_sys::*;
-
-use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Location {

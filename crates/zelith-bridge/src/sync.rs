@@ -1,8 +1,10 @@
 //! Waiting. Events, fences and queues keep their state in atomics, and share one wake-up call.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex};
 use std::time::{Duration, Instant};
+
+use zelith_error::lock;
 
 static SLEEPERS: AtomicUsize = AtomicUsize::new(0);
 static BED: Mutex<()> = Mutex::new(());
@@ -14,11 +16,6 @@ static SPIN: LazyLock<Duration> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Duration::from_millis(if cores >= 8 { 2 } else { 0 })
 });
-
-/// Locks a mutex even after a panic, which the entry point that caught it has reported.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Polls `done` for a short while, and at most for `limit`.
 pub fn spin(limit: Duration, done: impl Fn() -> bool) -> bool {

@@ -1,12 +1,13 @@
 //! Opens the device of a command that runs a model, and names the GPU that an error came from.
 
 use std::mem;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use zelith::runtime::{self, user_timeout};
 use zelith::{Device, DeviceChoice, ErrorKind};
+use zelith_error::lock;
 
 use crate::{console, power_limit};
 
@@ -28,7 +29,7 @@ impl GpuOptions {
     pub fn open(&self, choice: DeviceChoice) -> Result<Device> {
         crate::compiler::try_new_extensions(&chosen_by(choice));
         let device = Device::open_with(choice, &user_timeout::context_options(self.timeout))?;
-        OPENED.lock().unwrap_or_else(PoisonError::into_inner).push(device.clone());
+        lock(&OPENED).push(device.clone());
         if let Some(watts) = self.power_limit {
             power_limit::hold(&device, watts)?;
         }
@@ -58,7 +59,7 @@ pub fn announce(device: &Device, choice: DeviceChoice) {
 
 /// Closes the command's devices, after adding to its error which of their GPUs it came from.
 pub fn close(result: Result<()>) -> Result<()> {
-    let opened = mem::take(&mut *OPENED.lock().unwrap_or_else(PoisonError::into_inner));
+    let opened = mem::take(&mut *lock(&OPENED));
     result.map_err(|error| match error.chain().find_map(|cause| blame(&opened, cause)) {
         Some(blame) => error.context(blame),
         None => error,

@@ -5,9 +5,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail};
+use zelith_error::lock;
 
 struct Uses {
     inputs: Vec<Place>,
@@ -58,7 +59,7 @@ pub fn is_read(path: &Path) -> bool {
 }
 
 fn uses() -> MutexGuard<'static, Uses> {
-    USES.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&USES)
 }
 
 /// A file, by whatever name. It need not exist.

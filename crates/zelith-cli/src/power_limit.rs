@@ -5,11 +5,12 @@
 //! signals, alarms and resource limits, but no other fatal signal. After a crash on Linux it fails
 //! only if the driver was left locked.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::SIGINT;
 use zelith::Device;
+use zelith_error::lock;
 use zelith_telemetry::PciAddress;
 use zelith_telemetry::control::{Control, Guard};
 
@@ -20,7 +21,7 @@ use crate::{console, ending, interrupt};
 static HELD: Mutex<Vec<(PciAddress, Guard<f64>)>> = Mutex::new(Vec::new());
 
 fn held() -> MutexGuard<'static, Vec<(PciAddress, Guard<f64>)>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&HELD)
 }
 
 pub fn parse_watts(text: &str) -> Result<f64, &'static str> {

@@ -3,6 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod macros;
+mod poison;
+
+#[doc(hidden)]
+pub use poison::{lock, unpoisoned};
 
 /// What sort of failure an error is, and so who can mend it.
 ///

@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use zelith_error::lock;
 
 use crate::header::MAGIC;
 use crate::{Error, ErrorKind, Header, Result, TensorInfo};
@@ -80,7 +82,7 @@ impl Gguf {
             blame(Error::new(ErrorKind::LimitExceeded, reason))
         })?;
         let start = self.header.data_starts[tensor.part] + tensor.offset + bytes.start as u64;
-        let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = lock(file);
         file.seek(SeekFrom::Start(start))
             .and_then(|_| (&mut *file).take(bytes.len() as u64).read_to_end(&mut data))
             .map_err(|error| blame(error.into()))?;

@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use zelith_cpu::{Array, HostBuffer, run_valid_call};
+use zelith_error::lock;
 
 use crate::error::{invalid, require};
-use crate::sync::lock;
 use crate::{Buffer, Constant, ConstantId, Plan, Port, Result, Step};
 
 /// The memory of one input.

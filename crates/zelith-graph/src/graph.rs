@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use zelith_cpu::{Array, evaluate, require_room};
+use zelith_error::lock;
 use zelith_ops::{DType, Layout, Op, Term, check_shape};
 
 use crate::error::{invalid, require};
 use crate::formula::Formula;
 use crate::program::{Node, Origin, Program};
-use crate::sync::lock;
 use crate::value::only_element;
 use crate::view::View;
 use crate::{Constant, Port, Result, Value};

@@ -37,7 +37,6 @@ mod precision;
 mod program;
 mod rows;
 mod slots;
-mod sync;
 mod value;
 mod view;
 
@@ -63,5 +62,4 @@ pub use {
     plan::{Buffer, Plan, Step},
     rows::Rows,
     slots::Slots,
-    sync::lock,
 };

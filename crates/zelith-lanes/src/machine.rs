@@ -1,8 +1,9 @@
 //! Runs work-groups one after another, and a work-group's sub-groups in turn from barrier to barrier.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rspirv::spirv::BuiltIn;
+use zelith_error::lock;
 
 use crate::registers::Registers;
 use crate::{Access, Code, Compute, Initial, Instruction, Register};
@@ -293,7 +294,7 @@ impl SubGroup {
                 })
             }
             &Instruction::Atomic(Compute { operation, widths, result, operands }) => {
-                let _alone = ATOMICS.lock().unwrap_or_else(PoisonError::into_inner);
+                let _alone = lock(&ATOMICS);
                 self.registers.each_active(|registers, at| {
                     let ([address, b, c], bytes) =
                         (operands.map(|operand| registers[at(operand)]), widths.result / 8);

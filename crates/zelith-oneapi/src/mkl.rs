@@ -2,11 +2,12 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{PoisonError, RwLock};
+use std::sync::RwLock;
 
 use half::f16;
 use zelith::library::{Library, Matrix, Memory, Product};
 use zelith::{DType, Device, Gemm, Tensor};
+use zelith_error::unpoisoned;
 use zelith_runtime::sys::{Api, ZE_RESULT_SUCCESS, ze_command_list_handle_t};
 use zelith_runtime::{Arg, DeviceBuffer, Stream};
 
@@ -209,7 +210,7 @@ impl Blas {
         let c = matrices(2, product.result_type)?;
         let ([m, n, k], batch) = (product.sizes.map(|size| size as i64), product.batch as i64);
         let (alpha, beta, sycl) = (product.alpha(), product.beta(), &self.sycl.objects);
-        let _shared = CACHES.read().unwrap_or_else(PoisonError::into_inner);
+        let _shared = unpoisoned(CACHES.read());
         // SAFETY: the caller vouches for the matrices.
         let queued = (0..times).try_for_each(|_| unsafe {
             let message = (self.api.zelith_gemm)(sycl, m, n, k, batch, alpha, &a, &b, beta, &c);
@@ -221,7 +222,7 @@ impl Blas {
 
 impl Drop for Blas {
     fn drop(&mut self) {
-        let _alone = CACHES.write().unwrap_or_else(PoisonError::into_inner);
+        let _alone = unpoisoned(CACHES.write());
         // SAFETY: no product of ours is running. If this fails, `Sycl` keeps the context alive.
         unsafe { (self.api.zelith_empty_mkl_caches)() };
     }

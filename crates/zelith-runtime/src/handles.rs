@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use crate::{
     Device, Error, Result,
     ffi::{Caller, call},
-    sync::lock,
 };
 
 /// Asking for the device's status costs a system call for each of its engines.

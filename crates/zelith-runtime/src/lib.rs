@@ -61,7 +61,6 @@ mod peers;
 mod pool;
 mod queue;
 mod store;
-mod sync;
 mod timeline;
 #[doc(hidden)]
 pub mod user_timeout;

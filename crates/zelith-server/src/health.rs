@@ -1,6 +1,8 @@
 //! Whether the server can go on.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
+
+use zelith_error::lock;
 
 use crate::response::{ApiError, ApiResult};
 use crate::{Error, ErrorKind};
@@ -31,6 +33,6 @@ impl Health {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Error>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

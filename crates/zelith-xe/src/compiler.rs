@@ -3,10 +3,11 @@
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::{ptr, slice};
 
 use libloading::Library;
+use zelith_error::lock;
 use zelith_sys::foreign_functions;
 
 use crate::{Error, Gpu, Result};
@@ -84,7 +85,7 @@ impl Compiler {
     fn run(&self, words: &[CString], spirv: &[u8]) -> (bool, Vec<(String, Vec<u8>)>) {
         // It installs signal handlers for the length of a build, so builds take turns.
         static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&TURN);
         let words: Vec<*const c_char> = words.iter().map(|word| word.as_ptr()).collect();
         let (mut count, mut contents, mut lengths, mut names) =
             (0, ptr::null_mut(), ptr::null_mut(), ptr::null_mut());

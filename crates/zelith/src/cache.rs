@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
-pub(crate) use zelith_graph::lock;
+use zelith_error::lock;
 
 use crate::Result;
 

@@ -6,11 +6,11 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::{Status, ensure, explain};
 use crate::counters;
-use crate::sync::lock;
 
 static OBJECTS: Mutex<BTreeMap<usize, Arc<dyn Any + Send + Sync>>> = Mutex::new(BTreeMap::new());
 static NEXT: AtomicUsize = AtomicUsize::new(0x2E00_0000_0000);

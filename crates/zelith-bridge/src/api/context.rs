@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use crate::abi::{Items, Status, demand, ensure, handles, misuse};
@@ -12,7 +13,6 @@ use crate::allocation::Allocation;
 use crate::counters;
 use crate::device::{Card, Device, Driver};
 use crate::faults;
-use crate::sync::lock;
 
 pub struct Context {
     /// Never empty.

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::context::Context;
 use crate::abi::{Items, Status, demand, ensure, handles};
 use crate::device::{Card, wait_for};
 use crate::queue::Flag;
-use crate::sync::lock;
 
 struct EventPool {
     context: Arc<Context>,

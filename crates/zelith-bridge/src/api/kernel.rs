@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::module::Module;
@@ -13,7 +14,6 @@ use crate::engine::{self, Argument, Command, Launch};
 use crate::queue::Work;
 use crate::settings::SETTINGS;
 use crate::spirv::{Parameter, Signature};
-use crate::sync::lock;
 
 pub struct Kernel {
     pub module: Arc<Module>,

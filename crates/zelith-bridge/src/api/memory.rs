@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::context::Context;
@@ -16,7 +17,6 @@ use crate::device::Device;
 use crate::engine::{MemoryKind, cuda};
 use crate::migration::Migration;
 use crate::settings::SETTINGS;
-use crate::sync::lock;
 
 const PAGE: usize = 4096;
 /// The largest allocation that the `peer=pooled` fault garbles.

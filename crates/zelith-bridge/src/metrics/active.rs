@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
+
 use super::Group;
 use crate::counters;
 use crate::device::Device;
-use crate::sync::lock;
 
 /// The group that each card is counting.
 static ACTIVE: Mutex<BTreeMap<usize, Arc<Group>>> = Mutex::new(BTreeMap::new());

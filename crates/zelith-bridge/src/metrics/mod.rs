@@ -9,12 +9,12 @@ mod streamer;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use crate::abi::{Items, Slots, Status, demand, ensure, handles, set_text};
 use crate::device::Device;
 use crate::settings::variable;
-use crate::sync::lock;
 use report::Report;
 
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::report::{self, Report};
@@ -11,7 +12,6 @@ use crate::abi::{Items, Slots, Status, demand, ensure, handles};
 use crate::api::{CommandList, Context};
 use crate::device::Device;
 use crate::queue::{Action, Entry, Flag};
-use crate::sync::lock;
 
 struct Pool {
     device: Arc<Device>,

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::report::{self, HEADER_BYTES, REPORT_BYTES, Report};
@@ -11,7 +12,6 @@ use super::{Group, active};
 use crate::abi::{Slots, Status, demand, ensure, handles};
 use crate::api::Context;
 use crate::device::Device;
-use crate::sync::lock;
 
 struct Streamer {
     device: Arc<Device>,

@@ -5,16 +5,17 @@ mod ring;
 mod worker;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 pub use plan::{Action, Entry, Flag, Step, Work, schedule};
 use ring::Ring;
+use zelith_error::{lock, unpoisoned};
 use zelith_sys::*;
 
 use crate::abi::{Status, demand};
 use crate::device::{Device, wait_for};
-use crate::sync::{self, lock};
+use crate::sync;
 
 pub enum Job {
     /// Appended to an immediate list.
@@ -123,11 +124,7 @@ impl Shared {
         let has_jobs = || self.submitted.load(SeqCst) > taken;
         let is_due = || has_jobs() || self.is_closed.load(SeqCst);
         if !sync::spin(Duration::MAX, is_due) {
-            drop(
-                self.doorbell
-                    .wait_while(lock(&self.inbox), |_| !is_due())
-                    .unwrap_or_else(PoisonError::into_inner),
-            );
+            drop(unpoisoned(self.doorbell.wait_while(lock(&self.inbox), |_| !is_due())));
         }
         has_jobs()
     }

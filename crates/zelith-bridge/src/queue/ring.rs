@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
+
 use super::{Action, Entry, Flag, Job, Step};
 use crate::device::Device;
-use crate::sync::lock;
 
 /// One flag for each wait in the ring, which is set when that wait is over.
 type Stalls = Arc<Mutex<Vec<Arc<Flag>>>>;

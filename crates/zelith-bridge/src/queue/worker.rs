@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use zelith_error::lock;
 use zelith_sys::ze_kernel_timestamp_data_t;
 
 use super::{Flag, Job, Shared, Step, Work, schedule};
@@ -16,7 +17,7 @@ use crate::engine::{self, Command, Marker, Stream, Transfer};
 use crate::faults::{self, KernelFault, PeerFault};
 use crate::migration::Migration;
 use crate::settings::SETTINGS;
-use crate::sync::{self, lock};
+use crate::sync;
 
 /// What the `slow-kernel` fault adds to each launch.
 const SLOWDOWN: Duration = Duration::from_millis(50);

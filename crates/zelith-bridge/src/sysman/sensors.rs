@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::{Part, Parts, script};
 use crate::abi::{Items, Slots, Status, demand, ensure, update_extension};
-use crate::sync::lock;
 
 const DEFAULT_MILLIWATTS: i32 = 190_000;
 const LIMIT_MILLIWATTS: (i32, i32) = (50_000, 400_000);

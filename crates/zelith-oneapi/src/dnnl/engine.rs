@@ -1,9 +1,10 @@
 //! oneDNN's engine and stream around zelith's context and list.
 
 use std::ffi::{CStr, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use libloading::Library;
+use zelith_error::lock;
 use zelith_runtime::{Context, sys::ze_command_list_handle_t};
 
 use super::sys::*;
@@ -119,7 +120,7 @@ impl Drop for Runtime {
     /// oneDNN keeps a cache of its own for the process, whose kernels must not outlive our context.
     fn drop(&mut self) {
         static EMPTYING: Mutex<()> = Mutex::new(());
-        let _alone = EMPTYING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&EMPTYING);
         let mut capacity = 0;
         // SAFETY: any thread may resize the cache, and primitives in use are not freed by it.
         unsafe {

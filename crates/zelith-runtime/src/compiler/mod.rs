@@ -14,10 +14,10 @@ use std::{
 use fatal::Witness;
 pub use fatal::{FatalBuild, blame_builds_on_request, blame_current_build};
 use features::{FEATURES, Feature};
+use zelith_error::lock;
 
 use crate::{
     DeviceInfo, DriverInfo, Finding, Problem, Store, cache_dir, extensions::spirv_extensions,
-    sync::lock,
 };
 
 /// The version of the keys and values in the folder `extensions`.

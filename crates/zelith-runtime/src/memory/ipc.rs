@@ -19,6 +19,7 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::{DeviceBuffer, view::Loan};
@@ -28,7 +29,6 @@ use crate::{
     ffi::{Caller, call, fetch},
     handles::RawContext,
     pool::{Access, block::Address},
-    sync::lock,
 };
 
 /// The last byte is the version of the message's format.

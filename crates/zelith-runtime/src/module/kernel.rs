@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::{Module, Parameter};
@@ -14,7 +15,6 @@ use crate::{
     error::invalid,
     ffi::{Caller, call, fetch},
     handles::{Owned, RawContext},
-    sync::lock,
 };
 
 /// What the compiler made of a kernel.

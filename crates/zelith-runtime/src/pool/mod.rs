@@ -15,13 +15,13 @@ use crate::{
     ffi::Caller,
     handles::RawContext,
     kind::Place,
-    sync::lock,
     timeline::{Point, Timeline},
 };
 use block::{ALIGNMENT, Address, Block};
 use budget::Budget;
 pub(crate) use ledger::Access;
 use ledger::Ledger;
+use zelith_error::lock;
 
 /// The size under which the pool keeps blocks that only wait for their work to end. No request has it.
 const RETIRED: usize = 0;

@@ -17,9 +17,10 @@ use std::{
     time::Duration,
 };
 
+use zelith_error::lock;
 use zelith_sys::ze_kernel_handle_t;
 
-use crate::{Error, Kernel, Result, error::require, ffi::Caller, handles::RawContext, sync::lock};
+use crate::{Error, Kernel, Result, error::require, ffi::Caller, handles::RawContext};
 pub(crate) use list::{List, queue_description};
 pub(crate) use signal::{EventSource, RawEvent, Signal};
 use wait::{Outcome, Wait};

@@ -1,8 +1,9 @@
 //! Gives a device's counters to one measurement at a time.
 
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use zelith_error::lock;
 use zelith_runtime::{Context, Device};
 use zelith_sys::*;
 
@@ -18,7 +19,7 @@ pub(super) const SYSCTL: &str = "dev.i915.perf_stream_paranoid=0 (dev.xe.observa
 static CLAIMED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 
 pub(super) fn claimed() -> MutexGuard<'static, Vec<Device>> {
-    CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&CLAIMED)
 }
 
 /// The sole use of a device's counters, among all profilers of the process.

@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use zelith_error::lock;
 use zelith_graph::PlanOptions;
 use zelith_ir::Target;
 use zelith_ops::Call;
@@ -20,7 +21,6 @@ use members::Members;
 pub(crate) use plan_cache::{PlanCache, PlanKey};
 pub use tiles::{Tile, tiles};
 
-use crate::cache::lock;
 use crate::error::require;
 use crate::gpu::library::Library;
 use crate::gpu::{Gpu, Tuning};

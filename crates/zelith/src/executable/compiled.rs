@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tracing::span::EnteredSpan;
+use zelith_error::lock;
 use zelith_graph::{Graph, Plan, PlanOptions, Port, Rows};
 
 use super::Executable;
-use crate::cache::lock;
 use crate::execution::{Batch, slab_plans};
 use crate::schedule::{Action, Prepared};
 use crate::team::{Team, arithmetic};

@@ -21,6 +21,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use zelith_cpu::Array;
+use zelith_error::lock;
 use zelith_graph::CpuExecutor;
 use zelith_onnx::{Port, random_key};
 
@@ -38,7 +39,6 @@ use report::Tally;
 pub use report::{Report, Share, Sharing};
 use stages::StagedRun;
 
-use crate::cache::lock;
 use crate::error::invalid;
 use crate::execution::{Input, Times, Workspace};
 use crate::schedule::Prepared;

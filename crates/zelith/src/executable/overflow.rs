@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use zelith_cpu::Array;
+use zelith_error::lock;
 use zelith_graph::{ConstantId, Narrowing, Plan};
 use zelith_onnx::stage::Operand;
 
 use super::Outputs;
 use crate::Result;
-use crate::cache::lock;
 
 /// What an executable has checked and said, so that it says each thing once.
 ///

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use zelith_cpu::Array;
+use zelith_error::lock;
 use zelith_onnx::Imported;
 use zelith_onnx::stage::Stage;
 use zelith_ops::DType;
@@ -12,7 +13,7 @@ use super::compiled::{Compiled, Form, Parallelism, planning_span};
 use super::computation::{Built, Signature};
 use super::stages::Paths;
 use crate::Result;
-use crate::cache::{lock, put_first};
+use crate::cache::put_first;
 use crate::error::invalid;
 use crate::execution::Input;
 use crate::schedule::Prepared;

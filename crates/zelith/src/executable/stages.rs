@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use zelith_cpu::Array;
+use zelith_error::lock;
 use zelith_graph::Narrowing;
 use zelith_onnx::stage::{HostStep, Operand, Stage};
 
 use super::compiled::{Compiled, Form, Parallelism, planning_span};
 use super::node_times::Profile;
 use super::{Executable, NodeTime, Outputs};
-use crate::cache::{lock, put_first};
+use crate::cache::put_first;
 use crate::execution::{Input, Times};
 use crate::stopwatch::{milliseconds, timed};
 use crate::team::Team;

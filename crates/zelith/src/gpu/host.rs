@@ -1,6 +1,7 @@
 //! Runs a call that has no kernel on the host, between the device's work.
 
 use zelith_cpu::{Array, Bytes, run_call};
+use zelith_error::lock;
 use zelith_ops::{Call, Layout};
 
 use super::{Gpu, Memory};
@@ -44,7 +45,7 @@ impl Gpu {
 
     /// Notes that an operation on tensors ran on the host, with a warning the first time.
     pub fn note_host_op(&self, name: &str) {
-        let is_new = crate::cache::lock(&self.host_ops).insert(name.to_owned());
+        let is_new = lock(&self.host_ops).insert(name.to_owned());
         if is_new {
             tracing::warn!("{name} runs on the host: {} has no kernel for it", self.info().name);
         }

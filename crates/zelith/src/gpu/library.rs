@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_kernels::{tuning_key, unfused};
 pub use zelith_ops::Layout;
 use zelith_ops::{BinaryOp, Call, Op, Operand, Term};
@@ -13,7 +14,6 @@ pub use super::memory::Memory;
 pub use super::product::{Library, Matrix, Product};
 use super::routine::LibraryRoutine;
 use super::{Fitness, Gpu, Refusal, Routine};
-use crate::cache::lock;
 use crate::{Error, Result};
 
 /// A library that a GPU may use.

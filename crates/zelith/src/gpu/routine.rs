@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_ir::Module;
 use zelith_kernels::{Argument, Buffer, Program};
 use zelith_ops::Call;
@@ -10,7 +11,7 @@ use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
 use super::product::{Library, Product};
 use super::{Gpu, Memory, Source};
 use crate::Result;
-use crate::cache::{Once, lock};
+use crate::cache::Once;
 use crate::error::require;
 
 pub(crate) struct Routine {

@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 use zelith_cpu::Array;
+use zelith_error::lock;
 use zelith_kernels::{Candidate, candidates, tuning_key};
 use zelith_ops::Call;
 
 use super::library::{library_key, or_refusal};
 use super::{Gpu, Harness, Routine, generate};
-use crate::cache::lock;
 use crate::stopwatch::milliseconds;
 use crate::verdict::{Verdict, compare};
 use crate::{Error, Result};

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use zelith_error::lock;
 use zelith_graph::{Constant, ConstantId};
 use zelith_runtime::Stream;
 
 use super::{Gpu, Memory, Packing};
 use crate::Result;
-use crate::cache::lock;
 
 /// Small constants share allocations up to this size, since a submission pays for each one.
 const BLOCK_BYTES: usize = 64 << 20;

@@ -13,6 +13,7 @@ mod split;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use zelith_error::lock;
 use zelith_ops::{Call, DType};
 
 pub(crate) use arithmetic::arithmetic;
@@ -25,7 +26,7 @@ pub(crate) use replicas::Replicas;
 pub use split::Split;
 
 use crate::Result;
-use crate::cache::{Cache, lock};
+use crate::cache::Cache;
 use crate::gpu::Gpu;
 
 /// How many split calls a team keeps ready.

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use lru::LruCache;
+use zelith_error::lock;
 use zelith_runtime::Context;
 
 use crate::Result;
-use crate::cache::lock;
 use crate::gpu::Memory;
 
 /// A tensor may be both operands of a product: a slab of it, and the whole.

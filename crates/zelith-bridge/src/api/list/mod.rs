@@ -5,6 +5,7 @@ mod append;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::*;
 
 use super::context::Context;
@@ -15,7 +16,6 @@ use crate::device::Device;
 use crate::engine::Command;
 use crate::profile::QueueGroup;
 use crate::queue::{Action, Entry, Flag, Job, Queue, Step, Work, honours_in_order, schedule};
-use crate::sync::lock;
 
 pub struct CommandList {
     pub context: Arc<Context>,

@@ -8,8 +8,9 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
+
 use crate::engine::{Error, Memory, Result};
-use crate::sync::lock;
 
 const CAPACITY: usize = 1 << 40;
 /// The page size of Intel's discrete GPUs.

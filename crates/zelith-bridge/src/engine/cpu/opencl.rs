@@ -4,10 +4,10 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use zelith_error::lock;
 use zelith_sys::foreign_functions;
 
 use crate::engine::{self, Argument, Error, Launch, Result};
-use crate::sync::lock;
 
 const DEVICE_TYPE_CPU: u64 = 2;
 const PROGRAM_BINARY_SIZES: u32 = 0x1165;

@@ -1,9 +1,10 @@
 //! Markers as CUDA events, and their times on the host's clock.
 
+use zelith_error::lock;
+
 use super::api::{Handle, NOT_READY};
 use super::{Card, Owned};
 use crate::engine::{Marker, Result};
-use crate::sync::lock;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_xe::{Allocation, Gpu};
 
 use super::cpu::{Cpu, Kernels};
@@ -15,7 +16,6 @@ use super::{
     Result, Stream,
 };
 use crate::settings::{number, variable};
-use crate::sync::lock;
 pub(crate) use program::Program;
 
 pub(crate) const NAME: &str = "xe";

@@ -5,13 +5,13 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
 
+use zelith_error::lock;
 use zelith_xe::cost::Cost;
 use zelith_xe::{Allocation, Binary, Gpu, Options};
 
 use crate::engine::{self, Argument, Error, Launch, Result, cache};
 use crate::faults;
 use crate::spirv::{Parameter, Signature};
-use crate::sync::lock;
 
 pub struct Program {
     bytes: Vec<u8>,

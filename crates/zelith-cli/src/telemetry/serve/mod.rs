@@ -4,11 +4,12 @@ mod exposition;
 mod http;
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use zelith_error::lock;
 
 use super::sources::{NO_GPU, Sampler, Sources};
 use crate::console;
@@ -74,7 +75,7 @@ impl Serve {
         }
         let last = (Instant::now(), exposition::page(&first, with_processes).into());
         let scraper = Mutex::new(Scraper { sampler, with_processes, last });
-        let page = move || scraper.lock().unwrap_or_else(PoisonError::into_inner).page();
+        let page = move || lock(&scraper).page();
         if let Some(server) = server {
             return self.models.run(server.metrics(move || page().to_string()), listener);
         }

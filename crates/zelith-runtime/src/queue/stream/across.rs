@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
+use zelith_error::lock;
 
 use super::Stream;
 use crate::{
@@ -11,7 +12,6 @@ use crate::{
     handles::Ownership,
     kind::{Kind, Place},
     memory::MappedPages,
-    sync::lock,
 };
 
 /// The way that [`Stream::copy_across`] takes from one context to another.

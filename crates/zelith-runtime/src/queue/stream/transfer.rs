@@ -6,11 +6,12 @@
 use std::{collections::VecDeque, io};
 
 use bytemuck::Pod;
+use zelith_error::lock;
 
 use super::{Event, Stream};
 use crate::{
     Buffer, BufferTable, Commands, DeviceBuffer, Error, HostBuffer, Result, error::require,
-    kind::Kind, sync::lock,
+    kind::Kind,
 };
 
 const CHUNK_BYTES: usize = 4 << 20;
