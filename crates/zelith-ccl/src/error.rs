@@ -1,6 +1,8 @@
 //! What can go wrong, said as advice.
 
-use std::{error::Error as _, io, path::PathBuf, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
+
+use zelith::runtime::sys::load_failure;
 
 use crate::ErrorKind;
 
@@ -119,10 +121,7 @@ impl From<zelith_cpu::Error> for Error {
 }
 
 pub(crate) fn not_installed(library: &'static str) -> impl Fn(libloading::Error) -> Error {
-    move |error| Error::NotInstalled {
-        library,
-        reason: error.source().unwrap_or(&error).to_string(),
-    }
+    move |error| Error::NotInstalled { library, reason: load_failure(&error) }
 }
 
 pub(crate) use {

@@ -1,9 +1,9 @@
 //! Loading C libraries, and declaring what is used of them in a form that tests can check.
 
-use std::error::Error as _;
 use std::path::Path;
 
 use libloading::Library;
+use zelith_runtime::sys::{load_failure, load_for_ever};
 
 use crate::{Error, Result};
 
@@ -12,28 +12,25 @@ use crate::{Error, Result};
 /// They may unwind: oneDNN's C functions can let SYCL's exceptions through.
 macro_rules! functions {
     ($($(#[$doc:meta])* $table:ident {
-        $($name:ident($($parameter:ident: $input:ty),*) $(-> $output:ty)?;)*
+        $($name:ident($($parameter:ident: $input:ty),*) -> $output:ty;)*
     })*) => {
         $(
-            $(#[$doc])*
-            #[derive(Clone, Copy)]
-            pub struct $table {
-                $(pub $name: unsafe extern "C-unwind" fn($($parameter: $input),*) $(-> $output)?,)*
-            }
+            zelith_runtime::sys::foreign_functions!($(#[$doc])* extern "C-unwind" $table {
+                $($name($($input),*) -> $output;)*
+            });
 
             impl $table {
-                pub fn load(library: &'static libloading::Library) -> $crate::Result<Self> {
+                pub fn of(library: &'static libloading::Library) -> $crate::Result<Self> {
                     // SAFETY: the tests compare each signature with the library's header.
-                    Ok(unsafe { Self { $($name: $crate::ffi::symbol(library, stringify!($name))?,)* } })
+                    unsafe { Self::look_up(library) }
+                        .map_err(|(name, error)| $crate::ffi::load_error(name, &error))
                 }
             }
         )*
 
-        /// Each function's name, its parameters' types and its result's.
+        /// The `SIGNATURES` of each table.
         #[cfg(all(test, target_os = "linux"))]
-        pub const FUNCTIONS: &[(&str, &[&str], &str)] = &[
-            $($((stringify!($name), &[$(stringify!($input)),*], stringify!($($output)?)),)*)*
-        ];
+        pub const TABLES: &[&[(&str, &str, &[&str])]] = &[$($table::SIGNATURES),*];
     };
 }
 
@@ -53,28 +50,17 @@ macro_rules! structures {
     };
 }
 
-/// Loads a library for the life of the process: these ones leave threads and exit handlers behind.
+/// Loads a library for the life of the process.
 ///
 /// # Safety
 /// Its initialisers ask nothing of the caller.
 pub(crate) unsafe fn load(path: &Path) -> Result<&'static Library> {
     // SAFETY: the caller's promise is the function's rule.
-    match unsafe { Library::new(path) } {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
-        Err(error) => Err(load_error(&path.display().to_string(), &error)),
-    }
+    unsafe { load_for_ever(path.as_ref()) }
+        .map_err(|error| load_error(&path.display().to_string(), &error))
 }
 
-/// # Safety
-/// `F` is the type of a pointer to that function.
-pub(crate) unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F> {
-    // SAFETY: the caller vouches for the type, and the library is never unloaded.
-    unsafe { library.get::<F>(name) }
-        .map(|symbol| *symbol)
-        .map_err(|error| load_error(name, &error))
-}
-
-fn load_error(what: &str, error: &libloading::Error) -> Error {
-    let cause = error.source().unwrap_or(error).to_string();
+pub(crate) fn load_error(what: &str, error: &libloading::Error) -> Error {
+    let cause = load_failure(error);
     Error::Load(if cause.starts_with(what) { cause } else { format!("{what}: {cause}") })
 }

@@ -63,7 +63,7 @@ impl<'a> OneMkl<'a> {
         installation.onemkl()?;
         require_intel_driver(&stream)?;
         let shim = shim::load(installation)?;
-        let api = MklApi::load(shim)?;
+        let api = MklApi::of(shim)?;
         // SAFETY: no list is given.
         let sycl = unsafe { Sycl::on_gpu(shim, stream.context(), ze_command_list_handle_t::NULL) }?;
         Ok(Self { stream, blas: Blas { api, sycl } })

@@ -40,6 +40,8 @@ mod load;
 
 pub use generated::*;
 pub use load::{LOADER_NAMES, LoadError};
+#[doc(hidden)]
+pub use load::{load_failure, load_for_ever};
 
 impl ze_api_version_t {
     /// The version `major.minor`. Versions compare in order of release.

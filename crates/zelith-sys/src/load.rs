@@ -1,6 +1,6 @@
 //! Finds the Level Zero loader.
 
-use std::{error::Error, fmt, sync::OnceLock};
+use std::{error::Error, ffi::OsStr, fmt, sync::OnceLock};
 
 use libloading::Library;
 
@@ -52,16 +52,29 @@ fn load() -> Result<Api, LoadError> {
     for &name in LOADER_NAMES {
         // SAFETY: a library of this name is the Level Zero loader, whose initialisers ask nothing
         // of the caller.
-        match unsafe { Library::new(name) } {
+        match unsafe { load_for_ever(name.as_ref()) } {
             // SAFETY: the loader's functions have the signatures of its headers.
-            Ok(library) => return Ok(unsafe { Api::from_library(Box::leak(Box::new(library))) }),
+            Ok(library) => return Ok(unsafe { Api::from_library(library) }),
             Err(error) => {
-                let cause = error.source().unwrap_or(&error);
-                first_reason.get_or_insert(cause.to_string());
+                first_reason.get_or_insert(load_failure(&error));
             }
         }
     }
     Err(first_reason.map_or(LoadError::UnsupportedPlatform, LoadError::NotFound))
+}
+
+/// Loads a library and never unloads it, since it may leave threads and exit handlers behind.
+///
+/// # Safety
+/// Its initialisers ask nothing of the caller.
+pub unsafe fn load_for_ever(file: &OsStr) -> Result<&'static Library, libloading::Error> {
+    // SAFETY: the caller's promise is the function's rule.
+    Ok(Box::leak(Box::new(unsafe { Library::new(file) }?)))
+}
+
+/// The system's reason. The error's own text only names the call that failed.
+pub fn load_failure(error: &libloading::Error) -> String {
+    error.source().unwrap_or(error).to_string()
 }
 
 /// Looks up one function.

@@ -8,7 +8,7 @@ use std::{ptr, slice};
 
 use libloading::Library;
 use zelith_error::lock;
-use zelith_sys::foreign_functions;
+use zelith_sys::{foreign_functions, load_failure};
 
 use crate::{Error, Gpu, Result};
 
@@ -35,7 +35,7 @@ struct Compiler {
 }
 
 static COMPILER: LazyLock<Result<Compiler>> = LazyLock::new(|| {
-    let missing = |name| move |error: libloading::Error| Error::Library(name, error.to_string());
+    let missing = |name| move |error| Error::Library(name, load_failure(&error));
     // SAFETY: these are Intel's libraries, and the signatures are those of `ocloc_api.h`. `dladdr`
     // gives a C string for an address in a loaded library.
     unsafe {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::LazyLock;
 
-use zelith_sys::foreign_functions;
+use zelith_sys::{foreign_functions, load_failure};
 
 use crate::gpu::Generation;
 use crate::{Error, Gpu, Result};
@@ -39,7 +39,7 @@ foreign_functions!(Disassembler {
 static DISASSEMBLER: LazyLock<Result<Disassembler>> = LazyLock::new(|| {
     // SAFETY: this is Intel's library, and the signatures are those of its `iga.h`.
     unsafe { Disassembler::load(IGA.as_ref()) }
-        .map_err(|error| Error::Library(IGA, error.to_string()))
+        .map_err(|error| Error::Library(IGA, load_failure(&error)))
 });
 
 /// One instruction a line, after its offset. A label is `L` and an offset in decimal.

@@ -59,7 +59,7 @@ impl Loaded {
         installation.load_support();
         // SAFETY: a library of this name is oneDNN 3, which asks nothing of who loads it.
         let library = unsafe { ffi::load(&path) }?;
-        let api = Api::load(library)?;
+        let api = Api::of(library)?;
         // Intel's builds for SYCL export the Level Zero interop too, but take its engine for a
         // SYCL one when they make a kernel, and crash. So go by the build, not by its exports.
         // SAFETY: the version is a constant of the library.
@@ -152,7 +152,7 @@ impl Engine {
             // SAFETY: the rule for the list is the same.
             return Self::on_sycl(loaded, unsafe { Sycl::on_gpu(shim, context, list) }?);
         }
-        let ze = ZeInterop::load(loaded.library)?;
+        let ze = ZeInterop::of(loaded.library)?;
         let runtime = Runtime { api: loaded.api, interop: Interop::LevelZero(ze) };
         let (driver, device) = (context.device().raw_driver(), context.device().as_raw());
         let context = context.as_raw();
@@ -173,7 +173,7 @@ impl Engine {
     }
 
     pub fn on_sycl(loaded: &Loaded, sycl: Sycl) -> Result<Self> {
-        let interop = SyclInterop::load(loaded.library)?;
+        let interop = SyclInterop::of(loaded.library)?;
         let shim::sys::zelith_sycl { device, context, queue } = sycl.objects;
         let runtime = Runtime { api: loaded.api, interop: Interop::Sycl(interop, sycl) };
         // SAFETY: the objects belong together, and `runtime` keeps them.

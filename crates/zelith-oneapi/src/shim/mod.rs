@@ -81,7 +81,7 @@ impl Sycl {
         shim: &'static Library,
         [device, context, list]: [*mut c_void; 3],
     ) -> Result<Self> {
-        let api = SyclApi::load(shim)?;
+        let api = SyclApi::of(shim)?;
         let mut objects =
             zelith_sycl { device: null_mut(), context: null_mut(), queue: null_mut() };
         // SAFETY: the caller vouches for the handles.

@@ -26,7 +26,7 @@ fn c_name(name: &str) -> String {
 
 fn assertions() -> Result<String, std::fmt::Error> {
     let mut c = PRELUDE.to_owned();
-    for (name, inputs, output) in dnnl::sys::FUNCTIONS.iter().chain(shim::sys::FUNCTIONS) {
+    for (name, output, inputs) in [dnnl::sys::TABLES, shim::sys::TABLES].concat().concat() {
         writeln!(c, "SAME(&{name}, {})", c_function_pointer(inputs, output, c_name))?;
     }
     for (name, value) in dnnl::sys::CONSTANTS.iter().chain(shim::sys::CONSTANTS) {

@@ -41,7 +41,7 @@ fn onednn_on_cpu() -> Engine {
 
 fn onemkl_on_cpu() -> Blas {
     let shim = shim::load(&installation()).unwrap();
-    Blas { api: MklApi::load(shim).unwrap(), sycl: Sycl::on_cpu(shim).unwrap() }
+    Blas { api: MklApi::of(shim).unwrap(), sycl: Sycl::on_cpu(shim).unwrap() }
 }
 
 /// Runs `operation` on oneDNN's CPU engine, and waits for it.

@@ -161,7 +161,7 @@ fn an_exception_from_a_c_function_becomes_an_error() {
         let thrown = unsafe {
             let library = ffi::load("libstdc++.so.6".as_ref()).unwrap();
             let throw: unsafe extern "C-unwind" fn(*const c_char) =
-                ffi::symbol(library, "_ZSt21__throw_runtime_errorPKc").unwrap();
+                *library.get("_ZSt21__throw_runtime_errorPKc").unwrap();
             sycl.guard("the call", &mut || throw(c"out of luck".as_ptr()))
         };
         assert_refused(thrown, &["the call failed: out of luck"]);

@@ -76,7 +76,7 @@ pub fn start() {
         let loader = ffi::load("libze_loader.so.1".as_ref()).unwrap();
         let (description, mut tracer) =
             (Description(1, null(), (&raw const CALLS).cast()), null_mut());
-        let create: Create = ffi::symbol(loader, "zelTracerCreate").unwrap();
+        let create: Create = *loader.get("zelTracerCreate").unwrap();
         assert_eq!(create(&description, &mut tracer), ZE_RESULT_SUCCESS);
         for (call, callback) in [
             ("ModuleCreate", module as Callback),
@@ -86,10 +86,10 @@ pub fn start() {
             ("KernelSetArgumentValue", argument),
         ] {
             let name = format!("zelTracer{call}RegisterCallback");
-            let register: Register = ffi::symbol(loader, &name).unwrap();
+            let register: Register = *loader.get(name.as_str()).unwrap();
             assert_eq!(register(tracer, BEFORE_THE_CALL, callback), ZE_RESULT_SUCCESS);
         }
-        let enable: Enable = ffi::symbol(loader, "zelTracerSetEnabled").unwrap();
+        let enable: Enable = *loader.get("zelTracerSetEnabled").unwrap();
         assert_eq!(enable(tracer, 1), ZE_RESULT_SUCCESS);
     }
 }

@@ -5,7 +5,7 @@ use std::ptr::{null, null_mut};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use zelith_error::lock;
-use zelith_sys::foreign_functions;
+use zelith_sys::{foreign_functions, load_failure};
 
 use crate::engine::{self, Argument, Error, Launch, Result};
 
@@ -49,8 +49,7 @@ struct Runtime {
 static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
     let path = library_path();
     let advice = |error: libloading::Error| {
-        let cause = std::error::Error::source(&error)
-            .map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = load_failure(&error);
         Error::Unavailable(format!(
             "cannot load Intel's OpenCL CPU runtime ({cause}); set ZELITH_BRIDGE_OPENCL to the path of libintelocl.so"
         ))

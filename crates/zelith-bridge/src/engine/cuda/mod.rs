@@ -20,6 +20,7 @@ use super::{Description, Engine, Error, Memory, MemoryKind, POISON, Program, Res
 use api::{Api, Handle};
 use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex};
+use zelith_sys::load_failure;
 
 pub(crate) const NAME: &str = "cuda";
 
@@ -102,7 +103,7 @@ pub fn open() -> Result<Arc<dyn Engine>> {
     };
     // SAFETY: NVIDIA's driver is safe to load, and each signature is that of cuda.h.
     let api = unsafe { Api::load("libcuda.so.1".as_ref()) }.map_err(|error| {
-        unavailable(&format!("it needs libcuda.so.1, NVIDIA's driver ({error})"))
+        unavailable(&format!("it needs libcuda.so.1, NVIDIA's driver ({})", load_failure(&error)))
     })?;
     let card = Arc::new(first_card(api).map_err(|error| unavailable(&error))?);
     Ok(Arc::new(Cuda { clock: Arc::new(Mutex::new(marker::Clock::start(&card)?)), card }))
