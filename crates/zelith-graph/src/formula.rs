@@ -1,6 +1,6 @@
 //! Formulas that carry their own operands, so that they can be moved and joined.
 
-use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term, TermId};
+use zelith_ops::{BinaryOp, DType, Expr, Layout, Scalar, Term, TermId, Terms};
 
 use crate::view::View;
 
@@ -17,6 +17,12 @@ pub(crate) fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
         items.push(item);
         items.len() - 1
     })
+}
+
+impl Terms for Formula {
+    fn push(&mut self, term: Term) -> TermId {
+        Formula::push(self, term)
+    }
 }
 
 impl Formula {
@@ -43,22 +49,6 @@ impl Formula {
     pub fn look_up(&mut self, view: View, indices: Vec<TermId>) -> TermId {
         let input = intern(&mut self.views, view);
         self.push(Term::Lookup { input, indices })
-    }
-
-    /// A fixed `i32`.
-    pub fn integer(&mut self, value: usize) -> TermId {
-        self.push(Term::Constant(Scalar::integer(DType::I32, value as i64)))
-    }
-
-    /// A fixed number, of the type in which `dtype` is computed.
-    pub fn number(&mut self, dtype: DType, value: f64) -> TermId {
-        self.push(Term::Constant(Scalar::float(dtype, value)))
-    }
-
-    /// `op` of a term and a fixed `i32`.
-    pub fn with_integer(&mut self, op: BinaryOp, x: TermId, value: usize) -> TermId {
-        let value = self.integer(value);
-        self.push(Term::Binary(op, x, value))
     }
 
     /// Adds the terms of `other`, and returns its value. `replace` may give a term's stand-in.

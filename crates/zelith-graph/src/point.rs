@@ -216,7 +216,8 @@ impl<'p> Var<'p> {
     }
 
     pub(crate) fn gelu(self) -> Self {
-        let id = zelith_ops::gelu(self.id, self.dtype, |term| self.point.var(self.dtype, term).id);
+        let mut push = |term| self.point.var(self.dtype, term).id;
+        let id = zelith_ops::gelu(&mut push, self.id, self.dtype);
         Self { id, ..self }
     }
 

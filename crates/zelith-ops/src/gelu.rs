@@ -2,8 +2,8 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use crate::BinaryOp::{self, Add, Div, Less, Mul, Sub};
-use crate::{DType, Scalar, Term, TermId, UnaryOp};
+use crate::BinaryOp::{Add, Div, Less, Mul, Sub};
+use crate::{DType, Scalar, Term, TermId, Terms, UnaryOp};
 
 /// A least-squares fit of `ln(tail / t) + x² / 2` as a polynomial in `t = 3 / (x + 3)`, highest
 /// power first. It is within 3e-8 for `x` up to 22.
@@ -20,24 +20,24 @@ const TAIL_FIT: [f64; 10] = [
     -2.017_577_64,
 ];
 
-/// Adds the terms of `x · Φ(x)` through `push`, and returns the last. `Φ` is the normal
+/// Adds the terms of `x · Φ(x)` to `terms`, and returns the last. `Φ` is the normal
 /// distribution function, and `dtype` is the type of `x`.
 ///
 /// `Φ(x)` is `(1 + erf(x / √2)) / 2`, but below about -5 that sum cancels to nothing in `f32`. So
 /// only `f64` takes it, and `f32` computes the distribution's tail directly.
-pub fn gelu(x: TermId, dtype: DType, push: impl FnMut(Term) -> TermId) -> TermId {
-    let mut terms = Terms { push, dtype };
+pub fn gelu(terms: &mut impl Terms, x: TermId, dtype: DType) -> TermId {
+    let number = |value| Scalar::float(dtype, value);
     let below_x = if dtype == DType::F64 {
-        let scaled = terms.with_number(Mul, x, FRAC_1_SQRT_2);
+        let scaled = terms.with(Mul, x, number(FRAC_1_SQRT_2));
         let erf = terms.unary(UnaryOp::Erf, scaled);
-        let doubled = terms.with_number(Add, erf, 1.0);
-        terms.with_number(Mul, doubled, 0.5)
+        let doubled = terms.with(Add, erf, number(1.0));
+        terms.with(Mul, doubled, number(0.5))
     } else {
         let distance = terms.unary(UnaryOp::Abs, x);
-        let tail = terms.normal_tail(distance);
-        let (is_negative, one) = (terms.with_number(Less, x, 0.0), terms.number(1.0));
+        let tail = normal_tail(terms, distance, dtype);
+        let (is_negative, one) = (terms.with(Less, x, number(0.0)), terms.number(dtype, 1.0));
         let rest = terms.binary(Sub, one, tail);
-        (terms.push)(Term::Select(is_negative, tail, rest))
+        terms.push(Term::Select(is_negative, tail, rest))
     };
     terms.binary(Mul, x, below_x)
 }
@@ -47,43 +47,19 @@ pub fn is_gelu_coefficient(value: f32) -> bool {
     TAIL_FIT.iter().any(|&coefficient| coefficient as f32 == value)
 }
 
-struct Terms<Push> {
-    push: Push,
-    dtype: DType,
-}
-
-impl<Push: FnMut(Term) -> TermId> Terms<Push> {
-    /// The normal distribution's mass beyond `x >= 0`: `t · exp(fit(t) - x² / 2)`.
-    fn normal_tail(&mut self, x: TermId) -> TermId {
-        let three = self.number(3.0);
-        let shifted = self.binary(Add, x, three);
-        let t = self.binary(Div, three, shifted);
-        let mut fit = self.number(TAIL_FIT[0]);
-        for &coefficient in &TAIL_FIT[1..] {
-            fit = self.binary(Mul, fit, t);
-            fit = self.with_number(Add, fit, coefficient);
-        }
-        let square = self.binary(Mul, x, x);
-        let half_square = self.with_number(Mul, square, 0.5);
-        let exponent = self.binary(Sub, fit, half_square);
-        let power = self.unary(UnaryOp::Exp, exponent);
-        self.binary(Mul, t, power)
+/// The normal distribution's mass beyond `x >= 0`: `t · exp(fit(t) - x² / 2)`.
+fn normal_tail(terms: &mut impl Terms, x: TermId, dtype: DType) -> TermId {
+    let three = terms.number(dtype, 3.0);
+    let shifted = terms.binary(Add, x, three);
+    let t = terms.binary(Div, three, shifted);
+    let mut fit = terms.number(dtype, TAIL_FIT[0]);
+    for &coefficient in &TAIL_FIT[1..] {
+        fit = terms.binary(Mul, fit, t);
+        fit = terms.with(Add, fit, Scalar::float(dtype, coefficient));
     }
-
-    fn number(&mut self, value: f64) -> TermId {
-        (self.push)(Term::Constant(Scalar::float(self.dtype, value)))
-    }
-
-    fn unary(&mut self, op: UnaryOp, x: TermId) -> TermId {
-        (self.push)(Term::Unary(op, x))
-    }
-
-    fn binary(&mut self, op: BinaryOp, x: TermId, y: TermId) -> TermId {
-        (self.push)(Term::Binary(op, x, y))
-    }
-
-    fn with_number(&mut self, op: BinaryOp, x: TermId, number: f64) -> TermId {
-        let number = self.number(number);
-        self.binary(op, x, number)
-    }
+    let square = terms.binary(Mul, x, x);
+    let half_square = terms.with(Mul, square, Scalar::float(dtype, 0.5));
+    let exponent = terms.binary(Sub, fit, half_square);
+    let power = terms.unary(UnaryOp::Exp, exponent);
+    terms.binary(Mul, t, power)
 }

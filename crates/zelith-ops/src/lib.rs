@@ -20,6 +20,7 @@ mod layout;
 mod normalize;
 mod op;
 mod operand;
+mod terms;
 mod validate;
 
 pub use dtype::DType;
@@ -40,5 +41,6 @@ pub use {
     normalize::{Normalization, Normalize},
     op::{Attention, Call, Conv, ConvAxis, Op, Reduce, Reduction, Role},
     operand::{Content, Encoding, Indexing, Operand, OperandInputs, Part},
+    terms::Terms,
     validate::check_shape,
 };

@@ -4,30 +4,17 @@ use zelith_cpu::{Array, evaluate};
 use zelith_ops::BinaryOp::{Add, And, Div, Less, Mul};
 use zelith_ops::{
     BinaryOp, Call, Combine, DType, Expr, Layout, Op, Reduce, Reduction, Scalar, Term, TermId,
+    Terms,
 };
 
 use crate::{assert_close, indices, random, run};
 
-#[derive(Default)]
-struct Terms(Expr);
+fn signed(value: isize) -> Scalar {
+    Scalar::integer(DType::I32, value as i64)
+}
 
-impl Terms {
-    fn push(&mut self, term: Term) -> TermId {
-        self.0.push(term)
-    }
-
-    fn integer(&mut self, value: isize) -> TermId {
-        self.push(Term::Constant(Scalar::integer(DType::I32, value as i64)))
-    }
-
-    fn with(&mut self, op: BinaryOp, x: TermId, value: isize) -> TermId {
-        let value = self.integer(value);
-        self.push(Term::Binary(op, x, value))
-    }
-
-    fn positions<const N: usize>(&mut self) -> [TermId; N] {
-        std::array::from_fn(|axis| self.push(Term::Position(axis)))
-    }
+fn positions<const N: usize>(terms: &mut Expr) -> [TermId; N] {
+    std::array::from_fn(|axis| terms.push(Term::Position(axis)))
 }
 
 #[test]
@@ -42,13 +29,14 @@ fn lookups_scale_shift_and_clamp_each_index() {
         });
         let stored = shape.map(|len| if rng.bool() { len } else { rng.usize(1..2 * len) });
         let x = random(rng.u64(..), dtype, &stored);
-        let mut terms = Terms::default();
-        let at =
-            terms.positions::<3>().into_iter().zip(steps).map(|(at, [factor, divisor, shift])| {
-                let scaled = terms.with(Mul, at, factor);
-                let divided = terms.with(Div, scaled, divisor);
-                terms.with(Add, divided, shift)
-            });
+        let mut terms = Expr::default();
+        let at = positions::<3>(&mut terms).into_iter().zip(steps).map(
+            |(at, [factor, divisor, shift])| {
+                let scaled = terms.with(Mul, at, signed(factor));
+                let divided = terms.with(Div, scaled, signed(divisor));
+                terms.with(Add, divided, signed(shift))
+            },
+        );
         let at = at.collect();
         terms.push(Term::Lookup { input: 0, indices: at });
         let values = x.to_f64_vec();
@@ -60,7 +48,7 @@ fn lookups_scale_shift_and_clamp_each_index() {
             });
             values[(c * stored[1] + y) * stored[2] + x]
         });
-        assert_close(&run(Op::Map(terms.0), &[&x], dtype, &shape), want);
+        assert_close(&run(Op::Map(terms), &[&x], dtype, &shape), want);
     }
 }
 
@@ -69,13 +57,13 @@ fn a_concatenation_takes_each_part_where_it_lies() {
     for [height, width] in [[9, 31], [50, 64], [70, 37]] {
         let parts =
             [(1, 5), (2, 4)].map(|(seed, len)| random(seed, DType::F32, &[len, height, width]));
-        let mut terms = Terms::default();
-        let [c, y, x] = terms.positions();
-        let (is_first, later) = (terms.with(Less, c, 5), terms.with(Add, c, -5));
+        let mut terms = Expr::default();
+        let [c, y, x] = positions(&mut terms);
+        let (is_first, later) = (terms.with(Less, c, signed(5)), terms.with(Add, c, signed(-5)));
         let first = terms.push(Term::Lookup { input: 0, indices: vec![c, y, x] });
         let second = terms.push(Term::Lookup { input: 1, indices: vec![later, y, x] });
         terms.push(Term::Select(is_first, first, second));
-        let got = run(Op::Map(terms.0), &parts.each_ref(), DType::F32, &[9, height, width]);
+        let got = run(Op::Map(terms), &parts.each_ref(), DType::F32, &[9, height, width]);
         assert_close(&got, parts.iter().flat_map(Array::to_f64_vec));
     }
 }
@@ -95,28 +83,28 @@ fn pools_fold_their_windows_and_leave_out_the_padding() {
     for (combine, identity, fold) in folds {
         for [taps, stride, padding] in [[3, 2, 1], [2, 2, 0], [3, 1, 1], [4, 3, 2]] {
             let side = (SIDE + 2 * padding - taps) / stride + 1;
-            let mut terms = Terms::default();
-            let [c, row, column, down, across] = terms.positions();
+            let mut terms = Expr::default();
+            let [c, row, column, down, across] = positions(&mut terms);
             let [(y, has_row), (x_at, has_column)] =
                 [(row, down), (column, across)].map(|(at, tap)| {
-                    let start = terms.with(Mul, at, stride as isize);
-                    let padded = terms.push(Term::Binary(Add, start, tap));
-                    let (index, before) =
-                        (terms.with(Add, padded, -(padding as isize)), terms.integer(-1));
-                    let ends = (
-                        terms.push(Term::Binary(Less, before, index)),
-                        terms.with(Less, index, SIDE as isize),
+                    let start = terms.with_integer(Mul, at, stride);
+                    let padded = terms.binary(Add, start, tap);
+                    let (index, before) = (
+                        terms.with(Add, padded, signed(-(padding as isize))),
+                        terms.constant(signed(-1)),
                     );
-                    (index, terms.push(Term::Binary(And, ends.0, ends.1)))
+                    let ends =
+                        (terms.binary(Less, before, index), terms.with_integer(Less, index, SIDE));
+                    (index, terms.binary(And, ends.0, ends.1))
                 });
-            let inside = terms.push(Term::Binary(And, has_row, has_column));
+            let inside = terms.binary(And, has_row, has_column);
             let element = terms.push(Term::Lookup { input: 0, indices: vec![c, y, x_at] });
             let outside = terms.push(Term::Constant(Scalar::float(DType::F32, identity)));
             terms.push(Term::Select(inside, element, outside));
             let op = Op::Reduce(Reduce {
                 reduction: Reduction::Fold(combine),
                 space: vec![9, side, side, taps, taps],
-                value: terms.0,
+                value: terms,
                 epilogue: Expr::computed(),
             });
             let want = indices([9, side, side]).map(|[c, row, column]| {

@@ -10,7 +10,9 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use zelith_ops::{Attention, BinaryOp, DType, Layout, Normalization, Op, Operand, Term, UnaryOp};
+use zelith_ops::{
+    Attention, BinaryOp, DType, Layout, Normalization, Op, Operand, Term, Terms, UnaryOp,
+};
 
 use super::compose::compose;
 use super::cursor::Cursor;

@@ -1,6 +1,6 @@
 //! Follows the rows of a batch from node to node, and shortens each node to a slab of them.
 
-use zelith_ops::{BinaryOp, Layout, Op, Term, TermId};
+use zelith_ops::{BinaryOp, Layout, Op, Term, TermId, Terms};
 
 use super::views::{RowAxis, Slab};
 use crate::Result;

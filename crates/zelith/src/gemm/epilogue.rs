@@ -1,6 +1,6 @@
 //! What a product does to each sum before storing it.
 
-use zelith_ops::{BinaryOp, DType, Expr, Scalar, Term, TermId, UnaryOp};
+use zelith_ops::{BinaryOp, DType, Expr, Scalar, Term, TermId, Terms, UnaryOp};
 
 /// A function that a [`Gemm`](crate::Gemm) applies as it stores each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +41,7 @@ impl Epilogue {
         for (index, &(input, addend)) in addends.iter().enumerate() {
             let factor = if index == 0 && self.beta != 0.0 { self.beta } else { 1.0 };
             let addend = formula.scaled(Term::Input(input), addend, factor);
-            value = formula.binary(BinaryOp::Add, value, addend);
+            value = formula.expr.binary(BinaryOp::Add, value, addend);
         }
         if let Some(activation) = self.activation {
             formula.activate(activation, value);
@@ -83,22 +83,17 @@ impl Formula {
     fn activate(&mut self, activation: Activation, x: TermId) -> TermId {
         match activation {
             Activation::Relu => self.with_constant(BinaryOp::Max, x, 0.0),
-            Activation::Sigmoid => self.expr.push(Term::Unary(UnaryOp::Sigmoid, x)),
-            Activation::Tanh => self.expr.push(Term::Unary(UnaryOp::Tanh, x)),
+            Activation::Sigmoid => self.expr.unary(UnaryOp::Sigmoid, x),
+            Activation::Tanh => self.expr.unary(UnaryOp::Tanh, x),
             Activation::Silu => {
                 let gate = self.activate(Activation::Sigmoid, x);
-                self.binary(BinaryOp::Mul, x, gate)
+                self.expr.binary(BinaryOp::Mul, x, gate)
             }
-            Activation::Gelu => zelith_ops::gelu(x, self.dtype, |term| self.expr.push(term)),
+            Activation::Gelu => zelith_ops::gelu(&mut self.expr, x, self.dtype),
         }
     }
 
     fn with_constant(&mut self, op: BinaryOp, x: TermId, constant: f64) -> TermId {
-        let constant = self.expr.push(Term::Constant(Scalar::float(self.dtype, constant)));
-        self.binary(op, x, constant)
-    }
-
-    fn binary(&mut self, op: BinaryOp, x: TermId, y: TermId) -> TermId {
-        self.expr.push(Term::Binary(op, x, y))
+        self.expr.with(op, x, Scalar::float(self.dtype, constant))
     }
 }

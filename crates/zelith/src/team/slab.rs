@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use zelith_ops::{BinaryOp, Call, DType, Expr, Layout, Op, Scalar, Term, TermId};
+use zelith_ops::{BinaryOp, Call, Expr, Layout, Op, Term, TermId, Terms};
 
 /// The axis of the output to divide among `members`: the batch if that has enough for all, else
 /// the longer of it and a product's rows. `None` if the call cannot be divided.
@@ -58,8 +58,7 @@ fn counting_from(formula: &Expr, axis: usize, start: usize) -> Expr {
         let is_moved = start > 0 && term == Term::Position(axis);
         let mut id = moved.push(term);
         if is_moved {
-            let start = moved.push(Term::Constant(Scalar::integer(DType::I32, start as i64)));
-            id = moved.push(Term::Binary(BinaryOp::Add, id, start));
+            id = moved.with_integer(BinaryOp::Add, id, start);
         }
         ids.push(id);
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zelith_ops::{BinaryOp, MAX_ELEMENTS, Op, Term};
+use zelith_ops::{BinaryOp, MAX_ELEMENTS, Op, Term, Terms};
 
 use super::{Pass, channels_last, transposed};
 use crate::Precision;

@@ -3,7 +3,7 @@
 //! The norm's own kernel gives each row to one work-group. Here a row is a few channels of every
 //! pixel, so that kernel would use a sliver of each cache line, and few of the cores.
 
-use zelith_ops::{BinaryOp, Combine, Op, Reduction, Term, TermId, UnaryOp};
+use zelith_ops::{BinaryOp, Combine, Op, Reduction, Term, TermId, Terms, UnaryOp};
 
 use crate::formula::Formula;
 use crate::ops::reduce_op;

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use zelith_ops::{BinaryOp, Conv, ConvAxis, Layout, MAX_ELEMENTS, Op, Term, TermId};
+use zelith_ops::{BinaryOp, Conv, ConvAxis, Layout, MAX_ELEMENTS, Op, Term, TermId, Terms};
 
 use super::Pass;
 use crate::formula::Formula;
