@@ -1,34 +1,11 @@
 //! How much memory convolutions take. It is a program of its own, because it counts every allocation.
 
-use std::alloc::{GlobalAlloc, Layout as Allocation, System};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 use zelith_cpu::run_call;
 use zelith_ops::{Call, Conv, ConvAxis, DType, Expr, Layout, Op};
-
-static IN_USE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it hands every request to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, allocation: Allocation) -> *mut u8 {
-        PEAK.fetch_max(IN_USE.fetch_add(allocation.size(), Relaxed) + allocation.size(), Relaxed);
-        // SAFETY: the caller's promises.
-        unsafe { System.alloc(allocation) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, allocation: Allocation) {
-        IN_USE.fetch_sub(allocation.size(), Relaxed);
-        // SAFETY: the caller's promises.
-        unsafe { System.dealloc(pointer, allocation) }
-    }
-}
+use zelith_rigs::CountingHeap;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap::new();
 
 #[test]
 fn convolutions_take_at_most_their_operands_again_in_f32_and_a_few_tiles() {
@@ -54,11 +31,10 @@ fn convolutions_take_at_most_their_operands_again_in_f32_and_a_few_tiles() {
         let [images, filters] = [images, filters].map(|it| vec![0x3c_u8; it.len()]);
         let op = Op::Conv(Conv { axes: axes.to_vec(), groups: 1, epilogue: Expr::computed() });
         let call = Call { op, inputs: layouts[..2].to_vec(), outputs: layouts[2..].to_vec() };
-        let before = IN_USE.load(Relaxed);
-        PEAK.store(before, Relaxed);
-        pool.install(|| run_call(&call, &[&images, &filters], &mut [&mut sums])).unwrap();
-        let (taken, operands) =
-            (PEAK.load(Relaxed) - before, images.len() + filters.len() + sums.len());
+        let taken = HEAP.peak_during(|| {
+            pool.install(|| run_call(&call, &[&images, &filters], &mut [&mut sums])).unwrap();
+        });
+        let operands = images.len() + filters.len() + sums.len();
         assert!(taken <= operands + TILES, "{taken} bytes for {shapes:?} of {dtype}");
         let mut written = sums.chunks(dtype.size()).take(layouts[2].elements());
         assert!(written.all(|sum| sum.iter().any(|&byte| byte != 0)), "{shapes:?} of {dtype}");

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use zelith::Device;
 use zelith_llm::{Engine, LanguageModel, LoadOptions, Sampler, Sampling, Session};
-use zelith_rigs::{ModelShape, median};
+use zelith_rigs::{ModelShape, median_seconds};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -55,20 +55,14 @@ fn prefill(engine: &mut Engine, count: usize, len: usize) -> Result<Vec<Session>
 }
 
 /// The median seconds of `work`, less its first run, which builds kernels.
-fn median_seconds(runs: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    let mut seconds = Vec::new();
+fn warm_seconds(runs: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     work()?;
-    for _ in 0..runs.max(1) {
-        let start = Instant::now();
-        work()?;
-        seconds.push(start.elapsed().as_secs_f64());
-    }
-    Ok(median(seconds))
+    median_seconds(runs.max(1), work)
 }
 
 fn measure(request: &Request, engine: &mut Engine) -> Result<()> {
     for &len in &request.prompts {
-        let seconds = median_seconds(3, || {
+        let seconds = warm_seconds(3, || {
             prefill(engine, 1, len)?.into_iter().for_each(|session| engine.close(session));
             Ok(())
         })?;
@@ -81,7 +75,7 @@ fn measure(request: &Request, engine: &mut Engine) -> Result<()> {
         let sessions = prefill(engine, count, position)?;
         sessions.iter().try_for_each(|&session| engine.append(session, &[0]))?;
         let mut sampling = 0.0;
-        let seconds = median_seconds(request.steps, || {
+        let seconds = warm_seconds(request.steps, || {
             let (step, start) = (engine.step()?, Instant::now());
             // As in the server, sessions are sampled side by side.
             let rows = Vec::from_iter(step.iter());
