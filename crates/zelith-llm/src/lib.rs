@@ -39,6 +39,8 @@ pub use error::{Error, Result};
 pub use loading::weight_files;
 pub use model::{Finish, LanguageModel, Tokens};
 pub use options::{LoadOptions, Quantization};
+#[doc(hidden)]
+pub use sampling::start_of_partial_marker;
 pub use sampling::{LogProbabilities, Sampler, Sampling, StopStrings};
 #[cfg(feature = "text")]
 #[doc(hidden)]

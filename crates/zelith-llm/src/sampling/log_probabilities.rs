@@ -1,7 +1,8 @@
 //! How likely the model found a token, and its alternatives.
 
 use super::scores::{Scores, likeliest_first};
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::invalid;
 
 /// Natural logarithms of the model's own probabilities, before any penalty or temperature.
 ///
@@ -22,7 +23,7 @@ pub struct LogProbabilities {
 impl LogProbabilities {
     /// Those of `token` and of the `top` likeliest tokens.
     pub fn new(logits: &[f32], token: u32, top: usize) -> Result<Self> {
-        let absent = || Error::Invalid(format!("there is no logit for token {token}"));
+        let absent = || invalid!("there is no logit for token {token}");
         let chosen = *logits.get(token as usize).ok_or_else(absent)?;
         let scores = Scores::new(logits)?;
         let log_total = scores.weigh(f32::MIN, 1.0).total.ln() as f32;

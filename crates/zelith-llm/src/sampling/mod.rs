@@ -9,9 +9,10 @@ mod stop;
 
 pub use log_probabilities::LogProbabilities;
 pub use sampler::Sampler;
-pub use stop::StopStrings;
+pub use stop::{StopStrings, start_of_partial_marker};
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::{invalid, require};
 use penalties::Rules;
 
 /// How the next token is chosen. The default is greedy: always the likeliest.
@@ -134,32 +135,27 @@ impl Sampling {
 
     fn check(&self) -> Result<()> {
         let &Self { temperature, top_p, min_p, repeat_penalty, .. } = self;
-        let refuse = |problem: String| Err(Error::Invalid(problem));
-        if !(0.0..f32::INFINITY).contains(&temperature) {
-            return refuse(format!("a temperature is 0 or more, not {temperature}"));
-        }
+        require!(
+            (0.0..f32::INFINITY).contains(&temperature),
+            "a temperature is 0 or more, not {temperature}"
+        );
         for (name, share) in [("top-p", top_p), ("min-p", min_p)] {
-            if !(0.0..=1.0).contains(&share) {
-                return refuse(format!("{name} lies from 0 to 1, not at {share}"));
-            }
+            require!((0.0..=1.0).contains(&share), "{name} lies from 0 to 1, not at {share}");
         }
-        if !(repeat_penalty > 0.0 && repeat_penalty.is_finite()) {
-            return refuse(format!("a repeat penalty is more than 0, not {repeat_penalty}"));
-        }
+        require!(
+            repeat_penalty > 0.0 && repeat_penalty.is_finite(),
+            "a repeat penalty is more than 0, not {repeat_penalty}"
+        );
         for (name, penalty) in
             [("presence", self.presence_penalty), ("frequency", self.frequency_penalty)]
         {
-            if !penalty.is_finite() {
-                return refuse(format!("a {name} penalty is a finite number, not {penalty}"));
-            }
+            require!(penalty.is_finite(), "a {name} penalty is a finite number, not {penalty}");
         }
         if let Some((token, bias)) = self.biases.iter().find(|it| it.1.is_nan() || it.1 > f32::MAX)
         {
-            return refuse(format!("the logit bias of token {token} cannot be {bias}"));
+            return Err(invalid!("the logit bias of token {token} cannot be {bias}"));
         }
-        if self.stop.iter().any(String::is_empty) {
-            return refuse("a stop string cannot be empty".to_owned());
-        }
+        require!(!self.stop.iter().any(String::is_empty), "a stop string cannot be empty");
         Ok(())
     }
 }

@@ -42,9 +42,20 @@ impl Sampler {
 
     /// The place of the chosen logit. One of −∞ is never chosen; NaN and +∞ are errors.
     pub fn sample(&mut self, logits: &[f32]) -> Result<u32> {
+        self.choose(logits, None)
+    }
+
+    /// As [`sample`](Self::sample), among the tokens whose bits are set in `allowed`. If the
+    /// settings rule out all of those, the mask wins.
+    #[doc(hidden)]
+    pub fn sample_among(&mut self, logits: &[f32], allowed: &[u32]) -> Result<u32> {
+        self.choose(logits, Some(allowed))
+    }
+
+    fn choose(&mut self, logits: &[f32], allowed: Option<&[u32]>) -> Result<u32> {
         let mut scores = logits;
-        if self.sampling.adjusts_logits() {
-            self.adjust(logits);
+        if allowed.is_some() || self.sampling.adjusts_logits() {
+            self.adjust(logits, allowed);
             scores = &self.adjusted;
         }
         let token = draw(&Scores::new(scores)?, &self.sampling, &mut self.random);
@@ -52,24 +63,15 @@ impl Sampler {
         Ok(token)
     }
 
-    /// As [`sample`](Self::sample), among the tokens whose bits are set in `allowed`. If the
-    /// settings rule out all of those, the mask wins.
-    #[doc(hidden)]
-    pub fn sample_among(&mut self, logits: &[f32], allowed: &[u32]) -> Result<u32> {
-        self.adjust(logits);
+    fn adjust(&mut self, logits: &[f32], allowed: Option<&[u32]>) {
+        logits.clone_into(&mut self.adjusted);
+        self.history.adjust(&mut self.adjusted, &self.sampling);
+        let Some(allowed) = allowed else { return };
         mask(&mut self.adjusted, allowed);
         if self.adjusted.iter().all(|&logit| logit == f32::NEG_INFINITY) {
             self.adjusted.copy_from_slice(logits);
             mask(&mut self.adjusted, allowed);
         }
-        let token = draw(&Scores::new(&self.adjusted)?, &self.sampling, &mut self.random);
-        self.history.push(token, &self.sampling);
-        Ok(token)
-    }
-
-    fn adjust(&mut self, logits: &[f32]) {
-        logits.clone_into(&mut self.adjusted);
-        self.history.adjust(&mut self.adjusted, &self.sampling);
     }
 }
 

@@ -158,6 +158,8 @@ fn larger(a: f32, b: f32) -> f32 {
 }
 
 /// 2 to a power of at most 0, to about 2e-7, with no call or branch. Below 2⁻¹⁰⁰ it gives 0.
+///
+/// The CPU executor's `exp` covers every float and rounds otherwise, so seeded draws would change.
 #[inline]
 fn exp2(power: f32) -> f32 {
     const LOWEST: f32 = -100.0;

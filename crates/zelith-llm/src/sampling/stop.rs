@@ -42,10 +42,8 @@ impl StopStrings {
             self.held.truncate(start);
             return self.finish();
         }
-        let could_start =
-            |&at: &usize| self.strings.iter().any(|stop| stop.starts_with(&self.held[at..]));
-        let kept = self.held.char_indices().map(|(at, _)| at).find(could_start);
-        self.held.drain(..kept.unwrap_or(self.held.len())).collect()
+        let certain = start_of_partial_marker(&self.held, self.strings.iter());
+        self.held.drain(..certain).collect()
     }
 
     /// Whether the text has ended at a stop string.
@@ -57,4 +55,14 @@ impl StopStrings {
     pub fn finish(&mut self) -> String {
         std::mem::take(&mut self.held)
     }
+}
+
+/// Where the longest end of `text` begins that more text could make one of `markers`. With no such
+/// end, it is the length of `text`.
+pub fn start_of_partial_marker(
+    text: &str,
+    markers: impl Iterator<Item = impl AsRef<str>> + Clone,
+) -> usize {
+    let starts_one = |&at: &usize| markers.clone().any(|it| it.as_ref().starts_with(&text[at..]));
+    text.char_indices().map(|(at, _)| at).find(starts_one).unwrap_or(text.len())
 }

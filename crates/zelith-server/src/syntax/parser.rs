@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use zelith_llm::start_of_partial_marker;
+
 use super::{Call, Opening, Style, Syntax, Tool, calls};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,7 +150,10 @@ impl Parser {
         let certain = match found {
             _ if self.exits.is_empty() => self.held.len(),
             Some((start, ..)) => self.held[..start].trim_end().len(),
-            None => self.held[..self.start_of_partial_marker()].trim_end().len(),
+            None => {
+                let markers = self.exits.iter().map(|it| &it.0);
+                self.held[..start_of_partial_marker(&self.held, markers)].trim_end().len()
+            }
         };
         let text: String = self.held.drain(..certain).collect();
         self.give(&text, parts);
@@ -157,12 +162,6 @@ impl Parser {
             self.held.drain(..end - certain);
         }
         Some(next)
-    }
-
-    fn start_of_partial_marker(&self) -> usize {
-        let starts_one =
-            |&at: &usize| self.exits.iter().any(|it| it.0.starts_with(&self.held[at..]));
-        self.held.char_indices().map(|(at, _)| at).find(starts_one).unwrap_or(self.held.len())
     }
 
     fn give(&mut self, text: &str, parts: &mut Vec<Part>) {
