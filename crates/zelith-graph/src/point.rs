@@ -1,6 +1,7 @@
 //! Writes formulas as ordinary Rust expressions.
 
 use std::cell::{OnceCell, RefCell};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use zelith_ops::{BinaryOp, DType, Scalar, Term, TermId, UnaryOp, check_shape};
 
@@ -219,6 +220,12 @@ impl<'p> Var<'p> {
         let mut push = |term| self.point.var(self.dtype, term).id;
         let id = zelith_ops::gelu(&mut push, self.id, self.dtype);
         Self { id, ..self }
+    }
+
+    /// `factor` times what the approximation of GELU takes the `tanh` of.
+    #[doc(hidden)]
+    pub fn gelu_cubic(self, factor: f64) -> Self {
+        (self + self.pow(3) * 0.044715) * (factor * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)
     }
 
     /// Whether this lies in `0..len`.

@@ -1,7 +1,5 @@
 //! Operations that treat each element by itself.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-
 use zelith_ops::{BinaryOp, DType, UnaryOp};
 
 use crate::error::require;
@@ -130,8 +128,7 @@ impl Graph {
 
     /// The approximation of GELU by `tanh` that GPT-2 uses.
     pub fn gelu_tanh(&self, x: &Value) -> Result<Value> {
-        let slope = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-        self.apply(x, |x| x * 0.5 * (((x + x.pow(3) * 0.044715) * slope).tanh() + 1.0))
+        self.apply(x, |x| x * 0.5 * (x.gelu_cubic(1.0).tanh() + 1.0))
     }
 }
 

@@ -158,10 +158,6 @@ impl Builder<'_> {
                 None => at.read(&sums),
             })?)
         };
-        let gate = project(&mlp.gate, x, self.gate_type(mlp))?;
-        let up = project(&mlp.up, x, DType::F32)?;
-        let activated =
-            g.zip(mlp.down.dtype(), [&gate, &up], |[gate, up]| mlp.activation.apply(gate, up))?;
-        project(&mlp.down, &activated, DType::F32)
+        self.gated_with(mlp, x, project)
     }
 }

@@ -59,11 +59,8 @@ impl Activation {
     pub fn apply<'p>(self, gate: Var<'p>, up: Var<'p>) -> Var<'p> {
         match self {
             Self::Silu => gate * gate.sigmoid() * up,
-            Self::Gelu => {
-                // (tanh(y) + 1) / 2 is sigmoid(2y).
-                let slope = 2.0 * (2.0 / std::f64::consts::PI).sqrt();
-                gate * ((gate + gate.pow(3) * 0.044715) * slope).sigmoid() * up
-            }
+            // (tanh(y) + 1) / 2 is sigmoid(2y).
+            Self::Gelu => gate * gate.gelu_cubic(2.0).sigmoid() * up,
             Self::ClampedSwiglu => {
                 const LIMIT: f64 = 7.0;
                 let gate = gate.min(LIMIT);
@@ -111,20 +108,25 @@ impl Builder<'_> {
         })
     }
 
-    /// Only the gate is ever stored: the rest is the epilogue of the product that follows it. A GPU's
-    /// prompts gain from fewer bytes of it.
-    pub(super) fn gate_type(&self, mlp: &Gated) -> DType {
-        if self.storage.is_gpu { mlp.down.dtype() } else { DType::F32 }
-    }
-
     /// The gated MLP of `norm(x)`, as `f32`.
     pub fn gated(&self, mlp: &Gated, norm: &Norm, x: &Value) -> Result<Value> {
         let x = self.normalize(norm, x, mlp.gate.dtype())?;
-        let gate = self.project(&mlp.gate, None, &x, self.gate_type(mlp))?;
-        let up = self.project(&mlp.up, None, &x, DType::F32)?;
-        let activated = self
-            .g
-            .zip(mlp.down.dtype(), [&gate, &up], |[gate, up]| mlp.activation.apply(gate, up))?;
-        self.project(&mlp.down, None, &activated, DType::F32)
+        self.gated_with(mlp, &x, |linear, x, dtype| self.project(linear, None, x, dtype))
+    }
+
+    /// The gated MLP of `x`, as `f32`, where `project` gives each product in the type that it is told.
+    pub(super) fn gated_with(
+        &self,
+        mlp: &Gated,
+        x: &Value,
+        project: impl Fn(&Linear, &Value, DType) -> Result<Value>,
+    ) -> Result<Value> {
+        let (g, inner) = (self.g, mlp.down.dtype());
+        // Only the gate is ever stored: the rest is the epilogue of the product that follows it. A
+        // GPU's prompts gain from fewer bytes of it.
+        let gate = project(&mlp.gate, x, if self.storage.is_gpu { inner } else { DType::F32 })?;
+        let up = project(&mlp.up, x, DType::F32)?;
+        let activated = g.zip(inner, [&gate, &up], |[gate, up]| mlp.activation.apply(gate, up))?;
+        project(&mlp.down, &activated, DType::F32)
     }
 }

@@ -10,6 +10,7 @@ mod delta;
 mod embeddings;
 mod experts;
 mod linear;
+mod scope;
 mod step;
 mod storage;
 
@@ -20,11 +21,11 @@ use zelith::{DType, Graph, Value};
 
 pub(crate) use architecture::Architecture;
 pub(crate) use attention::{Attention, HeadNorms};
-pub(crate) use declare::{Module, Scope};
 pub(crate) use delta::{Delta, DeltaSizes};
 pub(crate) use embeddings::{embed, logits};
 pub(crate) use experts::Routing;
 pub(crate) use linear::{Activation, Gated, Linear, Norm};
+pub(crate) use scope::{Module, Scope};
 pub(crate) use step::{Batch, STEP, Sequence};
 pub(crate) use storage::{PAGE, Storage};
 
@@ -37,7 +38,7 @@ use step::StepInputs;
 /// `f32 [sequences, vocabulary]`: the scores of the token after each sequence's last.
 pub(crate) const LOGITS: &str = "logits";
 /// What one device hands to the next: the parts of a [`Stream`].
-pub(crate) const HIDDEN: &str = "hidden";
+const HIDDEN: &str = "hidden";
 const PER_LAYER: &str = "per layer";
 
 /// What passes from one layer to the next, as `f32` with a row for each token.
