@@ -27,8 +27,8 @@ fn start(language: &Arc<Language>, fields: &Fields<'_>) -> ApiResult<Reply<Chat>
     }
     refuse_unsupported(fields)?;
     let (messages, toolbox) = (messages::read(fields)?, Toolbox::read(fields)?);
-    let mut generation =
-        Generation::read(fields, language)?.with_log_probabilities(alternatives(fields)?, 1);
+    let mut generation = Generation::read(fields, language, usize::MAX)?
+        .with_log_probabilities(alternatives(fields)?, 1);
     if !toolbox.may_call_many {
         generation.settings.max_calls = 1;
     }

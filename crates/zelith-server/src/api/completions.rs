@@ -24,11 +24,8 @@ pub async fn completions(state: Shared, body: Body) -> ApiResult<Response> {
 
 fn start(language: &Arc<Language>, fields: &Fields<'_>) -> ApiResult<Reply<Completion>> {
     let (arrival, syntax) = (Instant::now(), &language.syntax);
-    let mut generation = Generation::read(fields, language)?;
+    let generation = Generation::read(fields, language, USUAL_MAX_TOKENS)?;
     let alternatives = fields.count("logprobs", 0..=MAX_ALTERNATIVES)?;
-    if generation.settings.max_tokens == usize::MAX {
-        generation.settings.max_tokens = USUAL_MAX_TOKENS;
-    }
     let has_log_probabilities = alternatives.is_some();
     let echoes = fields.flag("echo")?.unwrap_or(false);
     if echoes && has_log_probabilities {

@@ -24,7 +24,12 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub fn read(fields: &Fields<'_>, language: &Language) -> ApiResult<Self> {
+    /// `usual_max_tokens` is for a request that gives no limit.
+    pub fn read(
+        fields: &Fields<'_>,
+        language: &Language,
+        usual_max_tokens: usize,
+    ) -> ApiResult<Self> {
         let mut sampling = filters(fields, language.config.sampling())?;
         for (token, bias) in biases(fields, language.config.vocabulary_size())? {
             sampling = sampling.logit_bias(token, bias);
@@ -35,7 +40,7 @@ impl Generation {
             sampling,
             max_tokens: limit("max_completion_tokens")?
                 .or(limit("max_tokens")?)
-                .unwrap_or(usize::MAX),
+                .unwrap_or(usual_max_tokens),
             alternatives: None,
             ignores_end: fields.flag("ignore_eos")?.unwrap_or(false),
             max_calls: usize::MAX,

@@ -138,6 +138,22 @@ fn a_wrong_request_is_refused_by_name() {
 }
 
 #[test]
+fn a_huge_max_tokens_is_not_taken_as_absent() {
+    let folder = with_tiny();
+    let server = Server::tiny(&folder, "--context 512");
+    let prompt = json!(vec![7; 480]);
+    // OpenAI's default is 16, and the context has room for 32. No `Value` holds 2⁶⁴ as an integer.
+    for (limit, tokens) in
+        [("null", 16), ("18446744073709551615", 32), ("18446744073709551616", 32)]
+    {
+        let body = format!(r#"{{"prompt": {prompt}, "max_tokens": {limit}}}"#);
+        let response = server.ask("POST /v1/completions", "", &body);
+        assert_eq!(response.json()["usage"]["completion_tokens"], tokens, "{}", response.body);
+    }
+    server.stop();
+}
+
+#[test]
 fn a_full_queue_gives_429_and_a_client_that_leaves_frees_its_place() {
     let folder = with_tiny();
     let server = Server::tiny(&folder, "--sessions 1 --max-queue 1 --context 100000");
