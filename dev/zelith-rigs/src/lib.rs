@@ -54,6 +54,7 @@ mod llama_cpp;
 mod manual;
 mod median;
 mod models;
+mod node_tests;
 mod old_intel;
 mod oneapi;
 mod oneccl;
@@ -91,6 +92,7 @@ pub use median::{median, median_seconds};
 pub use models::{
     granite, minilm, model_files, pp_ocr_detector, rapidocr, smollm2, speech_packages,
 };
+pub use node_tests::NODE_TEST_ALLOWANCES;
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{

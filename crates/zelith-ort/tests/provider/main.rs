@@ -7,7 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use zelith_rigs::{
-    Rig, build_wheel, install_wheel, installed, minilm, pypi, rapidocr, succeeds, workspace_root,
+    NODE_TEST_ALLOWANCES, Rig, build_wheel, install_wheel, installed, minilm, pypi, rapidocr,
+    succeeds, workspace_root,
 };
 
 /// The Python of an environment that is made anew for each run of these tests.
@@ -134,9 +135,16 @@ fn weights_may_be_external_and_shared_with_onnxruntime() {
 
 #[test]
 fn node_tests_pass_with_no_fallback_and_none_is_wrong() {
-    let recipe = (include_str!("node_tests.py"), zelith_rigs::python().get_program().to_owned());
+    let allowances = NODE_TEST_ALLOWANCES.map(|(name, error)| format!("{name}={error}"));
+    let recipe = (
+        include_str!("node_tests.py"),
+        &allowances,
+        zelith_rigs::python().get_program().to_owned(),
+    );
     let cases = installed("provider-node-tests", recipe, |folder| {
-        run(&mut on_host(), &["node_tests.py", "collect", folder.to_str().unwrap()]);
+        let mut words = vec!["node_tests.py", "collect", folder.to_str().unwrap()];
+        words.extend(allowances.iter().map(String::as_str));
+        run(&mut on_host(), &words);
         Ok(())
     });
     run(&mut on_host(), &["node_tests.py", "check", cases.to_str().unwrap()]);

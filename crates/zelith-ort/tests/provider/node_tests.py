@@ -16,12 +16,6 @@ from support import FATAL, main, reference, session
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 # Their expected values come from NumPy's generator, so no runtime can match them.
 RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal")
-# These expect more rounding than their own tolerances allow.
-ALLOWANCES = {
-    "test_attention_4d_causal_fp16_expanded": 1e-4,
-    "test_dft_inverse": 1e-6,
-    "test_dft_inverse_opset19": 1e-6,
-}
 
 
 def as_array(value):
@@ -30,11 +24,12 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def collect(folder):
-    """Stores the tests that onnxruntime can open by itself."""
+def collect(folder, *allowances):
+    """Stores the tests that onnxruntime can open by itself. An allowance, `NAME=ERROR`, widens one's tolerance."""
     from onnx.backend.test.case.node import collect_testcases
 
     warnings.simplefilter("ignore")
+    allowed = dict(allowance.split("=") for allowance in allowances)
     cases = []
     for test in collect_testcases(None):
         graph, model = test.model.graph, test.model.SerializeToString()
@@ -51,7 +46,7 @@ def collect(folder):
             "inputs": {port.name: as_array(value) for port, value in zip(graph.input, inputs)},
             "outputs": list(map(as_array, outputs)),
             "rtol": test.rtol,
-            "atol": test.atol + ALLOWANCES.get(test.name, 0),
+            "atol": test.atol + float(allowed.get(test.name, 0)),
         }
         cases.append(case)
     Path(folder, "cases.pickle").write_bytes(pickle.dumps(cases))

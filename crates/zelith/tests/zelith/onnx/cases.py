@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
+from tensors import described
 
 RERUNS = 6
 NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
@@ -46,8 +47,7 @@ def store(data: bytes) -> tuple[int, int]:
 
 def tensor(declared: onnx.ValueInfoProto, value: Any) -> dict[str, Any]:
     array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    dtype = "bool" if array.dtype == np.bool_ else f"{array.dtype.kind}{8 * array.itemsize}"
-    return {"name": declared.name, "dtype": dtype, "shape": array.shape, "bytes": store(array.tobytes())}
+    return described(declared.name, array, store)
 
 
 def case(name: str, model: onnx.ModelProto, data: Any, relative: float, absolute: float) -> dict[str, Any]:

@@ -9,23 +9,14 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use zelith::onnx::Specialized;
 use zelith::{Array, Bytes, DType, Device, Model, Options};
-use zelith_rigs::{installed, python, succeeds};
+use zelith_rigs::{NODE_TEST_ALLOWANCES, installed, python, succeeds};
 
 const GENERATOR: &str = include_str!("cases.py");
+const TENSORS: &str = include_str!("tensors.py");
 const MODELS: [&str; 3] = [
     include_str!("models.onnxtxt"),
     include_str!("draws.onnxtxt"),
     include_str!("transforms.onnxtxt"),
-];
-
-/// Cases whose expected values carry more rounding than their own tolerances allow, and the
-/// absolute error that is allowed in addition.
-const ALLOWANCES: [(&str, f64); 3] = [
-    // The exact 0.46919 lies between the expected 0.46948 and 0.46899, which `f16` steps give.
-    ("test_attention_4d_causal_fp16_expanded", 1e-4),
-    // These expect 1.9e-7 where the exact result is zero.
-    ("test_dft_inverse", 1e-6),
-    ("test_dft_inverse_opset19", 1e-6),
 ];
 
 #[derive(Deserialize)]
@@ -78,12 +69,20 @@ struct Tensor {
     bytes: Span,
 }
 
-pub static SUITE: LazyLock<Suite> = LazyLock::new(|| {
+/// The folder that the Python `script` fills. It is given that folder and then `arguments`.
+pub fn generated(name: &str, script: &str, arguments: &[&str]) -> PathBuf {
     let interpreter = python().get_program().to_owned();
-    let folder = installed("onnx-node-tests", (GENERATOR, MODELS, interpreter), |folder| {
-        succeeds(python().args(["-c", GENERATOR]).arg(folder).args(MODELS));
+    installed(name, (script, TENSORS, arguments, interpreter), |folder| {
+        let program = folder.join("generate.py");
+        fs::write(&program, script)?;
+        fs::write(folder.join("tensors.py"), TENSORS)?;
+        succeeds(python().arg(program).arg(folder).args(arguments));
         Ok(())
-    });
+    })
+}
+
+pub static SUITE: LazyLock<Suite> = LazyLock::new(|| {
+    let folder = generated("onnx-node-tests", GENERATOR, &MODELS);
     let suite = serde_json::from_slice(&fs::read(folder.join("cases.json")).unwrap()).unwrap();
     Suite { bytes: fs::read(folder.join("cases.bin")).unwrap().into(), ..suite }
 });
@@ -142,7 +141,7 @@ impl Case {
     /// What is wrong with these outputs, by the case's own tolerances.
     pub fn fault(&self, outputs: &[Array]) -> Option<String> {
         assert_eq!(outputs.len(), self.outputs.len(), "{}", self.name);
-        let allowance = ALLOWANCES.iter().find(|(name, _)| *name == self.name);
+        let allowance = NODE_TEST_ALLOWANCES.iter().find(|(name, _)| *name == self.name);
         let absolute = self.absolute + allowance.map_or(0.0, |&(_, more)| more);
         outputs.iter().zip(&self.outputs).find_map(|(got, expected)| {
             let (want, name) = (expected.array(), &expected.name);

@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
+from tensors import described
 
 FOLDER = Path(sys.argv[1])
 HALF = 1e-2
@@ -92,11 +93,6 @@ def store(data: bytes) -> str:
     return str(path)
 
 
-def tensor(name: str, array: np.ndarray) -> dict[str, Any]:
-    dtype = f"{array.dtype.kind}{8 * array.itemsize}"
-    return {"name": name, "dtype": dtype, "shape": array.shape, "bytes": store(array.tobytes())}
-
-
 Case = dict[str, Any]
 
 
@@ -122,8 +118,8 @@ def case(name: str, node: Node, outputs: str = "y", error: float = 2e-5, like: N
         "name": f"{node.operator}: {name}",
         "operators": [it.op_type for it in tested.nodes],
         "model": store(tested.model(list(map(declare, names, results)))),
-        "inputs": [tensor(*given) for given in tested.inputs.items()],
-        "outputs": list(map(tensor, names, results)),
+        "inputs": [described(*given, store) for given in tested.inputs.items()],
+        "outputs": [described(*output, store) for output in zip(names, results)],
         "relative": error,
         "absolute": error * min(float(np.abs(result).max()) for result in results if result.any()),
     }
@@ -588,7 +584,7 @@ def refusal(words: str, node: Node) -> Case:
         "name": words,
         "operators": [node.operator],
         "model": store(builder.model([helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)])),
-        "inputs": [tensor(*given) for given in builder.inputs.items()],
+        "inputs": [described(*given, store) for given in builder.inputs.items()],
         "outputs": [],
         "relative": 0,
         "absolute": 0,

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use zelith::Device;
 use zelith::graph::{Plan, PlanOptions};
 use zelith_ops::Op;
-use zelith_rigs::{Rig, installed, python, succeeds};
+use zelith_rigs::Rig;
 
 use super::PROFILE;
-use super::cases::{Case, Outcome};
+use super::cases::{Case, Outcome, generated};
 use crate::support::gpu;
 
 const GENERATOR: &str = include_str!("microsoft.py");
@@ -17,11 +17,7 @@ const GENERATOR: &str = include_str!("microsoft.py");
 pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| listed_in("cases.json"));
 
 fn listed_in(file: &str) -> Vec<Case> {
-    let interpreter = python().get_program().to_owned();
-    let folder = installed("onnx-microsoft-cases", (GENERATOR, interpreter), |folder| {
-        succeeds(python().args(["-c", GENERATOR]).arg(folder));
-        Ok(())
-    });
+    let folder = generated("onnx-microsoft-cases", GENERATOR, &[]);
     serde_json::from_slice(&fs::read(folder.join(file)).unwrap()).unwrap()
 }
 
