@@ -1,4 +1,7 @@
 //! Attention that stores its scores, for what the fused kernel cannot do to them.
+//!
+//! ONNX's own `Attention` has other steps between its two products: it can give the scores before
+//! their cap or mask, has its bounds in that mask, and gives zero for a row that sees no key.
 
 use zelith_graph::{AttentionOptions, DType, Graph, Value};
 
