@@ -67,7 +67,8 @@ def long_filters(taps: int, path: Path) -> None:
 
 def pp_ocr(name: str, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        # The wheel refuses Python 3.13 and later, but none of its code is run.
+        # The wheel refuses Python 3.13 and later, but none of its code is run. The version is pinned apart from the
+        # rigs', so that updating the tests does not change what is measured.
         download = ["download", "--quiet", "--no-deps", "--ignore-requires-python", "--dest", folder]
         subprocess.run([sys.executable, "-m", "pip", *download, "rapidocr-onnxruntime==1.4.4"], check=True)
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:

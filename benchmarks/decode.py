@@ -17,6 +17,7 @@ from results import TOLERANCES, Results, Row, host_failure
 from worker import Message
 
 FIELDS = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"]
+# 3B is also a `ModelShape` of the rigs, for GGUF files. A bundle has no sources from which to read that.
 SHAPES = {"135M": ([30, 576, 1536, 9, 3], 49152), "3B": ([28, 3072, 8192, 24, 8], 128256)}
 DRY_RUN_SHAPE = ([1, 64, 96, 2, 1], 512)
 # The least ratios that are wanted: to the peer, to the copy bandwidth, and of each quantization to f16.

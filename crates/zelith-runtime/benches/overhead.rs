@@ -7,8 +7,8 @@ mod support;
 use std::{env, ffi::c_void, hint::black_box, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use support::{measured_on, ok};
-use zelith_rigs::{CountingHeap, Rig, median};
+use support::measured_on;
+use zelith_rigs::{CountingHeap, Rig, median, ok};
 use zelith_runtime::{sys::*, *};
 
 #[global_allocator]

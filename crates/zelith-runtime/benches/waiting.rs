@@ -7,8 +7,8 @@ mod support;
 use std::{env, ptr, time::Instant};
 
 use serde_json::{Value, json};
-use support::{measured_on, ok};
-use zelith_rigs::{Rig, median, processor_seconds};
+use support::measured_on;
+use zelith_rigs::{Rig, median, ok, processor_seconds};
 use zelith_runtime::{sys::*, *};
 
 /// How long each replay takes, in milliseconds, and how many are measured.

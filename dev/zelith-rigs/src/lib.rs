@@ -15,7 +15,8 @@
 //! | check, assemble or read SPIR-V | [`spirv_val`], [`spirv_as`], [`spirv_dis`], [`opencl_c`] |
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
-//! | compare a result with them | [`relative_error`], [`GemmProblem`], [`side_by_side`], [`assert_refused`] |
+//! | make inputs, or damage a model | [`uniform`], [`byte_fallback_tokenizer`], [`overwrite_weight`] |
+//! | check a result | [`relative_error`], [`GemmProblem`], [`side_by_side`], [`assert_refused`], [`ok`], [`NODE_TEST_ALLOWANCES`] |
 //! | measure time and memory | [`median()`], [`median_seconds`], [`processor_seconds`], [`resident_bytes`], [`CountingHeap`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
 //! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
@@ -59,13 +60,17 @@ mod old_intel;
 mod oneapi;
 mod oneccl;
 mod python;
+mod random;
 mod random_gguf;
+mod raw_calls;
 mod reexecute;
 mod refusal;
 mod release;
 mod rig;
 mod system;
+mod tokenizer;
 mod usage;
+mod weights;
 mod wheel;
 mod workspace;
 
@@ -98,13 +103,17 @@ pub use oneccl::{oneccl, use_oneccl};
 pub use python::{
     opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch, sentence_transformers,
 };
+pub use random::uniform;
 pub use random_gguf::ModelShape;
+pub use raw_calls::ok;
 pub use reexecute::in_own_process;
 pub use refusal::{assert_refused, assert_says};
 pub use release::{RELEASE, released_file, released_paths};
 pub use rig::{Rig, bridge_library, test_engine};
 pub use system::{capture, succeeds};
+pub use tokenizer::byte_fallback_tokenizer;
 pub use usage::{processor_seconds, resident_bytes};
+pub use weights::overwrite_weight;
 pub use wheel::{build_wheel, install_wheel};
 pub use workspace::{cargo, workspace_root};
 

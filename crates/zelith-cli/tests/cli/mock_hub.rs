@@ -10,6 +10,7 @@ use std::thread;
 
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
 
 use crate::support::Folder;
 
@@ -212,9 +213,8 @@ fn etag(name: &str, bytes: &[u8]) -> String {
     }
 }
 
+/// It follows links, and passes over what is absent or vanishes.
 pub fn files_under(path: PathBuf) -> Vec<PathBuf> {
-    match fs::read_dir(&path) {
-        Ok(entries) => entries.flatten().flat_map(|entry| files_under(entry.path())).collect(),
-        Err(_) => path.is_file().then_some(path).into_iter().collect(),
-    }
+    let entries = WalkDir::new(path).follow_links(true).into_iter().flatten();
+    entries.filter(|it| it.file_type().is_file()).map(|it| it.into_path()).collect()
 }

@@ -10,12 +10,12 @@ mod rows;
 
 use zelith_cpu::{Array, evaluate};
 use zelith_ops::{Call, DType, Layout, Op};
+use zelith_rigs::uniform;
 
 /// Seeded values in -1..1, rounded to `dtype`.
 fn random(seed: u64, dtype: DType, shape: &[usize]) -> Array {
-    let mut rng = fastrand::Rng::with_seed(seed);
     let scale = if dtype.is_float() { 1.0 } else { 127.0 };
-    let values = (0..shape.iter().product()).map(|_: usize| (2.0 * rng.f64() - 1.0) * scale);
+    let values = uniform(seed, shape.iter().product()).into_iter().map(|x| x * scale);
     Array::from_vec(shape, values.collect()).unwrap().cast(dtype).unwrap()
 }
 

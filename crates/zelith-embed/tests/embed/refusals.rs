@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use zelith::Device;
 use zelith_embed::{Embedder, Error, ErrorKind, LoadOptions, Pooling, Reranker, Result};
-use zelith_rigs::assert_says;
+use zelith_rigs::{assert_says, overwrite_weight};
 
 use crate::support::{Changed, embedder, tiny};
 
@@ -126,13 +126,13 @@ fn a_weight_that_is_no_number_spoils_only_its_own_text_and_is_not_hidden() {
     for name in ["bert", "xlm_roberta"] {
         let model = Changed::copy_of(name);
         let path = model.path().join("model.safetensors");
-        let mut bytes = fs::read(&path).unwrap();
-        let (header, tensors) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
-        let table = tensors.info("embeddings.word_embeddings.weight").unwrap().data_offsets.0;
         // Token 3 stands for what is unknown.
-        let unknown = 8 + header + table + 3 * 32 * 4;
-        bytes[unknown..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
-        fs::write(path, bytes).unwrap();
+        overwrite_weight(
+            &path,
+            "embeddings.word_embeddings.weight",
+            3 * 32,
+            &f32::NAN.to_le_bytes(),
+        );
         let result = load(&model).unwrap().embed(&["the cat sat the cat", "😀"]);
         assert!(matches!(result, Err(Error::NotFinite { index: 1, .. })), "{name}: {result:?}");
     }

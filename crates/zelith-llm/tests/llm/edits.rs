@@ -3,6 +3,7 @@
 use std::fs;
 
 use safetensors::SafeTensors;
+use zelith_rigs::overwrite_weight;
 
 use crate::tiny::Tiny;
 
@@ -17,10 +18,6 @@ impl Tiny {
     }
 
     pub fn set_first_weight(&self, tensor: &str, value: zelith::bf16) {
-        let mut bytes = fs::read(self.join(FILE)).unwrap();
-        let (header, tensors) = SafeTensors::read_metadata(&bytes).unwrap();
-        let first = size_of::<u64>() + header + tensors.info(tensor).unwrap().data_offsets.0;
-        bytes[first..][..2].copy_from_slice(&value.to_le_bytes());
-        fs::write(self.join(FILE), bytes).unwrap();
+        overwrite_weight(&self.join(FILE), tensor, 0, &value.to_le_bytes());
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use zelith::{Device, Precision};
 use zelith_llm::{Finish, Message, Sampling, Tokenizer};
-use zelith_rigs::assert_refused;
+use zelith_rigs::{assert_refused, byte_fallback_tokenizer};
 
 use crate::reference::read;
 use crate::tiny::Tiny;
@@ -23,25 +23,18 @@ const SPACE: u32 = 3;
 
 /// A tokenizer in the manner of SentencePiece, which spells all but spaces byte by byte.
 pub fn tokenizer_json() -> Value {
-    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
-    let names = ["<unk>", "<s>", "</s>", "▁"].map(String::from).into_iter().chain(bytes);
-    let vocabulary: serde_json::Map<_, _> = names.zip((0u32..).map(Value::from)).collect();
-    let special = |id: u32, content: &str| {
-        json!({"id": id, "content": content, "special": true, "single_word": false, "lstrip": false,
-            "rstrip": false, "normalized": false})
-    };
+    let words = ["<unk>", "<s>", "</s>", "▁"];
+    let mut tokenizer = byte_fallback_tokenizer(&words, words.into_iter().take(3).enumerate());
     let (start, text) = (json!({"id": "<s>", "type_id": 0}), json!({"id": "A", "type_id": 0}));
     let sequence = json!([{"SpecialToken": start}, {"Sequence": text}]);
-    json!({
-        "added_tokens": [special(0, "<unk>"), special(1, "<s>"), special(2, "</s>")],
-        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
-        "post_processor": {"type": "TemplateProcessing", "single": sequence, "pair": sequence,
-            "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}}},
-        "decoder": {"type": "Sequence", "decoders": [
-            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"},
-            {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": true},
-    })
+    tokenizer["pre_tokenizer"] =
+        json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false});
+    tokenizer["post_processor"] = json!({"type": "TemplateProcessing", "single": sequence,
+        "pair": sequence, "special_tokens": {"<s>": {"id": "<s>", "ids": [1], "tokens": ["<s>"]}}});
+    tokenizer["decoder"] = json!({"type": "Sequence", "decoders": [
+        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"},
+        {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]});
+    tokenizer
 }
 
 fn with_settings(settings: &Value, template_file: Option<&str>) -> Tokenizer {

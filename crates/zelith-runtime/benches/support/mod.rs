@@ -4,15 +4,9 @@ use std::env;
 
 use serde_json::Value;
 use zelith_rigs::{Rig, succeeds};
-use zelith_runtime::sys::{ZE_RESULT_SUCCESS, ze_result_t};
 
 /// Starts this program again on `rig`, and returns the figures that it prints for `argument`.
 pub fn measured_on(rig: &Rig, argument: &str) -> Value {
     let output = succeeds(rig.command(env::current_exe().unwrap()).arg(argument));
     serde_json::from_slice(&output.stdout).unwrap()
-}
-
-#[track_caller]
-pub fn ok(result: ze_result_t) {
-    assert_eq!(result, ZE_RESULT_SUCCESS);
 }

@@ -5,7 +5,7 @@ use std::{env, fmt::Debug};
 use bytemuck::Pod;
 use zelith_ir::Target;
 use zelith_rigs::{Rig, spirv_as};
-pub use zelith_rigs::{assert_says, counter, set_faults};
+pub use zelith_rigs::{assert_says, counter, ok, set_faults};
 use zelith_runtime::{kind::Kind, *};
 
 pub const MIB: usize = 1 << 20;
@@ -17,11 +17,6 @@ pub fn bridge(devices: &str, options: &str) -> Rig {
 
 pub fn with_fault(devices: &str, fault: &str) -> Rig {
     Rig::bridge(devices).env("ZELITH_BRIDGE_FAULTS", fault)
-}
-
-#[track_caller]
-pub fn ok(result: sys::ze_result_t) {
-    assert_eq!(result, sys::ZE_RESULT_SUCCESS);
 }
 
 /// An empty kernel `k`, with more declarations in the places where SPIR-V wants them.

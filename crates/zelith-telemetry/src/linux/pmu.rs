@@ -123,7 +123,8 @@ impl<'a> EventSource<'a> {
             }
         } else {
             for engine in query::xe_engines(self.kernel, root, card)? {
-                let tile = gts.iter().find(|gt| gt.id == engine.gt.into()).map_or(0, |gt| gt.tile);
+                let tile =
+                    gts.iter().find(|gt| gt.id == u32::from(engine.gt)).map_or(0, |gt| gt.tile);
                 let terms = [
                     ("gt", engine.gt),
                     ("engine_class", engine.class_number),

@@ -7,6 +7,7 @@ use std::os::fd::FromRawFd;
 use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use walkdir::WalkDir;
 use zelith_rigs::{FakeCard, FakeLinux};
 use zelith_telemetry::{Cause, Device, Source, State};
 
@@ -32,15 +33,10 @@ fn c_path(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap()
 }
 
+/// It follows no link, since those of sysfs lead in circles and out of the folder.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries
-        .flat_map(|entry| match entry.file_type().unwrap() {
-            kind if kind.is_dir() => files_under(&entry.path()),
-            kind if kind.is_file() => vec![entry.path()],
-            _ => Vec::new(),
-        })
-        .collect()
+    let entries = WalkDir::new(folder).into_iter().map(Result::unwrap);
+    entries.filter(|it| it.file_type().is_file()).map(|it| it.into_path()).collect()
 }
 
 /// Whether `action` opens any of `files`.

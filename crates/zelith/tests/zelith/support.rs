@@ -7,7 +7,7 @@ use zelith::graph::BlockFormat;
 use zelith::{
     Array, Check, DType, Device, Element, Error, Gemm, Graph, Result, Split, Tensor, Value, runtime,
 };
-use zelith_rigs::Rig;
+use zelith_rigs::{Rig, uniform};
 pub use zelith_rigs::{assert_refused, relative_error};
 
 pub use crate::trace::{Spans, Trace};
@@ -62,13 +62,12 @@ pub fn saved(file: &Path, dtype: DType, shape: &[usize]) -> Array {
 
 /// Seeded values of `dtype`: from -1 to 1 for floats, and from -100 to 100 for integers.
 pub fn random(seed: u64, dtype: DType, shape: &[usize]) -> Array {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let value = |_| match dtype {
-        DType::U8 => random.u8(..).into(),
-        _ if dtype.is_float() => 2.0 * random.f64() - 1.0,
-        _ => random.i8(-100..=100).into(),
+    let (len, mut random) = (shape.iter().product(), fastrand::Rng::with_seed(seed));
+    let values: Vec<f64> = match dtype {
+        DType::U8 => (0..len).map(|_| random.u8(..).into()).collect(),
+        _ if dtype.is_float() => uniform(seed, len),
+        _ => (0..len).map(|_| random.i8(-100..=100).into()).collect(),
     };
-    let values: Vec<f64> = (0..shape.iter().product()).map(value).collect();
     Array::from_vec(shape, values).unwrap().cast(dtype).unwrap()
 }
 

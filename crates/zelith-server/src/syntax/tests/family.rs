@@ -56,17 +56,10 @@ impl Family {
     /// Its tokens are the bytes, and then the special ones.
     pub fn new(name: &'static str, specials: &'static str) -> Self {
         let (folder, end) = (tempfile::tempdir().unwrap(), specials.split(' ').next().unwrap());
-        let vocabulary: Value = (0..256).map(|byte| (format!("<0x{byte:02X}>"), byte)).collect();
-        let special = |(id, content)| {
-            json!({"id": id, "content": content, "special": true, "single_word": false,
-                "lstrip": false, "rstrip": false, "normalized": false})
-        };
-        let added: Vec<_> = (256..).zip(specials.split(' ')).map(special).collect();
-        let model =
-            json!({"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": true});
+        let added: Vec<_> = (256..).zip(specials.split(' ')).collect();
         let write =
             |file, json: Value| fs::write(folder.path().join(file), json.to_string()).unwrap();
-        write("tokenizer.json", json!({"added_tokens": added, "model": model}));
+        write("tokenizer.json", zelith_rigs::byte_fallback_tokenizer(&[], added.iter().copied()));
         write("tokenizer_config.json", json!({"bos_token": "<s>", "eos_token": end}));
         let template =
             zelith_rigs::llama_cpp_source().join(format!("models/templates/{name}.jinja"));
