@@ -41,5 +41,7 @@ mod unfuse;
 pub use candidate::{Candidate, candidates, tuning_key};
 pub use epilogue_probe::with_epilogue_of;
 pub use matrix::fused_rows;
+#[doc(hidden)]
+pub use program::Bindings;
 pub use program::{Argument, Buffer, Launch, Program};
 pub use unfuse::unfused;

@@ -31,6 +31,53 @@ pub enum Argument {
     Step,
 }
 
+/// What one run of a [`Program`] works on, in the launcher's own type of `Memory`.
+#[derive(Debug)]
+pub struct Bindings<'a, Memory> {
+    /// The call's inputs.
+    pub inputs: &'a [Memory],
+    /// Its outputs.
+    pub outputs: &'a [Memory],
+    /// At least as many, and as large, as [`Program::scratch`] asks for.
+    pub scratch: &'a [Memory],
+    /// Where a bad index is reported, and the number that it leaves there.
+    pub status: Option<(&'a Memory, i32)>,
+}
+
+// Deriving these would ask the same of `Memory`.
+impl<Memory> Copy for Bindings<'_, Memory> {}
+
+impl<Memory> Clone for Bindings<'_, Memory> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, Memory> Bindings<'a, Memory> {
+    /// A launch's `arguments` as the launcher passes them. `read` and `write` give a pointer.
+    ///
+    /// # Panics
+    /// If one of them names memory that is not here.
+    pub fn bind<Arg: From<i32> + From<f32>>(
+        &self,
+        arguments: &[Argument],
+        read: impl Fn(&'a Memory) -> Arg,
+        write: impl Fn(&'a Memory) -> Arg,
+    ) -> Vec<Arg> {
+        let status = || self.status.expect("a status word");
+        let bound = |argument: &Argument| match *argument {
+            Argument::Buffer(Buffer::Input(index)) => read(&self.inputs[index]),
+            Argument::Buffer(Buffer::Output(index)) => write(&self.outputs[index]),
+            Argument::Buffer(Buffer::Scratch(index)) => write(&self.scratch[index]),
+            Argument::Buffer(Buffer::Status) => write(status().0),
+            Argument::Step => status().1.into(),
+            Argument::I32(value) => value.into(),
+            Argument::F32(value) => value.into(),
+        };
+        arguments.iter().map(bound).collect()
+    }
+}
+
 /// One kernel launch.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result};
 use zelith::DType;
 use zelith_ir::Target;
-use zelith_kernels::{Argument, Buffer, Candidate, candidates};
+use zelith_kernels::{Bindings, Candidate, candidates};
 use zelith_ops::{Blocks, Call, Conv, ConvAxis, Encoding, Expr, Gemm, Layout, Op};
 use zelith_runtime::{Arg, Commands, Context, Grid, ModuleOptions};
 use zelith_xe::cost::Cost;
@@ -81,25 +81,18 @@ fn launches(
         sizes.push(layout.required_bytes().context("an operand is too large")?);
     }
     let allocate = |&bytes: &usize| context.alloc_device::<u8>(bytes);
-    let buffers: Result<Vec<_>, _> =
-        sizes.iter().chain(&program.scratch).chain(&[4]).map(allocate).collect();
-    let buffers = buffers?;
-    let argument = |argument: &Argument| match *argument {
-        Argument::Buffer(Buffer::Input(i)) => Arg::read(&buffers[i]),
-        Argument::Buffer(Buffer::Output(i)) => Arg::write(&buffers[call.inputs.len() + i]),
-        Argument::Buffer(Buffer::Scratch(i)) => Arg::write(&buffers[sizes.len() + i]),
-        Argument::Buffer(Buffer::Status) => Arg::write(&buffers[buffers.len() - 1]),
-        Argument::I32(value) => value.into(),
-        Argument::F32(value) => value.into(),
-        Argument::Step => 1.into(),
-    };
+    let buffers =
+        sizes.iter().chain(&program.scratch).map(allocate).collect::<Result<Vec<_>, _>>()?;
+    let ((operands, scratch), status) = (buffers.split_at(sizes.len()), allocate(&4)?);
+    let (inputs, outputs) = operands.split_at(call.inputs.len());
+    let bindings = Bindings { inputs, outputs, scratch, status: Some((&status, 1)) };
     launches_of(|| {
         for launch in &program.launches {
             let module = &launch.module;
             let options = ModuleOptions::default().flags(module.build_flags());
             let kernel = context.module_with(module.spirv(), &options)?.kernel(module.name())?;
             let grid = Grid::new(launch.groups, module.work_group().map(|len| len as u32));
-            let arguments: Vec<_> = launch.arguments.iter().map(argument).collect();
+            let arguments = bindings.bind(&launch.arguments, Arg::read, Arg::write);
             // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
             unsafe { stream.launch(&kernel, grid, &arguments) }?;
         }

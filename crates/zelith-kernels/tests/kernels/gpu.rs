@@ -1,7 +1,7 @@
 //! Runs a candidate on the bridge, with guard bytes around every buffer.
 
 use zelith_ir::{Error, Target};
-use zelith_kernels::{Argument, Buffer, Candidate, candidates};
+use zelith_kernels::{Bindings, Candidate, candidates};
 use zelith_ops::{Call, DType};
 use zelith_rigs::{Rig, test_engine};
 use zelith_runtime::{Arg, Commands, Context, Device, Grid};
@@ -99,14 +99,12 @@ impl Gpu {
         let buffers: Vec<_> = whole.iter().map(|buffer| buffer.slice(GUARD..).unwrap()).collect();
 
         let (first_output, first_scratch) = (inputs.len(), inputs.len() + call.outputs.len());
-        let argument = |argument: &Argument| match *argument {
-            Argument::Buffer(Buffer::Input(i)) => Arg::read(&buffers[i]),
-            Argument::Buffer(Buffer::Output(i)) => Arg::write(&buffers[first_output + i]),
-            Argument::Buffer(Buffer::Scratch(i)) => Arg::write(&buffers[first_scratch + i]),
-            Argument::Buffer(Buffer::Status) => Arg::write(&buffers[buffers.len() - 1]),
-            Argument::I32(value) => value.into(),
-            Argument::F32(value) => value.into(),
-            Argument::Step => STEP.into(),
+        let (status, others) = buffers.split_last().unwrap();
+        let bindings = Bindings {
+            inputs: &others[..first_output],
+            outputs: &others[first_output..first_scratch],
+            scratch: &others[first_scratch..],
+            status: Some((status, STEP)),
         };
         for launch in &program.launches {
             let module = &launch.module;
@@ -114,7 +112,7 @@ impl Gpu {
             let built = self.context.module_with(module.spirv(), &options);
             let kernel = built.and_then(|built| built.kernel(module.name())).unwrap();
             let grid = Grid::new(launch.groups, module.work_group().map(|len| len as u32));
-            let arguments: Vec<_> = launch.arguments.iter().map(argument).collect();
+            let arguments = bindings.bind(&launch.arguments, Arg::read, Arg::write);
             // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
             unsafe { stream.launch(&kernel, grid, &arguments) }.unwrap();
         }

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use zelith_error::lock;
 use zelith_ir::Module;
-use zelith_kernels::{Argument, Buffer, Program};
+use zelith_kernels::{Argument, Bindings, Buffer, Program};
 use zelith_ops::Call;
-use zelith_runtime::{Arg, Commands, Grid, Kernel, ModuleOptions};
+use zelith_runtime::{Commands, Grid, Kernel, ModuleOptions};
 
 use super::product::{Library, Product};
 use super::{Gpu, Memory, Source};
@@ -30,15 +30,7 @@ fn sizes(call: &Call, scratch: Vec<usize>) -> [Vec<usize>; 3] {
 }
 
 /// The memory that one use of a routine works on.
-#[derive(Clone, Copy)]
-pub(crate) struct Operands<'a> {
-    pub inputs: &'a [Memory],
-    pub outputs: &'a [Memory],
-    /// At least as many, and as large, as [`Routine::scratch`] asks for.
-    pub scratch: &'a [Memory],
-    /// Where a bad index is reported, and the number that it leaves there.
-    pub status: Option<(&'a Memory, i32)>,
-}
+pub(crate) type Operands<'a> = Bindings<'a, Memory>;
 
 impl Gpu {
     /// Builds the kernels of `program`, which was generated for `call`.
@@ -108,7 +100,7 @@ impl Routine {
         &self.sizes[2]
     }
 
-    /// Whether it needs [`Operands::status`].
+    /// Whether it needs [`Bindings::status`].
     pub fn checks_indices(&self) -> bool {
         if let Some(library) = &self.library {
             return library.epilogue.as_deref().is_some_and(Self::checks_indices);
@@ -118,7 +110,7 @@ impl Routine {
     }
 
     pub fn queue(&self, commands: &impl Commands, operands: Operands<'_>) -> Result<()> {
-        let Operands { inputs, outputs, scratch, status } = operands;
+        let Operands { inputs, outputs, scratch, .. } = operands;
         let holds = |(buffers, sizes): (&[Memory], &Vec<usize>)| {
             buffers.len() >= sizes.len()
                 && buffers.iter().zip(sizes).all(|(buffer, &size)| buffer.len() >= size)
@@ -132,16 +124,7 @@ impl Routine {
             return unsafe { library.queue(commands, operands) };
         }
         for (kernel, grid, arguments) in &self.launches {
-            let argument = |argument: &Argument| match *argument {
-                Argument::Buffer(Buffer::Input(index)) => inputs[index].to_read(),
-                Argument::Buffer(Buffer::Output(index)) => outputs[index].to_write(),
-                Argument::Buffer(Buffer::Scratch(index)) => scratch[index].to_write(),
-                Argument::Buffer(Buffer::Status) => status.expect("a status word").0.to_write(),
-                Argument::Step => status.expect("a status word").1.into(),
-                Argument::I32(value) => value.into(),
-                Argument::F32(value) => value.into(),
-            };
-            let arguments: Vec<Arg<'_>> = arguments.iter().map(argument).collect();
+            let arguments = operands.bind(arguments, Memory::to_read, Memory::to_write);
             // SAFETY: the kernel was generated for a valid call, so it stays within the layouts of
             // the operands whatever they hold, and writes no input. The buffers hold those layouts.
             unsafe { commands.launch(kernel, *grid, &arguments) }?;
