@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 pub use pci::INTEL_VENDOR;
 #[doc(hidden)]
-pub use pci::{Aperture, NVIDIA_VENDOR};
+pub use pci::{ARC_A770, Aperture, NVIDIA_VENDOR, WSL_DEVICE, hexadecimal, pci_address};
 
 /// The architecture and the release of an IP version: `(12, 55)` for 12.55.
 pub type Version = (u32, u32);
@@ -17,6 +17,18 @@ pub type Version = (u32, u32);
 /// Decodes the value of `ze_device_ip_version_ext_t`.
 pub const fn version(ip_version: u32) -> Version {
     (ip_version >> 22, (ip_version >> 14) & 0xff)
+}
+
+/// The stepping in that value.
+#[doc(hidden)]
+pub const fn revision(ip_version: u32) -> u32 {
+    ip_version & 0x3f
+}
+
+/// That value for the first stepping of a version.
+#[doc(hidden)]
+pub const fn ip_version((architecture, release): Version) -> u32 {
+    architecture << 22 | release << 14
 }
 
 /// What a design's vector engines and memory messages can do.

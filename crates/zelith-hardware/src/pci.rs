@@ -6,6 +6,22 @@ pub const INTEL_VENDOR: u16 = 0x8086;
 /// NVIDIA's PCI vendor id.
 pub const NVIDIA_VENDOR: u16 = 0x10de;
 
+/// The id of the Arc A770, whether it has 8 or 16 GB.
+pub const ARC_A770: u16 = 0x56a0;
+
+/// Relative to the root, the device that WSL has in place of any card on the bus.
+pub const WSL_DEVICE: &str = "dev/dxg";
+
+/// An address as sysfs writes it: `0000:03:00.0`.
+pub fn pci_address(domain: u32, bus: u32, device: u32, function: u32) -> String {
+    format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+}
+
+/// A number as sysfs writes a card's ids and resources: `0x8086`.
+pub fn hexadecimal(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
+}
+
 /// BAR 2, the processor's window on an Intel card's memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Aperture {
@@ -19,7 +35,7 @@ impl Aperture {
     /// From the text of the card's file `resource` in sysfs.
     pub fn parse(resources: &str) -> Option<Self> {
         let mut words = resources.lines().nth(2)?.split_whitespace();
-        let mut address = || u64::from_str_radix(words.next()?.trim_start_matches("0x"), 16).ok();
+        let mut address = || hexadecimal(words.next()?);
         let (start, end) = (address()?, address()?);
         Some(Self { start, bytes: end.checked_sub(start)?.checked_add(1)? })
     }

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use zelith_hardware::{Aperture, INTEL_VENDOR, WSL_DEVICE, hexadecimal};
 use zelith_sys::{Api, LoadError};
 
 use crate::{Bytes, Device, Finding, Problem, device::list_gpus};
@@ -61,7 +62,7 @@ pub fn diagnose(root: &Path) -> Vec<Finding> {
 fn diagnose_linux(root: &Path, devices: &[Device], findings: &mut Vec<Finding>) {
     let cards = Card::all(root);
     // WSL reaches the GPU through Windows, and shows no card.
-    let is_wsl = root.join("dev/dxg").exists();
+    let is_wsl = root.join(WSL_DEVICE).exists();
     if devices.is_empty() && cards.is_empty() && !is_wsl {
         let fix = "use the CPU; in a virtual machine, pass the card through";
         findings.insert(
@@ -101,7 +102,8 @@ fn has_driver_library(root: &Path) -> bool {
     })
 }
 
-/// An Intel display controller, as sysfs shows it.
+/// An Intel display controller, as sysfs shows it. Telemetry's readers lie above this crate, and give
+/// a reason for each value that is missing.
 struct Card {
     path: PathBuf,
     address: String,
@@ -113,10 +115,6 @@ impl fmt::Display for Card {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the Intel GPU {:04x} at {}", self.device_id, self.address)
     }
-}
-
-fn hexadecimal(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
 }
 
 fn file_name(path: &Path) -> Option<String> {
@@ -137,9 +135,7 @@ impl Card {
 
     fn read(path: PathBuf) -> Option<Self> {
         let number = |name| hexadecimal(&fs::read_to_string(path.join(name)).ok()?);
-        if number("vendor")? != u64::from(zelith_hardware::INTEL_VENDOR)
-            || number("class")? >> 16 != 0x03
-        {
+        if number("vendor")? != u64::from(INTEL_VENDOR) || number("class")? >> 16 != 0x03 {
             return None;
         }
         Some(Self {
@@ -192,8 +188,7 @@ impl Card {
             return None;
         }
         let resources = fs::read_to_string(self.path.join("resource")).ok()?;
-        let zelith_hardware::Aperture { start, bytes } =
-            zelith_hardware::Aperture::parse(&resources)?;
+        let Aperture { start, bytes } = Aperture::parse(&resources)?;
         let effect = match self.kernel_driver.as_deref() {
             Some("xe") => "on xe, that hides it from Level Zero",
             _ => "transfers are slower",

@@ -53,17 +53,10 @@ pub(crate) fn enumerate<T: Clone + Default>(
     call: &'static str,
     query: impl Fn(&mut u32, *mut T) -> ze_result_t,
 ) -> Result<Vec<T>> {
-    let ask = |count: &mut u32, items| match query(count, items) {
-        ZE_RESULT_SUCCESS => plausible(call, u64::from(*count), MAX_ITEMS.into()),
+    count_then_fill(|count, items| match query(count, items) {
+        ZE_RESULT_SUCCESS => plausible(call, u64::from(*count), MAX_ITEMS.into()).map(drop),
         code => Err(Error::from_code(call, code)),
-    };
-    let mut count = 0;
-    let mut items = vec![T::default(); ask(&mut count, std::ptr::null_mut())?];
-    if !items.is_empty() {
-        let filled = ask(&mut count, items.as_mut_ptr())?;
-        items.truncate(filled);
-    }
-    Ok(items)
+    })
 }
 
 /// Refuses a count from the driver before anything is allocated for it.

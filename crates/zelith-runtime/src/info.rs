@@ -259,7 +259,7 @@ unsafe fn pci_address(driver: &Driver, device: ze_device_handle_t) -> Result<Opt
     match unsafe { call!(driver.api, zeDevicePciGetPropertiesExt(device, &mut pci)) } {
         Ok(()) => {
             let ze_pci_address_ext_t { domain, bus, device, function } = pci.address;
-            Ok(Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")))
+            Ok(Some(zelith_hardware::pci_address(domain, bus, device, function)))
         }
         Err(error) if error.is_absent_function() => Ok(None),
         Err(error) => Err(error),

@@ -8,7 +8,7 @@ pub struct IpVersion(pub u32);
 
 impl IpVersion {
     pub(crate) const fn new(architecture: u32, release: u32) -> Self {
-        Self(architecture << 22 | release << 14)
+        Self(zelith_hardware::ip_version((architecture, release)))
     }
 
     /// 12 for Xe, 20 for Xe2, 30 for Xe3.
@@ -23,7 +23,7 @@ impl IpVersion {
 
     /// The stepping.
     pub fn revision(self) -> u32 {
-        self.0 & 0x3f
+        zelith_hardware::revision(self.0)
     }
 }
 

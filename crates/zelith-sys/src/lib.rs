@@ -36,12 +36,16 @@ mod macros;
 #[allow(missing_docs, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 #[allow(clippy::missing_safety_doc, clippy::too_many_arguments)]
 mod generated;
+mod lists;
 mod load;
 
 pub use generated::*;
 pub use load::{LOADER_NAMES, LoadError};
 #[doc(hidden)]
-pub use load::{load_failure, load_for_ever};
+pub use {
+    lists::count_then_fill,
+    load::{load_failure, load_for_ever},
+};
 
 impl ze_api_version_t {
     /// The version `major.minor`. Versions compare in order of release.

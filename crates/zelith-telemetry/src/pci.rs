@@ -56,7 +56,8 @@ impl PciAddress {
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
+        let [bus, device, function] = [self.bus, self.device, self.function].map(u32::from);
+        f.write_str(&zelith_hardware::pci_address(self.domain, bus, device, function))
     }
 }
 

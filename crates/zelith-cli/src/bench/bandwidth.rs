@@ -5,7 +5,7 @@
 type Rating = (&'static [u32], u32, f64);
 
 /// Of the 16 GB form. That with 8 GB has the same id, and the memory of the A750.
-const A770: u32 = 0x56a0;
+const A770: u32 = zelith_hardware::ARC_A770 as u32;
 const A750: u32 = 0x56a1;
 
 const RATINGS: &[Rating] = &[

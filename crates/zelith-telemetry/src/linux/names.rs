@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
+use zelith_hardware::ARC_A770;
+
 /// Parts whose names a system's `pci.ids` may be too old to have, or lumps together. With each is
 /// the GiB of memory that it is sold with, or 0 if that is not one fixed size.
 const PRODUCTS: &[(u16, &str, u64)] = &[
@@ -24,7 +26,7 @@ const PRODUCTS: &[(u16, &str, u64)] = &[
     (0x5694, "Arc A350M", 4),
     (0x5696, "Arc A570M", 8),
     (0x5697, "Arc A530M", 0),
-    (0x56a0, "Arc A770", 0),
+    (ARC_A770, "Arc A770", 0),
     (0x56a1, "Arc A750", 8),
     (0x56a2, "Arc A580", 8),
     (0x56a5, "Arc A380", 6),
@@ -58,8 +60,6 @@ const PRODUCTS: &[(u16, &str, u64)] = &[
     (0xe222, "Arc Pro B65", 32),
     (0xe223, "Arc Pro B70", 32),
 ];
-
-const ARC_A770: u16 = 0x56a0;
 
 /// The bytes of memory that a product is sold with. The driver reports a little less.
 pub(super) fn sold_with(id: u16, aperture: Option<u64>) -> Option<u64> {

@@ -2,6 +2,8 @@
 //!
 //! The macros are sound for handles that the driver gave out and that are still alive. Those of
 //! Sysman and of metric groups live as long as the process.
+//!
+//! The runtime's macros cannot serve: it is optional here, and its failures are errors, not reasons.
 
 use zelith_sys::*;
 
@@ -62,22 +64,20 @@ pub(crate) fn fill_list<T: Clone + Default>(
 ) -> Outcome<Vec<T>> {
     let mut tries_left = 3;
     loop {
-        let mut count = 0;
-        check(name, call(&mut count, std::ptr::null_mut()))?;
-        if count > MAX_COUNT {
-            return Err(Missing::invalid(format!("{name} lists {count} items")));
-        }
-        let mut items = vec![T::default(); count as usize];
-        if items.is_empty() {
-            return Ok(items);
-        }
-        match call(&mut count, items.as_mut_ptr()) {
+        let mut has_grown = false;
+        let listed = count_then_fill(|count, items| {
+            let result = call(count, items);
             // A list of processes can grow between the two calls.
-            ZE_RESULT_ERROR_INVALID_SIZE if tries_left > 0 => tries_left -= 1,
-            result => {
-                items.truncate(count as usize);
-                return check(name, result).map(|()| items);
+            has_grown = !items.is_null() && result == ZE_RESULT_ERROR_INVALID_SIZE;
+            check(name, result)?;
+            if items.is_null() && *count > MAX_COUNT {
+                return Err(Missing::invalid(format!("{name} lists {count} items")));
             }
+            Ok(())
+        });
+        if !has_grown || tries_left == 0 {
+            return listed;
         }
+        tries_left -= 1;
     }
 }

@@ -20,7 +20,8 @@ pub fn needs_sysman_variable() -> bool {
 pub fn is_wsl() -> bool {
     // A container there has the device but not the variable.
     let has_variable = std::env::var_os("WSL_DISTRO_NAME").is_some();
-    cfg!(unix) && (has_variable || std::path::Path::new("/dev/dxg").exists())
+    cfg!(unix)
+        && (has_variable || std::path::Path::new("/").join(zelith_hardware::WSL_DEVICE).exists())
 }
 
 /// Also gives the handle of every device, which opens them all.
