@@ -3,6 +3,7 @@
 use std::path::{Component, Path};
 
 use serde::Deserialize;
+use zelith_error::leads_downward;
 use zelith_files::read_json;
 
 use crate::{Error, Result};
@@ -80,10 +81,7 @@ impl Modules {
 
 /// `None` if `folder` could lead out of the model.
 fn as_prefix(folder: &str) -> Option<String> {
-    let part = |component| match component {
-        Component::CurDir => Some(String::new()),
-        Component::Normal(name) => Some(format!("{}/", name.display())),
-        _ => None,
-    };
-    Path::new(folder).components().map(part).collect()
+    let names = Path::new(folder).components().filter(|&part| part != Component::CurDir);
+    leads_downward(folder)
+        .then(|| names.map(|it| format!("{}/", it.as_os_str().display())).collect())
 }

@@ -3,10 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod macros;
+mod paths;
 mod poison;
 
 #[doc(hidden)]
-pub use poison::{lock, unpoisoned};
+pub use {
+    paths::leads_downward,
+    poison::{lock, unpoisoned},
+};
 
 /// What sort of failure an error is, and so who can mend it.
 ///

@@ -189,6 +189,9 @@ impl ModelFiles {
 }
 
 /// Whether `name` leads to something inside a folder, and nowhere else.
+///
+/// It is stricter than `leads_downward`, because a hub's name is also part of an address and of a
+/// path that is written: it cannot be empty or `.`, nor on Windows hold a backslash or name a stream.
 fn is_file_name(name: &str) -> bool {
     Path::new(name).file_name() == Some(name.as_ref()) && !(cfg!(windows) && name.contains(':'))
 }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use zelith_cpu::Bytes;
+use zelith_error::leads_downward;
 
 use super::proto;
 use super::storage::{Access, read_range};
@@ -22,8 +23,7 @@ fn outside(location: &str) -> String {
 
 /// Refuses a location whose very name leads out of the model's folder.
 pub fn require_downward(location: &str) -> Result {
-    let downward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    require!(Path::new(location).components().all(downward), "{}", outside(location));
+    require!(leads_downward(location), "{}", outside(location));
     Ok(())
 }
 
