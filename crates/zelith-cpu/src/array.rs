@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use half::{bf16, f16};
-use zelith_ops::{Call, DType, Expr, Layout, Op, element_count};
+use zelith_ops::{Call, DType, Layout, element_count};
 
 use crate::ops::run_valid_call;
 use crate::storage::{Source, Stored};
@@ -161,17 +161,15 @@ impl Array {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
-        let flat = |dtype| vec![Layout::contiguous(dtype, &[self.len()])];
-        let op = Op::Map(Expr::input(0));
-        let call = Call { op, inputs: flat(self.dtype), outputs: flat(dtype) };
+        let flat = |dtype| Layout::contiguous(dtype, &[self.len()]);
+        let call = Call::copy(flat(self.dtype), flat(dtype));
         evaluate(&call, &[&self.data])?.remove(0).reshape(&self.shape)
     }
 
     /// Copies out the elements that `layout` selects from [`bytes`](Self::bytes).
     #[doc(hidden)]
     pub fn gather(&self, layout: &Layout) -> Result<Self> {
-        let outputs = vec![Layout::contiguous(layout.dtype, &layout.shape)];
-        let call = Call { op: Op::Map(Expr::input(0)), inputs: vec![layout.clone()], outputs };
+        let call = Call::copy(layout.clone(), Layout::contiguous(layout.dtype, &layout.shape));
         Ok(evaluate(&call, &[&self.data])?.remove(0))
     }
 }
@@ -205,7 +203,7 @@ pub fn evaluate(call: &Call, inputs: &[&[u8]]) -> Result<Vec<Array>> {
     let outputs = call.outputs.iter().map(|layout| Layout::contiguous(layout.dtype, &layout.shape));
     let call = Call { outputs: outputs.collect(), ..call.clone() };
     call.validate()?;
-    let sizes = call.outputs.iter().map(|layout| layout.elements() * layout.dtype.size());
+    let sizes = call.outputs.iter().map(Layout::packed_bytes);
     let mut buffers = sizes.map(HostBuffer::zeroed).collect::<Result<Vec<_>>>()?;
     run_valid_call(
         &call,

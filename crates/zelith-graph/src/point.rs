@@ -177,7 +177,7 @@ impl<'p> Var<'p> {
 
     /// A function of this value.
     pub fn unary(self, op: UnaryOp) -> Self {
-        self.point.var(unary_type(op, self.dtype), Term::Unary(op, self.id))
+        self.point.var(op.result_type(self.dtype), Term::Unary(op, self.id))
     }
 
     /// A function of this value and another.
@@ -194,7 +194,7 @@ impl<'p> Var<'p> {
             (BinaryOp::Add | BinaryOp::Sub, Some(0.0)) if !self.dtype.is_float() => return self,
             (BinaryOp::Pow, Some(2.0)) => return self * self,
             (BinaryOp::Pow, Some(3.0)) => return self * self * self,
-            _ => binary_type(op, self.dtype),
+            _ => op.result_type(self.dtype),
         };
         self.point.var(dtype, Term::Binary(op, self.id, other.id))
     }
@@ -246,17 +246,6 @@ impl<'p> Var<'p> {
     pub fn greater_or_equal(self, other: impl IntoVar<'p>) -> Self {
         self.like(other).less_or_equal(self)
     }
-}
-
-/// The type of `op` of an `operand`.
-pub(crate) fn unary_type(op: UnaryOp, operand: DType) -> DType {
-    if op == UnaryOp::IsNan { DType::Bool } else { operand }
-}
-
-/// The type of `op` of two `operands`.
-pub(crate) fn binary_type(op: BinaryOp, operands: DType) -> DType {
-    let compares = matches!(op, BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual);
-    if compares { DType::Bool } else { operands }
 }
 
 macro_rules! methods {

@@ -37,7 +37,7 @@ pub(crate) struct Generator<'t> {
 impl Generator<'_> {
     pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
         let layout = Layout::contiguous(dtype, shape);
-        self.program.scratch.push((layout.elements() * dtype.size()).next_multiple_of(4));
+        self.program.scratch.push(layout.packed_bytes().next_multiple_of(4));
         Tensor { buffer: Buffer::Scratch(self.program.scratch.len() - 1), layout }
     }
 

@@ -162,6 +162,14 @@ pub enum UnaryOp {
     Sigmoid,
 }
 
+impl UnaryOp {
+    /// The type that it gives for an `operand`.
+    #[doc(hidden)]
+    pub fn result_type(self, operand: DType) -> DType {
+        if self == Self::IsNan { DType::Bool } else { operand }
+    }
+}
+
 /// A function of two values of one type. Integer arithmetic wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -200,6 +208,15 @@ pub enum BinaryOp {
     Less,
     /// `a <= b`, as a `bool`: false if either is NaN.
     LessOrEqual,
+}
+
+impl BinaryOp {
+    /// The type that it gives for two `operands`.
+    #[doc(hidden)]
+    pub fn result_type(self, operands: DType) -> DType {
+        let compares = matches!(self, Self::Equal | Self::Less | Self::LessOrEqual);
+        if compares { DType::Bool } else { operands }
+    }
 }
 
 impl Expr {
@@ -257,13 +274,9 @@ impl Expr {
                 Term::Computed | Term::Gate => computed,
                 Term::Constant(value) => value.dtype(),
                 Term::Position(_) | Term::CheckedIndex { .. } => DType::I32,
-                Term::Unary(UnaryOp::IsNan, _)
-                | Term::Binary(BinaryOp::Equal | BinaryOp::Less | BinaryOp::LessOrEqual, ..) => {
-                    DType::Bool
-                }
-                Term::Unary(_, x) | Term::Binary(_, x, _) | Term::Select(_, x, _) => {
-                    types[x.index()]
-                }
+                Term::Unary(op, x) => op.result_type(types[x.index()]),
+                Term::Binary(op, x, _) => op.result_type(types[x.index()]),
+                Term::Select(_, x, _) => types[x.index()],
                 Term::Cast(dtype, _) => dtype,
             };
             types.push(dtype.computed_as());

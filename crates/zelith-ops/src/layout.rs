@@ -48,6 +48,11 @@ impl Layout {
         element_count(&self.shape)
     }
 
+    /// The bytes of all its [`elements`](Self::elements) with no gaps between them. It saturates.
+    pub fn packed_bytes(&self) -> usize {
+        self.elements().saturating_mul(self.dtype.size())
+    }
+
     /// Whether the elements follow one another in row-major order, starting at `offset`.
     pub fn is_contiguous(&self) -> bool {
         let mut expected = 1isize;

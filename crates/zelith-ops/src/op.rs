@@ -16,6 +16,13 @@ pub struct Call {
     pub outputs: Vec<Layout>,
 }
 
+impl Call {
+    /// Stores each element of `from` in its place in `to`, converted to that one's type.
+    pub fn copy(from: Layout, to: Layout) -> Self {
+        Self { op: Op::Map(Expr::input(0)), inputs: vec![from], outputs: vec![to] }
+    }
+}
+
 /// A primitive operation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {

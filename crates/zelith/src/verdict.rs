@@ -66,14 +66,14 @@ fn tolerance(dtype: DType) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use zelith_ops::{Attention, Expr, Layout};
+    use zelith_ops::{Attention, Layout};
 
     use super::*;
 
     #[test]
     fn one_wrong_or_unwritten_element_fails_a_comparison() {
-        let layout = vec![Layout::contiguous(DType::F32, &[3])];
-        let call = Call { op: Op::Map(Expr::input(0)), inputs: layout.clone(), outputs: layout };
+        let layout = Layout::contiguous(DType::F32, &[3]);
+        let call = Call::copy(layout.clone(), layout);
         let judge = |got: [f32; 3], want: [f32; 3]| {
             let [got, want] = [got, want].map(|values| [Array::from_slice(&[3], &values).unwrap()]);
             compare(&call, &got, &want).is_ok()

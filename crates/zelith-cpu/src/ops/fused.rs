@@ -9,7 +9,7 @@ pub(super) fn run(stages: &[Stage], inputs: &[&[u8]], output: &mut [u8]) -> Resu
     let mut results: Vec<HostBuffer> = Vec::new();
     for Stage { call, inputs: places, is_final } in stages {
         let layout = &call.outputs[0];
-        let bytes = if *is_final { 0 } else { layout.elements() * layout.dtype.size() };
+        let bytes = if *is_final { 0 } else { layout.packed_bytes() };
         let mut result = HostBuffer::zeroed(bytes)?;
         let read = |&place: &usize| match place.checked_sub(inputs.len()) {
             Some(stage) => &*results[stage],

@@ -52,7 +52,7 @@ pub fn run_valid_call(call: &Call, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) 
     // Operations write consecutive elements; an output with other strides is staged.
     let mut staged = Vec::new();
     for layout in &call.outputs {
-        let bytes = layout.elements() * layout.dtype.size();
+        let bytes = layout.packed_bytes();
         staged.push((!layout.is_contiguous()).then(|| HostBuffer::zeroed(bytes)).transpose()?);
     }
     let targets = call.outputs.iter().zip(&mut *outputs).zip(&mut staged);

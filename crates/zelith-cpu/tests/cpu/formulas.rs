@@ -85,7 +85,7 @@ fn strided_unaligned_operands_leave_other_bytes_alone() {
     let shifted = [&[0], x.bytes()].concat();
     let input = x.layout().permuted(&[1, 0]).sliced(1, 69, 70, -1);
     let output = Layout::contiguous(DType::F32, &[300, 140]).sliced(1, 1, 70, 2);
-    let call = Call { op: Op::Map(Expr::input(0)), inputs: vec![input], outputs: vec![output] };
+    let call = Call::copy(input, output);
     let mut buffer = vec![0; 300 * 140 * 4];
     run_call(&call, &[&shifted[1..]], &mut [&mut buffer]).unwrap();
     let (got, x) = (Array::from_bytes(DType::F32, &[300, 140], buffer).unwrap(), x.to_f64_vec());

@@ -3,7 +3,6 @@
 use zelith_ops::{BinaryOp, DType, UnaryOp};
 
 use crate::error::require;
-use crate::point::{binary_type, unary_type};
 use crate::{Graph, Result, Value, Var};
 
 /// The shape that all of `shapes` broadcast to, by NumPy's rules.
@@ -60,12 +59,12 @@ impl Graph {
 
     /// Any function of one value.
     pub fn unary(&self, op: UnaryOp, x: &Value) -> Result<Value> {
-        self.zip(unary_type(op, x.dtype()), [x], |[x]| x.unary(op))
+        self.zip(op.result_type(x.dtype()), [x], |[x]| x.unary(op))
     }
 
     /// Any function of two values.
     pub fn binary(&self, op: BinaryOp, x: &Value, y: &Value) -> Result<Value> {
-        self.zip(binary_type(op, same_type(x, y)?), [x, y], |[x, y]| x.binary(op, y))
+        self.zip(op.result_type(same_type(x, y)?), [x, y], |[x, y]| x.binary(op, y))
     }
 
     /// `x > y`.

@@ -97,8 +97,8 @@ pub(super) fn side_by_side(program: &mut Program, views: &[&View], dtype: DType)
     let parts = views.iter().map(|view| {
         let output = whole.sliced(last, start, view.layout.shape[last], 1);
         start += view.layout.shape[last];
-        let inputs = vec![Layout { shape: output.shape.clone(), ..view.layout.clone() }];
-        let call = Call { op: Op::Map(Expr::input(0)), inputs, outputs: vec![output] };
+        let call =
+            Call::copy(Layout { shape: output.shape.clone(), ..view.layout.clone() }, output);
         Some((call, vec![program.constant_of(view.tensor)?.clone()]))
     });
     let constant = Constant::derived(dtype, whole.elements(), parts.collect::<Option<_>>()?);

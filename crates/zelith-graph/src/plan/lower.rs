@@ -121,7 +121,7 @@ fn lower(
     let (mut temporaries, mut lifetimes) = (Vec::new(), Vec::new());
     for (index, node) in program.nodes.iter().enumerate() {
         for view in node.outputs.iter().filter(|view| places[view.tensor].is_none()) {
-            let bytes = view.layout.elements() * view.layout.dtype.size();
+            let bytes = view.layout.packed_bytes();
             require!(
                 arena::padded(bytes) <= limit,
                 "node '{}' needs {bytes} bytes in one piece, but one allocation is limited to {limit}: use a smaller batch or a lower precision",

@@ -186,10 +186,8 @@ fn integer_functions(gpu: &Gpu) {
 
 on_profiles!(narrow_floats: acm_g10, nvidia, bmg_compiled);
 fn narrow_floats(gpu: &Gpu) {
-    let copy = |from: DType, to, len| Call {
-        op: Op::Map(Expr::input(0)),
-        inputs: vec![Layout::contiguous(from, &[1, len])],
-        outputs: vec![Layout::contiguous(to, &[1, len])],
+    let copy = |from: DType, to, len| {
+        Call::copy(Layout::contiguous(from, &[1, len]), Layout::contiguous(to, &[1, len]))
     };
     // Every f16 holds the ties and the overflows of the narrower types.
     let halves: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();

@@ -1,6 +1,6 @@
 //! A [`Gemm`] whose product another library computes.
 
-use zelith_ops::{Call, Expr, Layout, Op};
+use zelith_ops::{Call, Layout};
 
 use super::Gemm;
 use crate::error::{invalid, require};
@@ -85,9 +85,8 @@ impl Gemm {
 /// Replaces an operand with a row-major copy that has no gaps.
 fn pack(gpu: &Gpu, layout: &mut Layout, memory: &mut Memory) -> Result<()> {
     let packed = Layout::contiguous(layout.dtype, &layout.shape);
-    let copy = gpu.allocate_queued(packed.elements() * packed.dtype.size())?;
-    let (inputs, outputs) = (vec![layout.clone()], vec![packed.clone()]);
-    let call = Call { op: Op::Map(Expr::input(0)), inputs, outputs };
+    let copy = gpu.allocate_queued(packed.packed_bytes())?;
+    let call = Call::copy(layout.clone(), packed.clone());
     gpu.run(&call, std::slice::from_ref(memory), &copy)?;
     (*layout, *memory) = (packed, copy);
     Ok(())

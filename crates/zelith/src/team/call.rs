@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use zelith_graph::Constant;
-use zelith_ops::{Call, Expr, Layout, Op};
+use zelith_ops::{Call, Layout};
 use zelith_runtime::DEVICE_TRACE_TARGET;
 
 use super::slab::{axis_to_cut, cut, rebase};
@@ -149,9 +149,8 @@ impl Team {
         } else if place.is_contiguous() {
             Delivery::Fetched(rebase(&mut place))
         } else {
-            let bytes = place.elements() * place.dtype.size();
-            let op = Op::Map(Expr::input(0));
-            let spread = Call { op, inputs: call.outputs, outputs: vec![place] };
+            let bytes = place.packed_bytes();
+            let spread = Call::copy(call.outputs[0].clone(), place);
             let Some(spread) = self.gpu(0).routine(&spread)? else { return Ok(None) };
             Delivery::Spread(bytes, spread)
         };

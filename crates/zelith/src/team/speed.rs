@@ -53,7 +53,7 @@ fn time_matmul(gpu: &Gpu, dtype: DType, side: usize) -> Result<Duration> {
 }
 
 fn zeros(gpu: &Gpu, layout: &Layout) -> Result<Memory> {
-    let memory = gpu.allocate_queued(layout.elements() * layout.dtype.size())?;
+    let memory = gpu.allocate_queued(layout.packed_bytes())?;
     memory.fill(&*gpu.stream, 0)?;
     Ok(memory)
 }
