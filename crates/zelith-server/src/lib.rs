@@ -32,6 +32,6 @@ mod syntax;
 pub use error::{Error, Result};
 pub use options::Options;
 pub use server::Server;
-#[doc(hidden)]
-pub use syntax::Transcript;
 pub use zelith_error::ErrorKind;
+#[doc(hidden)]
+pub use {metrics::METRICS_CONTENT_TYPE, syntax::Transcript};

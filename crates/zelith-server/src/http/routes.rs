@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::guard;
 use crate::api;
 use crate::blocking::off_thread;
+use crate::metrics::METRICS_CONTENT_TYPE;
 use crate::response::{ApiError, ApiResult, json_response};
 use crate::state::{Model, Shared, State};
 
@@ -51,7 +52,7 @@ async fn health(state: Shared) -> ApiResult<Response> {
 
 async fn metrics(state: Shared) -> ApiResult<Response> {
     let page = off_thread(move || Ok((state.other_metrics)() + &state.metrics.page())).await?;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
+    Ok(([(CONTENT_TYPE, METRICS_CONTENT_TYPE)], page).into_response())
 }
 
 async fn models(state: Shared) -> Response {

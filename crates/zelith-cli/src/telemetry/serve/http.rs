@@ -1,4 +1,7 @@
 //! Just enough HTTP for a scrape, built so that no client can hold up another.
+//!
+//! zelith-server guards models: it checks a key, the host and the origin. This one answers anyone,
+//! and makes room by closing its oldest connection.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -6,6 +9,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use zelith_server::METRICS_CONTENT_TYPE;
 
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const MAX_HEADERS: usize = 100;
@@ -83,7 +88,7 @@ fn answer(mut stream: &TcpStream, metrics: Page) -> io::Result<()> {
         Err(&status) => (status, pointer()),
     };
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+        "HTTP/1.1 {status}\r\nContent-Type: {METRICS_CONTENT_TYPE}\r\n\
          X-Content-Type-Options: nosniff\r\nAllow: GET, HEAD\r\nContent-Length: {}\r\n\
          Connection: close\r\n\r\n",
         body.len()
