@@ -127,7 +127,8 @@ pub fn tuning_key(call: &Call) -> Option<String> {
 
 impl Candidate {
     /// Tells it from the other candidates for a call, and stays the same between runs.
-    /// For an operation with choices, it is also the name of the main kernel.
+    /// For an operation with choices, it is also the name of the main kernel, except that
+    /// `conv_windowed` runs a reduction's.
     pub fn name(&self) -> String {
         match &self.0 {
             Way::Plain => "plain".to_owned(),

@@ -7,7 +7,7 @@ use zelith_ir::{Error, Target, Value, Variable};
 use super::assignment::Assignment;
 use super::engine::{LEFT, RIGHT};
 use super::product::Product;
-use super::source::{Corner, DEPTH, Edge, Grain, OUTER, Source};
+use super::source::{Corner, DEPTH, Edge, Factors, Grain, OUTER, Source};
 use crate::generator::{Generator, group_size, has_narrow_registers};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
@@ -150,8 +150,7 @@ fn record<'k>(
 /// Adds the products of one row's activations with each column of a patch to that column's sum.
 ///
 /// `factors` are those of [`Source::unscaled`], if it has any. Within a column of a patch they are
-/// constant, so `Σ x · (w · scale + offset) = scale · Σ x · w + offset · Σ x`. That spares a
-/// multiplication for each weight, and the columns share the activations' sum.
+/// constant, so they are applied once, to its sum.
 fn add_products<'k>(
     activations: &[Value<'k>],
     weights: &[Value<'k>],
@@ -168,17 +167,14 @@ fn add_products<'k>(
         let products_onto = |start| {
             activations.iter().zip(weights).fold(start, |total, (&x, &w)| x.mul_add(w, total))
         };
-        let mut total = sum.get();
-        total = match scales.get(column) {
-            Some(scale) => {
-                products_onto(k.integer(element, 0)).mul_add(scale.cast_to(element), total)
+        let total = sum.get();
+        sum.set(match scales.get(column) {
+            Some(&scale) => {
+                let factors = Factors { scale, offset: offsets.get(column).copied() };
+                factors.add_to(total, products_onto(k.integer(element, 0)), activations_sum)
             }
             None => products_onto(total),
-        };
-        if let Some(activations_sum) = activations_sum {
-            total = activations_sum.mul_add(offsets[column].cast_to(element), total);
-        }
-        sum.set(total);
+        });
     }
 }
 

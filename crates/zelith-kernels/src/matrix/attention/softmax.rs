@@ -205,14 +205,8 @@ impl<'k> Softmax<'k> {
                 rows.ilog2()..k.subgroup_size().ilog2()
             }
         };
-        // Each exchange halves a lane's rows: it keeps one of each two, and hands over the other.
         for bit in 0..mine.len().ilog2() {
-            let keeps_odd = (k.lane() & (1 << bit)).not_equal(0);
-            let exchange = |pair: &[Float<'k>]| {
-                let handed = k.shuffle_xor(keeps_odd.select(pair[0], pair[1]), 1 << bit);
-                combine(keeps_odd.select(pair[1], pair[0]), handed)
-            };
-            mine = mine.chunks(2).map(exchange).collect();
+            mine = k.halve_among_lanes(&mine, bit, &combine);
         }
         k.butterfly(mine[0], bits, combine)
     }

@@ -6,7 +6,7 @@ use super::Team;
 use super::activations::{Activations, Reader};
 use super::parts::Part;
 
-use crate::matrix::source::{BlockSource, Factors, Plane, Source};
+use crate::matrix::source::{BlockSource, Plane, Source};
 use crate::recorder::{Float, Index, Recorder};
 use crate::storage;
 
@@ -132,8 +132,7 @@ impl<'k, 'a> Columns<'k, 'a> {
         self.parts.iter().zip(&patch.loaded).map(elements).collect()
     }
 
-    /// Within a group, `Σ x · (w · scale + offset) = scale · Σ x · w + offset · Σ x`. That spares a
-    /// multiplication for each weight, and the columns share the last sum.
+    /// A group's factors are applied once, to its sums.
     fn add_blocks(
         &self,
         source: &BlockSource,
@@ -157,12 +156,10 @@ impl<'k, 'a> Columns<'k, 'a> {
             for ((totals, sums), parts) in totals.iter_mut().zip(sums).zip(columns) {
                 let tables = parts[format.planes.len()..].iter();
                 let entries = Vec::from_iter(tables.map(|it| it[first * it.len() / self.deep]));
-                let Factors { scale, offset } = source.factors_of(self.k, &entries);
+                let factors = source.factors_of(self.k, &entries);
                 for (row, (total, sum)) in totals.iter_mut().zip(sums).enumerate() {
-                    *total = sum.mul_add(scale.typed::<f32>(), *total);
-                    if let Some(offset) = offset {
-                        *total = row_sums[first / run][row].mul_add(offset.typed::<f32>(), *total);
-                    }
+                    let row_sum = row_sums.get(first / run).map(|rows| rows[row].dynamic());
+                    *total = factors.add_to(total.dynamic(), sum.dynamic(), row_sum).typed();
                 }
             }
         }

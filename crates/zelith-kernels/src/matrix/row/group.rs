@@ -148,13 +148,8 @@ impl<'k> Group<'k, '_> {
 /// Gives lane `i` the sub-group's total of `sums[i]`. At each step a lane passes on half of its
 /// sums, so all of them take about as many shuffles as there are sums.
 fn spread_totals<'k>(k: &'k Recorder, mut sums: Vec<Float<'k>>) -> Float<'k> {
-    for bit in (0..k.subgroup_size().ilog2()).map(|place| 1usize << place) {
-        let is_odd = (k.lane() & bit).not_equal(0);
-        let halved = |pair: &[Float<'k>]| match *pair {
-            [even, odd] => is_odd.select(odd, even) + k.shuffle_xor(is_odd.select(even, odd), bit),
-            _ => pair[0] + k.shuffle_xor(pair[0], bit),
-        };
-        sums = sums.chunks(2).map(halved).collect();
+    for bit in 0..k.subgroup_size().ilog2() {
+        sums = k.halve_among_lanes(&sums, bit, |a, b| a + b);
     }
     sums[0]
 }

@@ -1,7 +1,7 @@
 //! A product as the kernel for a few rows takes it.
 
 use zelith_ir::{Family, Target};
-use zelith_ops::{DType, Encoding, Gemm, Indexing, Normalization, Others};
+use zelith_ops::{Encoding, Gemm, Indexing, Normalization, Others};
 
 use crate::axes::Axes;
 use crate::formula::Formula;
@@ -39,7 +39,7 @@ impl RowProduct {
         let weights: Vec<Source> = rights.iter().map(source).collect();
         let suits = matches!(gemm.right.encoding, Encoding::Blocks(_))
             && matches!(gemm.right.indexing, Indexing::None | Indexing::Expert)
-            && left.dtype().computed_as() == DType::F32
+            && left.dtype().is_float_up_to_f32()
             && matches!(left.shape(), [.., (1..=FEW_ROWS), (1..)])
             && weights[0].grain().axis == DEPTH;
         let norm = match (gemm.scales_input(), gemm.fusion.norm) {

@@ -17,6 +17,23 @@ pub(in crate::matrix) struct Factors<'k> {
     pub offset: Option<Value<'k>>,
 }
 
+impl<'k> Factors<'k> {
+    /// Adds `Σ x · (w · scale + offset)` to `total`, as `scale · Σ x · w + offset · Σ x`. That spares
+    /// a multiplication for each weight, and columns can share the last sum, which only an offset needs.
+    pub fn add_to(
+        self,
+        total: Value<'k>,
+        products: Value<'k>,
+        sum: Option<Value<'k>>,
+    ) -> Value<'k> {
+        let element = total.element();
+        let total = products.mul_add(self.scale.cast_to(element), total);
+        self.offset.map_or(total, |offset| {
+            sum.expect("the activations' sum").mul_add(offset.cast_to(element), total)
+        })
+    }
+}
+
 /// How an operand's codes become floats.
 #[derive(Clone, Copy)]
 pub(in crate::matrix) struct Expansion {
