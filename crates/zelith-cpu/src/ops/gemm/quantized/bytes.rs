@@ -71,6 +71,7 @@ fn quantize<S: Simd>(kernel: &Kernel<S>, blocks: &mut [Bytes], values: &[[f32; B
 }
 
 impl<S: Simd> Block<S> for Bytes {
+    type Weights = [S::Vector; 2];
     const STEPS: usize = 1;
     const SATURATES: bool = S::SATURATES;
 
@@ -93,8 +94,8 @@ impl<S: Simd> Block<S> for Bytes {
     }
 
     #[inline(always)]
-    fn weights(_: S, quad: S::Vector, _: usize, _: S::Vector) -> S::Vector {
-        quad
+    fn weights(_: S, pair: [S::Vector; 2], _: usize, _: S::Vector) -> Self::Weights {
+        pair
     }
 
     #[inline(always)]
@@ -102,11 +103,15 @@ impl<S: Simd> Block<S> for Bytes {
         &self,
         simd: S,
         sum: S::Vector,
-        codes: S::Vector,
+        codes: Self::Weights,
         step: usize,
     ) -> S::Vector {
-        let x = simd.splat(self.quads[step]);
-        if WIDE { simd.centred_dot(sum, codes, x) } else { simd.dot(sum, codes, x) }
+        let x = [simd.splat(self.quads[2 * step]), simd.splat(self.quads[2 * step + 1])];
+        if WIDE {
+            simd.centred_dot(simd.centred_dot(sum, codes[0], x[0]), codes[1], x[1])
+        } else {
+            simd.two_dots(sum, codes, x)
+        }
     }
 
     #[inline(always)]

@@ -32,7 +32,8 @@ fn arranged(block: &[f32; BLOCK], bits: usize) -> [f32; BLOCK] {
 }
 
 impl<S: Simd> Block<S> for Floats {
-    const STEPS: usize = 4;
+    type Weights = S::Vector;
+    const STEPS: usize = 8;
     const SATURATES: bool = false;
 
     fn fill(kernel: &Kernel<S>, blocks: &mut [Self], values: &[[f32; BLOCK]; AT_ONCE]) {
@@ -50,8 +51,8 @@ impl<S: Simd> Block<S> for Floats {
     }
 
     #[inline(always)]
-    fn weights(simd: S, quad: S::Vector, step: usize, zero: S::Vector) -> S::Vector {
-        let code = simd.pick_bytes(quad, [step as u8, NO_BYTE, NO_BYTE, NO_BYTE]);
+    fn weights(simd: S, pair: [S::Vector; 2], step: usize, zero: S::Vector) -> S::Vector {
+        let code = simd.pick_bytes(pair[step / 4], [step as u8 % 4, NO_BYTE, NO_BYTE, NO_BYTE]);
         simd.sub(simd.to_float(code), zero)
     }
 

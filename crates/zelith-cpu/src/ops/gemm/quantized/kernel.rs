@@ -35,7 +35,9 @@ pub(super) struct Kernel<S> {
 /// One block of a row of activations, in the order of the codes that it meets, and how it is
 /// multiplied. `half` is that of a group's first or last term.
 pub(super) trait Block<S: Simd>: Pod + Send + Sync {
-    /// How many multiplications a quad takes.
+    /// What one step multiplies.
+    type Weights: Copy;
+    /// How many steps a pair of quads takes.
     const STEPS: usize;
     /// Whether codes above 128 must be centred, which `WIDE` asks of [`Block::add`].
     const SATURATES: bool;
@@ -44,14 +46,14 @@ pub(super) trait Block<S: Simd>: Pod + Send + Sync {
     fn fill(kernel: &Kernel<S>, blocks: &mut [Self], values: &[[f32; BLOCK]; AT_ONCE]);
     /// What the sum starts from, for the group that starts in `half`.
     fn start(&self, simd: S, half: usize) -> S::Vector;
-    /// What one step takes of a quad, whose bytes less the float `zero` are its values.
-    fn weights(simd: S, quad: S::Vector, step: usize, zero: S::Vector) -> S::Vector;
+    /// What one step takes of a pair of quads, whose bytes less the float `zero` are its values.
+    fn weights(simd: S, pair: [S::Vector; 2], step: usize, zero: S::Vector) -> Self::Weights;
     /// Adds the product of one step, which is counted over the whole block.
     fn add<const WIDE: bool>(
         &self,
         simd: S,
         sum: S::Vector,
-        weights: S::Vector,
+        weights: Self::Weights,
         step: usize,
     ) -> S::Vector;
     /// A group's sum as a float, which the weights' scale has yet to multiply.
@@ -214,15 +216,16 @@ impl<S: Simd> Kernel<S> {
         half: usize,
     ) {
         let (simd, zero) = (self.simd, self.simd.splat_float(self.zero as f32));
-        for quad in half * QUADS / 2..(half + 1) * QUADS / 2 {
+        for pair in half * QUADS / 4..(half + 1) * QUADS / 4 {
             for step in 0..B::STEPS {
-                let mut weights = quads[quad];
-                for weights in &mut weights {
-                    *weights = B::weights(simd, *weights, step, zero);
+                let [first, second] = [&quads[2 * pair], &quads[2 * pair + 1]];
+                let mut weights = [B::weights(simd, [first[0], second[0]], step, zero); VECTORS];
+                for vector in 1..VECTORS {
+                    weights[vector] = B::weights(simd, [first[vector], second[vector]], step, zero);
                 }
                 for (dots, block) in dots.iter_mut().zip(blocks) {
                     for (dot, weights) in dots.iter_mut().zip(weights) {
-                        *dot = block.add::<WIDE>(simd, *dot, weights, quad * B::STEPS + step);
+                        *dot = block.add::<WIDE>(simd, *dot, weights, pair * B::STEPS + step);
                     }
                 }
             }

@@ -3,6 +3,8 @@
 //! A trained model has channels that are tens of times larger than the rest. Each would leave its
 //! 31 neighbours only a few bits.
 
+use std::ops::Range;
+
 use super::codes::{BLOCK, Planes};
 use super::factors::Factors;
 use super::kernel::Kernel;
@@ -50,9 +52,9 @@ impl Outliers {
         self.0.sort_unstable_by_key(|it| it.term);
     }
 
-    pub fn within(&self, slab: &Slab) -> &[Outlier] {
-        let first_of = |block: usize| self.0.partition_point(|it| it.term < block * BLOCK);
-        &self.0[first_of(slab.blocks.start)..first_of(slab.blocks.end)]
+    pub fn within(&self, terms: &Range<usize>) -> &[Outlier] {
+        let first_from = |term: usize| self.0.partition_point(|it| it.term < term);
+        &self.0[first_from(terms.start)..first_from(terms.end)]
     }
 }
 

@@ -98,23 +98,25 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
     pub fn sum(&self, parts: &[Part], rows: &Rows<B>, columns: &Range<usize>, sums: &mut [f32]) {
         parts.iter().rev().for_each(|part| part.fetch_first(columns.start));
         let depth = rows.blocks.len() * BLOCK / (sums.len() / columns.len());
-        let slabs = |most: usize| -> Vec<Slab> {
+        let slabs = |most: usize| -> Vec<(Slab, &[Outlier])> {
             let even = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(SUPER_BLOCK);
-            pieces(depth, even).map(|terms| Slab::new(self.blocks, parts, &terms)).collect()
+            let slab =
+                |terms| (Slab::new(self.blocks, parts, &terms), rows.outliers.within(&terms));
+            pieces(depth, even).map(slab).collect()
         };
         match self.add_row {
             Some(add_row) if sums.len() == columns.len() => {
-                self.sum_row(add_row, &slabs(MAX_DEPTH), rows, columns, sums)
+                self.sum_row(add_row, &slabs(MAX_DEPTH), &rows.blocks, columns, sums)
             }
-            _ => self.sum_rows(&slabs(MAX_EXPANDED), (rows, depth / BLOCK), columns, sums),
+            _ => self.sum_rows(&slabs(MAX_EXPANDED), (&rows.blocks, depth / BLOCK), columns, sums),
         }
     }
 
     fn sum_row(
         &self,
         add_row: AddRow<S, B>,
-        slabs: &[Slab],
-        row: &Rows<B>,
+        slabs: &[(Slab, &[Outlier])],
+        row: &[B],
         columns: &Range<usize>,
         sums: &mut [f32],
     ) {
@@ -122,11 +124,10 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
         let (panel, factors) = (&mut panel[0], &mut factors[0]);
         for (first, out) in columns.clone().step_by(S::LANES).zip(sums.chunks_mut(S::LANES)) {
             let (mut sum, mut rest) = (S::Vector::zeroed(), [S::Vector::zeroed()]);
-            for slab in slabs {
+            for (slab, outliers) in slabs {
                 let strip =
                     panel.read(self.kernel.simd, slab, &(first..first + out.len()), factors);
-                add_row(&self.kernel, &row.blocks[slab.blocks.clone()], strip, factors, &mut sum);
-                let outliers = row.outliers.within(slab);
+                add_row(&self.kernel, &row[slab.blocks.clone()], strip, factors, &mut sum);
                 (self.add_outliers)(&self.kernel, outliers, (slab, strip), factors, &mut rest);
             }
             add_lanes(&sum, &rest[0], out);
@@ -135,23 +136,22 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
 
     fn sum_rows(
         &self,
-        slabs: &[Slab],
-        (rows, pitch): (&Rows<B>, usize),
+        slabs: &[(Slab, &[Outlier])],
+        (rows, pitch): (&[B], usize),
         columns: &Range<usize>,
         sums: &mut [f32],
     ) {
         let (mut panel, mut factors) = (Scratch::<Panel<_>>::small(1), Scratch::small(WIDTH));
         let mut quads = Scratch::<Quads<S>>::small(MAX_EXPANDED / BLOCK);
-        let height = rows.blocks.len() / pitch;
+        let height = rows.len() / pitch;
         let mut totals = Scratch::<[S::Vector; WIDTH]>::small(height);
         let mut rests: [_; WIDTH] = from_fn(|_| Scratch::<S::Vector>::small(height));
         let (panel, factors, totals) = (&mut panel[0], &mut *factors, &mut *totals);
         for stretch in pieces(columns.len(), WIDTH * S::LANES) {
             totals.fill(Zeroable::zeroed());
             rests.iter_mut().for_each(|rests| rests.fill(Zeroable::zeroed()));
-            for slab in slabs {
+            for (slab, outliers) in slabs {
                 let quads = &mut quads[..slab.blocks.len()];
-                let outliers = rows.outliers.within(slab);
                 for (side, lanes) in pieces(stretch.len(), S::LANES).enumerate() {
                     let first = columns.start + stretch.start + lanes.start;
                     let lanes = first..first + lanes.len();
@@ -163,7 +163,7 @@ impl<S: Simd, B: Block<S>> Loops<S, B> {
                 let expanded = Expanded { quads, factors: [&factors[0], &factors[1]] };
                 (self.add_rows)(
                     &self.kernel,
-                    (&rows.blocks[slab.blocks.start..], pitch),
+                    (&rows[slab.blocks.start..], pitch),
                     &expanded,
                     totals,
                 );

@@ -96,6 +96,20 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         }
     }
 
+    /// Four products of 63 and 127 fit 16 bits, so the two share their widening.
+    #[inline(always)]
+    fn two_dots(self, sum: __m256i, codes: [__m256i; 2], x: [__m256i; 2]) -> __m256i {
+        if VNNI {
+            return self.dot(self.dot(sum, codes[0], x[0]), codes[1], x[1]);
+        }
+        // SAFETY: `new` found the instructions.
+        unsafe {
+            let first = _mm256_maddubs_epi16(codes[0], x[0]);
+            let both = _mm256_add_epi16(first, _mm256_maddubs_epi16(codes[1], x[1]));
+            _mm256_add_epi32(sum, _mm256_madd_epi16(both, _mm256_set1_epi16(1)))
+        }
+    }
+
     /// A centred code's sign moves to `x`, which leaves a magnitude of at most 128.
     #[inline(always)]
     fn centred_dot(self, sum: __m256i, codes: __m256i, x: __m256i) -> __m256i {

@@ -49,6 +49,16 @@ pub(super) trait Simd: Copy + Sync {
 
     /// Adds the four products of unsigned bytes `codes` and signed bytes `x`, which are not -128.
     fn dot(self, sum: Self::Vector, codes: Self::Vector, x: Self::Vector) -> Self::Vector;
+    /// Two of [`Simd::dot`]. In a set that saturates, the codes must be below 64.
+    #[inline(always)]
+    fn two_dots(
+        self,
+        sum: Self::Vector,
+        codes: [Self::Vector; 2],
+        x: [Self::Vector; 2],
+    ) -> Self::Vector {
+        self.dot(self.dot(sum, codes[0], x[0]), codes[1], x[1])
+    }
     /// As [`Simd::dot`] with 128 taken from each code. Only a set that saturates has it.
     fn centred_dot(
         self,
