@@ -250,13 +250,30 @@ impl Kernel {
         format: MatrixFormat,
         elements: &[Value<'k>],
     ) -> Fragment<'k> {
-        let (element, role) = (format.element(), CooperativeMatrixUse::MatrixAKHR);
-        let ty = self.matrix_type(
-            element,
-            self.cooperative_shape().m,
-            self.cooperative_depth(format),
-            role,
-        );
+        let shape = [self.cooperative_shape().m, self.cooperative_depth(format)];
+        self.fragment(format, CooperativeMatrixUse::MatrixAKHR, shape, elements)
+    }
+
+    /// A right operand. Element `e` of lane `l` lies in column `l / 4 + 8 (e / 4)` and row
+    /// `2 (l % 4) + e % 2 + 8 (e / 2 % 2)`.
+    pub fn right_fragment<'k>(
+        &'k self,
+        format: MatrixFormat,
+        elements: &[Value<'k>],
+    ) -> Fragment<'k> {
+        let shape = [self.cooperative_depth(format), self.cooperative_shape().n];
+        self.fragment(format, CooperativeMatrixUse::MatrixBKHR, shape, elements)
+    }
+
+    fn fragment<'k>(
+        &'k self,
+        format: MatrixFormat,
+        role: CooperativeMatrixUse,
+        [rows, columns]: [usize; 2],
+        elements: &[Value<'k>],
+    ) -> Fragment<'k> {
+        let element = format.element();
+        let ty = self.matrix_type(element, rows, columns, role);
         let mut handle =
             self.instruction(Op::CompositeConstruct, ty, &[self.integer(element, 0).id()]);
         for (index, value) in elements.iter().enumerate() {

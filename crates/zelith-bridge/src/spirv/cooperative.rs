@@ -100,6 +100,11 @@ impl Lowering<'_> {
         !self.unit.is_intel && self.matrices.get(&ty).is_some_and(|matrix| matrix.role != 1)
     }
 
+    /// The same for a right operand, which kernels only build.
+    fn is_right_fragment(&self, ty: Id) -> bool {
+        !self.unit.is_intel && self.matrices.get(&ty).is_some_and(|matrix| matrix.role == 1)
+    }
+
     fn replace_types(&self, module: &mut Module) {
         module.require(Capability::Vector16);
         for mut inst in std::mem::take(&mut module.globals) {
@@ -150,6 +155,9 @@ impl Lowering<'_> {
                 fragments::extract(code, inst)?
             }
             CompositeInsert if self.is_fragment(inst.ty) => fragments::insert(code, inst)?,
+            CompositeInsert if self.is_right_fragment(inst.ty) => {
+                fragments::insert_right(code, inst)?
+            }
             FAdd | FSub | FMul | FDiv | IAdd | ISub | IMul | SDiv | UDiv | FNegate | SNegate
             | MatrixTimesScalar | FConvert | SConvert | UConvert | ConvertFToS | ConvertFToU
             | ConvertSToF | ConvertUToF | Bitcast

@@ -57,3 +57,23 @@ pub fn insert(code: &mut Code, inst: &Inst) -> Result<Id> {
     }
     Ok(code.join(inst.ty, &rows))
 }
+
+/// As [`insert`] for a right operand. Its element `e` of lane `l` lies in column `l / 4 + 8 (e / 4)`
+/// and row `2 (l % 4) + e % 2 + 8 (e / 2 % 2)`.
+pub fn insert_right(code: &mut Code, inst: &Inst) -> Result<Id> {
+    let (value, (first_row, column)) = (inst.args[0], corner(inst.args[2])?);
+    let (first_row, first_column) = (first_row + column % 2, column / 8 * 8);
+    let lane = code.builtin(BuiltIn::SubgroupLocalInvocationId);
+    let my_half = code.with(Op::BitwiseAnd, lane, 8);
+    let is_mine = code.test(Op::IEqual, my_half, first_column.into());
+    let line = code.with(Op::UMod, lane, 8);
+    let first_sharer = code.with(Op::IMul, line, 4);
+    let mut rows = code.split(inst.args[1])?;
+    for sharer in 0..4 {
+        let source = code.with(Op::IAdd, first_sharer, sharer.into());
+        let (theirs, old) =
+            (shuffle(code, value, source), &mut rows[(first_row + 2 * sharer) as usize]);
+        *old = code.select(is_mine, theirs, *old);
+    }
+    Ok(code.join(inst.ty, &rows))
+}
