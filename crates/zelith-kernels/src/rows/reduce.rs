@@ -1,6 +1,6 @@
 //! Reductions. A row too long for one team is cut into parts, which a second launch combines.
 
-use zelith_ir::{Element, Error, Value};
+use zelith_ir::{Element, Error, Family, Value};
 use zelith_ops::{Combine, DType, Reduction};
 
 use super::team::Team;
@@ -15,6 +15,8 @@ use crate::{scalar, storage};
 const STEPS_PER_PART: usize = 64;
 /// Work-items for each core that hide the latency of memory.
 const ITEMS_PER_CORE: usize = 8192;
+/// The longest row that is written out: a token's experts, or the parts of a product.
+const MAX_UNROLLED: usize = 8;
 
 /// `value` over `space`, folded over the axes that follow the output's.
 pub(crate) struct Reducing<'a> {
@@ -45,6 +47,8 @@ fn reduce_with_positions(
     let (output, row_shape) = (outer.tensor(job.output), inner.shape(space));
     let (rows, len) = (output.layout.elements(), row_shape.iter().product::<usize>());
     let Split { team, width, parts, part_len } = Split::choose(g, &value, &output, len);
+    // A loop would wait for each load in turn, and NVIDIA's launches are as short as those waits.
+    let is_unrolled = g.target.family == Family::Nvidia && team == 1 && len <= MAX_UNROLLED;
 
     let parts_shape = [output.shape(), &[parts]].concat();
     let is_arg = matches!(reduction, Reduction::Arg { .. });
@@ -70,7 +74,7 @@ fn reduce_with_positions(
 
         let state: Vec<_> = fold.identity().into_iter().map(|x| k.variable(x)).collect();
         let current = || state.iter().map(|x| x.get()).collect::<Vec<_>>();
-        k.for_range(start + team.member * width, end, team.size * width, |i| {
+        let take = |i| {
             let at = [row.as_slice(), &row_grid.coordinates(i)].concat();
             let places = match &positions {
                 Some(positions) => positions.load(&at, width),
@@ -80,7 +84,12 @@ fn reduce_with_positions(
             let items = items.map(|(x, place)| [x, place][..state.len()].to_vec());
             let folded = items.chain([current()]).reduce(|a, b| fold.combine(&a, &b));
             state.iter().zip(folded.unwrap_or_default()).for_each(|(state, x)| state.set(x));
-        });
+        };
+        if is_unrolled {
+            (0..len).step_by(width).for_each(|i| take(k.fixed(i)));
+        } else {
+            k.for_range(start + team.member * width, end, team.size * width, take);
+        }
         let result = fold.across(&team, &current());
 
         k.when(team.member.equal(0), || {

@@ -29,10 +29,11 @@ impl Routing {
     fn weight<'p>(&self, at: &'p Point<'p>, token: Var<'p>, choice: Var<'p>) -> Var<'p> {
         let mut weight = at.lookup(&self.best, &[token, choice]);
         if self.needs_softmax {
-            let ratio =
-                |other: usize| (at.lookup(&self.best, &[token, token.like(other)]) - weight).exp();
-            let total = (1..self.best.shape()[1]).fold(ratio(0), |sum, other| sum + ratio(other));
-            weight = total.like(1.0) / total;
+            // The first score is the largest, and the total is the same for every choice.
+            let score = |choice: usize| at.lookup(&self.best, &[token, token.like(choice)]);
+            let (largest, others) = (score(0), 1..self.best.shape()[1]);
+            let add = |sum, other| sum + (score(other) - largest).exp();
+            weight = (weight - largest).exp() / others.fold(largest.like(1.0), add);
         }
         match &self.factors {
             Some(factors) => {
