@@ -42,6 +42,14 @@ fn deep_steps_are_swizzled(gpu: &Gpu) {
     check(gpu, &Format::Q5_0, BF16, [9, 20, 160], "gemm_coop_32x32x128");
 }
 
+on_profiles!(codes_go_straight_into_fragments: nvidia);
+fn codes_go_straight_into_fragments(gpu: &Gpu) {
+    check(gpu, &Format::Q4_K, F16, [5, 37, 1280], "gemm_mma_8x");
+    check(gpu, &Format::Q6_K, F16, [13, 20, 512], "gemm_mma_16x");
+    // The first step is not whole.
+    check(gpu, &Format::Q5_0, BF16, [27, 40, 160], "gemm_mma_32x");
+}
+
 on_profiles!(a_grouped_product_skips_unused_tiles: acm_g10_xe, bmg, tgllp);
 fn a_grouped_product_skips_unused_tiles(gpu: &Gpu) {
     const COLUMNS: usize = 20;

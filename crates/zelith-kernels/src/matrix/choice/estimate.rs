@@ -39,7 +39,7 @@ impl Method {
             Loop::Streamed(tiling) if tiling.is_shallow => TILE_OVERHEAD / 2,
             Loop::Streamed(tiling) => TILE_OVERHEAD * tiling.slices,
             Loop::Paired(pairing) => TILE_OVERHEAD * pairing.slices,
-            Loop::Staged(_) | Loop::Gemv(_) => TILE_OVERHEAD,
+            Loop::Staged(_) | Loop::Mma(_) | Loop::Gemv(_) => TILE_OVERHEAD,
         }
     }
 

@@ -7,6 +7,7 @@ use zelith_ir::{Error, Family, Target};
 
 use super::engine::{Engine, RIGHT};
 use super::gemv::{self, Sweep};
+use super::mma::{self, Slicing};
 use super::paired::{self, Pairing};
 use super::product::Product;
 use super::source::Source;
@@ -25,6 +26,7 @@ enum Loop {
     Staged(Tiling),
     Paired(Pairing),
     Streamed(Streaming),
+    Mma(Slicing),
     Gemv(Sweep),
 }
 
@@ -89,6 +91,7 @@ impl Loop {
                 pairing.plan(product, target).map(|_| Self::Paired(pairing))
             }
             Self::Streamed(tiling) => tiling.suits(product, target).then_some(self),
+            Self::Mma(slicing) => slicing.fitted(product, target).map(Self::Mma),
             Self::Gemv(_) => Some(self),
         }
     }
@@ -98,6 +101,7 @@ impl Loop {
             Self::Staged(tiling) => tiling.tile(),
             Self::Paired(pairing) => pairing.tile(),
             Self::Streamed(tiling) => tiling.tile(),
+            Self::Mma(slicing) => slicing.tile(),
             Self::Gemv(sweep) => [product.size[0], sweep.coverage(product, target).columns()],
         }
     }
@@ -116,12 +120,16 @@ impl Loop {
             Self::Staged(tiling) => tiling.depth,
             Self::Paired(pairing) => pairing.depth(),
             Self::Streamed(tiling) => tiling.depth(product),
+            Self::Mma(slicing) => slicing.depth(),
             Self::Gemv(sweep) => sweep.coverage(product, target).step(),
         }
     }
 
     fn can_split(&self, product: &Product) -> bool {
-        !matches!((self, &product.sources[0]), (Self::Streamed(_), Source::Patches(_)))
+        !matches!(
+            (self, &product.sources[0]),
+            (Self::Streamed(_), Source::Patches(_)) | (Self::Mma(_), _)
+        )
     }
 
     /// How many work-groups a core needs at once to run at full speed.
@@ -142,6 +150,7 @@ impl Loop {
             Self::Staged(tiling) => Some(tiling.subgroups()),
             Self::Paired(pairing) => Some(pairing.subgroups()),
             Self::Streamed(tiling) => Some(tiling.subgroups()),
+            Self::Mma(slicing) => Some(slicing.slices),
             Self::Gemv(_) => None,
         }
     }
@@ -153,6 +162,7 @@ impl Method {
             Loop::Staged(tiling) => tiling.name(),
             Loop::Paired(pairing) => pairing.name(),
             Loop::Streamed(tiling) => tiling.name(),
+            Loop::Mma(slicing) => slicing.name(),
             Loop::Gemv(sweep) => sweep.name(),
         };
         format!("{}{name}", if self.split { "split_" } else { "" })
@@ -161,7 +171,7 @@ impl Method {
     pub fn uses_matrix_engines(&self) -> bool {
         match self.main_loop {
             Loop::Staged(tiling) => tiling.engine.is_matrix(),
-            Loop::Paired(_) | Loop::Streamed(_) => true,
+            Loop::Paired(_) | Loop::Streamed(_) | Loop::Mma(_) => true,
             Loop::Gemv(_) => false,
         }
     }
@@ -177,6 +187,7 @@ impl Method {
             Loop::Streamed(tiling) => {
                 (Some(tiling.tile()[0]), tiling.tile()[1], tiling.probe_depth())
             }
+            Loop::Mma(slicing) => (None, 2 * slicing.tile()[1], 2 * slicing.depth()),
             Loop::Gemv(_) => (None, 128, 4096),
         };
         (rows, columns, if self.split { depth.max(2 * SHORTEST_PART) } else { depth })
@@ -189,6 +200,7 @@ impl Method {
             Loop::Staged(tiling) => staged::multiply(g, name, product, tiling, parts),
             Loop::Paired(pairing) => paired::multiply(g, name, product, pairing, parts),
             Loop::Streamed(tiling) => streamed::multiply(g, name, product, tiling, parts),
+            Loop::Mma(slicing) => mma::multiply(g, name, product, slicing),
             Loop::Gemv(sweep) => gemv::multiply(g, name, product, sweep, parts),
         }
     }

@@ -9,6 +9,7 @@ use super::Loop;
 use crate::matrix::engine::Engine::{self, Cooperative, Dpas, Fma, Shuffle};
 use crate::matrix::engine::{LEFT, RIGHT};
 use crate::matrix::gemv::Sweep;
+use crate::matrix::mma::Slicing;
 use crate::matrix::paired::Pairing;
 use crate::matrix::product::{FEW_ROWS, Product};
 use crate::matrix::source::{DEPTH, Source};
@@ -22,7 +23,7 @@ pub(super) type Rated = (Loop, f64);
 pub(super) fn loops(product: &Product, target: &Target) -> Vec<Rated> {
     let tiles = match target.family {
         Family::Nvidia if product.sources[RIGHT].is_blocks() => {
-            [nvidia_fma(), nvidia_blocks()].concat()
+            [nvidia_fma(), nvidia_blocks(), nvidia_short_batches()].concat()
         }
         Family::Nvidia => [nvidia_fma(), nvidia_dense()].concat(),
         _ => [block2d(product), paired(), intel_matrix(target), intel_fma()].concat(),
@@ -78,6 +79,13 @@ fn nvidia_blocks() -> Vec<Rated> {
         (tiled(Cooperative, 32, [16, 32], [1, 1], 8, 256), 0.9),
         (tiled(Cooperative, 32, [16, 16], [1, 1], 8, 512), 0.77),
     ]
+}
+
+/// At the 3B shape these match or beat the staged tiles everywhere, so they are rated where the
+/// estimate for those is the most hopeful: on the deepest matrix.
+fn nvidia_short_batches() -> Vec<Rated> {
+    let slicing = |slices| Loop::Mma(Slicing { rows: 16, slices });
+    vec![(slicing(4), 2.0), (slicing(8), 1.9), (slicing(12), 1.9)]
 }
 
 /// Rated on Arc A and Meteor Lake, which agree. Xe2 has them in nearly the same order.
