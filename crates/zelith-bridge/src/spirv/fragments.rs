@@ -43,36 +43,43 @@ pub fn extract(code: &mut Code, inst: &Inst) -> Result<Id> {
 
 /// Stands for `OpCompositeInsert`.
 pub fn insert(code: &mut Code, inst: &Inst) -> Result<Id> {
-    let (value, (first_row, column)) = (inst.args[0], corner(inst.args[2])?);
+    let (first_row, column) = corner(inst.args[2])?;
     let lane = code.builtin(BuiltIn::SubgroupLocalInvocationId);
     let my_kind = code.with(Op::BitwiseAnd, lane, 0b1001);
     let is_mine = code.test(Op::IEqual, my_kind, column.into());
     let pair = code.with(Op::UDiv, lane, 2);
     let sharer = code.with(Op::UMod, pair, 4);
-    let mut rows = code.split(inst.args[1])?;
-    for row in 0..8 {
-        let source = code.with(Op::IAdd, sharer, (4 * row).into());
-        let (theirs, old) = (shuffle(code, value, source), &mut rows[(first_row + row) as usize]);
-        *old = code.select(is_mine, theirs, *old);
-    }
-    Ok(code.join(inst.ty, &rows))
+    let moves = (0..8).map(|row| (first_row + row, 4 * row));
+    replace_rows(code, inst, is_mine, sharer, moves)
 }
 
 /// As [`insert`] for a right operand. Its element `e` of lane `l` lies in column `l / 4 + 8 (e / 4)`
 /// and row `2 (l % 4) + e % 2 + 8 (e / 2 % 2)`.
 pub fn insert_right(code: &mut Code, inst: &Inst) -> Result<Id> {
-    let (value, (first_row, column)) = (inst.args[0], corner(inst.args[2])?);
+    let (first_row, column) = corner(inst.args[2])?;
     let (first_row, first_column) = (first_row + column % 2, column / 8 * 8);
     let lane = code.builtin(BuiltIn::SubgroupLocalInvocationId);
     let my_half = code.with(Op::BitwiseAnd, lane, 8);
     let is_mine = code.test(Op::IEqual, my_half, first_column.into());
     let line = code.with(Op::UMod, lane, 8);
     let first_sharer = code.with(Op::IMul, line, 4);
-    let mut rows = code.split(inst.args[1])?;
-    for sharer in 0..4 {
-        let source = code.with(Op::IAdd, first_sharer, sharer.into());
-        let (theirs, old) =
-            (shuffle(code, value, source), &mut rows[(first_row + 2 * sharer) as usize]);
+    let moves = (0..4).map(|sharer| (first_row + 2 * sharer, sharer));
+    replace_rows(code, inst, is_mine, first_sharer, moves)
+}
+
+/// The matrix after an insertion. Where `is_mine` holds, each `(row, distance)` of `moves` gives that
+/// row the value that lane `first_source + distance` inserts.
+fn replace_rows(
+    code: &mut Code,
+    inst: &Inst,
+    is_mine: Id,
+    first_source: Id,
+    moves: impl Iterator<Item = (u32, u32)>,
+) -> Result<Id> {
+    let (value, mut rows) = (inst.args[0], code.split(inst.args[1])?);
+    for (row, distance) in moves {
+        let source = code.with(Op::IAdd, first_source, distance.into());
+        let (theirs, old) = (shuffle(code, value, source), &mut rows[row as usize]);
         *old = code.select(is_mine, theirs, *old);
     }
     Ok(code.join(inst.ty, &rows))
