@@ -12,7 +12,7 @@ use zelith_sys::*;
 use crate::abi::{Status, ensure, handles};
 use crate::counters;
 use crate::engine::{self, Engine, Memory, MemoryKind};
-use crate::profile::{KEYS, Profile, QueueGroup};
+use crate::profile::{Profile, QueueGroup};
 use crate::settings::{SETTINGS, items, variable};
 use crate::{faults, spirv, sync};
 
@@ -106,9 +106,8 @@ fn read_cards(list: &str) -> Result<Vec<Arc<Card>>, String> {
             None => engine::open(engine_name)
                 .map_err(|error| format!("ZELITH_BRIDGE: {item}: {error}"))?,
         };
-        let profile = Profile::named(key, engine.description()).ok_or_else(|| {
-            format!("ZELITH_BRIDGE: there is no profile `{key}`; the profiles are {KEYS}")
-        })?;
+        let profile = Profile::named(key, engine.description())
+            .map_err(|problem| format!("ZELITH_BRIDGE: {problem}"))?;
         if engine_name == engine::xe::NAME {
             engine::xe::gpu(key).map_err(|error| format!("ZELITH_BRIDGE: {item}: {error}"))?;
         }

@@ -55,8 +55,6 @@ pub struct Profile {
     pub abilities: Abilities,
 }
 
-pub const KEYS: &str = "tgllp, mtl, acm-g10, lnl-m, bmg, pvc, cri, native and npu";
-
 const fn ip_version(architecture: u32, release: u32, revision: u32) -> u32 {
     architecture << 22 | release << 14 | revision
 }
@@ -270,26 +268,24 @@ fn native(engine: &Description) -> Profile {
     }
 }
 
+fn npu() -> Profile {
+    Profile {
+        key: "npu",
+        name: "Intel(R) AI Boost".into(),
+        pci_id: 0x7D1D,
+        ip_version: 0,
+        ..tgllp()
+    }
+}
+
 impl Profile {
     /// The profile of that name, with the limits that the settings override.
-    pub fn named(key: &str, engine: &Description) -> Option<Self> {
-        let mut profile = match key {
-            "tgllp" => tgllp(),
-            "acm-g10" => acm_g10(),
-            "mtl" => mtl(),
-            "lnl-m" => lnl_m(),
-            "bmg" => bmg(),
-            "pvc" => pvc(),
-            "cri" => cri(),
-            "native" => native(engine),
-            "npu" => Self {
-                key: "npu",
-                name: "Intel(R) AI Boost".into(),
-                pci_id: 0x7D1D,
-                ip_version: 0,
-                ..tgllp()
-            },
-            _ => return None,
+    pub fn named(key: &str, engine: &Description) -> Result<Self, String> {
+        let all = [tgllp(), mtl(), acm_g10(), lnl_m(), bmg(), pvc(), cri(), native(engine), npu()];
+        let [keys @ .., last] = all.each_ref().map(|profile| profile.key);
+        let Some(mut profile) = all.into_iter().find(|profile| profile.key == key) else {
+            let keys = keys.join(", ");
+            return Err(format!("there is no profile `{key}`; the profiles are {keys} and {last}"));
         };
         profile.abilities.max_group_size =
             SETTINGS.max_group_size.unwrap_or(profile.abilities.max_group_size);
@@ -298,7 +294,7 @@ impl Profile {
             SETTINGS.max_allocation.unwrap_or(profile.max_allocation.min(profile.memory_bytes));
         profile.timestamp_bits =
             SETTINGS.timestamp_bits.map_or(profile.timestamp_bits, |bits| (bits, bits));
-        Some(profile)
+        Ok(profile)
     }
 
     pub fn is_npu(&self) -> bool {
