@@ -1,9 +1,10 @@
 //! Keeps built programs in the folder `ZELITH_BRIDGE_CACHE`, by content. Any trouble with the folder
 //! costs a build and nothing more.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Program, Result};
 use crate::sealed;
@@ -22,7 +23,7 @@ pub fn load_or_build<P: Program>(
         return Ok(program);
     }
     let program = build()?;
-    entry.write(&program.binary()?);
+    drop(entry.write(&program.binary()?));
     Ok(program)
 }
 
@@ -47,16 +48,14 @@ impl Entry {
         (key == self.key).then(|| binary.to_vec())
     }
 
-    fn write(&self, binary: &[u8]) {
-        static WRITES: AtomicU64 = AtomicU64::new(0);
-        let writer = format!("{}-{}", std::process::id(), WRITES.fetch_add(1, Relaxed));
-        let draft = self.path.with_extension(writer);
-        if (self.path.parent().map_or(Ok(()), fs::create_dir_all))
-            .and_then(|()| fs::write(&draft, sealed::seal(&[&self.key, binary])))
-            .and_then(|()| fs::rename(&draft, &self.path))
-            .is_err()
-        {
-            drop(fs::remove_file(&draft));
-        }
+    fn write(&self, binary: &[u8]) -> io::Result<()> {
+        let folder = self.path.parent().ok_or(io::ErrorKind::NotFound)?;
+        fs::create_dir_all(folder)?;
+        // The umask alone decides who may read it, since users may share the folder.
+        let everyone = Permissions::from_mode(0o666);
+        let mut draft = tempfile::Builder::new().permissions(everyone).tempfile_in(folder)?;
+        draft.write_all(&sealed::seal(&[&self.key, binary]))?;
+        draft.persist(&self.path)?;
+        Ok(())
     }
 }
