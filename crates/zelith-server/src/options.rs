@@ -1,7 +1,7 @@
 //! Who may use a server, and how much.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::error::{invalid, require};
@@ -90,7 +90,7 @@ impl Options {
                 !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic()),
                 "an API key is one or more ASCII characters, with no space"
             ),
-            None if !self.is_open && !address.ip().to_canonical().is_loopback() => {
+            None if !self.is_open && !is_loopback(address.ip()) => {
                 return Err(Error::NoKey(address));
             }
             None => {}
@@ -108,6 +108,11 @@ impl Options {
             None => Ok(()),
         }
     }
+}
+
+/// `IpAddr::is_loopback` alone misses IPv4's loopback in the form of IPv6, `::ffff:127.0.0.1`.
+pub(crate) fn is_loopback(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback()
 }
 
 /// It leaves the key out.

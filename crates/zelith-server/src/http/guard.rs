@@ -13,6 +13,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
+use crate::options::is_loopback;
 use crate::response::{ApiError, ApiResult};
 use crate::state::{Shared, State};
 
@@ -51,16 +52,22 @@ fn check_host(state: &State, headers: &HeaderMap) -> ApiResult<()> {
     let Some(stated) = text(headers, header::HOST) else { return Ok(()) };
     let authority = stated.parse::<Authority>().ok().filter(|_| !stated.contains('@'));
     let host = authority.as_ref().map_or("", Authority::host);
-    // Behind a forwarded port, the address that clients use is not the one that is listened on.
-    let is_own = |address: IpAddr| address.is_loopback() || !state.address.ip().is_loopback();
     if host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse().is_ok_and(is_own)
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|it| is_own_address(it, state.address.ip()))
         || is_listed(&state.options.hosts, host)
     {
         return Ok(());
     }
     let message = format!("the Host {stated:?} is not allowed: start the server with --allow-host");
     Err(ApiError::new(StatusCode::FORBIDDEN, message).code("host_not_allowed"))
+}
+
+/// Behind a forwarded port, the address that clients use is not the one that is listened on.
+fn is_own_address(stated: IpAddr, listened_on: IpAddr) -> bool {
+    is_loopback(stated) || !is_loopback(listened_on)
 }
 
 fn check_origin(state: &State, headers: &HeaderMap) -> ApiResult<()> {
@@ -101,4 +108,17 @@ fn preflight(asked: &HeaderMap) -> Response {
         response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_HEADERS, names.clone());
     }
     response
+}
+
+#[test]
+fn a_server_on_loopback_has_no_other_address_however_it_is_written() {
+    let is_own = |stated: &str, listened_on: &str| {
+        is_own_address(stated.parse().unwrap(), listened_on.parse().unwrap())
+    };
+    let loopback = ["127.0.0.1", "::1", "::ffff:127.0.0.1"];
+    for listened_on in loopback {
+        assert!(loopback.iter().all(|stated| is_own(stated, listened_on)), "{listened_on}");
+        assert!(!is_own("192.0.2.1", listened_on), "{listened_on}");
+    }
+    assert!(is_own("192.0.2.1", "0.0.0.0"));
 }
