@@ -14,6 +14,7 @@ mod reference;
 mod refusals;
 mod sampling;
 mod sessions;
+mod several_gpus;
 #[cfg(feature = "text")]
 mod templates;
 #[cfg(feature = "text")]
