@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from arrays import relative_error
 from bundle import Bundle
-from minilm import MiniLM
+from minilm import VOCABULARY, MiniLM
 from results import TOLERANCES, Row
 
 PROFILES = ["native", "bmg", "acm-g10"]
@@ -79,7 +79,7 @@ def matches_pytorch(bundle: Bundle, minilm: MiniLM, profile: str, precision: str
 def refuses_bad_token(bundle: Bundle, minilm: MiniLM, profile: str) -> list[Row]:
     folder = beside_model(bundle, minilm)
     inputs = dict(np.load(folder / "model/padded.npz"))
-    inputs["input_ids"][0, 1:4] = [30522, 10**8, -(10**8)]
+    inputs["input_ids"][0, 1:4] = [VOCABULARY, 10**8, -(10**8)]
     np.savez(folder / "bad.npz", **inputs)
     words = "run model/model.onnx --input bad.npz --output out.npy --device gpu"
     printed = zelith(bundle, profile, "memcheck", words, folder, status=1)

@@ -19,6 +19,7 @@ from worker import Message, Worker
 # For each batch size, the least ratio to each peer that is wanted.
 TARGETS: dict[int, dict[str, float | None]] = {1: {"eager": 2.0, "compile": 1.0}, 64: {"eager": None, "compile": 0.85}}
 TOKENS = 128
+VOCABULARY = 30522
 
 
 class MiniLM:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from export import export_onnx
+from minilm import VOCABULARY
 from timing import WARM_UP_RUNS, compile_settings, median_ms
 from transformers import BertConfig, BertModel
 from worker import serve
 
 INPUT_NAMES = ["input_ids", "attention_mask", "token_type_ids"]
-VOCABULARY = 30522
 
 
 def random_model(attention: str, dry_run: bool) -> torch.nn.Module:
