@@ -1,5 +1,6 @@
 //! Checks the operands of an [`Append`].
 
+use super::operand::check_exactly;
 use crate::error::{Result, invalid, require};
 use crate::{Append, DType, Encoding, Layout};
 
@@ -40,13 +41,8 @@ pub(super) fn check_append(op: &Append, inputs: &[Layout], outputs: &[Layout]) -
         require!((1..=size / 2).contains(&pairs), "a head of {size} cannot rotate {pairs} pairs");
         expect("the cosines and sines", input, &[tokens, 2, pairs])?;
     }
-    if let Some(slots) = places.slots.map(|input| &inputs[input]) {
-        require!(
-            slots.dtype == DType::I32 && slots.shape == [tokens],
-            "the slots are i32 [{tokens}], not {} {:?}",
-            slots.dtype,
-            slots.shape
-        );
+    if let Some(input) = places.slots {
+        check_exactly("the slots", &inputs[input], DType::I32, &[tokens])?;
     }
     Ok(())
 }

@@ -348,22 +348,11 @@ fn check_conv(conv: &Conv, images: &Layout, filters: &Layout, output: &Layout) -
 fn check_attention_bounds(op: &Attention, inputs: &[Layout]) -> Result {
     require!(op.window.is_none() || op.causal.is_some(), "only causal attention can have a window");
     if let Some(sinks) = op.sinks_input().map(|input| &inputs[input]) {
-        let heads = &inputs[0].shape[..2];
-        require!(
-            sinks.dtype == DType::F32 && sinks.shape == heads,
-            "attention's sinks are f32 {heads:?}, not {} {:?}",
-            sinks.dtype,
-            sinks.shape
-        );
+        operand::check_exactly("attention's sinks", sinks, DType::F32, &inputs[0].shape[..2])?;
     }
     if let Some(lengths) = op.lengths_input().map(|input| &inputs[input]) {
         let (batch, queries) = (inputs[0].shape[0], inputs[0].shape[2]);
-        require!(
-            lengths.dtype == DType::I32 && lengths.shape == [batch],
-            "attention's lengths are i32 [{batch}], not {} {:?}",
-            lengths.dtype,
-            lengths.shape
-        );
+        operand::check_exactly("attention's lengths", lengths, DType::I32, &[batch])?;
         let keys = op.key_inputs().tokens(inputs);
         require!(
             keys.saturating_add(queries) <= MAX_ELEMENTS / 4,

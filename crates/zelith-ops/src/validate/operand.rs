@@ -76,6 +76,17 @@ pub(super) fn keys_or_values(
     Ok(dense)
 }
 
+/// Refuses an input of any other type or shape. `name` is a plural.
+pub(super) fn check_exactly(name: &str, found: &Layout, dtype: DType, shape: &[usize]) -> Result {
+    require!(
+        found.dtype == dtype && found.shape == shape,
+        "{name} are {dtype} {shape:?}, not {} {:?}",
+        found.dtype,
+        found.shape
+    );
+    Ok(())
+}
+
 /// The type and shape of the stored matrices, whose packed `axis` should be `len` long.
 fn expanded(operand: &OperandInputs, inputs: &[Layout], axis: usize, len: usize) -> Result<Layout> {
     let (encoding, layouts) = (operand.operand.encoding, &inputs[operand.parts.clone()]);
