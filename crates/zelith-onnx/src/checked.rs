@@ -4,8 +4,13 @@ use zelith_ops::{DType, check_shape};
 
 use crate::error::{Result, require};
 
-/// The type with this code, or else ONNX's name for it.
-pub fn dtype(code: i64) -> Result<DType, String> {
+/// ONNX's name for a type that the graph lacks.
+#[derive(Debug, thiserror::Error)]
+#[error("the element type {0}")]
+pub struct OtherType(pub String);
+
+/// The type with this code.
+pub fn dtype(code: i64) -> Result<DType, OtherType> {
     let name = match code {
         1 => return Ok(DType::F32),
         2 => return Ok(DType::U8),
@@ -35,9 +40,9 @@ pub fn dtype(code: i64) -> Result<DType, String> {
         26 => "int2",
         27 => "float6e2m3",
         28 => "float6e3m2",
-        _ => return Err(format!("the element type number {code}")),
+        _ => return Err(OtherType(format!("number {code}"))),
     };
-    Err(format!("the element type {name}"))
+    Err(OtherType(name.into()))
 }
 
 /// These lengths as a shape, if a tensor can have it.

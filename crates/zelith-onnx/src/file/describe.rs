@@ -9,7 +9,7 @@ use super::decode::decode;
 use super::reader::read;
 use super::storage::Access;
 use super::{external, proto};
-use crate::checked::dtype;
+use crate::checked::{OtherType, dtype};
 use crate::{Dim, Error, Metadata};
 
 /// An account of an ONNX file.
@@ -76,7 +76,7 @@ fn declared(value: &proto::ValueInfo) -> DeclaredPort {
     };
     let dtype = match dtype(tensor.data_type.into()) {
         Ok(dtype) => dtype.to_string(),
-        Err(words) => words.trim_start_matches("the element type ").to_owned(),
+        Err(OtherType(name)) => name,
     };
     let shape = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect());
     DeclaredPort { name, dtype, shape }

@@ -131,7 +131,7 @@ impl Reader<'_> {
     }
 
     fn dtype(&mut self, code: i32) -> Option<DType> {
-        dtype(code.into()).map_err(|name| self.unsupported.insert(name)).ok()
+        dtype(code.into()).map_err(|other| self.unsupported.insert(other.to_string())).ok()
     }
 
     fn tensor(&mut self, tensor: proto::Tensor) -> Result<Option<Array>> {
