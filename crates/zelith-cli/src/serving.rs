@@ -161,7 +161,7 @@ impl Models {
 
     fn add_language_model(&self, server: Server, name: &str, device: &Device) -> Result<Server> {
         let source = ModelSource::open(Path::new(name))?;
-        let (config, tokenizer) = (&source.config, source.tokenizer()?);
+        let (config, tokenizer) = (&source.config, source.tokenizer_for_tools()?);
         Sampler::new(&config.sampling()).context("its own settings for sampling are wrong")?;
         let context = self.storage.chat_context(config);
         let cache = self.cache.map_or(context * self.sessions.min(2), NonZeroUsize::get);

@@ -71,6 +71,15 @@ impl ModelSource {
         }
     }
 
+    /// Also fetches the template that some models keep for conversations with tools. Few caches
+    /// record its absence, so a command that has no tools would warn of it offline for nothing.
+    pub fn tokenizer_for_tools(&self) -> Result<Tokenizer> {
+        if let Files::Safetensors { files, .. } = &self.files {
+            files.optional("additional_chat_templates/tool_use.jinja")?;
+        }
+        self.tokenizer()
+    }
+
     /// The model's own way of sampling, with the user's options over it.
     pub fn sampling(&self, options: &SamplingOptions) -> Result<Sampling> {
         let sampling = options.over(self.config.sampling());

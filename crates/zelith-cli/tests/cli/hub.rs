@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use crate::mock_hub::{Hub, with_endpoint};
+use crate::mock_hub::{COMMIT, Hub, with_endpoint};
 use crate::models::{
     SMALL_TEXT, TINY_ENCODER, assert_is_small_vector, with_minilm, with_small_encoder, with_tiny,
 };
-use crate::process::unused_address;
+use crate::process::{start_serving, unused_address};
 use crate::support::{Folder, succeeds};
 
 fn online(folder: &Folder, address: &str, model: &str) -> Command {
@@ -79,6 +79,18 @@ fn a_language_models_shards_are_downloaded_only_if_it_can_run() {
     assert_eq!(succeeds(&mut folder.zelith(line)).stdout, downloaded.stdout);
     let from_folder = succeeds(&mut folder.zelith("generate Hi -n 9 --model tiny"));
     assert_eq!(from_folder.stdout, downloaded.stdout);
+}
+
+#[test]
+fn serve_downloads_the_template_for_tools() {
+    let (folder, file) = (with_tiny(), "additional_chat_templates/tool_use.jinja");
+    let template = "{{ tools }}{{ messages[-1].content }}";
+    fs::create_dir(folder.join("tiny/additional_chat_templates")).unwrap();
+    fs::write(folder.join("tiny").join(file), template).unwrap();
+    let hub = Hub::serve(folder.join("tiny"));
+    let _server = start_serving(hub.zelith(&folder, "serve --model acme/tiny"), "/v1");
+    let cached = format!(".cache/hub/hub/models--acme--tiny/snapshots/{COMMIT}/{file}");
+    assert_eq!(fs::read_to_string(folder.join(&cached)).unwrap(), template);
 }
 
 #[test]
