@@ -1,17 +1,17 @@
 """Writes two small decoders with past keys, node for node as PyTorch's exporter spells them.
 
 Usage: decoder.py FOLDER PAST... For each model and each past length, it also saves one step's
-inputs and onnxruntime's logits.
+inputs and onnxruntime's logits. It imports benchmarks/onnx_builder.py.
 """
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
+from onnx_builder import Builder
 
 LAYERS, HEADS, HEAD_SIZE, VOCABULARY, POSITIONS = 2, 4, 64, 96, 1024
 HIDDEN = HEADS * HEAD_SIZE
@@ -19,38 +19,17 @@ LOWEST = np.finfo(np.float32).min
 END = np.iinfo(np.int64).max
 
 
-class Exporter:
+class Exporter(Builder):
     def __init__(self, key_heads: int) -> None:
+        super().__init__("decoder")
         self.key_heads = key_heads
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self.inputs: list[onnx.ValueInfoProto] = []
-        self.outputs: list[onnx.ValueInfoProto] = []
         self.random = np.random.default_rng(0)
-
-    def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
-        """Adds a node. An operand that is no name becomes a constant."""
-        names = [x if isinstance(x, str) else self.constant(x) for x in operands]
-        name = f"{kind}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
-        return name
-
-    def constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        array = array.astype(np.float32) if array.dtype == np.float64 else array
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return self.constants[-1].name
 
     def weights(self, *shape: int) -> str:
         return self.constant(self.random.normal(0, shape[0] ** -0.5, shape))
 
-    def input(self, name: str, dtype: int, shape: list[str | int]) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, dtype, shape))
-        return name
-
-    def output(self, name: str, value: str) -> None:
-        self.nodes.append(helper.make_node("Identity", [value], [name]))
-        self.outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    def export(self, name: str, value: str) -> None:
+        self.output(self.op("Identity", value, name=name), None)
 
     def length(self, x: str, axis: int) -> str:
         return self.op("Gather", self.op("Shape", x), axis)
@@ -69,7 +48,7 @@ class Exporter:
 
     def append(self, layer: int, kind: str, past: str, new: str) -> str:
         present = self.op("Concat", past, new, axis=-2)
-        self.output(f"present.{layer}.{kind}", present)
+        self.export(f"present.{layer}.{kind}", present)
         return present
 
     def attend(self, x: str, scores: str, values: str) -> str:
@@ -88,9 +67,8 @@ class Exporter:
         return self.op("Gather", self.weights(VOCABULARY, HIDDEN), ids), mask, pasts, positions
 
     def finish(self, x: str) -> onnx.ModelProto:
-        self.output("logits", self.op("MatMul", x, self.weights(HIDDEN, VOCABULARY)))
-        graph = helper.make_graph(self.nodes, "decoder", self.inputs, self.outputs, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        self.export("logits", self.op("MatMul", x, self.weights(HIDDEN, VOCABULARY)))
+        return self.model
 
 
 def llama() -> onnx.ModelProto:
@@ -154,7 +132,7 @@ def gpt2() -> onnx.ModelProto:
     x = op("Add", x, op("Gather", e.weights(POSITIONS, HIDDEN), op("Unsqueeze", positions, [0])))
     given = op("Cast", op("Unsqueeze", mask, [1, 2]), to=TensorProto.FLOAT)
     bias = op("Mul", op("Sub", 1.0, given), LOWEST)
-    triangle = e.constant(np.tri(POSITIONS, dtype=bool)[None, None])
+    e.graph.initializer.append(numpy_helper.from_array(np.tri(POSITIONS, dtype=bool)[None, None], "triangle"))
 
     def norm(x: str) -> str:
         return op("LayerNormalization", x, e.random.normal(1, 0.1, HIDDEN), e.weights(HIDDEN))
@@ -166,7 +144,7 @@ def gpt2() -> onnx.ModelProto:
         scores = op("MatMul", e.heads(normed, HEADS), op("Transpose", keys, perm=[0, 1, 3, 2]))
         total = e.length(keys, 2)
         first = e.shape(op("Sub", total, e.length(x, 1)), 0)
-        seen = op("Slice", triangle, first, e.shape(total, total), [2, 3])
+        seen = op("Slice", "triangle", first, e.shape(total, total), [2, 3])
         scores = op("Where", seen, op("Div", scores, HEAD_SIZE**0.5), LOWEST)
         x = e.attend(x, op("Add", scores, bias), values)
         wide = op("MatMul", norm(x), e.weights(HIDDEN, HIDDEN))

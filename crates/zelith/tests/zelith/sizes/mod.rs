@@ -1,5 +1,6 @@
 //! New lengths, sizes and scalars reuse the kernels that a device has.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use zelith::graph::{PadMode, Value};
@@ -16,14 +17,16 @@ use crate::support::{
 };
 
 const EXPORTER: &str = include_str!("decoder.py");
+const BUILDER: &str = include_str!("../../../../../benchmarks/onnx_builder.py");
 const DECODERS: [&str; 2] = ["llama", "gpt2"];
 /// The past lengths for which onnxruntime's logits are saved.
 const CHECKED_PASTS: [usize; 4] = [0, 5, 31, 70];
 
 pub fn decoders() -> PathBuf {
-    installed("decoders", (EXPORTER, CHECKED_PASTS), |folder: &Path| {
+    installed("decoders", (EXPORTER, BUILDER, CHECKED_PASTS), |folder: &Path| {
+        fs::write(folder.join("onnx_builder.py"), BUILDER)?;
         let pasts = CHECKED_PASTS.map(|past| past.to_string());
-        succeeds(python().args(["-c", EXPORTER]).arg(folder).args(pasts));
+        succeeds(python().env("PYTHONPATH", folder).args(["-c", EXPORTER]).arg(folder).args(pasts));
         Ok(())
     })
 }
