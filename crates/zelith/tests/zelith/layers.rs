@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use zelith_rigs::workspace_root;
+
+use crate::sources::code_under;
 
 /// What is under every layer.
 const BASE: [&str; 5] = ["cache", "error", "sample", "stopwatch", "verdict"];
@@ -12,23 +14,22 @@ const BASE: [&str; 5] = ["cache", "error", "sample", "stopwatch", "verdict"];
 /// Each module of the crate's root, and the others that it names.
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
-/// The code under `path`, less comments and unit tests. A file that is `depth` modules below the
-/// root reaches it by as many `super`s, which are written as `crate` here.
-fn code(path: &Path, depth: usize) -> String {
-    if path.is_dir() {
-        let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
-        return entries.map(|it| code(&it, depth + usize::from(!it.ends_with("mod.rs")))).collect();
-    }
-    let text = fs::read_to_string(path).unwrap();
-    let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-    let lines = product.lines().filter(|line| !line.trim_start().starts_with("//"));
-    lines.collect::<Vec<_>>().join("\n").replace(&"super::".repeat(depth), "crate::")
+/// The code of a `module` of the root, less comments and unit tests. A file that is `depth` modules
+/// below the root reaches it by as many `super`s, which are written as `crate` here.
+fn code(module: &Path) -> String {
+    let of_file = |(file, code): (PathBuf, String)| {
+        let below = file.strip_prefix(module).unwrap().iter().filter(|name| *name != "mod.rs");
+        let depth = 1 + below.count();
+        let product = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        product.replace(&"super::".repeat(depth), "crate::")
+    };
+    code_under(module).into_iter().map(of_file).collect()
 }
 
 fn modules() -> BTreeMap<String, String> {
     let entries = fs::read_dir(workspace_root().join("crates/zelith/src")).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.file_stem().unwrap().display().to_string(), code(&path, 1))).collect()
+    paths.map(|path| (path.file_stem().unwrap().display().to_string(), code(&path))).collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -22,6 +22,7 @@ mod operands;
 mod profiles;
 mod safety;
 mod sizes;
+mod sources;
 mod split;
 mod support;
 mod tensors;

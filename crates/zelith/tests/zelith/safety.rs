@@ -5,15 +5,12 @@ use std::path::Path;
 
 use zelith_rigs::workspace_root;
 
+use crate::sources::code_under;
+
 /// Whether the code under `path` has the keyword outside its comments.
 fn has_unsafe(path: &Path) -> bool {
-    if path.is_dir() {
-        return fs::read_dir(path).unwrap().any(|entry| has_unsafe(&entry.unwrap().path()));
-    }
-    let text = fs::read_to_string(path).unwrap();
-    let mut code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
     let forms = ["unsafe {", "unsafe fn", "unsafe impl", "unsafe extern", "unsafe("];
-    code.any(|line| forms.iter().any(|form| line.contains(form)))
+    code_under(path).iter().any(|(_, code)| forms.iter().any(|form| code.contains(form)))
 }
 
 #[test]
