@@ -1,6 +1,6 @@
 //! A hash of what a decoder computes, which leaves out its masks and the length of its past.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use zelith_ops::{Attention, Term};
 
@@ -10,9 +10,7 @@ use crate::program::{Node, Origin};
 use crate::view::View;
 
 fn hash_of(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 impl TokenGraph {
