@@ -1,6 +1,6 @@
 //! The parts of C that both sets of headers use.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 /// Level Zero's calling conventions and linkage, which the bindings have no use for.
 pub const DECORATIONS: [&str; 4] =
@@ -69,6 +69,34 @@ pub fn enumerators<'a>(body: Words<'a>) -> Result<Vec<(&'a str, i64)>> {
     Ok(values)
 }
 
+/// Reads `[const] [enum] TYPE [const | *]... [NAME] [[] | [LENGTH]]`, and gives the name and the type
+/// in Rust. `base` spells `TYPE`.
+pub fn declarator<'a>(
+    words: Words<'a>,
+    base: impl FnOnce(&'a str) -> String,
+) -> Result<(&'a str, String)> {
+    let is_base = |word: &&str| !matches!(*word, "const" | "enum");
+    let at = words.iter().position(is_base).context("a type is missing")?;
+    let (mut ty, mut rest) = match words[at..] {
+        ["unsigned", "int", ..] => ("c_uint".to_owned(), &words[at + 2..]),
+        _ => (base(words[at]), &words[at + 1..]),
+    };
+    let (mut name, mut is_const) = ("", words[0] == "const");
+    loop {
+        match *rest {
+            [] => return Ok((name, ty)),
+            ["[", length, "]"] => return Ok((name, format!("[{ty}; {length}]"))),
+            ["const", ref tail @ ..] => (is_const, rest) = (true, tail),
+            ["*", ref tail @ ..] | ["[", "]", ref tail @ ..] => {
+                ty = format!("*{} {ty}", if is_const { "const" } else { "mut" });
+                (is_const, rest) = (false, tail);
+            }
+            [word, ref tail @ ..] if name.is_empty() => (name, rest) = (word, tail),
+            _ => bail!("unknown declarator `{}`", words.join(" ")),
+        }
+    }
+}
+
 pub fn rust_type(c_type: &str) -> &str {
     match c_type {
         "void" => "c_void",
@@ -95,4 +123,24 @@ fn enumerators_have_the_values_that_c_gives_them() {
         tokens("A, B = 0x10, C, D = B, E = -1, F, G = ZE_BIT(3), H = ZE_MAKE_VERSION( 1, 2 ),");
     let (names, values): (String, Vec<i64>) = enumerators(&body).unwrap().into_iter().unzip();
     assert_eq!((&*names, &*values), ("ABCDEFGH", &[0, 16, 17, 16, -1, 0, 8, 0x1_0002][..]));
+}
+
+#[test]
+fn const_binds_as_it_does_in_c() {
+    let read = |code| {
+        let words = tokens(code);
+        let (name, ty) = declarator(&words, |base| rust_type(base).into()).ok()?;
+        Some(format!("{name}: {ty}"))
+    };
+    for (code, wanted) in [
+        ("const void** values", "values: *mut *const c_void"),
+        ("const char* const* names", "names: *const *const c_char"),
+        ("const float sizes[]", "sizes: *const f32"),
+        ("uint8_t id[SIZE]", "id: [u8; SIZE]"),
+        ("unsigned int count", "count: c_uint"),
+        ("enum Kind*", ": *mut Kind"),
+    ] {
+        assert_eq!(read(code).as_deref(), Some(wanted));
+    }
+    assert_eq!(read("int one two"), None);
 }

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::c::{Words, enumerators, rust_type, split, tokens};
+use crate::c::{Words, declarator, enumerators, rust_type, split, tokens};
 use crate::emit::BANNER;
 
 /// The structures that a plugin reads or fills. It only passes pointers to all others.
@@ -140,23 +140,8 @@ impl<'a> Writer<'a> {
         Ok((name, format!("Option<unsafe extern \"system\" fn({}){output}>", inputs.join(", "))))
     }
 
-    /// Reads `[const] [enum] TYPE [const | *]... [NAME] [[]]`.
     fn variable(&mut self, words: Words<'a>) -> Result<(&'a str, String)> {
-        let is_base = |word: &&str| !matches!(*word, "const" | "enum");
-        let at = words.iter().position(is_base).context("a type is missing")?;
-        let (mut name, mut ty, mut is_const) = ("", self.base(words[at]), words[0] == "const");
-        for &word in &words[at + 1..] {
-            match word {
-                "const" => is_const = true,
-                "*" | "[" => {
-                    ty = format!("*{} {ty}", if is_const { "const" } else { "mut" });
-                    is_const = false;
-                }
-                "]" => {}
-                _ if name.is_empty() => name = word,
-                _ => bail!("unknown declarator `{}`", words.join(" ")),
-            }
-        }
+        let (name, ty) = declarator(words, |base| self.base(base))?;
         let is_sized = self.enums.contains_key(&*ty) || self.callbacks.contains_key(&*ty);
         ensure!(is_sized || !self.named.contains(&*ty), "{ty} is passed by value");
         Ok((name, ty))

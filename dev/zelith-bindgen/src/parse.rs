@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::c::{DECORATIONS, enumerators, number, rust_type, split, tokens};
+use crate::c::{DECORATIONS, declarator, enumerators, number, rust_type, split, tokens};
 
 /// The declarations of one `#pragma region`.
 pub struct Region {
@@ -130,30 +130,8 @@ fn variables(tokens: &[&str], separator: &str) -> Result<Vec<Variable>> {
     split(tokens, separator).into_iter().map(variable).collect()
 }
 
-/// Reads `[const] TYPE [*...] [NAME] [[LENGTH]]`.
 fn variable(tokens: &[&str]) -> Result<Variable> {
-    let (mut pointer, tokens) = match tokens {
-        ["const", rest @ ..] => ("*const", rest),
-        _ => ("*mut", tokens),
-    };
-    let (mut ty, mut rest) = match tokens {
-        ["unsigned", "int", rest @ ..] => ("c_uint".to_owned(), rest),
-        [base, rest @ ..] => (rust_type(base).to_owned(), rest),
-        [] => bail!("a type is missing"),
-    };
-    while let ["*", tail @ ..] = rest {
-        ty = format!("{pointer} {ty}");
-        (pointer, rest) = ("*mut", tail);
-    }
-    let name = match *rest {
-        [] => "",
-        [name] => name,
-        [name, "[", length, "]"] => {
-            ty = format!("[{ty}; {length}]");
-            name
-        }
-        _ => bail!("unknown declarator `{}`", rest.join(" ")),
-    };
+    let (name, ty) = declarator(tokens, |base| rust_type(base).into())?;
     let name = match name {
         "type" | "gen" => format!("r#{name}"),
         _ => name.into(),
