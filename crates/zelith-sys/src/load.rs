@@ -4,6 +4,7 @@ use std::{error::Error, ffi::OsStr, fmt, sync::OnceLock};
 
 use libloading::Library;
 
+use crate::macros::Missing;
 use crate::{Api, ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, ze_context_handle_t, ze_result_t};
 
 /// The file names that [`Api::get`] tries, in order. Empty where Level Zero does not exist.
@@ -75,20 +76,6 @@ pub unsafe fn load_for_ever(file: &OsStr) -> Result<&'static Library, libloading
 /// The system's reason. The error's own text only names the call that failed.
 pub fn load_failure(error: &libloading::Error) -> String {
     error.source().unwrap_or(error).to_string()
-}
-
-/// Looks up one function.
-///
-/// # Safety
-/// `F` must be the type of a pointer to that function.
-pub(crate) unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Option<F> {
-    // SAFETY: the caller vouches for the type, and the library is never unloaded.
-    unsafe { library.get::<F>(name) }.ok().map(|symbol| *symbol)
-}
-
-/// What a call returns when the loader lacks the function.
-pub(crate) trait Missing {
-    const MISSING: Self;
 }
 
 impl Missing for ze_result_t {

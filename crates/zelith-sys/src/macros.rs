@@ -35,7 +35,7 @@ macro_rules! api {
                 unsafe {
                     Self {
                         $($function: std::mem::transmute::<Option<Untyped>, crate::$pointer>(
-                            crate::load::symbol(library, stringify!($function)),
+                            crate::macros::symbol(library, stringify!($function)),
                         ),)*
                     }
                 }
@@ -140,11 +140,28 @@ macro_rules! bindings {
                 match self.$function {
                     // SAFETY: the caller keeps the function's rules.
                     Some(function) => unsafe { function($($argument),*) },
-                    None => crate::load::Missing::MISSING,
+                    None => crate::macros::Missing::MISSING,
                 }
             }
         )*})?
     };
+}
+
+/// Looks up one function.
+///
+/// # Safety
+/// `F` must be the type of a pointer to that function.
+pub(crate) unsafe fn symbol<F: Copy>(
+    library: &'static libloading::Library,
+    name: &str,
+) -> Option<F> {
+    // SAFETY: the caller vouches for the type, and the library is never unloaded.
+    unsafe { library.get::<F>(name) }.ok().map(|symbol| *symbol)
+}
+
+/// What a call returns when the loader lacks the function.
+pub(crate) trait Missing {
+    const MISSING: Self;
 }
 
 pub(crate) fn name_of(value: u32, names: &[(u32, &'static str)]) -> Option<&'static str> {
