@@ -106,29 +106,43 @@ fn intel_sets(version: IpVersion) -> Vec<&'static [&'static str]> {
     sets
 }
 
+/// The lists are held against Intel's driver by `intels_driver_takes_every_extension_that_we_list`.
 #[cfg(test)]
 mod tests {
     use zelith_ir::Target;
+    use zelith_rigs::Rig;
 
     use super::{IpVersion, spirv_extensions};
 
-    /// Both tables are held against Intel's driver by `intels_driver_takes_every_extension_that_we_list`.
+    /// Each extension that only some targets have, and whether kernels for this one use it.
+    fn needs(target: &Target) -> [(&'static str, bool); 3] {
+        [
+            ("SPV_INTEL_2d_block_io", target.block_2d),
+            ("SPV_KHR_cooperative_matrix", target.cooperative_matrix.is_some()),
+            ("SPV_INTEL_subgroup_matrix_multiply_accumulate", !target.matrix_formats.is_empty()),
+        ]
+    }
+
     #[test]
     fn no_version_gets_a_target_that_needs_an_extension_which_it_lacks() {
         for architecture_and_release in 0..40 << 8 {
             let version = IpVersion(architecture_and_release << 14);
-            let target = Target::for_ip_version(version.0);
             let extensions = spirv_extensions(0x8086, Some(version));
-            for (name, is_needed) in [
-                ("SPV_INTEL_2d_block_io", target.block_2d),
-                ("SPV_KHR_cooperative_matrix", target.cooperative_matrix.is_some()),
-                (
-                    "SPV_INTEL_subgroup_matrix_multiply_accumulate",
-                    !target.matrix_formats.is_empty(),
-                ),
-            ] {
+            for (name, is_needed) in needs(&Target::for_ip_version(version.0)) {
                 assert!(!is_needed || extensions.contains(&name), "{version} lacks {name}");
             }
+        }
+    }
+
+    #[test]
+    fn each_target_uses_what_it_has_on_intels_driver() {
+        for target in Target::names() {
+            Rig::simulated(target).run(|| {
+                let device = crate::Device::preferred().unwrap();
+                for (name, is_used) in needs(&Target::named(target).unwrap()) {
+                    assert_eq!(device.info().has_spirv_extension(name), is_used, "{name}");
+                }
+            });
         }
     }
 }

@@ -131,23 +131,11 @@ fn what_a_device_lacks_is_refused_by_name_before_the_driver_sees_it() {
 
 #[test]
 fn intels_driver_takes_every_extension_that_we_list() {
-    for target in ["tgllp", "acm-g10", "mtl", "arl-h", "pvc", "bmg", "lnl-m", "ptl", "cri"] {
+    for target in zelith_ir::Target::names() {
         Rig::simulated(target).run(|| {
             let context = bare_context();
             let info = context.device().info();
             context.module(&kernel_declaring(&info.spirv_extensions)).unwrap();
-
-            let generated_for = zelith_ir::Target::named(target).unwrap();
-            for (name, used) in [
-                ("SPV_INTEL_2d_block_io", generated_for.block_2d),
-                ("SPV_KHR_cooperative_matrix", generated_for.cooperative_matrix.is_some()),
-                (
-                    "SPV_INTEL_subgroup_matrix_multiply_accumulate",
-                    !generated_for.matrix_formats.is_empty(),
-                ),
-            ] {
-                assert_eq!(info.has_spirv_extension(name), used, "{name}");
-            }
         });
     }
 }
