@@ -1,16 +1,14 @@
 //! Loop statistics of Xe assembly.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 /// An innermost loop that holds matrix instructions.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InnerLoop {
     /// Instructions of every kind, the closing branch included.
     pub instructions: usize,
     /// `dpas` and `dpasw` instructions.
     pub dpas: usize,
-    /// How often each opcode occurs.
-    pub opcodes: BTreeMap<String, usize>,
 }
 
 /// The innermost loops of `assembly` that hold matrix instructions, in order.
@@ -38,14 +36,9 @@ pub fn matrix_loops(assembly: &str) -> Vec<InnerLoop> {
         !loops.iter().any(|inner| inner != outer && outer.0 <= inner.0 && inner.1 <= outer.1)
     });
     innermost
-        .map(|&(start, end)| {
-            let mut found = InnerLoop::default();
-            for &opcode in &opcodes[start..=end] {
-                found.instructions += 1;
-                found.dpas += usize::from(is_matrix(opcode));
-                *found.opcodes.entry(opcode.to_owned()).or_default() += 1;
-            }
-            found
+        .map(|&(start, end)| InnerLoop {
+            instructions: end - start + 1,
+            dpas: opcodes[start..=end].iter().filter(|opcode| is_matrix(opcode)).count(),
         })
         .collect()
 }
