@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char};
 
-use libloading::Library;
+use zelith_sys::load_for_ever;
 
 /// Calls one of the bridge's functions that take a string.
 ///
@@ -13,8 +13,7 @@ unsafe fn call<R>(function: &str, argument: &str) -> R {
     // SAFETY: this is the bridge, and the caller vouches for the type. It is never unloaded, so
     // that faults set before the loader opens it still hold.
     unsafe {
-        let bridge =
-            Box::leak(Box::new(Library::new(crate::bridge_library()).expect("the bridge loads")));
+        let bridge = load_for_ever(crate::bridge_library().as_os_str()).expect("the bridge loads");
         let function = bridge.get::<unsafe extern "C" fn(*const c_char) -> R>(function);
         function.expect("the bridge has this control")(argument.as_ptr())
     }
