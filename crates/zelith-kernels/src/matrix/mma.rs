@@ -7,9 +7,10 @@
 //! Four lanes share a line. A sum may take its terms in any order that both operands keep, so each
 //! lane takes 32 neighbours, which is one load of codes.
 
-use zelith_ir::{Accumulator, Error, Family, Target, Value};
+use zelith_ir::{Accumulator, Error, Target, Value};
 
 use super::assignment::Assignment;
+use super::cell::{self, CELL, HALF, LANES, SHARERS};
 use super::engine::{LEFT, RIGHT, format};
 use super::product::Product;
 use super::sink::scratch_pitch;
@@ -17,17 +18,12 @@ use super::source::{Corner, Cursor, DEPTH, Edge, Pending, chained};
 use crate::generator::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 
-const LANES: usize = 32;
-/// The side of a cooperative matrix, and the lines of it that the lanes hold at once.
-const CELL: usize = 16;
-const HALF: usize = CELL / 2;
-const SHARERS: usize = LANES / HALF;
 /// A lane's terms of a line, in one step and in one cooperative product.
 const SHARE: usize = 32;
 const TERMS: usize = CELL / SHARERS;
 const STEP: usize = SHARERS * SHARE;
 /// What a sub-group takes of the depth at a time.
-const TURN: usize = 2 * STEP;
+pub(super) const TURN: usize = 2 * STEP;
 const MAX_ROWS: usize = 32;
 /// Of a tile. With fewer the activations are read too often, and with more some cores stay idle.
 const COLUMNS: usize = 32;
@@ -57,8 +53,7 @@ impl Slicing {
     /// With the least rows that hold `product`'s, if it suits this loop.
     pub(super) fn fitted(self, product: &Product, target: &Target) -> Option<Self> {
         let [left, right] = &product.sources;
-        let suits = target.family == Family::Nvidia
-            && target.cooperative_matrix.is_some()
+        let suits = cell::is_known(target)
             && product.size[0] <= MAX_ROWS
             && product.depth.is_multiple_of(SHARE)
             && left.dtype().is_float()
@@ -165,8 +160,8 @@ fn write<'k>(
     for (across, sums) in sums.iter().enumerate() {
         for (down, sum) in sums.iter().enumerate() {
             for element in 0..rows.min(CELL) / 2 {
-                let row = down * CELL + element / 4 * HALF + element % 2;
-                let column = across * CELL + element / 2 % 2 * HALF;
+                let [column, row] = cell::place_of(element);
+                let [row, column] = [down * CELL + row, across * CELL + column];
                 mine.at(row * pitch + column).store(sum.element(element).typed::<f32>());
             }
         }

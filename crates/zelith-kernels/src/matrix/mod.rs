@@ -8,6 +8,7 @@
 
 mod assignment;
 mod attention;
+mod cell;
 mod choice;
 mod conv;
 mod digits;

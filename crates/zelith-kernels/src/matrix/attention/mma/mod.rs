@@ -5,20 +5,18 @@
 mod copier;
 mod queries;
 
-use zelith_ir::{Error, Family, Target};
+use zelith_ir::{Error, Target};
 
 use super::job::Attending;
 use super::tokens::Tokens;
 use super::walk::{Division, Footprint, Step};
 use crate::generator::Generator;
+use crate::matrix::cell::{self, CELL, LANES};
 use crate::matrix::source::{DEPTH, Source};
 use crate::recorder::Recorder;
 use copier::{Copier, RUN, STAGES, pitch};
 use queries::Queries;
 
-const LANES: usize = 32;
-/// The rows and columns of a cooperative matrix.
-const CELL: usize = 16;
 const MAX_HEAD_SIZE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,8 +61,7 @@ const WIDE_HEADS: &[Rating] =
 pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Tiling> {
     let sizes = [job.extent()[3], job.value_size()];
     let has_runs = |source: &Source| source.grain().axis == DEPTH && source.grain().width >= RUN;
-    let suits = target.family == Family::Nvidia
-        && target.cooperative_matrix.is_some()
+    let suits = cell::is_known(target)
         && job.mask.is_none()
         && job.queries.dtype().size() == 2
         && job.queries.vectorises(3, RUN)

@@ -1,26 +1,19 @@
 //! One sub-group's queries, their softmax and their weighted values.
-//!
-//! Of each cooperative matrix a lane has four columns in each of two rows, and shares those rows with
-//! three neighbours. [`Accumulator::elements`] tells which.
 
 use zelith_ir::{Accumulator, Fragment, MatrixFormat, Order, Pointer};
 
-use super::{CELL, LANES, RUN, pitch};
+use super::{RUN, pitch};
 use crate::matrix::attention::bounds::Span;
 use crate::matrix::attention::job::Attending;
 use crate::matrix::attention::softmax::{Softmax, Spread, Table};
 use crate::matrix::attention::walk::Walk;
+use crate::matrix::cell::{CELL, COLUMNS, HALF, LANES, ROWS, SHARERS};
 use crate::matrix::engine::format;
 use crate::recorder::{Float, Index, Recorder, div_rem};
 use crate::storage;
 
-/// The lanes that share a row.
-const SHARERS: usize = 4;
 /// The most elements of a sub-group's queries that stay in registers.
 const MAX_HELD: usize = 16 * 128;
-/// Which of a lane's elements lie in its upper and in its lower row, and their columns.
-const ROWS: [[usize; 4]; 2] = [[0, 1, 4, 5], [2, 3, 6, 7]];
-const COLUMNS: [usize; 4] = [0, 1, 8, 9];
 
 pub(super) struct Queries<'k, 'a> {
     k: &'k Recorder,
@@ -68,8 +61,7 @@ impl<'k, 'a> Queries<'k, 'a> {
                 (place(upper + row), Softmax::new(k, job, Spread::Neighbours(SHARERS)));
             Row { at, span: walk.band.seen_by(at[2].min(last)), softmax }
         };
-        let rows: Vec<_> =
-            (0..count).step_by(CELL).map(|it| [it, it + CELL / 2].map(row)).collect();
+        let rows: Vec<_> = (0..count).step_by(CELL).map(|it| [it, it + HALF].map(row)).collect();
         let sums = zeros(k, format(dtype), [rows.len(), job.value_size() / CELL]);
         let (format, column) = (format(dtype), sharer * 2);
         let mut this = Self { k, job, format, memory, held: Vec::new(), rows, column, sums };
