@@ -155,7 +155,7 @@ impl Candidate {
     /// inputs will do. `None` for operations with one plain kernel.
     pub fn probe(&self, call: &Call) -> Option<(String, Call)> {
         let small = match (&self.0, &call.op) {
-            (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method.probe_size()),
+            (Way::Gemm(method), Op::Gemm(gemm)) => probe::gemm(call, gemm, method),
             (Way::Row(_), Op::Gemm(gemm)) => probe::few_rows(call, gemm),
             (Way::Conv(method), Op::Conv(conv)) => probe::conv(call, conv, method),
             (Way::Attention(tiling), Op::Attention(op)) => {

@@ -5,7 +5,7 @@ use zelith_ops::{
     Others, Term, TermId,
 };
 
-use crate::matrix::{ConvMethod, FEW_ROWS};
+use crate::matrix::{ConvMethod, FEW_ROWS, Method};
 
 /// Sizes that agree modulo this have the same alignments.
 const PERIOD: usize = 64;
@@ -51,12 +51,9 @@ fn with_bias(
     Call { op: op(epilogue), inputs, outputs: vec![Layout { dtype, ..output }] }
 }
 
-/// `rows` is `None` where the short side of the result must stay as it is.
-pub(crate) fn gemm(
-    call: &Call,
-    gemm: &Gemm,
-    (rows, columns, depth): (Option<usize>, usize, usize),
-) -> Call {
+/// Where the method's rows are part of its kernel, the short side of the result stays as it is.
+pub(crate) fn gemm(call: &Call, gemm: &Gemm, method: &Method) -> Call {
+    let ((rows, columns, depth), period) = (method.probe_size(), method.depth_period());
     let (shape, first) = (&call.outputs[0].shape, call.outputs[0].rank() - 2);
     let (shorter, longest) = (shape[first].min(shape[first + 1]), rows.unwrap_or(0).max(columns));
     let [m, n] = [shape[first], shape[first + 1]].map(|len| match rows {
@@ -69,7 +66,9 @@ pub(crate) fn gemm(
         Encoding::Blocks(_) => block.next_multiple_of(PERIOD).max(2 * block),
         _ => block,
     };
-    let k = shortened(depth_now, depth, unit).next_multiple_of(block);
+    let least = shortened(depth_now, depth, unit).next_multiple_of(block);
+    let mut depths = (least..).step_by(block).take(period);
+    let k = depths.find(|k| k % period == depth_now % period).unwrap_or(least);
     let matrix = |layout: &Layout, rows, columns| {
         resized(layout, &[vec![1; first], vec![rows, columns]].concat())
     };

@@ -1,10 +1,12 @@
 //! GGUF's formats on the matrix engines, and grouped products, against the CPU.
 
 use fastrand::Rng;
+use zelith_ir::{Family, Target};
 use zelith_kernels::candidates;
 use zelith_ops::DType::{self, BF16, F16, I32};
 use zelith_ops::{Format, Indexing, Layout, Op};
 
+use crate::attention::assert_probe_has_the_kernels;
 use crate::data::{POISON, buffer, on_cpu, relative_error, values};
 use crate::fused::gguf;
 use crate::gpu::Gpu;
@@ -50,7 +52,18 @@ fn codes_go_straight_into_fragments(gpu: &Gpu) {
     check(gpu, &Format::Q5_0, BF16, [27, 40, 160], "gemm_mma_32x");
 }
 
-on_profiles!(a_grouped_product_skips_unused_tiles: acm_g10_xe, bmg, tgllp);
+#[test]
+fn the_first_use_check_masks_the_first_turn_only_if_the_call_does() {
+    let (rng, target) = (&mut Rng::with_seed(3), Target::named("native-cuda").unwrap());
+    for depth in [160, 512, 576] {
+        let call = of_experts(rng, gguf(&Format::Q5_0), F16, [13, 4096, depth]);
+        let all = candidates(&call, &target);
+        let candidate = all.iter().find(|it| it.name().contains("gemm_mma")).unwrap();
+        assert_probe_has_the_kernels(&call, candidate, &target);
+    }
+}
+
+on_profiles!(a_grouped_product_skips_unused_tiles: acm_g10_xe, bmg, tgllp, nvidia);
 fn a_grouped_product_skips_unused_tiles(gpu: &Gpu) {
     const COLUMNS: usize = 20;
     let rng = &mut Rng::with_seed(2);
@@ -63,7 +76,8 @@ fn a_grouped_product_skips_unused_tiles(gpu: &Gpu) {
         inputs.push(buffer(&counts, &[used as f64, 0.0]));
         call.inputs.push(counts);
 
-        let candidate = &candidates(&call, &gpu.target)[0];
+        let kernel = if gpu.target.family == Family::Nvidia { "gemm_mma" } else { "gemm" };
+        let candidate = &gpu.candidate(&call, kernel);
         let bytes = gpu.run(&call, candidate, &inputs).unwrap().outputs.remove(0);
         let [got, want] = [values(&call.outputs[0], &bytes), on_cpu(&call, &inputs).remove(0)]
             .map(|it| it.to_f64_vec());

@@ -193,6 +193,11 @@ impl Method {
         (rows, columns, if self.split { depth.max(2 * SHORTEST_PART) } else { depth })
     }
 
+    /// A probe's depth must equal its call's modulo this, for the two to have the same code.
+    pub fn depth_period(&self) -> usize {
+        if matches!(self.main_loop, Loop::Mma(_)) { mma::TURN } else { 1 }
+    }
+
     pub fn generate(&self, g: &mut Generator, name: &str, product: &Product) -> Result<(), Error> {
         let parts = self.parts(product, g.target);
         match &self.main_loop {
