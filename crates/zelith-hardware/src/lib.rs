@@ -4,12 +4,16 @@
 #![forbid(unsafe_code)]
 
 mod pci;
+mod products;
 
 use std::ops::RangeInclusive;
 
 pub use pci::INTEL_VENDOR;
 #[doc(hidden)]
-pub use pci::{ARC_A770, Aperture, NVIDIA_VENDOR, WSL_DEVICE, hexadecimal, pci_address};
+pub use {
+    pci::{Aperture, NVIDIA_VENDOR, WSL_DEVICE, hexadecimal, pci_address},
+    products::{ARC_A750, ARC_A770, Product},
+};
 
 /// The architecture and the release of an IP version: `(12, 55)` for 12.55.
 pub type Version = (u32, u32);

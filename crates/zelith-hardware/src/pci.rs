@@ -6,9 +6,6 @@ pub const INTEL_VENDOR: u16 = 0x8086;
 /// NVIDIA's PCI vendor id.
 pub const NVIDIA_VENDOR: u16 = 0x10de;
 
-/// The id of the Arc A770, whether it has 8 or 16 GB.
-pub const ARC_A770: u16 = 0x56a0;
-
 /// Relative to the root, the device that WSL has in place of any card on the bus.
 pub const WSL_DEVICE: &str = "dev/dxg";
 
