@@ -100,6 +100,26 @@ impl Term {
     }
 }
 
+/// For each term, the axes along which it may vary, as bits. An input varies along those that
+/// `of_input` gives, [`Term::Computed`] along `computed`, and a position only if its axis is `walked`.
+pub fn varying_axes(
+    terms: &[Term],
+    of_input: impl Fn(usize) -> u32,
+    computed: u32,
+    walked: u32,
+) -> Vec<u32> {
+    let mut all: Vec<u32> = Vec::with_capacity(terms.len());
+    for term in terms {
+        all.push(match *term {
+            Term::Input(input) => of_input(input),
+            Term::Position(axis) => walked & (1 << axis),
+            Term::Computed => computed,
+            _ => term.operands().fold(0, |axes, id| axes | all[id.index()]),
+        });
+    }
+    all
+}
+
 /// A function of one value. Unless noted, it takes floats and keeps the type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -258,6 +278,22 @@ impl Expr {
                 }
             }
         }
+    }
+
+    /// The formula with `start` added to its positions along `axis`.
+    pub fn counting_from(&self, axis: usize, start: usize) -> Self {
+        let (mut moved, mut ids) = (Self::default(), Vec::<TermId>::new());
+        for term in &self.terms {
+            let term = term.renumbered(&ids);
+            let is_moved = start > 0 && term == Term::Position(axis);
+            let mut id = moved.push(term);
+            if is_moved {
+                let start = moved.push(Term::Constant(Scalar::integer(DType::I32, start as i64)));
+                id = moved.push(Term::Binary(BinaryOp::Add, id, start));
+            }
+            ids.push(id);
+        }
+        moved
     }
 
     /// Whether an index out of range can fail it.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     BinaryOp, Call, DType, Encoding, Expr, Fusion, Gemm, Layout, Normalize, Op, OperandInputs,
-    Others, Scalar, Term,
+    Others, Term,
 };
 
 /// One of the plain calls that a fused product stands for.
@@ -90,13 +90,13 @@ impl Stages<'_> {
     /// The epilogue for some `columns` of the result. It adds its inputs to `reads`.
     fn epilogue(&self, columns: Range<usize>, gate: Option<&Read>, reads: &mut Vec<Read>) -> Expr {
         let last = self.whole.outputs[0].rank() - 1;
-        let (mut epilogue, mut ids) = (Expr::default(), Vec::new());
+        let mut epilogue = self.gemm.epilogue.counting_from(last, columns.start);
         let mut add = |read: Read| {
             reads.push(read);
             reads.len() - 1
         };
-        for term in &self.gemm.epilogue.terms {
-            let term = match (term.renumbered(&ids), gate) {
+        for term in &mut epilogue.terms {
+            *term = match (term.clone(), gate) {
                 (Term::Gate, Some(gate)) => Term::Input(add(gate.clone())),
                 (Term::Input(input), _) => {
                     let whole = &self.whole.inputs[input];
@@ -105,14 +105,8 @@ impl Stages<'_> {
                 (Term::Lookup { input, indices }, _) => {
                     Term::Lookup { input: add(self.input(input)), indices }
                 }
-                (Term::Position(axis), _) if axis == last && columns.start > 0 => {
-                    let start = Term::Constant(Scalar::integer(DType::I32, columns.start as i64));
-                    let [start, at] = [start, Term::Position(axis)].map(|it| epilogue.push(it));
-                    Term::Binary(BinaryOp::Add, at, start)
-                }
                 (term, _) => term,
             };
-            ids.push(epilogue.push(term));
         }
         epilogue
     }

@@ -33,7 +33,7 @@ pub use {
     append::{Append, AppendInputs, HeadInputs, HeadNorm},
     blocks::{Blocks, CodeValues, Factor, Format, SideTable, TableType},
     dtype::Scalar,
-    expr::{Expr, Term, TermId},
+    expr::{Expr, Term, TermId, varying_axes},
     fused::Stage,
     gelu::{gelu, is_gelu_coefficient},
     gemm::{Fusion, Gemm, Others},

@@ -1,6 +1,6 @@
 //! A formula's positions, and the axes along which its terms vary.
 
-use zelith_ops::{DType, Layout, Term};
+use zelith_ops::{DType, Layout, Term, varying_axes};
 
 /// A set of axes, as bits.
 pub(super) type Axes = u32;
@@ -63,15 +63,7 @@ impl Space {
             let axes = (0..self.shape.len()).filter(|&axis| self.shape[axis] > 1 && varies(axis));
             axes.fold(0, |axes, axis| axes | 1 << axis)
         };
-        let mut all: Vec<Axes> = Vec::with_capacity(terms.len());
-        for term in terms {
-            all.push(match *term {
-                Term::Input(input) => such_that(&|axis| inputs[input].strides[axis] != 0),
-                Term::Position(along) => such_that(&|axis| axis == along),
-                Term::Computed => Axes::MAX,
-                _ => term.operands().fold(0, |axes, id| axes | all[id.index()]),
-            });
-        }
-        all
+        let of_input = |input: usize| such_that(&|axis| inputs[input].strides[axis] != 0);
+        varying_axes(terms, of_input, Axes::MAX, such_that(&|_| true))
     }
 }

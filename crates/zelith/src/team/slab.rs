@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use zelith_ops::{BinaryOp, Call, Expr, Layout, Op, Term, TermId, Terms};
+use zelith_ops::{Call, Expr, Layout, Op};
 
 /// The axis of the output to divide among `members`: the batch if that has enough for all, else
 /// the longer of it and a product's rows. `None` if the call cannot be divided.
@@ -39,7 +39,7 @@ pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<
     | Op::Conv(zelith_ops::Conv { epilogue, .. }) = &mut op
     {
         epilogue.renumber_inputs(&mut reads);
-        *epilogue = counting_from(epilogue, axis, rows.start);
+        *epilogue = epilogue.counting_from(axis, rows.start);
     }
     let part = |layout: &Layout| layout.sliced(axis, rows.start, rows.len(), 1);
     let inputs = reads.iter().map(|&(input, is_cut)| match is_cut {
@@ -48,21 +48,6 @@ pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<
     });
     let call = Call { op, inputs: inputs.collect(), outputs: vec![part(&whole.outputs[0])] };
     (call, reads.into_iter().map(|(input, _)| input).collect())
-}
-
-/// The formula with `start` added to its positions along `axis`.
-fn counting_from(formula: &Expr, axis: usize, start: usize) -> Expr {
-    let (mut moved, mut ids) = (Expr::default(), Vec::<TermId>::new());
-    for term in &formula.terms {
-        let term = term.renumbered(&ids);
-        let is_moved = start > 0 && term == Term::Position(axis);
-        let mut id = moved.push(term);
-        if is_moved {
-            id = moved.with_integer(BinaryOp::Add, id, start);
-        }
-        ids.push(id);
-    }
-    moved
 }
 
 /// The bytes from the first element of `layout` to its last, which it then counts from.

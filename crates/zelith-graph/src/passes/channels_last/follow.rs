@@ -1,6 +1,6 @@
 //! Makes maps, reductions and norms walk the channels-last tensors that they read in memory order.
 
-use zelith_ops::{Layout, Normalization, Op, Reduction, Term};
+use zelith_ops::{Layout, Normalization, Op, Reduction, Term, varying_axes};
 
 use super::{Pass, statistics};
 use crate::formula::Formula;
@@ -76,15 +76,10 @@ impl Pass {
     /// The axes of a formula's space that run along the channels of the largest tensor that it
     /// reads. There are none unless that tensor is channels-last.
     fn channel_axes(&self, formula: &Formula) -> AxisSet {
-        // For each term, the axes along which its value can change.
-        let mut varies: Vec<AxisSet> = Vec::with_capacity(formula.terms.len());
+        let of_input = |input: usize| steps_below(&formula.views[input].layout, usize::MAX);
+        let varies = varying_axes(&formula.terms, of_input, 0, AxisSet::MAX);
         let mut largest = (0, 0);
         for term in &formula.terms {
-            varies.push(match *term {
-                Term::Position(axis) => 1 << axis,
-                Term::Input(input) => steps_below(&formula.views[input].layout, usize::MAX),
-                _ => term.operands().fold(0, |set, id| set | varies[id.index()]),
-            });
             let (Term::Input(input) | Term::Lookup { input, .. }) = *term else { continue };
             let view @ View { tensor, layout } = &formula.views[input];
             let own = steps_below(layout, self.channels.get(tensor).copied().unwrap_or(0));
