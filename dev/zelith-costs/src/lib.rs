@@ -6,6 +6,8 @@
 //! its own layouts, and its reorders are not counted. The 3B model in `f16` needs 8 GB of memory.
 
 pub mod baseline;
+#[path = "../../../crates/zelith-kernels/tests/kernels/launch.rs"]
+mod launch;
 pub mod models;
 pub mod onednn;
 pub mod operations;

@@ -13,9 +13,10 @@ use zelith::DType;
 use zelith_ir::Target;
 use zelith_kernels::{Bindings, Candidate, candidates};
 use zelith_ops::{Blocks, Call, Conv, ConvAxis, Encoding, Expr, Gemm, Layout, Op};
-use zelith_runtime::{Arg, Commands, Context, Grid, ModuleOptions};
+use zelith_runtime::Context;
 use zelith_xe::cost::Cost;
 
+use crate::launch::launch;
 use crate::launches_of;
 use crate::operations::INT4_GROUP;
 
@@ -87,15 +88,8 @@ fn launches(
     let (inputs, outputs) = operands.split_at(call.inputs.len());
     let bindings = Bindings { inputs, outputs, scratch, status: Some((&status, 1)) };
     launches_of(|| {
-        for launch in &program.launches {
-            let module = &launch.module;
-            let options = ModuleOptions::default().flags(module.build_flags());
-            let kernel = context.module_with(module.spirv(), &options)?.kernel(module.name())?;
-            let grid = Grid::new(launch.groups, module.work_group().map(|len| len as u32));
-            let arguments = bindings.bind(&launch.arguments, Arg::read, Arg::write);
-            // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
-            unsafe { stream.launch(&kernel, grid, &arguments) }?;
-        }
+        // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
+        unsafe { launch(context, &stream, &program, bindings) }?;
         Ok(stream.synchronize()?)
     })
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use crate::system::{Outcome, env_path};
 
 /// Where the rigs live: `ZELITH_RIGS_DIR`, or `zelith-rigs` in the user's cache folder.
+///
+/// Unlike zelith's own cache, that is XDG's folder on every platform.
 pub fn cache_dir() -> PathBuf {
     env_path("ZELITH_RIGS_DIR").unwrap_or_else(|| {
         env_path("XDG_CACHE_HOME")

@@ -213,7 +213,8 @@ fn etag(name: &str, bytes: &[u8]) -> String {
     }
 }
 
-/// It follows links, and passes over what is absent or vanishes.
+/// Unlike a walk of sysfs it follows links, which a hub's cache is made of, and passes over what is
+/// absent or vanishes.
 pub fn files_under(path: PathBuf) -> Vec<PathBuf> {
     let entries = WalkDir::new(path).follow_links(true).into_iter().flatten();
     entries.filter(|it| it.file_type().is_file()).map(|it| it.into_path()).collect()

@@ -10,7 +10,7 @@ mod rows;
 
 use zelith_cpu::{Array, evaluate};
 use zelith_ops::{Call, DType, Layout, Op};
-use zelith_rigs::uniform;
+use zelith_rigs::{for_each_index, uniform};
 
 /// Seeded values in -1..1, rounded to `dtype`.
 fn random(seed: u64, dtype: DType, shape: &[usize]) -> Array {
@@ -29,13 +29,9 @@ fn run(op: Op, inputs: &[&Array], dtype: DType, shape: &[usize]) -> Array {
 
 /// Every index into `shape`, in row-major order.
 fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
-    (0..shape.iter().product()).map(move |mut flat: usize| {
-        let mut index = [0; N];
-        for axis in (0..N).rev() {
-            (index[axis], flat) = (flat % shape[axis], flat / shape[axis]);
-        }
-        index
-    })
+    let mut all = Vec::new();
+    for_each_index(&shape, |index| all.push(index.try_into().unwrap()));
+    all.into_iter()
 }
 
 #[track_caller]

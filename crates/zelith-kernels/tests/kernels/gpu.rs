@@ -4,9 +4,10 @@ use zelith_ir::{Error, Target};
 use zelith_kernels::{Bindings, Candidate, candidates};
 use zelith_ops::{Call, DType};
 use zelith_rigs::{Rig, test_engine};
-use zelith_runtime::{Arg, Commands, Context, Device, Grid};
+use zelith_runtime::{Context, Device};
 
 use crate::data::{POISON, on_cpu, positions, relative_error, values};
+use crate::launch::launch;
 
 const GUARD: usize = 256;
 pub const STEP: i32 = 7;
@@ -106,16 +107,8 @@ impl Gpu {
             scratch: &others[first_scratch..],
             status: Some((status, STEP)),
         };
-        for launch in &program.launches {
-            let module = &launch.module;
-            let options = zelith_runtime::ModuleOptions::default().flags(module.build_flags());
-            let built = self.context.module_with(module.spirv(), &options);
-            let kernel = built.and_then(|built| built.kernel(module.name())).unwrap();
-            let grid = Grid::new(launch.groups, module.work_group().map(|len| len as u32));
-            let arguments = bindings.bind(&launch.arguments, Arg::read, Arg::write);
-            // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
-            unsafe { stream.launch(&kernel, grid, &arguments) }.unwrap();
-        }
+        // SAFETY: the buffers hold the call's layouts, which is all that its kernels touch.
+        unsafe { launch(&self.context, &stream, &program, bindings) }.unwrap();
 
         let name = candidate.name();
         let mut after: Vec<Vec<u8>> = Vec::new();

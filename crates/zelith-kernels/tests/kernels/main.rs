@@ -11,6 +11,7 @@ mod formats;
 mod fused;
 mod gemm;
 mod gpu;
+mod launch;
 mod maps;
 mod operands;
 mod pages;

@@ -8,7 +8,7 @@ use zelith::{
     Array, Check, DType, Device, Element, Error, Gemm, Graph, Result, Split, Tensor, Value, runtime,
 };
 use zelith_rigs::{Rig, uniform};
-pub use zelith_rigs::{assert_refused, relative_error};
+pub use zelith_rigs::{assert_refused, dot, relative_error, softmax};
 
 pub use crate::trace::{Spans, Trace};
 
@@ -97,24 +97,9 @@ pub fn product_error(device: &Device, dtype: DType, size: usize) -> Result<f64> 
     Ok(relative_error(&values(&c), &matmul(&a.to_f64_vec(), &b.to_f64_vec(), [size; 3])))
 }
 
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
 /// The product of row-major matrices of `m × k` and `k × n`.
 pub fn matmul(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
     (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
-}
-
-/// The softmax along an axis of a row-major matrix, whose values are small.
-pub fn softmax(x: &[f64], width: usize, axis: isize) -> Vec<f64> {
-    let total = |at: usize| -> f64 {
-        match axis {
-            0 => x[at % width..].iter().step_by(width).map(|x| x.exp()).sum(),
-            _ => x[at - at % width..][..width].iter().map(|x| x.exp()).sum(),
-        }
-    };
-    (0..x.len()).map(|at| x[at].exp() / total(at)).collect()
 }
 
 /// The checks of the GPU's self-test, of which none may fail.

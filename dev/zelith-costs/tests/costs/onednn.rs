@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use zelith::DType::{self, BF16, F16, F32};
 use zelith_costs::onednn::{Capture, Replay};
 use zelith_costs::operations::{INT4_GROUP, Operation};
-use zelith_rigs::{relative_error, set_faults};
+use zelith_rigs::{dot, relative_error, set_faults, softmax};
 use zelith_xe::cost::Cost;
 
 use crate::on_rig;
@@ -99,15 +99,6 @@ fn product([m, n, k]: [usize; 3], left: &[f64], right: impl Fn(usize, usize) -> 
     (0..m * n).map(dot).collect()
 }
 
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
-fn softmax(row: &[f64]) -> Vec<f64> {
-    let total: f64 = row.iter().map(|x| x.exp()).sum();
-    row.iter().map(|x| x.exp() / total).collect()
-}
-
 /// Gives the result in `f64`, in the layouts that `capture.c` describes.
 fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
     match operation {
@@ -163,7 +154,8 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
                 let first = row / queries / (heads / key_heads) * keys * head_size;
                 let visible = if queries > 1 { row % queries + 1 } else { keys };
                 let keys = k[first..].chunks(head_size).take(visible);
-                let shares = softmax(&keys.map(|key| dot(query, key) * 0.125).collect::<Vec<_>>());
+                let scores: Vec<_> = keys.map(|key| dot(query, key) * 0.125).collect();
+                let shares = softmax(&scores, scores.len(), 1);
                 output.extend((0..head_size).map(|column| {
                     let values = v[first + column..].iter().step_by(head_size);
                     shares.iter().zip(values).map(|(share, value)| share * value).sum::<f64>()
@@ -176,7 +168,7 @@ fn fill_and_work_out(operation: Operation, inputs: &mut Inputs) -> Vec<f64> {
             (0..rows * columns).map(|at| matrix[at % rows * columns + at / rows]).collect()
         }
         Operation::Softmax { rows, columns } => {
-            inputs.random("input", rows * columns).chunks(columns).flat_map(softmax).collect()
+            softmax(&inputs.random("input", rows * columns), columns, 1)
         }
         Operation::LayerNorm { rows, columns } => {
             let normalize = |row: &[f64]| -> Vec<f64> {

@@ -3,6 +3,7 @@
 
 use fastrand::Rng;
 use zelith_ops::{Conv, ConvAxis, DType, Expr};
+use zelith_rigs::for_each_index;
 
 use super::{floats, integers};
 use crate::microkernel::{for_f32, for_f64, for_i16_pairs};
@@ -102,19 +103,6 @@ impl Case {
             DType::F32 => check!(for_f32(), floats),
             DType::F64 => check!(for_f64(), floats),
             _ => check!(for_i16_pairs(), integers),
-        }
-    }
-}
-
-fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
-    let mut index = vec![0; shape.len()];
-    for _ in 0..shape.iter().product() {
-        visit(&index);
-        for (index, &len) in index.iter_mut().zip(shape).rev() {
-            *index = (*index + 1) % len;
-            if *index > 0 {
-                break;
-            }
         }
     }
 }
