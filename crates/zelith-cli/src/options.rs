@@ -27,7 +27,8 @@ impl CompileOptions {
 }
 
 fn precision() -> impl TypedValueParser<Value = Precision> {
-    PossibleValuesParser::new(["f32", "f16", "bf16"]).try_map(|name| name.parse::<Precision>())
+    let names = Precision::ALL.map(|it| it.dtype().name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Precision>())
 }
 
 const REPORT_FORMAT: u32 = 1;

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use clap::builder::RangedU64ValueParser;
 use zelith::{Device, DeviceChoice};
 use zelith_embed::{Embedder, ModelKind, Reranker};
-use zelith_llm::Sampler;
+use zelith_llm::{MAX_SESSIONS, Sampler};
 use zelith_server::{Options, Server};
 
 use crate::embed::{fetch, note_assumed_pooling};
@@ -60,7 +60,7 @@ pub struct Models {
     #[arg(long, value_name = "N")]
     cache: Option<NonZeroUsize>,
     /// How many requests a language model answers at once
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = RangedU64ValueParser::<usize>::new().range(1..=32))]
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_SESSIONS as u64))]
     sessions: usize,
     #[command(flatten)]
     access: Access,

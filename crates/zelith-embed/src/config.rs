@@ -18,10 +18,10 @@ use crate::Result;
 use crate::error::invalid;
 use crate::modules::Modules;
 
-pub(crate) const MODEL: &str = "config.json";
+pub(crate) const MODEL: &str = zelith_files::names::CONFIG;
 pub(crate) const PIPELINE: &str = "config_sentence_transformers.json";
 const TRANSFORMER: &str = "sentence_bert_config.json";
-const TOKENIZER: &str = "tokenizer_config.json";
+const TOKENIZER: &str = zelith_files::names::TOKENIZER_CONFIG;
 
 /// What a model's settings say. Reading them needs none of its weights.
 #[derive(Debug)]

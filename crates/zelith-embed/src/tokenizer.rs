@@ -43,7 +43,7 @@ struct Part {
 
 impl Tokenizer {
     pub fn load(config: &Config, max_length: Option<usize>, takes_pairs: bool) -> Result<Self> {
-        let path = config.encoder_folder().join("tokenizer.json");
+        let path = config.encoder_folder().join(zelith_files::names::TOKENIZER);
         let unreadable = |error| zelith_files::Error::new(&path, error);
         let mut inner = read_tokenizer(&path)?;
         let Length { stated, counts_after } = Length::read(config, max_length)?;

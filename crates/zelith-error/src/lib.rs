@@ -5,11 +5,13 @@
 mod macros;
 mod paths;
 mod poison;
+mod range;
 
 #[doc(hidden)]
 pub use {
     paths::leads_downward,
     poison::{lock, unpoisoned},
+    range::read_range,
 };
 
 /// What sort of failure an error is, and so who can mend it.

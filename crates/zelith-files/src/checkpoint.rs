@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -10,10 +10,11 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 use zelith_cpu::Array;
+use zelith_error::read_range;
 use zelith_graph::Precision;
 
 use crate::text::read_json;
-use crate::{Error, Result, mismatch};
+use crate::{Error, Result, mismatch, names};
 
 const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -115,11 +116,11 @@ impl Checkpoint {
     /// The tensor of this name, which must have this shape.
     pub fn find_raw(&self, name: &str, shape: &[usize]) -> Result<Raw<'_>> {
         let Some((shard, info)) = self.tensors.get(name) else {
-            return Err(Error::new(&self.folder, mismatch::absent(name, "config.json")));
+            return Err(Error::new(&self.folder, mismatch::absent(name, names::CONFIG)));
         };
         let (raw, found) = (Raw { shard: &self.shards[*shard], info }, &info.shape);
         if found != shape {
-            return Err(raw.error(&mismatch::wrong_shape(name, found, "config.json", shape)));
+            return Err(raw.error(&mismatch::wrong_shape(name, found, names::CONFIG, shape)));
         }
         Ok(raw)
     }
@@ -223,17 +224,10 @@ fn read_header(path: &Path, file: &File) -> Result<(u64, Metadata)> {
     Ok((start, header))
 }
 
-fn read_at(path: &Path, mut file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
-    let mut read = || -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len)?;
-        file.seek(SeekFrom::Start(offset))?;
-        file.take(len as u64).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    match read() {
-        Ok(bytes) if bytes.len() == len => Ok(bytes),
-        Ok(_) => Err(Error::new(path, "it was truncated while it was being read")),
+fn read_at(path: &Path, file: &File, offset: u64, len: usize) -> Result<Vec<u8>> {
+    match read_range(file, offset, len) {
+        Ok(Some(bytes)) => Ok(bytes),
+        Ok(None) => Err(Error::new(path, "it was truncated while it was being read")),
         Err(error) => Err(Error::new(path, error)),
     }
 }

@@ -9,6 +9,8 @@ mod error;
 mod json;
 #[doc(hidden)]
 pub mod mismatch;
+#[doc(hidden)]
+pub mod names;
 mod settings;
 mod text;
 #[cfg(feature = "tokenizer")]

@@ -1,12 +1,12 @@
 //! A model on disk.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use zelith_error::lock;
+use zelith_error::{lock, read_range};
 
 use crate::header::MAGIC;
 use crate::{Error, ErrorKind, Header, Result, TensorInfo};
@@ -76,19 +76,15 @@ impl Gguf {
         }
         let (path, file) = &self.parts[tensor.part];
         let blame = |error: Error| error.within(&format!("tensor {name:?}")).in_file(path);
-        let mut data = Vec::new();
-        data.try_reserve_exact(bytes.len()).map_err(|_| {
-            let reason = format!("there is no memory for {} bytes", bytes.len());
-            blame(Error::new(ErrorKind::LimitExceeded, reason))
-        })?;
         let start = self.header.data_starts[tensor.part] + tensor.offset + bytes.start as u64;
-        let mut file = lock(file);
-        file.seek(SeekFrom::Start(start))
-            .and_then(|_| (&mut *file).take(bytes.len() as u64).read_to_end(&mut data))
-            .map_err(|error| blame(error.into()))?;
-        if data.len() < bytes.len() {
-            return Err(blame(Error::damaged("the file was cut short after it was opened")));
+        match read_range(&lock(file), start, bytes.len()) {
+            Ok(Some(data)) => Ok(data),
+            Ok(None) => Err(blame(Error::damaged("the file was cut short after it was opened"))),
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                let reason = format!("there is no memory for {} bytes", bytes.len());
+                Err(blame(Error::new(ErrorKind::LimitExceeded, reason)))
+            }
+            Err(error) => Err(blame(error.into())),
         }
-        Ok(data)
     }
 }

@@ -23,6 +23,10 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// Every precision.
+    #[doc(hidden)]
+    pub const ALL: [Self; 3] = [Self::F32, Self::F16, Self::BF16];
+
     /// The element type of this name.
     pub fn dtype(self) -> DType {
         match self {
@@ -76,8 +80,7 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let found =
-            [Self::F32, Self::F16, Self::BF16].into_iter().find(|p| p.dtype().name() == name);
+        let found = Self::ALL.into_iter().find(|p| p.dtype().name() == name);
         found.ok_or_else(|| invalid!("'{name}' is not a precision: use f32, f16 or bf16"))
     }
 }

@@ -38,6 +38,8 @@ pub use engine::{Engine, Session, Step};
 pub use error::{Error, Result};
 pub use loading::weight_files;
 pub use model::{Finish, LanguageModel, Tokens};
+#[doc(hidden)]
+pub use options::MAX_SESSIONS;
 pub use options::{LoadOptions, Quantization};
 #[doc(hidden)]
 pub use sampling::start_of_partial_marker;

@@ -8,7 +8,8 @@ use zelith::Precision;
 use crate::error::{invalid, require};
 use crate::{Error, Result};
 
-const MAX_SESSIONS: usize = 32;
+/// The most sessions of an engine.
+pub const MAX_SESSIONS: usize = 32;
 /// The most tokens of a cache, whose slots are `i32`.
 const MAX_CACHE: usize = 1 << 30;
 
@@ -23,12 +24,24 @@ pub enum Quantization {
     Int4,
 }
 
-impl fmt::Display for Quantization {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Quantization {
+    /// Every quantization.
+    #[doc(hidden)]
+    pub const ALL: [Self; 2] = [Self::Int8, Self::Int4];
+
+    /// What it prints as, and is parsed from.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Int8 => "int8",
             Self::Int4 => "int4",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Quantization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -36,7 +49,7 @@ impl FromStr for Quantization {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let found = [Self::Int8, Self::Int4].into_iter().find(|it| it.to_string() == name);
+        let found = Self::ALL.into_iter().find(|it| it.name() == name);
         found.ok_or_else(|| invalid!("{name:?} is no quantization: use int8 or int4"))
     }
 }

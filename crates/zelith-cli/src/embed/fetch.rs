@@ -9,7 +9,7 @@ use zelith_embed::{Config, ModelKind, Modules};
 use crate::hub::ModelFiles;
 use crate::in_use::folder_of;
 
-const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER: &str = zelith_files::names::TOKENIZER;
 
 /// What a model is for, from its small files alone. `None` if it neither embeds nor reranks.
 pub fn kind(files: &ModelFiles) -> Result<Option<ModelKind>> {

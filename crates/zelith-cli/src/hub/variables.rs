@@ -59,6 +59,7 @@ pub fn metadata_timeout() -> Duration {
     seconds_in("HF_HUB_ETAG_TIMEOUT").unwrap_or_else(download_timeout)
 }
 
+/// huggingface_hub's rule, not that of zelith's cache: one for all platforms, with `~` and `$` expanded.
 fn home() -> Option<PathBuf> {
     let caches = path_in("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     path_in("HF_HOME").or_else(|| Some(caches?.join("huggingface")))

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use zelith_files::names;
 use zelith_gguf::{Gguf, Header, is_gguf};
 
 use super::quantization_tag;
@@ -83,7 +84,7 @@ pub fn is_all_there_is(model: &Path, files: &ModelFiles) -> Result<bool> {
     // models are spared the listing.
     let is_likely = has(&at_hand, ".gguf")
         || model.to_string_lossy().to_lowercase().contains("gguf")
-        || files.find("config.json")?.is_none();
+        || files.find(names::CONFIG)?.is_none();
     if !is_likely {
         return Ok(false);
     }

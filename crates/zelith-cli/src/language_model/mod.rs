@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use zelith::Device;
+use zelith_files::names;
 use zelith_llm::{Config, Engine, LanguageModel, LoadOptions, Sampler, Sampling, Tokenizer};
 
 pub use gguf::GgufSource;
@@ -47,8 +48,8 @@ impl ModelSource {
         if gguf::is_all_there_is(model, &files)? {
             return Self::of_gguf(GgufSource::among(files, None)?);
         }
-        let config = files.require(&["config.json"])?;
-        files.optional("generation_config.json")?;
+        let config = files.require(&[names::CONFIG])?;
+        files.optional(names::GENERATION_CONFIG)?;
         let folder = folder_of(&config).to_owned();
         Ok(Self { config: Config::read(&folder)?, files: Files::Safetensors { files, folder } })
     }
@@ -62,10 +63,10 @@ impl ModelSource {
         match &self.files {
             Files::Gguf(source) => Ok(Tokenizer::of_gguf(&source.header, &source.name)?),
             Files::Safetensors { files, folder } => {
-                files.require(&["tokenizer.json"])?;
-                files.optional("tokenizer_config.json")?;
-                files.optional("special_tokens_map.json")?;
-                files.optional("chat_template.jinja")?;
+                files.require(&[names::TOKENIZER])?;
+                for file in names::BESIDE_TOKENIZER {
+                    files.optional(file)?;
+                }
                 Ok(Tokenizer::load(folder)?)
             }
         }
@@ -75,7 +76,7 @@ impl ModelSource {
     /// record its absence, so a command that has no tools would warn of it offline for nothing.
     pub fn tokenizer_for_tools(&self) -> Result<Tokenizer> {
         if let Files::Safetensors { files, .. } = &self.files {
-            files.optional("additional_chat_templates/tool_use.jinja")?;
+            files.optional(names::TOOL_TEMPLATE)?;
         }
         self.tokenizer()
     }
@@ -87,7 +88,7 @@ impl ModelSource {
         Sampler::new(&sampling).with_context(|| {
             let file = match &self.files {
                 Files::Gguf(source) => source.name.clone(),
-                Files::Safetensors { folder, .. } => folder.join("generation_config.json"),
+                Files::Safetensors { folder, .. } => folder.join(names::GENERATION_CONFIG),
             };
             format!(
                 "cannot sample as {} says (--temperature and --top-p override it)",

@@ -114,7 +114,8 @@ impl SamplingOptions {
 }
 
 fn quantization() -> impl TypedValueParser<Value = Quantization> {
-    PossibleValuesParser::new(["int8", "int4"]).try_map(|name| name.parse())
+    PossibleValuesParser::new(Quantization::ALL.map(Quantization::name))
+        .try_map(|name| name.parse())
 }
 
 fn up_to(most: f32) -> impl Fn(&str) -> Result<f32, String> + Clone {

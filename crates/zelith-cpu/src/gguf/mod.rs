@@ -16,7 +16,7 @@ pub struct GgufType {
     pub name: &'static str,
     /// The format that holds it.
     pub blocks: Blocks,
-    /// The size of a block in the file.
+    /// The size of a block in the file. The format does not give it, since repacking widens scales.
     pub bytes: usize,
     /// Appends one block to the parts.
     append: fn(&[u8], &mut Parts),
@@ -64,5 +64,14 @@ impl GgufType {
             (self.append)(block, &mut parts);
         }
         Ok(parts.0)
+    }
+}
+
+#[test]
+fn blocks_have_the_sizes_that_the_reader_of_files_gives_them() {
+    for GgufType { name, blocks, bytes, .. } in GgufType::ALL {
+        let kind = zelith_gguf::TensorType::named(name).unwrap();
+        let own = (Encoding::Blocks(*blocks).block_len(), *bytes);
+        assert_eq!(own, (kind.block_len(), kind.block_bytes()), "{name}");
     }
 }

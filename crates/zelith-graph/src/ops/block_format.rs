@@ -51,6 +51,12 @@ impl BlockFormat {
         GgufType::ALL.iter().find(|it| it.name == name).map(|it| Self(it.blocks))
     }
 
+    /// The names that [`BlockFormat::of_gguf`] knows.
+    #[doc(hidden)]
+    pub fn gguf_names() -> impl Iterator<Item = &'static str> {
+        GgufType::ALL.iter().map(|it| it.name)
+    }
+
     /// The type of each part, with floats as `f16`, and how many numbers one of its own stands for.
     #[doc(hidden)]
     pub fn parts(self) -> Vec<(DType, usize)> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use zelith::{Graph, Precision};
-use zelith_files::Settings;
+use zelith_files::{Settings, names};
 use zelith_gguf::{Gguf, Header, is_gguf};
 
 use crate::architectures::Family;
@@ -40,8 +40,8 @@ impl Config {
         if is_gguf(model) {
             return Self::of_gguf(Gguf::open(model)?.header(), model);
         }
-        let mut config = Self::of_json(Settings::require(&model.join("config.json"))?)?;
-        if let Some(generation) = Settings::read(&model.join("generation_config.json"))? {
+        let mut config = Self::of_json(Settings::require(&model.join(names::CONFIG))?)?;
+        if let Some(generation) = Settings::read(&model.join(names::GENERATION_CONFIG))? {
             let stated = generation.tokens("eos_token_id")?;
             if !stated.is_empty() {
                 config.stop_tokens = stated;
@@ -63,7 +63,7 @@ impl Config {
         json.extend(outer.into_iter().chain(text).filter(is_stated));
         settings.json = json.into();
 
-        let inventory = Inventory { path: "config.json".into(), ..Inventory::default() };
+        let inventory = Inventory { path: names::CONFIG.into(), ..Inventory::default() };
         let fields = Fields { settings, inventory: &inventory };
         let (vocabulary, tied) = (Key("vocab_size", ""), fields.flag("tie_word_embeddings")?);
         let sizes = Sizes::read(&fields, fields.size(vocabulary, MAX_SIZE)?, tied)?;

@@ -13,7 +13,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use zelith_files::read_tokenizer;
+use zelith_files::{names, read_tokenizer};
 
 use settings::{read_settings, token_text};
 pub use stream::{Text, TextDecoder};
@@ -52,13 +52,14 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// Reads `tokenizer.json` in a model's folder, and `tokenizer_config.json`,
-    /// `special_tokens_map.json` and `chat_template.jinja` if they are there. Given a GGUF file,
-    /// it reads the tokenizer and the template in that.
+    /// `special_tokens_map.json`, `chat_template.jinja` and
+    /// `additional_chat_templates/tool_use.jinja` if they are there. Given a GGUF file, it reads
+    /// the tokenizer and the template in that.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         if zelith_gguf::is_gguf(&folder) {
             return Self::of_gguf(zelith_gguf::Gguf::open(&folder)?.header(), folder.as_ref());
         }
-        let (folder, path) = (folder.as_ref(), folder.as_ref().join("tokenizer.json"));
+        let (folder, path) = (folder.as_ref(), folder.as_ref().join(names::TOKENIZER));
         let unreadable = |error| zelith_files::Error::new(&path, error);
         let mut inner = read_tokenizer(&path)?;
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;

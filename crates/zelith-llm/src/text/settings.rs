@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use zelith_files::read_json;
+use zelith_files::{names, read_json};
 
 use crate::Result;
 
@@ -11,9 +11,9 @@ use crate::Result;
 /// in a file of their own.
 pub(super) fn read_settings(folder: &Path) -> Result<Value> {
     let read = |name| read_json::<Map<_, _>>(&folder.join(name)).map(Option::unwrap_or_default);
-    let mut settings = read("tokenizer_config.json")?;
+    let mut settings = read(names::TOKENIZER_CONFIG)?;
     if !settings.contains_key("added_tokens_decoder") {
-        settings.extend(read("special_tokens_map.json")?);
+        settings.extend(read(names::SPECIAL_TOKENS)?);
     }
     Ok(settings.into())
 }

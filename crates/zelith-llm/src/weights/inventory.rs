@@ -5,14 +5,30 @@ use std::path::{Path, PathBuf};
 
 use zelith::Precision;
 use zelith::graph::BlockFormat;
-use zelith_files::mismatch;
+use zelith_files::{mismatch, names};
 use zelith_gguf::Header;
 
 use super::{Part, Residents};
 use crate::{Error, Result};
 
-const GGUF_TYPES: &str =
-    "F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS or MXFP4";
+/// GGUF's name for floats of this precision.
+fn gguf_name(precision: Precision) -> String {
+    precision.to_string().to_uppercase()
+}
+
+/// The supported types in words, with the K-quants as a range.
+fn gguf_types() -> String {
+    let blocks: Vec<_> = BlockFormat::gguf_names().collect();
+    let mut types = Precision::ALL.map(gguf_name).to_vec();
+    for run in blocks.chunk_by(|a, b| a.ends_with("_K") && b.ends_with("_K")) {
+        types.push(match run {
+            [first, .., last] => format!("{first} to {last}"),
+            one => one.concat(),
+        });
+    }
+    let last = types.pop().unwrap_or_default();
+    format!("{} or {last}", types.join(", "))
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Stored {
@@ -43,13 +59,12 @@ impl Inventory {
     pub fn of_gguf(header: &Header, path: &Path) -> Result<Self> {
         let mut tensors = BTreeMap::new();
         for tensor in header.tensors() {
-            let stored = match tensor.kind.name() {
-                "F32" => Stored::Floats(Precision::F32),
-                "F16" => Stored::Floats(Precision::F16),
-                "BF16" => Stored::Floats(Precision::BF16),
-                kind => Stored::Blocks(BlockFormat::of_gguf(kind).ok_or_else(|| {
+            let kind = tensor.kind.name();
+            let stored = match Precision::ALL.into_iter().find(|&it| gguf_name(it) == kind) {
+                Some(precision) => Stored::Floats(precision),
+                None => Stored::Blocks(BlockFormat::of_gguf(kind).ok_or_else(|| {
                     let what = format!("the type {kind} of {}", tensor.name);
-                    Error::unsupported(&what, &format!("use a file of {GGUF_TYPES}"))
+                    Error::unsupported(&what, &format!("use a file of {}", gguf_types()))
                 })?),
             };
             tensors.insert(tensor.name.clone(), Entry { shape: tensor.shape.to_vec(), stored });
@@ -71,7 +86,7 @@ impl Inventory {
     /// How the tensor of `part` is stored, if that is known. It must have the part's shape.
     pub fn find(&self, part: &Part) -> Result<Option<&Stored>> {
         let (name, wanted) = (&part.tensor, part.shape_in_file());
-        let settings = if self.is_gguf { "its metadata" } else { "config.json" };
+        let settings = if self.is_gguf { "its metadata" } else { names::CONFIG };
         // GGUF files drop axes of length 1.
         let fits = |shape: &[usize]| {
             shape.iter().filter(|&&len| len != 1).eq(wanted.iter().filter(|&&len| len != 1))
@@ -110,4 +125,12 @@ impl Inventory {
     pub fn error(&self, problem: String) -> Error {
         zelith_files::Error::new(&self.path, problem).into()
     }
+}
+
+#[test]
+fn the_advice_names_the_supported_types() {
+    assert_eq!(
+        gguf_types(),
+        "F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS or MXFP4"
+    );
 }

@@ -204,6 +204,7 @@ fn divert<T>(result: Result<Option<T>>, failure: &Cell<Option<Error>>) -> Option
     })
 }
 
+/// Not the check of a model's ports: a graph's shapes are exact, so its refusals differ in words and order.
 fn check_inputs(graph: &Graph, given: &[Signature<'_>]) -> Result<()> {
     let ports = graph.inputs();
     let wanted: Vec<Signature<'_>> =

@@ -20,7 +20,7 @@ use std::thread;
 
 use minijinja::{ErrorKind, Value as Variable};
 use serde_json::Value;
-use zelith_files::read_text;
+use zelith_files::{names, read_text};
 
 use super::settings::token_text;
 use crate::{Error, Result};
@@ -41,11 +41,11 @@ impl Template {
         let named = |name, file| match read_text(&folder.join(file))? {
             Some(source) => Ok(Some(source)),
             None => stated_in(settings, name).map_err(|problem| {
-                zelith_files::Error::new(&folder.join("tokenizer_config.json"), problem)
+                zelith_files::Error::new(&folder.join(names::TOKENIZER_CONFIG), problem)
             }),
         };
-        let Some(source) = named("default", "chat_template.jinja")? else { return Ok(None) };
-        let tool_source = named("tool_use", "additional_chat_templates/tool_use.jinja")?;
+        let Some(source) = named("default", names::CHAT_TEMPLATE)? else { return Ok(None) };
+        let tool_source = named("tool_use", names::TOOL_TEMPLATE)?;
         let tokens = settings.as_object().into_iter().flatten();
         let tokens = tokens.filter(|(name, _)| name.ends_with("_token"));
         let tokens =
