@@ -134,9 +134,10 @@ impl Loop {
 
     /// How many work-groups a core needs at once to run at full speed.
     fn groups_per_core(&self, product: &Product, target: &Target) -> usize {
-        let is_short = self.tile(product, target)[0] <= 64;
+        let is_short = self.tile(product, target)[0] <= 64 && !matches!(self, Self::Mma(_));
         let wanted: usize = match target.family {
-            // A short tile has no work with which to hide the wait for its codes.
+            // A short tile has no work with which to hide the wait for its codes. `mma` has them in
+            // flight instead, which leaves no registers for more sub-groups.
             Family::Nvidia if product.sources[RIGHT].is_blocks() && is_short => 16,
             Family::Nvidia => 8,
             _ => 16,

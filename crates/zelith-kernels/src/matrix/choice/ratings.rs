@@ -85,7 +85,7 @@ fn nvidia_blocks() -> Vec<Rated> {
 /// estimate for those is the most hopeful: on the deepest matrix.
 fn nvidia_short_batches() -> Vec<Rated> {
     let slicing = |slices| Loop::Mma(Slicing { rows: 16, slices });
-    vec![(slicing(4), 2.0), (slicing(8), 1.9), (slicing(12), 1.9)]
+    vec![(slicing(4), 1.58), (slicing(8), 1.3), (slicing(12), 1.5)]
 }
 
 /// Rated on Arc A and Meteor Lake, which agree. Xe2 has them in nearly the same order.
