@@ -10,7 +10,6 @@ use crate::quantized::Quantized;
 /// The operators whose result has the type of their first operand, even a narrow one.
 const REARRANGERS: [&str; 6] = ["Flatten", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
 
-#[derive(Clone)]
 pub enum Form {
     /// Its bytes each hold an integer of fewer bits. A stored tensor is also there packed.
     Narrow(NarrowType, Option<Packed>),
@@ -42,10 +41,6 @@ impl Form {
 
     /// What holds for the result of `operator`, if this is the form of its first operand.
     pub fn after(&self, operator: &str) -> Option<Self> {
-        match operator {
-            "Identity" => Some(self.clone()),
-            _ if REARRANGERS.contains(&operator) => self.held_type().map(Self::of),
-            _ => None,
-        }
+        self.held_type().filter(|_| REARRANGERS.contains(&operator)).map(Self::of)
     }
 }

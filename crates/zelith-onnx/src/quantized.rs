@@ -11,7 +11,6 @@ use crate::narrow::NarrowType;
 use crate::packed::{Stored, permuted};
 
 /// `(code - zero) · scale`. The zero points and the scales have as many axes as the codes.
-#[derive(Clone)]
 pub struct Quantized {
     pub codes: Stored,
     pub scale: Value,
