@@ -60,6 +60,6 @@ pub use {
     narrowing::Narrowing,
     options::{ARENA_ALIGNMENT, PlanOptions},
     plan::{Buffer, Plan, Step},
-    rows::Rows,
+    rows::{Rows, shares_axis},
     slots::Slots,
 };

@@ -201,8 +201,9 @@ fn keeps_apart(op: &Op, axis: usize, rank: usize) -> bool {
     }
 }
 
-/// Whether operand `place` has `axis` of the results as that same axis of its own.
-fn shares_axis(op: &Op, place: usize, axis: usize, rank: usize) -> bool {
+/// Whether operand `place` has `axis` of the results, which have `rank` axes, as that same axis of
+/// its own.
+pub fn shares_axis(op: &Op, place: usize, axis: usize, rank: usize) -> bool {
     match (op, place) {
         _ if op.role(place).is_pool() && axis == 0 => false,
         _ if matches!(

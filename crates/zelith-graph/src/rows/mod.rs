@@ -12,6 +12,7 @@ use crate::error::{invalid, require};
 use crate::graph::State;
 use crate::{Graph, Port, Result, passes};
 use cut::Cut;
+pub use cut::shares_axis;
 use views::Slab;
 
 /// The most lengths of a first axis that are tried as the batch.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use zelith_graph::shares_axis;
 use zelith_ops::{Call, Expr, Layout, Op};
 
 /// The axis of the output to divide among `members`: the batch if that has enough for all, else
@@ -23,16 +24,13 @@ pub(super) fn axis_to_cut(call: &Call, members: usize) -> Option<usize> {
 /// The call for these positions along `axis`, in the same buffers, and which of the whole call's
 /// inputs each of its own is.
 pub(super) fn cut(whole: &Call, axis: usize, rows: &Range<usize>) -> (Call, Vec<usize>) {
-    let (operands, with_axis) = match &whole.op {
-        Op::Gemm(gemm) => {
-            let operands = gemm.right_inputs().end();
-            (operands, if axis + 2 < whole.outputs[0].rank() { operands } else { 1 })
-        }
-        Op::Conv(_) => (2, 1),
-        _ => (whole.inputs.len(), whole.inputs.len()),
+    let operands = match &whole.op {
+        Op::Gemm(gemm) => gemm.right_inputs().end(),
+        Op::Conv(_) => 2,
+        _ => whole.inputs.len(),
     };
     // Each input, and whether it is cut. An epilogue may read cut what the product reads whole.
-    let has_axis = |input: usize| input < with_axis && !whole.op.role(input).is_pool();
+    let has_axis = |input| shares_axis(&whole.op, input, axis, whole.outputs[0].rank());
     let mut reads: Vec<(usize, bool)> = (0..operands).map(|it| (it, has_axis(it))).collect();
     let mut op = whole.op.clone();
     if let Op::Gemm(zelith_ops::Gemm { epilogue, .. })
