@@ -6,7 +6,7 @@ use zelith_ops::DType;
 use super::{FRAGMENT_BYTES, FRAGMENTS, HELD_LINES, LANES};
 use crate::matrix::engine::format;
 use crate::matrix::source::{
-    Biased, Corner, Cursor, DEPTH, Edge, Factors, Pending, RUN, Reader, Source,
+    Biased, Corner, Cursor, DEPTH, Edge, Factors, RUN, Reader, Source, chained,
 };
 use crate::recorder::{Index, Recorder};
 
@@ -22,10 +22,10 @@ pub(super) fn takes(source: &Source, dtype: DType) -> bool {
 }
 
 pub(super) struct HeldLines<'k> {
-    /// For each of a lane's lines, the cursors that cover a slice of a step.
-    elements: Vec<Vec<Cursor<'k>>>,
+    /// For each of a lane's lines, the cursor that covers a slice of a step.
+    elements: Vec<Cursor<'k>>,
     /// The same for the scales of codes that are multiplied [without them](Biased). Else empty.
-    scales: Vec<Vec<Cursor<'k>>>,
+    scales: Vec<Cursor<'k>>,
     biased: Option<(Biased, Value<'k>)>,
     /// The elements that are joined into words at once.
     joined: usize,
@@ -61,7 +61,7 @@ impl<'k> HeldLines<'k> {
         let cursors = |reader: Reader<'k>| {
             let line = |line: usize| {
                 let corner = |at: usize| Corner::new(corner[0] + k.lane() + line, corner[1] + at);
-                (0..depth).step_by(deep).map(|at| reader(corner(at), [1, deep])).collect()
+                chained((0..depth).step_by(deep).map(|at| reader(corner(at), [1, deep])).collect())
             };
             (0..HELD_LINES).step_by(LANES).map(line).collect()
         };
@@ -85,24 +85,19 @@ impl<'k> HeldLines<'k> {
 
     /// Starts to read the step at `depth`.
     pub fn fetch(&self, depth: Index<'k>, edge: Edge) -> impl FnOnce() -> Step<'k> {
-        let start = |line: &Vec<Cursor<'k>>| -> Vec<Pending<'k>> {
-            line.iter().map(|cursor| cursor(depth, edge)).collect()
-        };
+        let start = |line: &Cursor<'k>| line(depth, edge);
         let [elements, scales] =
             [&self.elements, &self.scales].map(|lines| Vec::from_iter(lines.iter().map(start)));
         let (biased, joined) = (self.biased, self.joined);
         move || {
-            let finish = |line: Vec<Pending<'k>>| -> Vec<Value<'k>> {
-                line.into_iter().flat_map(|pending| pending()).collect()
-            };
             let fragments = |line: Vec<Value<'k>>| {
                 line.chunks(line.len() / FRAGMENTS).map(|it| as_words(it, joined)).collect()
             };
             let factors = |line: Vec<_>| Factors { scale: line[0], offset: line.get(1).copied() };
             Step {
-                fragments: elements.into_iter().map(finish).map(fragments).collect(),
+                fragments: elements.into_iter().map(|line| fragments(line())).collect(),
                 scaling: biased.map(|(biased, zeros)| {
-                    let factors = scales.into_iter().map(finish).map(factors).collect();
+                    let factors = scales.into_iter().map(|line| factors(line())).collect();
                     Scaling { biased, zeros, factors }
                 }),
             }
