@@ -5,14 +5,12 @@ use zelith_ops::{
     Others, Term, TermId,
 };
 
-use crate::matrix::{ConvMethod, FEW_ROWS, Method};
+use crate::matrix::{ConvMethod, FEW_ROWS, LARGEST_TILE, Method, decode};
 
 /// Sizes that agree modulo this have the same alignments.
 const PERIOD: usize = 64;
 /// The experts or pages of a pool.
 const POOL: usize = 3;
-/// The longest vector of a token.
-const MAX_HEAD_SIZE: usize = 512;
 
 /// A length just past `least` that is as divisible as `len`, with `unit` still dividing it.
 pub(crate) fn shortened(len: usize, least: usize, unit: usize) -> usize {
@@ -215,8 +213,9 @@ pub(crate) fn decoding(call: &Call, op: &Attention, keys: usize) -> Call {
 /// One key head with at least so many keys. Each bound that the call has cuts through them.
 fn small_attention(call: &Call, op: &Attention, [heads, queries, keys]: [usize; 3]) -> Call {
     let keys = shortened(op.key_inputs().tokens(&call.inputs), keys, 1);
+    // The decoding kernel's code depends on the head's size, so any that it takes stays whole.
     let cut = |len: usize, encoding: Encoding| {
-        len.min(MAX_HEAD_SIZE.next_multiple_of(encoding.block_len()))
+        len.min(decode::MAX_HEAD_SIZE.next_multiple_of(encoding.block_len()))
     };
     let depth = cut(call.inputs[0].shape[3], op.keys.encoding);
     let columns = cut(call.outputs[0].shape[3], op.values.encoding);
@@ -243,9 +242,9 @@ fn small_attention(call: &Call, op: &Attention, [heads, queries, keys]: [usize; 
 /// The inputs of keys or values with one head of `tokens` vectors of `size`.
 fn one_head(call: &Call, operand: &OperandInputs, tokens: usize, size: usize) -> Vec<Layout> {
     // The length of a page is bound at launch. All that counts is whether it holds whole tiles.
-    let has_long_pages = call.inputs[operand.parts.start].shape[2].is_multiple_of(PERIOD);
+    let has_long_pages = call.inputs[operand.parts.start].shape[2].is_multiple_of(LARGEST_TILE);
     let page_len =
-        1 << tokens.trailing_zeros().min(if has_long_pages { PERIOD.ilog2() } else { 4 });
+        1 << tokens.trailing_zeros().min(if has_long_pages { LARGEST_TILE.ilog2() } else { 4 });
     let (matrices, rows) = if operand.index.is_some() { (POOL, page_len) } else { (1, tokens) };
     let mut inputs = Vec::new();
     let layouts = &call.inputs[operand.parts.clone()];

@@ -25,7 +25,7 @@ mod staged;
 mod streamed;
 mod stretch;
 
-pub(crate) use attention::{Attending, AttentionTiling, decode};
+pub(crate) use attention::{Attending, AttentionTiling, LARGEST_TILE, decode};
 pub(crate) use choice::{Method, methods};
 pub(crate) use conv::{ConvMethod, Convolution};
 pub(crate) use product::{FEW_ROWS, Product};

@@ -25,6 +25,7 @@ use zelith_ir::{Error, Target};
 
 use crate::generator::{Generator, unsupported};
 pub(crate) use job::Attending;
+pub(crate) use tokens::LARGEST_TILE;
 
 /// A kernel for many queries, with its tile sizes.
 #[derive(Clone, Copy, Debug, PartialEq)]

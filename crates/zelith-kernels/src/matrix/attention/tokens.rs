@@ -4,7 +4,7 @@ use crate::matrix::source::{Corner, Cursor, Indexed, PageTable, Reader, Source, 
 use crate::recorder::{Index, Recorder};
 
 /// The tokens of every loop's tile divide this.
-const LARGEST_TILE: usize = 64;
+pub(crate) const LARGEST_TILE: usize = 64;
 
 /// The pages of `source`, if no tile that starts at a multiple of its size lies in two of them.
 pub(super) fn tiled_pages(source: &Source) -> Option<&Indexed> {
