@@ -68,18 +68,3 @@ impl Axes {
         old.rearranged(|tensor| self.tensor(tensor), place)
     }
 }
-
-/// How many neighbours along the last axis a work-item takes: enough to fill 16 bytes of the
-/// narrowest tensor that allows vectors, up to 8.
-pub(crate) fn vector_width<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> usize {
-    let width = |tensor: &Tensor| {
-        let size = tensor.dtype().size();
-        match tensor.widest_vector(tensor.shape().len() - 1, (16 / size).min(8)) {
-            // A sub-group moves whole cache lines of such elements anyway, and each width is one
-            // more kernel to compile.
-            2 if size == 4 => 1,
-            width => width,
-        }
-    };
-    tensors.into_iter().map(width).max().unwrap_or(1)
-}

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use zelith_ir::Error;
 
-use crate::axes::{Axes, vector_width};
+use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::generator::Generator;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, vector_width};
 use crate::transpose::Transposition;
 
 pub(crate) fn map(g: &mut Generator, formula: &Formula, output: &Tensor) -> Result<(), Error> {

@@ -6,12 +6,12 @@
 use zelith_ir::Error;
 use zelith_ops::{DType, Term};
 
-use crate::axes::{Axes, vector_width};
+use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::generator::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, vector_width};
 
 /// A smaller tensor stays in the cache, and a tile would leave most cores idle.
 const LEAST_ELEMENTS: usize = 16 * 1024;

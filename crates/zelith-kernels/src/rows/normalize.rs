@@ -6,12 +6,12 @@ use zelith_ir::{Element, Error, Value};
 use zelith_ops::{Combine, Normalization};
 
 use super::team::Team;
-use crate::axes::{Axes, vector_width};
+use crate::axes::Axes;
 use crate::formula::{BoundFormula, Formula};
 use crate::generator::Generator;
 use crate::recorder::{Grid, Index, Recorder};
 use crate::storage;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, vector_width};
 
 /// The most values that one work-item keeps in registers.
 const MAX_HELD: usize = 32;

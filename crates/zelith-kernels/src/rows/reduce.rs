@@ -4,11 +4,11 @@ use zelith_ir::{Element, Error, Family, Value};
 use zelith_ops::{Combine, DType, Reduction};
 
 use super::team::Team;
-use crate::axes::{Axes, vector_width};
+use crate::axes::Axes;
 use crate::formula::Formula;
 use crate::generator::Generator;
 use crate::recorder::Recorder;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, vector_width};
 use crate::{scalar, storage};
 
 /// Steps for each work-item that make the second launch worth its cost.

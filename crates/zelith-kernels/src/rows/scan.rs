@@ -5,10 +5,10 @@ use zelith_ir::{Error, Value};
 use zelith_ops::Combine;
 
 use super::team::Team;
-use crate::axes::{Axes, vector_width};
+use crate::axes::Axes;
 use crate::generator::Generator;
 use crate::recorder::{Index, Recorder, div_rem};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, vector_width};
 use crate::{scalar, storage};
 
 /// Vectors for each work-item in a tile.
