@@ -8,6 +8,7 @@
 
 mod c;
 mod emit;
+mod layout;
 mod onnxruntime;
 mod parse;
 

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::c::{Words, declarator, enumerators, rust_type, split, tokens};
-use crate::emit::BANNER;
+use crate::layout::{BANNER, block, section};
 
 /// The structures that a plugin reads or fills. It only passes pointers to all others.
 const STRUCTS: [&str; 7] = [
@@ -33,34 +33,30 @@ pub fn bindings(headers: &Path) -> Result<String> {
     words.retain(|word| *word != "struct");
     let mut writer = Writer::new(&words);
 
-    let mut structs = String::new();
+    let mut structs = Vec::new();
     for name in STRUCTS {
-        structs += &format!("        {name} {{\n");
+        let mut fields = Vec::new();
         for field in split(writer.bodies.get(name).context(name)?, ";") {
-            let field = writer.field(field).with_context(|| field.join(" "))?;
-            structs += &format!("            {field},\n");
+            fields.push(writer.field(field).with_context(|| field.join(" "))?);
         }
-        structs += "        }\n";
+        structs.push(block(name, fields));
     }
-    let (mut opaque, mut enums, mut callbacks) = (String::new(), String::new(), String::new());
+    let (mut opaque, mut enums, mut callbacks) = (Vec::new(), Vec::new(), Vec::new());
     let mut written = BTreeSet::from(STRUCTS);
     while let Some(&name) = writer.named.difference(&written).next() {
         written.insert(name);
         if let Some(body) = writer.enums.get(name) {
-            enums += &format!("        {name} {{\n");
-            for (enumerator, value) in enumerators(body)? {
-                enums += &format!("            {enumerator} = {value},\n");
-            }
-            enums += "        }\n";
+            let values = enumerators(body)?.into_iter();
+            enums.push(block(name, values.map(|(member, value)| format!("{member} = {value}"))));
         } else if let Some(&declaration) = writer.callbacks.get(name) {
-            callbacks += &format!("        {};\n", writer.field(declaration)?);
+            callbacks.push(format!("{};", writer.field(declaration)?));
         } else {
-            opaque += &format!("        {name};\n");
+            opaque.push(format!("{name};"));
         }
     }
     let sections =
         [("opaque", opaque), ("enums", enums), ("callbacks", callbacks), ("structs", structs)];
-    let sections = sections.map(|(name, body)| format!("    {name} {{\n{body}    }}\n")).concat();
+    let sections = sections.map(|(name, entries)| section(name, &entries)).concat();
     Ok(format!("{BANNER}bindings! {{\n    version {version};\n{sections}}}\n"))
 }
 
