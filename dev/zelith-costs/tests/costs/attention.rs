@@ -85,6 +85,9 @@ fn a_prompt_skips_the_tiles_past_its_length_and_its_window() {
             let full = Cached { heads: 1, queries: 32, capacity: 2048, length: 2048, window: None };
             let cases = [full, Cached { length: 128, ..full }, Cached { window: Some(96), ..full }];
             let [full, short, windowed] = cases.map(|case| case.launches(device).remove(0));
+            // The last query sees every key and every value.
+            let needed = 2 * 2048 * HEAD_SIZE * DType::F16.size();
+            assert!(full.global.read_bytes as usize >= needed, "{full:?}");
             for cost in [short, windowed] {
                 assert!(8 * cost.dpas <= full.dpas, "{cost:?}\n{full:?}");
                 assert!(6 * cost.instructions <= full.instructions, "{cost:?}\n{full:?}");
