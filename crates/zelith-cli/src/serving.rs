@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::ArgGroup;
 use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args as _, Command};
 use zelith::{Device, DeviceChoice};
 use zelith_embed::{Embedder, ModelKind, Reranker};
 use zelith_llm::{MAX_SESSIONS, Sampler};
@@ -21,28 +21,9 @@ use crate::options::CompileOptions;
 use crate::{console, ending, interrupt};
 
 const KEY_VARIABLE: &str = "ZELITH_API_KEY";
-/// The exporter would ignore these, and a key that is ignored guards nothing.
-const NEED_A_MODEL: [&str; 15] = [
-    "device",
-    "timeout",
-    "power_limit",
-    "precision",
-    "quantize",
-    "context",
-    "cache_type",
-    "cache",
-    "sessions",
-    "api_key",
-    "no_api_key",
-    "allow_host",
-    "allow_origin",
-    "max_body",
-    "max_queue",
-];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Models")]
-#[command(group(ArgGroup::new("for_models").multiple(true).requires("model").args(NEED_A_MODEL)))]
 pub struct Models {
     /// A language, embedding or reranking model to serve through OpenAI's API; may be repeated
     #[arg(long, short, value_name = "FILE|ID|DIR")]
@@ -111,6 +92,14 @@ impl Access {
 }
 
 impl Models {
+    /// Makes every other option here need `--model`. The exporter would ignore them, and a key that
+    /// is ignored guards nothing.
+    pub fn options_that_need_one() -> ArgGroup {
+        let all = Self::augment_args(Command::new("models"));
+        let others = all.get_arguments().map(|it| it.get_id().clone()).filter(|id| *id != "model");
+        ArgGroup::new("for_models").multiple(true).requires("model").args(others)
+    }
+
     /// A server with no model yet, if any is named. This refuses what it can before anything
     /// listens or is loaded.
     pub fn server(&self, address: SocketAddr) -> Result<Option<Server>> {

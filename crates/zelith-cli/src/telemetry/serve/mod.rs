@@ -19,6 +19,7 @@ use crate::serving::Models;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
+#[command(group = Models::options_that_need_one())]
 pub struct Serve {
     #[command(flatten)]
     pub(super) sources: Sources,
