@@ -1,19 +1,9 @@
-//! Product names and sizes from PCI ids.
+//! Product names from PCI ids.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use zelith_hardware::{ARC_A770, Product};
-
-/// The bytes of memory that a product is sold with. The driver reports a little less.
-pub(super) fn sold_with(id: u16, aperture: Option<u64>) -> Option<u64> {
-    if id == ARC_A770 {
-        // It comes in two sizes, and Resizable BAR makes the aperture just as large.
-        return aperture.filter(|bytes| [8 << 30, 16 << 30].contains(bytes));
-    }
-    let gibibytes = Product::with_id(id)?.gibibytes;
-    (gibibytes > 0).then_some(gibibytes << 30)
-}
+use zelith_hardware::Product;
 
 pub(super) fn product_name(id: Option<u16>, ask_system: bool) -> String {
     let Some(id) = id else { return crate::snapshot::UNNAMED.into() };

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use zelith_hardware::Aperture;
+use zelith_hardware::{ARC_A770, Aperture, Product};
 
 use super::cards::Card;
-use super::{cgroup, clocks, files, names};
+use super::{cgroup, clocks, files};
 use crate::record::Record;
 use crate::{Cause, Device, Missing, Reading, Source, State};
 
@@ -25,10 +25,20 @@ pub(super) fn suspended(root: &Path, card: &Card, has_run: bool) -> Device {
         device.frequency_max_mhz = sysfs(hardware_max);
     }
     cgroup::fill_memory(root, card, &mut device);
-    if let Some(total) = card.id.and_then(|id| names::sold_with(id, aperture_bytes(card))) {
+    if let Some(total) = card.id.and_then(|id| sold_with(id, aperture_bytes(card))) {
         device.memory_total_bytes.fill(sysfs(total));
     }
     device
+}
+
+/// The bytes of memory that a product is sold with. The driver reports a little less.
+fn sold_with(id: u16, aperture: Option<u64>) -> Option<u64> {
+    if id == ARC_A770 {
+        // It comes in two sizes, and Resizable BAR makes the aperture just as large.
+        return aperture.filter(|bytes| [8 << 30, 16 << 30].contains(bytes));
+    }
+    let gibibytes = Product::with_id(id)?.gibibytes;
+    (gibibytes > 0).then_some(gibibytes << 30)
 }
 
 fn aperture_bytes(card: &Card) -> Option<u64> {
