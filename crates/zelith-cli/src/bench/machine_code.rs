@@ -70,6 +70,25 @@ mod tests {
     }
 
     #[test]
+    fn a_product_takes_a_little_more_than_its_arithmetic_at_intels_rates() {
+        // The operations that Intel states for one execution unit in one clock.
+        for (gpu, benchmark, rate) in [
+            ("acm-g10", "gemm f32", 16.0),
+            ("acm-g10", "gemm f16", 128.0),
+            ("acm-g10", "gemm i8", 256.0),
+            ("bmg", "gemm f32", 32.0),
+            ("bmg", "gemm f16", 256.0),
+            ("bmg", "gemm i8", 512.0),
+            ("lnl-m", "gemm f16", 256.0),
+            ("mtl", "gemm f32", 16.0),
+        ] {
+            let least = 2.0 * (GPU_SIZE as f64).powi(3) / rate;
+            let ratio = committed()[gpu][benchmark] / least;
+            assert!((1.0..1.15).contains(&ratio), "{benchmark} on {gpu}: {ratio}");
+        }
+    }
+
+    #[test]
     fn the_clocks_of_arc_b_are_those_of_today_s_kernels() {
         check("bmg");
     }
