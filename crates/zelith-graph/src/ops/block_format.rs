@@ -112,24 +112,9 @@ pub(super) struct BlockMatrix<'a> {
 impl<'a> BlockMatrix<'a> {
     /// Checks that `parts`, of which there is the right number, make a matrix of this size.
     pub fn new(g: &Graph, blocks: Blocks, parts: &'a [Value], [n, k]: [usize; 2]) -> Result<Self> {
-        let (Blocks { format, group }, encoding) = (blocks, Encoding::Blocks(blocks));
-        let name = format.name;
-        require!(
-            group > 0
-                && group.is_multiple_of(format.least_group)
-                && k.is_multiple_of(encoding.block_len()),
-            "{name} cannot hold rows of {k} in groups of {group}"
-        );
-        for (part, found) in encoding.parts().iter().zip(parts) {
-            let (dtype, shape) =
-                (part.content.dtype(DType::F32, found.dtype()), [n, k / part.span]);
-            require!(
-                found.dtype() == dtype && found.shape() == shape,
-                "{name} operands for k = {k} need {dtype} {shape:?}, not {} {:?}",
-                found.dtype(),
-                found.shape()
-            );
-        }
+        let found = parts.iter().map(|part| (part.dtype(), part.shape()));
+        Encoding::Blocks(blocks).check_parts(DType::F32, &[n, k], 1, found)?;
+        let format = blocks.format;
         let constant = |numbers: Vec<f32>| g.constant(Array::from_vec(&[numbers.len()], numbers)?);
         let values = match format.values {
             CodeValues::Table(table) => Some(constant(table.map(f32::from).to_vec())?),

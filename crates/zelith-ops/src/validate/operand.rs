@@ -90,35 +90,56 @@ pub(super) fn check_exactly(name: &str, found: &Layout, dtype: DType, shape: &[u
 /// The type and shape of the stored matrices, whose packed `axis` should be `len` long.
 fn expanded(operand: &OperandInputs, inputs: &[Layout], axis: usize, len: usize) -> Result<Layout> {
     let (encoding, layouts) = (operand.operand.encoding, &inputs[operand.parts.clone()]);
-    let name = match encoding {
-        Encoding::Dense => return Ok(layouts[0].clone()),
-        Encoding::Sparse => "sparse",
-        Encoding::Blocks(Blocks { format, group }) => {
-            require!(
-                group > 0 && group.is_multiple_of(format.least_group) && len.is_multiple_of(group),
-                "a group must be a multiple of {} that divides k = {len}, not {group}",
-                format.least_group
-            );
-            format.name
-        }
-    };
-    let (dtype, block_len) = (inputs[0].dtype, encoding.block_len());
-    require!(dtype.is_float(), "{name} operands need float activations, not {dtype}");
-    require!(
-        len.is_multiple_of(block_len),
-        "{name} operands need a multiple of {block_len} for k, not {len}"
-    );
-    let mut shape = layouts[0].shape.clone();
-    for (part, found) in encoding.parts().iter().zip(layouts) {
-        shape[axis] = len.div_ceil(part.span);
-        let wanted = part.content.dtype(dtype, found.dtype);
-        require!(
-            (found.dtype, &found.shape) == (wanted, &shape),
-            "{name} operands for k = {len} need {wanted} {shape:?}, not {} {:?}",
-            found.dtype,
-            found.shape
-        );
+    if encoding == Encoding::Dense {
+        return Ok(layouts[0].clone());
     }
+    let (dtype, mut shape) = (inputs[0].dtype, layouts[0].shape.clone());
     shape[axis] = len;
+    encoding.check_parts(dtype, &shape, axis, layouts.iter().map(|it| (it.dtype, &*it.shape)))?;
     Ok(Layout::contiguous(dtype, &shape))
+}
+
+impl Encoding {
+    /// Checks that parts of the `found` types and shapes store matrices of `shape`, packed along
+    /// `axis`, that go with activations of `dtype`.
+    #[doc(hidden)]
+    pub fn check_parts<'a>(
+        self,
+        dtype: DType,
+        shape: &[usize],
+        axis: usize,
+        found: impl IntoIterator<Item = (DType, &'a [usize])>,
+    ) -> Result {
+        let len = shape[axis];
+        let name = match self {
+            Self::Dense => "dense",
+            Self::Sparse => "sparse",
+            Self::Blocks(Blocks { format, group }) => {
+                require!(
+                    group > 0
+                        && group.is_multiple_of(format.least_group)
+                        && len.is_multiple_of(group),
+                    "a group must be a multiple of {} that divides k = {len}, not {group}",
+                    format.least_group
+                );
+                format.name
+            }
+        };
+        let block_len = self.block_len();
+        require!(dtype.is_float(), "{name} operands need float activations, not {dtype}");
+        require!(
+            len.is_multiple_of(block_len),
+            "{name} operands need a multiple of {block_len} for k, not {len}"
+        );
+        let mut shape = shape.to_vec();
+        for (part, (found_type, found_shape)) in self.parts().iter().zip(found) {
+            shape[axis] = len.div_ceil(part.span);
+            let wanted = part.content.dtype(dtype, found_type);
+            require!(
+                found_type == wanted && found_shape == shape,
+                "{name} operands for k = {len} need {wanted} {shape:?}, not {found_type} {found_shape:?}"
+            );
+        }
+        Ok(())
+    }
 }
