@@ -83,6 +83,8 @@ pub use metadata::Metadata;
 pub use model::Model;
 #[doc(hidden)]
 pub use model::{Imported, Specialized};
+#[doc(hidden)]
+pub use port::match_inputs;
 pub use port::{Dim, Port};
 pub use zelith_error::ErrorKind;
 

@@ -45,18 +45,15 @@ impl Port {
         self.shape.as_ref()?.iter().map(fixed).collect()
     }
 
-    fn check(&self, dtype: DType, shape: &[usize]) -> Result<(), Error> {
+    /// What is wrong with such an input, if anything.
+    fn misfit(&self, dtype: DType, shape: &[usize]) -> Option<&'static str> {
         let fits = |(dim, len): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != len);
-        let wrong = match &self.shape {
-            _ if dtype != self.dtype => "type",
-            Some(dims) if dims.len() != shape.len() => "rank",
-            Some(dims) if !dims.iter().zip(shape).all(fits) => "shape",
-            _ => return Ok(()),
-        };
-        Err(Error::Input(format!(
-            "the input {:?} has the wrong {wrong}: it is {dtype}{shape:?}, and the model takes {self}",
-            self.name
-        )))
+        match &self.shape {
+            _ if dtype != self.dtype => Some("type"),
+            Some(dims) if dims.len() != shape.len() => Some("rank"),
+            Some(dims) if !dims.iter().zip(shape).all(fits) => Some("shape"),
+            _ => None,
+        }
     }
 }
 
@@ -81,27 +78,45 @@ fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The shape given for each port, in the ports' order.
+/// The shape given for each of a model's ports, in their order.
 pub(crate) fn bind<'a>(
     ports: &[Port],
     given: &[(&str, DType, &'a [usize])],
 ) -> Result<Vec<&'a [usize]>, Error> {
+    match_inputs(ports, given, |(name, dtype, shape), namesake| match namesake {
+        None => format!("the model has no input {name:?}; it takes {}", listed(ports)),
+        Some((port, wrong)) => format!(
+            "the input {name:?} has the wrong {wrong}: it is {dtype}{shape:?}, and the model takes {port}"
+        ),
+    })
+    .map_err(Error::Input)
+}
+
+/// The shape given for each port, in the ports' order, or why the inputs are refused.
+///
+/// `stray` words the refusal of an input that no port takes. It is told of the port of that name,
+/// if there is one, and whether the type, the rank or the shape is wrong.
+pub fn match_inputs<'a>(
+    ports: &[Port],
+    given: &[(&str, DType, &'a [usize])],
+    stray: impl Fn((&str, DType, &[usize]), Option<(&Port, &str)>) -> String,
+) -> Result<Vec<&'a [usize]>, String> {
     let places: HashMap<&str, usize> =
         ports.iter().enumerate().map(|(place, port)| (&*port.name, place)).collect();
     let mut shapes = vec![None; ports.len()];
-    for &(name, dtype, shape) in given {
-        let Some(&place) = places.get(name) else {
-            let known = listed(ports);
-            return Err(Error::Input(format!("the model has no input {name:?}; it takes {known}")));
-        };
-        ports[place].check(dtype, shape)?;
+    for &input in given {
+        let (name, dtype, shape) = input;
+        let &place = places.get(name).ok_or_else(|| stray(input, None))?;
+        if let Some(wrong) = ports[place].misfit(dtype, shape) {
+            return Err(stray(input, Some((&ports[place], wrong))));
+        }
         if shapes[place].replace(shape).is_some() {
-            return Err(Error::Input(format!("the input {name:?} is given twice")));
+            return Err(format!("the input {name:?} is given twice"));
         }
     }
     shapes.iter().copied().collect::<Option<_>>().ok_or_else(|| {
         let missing = ports.iter().zip(&shapes).filter(|(_, shape)| shape.is_none());
-        Error::Input(format!("missing input: {}", listed(missing.map(|(port, _)| port))))
+        format!("missing input: {}", listed(missing.map(|(port, _)| port)))
     })
 }
 

@@ -1,14 +1,13 @@
 //! What gets compiled: a model or a graph.
 
 use std::cell::Cell;
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use zelith_cpu::Array;
 use zelith_graph::Graph;
 use zelith_onnx::stage::Stage;
-use zelith_onnx::{Dim, Imported, Model, Port};
+use zelith_onnx::{Dim, Imported, Model, Port, match_inputs};
 use zelith_ops::DType;
 
 use crate::error::invalid;
@@ -204,28 +203,14 @@ fn divert<T>(result: Result<Option<T>>, failure: &Cell<Option<Error>>) -> Option
     })
 }
 
-/// Not the check of a model's ports: a graph's shapes are exact, so its refusals differ in words and order.
 fn check_inputs(graph: &Graph, given: &[Signature<'_>]) -> Result<()> {
-    let ports = graph.inputs();
-    let wanted: Vec<Signature<'_>> =
-        ports.iter().map(|port| (&*port.name, port.dtype, &*port.shape)).collect();
-    let show = |(name, dtype, shape): &Signature<'_>| format!("{name}: {dtype}{shape:?}");
-    let (mut names, takes) = (HashSet::new(), wanted.iter().collect::<HashSet<_>>());
-    let problem = if let Some(stray) = given.iter().find(|input| !takes.contains(input)) {
-        let like = wanted
-            .iter()
-            .filter(|input| input.0 == stray.0 || wanted.iter().all(|it| it.0 != stray.0));
-        format!(
-            "the graph has no input {}; it takes {}",
-            show(stray),
-            like.map(show).collect::<Vec<_>>().join(", ")
-        )
-    } else if let Some((name, ..)) = given.iter().find(|input| !names.insert(input.0)) {
-        format!("the input {name:?} is given twice")
-    } else if let Some(missing) = wanted.iter().find(|input| !names.contains(input.0)) {
-        format!("missing input: {}", show(missing))
-    } else {
-        return Ok(());
-    };
-    Err(Error::Invalid(problem))
+    let ports: Vec<_> = graph.inputs().into_iter().map(Port::from).collect();
+    let matched = match_inputs(&ports, given, |(name, dtype, shape), namesake| {
+        let takes = match namesake {
+            Some((port, _)) => port.to_string(),
+            None => ports.iter().map(Port::to_string).collect::<Vec<_>>().join(", "),
+        };
+        format!("the graph has no input {name}: {dtype}{shape:?}; it takes {takes}")
+    });
+    matched.map(drop).map_err(Error::Invalid)
 }
