@@ -20,7 +20,7 @@ from typing import Any
 import gguf
 import numpy as np
 from generate_runs import measure_engine
-from weights import read_header
+from weights import header_for, read_header
 
 MIB = 1 << 20
 FORMATS = ["--precision f32", "--precision bf16", "--quantize int8", "--quantize int4"]
@@ -34,20 +34,19 @@ def write_larger(model: Path, folder: Path) -> list[int]:
     shutil.copy(model / "tokenizer.json", folder)
     key_size = config["hidden_size"] // config["num_attention_heads"] * config["num_key_value_heads"]
     wider = {config["hidden_size"]: 2048, config["intermediate_size"]: 8192, key_size: 512}
-    header: dict[str, Any] = {}
-    end = 0
-    for name, tensor in read_header(model / "model.safetensors")[1].items():
-        if ".layers." not in name or int(name.split(".")[2]) < 16:
-            shape = [wider.get(length, length) for length in tensor["shape"]]
-            start, end = end, end + 2 * math.prod(shape)
-            header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    shapes = {
+        name: [wider.get(length, length) for length in tensor["shape"]]
+        for name, tensor in read_header(model / "model.safetensors")[1].items()
+        if ".layers." not in name or int(name.split(".")[2]) < 16
+    }
+    lengths = [2 * math.prod(shape) for shape in shapes.values()]
+    end = sum(lengths)
     block = (np.random.default_rng(1).normal(0, 0.02, MIB).astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
     with (folder / "model.safetensors").open("wb") as file:
-        text = json.dumps(header).encode()
-        file.write(len(text).to_bytes(8, "little") + text)
+        file.write(header_for(shapes, "BF16"))
         for start in range(0, end, len(block)):
             file.write(block[: end - start])
-    return [2 * math.prod(tensor["shape"]) for tensor in header.values()]
+    return lengths
 
 
 def host_peaks(command: list[Any], scratch: Path) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Writes small sentence models with seeded weights, each in a folder under the one that is named.
 
-It needs only NumPy, so the tests read the very files from which sentence-transformers made their references.
+It needs only NumPy and benchmarks/weights.py, so the tests read the very files from which sentence-transformers made
+their references.
 """
 
 import json
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from weights import as_safetensors
 
 Json = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
@@ -37,13 +39,7 @@ def seeded(name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def safetensors(shapes: Shapes, bits: int = 32) -> bytes:
-    header, data = {}, b""
-    for name, shape in shapes.items():
-        raw = seeded(name, shape).astype(f"<f{bits // 8}").tobytes()
-        header[name] = {"dtype": f"F{bits}", "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
-        data += raw
-    text = json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + data
+    return as_safetensors({name: seeded(name, shape) for name, shape in shapes.items()}, bits)
 
 
 def tokenizer(kind: str) -> tuple[Json, int]:

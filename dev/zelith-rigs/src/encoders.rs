@@ -7,13 +7,16 @@ use crate::system::capture;
 use crate::{model_files, python};
 
 const TINY: &str = include_str!("../tiny_encoders.py");
+const WEIGHTS: &str = include_str!("../../../benchmarks/weights.py");
 const ENCODER: [&str; 4] =
     ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
 
 /// A folder of small models with seeded weights, which `tiny_encoders.py` names and describes.
 pub fn tiny_encoders() -> PathBuf {
-    installed("tiny-encoders", TINY, |folder| {
-        capture(python().args(["-c", TINY]).arg(folder)).map(drop)
+    installed("tiny-encoders", (TINY, WEIGHTS), |folder| {
+        let modules = tempfile::tempdir()?;
+        std::fs::write(modules.path().join("weights.py"), WEIGHTS)?;
+        capture(python().env("PYTHONPATH", modules.path()).args(["-c", TINY]).arg(folder)).map(drop)
     })
 }
 

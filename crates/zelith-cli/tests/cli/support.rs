@@ -67,6 +67,7 @@ pub struct Folder(TempDir);
 /// What the scripts of [`Folder::python`] can use.
 const PRELUDE: &str = concat!(
     include_str!("../../../../benchmarks/arrays.py"),
+    include_str!("../../../../benchmarks/weights.py"),
     "import json, os, numpy as np, onnx, onnx.parser
 same, error = np.testing.assert_array_equal, same_type_error
 def model(name, graph):

@@ -25,13 +25,7 @@ shards = {'a.safetensors': {'model.embed_tokens': [512, 32], 'lm_head': [512, 32
     'b.safetensors': {'model.layers.0.' + name: [32, 32] for name in layer} | {name: [32] for name in norms}}
 random = np.random.default_rng(1)
 for file, shapes in shards.items():
-    header, data = {}, b''
-    for name, shape in shapes.items():
-        values = random.normal(0, 0.4, shape).astype('<f4').tobytes()
-        header[name + '.weight'] = dict(dtype='F32', shape=shape, data_offsets=[len(data), len(data) + len(values)])
-        data += values
-    header = json.dumps(header).encode()
-    open('tiny/' + file, 'wb').write(len(header).to_bytes(8, 'little') + header + data)
+    open('tiny/' + file, 'wb').write(as_safetensors({name + '.weight': random.normal(0, 0.4, shape) for name, shape in shapes.items()}))
 save('model.safetensors.index.json', {'weight_map': {name: file for file in shards for name in shards[file]}})
 ";
 
@@ -39,10 +33,7 @@ save('model.safetensors.index.json', {'weight_map': {name: file for file in shar
 pub const TINY_TENSORS: &str = "
 def tensors():
     for file in ['a.safetensors', 'b.safetensors']:
-        data = open('tiny/' + file, 'rb').read()
-        start = 8 + int.from_bytes(data[:8], 'little')
-        for name, it in json.loads(data[8:start]).items():
-            yield name, np.frombuffer(data[start:][slice(*it['data_offsets'])], '<f4').reshape(it['shape'])
+        yield from read_floats(Path('tiny', file)).items()
 ";
 
 /// After [`TINY_TENSORS`], `continued` gives the text of the likeliest tokens of `tiny`, by Llama's
