@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use zelith_gguf::{ErrorKind, Gguf, Header, TensorType, Writer, is_gguf};
-use zelith_rigs::{assert_refused, llama_cpp_source, llama_cpp_tools, pypi, python, succeeds};
+use zelith_rigs::{
+    assert_refused, gguf_package, llama_cpp_source, llama_cpp_tools, python, succeeds,
+};
 
 /// Writes a value of each type, and a tensor of each type whose bytes count up from its number.
 const WRITE: &str = "
@@ -79,7 +81,7 @@ fn a_split_model_opens_from_any_part_and_a_wrong_part_is_named() {
     let part = |number| path(&format!("m-0000{number}-of-00004.gguf"));
     let split = || Command::new(llama_cpp_tools().join("llama-gguf-split"));
     // This release knows no type that the tool does not.
-    write(&pypi(&["gguf==0.19.0"]).join("site"), &path("whole.gguf"), None);
+    write(&gguf_package(), &path("whole.gguf"), None);
     let options = ["--split-max-tensors", "12", "--no-tensor-first-split"];
     succeeds(split().args(options).arg(path("whole.gguf")).arg(path("m")));
     succeeds(split().arg("--merge").arg(part(1)).arg(path("merged.gguf")));

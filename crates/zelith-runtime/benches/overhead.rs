@@ -4,11 +4,11 @@
 
 mod support;
 
-use std::{env, ffi::c_void, hint::black_box, ptr, time::Instant};
+use std::{convert::Infallible, env, ffi::c_void, hint::black_box, ptr, time::Instant};
 
 use serde_json::{Value, json};
 use support::measured_on;
-use zelith_rigs::{CountingHeap, Rig, median, ok};
+use zelith_rigs::{CountingHeap, Rig, median_times, ok};
 use zelith_runtime::{sys::*, *};
 
 #[global_allocator]
@@ -55,17 +55,13 @@ fn scale_spirv(shift: f32) -> Vec<u8> {
     k.finish().unwrap().spirv().into()
 }
 
-/// The median nanoseconds of each contender. They take turns, so that noise falls on all alike.
-fn race<const N: usize>(mut contenders: [&mut dyn FnMut(u32); N]) -> [f64; N] {
-    let mut times = [(); N].map(|()| Vec::with_capacity(ROUNDS));
-    for _ in 0..ROUNDS {
-        for (contender, times) in contenders.iter_mut().zip(&mut times) {
-            let start = Instant::now();
-            (0..BATCH).for_each(&mut **contender);
-            times.push(start.elapsed() / BATCH);
-        }
-    }
-    times.map(|times| median(times).as_nanos() as f64)
+/// The median nanoseconds of a call of each contender, timed in batches.
+fn race<const N: usize>(contenders: [&mut dyn FnMut(u32); N]) -> [f64; N] {
+    let Ok(times) = median_times::<N, Infallible>(ROUNDS, |at| {
+        (0..BATCH).for_each(&mut *contenders[at]);
+        Ok(())
+    });
+    times.map(|time| (time / BATCH).as_nanos() as f64)
 }
 
 fn measure_calls() -> Result<Value> {

@@ -5,11 +5,9 @@
 
 mod support;
 
-use std::time::Instant;
-
 use serde_json::{Value, json};
 use zelith::{Array, DType, Device, Gemm, Graph, Options, Result, Tensor};
-use zelith_rigs::{Rig, median};
+use zelith_rigs::{Rig, median_times};
 
 use support::{is_measuring, measure_on};
 
@@ -46,21 +44,13 @@ fn measure() -> Result<Value> {
     }))
 }
 
-/// The median time of a call on one GPU and on both. They take turns, so that noise falls on each.
+/// The median time of a call on one GPU and on both.
 fn race<F: FnMut() -> Result<()>>(
     both: &Device,
     prepare: impl Fn(&Device) -> Result<F>,
 ) -> Result<Value> {
     let mut calls = [prepare(&both.members()[0])?, prepare(both)?];
-    let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
-        for (call, times) in calls.iter_mut().zip(&mut times) {
-            let start = Instant::now();
-            call()?;
-            times.push(start.elapsed());
-        }
-    }
-    let [one, split] = times.map(|times| median(times).as_nanos() as f64);
+    let [one, split] = median_times(ROUNDS, |at| calls[at]())?.map(|time| time.as_nanos() as f64);
     Ok(json!({ "one_us": one / 1e3, "split_us": split / 1e3, "added_us": (split - one) / 1e3 }))
 }
 

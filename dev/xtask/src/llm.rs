@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use zelith_rigs::{Rig, granite, llama_cpp_native, pypi, python, python_with_pytorch, smollm2};
+use zelith_rigs::{
+    Rig, gguf_package, granite, llama_cpp_native, python, python_with_pytorch, smollm2,
+};
 
 use crate::gguf;
 use crate::shell::{Profile, cargo, run};
@@ -30,7 +32,7 @@ pub fn bench(arguments: &[String]) -> Result<(), String> {
     let build = "build --workspace --bin zelith --example perplexity --example measure_engine";
     let built = profile.build(&mut cargo(build))?;
     let mut script = Rig::bridge("bmg").command(python().get_program());
-    script.env("PYTHONPATH", pypi(&["gguf==0.19.0"]).join("site"));
+    script.env("PYTHONPATH", gguf_package());
     script.args(["benchmarks/generate_cpu.py", "--build"]).arg(built);
     if sections.is_empty() || sections.iter().any(|section| section == "speed") {
         script.arg("--llama-cpp").arg(llama_cpp_native());

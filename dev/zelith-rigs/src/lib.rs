@@ -17,10 +17,10 @@
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | make inputs, or damage a model | [`uniform`], [`byte_fallback_tokenizer`], [`overwrite_weight`] |
 //! | work out a result | [`for_each_index`], [`dot`], [`softmax`] |
-//! | check a result | [`relative_error`], [`GemmProblem`], [`side_by_side`], [`assert_refused`], [`ok`], [`NODE_TEST_ALLOWANCES`] |
-//! | measure time and memory | [`median()`], [`median_seconds`], [`processor_seconds`], [`resident_bytes`], [`CountingHeap`] |
+//! | check a result | [`relative_error`], [`GemmProblem`], [`combined`], [`side_by_side`], [`assert_refused`], [`ok`], [`NODE_TEST_ALLOWANCES`] |
+//! | measure time and memory | [`median()`], [`median_seconds`], [`median_times`], [`processor_seconds`], [`resident_bytes`], [`CountingHeap`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
-//! | make GGUF files, and compare with llama.cpp | [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
+//! | make GGUF files, and compare with llama.cpp | [`gguf_package`], [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call the server as its users do | [`openai_clients`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
 //! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
@@ -38,10 +38,10 @@
 //! ```
 
 mod abi;
-mod all_gather;
 mod assembly;
 mod cache;
 mod clients;
+mod collectives;
 mod compare;
 mod compilers;
 mod conda;
@@ -77,10 +77,10 @@ mod wheel;
 mod workspace;
 
 pub use abi::{c_function_pointer, c_type, check_source, has_c_type};
-pub use all_gather::side_by_side;
 pub use assembly::{InnerLoop, matrix_loops};
 pub use cache::{cache_dir, installed};
 pub use clients::openai_clients;
+pub use collectives::{combined, side_by_side};
 pub use compare::relative_error;
 pub use compilers::{
     Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_spirv_val,
@@ -96,15 +96,16 @@ pub use gemm::GemmProblem;
 pub use heap::CountingHeap;
 pub use llama_cpp::{llama_cpp_native, llama_cpp_source, llama_cpp_tools};
 pub use manual::{manual_blocks, manual_pages};
-pub use median::{median, median_seconds};
+pub use median::{median, median_seconds, median_times};
 pub use models::{
     granite, minilm, model_files, pp_ocr_detector, rapidocr, smollm2, speech_packages,
 };
-pub use node_tests::NODE_TEST_ALLOWANCES;
+pub use node_tests::{NODE_TEST_ALLOWANCES, NUMPY_TYPES};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
 pub use oneccl::{oneccl, use_oneccl};
 pub use python::{
-    opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch, sentence_transformers,
+    GGUF_PACKAGE, gguf_package, opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch,
+    sentence_transformers,
 };
 pub use random::uniform;
 pub use random_gguf::ModelShape;

@@ -1,6 +1,6 @@
 //! The median of measurements.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The middle value, or the upper of the two in the middle.
 ///
@@ -15,13 +15,24 @@ pub fn median<T: PartialOrd + Copy>(values: impl IntoIterator<Item = T>) -> T {
 
 /// The [`median()`] time of so many `runs` of `work`.
 pub fn median_seconds<E>(runs: usize, mut work: impl FnMut() -> Result<(), E>) -> Result<f64, E> {
-    let mut seconds = Vec::new();
-    for _ in 0..runs {
-        let start = Instant::now();
-        work()?;
-        seconds.push(start.elapsed().as_secs_f64());
+    median_times(runs, |_| work()).map(|[time]| time.as_secs_f64())
+}
+
+/// The [`median()`] time of each of `N` contenders, which `run` is given by number. They take
+/// turns, so that noise falls on all alike.
+pub fn median_times<const N: usize, E>(
+    rounds: usize,
+    mut run: impl FnMut(usize) -> Result<(), E>,
+) -> Result<[Duration; N], E> {
+    let mut times = [(); N].map(|()| Vec::with_capacity(rounds));
+    for _ in 0..rounds {
+        for (contender, times) in times.iter_mut().enumerate() {
+            let start = Instant::now();
+            run(contender)?;
+            times.push(start.elapsed());
+        }
     }
-    Ok(median(seconds))
+    Ok(times.map(median))
 }
 
 #[cfg(test)]

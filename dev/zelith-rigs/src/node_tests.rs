@@ -1,5 +1,8 @@
 //! What is known of ONNX's node tests.
 
+/// ONNX's codes of the real, integer and boolean types that NumPy has, as an argument for a script.
+pub const NUMPY_TYPES: &str = "1 2 3 4 5 6 7 9 10 11 12 13";
+
 /// Cases whose expected values carry more rounding than their own tolerances allow, and the
 /// absolute error that is allowed in addition.
 pub const NODE_TEST_ALLOWANCES: [(&str, f64); 3] = [

@@ -67,6 +67,14 @@ pub fn sentence_transformers() -> PathBuf {
     })
 }
 
+/// The release that [`gguf_package`] installs.
+pub const GGUF_PACKAGE: &str = "gguf==0.19.0";
+
+/// The `PYTHONPATH` of ggml's own `gguf` package.
+pub fn gguf_package() -> PathBuf {
+    pypi(&[GGUF_PACKAGE]).join("site")
+}
+
 /// A prefix (with `lib` and `include`) that holds exactly these PyPI packages, without their dependencies.
 ///
 /// Each Python package's own files are in `site`.

@@ -5,7 +5,7 @@ mod sharded_gemm;
 
 use zelith::{Array, DType, Device, Tensor, runtime::Commands};
 use zelith_ccl::{Combine, Communicator};
-use zelith_rigs::side_by_side;
+use zelith_rigs::{combined, side_by_side};
 
 use crate::ranks::*;
 
@@ -33,16 +33,9 @@ fn check_all_reduce(world: &mut Communicator, device: &Device) {
     let of = |rank, dtype| values_of(rank, dtype, &[3, 37]);
     for dtype in [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64] {
         let own = Tensor::from_array(device, &of(world.rank(), dtype)).unwrap();
-        for (combine, step) in [
-            (Combine::Sum, (|a, b| a + b) as fn(f64, f64) -> f64),
-            (Combine::Product, |a, b| a * b),
-            (Combine::Max, f64::max),
-            (Combine::Min, f64::min),
-        ] {
-            let merge =
-                |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(&a, b)| step(a, b)).collect();
+        for combine in [Combine::Sum, Combine::Product, Combine::Max, Combine::Min] {
             let all = (0..world.ranks()).map(|rank| of(rank, dtype).to_f64_vec());
-            let want = Array::from_vec(&[3, 37], all.reduce(merge).unwrap()).unwrap();
+            let want = Array::from_vec(&[3, 37], combined(all, combine)).unwrap();
             let got = world.all_reduce(&own, combine).unwrap();
             assert_holds(&got, device, &want.cast(dtype).unwrap());
         }

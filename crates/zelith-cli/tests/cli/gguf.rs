@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use zelith_rigs::{Rig, pypi, spirv_val};
+use zelith_rigs::{Rig, gguf_package, spirv_val};
 
 use crate::mock_hub::{self, ALWAYS, Fault, Hub, files_under};
 use crate::models::{TINY_TENSORS, text_of, with_tiny};
@@ -41,7 +41,7 @@ save('repo/mmproj-Q4_K_M.gguf', architecture='clip')
 const FIRST_PART: &str = "repo/F32/tiny-F32-00001-of-00003.gguf";
 
 fn with_gguf(script: &str) -> Folder {
-    let (folder, site) = (with_tiny(), pypi(&["gguf==0.19.0"]).join("site"));
+    let (folder, site) = (with_tiny(), gguf_package());
     folder.python(&format!("import sys; sys.path.append({site:?}){TINY_TENSORS}{SAVE}{script}"));
     folder
 }

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use zelith_rigs::{
-    NODE_TEST_ALLOWANCES, Rig, build_wheel, install_wheel, installed, minilm, pypi, rapidocr,
-    succeeds, workspace_root,
+    NODE_TEST_ALLOWANCES, NUMPY_TYPES, Rig, build_wheel, install_wheel, installed, minilm, pypi,
+    rapidocr, succeeds, workspace_root,
 };
 
 /// The Python of an environment that is made anew for each run of these tests.
@@ -138,11 +138,12 @@ fn node_tests_pass_with_no_fallback_and_none_is_wrong() {
     let allowances = NODE_TEST_ALLOWANCES.map(|(name, error)| format!("{name}={error}"));
     let recipe = (
         include_str!("node_tests.py"),
+        NUMPY_TYPES,
         &allowances,
         zelith_rigs::python().get_program().to_owned(),
     );
     let cases = installed("provider-node-tests", recipe, |folder| {
-        let mut words = vec!["node_tests.py", "collect", folder.to_str().unwrap()];
+        let mut words = vec!["node_tests.py", "collect", folder.to_str().unwrap(), NUMPY_TYPES];
         words.extend(allowances.iter().map(String::as_str));
         run(&mut on_host(), &words);
         Ok(())

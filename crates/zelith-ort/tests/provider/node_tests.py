@@ -13,7 +13,6 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from support import FATAL, main, reference, session
 
-NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
 # Their expected values come from NumPy's generator, so no runtime can match them.
 RANDOM = ("test_bernoulli", "test_randomuniform", "test_randomnormal")
 
@@ -24,7 +23,7 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def collect(folder, *allowances):
+def collect(folder, numpy_types, *allowances):
     """Stores the tests that onnxruntime can open by itself. An allowance, `NAME=ERROR`, widens one's tolerance."""
     from onnx.backend.test.case.node import collect_testcases
 
@@ -41,7 +40,7 @@ def collect(folder, *allowances):
         types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
         case = {
             "name": test.name,
-            "is_plain": types <= NUMPY_TYPES,
+            "is_plain": types <= set(map(int, numpy_types.split())),
             "model": model,
             "inputs": {port.name: as_array(value) for port, value in zip(graph.input, inputs)},
             "outputs": list(map(as_array, outputs)),

@@ -3,7 +3,7 @@
 use zelith::collectives::{Combine, all_gather, all_reduce, broadcast};
 use zelith::runtime::{self, Context, ContextOptions};
 use zelith::{Array, DType, Device, Tensor};
-use zelith_rigs::{Rig, counter, set_faults, side_by_side};
+use zelith_rigs::{Rig, combined, counter, set_faults, side_by_side};
 
 use crate::support::*;
 
@@ -34,14 +34,7 @@ fn assert_everywhere(results: &[Tensor], devices: &[Device], want: &Array) {
 fn check_all_reduce(devices: &[Device], combine: Combine, dtype: DType, shape: &[usize]) {
     let parts = scatter(devices, dtype, |_| shape.to_vec());
     let results = all_reduce(&parts, combine).unwrap();
-    let step = match combine {
-        Combine::Sum => |a, b| a + b,
-        Combine::Product => |a, b| a * b,
-        Combine::Max => f64::max,
-        _ => f64::min,
-    };
-    let merge = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(&a, b)| step(a, b)).collect();
-    let exact = parts.iter().map(values).reduce(merge).unwrap();
+    let exact = combined(parts.iter().map(values), combine);
     // Rounding once leaves a 16-bit result where the exact one rounds to.
     let want = Array::from_vec(shape, exact).unwrap().cast(dtype).unwrap().to_f64_vec();
     assert!(relative_error(&values(&results[0]), &want) < 1e-6, "{combine:?} of {dtype}");

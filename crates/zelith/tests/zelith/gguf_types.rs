@@ -4,7 +4,7 @@ use std::fs;
 
 use zelith::graph::{BlockFormat, Operand};
 use zelith::{Array, DType, Device, Graph, Options, Value};
-use zelith_rigs::{installed, pypi, python, succeeds};
+use zelith_rigs::{GGUF_PACKAGE, gguf_package, installed, python, succeeds};
 
 use crate::support::{assert_refused, on_cpu_and, random, relative_error, repacked, saved, vector};
 
@@ -33,10 +33,9 @@ for name in sys.argv[3:]:
 
 /// A seeded matrix `[N, K]` as a file holds it, and its numbers.
 fn sample(name: &str) -> (Vec<u8>, Vec<f32>) {
-    let packages = ["gguf==0.19.0"];
-    let folder = installed("gguf-types", (GENERATOR, packages, TYPES, N * K), |folder| {
+    let folder = installed("gguf-types", (GENERATOR, [GGUF_PACKAGE], TYPES, N * K), |folder| {
         let mut script = python();
-        script.env("PYTHONPATH", pypi(&packages).join("site")).args(["-c", GENERATOR]);
+        script.env("PYTHONPATH", gguf_package()).args(["-c", GENERATOR]);
         succeeds(script.arg(folder).arg((N * K).to_string()).args(TYPES));
         Ok(())
     });

@@ -18,7 +18,7 @@ from onnx.backend.test.case.node import collect_testcases
 from tensors import described
 
 RERUNS = 6
-NUMPY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
+NUMPY_TYPES = set(map(int, sys.argv[2].split()))
 # Their node tests expect the very numbers that NumPy drew.
 RANDOM = {"Bernoulli", "RandomUniformLike"}
 blob = bytearray()
@@ -109,4 +109,4 @@ def main(folder: Path, models: str, draws: str, transforms: str) -> None:
     (folder / "cases.bin").write_bytes(blob)
 
 
-main(Path(sys.argv[1]), *sys.argv[2:])
+main(Path(sys.argv[1]), *sys.argv[3:])

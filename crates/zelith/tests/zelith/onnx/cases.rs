@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use zelith::onnx::Specialized;
 use zelith::{Array, Bytes, DType, Device, Model, Options};
-use zelith_rigs::{NODE_TEST_ALLOWANCES, installed, python, succeeds};
+use zelith_rigs::{NODE_TEST_ALLOWANCES, NUMPY_TYPES, installed, python, succeeds};
 
 const GENERATOR: &str = include_str!("cases.py");
 const TENSORS: &str = include_str!("tensors.py");
@@ -82,7 +82,7 @@ pub fn generated(name: &str, script: &str, arguments: &[&str]) -> PathBuf {
 }
 
 pub static SUITE: LazyLock<Suite> = LazyLock::new(|| {
-    let folder = generated("onnx-node-tests", GENERATOR, &MODELS);
+    let folder = generated("onnx-node-tests", GENERATOR, &[&[NUMPY_TYPES], &MODELS[..]].concat());
     let suite = serde_json::from_slice(&fs::read(folder.join("cases.json")).unwrap()).unwrap();
     Suite { bytes: fs::read(folder.join("cases.bin")).unwrap().into(), ..suite }
 });
