@@ -47,7 +47,8 @@ class Decode:
 
     def measure(self, results: Results) -> None:
         results.attempt("decode", f"{self.name} f16", partial(self.unquantized, tune=False))
-        results.attempt("decode", f"{self.name} f16 beside", self.beside_the_peer)
+        if not self.options.no_compile:
+            results.attempt("decode", f"{self.name} f16 beside", self.beside_the_peer)
         for quantization in ["int8", "int4"]:
             results.attempt("decode", f"{self.name} {quantization}", partial(self.quantized, quantization))
         if self.options.tune:
