@@ -23,7 +23,7 @@
 //! | make GGUF files, and compare with llama.cpp | [`gguf_package`], [`llama_cpp_source`], [`llama_cpp_tools`], [`llama_cpp_native`] |
 //! | call the server as its users do | [`openai_clients`] |
 //! | call Intel's libraries | [`onednn`], [`onemkl`], [`sycl_runtime`], [`Rig::with_oneapi`] |
-//! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`] |
+//! | start ranks that talk through oneCCL | [`oneccl()`], [`use_oneccl`], [`use_oneccl_as_rank`], [`Rig::for_oneccl`] |
 //! | read the release's files, or the manual's code | [`released_file`], [`manual_blocks`] |
 //! | get any other program or library | [`debian`], [`conda`], [`pypi`] |
 //!
@@ -102,7 +102,7 @@ pub use models::{
 };
 pub use node_tests::{NODE_TEST_ALLOWANCES, NUMPY_TYPES};
 pub use oneapi::{onednn, onemkl, sycl_runtime};
-pub use oneccl::{oneccl, use_oneccl};
+pub use oneccl::{oneccl, use_oneccl, use_oneccl_as_rank};
 pub use python::{
     GGUF_PACKAGE, gguf_package, opencl_cpu_runtime, pypi, python, python_tool, python_with_pytorch,
     sentence_transformers,

@@ -3,8 +3,9 @@
 use crate::cache::installed;
 use crate::python::install_into;
 use crate::system::search_path;
+use crate::{Rig, host_loader};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const PACKAGES: [&str; 8] = [
@@ -59,4 +60,22 @@ pub fn use_oneccl(command: &mut Command) -> &mut Command {
         ("CCL_YIELD", "sched_yield"),
         ("I_MPI_PIN", "off"),
     ])
+}
+
+/// As [`use_oneccl`], for `rank` of `ranks` that are numbered by variables and meet through a file.
+pub fn use_oneccl_as_rank(command: &mut Command, rank: usize, ranks: usize, rendezvous: &Path) {
+    use_oneccl(command).env("ZELITH_RENDEZVOUS", rendezvous);
+    command.envs([("CCL_ATL_TRANSPORT", "ofi"), ("CCL_PROCESS_LAUNCHER", "torchrun")]);
+    let numbers =
+        [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", ranks), ("LOCAL_WORLD_SIZE", ranks)];
+    command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+}
+
+impl Rig {
+    /// Chooses a loader under which a program can find oneCCL. The third loader runs under a
+    /// dynamic linker of its own, which would not.
+    #[must_use]
+    pub fn for_oneccl(self) -> Self {
+        if host_loader().is_some() { self } else { self.old_loader() }
+    }
 }

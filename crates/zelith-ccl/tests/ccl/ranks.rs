@@ -11,7 +11,7 @@ use std::{
 
 use zelith_ccl::Communicator;
 pub use zelith_rigs::assert_refused;
-use zelith_rigs::{Rig, host_loader, oneccl, use_oneccl};
+use zelith_rigs::{Rig, oneccl, use_oneccl, use_oneccl_as_rank};
 
 /// Long enough for ranks that spin on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(300);
@@ -33,9 +33,7 @@ pub fn each_rank(body: impl FnOnce()) {
 
 /// The command that runs the current test as a rank, with a GPU and without oneCCL.
 pub fn bare_rank(scratch: &Path) -> Command {
-    let rig = Rig::interpreted("bmg").env("ZELITH_CACHE_DIR", scratch);
-    // The third loader runs under a dynamic linker of its own, which would not find oneCCL.
-    let rig = if host_loader().is_some() { rig } else { rig.old_loader() };
+    let rig = Rig::interpreted("bmg").for_oneccl().env("ZELITH_CACHE_DIR", scratch);
     let mut command = rig.command(env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
     command.env(IS_RANK, "1").env("TMPDIR", scratch);
@@ -45,11 +43,7 @@ pub fn bare_rank(scratch: &Path) -> Command {
 /// The command for one rank that is numbered by variables.
 pub fn numbered_rank(scratch: &Path, rank: usize, ranks: usize) -> Command {
     let mut command = bare_rank(scratch);
-    use_oneccl(&mut command).env("ZELITH_RENDEZVOUS", scratch.join("rendezvous"));
-    command.envs([("CCL_ATL_TRANSPORT", "ofi"), ("CCL_PROCESS_LAUNCHER", "torchrun")]);
-    let numbers =
-        [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", ranks), ("LOCAL_WORLD_SIZE", ranks)];
-    command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+    use_oneccl_as_rank(&mut command, rank, ranks, &scratch.join("rendezvous"));
     command
 }
 

@@ -8,8 +8,8 @@ use std::process::{Command, Output};
 use serde_json::{Value, json};
 use zelith::Array;
 use zelith_rigs::{
-    ModelShape, Rig, host_loader, minilm, opencl_c, python, relative_error, released_file, smollm2,
-    succeeds, use_oneccl,
+    ModelShape, Rig, minilm, opencl_c, python, relative_error, released_file, smollm2, succeeds,
+    use_oneccl_as_rank,
 };
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_released-example");
@@ -195,11 +195,8 @@ fn the_monitor_lists_what_there_is() {
 /// It fails unless its products match its own `f64` sums.
 #[test]
 fn a_rank_multiplies() {
-    let (folder, rig) = (tempfile::tempdir().unwrap(), Rig::interpreted("bmg"));
-    let rig = if host_loader().is_some() { rig } else { rig.old_loader() };
+    let (folder, rig) = (tempfile::tempdir().unwrap(), Rig::interpreted("bmg").for_oneccl());
     let mut rank = on(&rig, "sharded_gemm");
-    use_oneccl(&mut rank).env("ZELITH_RENDEZVOUS", folder.path().join("rendezvous"));
-    rank.envs([("CCL_ATL_TRANSPORT", "ofi"), ("CCL_PROCESS_LAUNCHER", "torchrun")]);
-    rank.envs([("RANK", "0"), ("LOCAL_RANK", "0"), ("WORLD_SIZE", "1"), ("LOCAL_WORLD_SIZE", "1")]);
+    use_oneccl_as_rank(&mut rank, 0, 1, &folder.path().join("rendezvous"));
     assert_eq!(printed_by(&mut rank).matches("rank 0 of 1, on Intel").count(), 2);
 }
