@@ -28,3 +28,13 @@ pub fn softmax(x: &[f64], width: usize, axis: isize) -> Vec<f64> {
     }
     (0..x.len()).map(|at| x[at].exp() / totals[line(at)]).collect()
 }
+
+/// The mean of values that are weighted by the softmax of their scores, which are small. It is NaN
+/// for none.
+pub fn attended(scores_and_values: impl Iterator<Item = (f64, f64)>) -> f64 {
+    let (mut weighted, mut total) = (0.0, 0.0);
+    for (score, value) in scores_and_values {
+        (weighted, total) = (weighted + score.exp() * value, total + score.exp());
+    }
+    weighted / total
+}

@@ -16,7 +16,7 @@
 //! | see what Intel's or NVIDIA's compiler makes of a kernel | [`ocloc`], [`ptxas`] |
 //! | get expected values and real models | [`python`], [`minilm`], [`smollm2`], [`pp_ocr_detector`], [`model_files`] |
 //! | make inputs, or damage a model | [`uniform`], [`byte_fallback_tokenizer`], [`overwrite_weight`] |
-//! | work out a result | [`for_each_index`], [`dot`], [`softmax`] |
+//! | work out a result | [`for_each_index`], [`dot`], [`softmax`], [`attended`] |
 //! | check a result | [`relative_error`], [`GemmProblem`], [`combined`], [`side_by_side`], [`assert_refused`], [`ok`], [`NODE_TEST_ALLOWANCES`] |
 //! | measure time and memory | [`median()`], [`median_seconds`], [`median_times`], [`processor_seconds`], [`resident_bytes`], [`CountingHeap`] |
 //! | check bindings against C headers | [`c_type`], [`check_source`] |
@@ -88,7 +88,7 @@ pub use compilers::{
 pub use conda::{conda, host_loader, macos_toolchain, onnxruntime_headers, windows_sysroot};
 pub use controls::{counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
-pub use definitions::{dot, for_each_index, softmax};
+pub use definitions::{attended, dot, for_each_index, softmax};
 pub use encoders::{ms_marco_reranker, sentence_minilm, tiny_encoders};
 #[cfg(unix)]
 pub use fake_linux::{FakeCard, FakeLinux};

@@ -2,21 +2,13 @@
 
 use zelith_cpu::Array;
 use zelith_ops::{Attention, DType, Op};
+use zelith_rigs::attended;
 
 use crate::{assert_close, indices, random, run};
 
 /// The product of two vectors of three elements, by their numbers.
 fn dot(q: &[f64], query: usize, k: &[f64], key: usize) -> f64 {
     (0..3).map(|d| q[query * 3 + d] * k[key * 3 + d]).sum()
-}
-
-/// The mean of values that are weighted by the softmax of their scores. It is NaN for none.
-fn attended(scores_and_values: impl Iterator<Item = (f64, f64)>) -> f64 {
-    let (mut weighted, mut total) = (0.0, 0.0);
-    for (score, value) in scores_and_values {
-        (weighted, total) = (weighted + score.exp() * value, total + score.exp());
-    }
-    weighted / total
 }
 
 #[test]

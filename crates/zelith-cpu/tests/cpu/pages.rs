@@ -2,6 +2,7 @@
 
 use zelith_cpu::Array;
 use zelith_ops::{Append, Attention, DType, Encoding, Indexing, Op, Operand};
+use zelith_rigs::{attended, dot};
 
 use crate::{random, run};
 
@@ -72,17 +73,14 @@ fn only_a_sequence_s_own_tokens_count() {
         for (row, (got, query)) in got.chunks(SIZE).zip(q.chunks(SIZE)).enumerate() {
             let sequence = row / (HEADS * queries);
             let end = (LENGTHS[sequence] + row % queries + 1).saturating_sub(queries);
-            let (mut sums, mut total) = ([0.0; SIZE], sinks[row / queries].exp());
-            for token in end.saturating_sub(window.unwrap_or(end))..end {
-                let at = (page_of(sequence, token / PAGE) * PAGE + token % PAGE) * SIZE;
-                let score: f64 = query.iter().zip(&keys[at..]).map(|(x, y)| x * y).sum();
-                total += (0.5 * score).exp();
-                sums.iter_mut()
-                    .zip(&values[at..])
-                    .for_each(|(sum, x)| *sum += (0.5 * score).exp() * x);
+            let starts = (end.saturating_sub(window.unwrap_or(end))..end)
+                .map(|token| (page_of(sequence, token / PAGE) * PAGE + token % PAGE) * SIZE);
+            let scores = Vec::from_iter(starts.map(|at| (0.5 * dot(query, &keys[at..]), at)));
+            for (i, got) in got.iter().enumerate() {
+                let tokens = scores.iter().map(|&(score, at)| (score, values[at + i]));
+                let want = attended(tokens.chain([(sinks[row / queries], 0.0)]));
+                assert!((got - want).abs() < 1e-5, "row {row} of {dtype} {encoding:?}");
             }
-            let is_close = |(got, sum): (&f64, f64)| (got - sum / total).abs() < 1e-5;
-            assert!(got.iter().zip(sums).all(is_close), "row {row} of {dtype} {encoding:?}");
         }
     }
 }

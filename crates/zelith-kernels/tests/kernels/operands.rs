@@ -7,6 +7,7 @@ use zelith_ops::{
     Attention, Blocks, Call, CodeValues, Content, Encoding, Expr, Factor, Format, Gemm, Indexing,
     Layout, Op, Operand, OperandInputs, Role, SideTable, TableType,
 };
+use zelith_rigs::{attended, dot};
 
 use crate::data::{buffer, on_cpu, padded, random, relative_error, values};
 use crate::gemm::symmetric;
@@ -212,15 +213,11 @@ impl Problem {
             let [keys, values] = [op.key_inputs(), op.value_inputs()]
                 .map(|operand| self.tokens(&operand, head / 4, head % 4 / 2));
             for (row, query) in queries_of_head.chunks(size).enumerate() {
-                let weight = |token: usize| {
-                    let score: f64 = query.iter().zip(&keys[token]).map(|(q, k)| q * k).sum();
-                    (score * f64::from(op.scale) + mask[token]).exp()
-                };
-                let weights: Vec<f64> = (0..=keys.len() - queries + row).map(weight).collect();
-                let total: f64 = weights.iter().sum();
-                let mean =
-                    |i: usize| weights.iter().zip(&values).map(|(w, v)| w * v[i]).sum::<f64>();
-                results.extend((0..size).map(|i| mean(i) / total));
+                let score =
+                    |token: usize| dot(query, &keys[token]) * f64::from(op.scale) + mask[token];
+                let scores: Vec<f64> = (0..=keys.len() - queries + row).map(score).collect();
+                let column = |i: usize| scores.iter().zip(&values).map(move |(&s, v)| (s, v[i]));
+                results.extend((0..size).map(column).map(attended));
             }
         }
         results

@@ -2,6 +2,7 @@
 
 use zelith::graph::{AttentionOptions, BlockFormat, Operand};
 use zelith::{Array, DType, Device, Error, Graph, Options, Precision, Result, Sharing, Value, f16};
+use zelith_rigs::attended;
 
 use crate::support::{
     Trace, assert_refused, bridge, dot, even_team, matmul, on_cpu_and, random, relative_error,
@@ -99,10 +100,9 @@ fn attention_follows_a_table_of_pages() {
         let slots = &table[head / 2 * 3..][..3];
         let start =
             |token: usize| (slots[token / page_len] as usize * page_len + token % page_len) * size;
-        let weight = |token| (dot(query, &keys[start(token)..]) / (size as f64).sqrt()).exp();
-        let total: f64 = (0..20).map(weight).sum();
-        let weighed = |i: usize| (0..20).map(|t| weight(t) * all_values[start(t) + i]).sum::<f64>();
-        expected.extend((0..size).map(|i| weighed(i) / total));
+        let score = |token| dot(query, &keys[start(token)..]) / (size as f64).sqrt();
+        let result = |i: usize| attended((0..20).map(|t| (score(t), all_values[start(t) + i])));
+        expected.extend((0..size).map(result));
     }
     on_each_device(|device| {
         let g = Graph::new();
