@@ -1,8 +1,10 @@
-//! The bridge's counters and faults, for code inside [`Rig::run`](crate::Rig::run).
+//! The bridge's counters, log and faults, for code inside [`Rig::run`](crate::Rig::run).
 
 use std::ffi::{CString, c_char};
 
 use zelith_sys::load_for_ever;
+
+pub(crate) const LOG: &str = "ZELITH_BRIDGE_LOG";
 
 /// Calls one of the bridge's functions that take a string.
 ///
@@ -23,6 +25,12 @@ unsafe fn call<R>(function: &str, argument: &str) -> R {
 pub fn counter(name: &str) -> u64 {
     // SAFETY: it returns a `uint64_t`.
     unsafe { call("zelithBridgeCounter", name) }
+}
+
+/// The bridge's calls so far, for code inside [`Rig::run_logged`](crate::Rig::run_logged).
+pub fn bridge_log() -> String {
+    let path = std::env::var_os(LOG).expect("the rig logs its calls");
+    std::fs::read_to_string(path).expect("the log is readable")
 }
 
 /// Replaces the bridge's faults with a `ZELITH_BRIDGE_FAULTS` list, whose counts start now.

@@ -86,7 +86,7 @@ pub use compilers::{
     Compiled, ocloc, opencl_c, ptxas, spirv_as, spirv_dis, spirv_val, try_spirv_val,
 };
 pub use conda::{conda, host_loader, macos_toolchain, onnxruntime_headers, windows_sysroot};
-pub use controls::{counter, set_faults};
+pub use controls::{bridge_log, counter, set_faults};
 pub use debian::{DebianTree, debian, intel_stack, level_zero_headers, old_loader};
 pub use definitions::{attended, dot, for_each_index, softmax};
 pub use encoders::{ms_marco_reranker, sentence_minilm, tiny_encoders};

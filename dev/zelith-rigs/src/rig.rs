@@ -135,6 +135,13 @@ impl Rig {
         reexecute::in_own_process(&name, |test_program| self.command(test_program), body);
     }
 
+    /// As [`run`](Self::run), with the bridge's calls logged for [`bridge_log`](crate::bridge_log).
+    #[track_caller]
+    pub fn run_logged(self, body: impl FnOnce()) {
+        let log = tempfile::NamedTempFile::new().expect("a temporary file");
+        self.env(crate::controls::LOG, log.path()).run(body);
+    }
+
     /// A command that starts `program` on this rig. The leak checker prints its table at exit.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let program = program.as_ref();

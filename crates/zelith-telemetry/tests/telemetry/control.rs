@@ -7,7 +7,7 @@ use zelith_telemetry::ErrorKind;
 use zelith_telemetry::control::{Control, FrequencyRange, Setting};
 
 use crate::PCI;
-use crate::sysman::{DENIED, calls, run_logged, scripted};
+use crate::sysman::{DENIED, calls, scripted};
 
 fn card() -> Control {
     Control::open(PCI.parse().unwrap()).unwrap()
@@ -123,7 +123,7 @@ fn a_write_that_fails_half_way_is_undone_and_a_failed_restore_is_reported() {
 
 #[test]
 fn nonsense_never_reaches_the_driver() {
-    run_logged(Rig::bridge("bmg,tgllp"), || {
+    Rig::bridge("bmg,tgllp").run_logged(|| {
         for bad in [-5.0, f64::NAN, f64::INFINITY, 1e12] {
             assert!(card().limit_power(bad).is_err());
             assert!(card().performance_factors().unwrap()[0].set(bad).is_err());
@@ -147,7 +147,7 @@ fn nonsense_never_reaches_the_driver() {
 
 #[test]
 fn a_frequency_outside_the_hardwares_range_is_refused_before_either_end_is_written() {
-    run_logged(Rig::bridge("bmg"), || {
+    Rig::bridge("bmg").run_logged(|| {
         let clock = card().frequency_ranges().unwrap().remove(0);
         assert_eq!(clock.default_value(), Some(range(300.0, 2850.0)));
         for outside in [range(299.0, 900.0), range(600.0, 2851.0)] {

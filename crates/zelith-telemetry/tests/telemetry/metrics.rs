@@ -8,7 +8,7 @@ use zelith_runtime::{Arg, Commands, Context, Device, Grid, Stream, devices};
 use zelith_telemetry::ErrorKind;
 use zelith_telemetry::metrics::{Profiler, Sample, Value};
 
-use crate::sysman::{calls, run_logged, scripted};
+use crate::sysman::{calls, scripted};
 
 /// Adds 1 to each of 16 floats.
 fn counting_kernel(context: &Context) -> zelith_runtime::Kernel {
@@ -78,9 +78,8 @@ fn a_driver_without_the_enabling_call_needs_the_variable_and_says_so() {
 
 #[test]
 fn mistakes_and_failures_are_explained_and_leave_nothing_behind() {
-    run_logged(
-        scripted("bmg,bmg", "", "zetMetricQueryGetData#1=count,zetMetricQueryCreate#2=fail"),
-        || {
+    scripted("bmg,bmg", "", "zetMetricQueryGetData#1=count,zetMetricQueryCreate#2=fail")
+        .run_logged(|| {
             let devices = devices().unwrap();
             let mut profiler = Profiler::new(&devices[0]).unwrap();
             let [own, other] =
@@ -104,8 +103,7 @@ fn mistakes_and_failures_are_explained_and_leave_nothing_behind() {
                 "zetContextActivateMetricGroups",
             ];
             assert_eq!(released.map(calls), [2, 3, 6]);
-        },
-    );
+        });
 }
 
 #[test]

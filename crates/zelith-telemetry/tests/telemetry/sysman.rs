@@ -1,6 +1,6 @@
 //! Sysman through Intel's loader, on the bridge's scripted devices.
 
-use zelith_rigs::{FakeLinux, Rig};
+use zelith_rigs::{FakeLinux, Rig, bridge_log};
 use zelith_telemetry::{Cause, Device, Kind, Options, Reading, Source, State};
 
 use crate::{PCI, Watch, cause, classes, process};
@@ -12,17 +12,9 @@ pub fn scripted(devices: &str, script: &str, faults: &str) -> Rig {
     Rig::bridge(devices).env("ZELITH_BRIDGE_SYSMAN", script).env("ZELITH_BRIDGE_FAULTS", faults)
 }
 
-/// Runs `body` with the bridge's calls logged for [`calls`].
-#[track_caller]
-pub fn run_logged(rig: Rig, body: impl FnOnce()) {
-    let folder = FakeLinux::default();
-    rig.env("ZELITH_BRIDGE_LOG", folder.root().join("calls")).run(body);
-}
-
 /// How many calls so far have names that start with `prefix`.
 pub fn calls(prefix: &str) -> usize {
-    let log = std::fs::read_to_string(std::env::var("ZELITH_BRIDGE_LOG").unwrap());
-    log.unwrap_or_default().lines().filter(|line| line.starts_with(prefix)).count()
+    bridge_log().lines().filter(|line| line.starts_with(prefix)).count()
 }
 
 fn watch(tree: &FakeLinux) -> Watch {
@@ -289,7 +281,7 @@ fn a_lost_card_costs_only_itself_and_an_unplugged_one_is_dropped() {
 
 #[test]
 fn sysman_is_not_started_or_asked_while_a_card_sleeps() {
-    run_logged(Rig::bridge("bmg"), || {
+    Rig::bridge("bmg").run_logged(|| {
         let tree = FakeLinux::default();
         let card = tree.b580(0, PCI);
         let mut watch = watch(&tree);
@@ -309,7 +301,7 @@ fn sysman_is_not_started_or_asked_while_a_card_sleeps() {
 
 #[test]
 fn started_at_once_it_serves_the_cards_that_are_awake_and_asks_nothing_of_the_others() {
-    run_logged(Rig::bridge("bmg,bmg"), || {
+    Rig::bridge("bmg,bmg").run_logged(|| {
         let tree = FakeLinux::default();
         tree.b580(0, PCI).set("power/runtime_status", "suspended");
         tree.b580(1, "0000:04:00.0").set("power/autosuspend_delay_ms", 1000);
@@ -328,7 +320,7 @@ fn started_at_once_it_serves_the_cards_that_are_awake_and_asks_nothing_of_the_ot
 
 #[test]
 fn beside_the_kernel_sysman_neither_walks_proc_nor_opens_xes_counters() {
-    run_logged(Rig::bridge("bmg"), || {
+    Rig::bridge("bmg").run_logged(|| {
         let tree = FakeLinux::default();
         tree.b580(0, PCI);
         assert_eq!(watch(&tree).next().memory_used_bytes, sysman(4 << 30));
@@ -338,7 +330,7 @@ fn beside_the_kernel_sysman_neither_walks_proc_nor_opens_xes_counters() {
 
 #[test]
 fn sysmans_engines_do_not_pass_for_the_whole_load_of_a_card_with_guests() {
-    run_logged(Rig::bridge("acm-g10"), || {
+    Rig::bridge("acm-g10").run_logged(|| {
         let tree = FakeLinux::default();
         tree.a770(0, PCI).set("sriov_numvfs", 7);
         let mut watch = watch(&tree);
@@ -357,19 +349,13 @@ fn power_far_above_the_peak_limit_is_not_believed() {
 
 #[test]
 fn a_failing_zes_init_leaves_the_kernels_figures_and_no_core_handle_is_tried() {
-    run_logged(
-        scripted("bmg", "", "zesInit=fail:0x78000001").env("ZES_ENABLE_SYSMAN", "1"),
-        || {
-            let tree = FakeLinux::default();
-            tree.b580(0, PCI);
-            let snapshot = watch(&tree).after(1);
-            assert!(snapshot.notes[0].contains("zesInit"), "{:?}", snapshot.notes);
-            assert_eq!(
-                (snapshot.devices[0].temperature_c.get(), calls("zesDevice")),
-                (Some(61.0), 0)
-            );
-        },
-    );
+    scripted("bmg", "", "zesInit=fail:0x78000001").env("ZES_ENABLE_SYSMAN", "1").run_logged(|| {
+        let tree = FakeLinux::default();
+        tree.b580(0, PCI);
+        let snapshot = watch(&tree).after(1);
+        assert!(snapshot.notes[0].contains("zesInit"), "{:?}", snapshot.notes);
+        assert_eq!((snapshot.devices[0].temperature_c.get(), calls("zesDevice")), (Some(61.0), 0));
+    });
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! What the tests share.
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
 use zelith::graph::BlockFormat;
 use zelith::{
     Array, Check, DType, Device, Element, Error, Gemm, Graph, Result, Split, Tensor, Value, runtime,
 };
 use zelith_rigs::{Rig, uniform};
-pub use zelith_rigs::{assert_refused, dot, relative_error, softmax};
+pub use zelith_rigs::{assert_refused, bridge_log, dot, relative_error, softmax};
 
 pub use crate::trace::{Spans, Trace};
 
@@ -42,13 +42,7 @@ pub fn on_cpu_and(profiles: &[&str], test: impl Fn(&Device)) {
 /// Runs `test` on a bridge profile, with a count of the driver calls whose names hold some text.
 #[track_caller]
 pub fn counting_calls(profile: &str, test: impl FnOnce(&dyn Fn(&str) -> usize)) {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    bridge(profile).env(LOG, log.path()).run(|| test(&|name| bridge_log().matches(name).count()));
-}
-
-/// The driver calls so far, on a rig that logs them.
-pub fn bridge_log() -> String {
-    fs::read_to_string(env::var_os(LOG).unwrap()).unwrap()
+    bridge(profile).run_logged(|| test(&|name| bridge_log().matches(name).count()));
 }
 
 pub fn is_lost<T>(result: &Result<T>) -> bool {
