@@ -65,6 +65,8 @@ pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
 pub use gpu::library;
 pub use gpu::{KernelTiming, Tuning};
 pub use self_test::Check;
+#[doc(hidden)]
+pub use stopwatch::repeats_per_sample;
 pub use team::Split;
 pub use tensor::Tensor;
 pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};

@@ -34,6 +34,11 @@ pub(crate) fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)
     Ok((work()?, start.elapsed()))
 }
 
+/// How many times one sample does work that takes about `estimate`.
+pub fn repeats_per_sample(estimate: Duration) -> u32 {
+    (SAMPLE.div_duration_f64(estimate) as u32).clamp(1, MAX_REPEATS)
+}
+
 /// The median time of some work. `repeated(n)` gives a function that does it `n` times.
 pub(crate) fn time_per_repeat<F: FnMut() -> Result<()>>(
     repeated: impl Fn(u32) -> Result<F>,
@@ -44,7 +49,7 @@ pub(crate) fn time_per_repeat<F: FnMut() -> Result<()>>(
     if estimate > PATIENCE {
         return Ok(estimate);
     }
-    let repeats = (SAMPLE.div_duration_f64(estimate) as u32).clamp(1, MAX_REPEATS);
+    let repeats = repeats_per_sample(estimate);
     let (mut sample, mut times, start) = (repeated(repeats)?, Vec::new(), Instant::now());
     while times.len() < MAX_SAMPLES && (times.len() < 3 || start.elapsed() < PATIENCE) {
         times.push(timed(&mut sample)?.1 / repeats);

@@ -12,10 +12,6 @@ use crate::libraries;
 const ONEDNN: &str = "oneDNN";
 const ONEMKL: &str = "oneMKL";
 
-/// A call of oneMKL waits, so each queues about this much work, as a sample of ours does.
-const ONEMKL_BATCH: Duration = Duration::from_millis(4);
-const ONEMKL_MAX_REPEATS: u32 = 200;
-
 /// A workload in the libraries' terms.
 #[derive(Clone, Copy)]
 pub enum Counterpart {
@@ -79,8 +75,8 @@ impl<'a> Peers<'a> {
                 run(1)?;
                 let start = Instant::now();
                 run(1)?;
-                let repeats = ONEMKL_BATCH.div_duration_f64(start.elapsed()) as u32;
-                let repeats = repeats.clamp(1, ONEMKL_MAX_REPEATS);
+                // A call of oneMKL waits, so each queues as much work as a sample of ours does.
+                let repeats = zelith::repeats_per_sample(start.elapsed());
                 Ok(time(device, || run(repeats))? / repeats)
             });
             timings.push((ONEMKL, timing));
