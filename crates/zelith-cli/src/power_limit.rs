@@ -12,7 +12,7 @@ use signal_hook::consts::SIGINT;
 use zelith::Device;
 use zelith_error::lock;
 use zelith_telemetry::PciAddress;
-use zelith_telemetry::control::{Control, Guard};
+use zelith_telemetry::control::{Control, Guard, POWER_LIMITS_W};
 
 use crate::{console, ending, interrupt};
 
@@ -24,9 +24,12 @@ fn held() -> MutexGuard<'static, Vec<(PciAddress, Guard<f64>)>> {
     lock(&HELD)
 }
 
-pub fn parse_watts(text: &str) -> Result<f64, &'static str> {
-    let watts = text.parse().ok().filter(|watts| (1.0..=1e4).contains(watts));
-    watts.ok_or("give a number of watts from 1 to 10000; `zelith control` shows what a card allows")
+pub fn parse_watts(text: &str) -> Result<f64, String> {
+    let (least, most) = POWER_LIMITS_W.into_inner();
+    let watts = text.parse().ok().filter(|watts| POWER_LIMITS_W.contains(watts));
+    watts.ok_or(format!(
+        "give a number of watts from {least} to {most}; `zelith control` shows what a card allows"
+    ))
 }
 
 /// Limits each card of `device`, until [`restore`].

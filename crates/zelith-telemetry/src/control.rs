@@ -15,6 +15,7 @@
 //! ```
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use zelith_sys::*;
@@ -25,6 +26,10 @@ pub use crate::sysman::card::Bounds;
 use crate::sysman::card::{Card, PowerPart, limit_watts, parts};
 use crate::sysman::is_wsl;
 use crate::{Cause, Error, Missing, PciAddress};
+
+/// The power limits that are passed on to the driver, besides 0.
+#[doc(hidden)]
+pub const POWER_LIMITS_W: RangeInclusive<f64> = 1.0..=1e4;
 
 /// The clocks between which a domain may run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -328,7 +333,7 @@ impl Control {
             default: Arc::new(move || default),
             validate: |watts, _| {
                 require(
-                    watts == 0.0 || (1.0..=1e4).contains(&watts),
+                    watts == 0.0 || POWER_LIMITS_W.contains(&watts),
                     "a limit is 1 to 10,000 W, or 0 for none",
                 )
             },
