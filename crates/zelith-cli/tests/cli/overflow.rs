@@ -1,5 +1,7 @@
 //! What each command says when `--precision f16` cannot hold a model's values.
 
+use zelith_rigs::overwrite_weight;
+
 use crate::models::with_tiny;
 use crate::support::{Folder, exits_with, succeeds};
 
@@ -44,13 +46,10 @@ model('model/model.onnx', '''g (int64[b, n] input_ids, int64[b, n] attention_mas
 #[test]
 fn generate_names_the_weight_that_overflowed() {
     let folder = with_tiny();
-    folder.python(
-        "with open('tiny/b.safetensors', 'r+b') as file:
-    file.seek(8 + int.from_bytes(file.read(8), 'little'))
-    file.write(np.float32(1e6).tobytes())",
-    );
+    let weight = "model.layers.0.self_attn.q_proj.weight";
+    overwrite_weight(&folder.join("tiny/b.safetensors"), weight, 0, &1e6_f32.to_le_bytes());
     let line = "generate hello --model ./tiny --max-tokens 2 --precision f16";
     let said = exits_with(1, &mut folder.zelith(line)).stderr;
-    assert!(said.contains("warning: the weights model.layers.0.self_attn.q_proj.weight"), "{said}");
+    assert!(said.contains(&format!("warning: the weights {weight}")), "{said}");
     assert!(said.contains("error: ") && said.contains("use bf16 or f32"), "{said}");
 }

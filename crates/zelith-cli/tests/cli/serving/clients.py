@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import onnxruntime
 import openai
 import pydantic
-import tokenizers
 from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
@@ -20,6 +18,8 @@ CLIENT = openai.OpenAI(max_retries=0)
 # What transformers answers.
 REFERENCE = json.loads(Path(os.environ["REFERENCE"]).read_text())
 QUESTION = REFERENCE["question"]
+# A text, its tokens, and onnxruntime's embedding of it, of unit length.
+EMBEDDING = json.loads(Path(os.environ["EMBEDDING"]).read_text())
 
 
 class Weather(pydantic.BaseModel):
@@ -168,21 +168,16 @@ class Chat(unittest.TestCase):
 
 class Encoders(unittest.TestCase):
     def test_embeddings_are_those_of_onnxruntime(self) -> None:
-        folder, text = Path(os.environ["MINILM"]), "A kitten rested."
-        settings = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        settings.padding = None
-        ids = np.array([list(settings.compile().encode(text).ids)])
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        want = onnxruntime.InferenceSession(folder / "onnx/model.onnx").run(None, inputs)[0][0].mean(0)
+        text, ids, want = EMBEDDING["text"], EMBEDDING["ids"], np.array(EMBEDDING["vector"])
         cases: list[dict[str, Any]] = [{"input": ["Tax", text]}, {"input": text, "encoding_format": "float"}]
-        for fields in [*cases, {"input": ids.tolist()}]:
+        for fields in [*cases, {"input": [ids]}]:
             response = CLIENT.embeddings.create(model="minilm", **fields)
-            self.assertLess(np.linalg.norm(response.data[-1].embedding - want / np.linalg.norm(want)), 1e-4)
-        self.assertEqual(response.usage.prompt_tokens, ids.size)
+            self.assertLess(np.linalg.norm(response.data[-1].embedding - want), 1e-4)
+        self.assertEqual(response.usage.prompt_tokens, len(ids))
         with self.assertRaisesRegex(openai.BadRequestError, "dimensions"):
             CLIENT.embeddings.create(model="minilm", input=text, dimensions=8)
         chained = OpenAIEmbeddings(model="minilm", check_embedding_ctx_length=False).embed_query(text)
-        self.assertLess(np.linalg.norm(chained - want / np.linalg.norm(want)), 1e-4)
+        self.assertLess(np.linalg.norm(chained - want), 1e-4)
         # Another tokenizer's ids, all of which exist in this one.
         with self.assertRaisesRegex(openai.BadRequestError, "check_embedding_ctx_length"):
             CLIENT.embeddings.create(model="minilm", input=[[32, 8415, 7731]])
