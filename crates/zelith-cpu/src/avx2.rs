@@ -13,6 +13,30 @@ pub(crate) fn widens(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
+/// Evaluates `$body` with `$widen` turning the bytes of [`LANES`] elements into a register, for a
+/// type that these loops [take](widens). Each type gets a loop of its own, with its closure inlined.
+macro_rules! with_widening {
+    ($dtype:expr, $widen:ident => $body:expr) => {
+        match $dtype {
+            zelith_ops::DType::F32 => {
+                let $widen = |bytes: [u8; 32]| bytemuck::cast(bytes);
+                $body
+            }
+            zelith_ops::DType::F16 => {
+                let $widen =
+                    |bytes: [u8; 16]| std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(bytes));
+                $body
+            }
+            _ => {
+                let $widen = |bytes: [u8; 16]| $crate::avx2::widen_bf16(bytemuck::cast(bytes));
+                $body
+            }
+        }
+    };
+}
+
+pub(crate) use with_widening;
+
 /// Whether this processor has AVX2, FMA and F16C.
 #[inline]
 pub(crate) fn is_supported() -> bool {

@@ -7,10 +7,10 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 
 use bytemuck::cast;
-use zelith_ops::{DType, Encoding};
+use zelith_ops::Encoding;
 
 use super::MAX_ROW_LEN;
-use crate::avx2::{self, LANES, padded, widen_bf16};
+use crate::avx2::{self, LANES, padded, with_widening};
 use crate::formula::Operands;
 use crate::pieces::pieces;
 
@@ -53,13 +53,8 @@ impl<'a> Axpys<'a> {
 
     #[target_feature(enable = "avx2,fma,f16c")]
     fn sum_with_avx2(&self, columns: &Range<usize>, sums: &mut [f32]) {
-        match self.operands.layouts[1].dtype {
-            DType::F32 => self.sum_widened(columns, sums, |bytes: [u8; 32]| cast(bytes)),
-            DType::F16 => {
-                self.sum_widened(columns, sums, |bytes: [u8; 16]| _mm256_cvtph_ps(cast(bytes)));
-            }
-            _ => self.sum_widened(columns, sums, |bytes: [u8; 16]| widen_bf16(cast(bytes))),
-        }
+        let dtype = self.operands.layouts[1].dtype;
+        with_widening!(dtype, widen => self.sum_widened(columns, sums, widen));
     }
 
     #[inline]

@@ -6,10 +6,10 @@ use std::arch::x86_64::*;
 use std::ops::{Range, RangeInclusive};
 
 use bytemuck::cast;
-use zelith_ops::{DType, Encoding, Gemm, Layout};
+use zelith_ops::{Encoding, Gemm, Layout};
 
 use super::MAX_ROW_LEN;
-use crate::avx2::{self, LANES, padded, total, widen_bf16};
+use crate::avx2::{self, LANES, padded, total, with_widening};
 use crate::formula::Operands;
 use crate::ops::compressed::{LEAST_GROUP, symmetric_bits};
 use crate::storage::Source;
@@ -80,14 +80,10 @@ impl<'a> Dots<'a> {
             let weights = &bytes[start * size..][..b.shape[0] * size];
             let scales = || &scales[place * per_column..][..per_column];
             for (row, x) in self.rows.iter().enumerate() {
-                let lanes = match (self.bits, b.dtype) {
-                    (Some(4), _) => quantized::<4>(x, weights, scales()),
-                    (Some(_), _) => quantized::<8>(x, weights, scales()),
-                    (_, DType::F32) => dense(x, weights, |bytes: [u8; 32]| cast(bytes)),
-                    (_, DType::F16) => {
-                        dense(x, weights, |bytes: [u8; 16]| _mm256_cvtph_ps(cast(bytes)))
-                    }
-                    _ => dense(x, weights, |bytes: [u8; 16]| widen_bf16(cast(bytes))),
+                let lanes = match self.bits {
+                    Some(4) => quantized::<4>(x, weights, scales()),
+                    Some(_) => quantized::<8>(x, weights, scales()),
+                    None => with_widening!(b.dtype, widen => dense(x, weights, widen)),
                 };
                 sums[row * columns.len() + place] = total(lanes);
             }
