@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
-from tensors import described
+from records import Case, record
 
 RERUNS = 6
 NUMPY_TYPES = set(map(int, sys.argv[2].split()))
@@ -45,30 +45,12 @@ def store(data: bytes) -> tuple[int, int]:
     return len(blob) - len(data), len(blob)
 
 
-def tensor(declared: onnx.ValueInfoProto, value: Any) -> dict[str, Any]:
-    array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    return described(declared.name, array, store)
-
-
-def case(name: str, model: onnx.ModelProto, data: Any, relative: float, absolute: float) -> dict[str, Any]:
-    inputs, outputs = data
-    return {
-        "name": name,
-        "operators": [node.op_type for node in model.graph.node],
-        "model": store(model.SerializeToString()),
-        "inputs": list(map(tensor, model.graph.input, inputs)),
-        "outputs": list(map(tensor, model.graph.output, outputs)),
-        "relative": relative,
-        "absolute": absolute,
-    }
-
-
-def node_tests() -> Iterator[dict[str, Any]]:
+def node_tests() -> Iterator[Case]:
     for test in collect_testcases(None):
         assert test.model is not None and test.data_sets is not None
         if is_plain(test.model.graph):
-            [data] = test.data_sets
-            yield case(test.name, test.model, data, test.rtol, test.atol)
+            [(inputs, outputs)] = test.data_sets
+            yield record(test.name, test.model, (inputs, outputs), store, test.rtol, test.atol)
 
 
 def random_input(declared: onnx.ValueInfoProto) -> Any:
@@ -78,7 +60,7 @@ def random_input(declared: onnx.ValueInfoProto) -> Any:
     return values.astype(dtype)
 
 
-def own_models(text: str) -> Iterator[dict[str, Any]]:
+def own_models(text: str) -> Iterator[Case]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
@@ -86,7 +68,7 @@ def own_models(text: str) -> Iterator[dict[str, Any]]:
         model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {source}')
         inputs = {declared.name: random_input(declared) for declared in model.graph.input}
         outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-        yield case(model.graph.name, model, (inputs.values(), outputs), 1e-4, 1e-5)
+        yield record(model.graph.name, model, (inputs.values(), outputs), store, 1e-4, 1e-5)
 
 
 def stub(operator: str) -> tuple[int, int]:

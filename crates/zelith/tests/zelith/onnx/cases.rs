@@ -12,7 +12,7 @@ use zelith::{Array, Bytes, DType, Device, Model, Options};
 use zelith_rigs::{NODE_TEST_ALLOWANCES, NUMPY_TYPES, installed, python, succeeds};
 
 const GENERATOR: &str = include_str!("cases.py");
-const TENSORS: &str = include_str!("tensors.py");
+const RECORDS: &str = include_str!("records.py");
 const MODELS: [&str; 3] = [
     include_str!("models.onnxtxt"),
     include_str!("draws.onnxtxt"),
@@ -72,10 +72,10 @@ struct Tensor {
 /// The folder that the Python `script` fills. It is given that folder and then `arguments`.
 pub fn generated(name: &str, script: &str, arguments: &[&str]) -> PathBuf {
     let interpreter = python().get_program().to_owned();
-    installed(name, (script, TENSORS, arguments, interpreter), |folder| {
+    installed(name, (script, RECORDS, arguments, interpreter), |folder| {
         let program = folder.join("generate.py");
         fs::write(&program, script)?;
-        fs::write(folder.join("tensors.py"), TENSORS)?;
+        fs::write(folder.join("records.py"), RECORDS)?;
         succeeds(python().arg(program).arg(folder).args(arguments));
         Ok(())
     })

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
-from tensors import described
+from records import Case, record
 
 FOLDER = Path(sys.argv[1])
 HALF = 1e-2
@@ -76,11 +76,11 @@ class Builder:
         operands = [self.name_of(operand) for operand in node.operands]
         self.nodes.append(helper.make_node(node.operator, operands, outputs, domain=node.domain, **node.attributes))
 
-    def model(self, outputs: list[onnx.ValueInfoProto]) -> bytes:
+    def model(self, outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         inputs = [declare(name, array) for name, array in self.inputs.items()]
         graph = helper.make_graph(self.nodes, "case", inputs, outputs, self.stored)
         opsets = [helper.make_opsetid("", 25), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=13).SerializeToString()
+        return helper.make_model(graph, opset_imports=opsets, ir_version=13)
 
 
 def declare(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
@@ -91,9 +91,6 @@ def store(data: bytes) -> str:
     path = FOLDER / f"{next(numbers)}.bin"
     path.write_bytes(data)
     return str(path)
-
-
-Case = dict[str, Any]
 
 
 def case(name: str, node: Node, outputs: str = "y", error: float = 2e-5, like: Node | None = None) -> Case:
@@ -112,17 +109,11 @@ def case(name: str, node: Node, outputs: str = "y", error: float = 2e-5, like: N
     # onnxruntime infers the type of every output but attention's scores.
     scores = helper.make_tensor_value_info("scores", onnx.TensorProto.FLOAT, None)
     model = reference.model([scores if it == "scores" else helper.make_empty_tensor_value_info(it) for it in names])
-    results = onnxruntime.InferenceSession(model, options).run(None, reference.inputs)
+    results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, reference.inputs)
     assert all(np.isfinite(result).all() for result in results) and results[0].any(), name
-    return {
-        "name": f"{node.operator}: {name}",
-        "operators": [it.op_type for it in tested.nodes],
-        "model": store(tested.model(list(map(declare, names, results)))),
-        "inputs": [described(*given, store) for given in tested.inputs.items()],
-        "outputs": [described(*output, store) for output in zip(names, results)],
-        "relative": error,
-        "absolute": error * min(float(np.abs(result).max()) for result in results if result.any()),
-    }
+    declared = tested.model(list(map(declare, names, results)))
+    least = min(float(np.abs(result).max()) for result in results if result.any())
+    return record(f"{node.operator}: {name}", declared, (tested.inputs.values(), results), store, error, error * least)
 
 
 def floats(*shape: int, dtype: Any = np.float32) -> np.ndarray:
@@ -580,15 +571,8 @@ def refusal(words: str, node: Node) -> Case:
     """A node whose error must have these words."""
     builder = Builder()
     builder.add(node, ["y"])
-    return {
-        "name": words,
-        "operators": [node.operator],
-        "model": store(builder.model([helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)])),
-        "inputs": [described(*given, store) for given in builder.inputs.items()],
-        "outputs": [],
-        "relative": 0,
-        "absolute": 0,
-    }
+    model = builder.model([helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)])
+    return record(words, model, (builder.inputs.values(), []), store)
 
 
 def refusals() -> Iterator[Case]:
