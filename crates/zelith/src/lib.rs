@@ -62,6 +62,8 @@ pub use executable::{
 };
 pub use gemm::{Activation, Gemm, RightOperand, SparseWeights};
 #[doc(hidden)]
+pub use gpu::design_target;
+#[doc(hidden)]
 pub use gpu::library;
 pub use gpu::{KernelTiming, Tuning};
 pub use self_test::Check;

@@ -1,15 +1,12 @@
 //! Small kernels that use each risky extension as the real ones do. They are built, and never run.
 
 use anyhow::{Result, bail};
-use zelith_ir::{Block, Element, Family, Kernel, MatrixFormat, Module, Order, Target, f16};
+use zelith_ir::{Block, Element, Family, Kernel, MatrixFormat, Module, Order, f16};
 use zelith_runtime::{Device, ModuleOptions};
 
 /// A kernel that uses `extension`, and the options that admit it whatever earlier trials found.
 pub fn using(extension: &str, device: &Device) -> Result<(Module, ModuleOptions)> {
-    let target = match device.info().ip_version {
-        Some(version) => Target::for_ip_version(version.0),
-        None => Target::named("native-cuda")?,
-    };
+    let target = zelith::design_target(device)?;
     let lanes = target.matrix_subgroup_size();
     let k = Kernel::new("sample", &target, [lanes, 1, 1], lanes);
     let mut options = ModuleOptions::default().assume_extension(extension);

@@ -33,6 +33,7 @@ use refusal::{Fitness, Refusal};
 pub(crate) use routine::{Operands, Routine};
 pub(crate) use select::{first_program, generate};
 use store::TuningStore;
+pub use target::design_target;
 pub use tuning::{KernelTiming, Tuning};
 pub(crate) use weights::Weight;
 

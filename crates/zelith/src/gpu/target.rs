@@ -6,13 +6,19 @@ use zelith_runtime::Device;
 
 use crate::Result;
 
-pub(super) fn target_of(device: &Device) -> Result<Target> {
+/// The target of the device's design, whatever its driver and compiler can take.
+#[doc(hidden)]
+pub fn design_target(device: &Device) -> Result<Target> {
     let info = device.info();
-    let mut target = match info.likely_ip_version() {
+    Ok(match info.likely_ip_version() {
         Some(version) => Target::for_ip_version(version.0),
         None if info.vendor_id == u32::from(NVIDIA_VENDOR) => Target::named("native-cuda")?,
         None => Target::named("native-cpu")?,
-    };
+    })
+}
+
+pub(super) fn target_of(device: &Device) -> Result<Target> {
+    let (info, mut target) = (device.info(), design_target(device)?);
     let reported = |size: &usize| info.sub_group_sizes.contains(&(*size as u32));
     if target.subgroup_sizes.iter().any(reported) {
         target.subgroup_sizes.retain(reported);
