@@ -12,7 +12,7 @@ pub use pci::INTEL_VENDOR;
 #[doc(hidden)]
 pub use {
     pci::{Aperture, NVIDIA_VENDOR, WSL_DEVICE, hexadecimal, pci_address},
-    products::{ARC_A750, ARC_A770, Product},
+    products::{ARC_A750, ARC_A770, Product, is_discrete, is_ponte_vecchio},
 };
 
 /// The architecture and the release of an IP version: `(12, 55)` for 12.55.

@@ -27,6 +27,27 @@ impl Product {
     }
 }
 
+/// The first byte of the ids of each family of processors, from Sandy Bridge to Nova Lake.
+const INTEGRATED_FAMILIES: [u8; 28] = [
+    0x01, 0x04, 0x0a, 0x0c, 0x0d, 0x0f, 0x16, 0x19, 0x22, 0x31, 0x3e, 0x45, 0x46, 0x4c, 0x4e, 0x59,
+    0x5a, 0x64, 0x7d, 0x87, 0x8a, 0x9a, 0x9b, 0xa7, 0xb0, 0xb6, 0xd7, 0xfd,
+];
+
+/// Whether this is the id of a Data Center GPU Max.
+pub fn is_ponte_vecchio(id: u16) -> bool {
+    matches!(id, 0x0b69 | 0x0b6e | 0x0bd0..=0x0be5)
+}
+
+/// Whether the GPU with this id has its own memory, if its family is known. It need not have a row.
+pub fn is_discrete(id: u16) -> Option<bool> {
+    match id {
+        _ if is_ponte_vecchio(id) => Some(true),
+        // DG1, Alchemist, Crescent Island and Battlemage.
+        0x4905..=0x4909 | 0x5690..=0x56c2 | 0x674c..=0x6750 | 0xe202..=0xe223 => Some(true),
+        _ => INTEGRATED_FAMILIES.contains(&id.to_be_bytes()[0]).then_some(false),
+    }
+}
+
 const fn row(id: u16, name: &'static str, gibibytes: u64, bus: Option<(u32, f64)>) -> Product {
     Product { id, name: Some(name), gibibytes, bus }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use zelith_hardware::INTEL_VENDOR;
+use zelith_hardware::{INTEL_VENDOR, is_ponte_vecchio};
 
 use super::files;
 use crate::reading::Outcome;
@@ -123,7 +123,7 @@ impl Card {
     pub(super) fn uuid(&self) -> Outcome<String> {
         let from_driver = || Missing::unsupported("only Sysman knows this card's UUID");
         // A Max card's is a number in its chip.
-        let id = self.id.filter(|&id| !product::is_ponte_vecchio(id)).ok_or_else(from_driver)?;
+        let id = self.id.filter(|&id| !is_ponte_vecchio(id)).ok_or_else(from_driver)?;
         let revision = files::pci_id(&self.function.join("revision")).ok_or_else(from_driver)?;
         let PciAddress { domain, bus, device, function } = self.pci;
         let mut uuid = [0; 16];
