@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 
 use zelith_sys::load_for_ever;
 
-pub(crate) const LOG: &str = "ZELITH_BRIDGE_LOG";
+use crate::rig::LOG;
 
 /// Calls one of the bridge's functions that take a string.
 ///

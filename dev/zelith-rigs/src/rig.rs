@@ -12,6 +12,8 @@ use std::process::{Command, Output};
 use std::sync::{Arc, OnceLock};
 use tempfile::TempDir;
 
+pub(crate) const LOG: &str = "ZELITH_BRIDGE_LOG";
+
 #[derive(Clone, Debug)]
 enum Driver {
     Bridge { devices: String },
@@ -139,7 +141,7 @@ impl Rig {
     #[track_caller]
     pub fn run_logged(self, body: impl FnOnce()) {
         let log = tempfile::NamedTempFile::new().expect("a temporary file");
-        self.env(crate::controls::LOG, log.path()).run(body);
+        self.env(LOG, log.path()).run(body);
     }
 
     /// A command that starts `program` on this rig. The leak checker prints its table at exit.
