@@ -65,6 +65,8 @@ mod python;
 mod random;
 mod random_gguf;
 mod raw_calls;
+#[cfg(unix)]
+mod receiver;
 mod reexecute;
 mod refusal;
 mod release;
@@ -110,6 +112,8 @@ pub use python::{
 pub use random::uniform;
 pub use random_gguf::ModelShape;
 pub use raw_calls::ok;
+#[cfg(unix)]
+pub use receiver::{run_receiver, socket_from_sender};
 pub use reexecute::in_own_process;
 pub use refusal::{assert_refused, assert_says};
 pub use release::{RELEASE, released_file, released_paths};

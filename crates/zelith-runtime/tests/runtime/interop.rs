@@ -1,18 +1,13 @@
 //! Raw handles in and out, and memory shared between processes.
 
 use std::{
-    env,
     io::{Read, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    process::Command,
+    os::unix::net::UnixStream,
     ptr,
     sync::Arc,
 };
 
-use zelith_rigs::{Rig, succeeds};
+use zelith_rigs::{Rig, run_receiver, socket_from_sender};
 use zelith_runtime::{sys::*, *};
 
 use crate::support::*;
@@ -80,14 +75,11 @@ fn foreign_objects_are_borrowed(gpu: &Gpu) {
     }
 }
 
-const IS_RECEIVER: &str = "ZELITH_TEST_RECEIVER";
-
 #[test]
 fn two_processes_share_a_buffer() {
     Rig::bridge("bmg").run(|| {
         let gpu = Gpu::open();
-        if env::var_os(IS_RECEIVER).is_some() {
-            let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned().unwrap());
+        if let Some(socket) = socket_from_sender() {
             // SAFETY: the sender is this test, and leaves the buffer alone until this process ends.
             let buffer = unsafe { gpu.context.receive::<u32>(&socket) }.unwrap();
             gpu.assert_holds(&buffer, &[2, 3, 4]);
@@ -95,12 +87,10 @@ fn two_processes_share_a_buffer() {
             return;
         }
         let (socket, far_end) = UnixStream::pair().unwrap();
-        let mut receiver = Command::new(env::current_exe().unwrap());
-        receiver.args(env::args_os().skip(1)).env(IS_RECEIVER, "1").stdin(OwnedFd::from(far_end));
         let buffer = gpu.stream.to_device(&[1u32, 2, 3, 4, 5]).unwrap();
         // SAFETY: the buffer is kept, untouched, until the receiver has ended.
         unsafe { buffer.slice(1..4).unwrap().send(&socket) }.unwrap();
-        Rig::assert_clean(&succeeds(&mut receiver));
+        run_receiver(far_end);
         gpu.assert_holds(&buffer, &[1, 21, 31, 41, 5]);
 
         let pooled = gpu.context.memory_stats().pooled_bytes;

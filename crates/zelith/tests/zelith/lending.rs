@@ -1,14 +1,11 @@
 //! Tensors that share their memory with a buffer.
 
-use std::env;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
 
 use zelith::runtime::{Commands, Context};
 use zelith::{DType, Device, Gemm, Tensor, f16};
-use zelith_rigs::{Rig, succeeds};
+use zelith_rigs::{run_receiver, socket_from_sender};
 
 use crate::support::{assert_refused, bridge, gpu, values};
 
@@ -102,12 +99,9 @@ fn what_cannot_be_shared_is_refused() {
 
 #[test]
 fn two_processes_share_a_tensor() {
-    const IS_RECEIVER: &str = "ZELITH_TEST_RECEIVER";
     bridge("bmg").run(|| {
         let device = gpu();
-        if env::var_os(IS_RECEIVER).is_some() {
-            let stdin = std::io::stdin().as_fd().try_clone_to_owned().unwrap();
-            let mut socket = UnixStream::from(stdin);
+        if let Some(mut socket) = socket_from_sender() {
             // SAFETY: the sender is this test, and leaves the tensor alone until this process ends.
             let buffer = unsafe { device.stream().unwrap().context().receive::<f32>(&socket) };
             let mut shared = Tensor::from_buffer(&device, &[2, 2], &buffer.unwrap()).unwrap();
@@ -122,11 +116,7 @@ fn two_processes_share_a_tensor() {
         let (mut socket, far_end) = UnixStream::pair().unwrap();
         // SAFETY: the tensor is kept, untouched, until the receiver has ended.
         unsafe { shared.lend_buffer::<f32>().unwrap().send(&socket) }.unwrap();
-        let mut receiver = Command::new(env::current_exe().unwrap());
-        receiver.args(env::args_os().skip(1)).env(IS_RECEIVER, "1");
-        Rig::assert_clean(&succeeds(receiver.stdin(Stdio::from(OwnedFd::from(far_end)))));
-        // With the far end open here, a receiver that wrote nothing would leave the read waiting.
-        drop(receiver);
+        run_receiver(far_end);
         socket.read_exact(&mut [0; 4]).unwrap();
         assert_eq!(values(&shared), [4.0, 0.0, 60.0, 64.0]);
     });
