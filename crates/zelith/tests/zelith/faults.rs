@@ -7,7 +7,7 @@ use zelith::runtime::{self, Context, modules_compiled};
 use zelith::{Array, DType, Device, Error, Graph, Options, Result};
 use zelith_rigs::{Rig, counter, set_faults};
 
-use crate::support::{FAULTS, LOG, OPTIONS, bridge_log, is_lost};
+use crate::support::{FAULTS, OPTIONS, bridge_log, is_lost};
 
 const WIDTH: usize = 8;
 
@@ -49,10 +49,6 @@ fn run_model_cold() -> Result<()> {
     let cache = runtime::cache_dir().unwrap();
     fs::remove_dir_all(&cache).and_then(|()| fs::create_dir(&cache)).unwrap();
     run_model()
-}
-
-fn logged_rig(log: &tempfile::NamedTempFile) -> Rig {
-    Rig::bridge("bmg@interpreter").env(LOG, log.path())
 }
 
 /// Each call that a cold run makes, as its name and its number among those of that name.
@@ -109,13 +105,14 @@ fn fail_in_turn(calls: impl Iterator<Item = (String, u32)>) {
 
 #[test]
 fn each_failing_call_is_named_and_leaks_nothing() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    logged_rig(&log)
-        .run(|| fail_in_turn(calls_of_a_run().into_iter().filter(|(name, _)| !releases(name))));
+    let rig = Rig::bridge("bmg@interpreter");
+    rig.clone().run_logged(|| {
+        fail_in_turn(calls_of_a_run().into_iter().filter(|(name, _)| !releases(name)))
+    });
     // What the driver refuses to release does leak.
-    logged_rig(&log)
-        .leaky()
-        .run(|| fail_in_turn(calls_of_a_run().into_iter().filter(|(name, _)| releases(name))));
+    rig.leaky().run_logged(|| {
+        fail_in_turn(calls_of_a_run().into_iter().filter(|(name, _)| releases(name)))
+    });
 }
 
 #[test]

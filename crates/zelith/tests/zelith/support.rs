@@ -14,7 +14,6 @@ pub use crate::trace::{Spans, Trace};
 
 pub const FAULTS: &str = "ZELITH_BRIDGE_FAULTS";
 pub const OPTIONS: &str = "ZELITH_BRIDGE_OPTIONS";
-pub const LOG: &str = "ZELITH_BRIDGE_LOG";
 
 pub fn gpu() -> Device {
     Device::gpu(0).unwrap()
