@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import numpy as np
@@ -60,11 +61,18 @@ def random_input(declared: onnx.ValueInfoProto) -> Any:
     return values.astype(dtype)
 
 
+def sections(text: str, kind: str) -> list[tuple[str, str]]:
+    """The word after each `# kind`, and the text from there to a blank line."""
+    return re.findall(rf"^# {kind} (\w+)\n(.*?)(?:\n\n|\Z)", text, re.MULTILINE | re.DOTALL)
+
+
 def own_models(text: str) -> Iterator[Case]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
-    for opset, source in re.findall(r"^# opset (\d+)\n(.*?)(?:\n\n|\Z)", text, re.MULTILINE | re.DOTALL):
+    parts = dict(sections(text, "part"))
+    for opset, template in sections(text, "opset"):
+        source = Template(template).substitute(parts)
         model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {source}')
         inputs = {declared.name: random_input(declared) for declared in model.graph.input}
         outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
