@@ -139,8 +139,7 @@ impl Graph {
 
     /// A tensor whose every element is `value`. Only one is stored.
     pub fn full(&self, dtype: DType, shape: &[usize], value: f64) -> Result<Value> {
-        let scalar = self.constant(Array::from_vec(&[], vec![value])?.cast(dtype)?)?;
-        self.broadcast(&scalar, shape)
+        self.constant(Array::from_vec(&[], vec![value])?.cast(dtype)?)?.broadcast(shape)
     }
 
     /// Declares an output.

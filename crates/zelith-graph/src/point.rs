@@ -83,7 +83,7 @@ impl Point<'_> {
 impl<'p> Point<'p> {
     /// The element of `x` at this position, after broadcasting.
     pub fn read(&'p self, x: &Value) -> Var<'p> {
-        let view = self.graph.broadcast(x, self.space).and_then(|x| self.graph.view(&x));
+        let view = x.broadcast(self.space).and_then(|x| self.graph.view(&x));
         self.access(x.dtype(), view, Formula::read)
     }
 

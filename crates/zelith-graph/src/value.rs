@@ -1,8 +1,9 @@
 //! The handle to a tensor in a graph.
 
-use zelith_ops::{DType, Layout, Scalar};
+use zelith_ops::{DType, Layout, Scalar, check_shape};
 
 use crate::axes::{axes_of, axis_of, inverse};
+use crate::error::invalid;
 use crate::view::View;
 use crate::{Array, Result};
 
@@ -71,6 +72,12 @@ impl Value {
 
     pub(crate) fn permuted(&self, order: &[usize]) -> Self {
         self.with(self.layout().permuted(order))
+    }
+
+    pub(crate) fn broadcast(&self, shape: &[usize]) -> Result<Self> {
+        check_shape(shape)?;
+        let misfit = || invalid!("cannot broadcast {:?} to {shape:?}", self.shape());
+        Ok(self.with(self.layout().broadcast(shape).ok_or_else(misfit)?))
     }
 }
 

@@ -38,6 +38,6 @@ impl Graph {
         })?;
         // Along an axis that the formula does not depend on, one position stands for all.
         let (value, distinct) = value.without_repeats(shape);
-        self.broadcast(&self.add_one(Node::map(self.name("map"), value), dtype, &distinct)?, shape)
+        self.add_one(Node::map(self.name("map"), value), dtype, &distinct)?.broadcast(shape)
     }
 }

@@ -3,7 +3,7 @@
 use zelith_ops::{DType, check_shape};
 
 use crate::axes::axes_of;
-use crate::error::{invalid, require};
+use crate::error::require;
 use crate::{Graph, Result, Value};
 
 impl Graph {
@@ -43,9 +43,7 @@ impl Graph {
 
     /// Repeats `x` to fill `shape`.
     pub fn broadcast(&self, x: &Value, shape: &[usize]) -> Result<Value> {
-        check_shape(shape)?;
-        let layout = x.layout().broadcast(shape);
-        Ok(x.with(layout.ok_or_else(|| invalid!("cannot broadcast {:?} to {shape:?}", x.shape()))?))
+        x.broadcast(shape)
     }
 
     /// Inserts axes of length 1, which have these numbers in the result.
