@@ -11,7 +11,7 @@ use zelith_ops::{Append, Attention, DType, Encoding, Layout, OperandInputs};
 use super::cache::{KeysAndValues, Location};
 use super::sums::Sums;
 use crate::Result;
-use crate::avx2::{self, total, widen_bf16};
+use crate::avx2::{self, total, with_widening};
 use crate::formula::Operands;
 use crate::matrix::matrix_offset;
 use crate::pieces::pieces;
@@ -118,12 +118,19 @@ impl<'a> Direct<'a> {
     }
 }
 
-impl Tokens<'_> {
+impl<'a> Tokens<'a> {
     /// A token's `index`th `T`.
     #[inline(always)]
     fn read<T: bytemuck::Pod>(self, token: usize, index: usize) -> T {
         let start = token * self.stride + index * size_of::<T>();
         pod_read_unaligned(&self.bytes[start..][..size_of::<T>()])
+    }
+
+    /// As [`Tokens::read`], for arrays of bytes. A copy of those is put together a byte at a time.
+    #[inline(always)]
+    fn borrow<T: bytemuck::Pod>(self, token: usize, index: usize) -> &'a T {
+        let start = token * self.stride + index * size_of::<T>();
+        bytemuck::from_bytes(&self.bytes[start..][..size_of::<T>()])
     }
 }
 
@@ -135,27 +142,21 @@ fn multiply<const WEIGHS: bool>(
     left: &[f32],
     out: &mut [f32],
 ) {
-    let halves = |token, run| stored.read::<[__m128i; 4]>(token, run);
-    match stored.dtype {
-        DType::F32 => by_rows::<WEIGHS>(rows, left, out, |token, run| stored.read(token, run)),
-        DType::F16 => by_rows::<WEIGHS>(rows, left, out, |token, run| {
-            let halves = halves(token, run);
-            from_fn(|i| _mm256_cvtph_ps(halves[i]))
-        }),
-        DType::BF16 => by_rows::<WEIGHS>(rows, left, out, |token, run| {
-            let halves = halves(token, run);
-            from_fn(|i| widen_bf16(halves[i]))
-        }),
-        _ => by_rows::<WEIGHS>(rows, left, out, |token, run| {
-            let scale = _mm256_cvtph_ps(_mm_set1_epi16(scales.read(token, run)));
-            let offset = _mm256_mul_ps(scale, _mm256_set1_ps(-128.0));
-            let codes = stored.read::<[i64; 4]>(token, run);
-            from_fn(|i| {
-                let codes = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(codes[i])));
-                _mm256_fmadd_ps(codes, scale, offset)
-            })
-        }),
+    if avx2::widens(stored.dtype) {
+        return with_widening!(stored.dtype, widen => by_rows::<WEIGHS>(rows, left, out, |token, run| {
+            let vectors: &[_; 4] = stored.borrow(token, run);
+            from_fn(|i| widen(vectors[i]))
+        }));
     }
+    by_rows::<WEIGHS>(rows, left, out, |token, run| {
+        let scale = _mm256_cvtph_ps(_mm_set1_epi16(scales.read(token, run)));
+        let offset = _mm256_mul_ps(scale, _mm256_set1_ps(-128.0));
+        let codes = stored.read::<[i64; 4]>(token, run);
+        from_fn(|i| {
+            let codes = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(codes[i])));
+            _mm256_fmadd_ps(codes, scale, offset)
+        })
+    });
 }
 
 /// `read` gives a run of a token.
