@@ -32,7 +32,7 @@ use self::floats::Floats;
 use self::kernel::{AT_ONCE, Block};
 use self::outliers::Outliers;
 use self::simd::{MAX_LANES, Simd};
-use self::tile::{Loops, Rows, has_loops};
+use self::tile::{Loops, Rows};
 use self::weights::{Part, parts_of};
 use super::{Job, MAX_ROW_LEN, Sizes};
 use crate::Result;
@@ -69,7 +69,7 @@ struct Run {
 impl<'a> Quantized<'a> {
     pub fn new(gemm: &Gemm, operands: &'a Operands, Sizes { k, .. }: Sizes) -> Option<Self> {
         let Encoding::Blocks(blocks) = gemm.right.encoding else { return None };
-        let inputs = gemm.right_inputs();
+        let (inputs, least) = (gemm.right_inputs(), simd::Avx2::new()?);
         let parts = &operands.layouts[inputs.parts.clone()];
         let (outer, planes) = (parts[0].rank() - 2, &parts[..blocks.format.planes.len()]);
         let is_known =
@@ -77,7 +77,7 @@ impl<'a> Quantized<'a> {
         let formulas = [Some(blocks.format.scale), blocks.format.offset];
         let suits = (BLOCK..=MAX_ROW_LEN).contains(&k)
             && k.is_multiple_of(BLOCK)
-            && has_loops(blocks.format)
+            && Loops::<_, Floats>::new(least, blocks).is_some()
             && formulas.into_iter().flatten().all(|it| factors::is_supported(blocks, it))
             && operands.layouts[0].dtype.accumulated_as() == DType::F32
             && planes.iter().all(|plane| plane.strides[outer] == 1)
@@ -88,7 +88,7 @@ impl<'a> Quantized<'a> {
             inputs,
             quantizes_activations: gemm.quantized_activations,
             blocks,
-            least: simd::Avx2::new()?,
+            least,
             operands,
         })
     }
@@ -110,7 +110,7 @@ impl<'a> Quantized<'a> {
     }
 
     fn multiply_as<S: Simd, B: Block<S>>(&self, simd: S, job: Job) -> Result {
-        let loops = &Loops::<S, B>::new(simd, self.blocks);
+        let loops = &Loops::<S, B>::new(simd, self.blocks).expect("`new` found the loops");
         let fill: &Fill<B> = &|blocks, values| B::fill(&loops.kernel, blocks, values);
         self.each_run(job, S::LANES, fill, &|parts, rows, columns, sums| {
             loops.sum(parts, rows, columns, sums)

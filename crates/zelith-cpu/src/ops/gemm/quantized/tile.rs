@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice};
-use zelith_ops::{Blocks, CodeValues, Format};
+use zelith_ops::{Blocks, CodeValues};
 
 use super::codes::{BLOCK, Bits, MAX_DEPTH, Planes, QUADS, SUPER_BLOCK};
 use super::factors::{Factors, group_of};
@@ -44,23 +44,19 @@ pub(super) struct Loops<S: Simd, B> {
     add_outliers: AddOutliers<S>,
 }
 
-/// Whether there are loops for a format's planes.
-pub(super) fn has_loops(format: &Format) -> bool {
-    matches!(format.planes, [8] | [4] | [4, 1] | [4, 2] | [2] | [2, 1])
-}
-
 impl<S: Simd, B: Block<S>> Loops<S, B> {
-    /// For a format that [has them](has_loops).
-    pub fn new(simd: S, blocks: Blocks) -> Self {
-        match (blocks.format.planes, blocks.format.values) {
-            (_, CodeValues::Table(_)) => Self::of::<Bits<4, 0, true>>(simd, blocks),
+    /// `None` if there are none for the format's planes.
+    pub fn new(simd: S, blocks: Blocks) -> Option<Self> {
+        Some(match (blocks.format.planes, blocks.format.values) {
+            ([4], CodeValues::Table(_)) => Self::of::<Bits<4, 0, true>>(simd, blocks),
             ([8], _) => Self::of::<Bits<8, 0, false>>(simd, blocks),
             ([4], _) => Self::of::<Bits<4, 0, false>>(simd, blocks),
             ([4, 1], _) => Self::of::<Bits<4, 1, false>>(simd, blocks),
             ([4, 2], _) => Self::of::<Bits<4, 2, false>>(simd, blocks),
             ([2], _) => Self::of::<Bits<2, 0, false>>(simd, blocks),
-            _ => Self::of::<Bits<2, 1, false>>(simd, blocks),
-        }
+            ([2, 1], _) => Self::of::<Bits<2, 1, false>>(simd, blocks),
+            _ => return None,
+        })
     }
 
     fn of<P: Planes>(simd: S, blocks: Blocks) -> Self {
