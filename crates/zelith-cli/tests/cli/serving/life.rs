@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{CHAT, Response, Server, chat};
+use super::{CHAT, Response, Server, chat, events_in, streamed_content};
 use crate::bridge::failing;
 use crate::models::{with_small_encoder, with_tiny};
 use crate::telemetry::serve::assert_promtool_is_content;
@@ -60,11 +60,9 @@ fn a_lost_gpu_gives_503_and_a_failing_status_but_no_wrong_token() {
     waiting.assert_error(503, "device");
     let mut text = String::new();
     running.read_to_string(&mut text).unwrap();
-    let events = text.lines().filter_map(|line| line.strip_prefix("data: "));
-    let events: Vec<serde_json::Value> = events.map(|it| it.parse().unwrap()).collect();
+    let events = events_in(&text);
     assert_eq!(events.last().unwrap()["error"]["code"], "device_lost");
-    let got: String =
-        events.iter().filter_map(|it| it["choices"][0]["delta"]["content"].as_str()).collect();
+    let got = streamed_content(&events);
     assert!(!got.is_empty() && want.starts_with(&got), "{got:?} of {want:?}");
     assert_ends_with_the_gpu(server);
 }

@@ -114,6 +114,15 @@ fn chat(question: &str, mut fields: Value) -> Value {
     fields
 }
 
+fn events_in(stream: &str) -> Vec<Value> {
+    let events = stream.lines().filter_map(|line| line.strip_prefix("data: "));
+    events.map(|it| it.parse().unwrap()).collect()
+}
+
+fn streamed_content(events: &[Value]) -> String {
+    events.iter().filter_map(|it| it["choices"][0]["delta"]["content"].as_str()).collect()
+}
+
 impl Response {
     fn read(mut stream: impl Read) -> Self {
         let mut text = String::new();
@@ -138,13 +147,7 @@ impl Response {
         if !self.head.contains("text/event-stream") {
             return self.json()["choices"][0]["message"]["content"].as_str().unwrap().to_owned();
         }
-        let events = self.body.strip_suffix("data: [DONE]\n\n").unwrap().lines();
-        let chunks = events
-            .filter_map(|it| it.strip_prefix("data: "))
-            .map(|it| it.parse::<Value>().unwrap());
-        chunks
-            .filter_map(|it| it["choices"][0]["delta"]["content"].as_str().map(str::to_owned))
-            .collect()
+        streamed_content(&events_in(self.body.strip_suffix("data: [DONE]\n\n").unwrap()))
     }
 
     /// It must be an error in OpenAI's shape, whose message has `words`.
