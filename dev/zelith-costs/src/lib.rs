@@ -6,6 +6,8 @@
 //! its own layouts, and its reorders are not counted. The 3B model in `f16` needs 8 GB of memory.
 
 pub mod baseline;
+#[path = "../../../crates/zelith-cli/src/telemetry/table.rs"]
+mod columns;
 #[path = "../../../crates/zelith-kernels/tests/kernels/launch.rs"]
 mod launch;
 pub mod models;
@@ -13,6 +15,13 @@ pub mod onednn;
 pub mod operations;
 pub mod ratings;
 pub mod table;
+
+/// What `columns` needs of the command.
+mod words {
+    pub fn width(text: &str) -> usize {
+        unicode_width::UnicodeWidthStr::width(text)
+    }
+}
 
 use std::path::{Path, PathBuf};
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use zelith_xe::cost::Cost;
 
+use crate::columns;
+
 const HEADINGS: [&str; 14] = [
     "",
     "",
@@ -115,21 +117,7 @@ impl Table {
 
 impl std::fmt::Display for Table {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let headings = HEADINGS.map(str::to_owned);
-        let rows = || [&headings].into_iter().chain(&self.rows);
-        let width =
-            |column: usize| rows().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: [usize; 14] = std::array::from_fn(width);
-        for row in rows() {
-            let mut line = String::new();
-            for (column, (cell, width)) in row.iter().zip(widths).enumerate() {
-                line += &match LEFT_ALIGNED.contains(&column) {
-                    true => format!("{cell:<width$}  "),
-                    false => format!("{cell:>width$}  "),
-                };
-            }
-            writeln!(out, "{}", line.trim_end())?;
-        }
-        Ok(())
+        let lines = columns::table(HEADINGS, self.rows.iter().cloned(), &LEFT_ALIGNED);
+        lines.iter().try_for_each(|line| writeln!(out, "{line}"))
     }
 }

@@ -1,4 +1,4 @@
-//! Lays cells out in aligned columns.
+//! Lays cells out in aligned columns. `zelith-costs` includes this file too.
 
 use crate::words::width;
 
