@@ -84,7 +84,7 @@ impl BlockFormat {
             return Err(invalid!("{name} needs rows of a multiple of {block_len}, not {shape:?}"));
         };
         let blocks = element_count(rows).saturating_mul(k / block_len);
-        let wanted = blocks.saturating_mul(file.bytes);
+        let wanted = blocks.saturating_mul(file.block_bytes());
         require!(
             bytes.len() == wanted,
             "{name} of shape {shape:?} takes {wanted} bytes, not {}",
