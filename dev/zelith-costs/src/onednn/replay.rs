@@ -27,6 +27,8 @@ struct NativeKernel {
     module: ze_module_handle_t,
     kernel: ze_kernel_handle_t,
     parameters: Vec<Parameter>,
+    /// A module must be destroyed before its context.
+    _context: Context,
 }
 
 fn check(result: ze_result_t) -> Result<()> {
@@ -178,7 +180,7 @@ impl NativeKernel {
             ))?;
             check(api.zeKernelCreate(module, &kernel_desc, &mut kernel))?;
         }
-        Ok(Self { module, kernel, parameters: info.parameters() })
+        Ok(Self { module, kernel, parameters: info.parameters(), _context: context.clone() })
     }
 }
 
