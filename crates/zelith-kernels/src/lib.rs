@@ -40,6 +40,7 @@ mod unfuse;
 
 pub use candidate::{Candidate, candidates, tuning_key};
 pub use epilogue_probe::with_epilogue_of;
+pub use matrix::decode::MAX_HEAD_SIZE;
 pub use matrix::fused_rows;
 #[doc(hidden)]
 pub use program::Bindings;

@@ -75,6 +75,8 @@ pub use zelith_cpu::{Array, Bytes, Element, bf16, f16};
 pub use zelith_error::ErrorKind;
 pub use zelith_graph::{self as graph, Graph, Precision, Value};
 pub use zelith_ir::{self as ir, Target};
+#[doc(hidden)]
+pub use zelith_kernels::MAX_HEAD_SIZE;
 pub use zelith_onnx::{self as onnx, Model};
 pub use zelith_ops::DType;
 #[doc(hidden)]

@@ -9,9 +9,6 @@ use zelith_gguf::Header;
 use crate::weights::Inventory;
 use crate::{Error, Result};
 
-/// The most that the kernel for decoding takes.
-pub(crate) const MAX_HEAD_SIZE: usize = 512;
-
 /// A setting's name in `config.json`, and in a GGUF file after the architecture's name.
 #[derive(Clone, Copy)]
 pub(crate) struct Key(pub &'static str, pub &'static str);

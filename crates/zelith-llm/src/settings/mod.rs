@@ -8,8 +8,9 @@ mod heads;
 mod rotary;
 mod sizes;
 
-pub(crate) use fields::{Fields, Key, MAX_HEAD_SIZE, settings_under};
+pub(crate) use fields::{Fields, Key, settings_under};
 pub(crate) use heads::{HEAD_SIZE, Heads, KEY_HEADS, QUERY_HEADS, WINDOW};
 pub(crate) use rotary::{Divisors, Parameters, Rotary};
 pub(crate) use sizes::{LAYERS, Sizes};
+pub(crate) use zelith::MAX_HEAD_SIZE;
 pub(crate) use zelith_files::{MAX_COUNT, MAX_SIZE};

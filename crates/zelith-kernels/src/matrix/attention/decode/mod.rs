@@ -19,7 +19,8 @@ use crate::recorder::Recorder;
 use group::Group;
 
 const MAX_QUERIES: usize = 4;
-pub(crate) const MAX_HEAD_SIZE: usize = 512;
+/// The widest head that the kernel for decoding takes.
+pub const MAX_HEAD_SIZE: usize = 512;
 const MAX_PARTS: usize = 32;
 /// Work-groups for each core, so that some read while others wait at a barrier.
 const GROUPS_PER_CORE: usize = 4;
