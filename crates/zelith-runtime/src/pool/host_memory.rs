@@ -50,7 +50,7 @@ fn number_after(table: &str, key: &str) -> Option<u64> {
     rest.split_whitespace().next()?.parse().ok()
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use zelith_rigs::FakeLinux;
 

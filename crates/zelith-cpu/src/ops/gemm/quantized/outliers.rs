@@ -11,9 +11,9 @@ use super::kernel::Kernel;
 use super::panel::{Slab, Strip};
 use super::simd::Simd;
 
-/// Of a row's mean magnitude. Normal data has no outliers then. Granite and SmolLM2 have about one
-/// in a hundred terms, without which the rounding's variance is two to ten times smaller.
-const LIMIT: f32 = 6.0;
+/// Of a row's mean magnitude. Granite and SmolLM2 then have one to four outliers in a hundred
+/// terms, without which the rounding's variance is two to fourteen times smaller.
+const LIMIT: f32 = 4.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Outlier {
