@@ -18,6 +18,11 @@ pub(crate) fn group_size(target: &Target) -> usize {
     1 << target.max_work_group.clamp(lanes(target), 256).ilog2()
 }
 
+/// The most work-items of a work-group. Large registers leave room for half as many.
+pub(crate) fn most_items(target: &Target, large_registers: bool) -> usize {
+    target.max_work_group / if large_registers { 2 } else { 1 }
+}
+
 /// Whether its registers are half as wide as Xe2's.
 pub(crate) fn has_narrow_registers(target: &Target) -> bool {
     matches!(target.family, Family::XeLp | Family::XeHpg)

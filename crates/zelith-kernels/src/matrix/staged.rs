@@ -9,7 +9,7 @@ use super::product::Product;
 use super::sink::{Pieces, Share, scratch_len};
 use super::source::Edge;
 use super::stretch::Stretch;
-use crate::generator::{Generator, unsupported};
+use crate::generator::{Generator, most_items, unsupported};
 use crate::recorder::{Recorder, div_rem};
 use crate::storage;
 
@@ -80,11 +80,7 @@ impl Tiling {
             _ => 1024 / self.lanes,
         };
         let large_registers = words + MARGIN > small_file && target.large_registers;
-        let (file, most_items) = if large_registers {
-            (2 * small_file, target.max_work_group / 2)
-        } else {
-            (small_file, target.max_work_group)
-        };
+        let file = if large_registers { 2 * small_file } else { small_file };
         let spare = file.checked_sub(words)?;
 
         let addresses = 2 * (self.sums[0] + self.sums[1]) * self.depth / self.slices
@@ -93,7 +89,7 @@ impl Tiling {
         let pins =
             self.engine == Engine::Dpas && self.lanes == 8 && addresses <= spare + OTHER_WORDS / 2;
         let fits = bytes <= target.local_memory
-            && items <= most_items
+            && items <= most_items(target, large_registers)
             && product.sources.iter().all(|source| source.grain().least_depth <= self.depth)
             && target.subgroup_sizes.contains(&self.lanes)
             && (!self.engine.is_matrix() || self.depth / self.slices * dtypes[LEFT].size() >= 32);

@@ -13,7 +13,7 @@ use super::softmax::{Softmax, Spread};
 use super::tiles::{FRAGMENT, Loader, TokenTile};
 use super::tokens::{Tokens, tiled_pages};
 use super::walk::{Division, Footprint, Step};
-use crate::generator::Generator;
+use crate::generator::{Generator, most_items};
 use crate::matrix::engine::{Engine, format_of};
 use crate::matrix::source::{Corner, Edge, Source};
 use crate::recorder::{Float, Index, Recorder, div_rem};
@@ -87,7 +87,7 @@ impl Staging {
             Engine::Dpas => 16,
             _ => 8,
         };
-        let most_items = target.max_work_group / if target.large_registers { 2 } else { 1 };
+        let most_items = most_items(target, target.large_registers);
         let fits = slices <= MAX_SLICES
             && subgroups.is_multiple_of(slices * if is_paired { 2 } else { 1 })
             && (!is_paired || target.has_split_multiply())

@@ -10,7 +10,7 @@ use super::bounds::{Band, Bounds, Span};
 use super::job::Attending;
 use super::softmax::{Softmax, Spread, Table};
 use super::surfaces::{Cache, Heads, KEYS, LINE, Operands, Tile, lines};
-use crate::generator::{Generator, unsupported};
+use crate::generator::{Generator, most_items, unsupported};
 use crate::matrix::streamed::{CELL_ROWS, LANES};
 use crate::recorder::{Float, Index, Recorder};
 use crate::storage;
@@ -36,7 +36,7 @@ pub(super) fn tilings(job: &Attending, target: &Target) -> Vec<Streaming> {
     for (queries, subgroups) in [(16, 8), (8, 8), (16, 16)] {
         let fits =
             queries == CELL_ROWS || queries * job.value_size().max(job.extent()[3]) <= most_sums;
-        if fits && subgroups * LANES <= target.max_work_group {
+        if fits && subgroups * LANES <= most_items(target, target.large_registers) {
             tilings.push(Streaming { queries, subgroups });
         }
     }

@@ -10,7 +10,7 @@ use zelith_ops::DType;
 use super::job::{Attending, shortfall};
 use super::rows::{Rows, Shape};
 use super::walk::{Division, Footprint, Step};
-use crate::generator::{Generator, unsupported};
+use crate::generator::{Generator, most_items, unsupported};
 use crate::matrix::engine::Engine::{self, Cooperative, Fma, Shuffle};
 use crate::matrix::engine::{LEFT, RIGHT};
 use crate::matrix::local::{Stager, TileLayout};
@@ -121,7 +121,7 @@ impl Tiling {
             + self.subgroups * self.scratch_bytes(&layouts[3]);
         let fits = job.queries.dtype() != DType::F64
             && bytes <= target.local_memory
-            && self.subgroups * self.lanes <= target.max_work_group
+            && self.subgroups * self.lanes <= most_items(target, target.large_registers)
             && target.subgroup_sizes.contains(&self.lanes);
         fits.then_some((Layouts(layouts), bytes))
     }

@@ -17,7 +17,7 @@ use super::product::Product;
 use super::sink::{Share, scratch_len};
 use super::source::{DEPTH, Edge};
 use super::stretch::Stretch;
-use crate::generator::{Generator, unsupported};
+use crate::generator::{Generator, most_items, unsupported};
 use crate::recorder::{Index, Recorder, div_rem};
 use crate::storage;
 use held::HeldLines;
@@ -89,7 +89,7 @@ impl Pairing {
             && size[0] * size[1] * dtypes[1].size() <= items * MOST_STAGED_BYTES
             && layout.staging_words(staged, items) <= if large_registers { 36 } else { 24 }
             && bytes <= target.local_memory
-            && items <= target.max_work_group / if large_registers { 2 } else { 1 };
+            && items <= most_items(target, large_registers);
         fits.then_some(Plan { dtypes, layout, bytes, large_registers })
     }
 }

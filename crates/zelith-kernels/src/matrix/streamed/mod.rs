@@ -30,7 +30,7 @@ use super::engine::{ColumnSums, LEFT, RIGHT};
 use super::product::Product;
 use super::sink::{Pieces, Share, scratch_len};
 use super::source::{RUN, Source};
-use crate::generator::{Generator, unsupported};
+use crate::generator::{Generator, most_items, unsupported};
 use crate::recorder::{Index, Recorder};
 use crate::storage;
 use bias::Bias;
@@ -133,7 +133,7 @@ impl Streaming {
         target.block_2d
             && (!self.is_shallow || product.depth <= SHALLOW)
             && self.sums[0] * self.sums[1] <= most_sums
-            && self.subgroups() * LANES <= target.max_work_group
+            && self.subgroups() * LANES <= most_items(target, target.large_registers)
             && Operands::of(of_lines.as_ref().unwrap_or(product), target).is_some()
     }
 }
