@@ -33,6 +33,24 @@ pub(crate) fn resized(old: &Layout, shape: &[usize]) -> Layout {
     Layout { dtype: old.dtype, shape: shape.to_vec(), strides, offset: old.offset % PERIOD }
 }
 
+fn matrices(layout: &Layout, batch: &[usize], size: [usize; 2]) -> Layout {
+    resized(layout, &[batch, &size].concat())
+}
+
+/// The inputs of a product's right operand, at another size.
+fn right_operand(
+    call: &Call,
+    right: &OperandInputs,
+    batch: &[usize],
+    [depth, columns]: [usize; 2],
+) -> Vec<Layout> {
+    let outer = if right.index.is_some() { &[POOL] } else { batch };
+    let parts = right.operand.encoding.parts().into_iter().zip(&call.inputs[right.parts.clone()]);
+    let parts = parts.map(|(part, it)| matrices(it, outer, [depth.div_ceil(part.span), columns]));
+    let indices = right.index.into_iter().chain(right.counts);
+    parts.chain(indices.map(|input| resized(&call.inputs[input], batch))).collect()
+}
+
 /// A call that stores its sums whole, with a bias added along `axis`.
 fn with_bias(
     mut inputs: Vec<Layout>,
@@ -67,21 +85,10 @@ pub(crate) fn gemm(call: &Call, gemm: &Gemm, method: &Method) -> Call {
     let least = shortened(depth_now, depth, unit).next_multiple_of(block);
     let mut depths = (least..).step_by(block).take(period);
     let k = depths.find(|k| k % period == depth_now % period).unwrap_or(least);
-    let matrix = |layout: &Layout, rows, columns| {
-        resized(layout, &[vec![1; first], vec![rows, columns]].concat())
-    };
-    let mut inputs = vec![matrix(&call.inputs[0], m, k)];
-    for (part, layout) in encoding.parts().iter().zip(&call.inputs[right.parts]) {
-        let rows = k.div_ceil(part.span);
-        inputs.push(match right.index {
-            Some(_) => resized(layout, &[POOL, rows, n]),
-            None => matrix(layout, rows, n),
-        });
-    }
-    inputs.extend(
-        right.index.into_iter().chain(right.counts).map(|it| resized(&call.inputs[it], &[1])),
-    );
-    with_bias(inputs, matrix(&call.outputs[0], m, n), first + 1, |epilogue| {
+    let batch = vec![1; first];
+    let mut inputs = vec![matrices(&call.inputs[0], &batch, [m, k])];
+    inputs.extend(right_operand(call, &right, &batch, [k, n]));
+    with_bias(inputs, matrices(&call.outputs[0], &batch, [m, n]), first + 1, |epilogue| {
         let mut gemm = gemm.clone();
         gemm.epilogue = epilogue;
         Op::Gemm(gemm)
@@ -95,34 +102,31 @@ pub(crate) fn few_rows(call: &Call, gemm: &Gemm) -> Call {
         (call.inputs[0].shape[first + 1], call.inputs[0].shape[first].min(FEW_ROWS + 1));
     // An axis of length 1 leaves no code behind.
     let batch = Vec::from_iter(call.outputs[0].shape[..first].iter().map(|&len| len.min(2)));
-    let matrix = |layout: &Layout, rows, columns| {
-        resized(layout, &[batch.as_slice(), &[rows, columns]].concat())
-    };
-    let (mut inputs, mut widths) = (vec![matrix(&call.inputs[0], rows, depth)], Vec::new());
+    let mut inputs = vec![matrices(&call.inputs[0], &batch, [rows, depth])];
+    let mut widths = Vec::new();
     for right in gemm.all_right_inputs() {
         let columns = shortened(call.inputs[right.parts.start].shape[first + 1], 1, 1);
-        for part in &call.inputs[right.parts] {
-            inputs.push(match right.index {
-                Some(_) => resized(part, &[POOL, part.shape[first], columns]),
-                None => matrix(part, part.shape[first], columns),
-            });
-        }
-        inputs.extend(right.index.map(|index| resized(&call.inputs[index], &batch)));
+        inputs.extend(right_operand(call, &right, &batch, [depth, columns]));
         widths.push(columns);
     }
     inputs.extend(gemm.scales_input().map(|scales| call.inputs[scales].clone()));
     let is_gated = matches!(gemm.fusion.others, Others::Gate(_));
     let columns = if is_gated { widths[0] } else { widths.iter().sum() };
-    with_bias(inputs, matrix(&call.outputs[0], rows, columns), first + 1, |mut epilogue| {
-        if is_gated {
-            let biased = TermId(epilogue.terms.len() as u32 - 1);
-            let gate = epilogue.push(Term::Gate);
-            epilogue.push(Term::Binary(BinaryOp::Sub, biased, gate));
-        }
-        let mut gemm = gemm.clone();
-        gemm.epilogue = epilogue;
-        Op::Gemm(gemm)
-    })
+    with_bias(
+        inputs,
+        matrices(&call.outputs[0], &batch, [rows, columns]),
+        first + 1,
+        |mut epilogue| {
+            if is_gated {
+                let biased = TermId(epilogue.terms.len() as u32 - 1);
+                let gate = epilogue.push(Term::Gate);
+                epilogue.push(Term::Binary(BinaryOp::Sub, biased, gate));
+            }
+            let mut gemm = gemm.clone();
+            gemm.epilogue = epilogue;
+            Op::Gemm(gemm)
+        },
+    )
 }
 
 /// A small call like `call` that reaches all of the method's code.

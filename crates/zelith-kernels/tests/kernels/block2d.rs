@@ -7,7 +7,7 @@ use zelith_ops::DType::{self, BF16, F16, F32, I8};
 use zelith_ops::{BinaryOp, Call, Encoding, Expr, Gemm, Layout, Op, Scalar, Term, UnaryOp};
 
 use crate::compiled::main_kernel;
-use crate::data::{padded, random_inputs, relative_error, values};
+use crate::data::{add_products, padded, random_inputs, relative_error, values};
 use crate::gemm::{Case, symmetric};
 use crate::gpu::Gpu;
 use crate::on_profiles;
@@ -115,11 +115,12 @@ pub fn check_long_epilogues(gpu: &Gpu, tiles: &'static [&str]) {
         let inputs = random_inputs(rng, &call.inputs);
         let [left, right, bias, gate, residual] =
             std::array::from_fn(|i| values(&call.inputs[i], &inputs[i]).to_f64_vec());
+        let mut sums = vec![0.0; 2 * m * n];
+        let weight = |batch, depth, column| right[(batch * k + depth) * n + column];
+        add_products(&mut sums, &left, [2, m, n, k], weight);
         let element = |i: usize| {
-            let (batch, row, column) = (i / (m * n), i / n % m, i % n);
-            let product = |depth| left[i / n * k + depth] * right[(batch * k + depth) * n + column];
-            let sum: f64 = (0..k).map(product).sum();
-            function(sum + bias[i]) * gate[i] + residual[i] + row as f64 - column as f64
+            let (row, column) = (i / n % m, i % n);
+            function(sums[i] + bias[i]) * gate[i] + residual[i] + row as f64 - column as f64
         };
         let wanted: Vec<f64> = (0..2 * m * n).map(element).collect();
         for candidate in tiles(rng, candidates(&call, &gpu.target)) {

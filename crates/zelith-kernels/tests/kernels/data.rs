@@ -97,3 +97,19 @@ pub fn relative_error(got: &[f64], want: &[f64]) -> f64 {
     let error = zelith_rigs::relative_error(&got, &want);
     if error.is_nan() { f64::INFINITY } else { error }
 }
+
+/// Adds a batch of products to `sums`. `weight` takes the matrix, the depth and the column.
+pub fn add_products(
+    sums: &mut [f64],
+    left: &[f64],
+    [batch, m, n, k]: [usize; 4],
+    weight: impl Fn(usize, usize, usize) -> f64,
+) {
+    for (batch, depth) in (0..batch * k).map(|i| (i / k, i % k)) {
+        let weights: Vec<f64> = (0..n).map(|column| weight(batch, depth, column)).collect();
+        for row in batch * m..(batch + 1) * m {
+            let (a, sums) = (left[row * k + depth], &mut sums[row * n..][..n]);
+            (0..n).for_each(|column| sums[column] += a * weights[column]);
+        }
+    }
+}

@@ -8,7 +8,9 @@ use zelith_kernels::{Candidate, candidates};
 use zelith_ops::DType::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, U8};
 use zelith_ops::{Blocks, Call, Encoding, Gemm, Layout, Op};
 
-use crate::data::{bias_and_relu, buffer, padded, pick, random_inputs, relative_error, values};
+use crate::data::{
+    add_products, bias_and_relu, buffer, padded, pick, random_inputs, relative_error, values,
+};
 use crate::gpu::Gpu;
 use crate::on_profiles;
 
@@ -91,13 +93,7 @@ impl Case {
             }
         };
         let mut sums = data[data.len() - 1].clone();
-        for (batch, depth) in (0..self.batch * k).map(|i| (i / k, i % k)) {
-            let weights: Vec<f64> = (0..n).map(|column| weight(batch, depth, column)).collect();
-            for row in batch * m..(batch + 1) * m {
-                let (a, sums) = (data[0][row * k + depth], &mut sums[row * n..][..n]);
-                (0..n).for_each(|column| sums[column] += a * weights[column]);
-            }
-        }
+        add_products(&mut sums, &data[0], [self.batch, m, n, k], weight);
         sums.into_iter().map(|sum| sum.max(0.0)).collect()
     }
 

@@ -9,7 +9,7 @@ use zelith_ops::{
 };
 use zelith_rigs::{attended, dot};
 
-use crate::data::{buffer, on_cpu, padded, random, relative_error, values};
+use crate::data::{add_products, buffer, on_cpu, padded, random, relative_error, values};
 use crate::gemm::symmetric;
 use crate::gpu::Gpu;
 use crate::on_profiles;
@@ -180,16 +180,11 @@ impl Problem {
         let ([m, k], n) =
             ([1, 2].map(|i| self.call.inputs[0].shape[i]), self.call.inputs[1].shape[2]);
         let mut sums = vec![0.0; BATCH * m * n];
-        for (batch, column) in (0..BATCH * n).map(|i| (i / n, i % n)) {
+        add_products(&mut sums, &self.numbers[0], [BATCH, m, n, k], |batch, depth, column| {
             let matrix = right.index.map_or(batch, |index| self.index(index, &[batch]));
-            for depth in 0..k {
-                let at = |part: usize, row| self.at(1 + part, &[matrix, row, column]);
-                let weight = element(right.operand.encoding, depth, at);
-                for row in batch * m..(batch + 1) * m {
-                    sums[row * n + column] += self.numbers[0][row * k + depth] * weight;
-                }
-            }
-        }
+            let at = |part: usize, row| self.at(1 + part, &[matrix, row, column]);
+            element(right.operand.encoding, depth, at)
+        });
         sums
     }
 
