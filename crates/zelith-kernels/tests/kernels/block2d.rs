@@ -77,6 +77,7 @@ fn with_long_epilogue(rng: &mut Rng, case: Case, finish: UnaryOp, output: DType)
     let (shape, bias) = (call.outputs[0].shape.clone(), call.inputs.len() - 1);
     call.inputs.push(padded(rng, F32, &shape, true, 1));
     call.inputs.push(padded(rng, output, &shape, false, 32));
+    call.inputs.push(Layout::contiguous(F32, &shape[2..]));
     call.outputs[0] = padded(rng, output, &shape, false, 32);
 
     let mut e = Expr::default();
@@ -90,7 +91,9 @@ fn with_long_epilogue(rng: &mut Rng, case: Case, finish: UnaryOp, output: DType)
     let finished = e.push(Term::Unary(finish, biased));
     let gated = e.push(Term::Binary(BinaryOp::Mul, finished, gate));
     let total = e.push(Term::Binary(BinaryOp::Add, gated, residual));
-    e.push(Term::Binary(BinaryOp::Add, total, distance));
+    let total = e.push(Term::Binary(BinaryOp::Add, total, distance));
+    let entry = e.push(Term::Lookup { input: call.inputs.len() - 1, indices: [column].into() });
+    e.push(Term::Binary(BinaryOp::Add, total, entry));
     let mut gemm = Gemm::new(e);
     gemm.right.encoding = case.weights;
     Call { op: Op::Gemm(gemm), ..call }
@@ -113,14 +116,15 @@ pub fn check_long_epilogues(gpu: &Gpu, tiles: &'static [&str]) {
         let case = Case { batch: 2, ..Case::new(F16, [m, n, k]) };
         let call = with_long_epilogue(rng, case, finish, output);
         let inputs = random_inputs(rng, &call.inputs);
-        let [left, right, bias, gate, residual] =
+        let [left, right, bias, gate, residual, table] =
             std::array::from_fn(|i| values(&call.inputs[i], &inputs[i]).to_f64_vec());
         let mut sums = vec![0.0; 2 * m * n];
         let weight = |batch, depth, column| right[(batch * k + depth) * n + column];
         add_products(&mut sums, &left, [2, m, n, k], weight);
         let element = |i: usize| {
             let (row, column) = (i / n % m, i % n);
-            function(sums[i] + bias[i]) * gate[i] + residual[i] + row as f64 - column as f64
+            let distance = row as f64 - column as f64;
+            function(sums[i] + bias[i]) * gate[i] + residual[i] + distance + table[column]
         };
         let wanted: Vec<f64> = (0..2 * m * n).map(element).collect();
         for candidate in tiles(rng, candidates(&call, &gpu.target)) {

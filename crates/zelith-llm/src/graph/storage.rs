@@ -10,7 +10,7 @@ use crate::settings::Sizes;
 use crate::weights::{Format, GROUP, Inventory, MXFP4_CODES, Part, Role, Stored};
 use crate::{Error, Quantization, Result};
 
-/// The tokens of one page of the KV cache.
+/// The tokens of one page of the KV cache. Attention is fast only if a page holds whole tiles.
 pub(crate) const PAGE: usize = 64;
 
 #[derive(Clone)]

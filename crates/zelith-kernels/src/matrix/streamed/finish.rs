@@ -76,11 +76,16 @@ impl<'k> Finisher<'k> {
     pub fn new(k: &'k Recorder, product: &Product, tile: &Assignment<'k>) -> Option<Self> {
         let (epilogue, matrix) = (&product.sink.epilogue, product.sink.matrix_of(tile)?);
         let output = in_cells(&product.sink.output).filter(|_| takes(&product.sink))?;
-        let reading = |(input, tensor): (usize, &Tensor)| match in_cells(tensor) {
-            _ if !epilogue.expr.terms.contains(&Term::Input(input)) => Reading::Lookup,
-            _ if tensor.layout.strides[matrix.len()] == 0 => Reading::Column,
-            Some(cells) => Reading::Cell(cells.reading(k, &matrix, tensor.dtype())),
-            None => Reading::Element,
+        let reading = |(input, tensor): (usize, &Tensor)| {
+            // A table may have any rank, so it is no matrix.
+            if !epilogue.expr.terms.contains(&Term::Input(input)) {
+                return Reading::Lookup;
+            }
+            match in_cells(tensor) {
+                _ if tensor.layout.strides[matrix.len()] == 0 => Reading::Column,
+                Some(cells) => Reading::Cell(cells.reading(k, &matrix, tensor.dtype())),
+                None => Reading::Element,
+            }
         };
         Some(Self {
             k,
