@@ -77,7 +77,6 @@ fn with_long_epilogue(rng: &mut Rng, case: Case, finish: UnaryOp, output: DType)
     let (shape, bias) = (call.outputs[0].shape.clone(), call.inputs.len() - 1);
     call.inputs.push(padded(rng, F32, &shape, true, 1));
     call.inputs.push(padded(rng, output, &shape, false, 32));
-    call.inputs.push(Layout::contiguous(F32, &shape[2..]));
     call.outputs[0] = padded(rng, output, &shape, false, 32);
 
     let mut e = Expr::default();
@@ -91,9 +90,7 @@ fn with_long_epilogue(rng: &mut Rng, case: Case, finish: UnaryOp, output: DType)
     let finished = e.push(Term::Unary(finish, biased));
     let gated = e.push(Term::Binary(BinaryOp::Mul, finished, gate));
     let total = e.push(Term::Binary(BinaryOp::Add, gated, residual));
-    let total = e.push(Term::Binary(BinaryOp::Add, total, distance));
-    let entry = e.push(Term::Lookup { input: call.inputs.len() - 1, indices: [column].into() });
-    e.push(Term::Binary(BinaryOp::Add, total, entry));
+    e.push(Term::Binary(BinaryOp::Add, total, distance));
     let mut gemm = Gemm::new(e);
     gemm.right.encoding = case.weights;
     Call { op: Op::Gemm(gemm), ..call }
@@ -116,15 +113,14 @@ pub fn check_long_epilogues(gpu: &Gpu, tiles: &'static [&str]) {
         let case = Case { batch: 2, ..Case::new(F16, [m, n, k]) };
         let call = with_long_epilogue(rng, case, finish, output);
         let inputs = random_inputs(rng, &call.inputs);
-        let [left, right, bias, gate, residual, table] =
+        let [left, right, bias, gate, residual] =
             std::array::from_fn(|i| values(&call.inputs[i], &inputs[i]).to_f64_vec());
         let mut sums = vec![0.0; 2 * m * n];
         let weight = |batch, depth, column| right[(batch * k + depth) * n + column];
         add_products(&mut sums, &left, [2, m, n, k], weight);
         let element = |i: usize| {
             let (row, column) = (i / n % m, i % n);
-            let distance = row as f64 - column as f64;
-            function(sums[i] + bias[i]) * gate[i] + residual[i] + distance + table[column]
+            function(sums[i] + bias[i]) * gate[i] + residual[i] + row as f64 - column as f64
         };
         let wanted: Vec<f64> = (0..2 * m * n).map(element).collect();
         for candidate in tiles(rng, candidates(&call, &gpu.target)) {
@@ -133,6 +129,27 @@ pub fn check_long_epilogues(gpu: &Gpu, tiles: &'static [&str]) {
             assert!(error <= tolerance, "{} is off by {error} in {output}", candidate.name());
         }
     }
+}
+
+on_profiles!(an_epilogue_looks_up_a_table_of_one_axis: bmg);
+fn an_epilogue_looks_up_a_table_of_one_axis(gpu: &Gpu) {
+    let (rng, [m, n, k]) = (&mut Rng::with_seed(5), [43, 64, 64]);
+    let mut e = Expr::default();
+    let [sum, column] = [Term::Computed, Term::Position(1)].map(|term| e.push(term));
+    let entry = e.push(Term::Lookup { input: 2, indices: [column].into() });
+    e.push(Term::Binary(BinaryOp::Add, sum, entry));
+    let shapes = [&[m, k][..], &[k, n], &[n]];
+    let inputs = shapes.iter().zip([F16, F16, F32]).map(|(it, ty)| Layout::contiguous(ty, it));
+    let (inputs, outputs) = (inputs.collect(), vec![Layout::contiguous(F32, &[m, n])]);
+    let call = Call { op: Op::Gemm(Gemm::new(e)), inputs, outputs };
+
+    let inputs = random_inputs(rng, &call.inputs);
+    let [left, right, table] =
+        std::array::from_fn(|i| values(&call.inputs[i], &inputs[i]).to_f64_vec());
+    let mut wanted = table.repeat(m);
+    add_products(&mut wanted, &left, [1, m, n, k], |_, depth, column| right[depth * n + column]);
+    let got = gpu.result(&call, &gpu.candidate(&call, "block2d_64x64"), &inputs);
+    assert!(relative_error(&got, &wanted) <= 1e-6);
 }
 
 #[test]
