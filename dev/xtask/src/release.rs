@@ -10,7 +10,7 @@ use std::time::Instant;
 use zelith_rigs::{minilm, openai_clients, python, smollm2, workspace_root};
 
 use crate::provider;
-use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_in_place, target_dir};
+use crate::shell::{DEVELOPMENT_CRATES, cargo, excluding, output, run, run_in_place};
 use crate::steps::run_steps;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -61,8 +61,14 @@ fn crates_under(package: &str, edges: &str) -> Result<BTreeSet<String>, String> 
     Ok(tree.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
 }
 
+/// Not the workspace's own: cargo takes a package that it has built at this version for unchanged.
+fn builds_in(folder: &Path) -> PathBuf {
+    folder.join("target")
+}
+
 fn install_from_packages(folder: &Path) -> Result<(), String> {
-    run(cargo("package --workspace --quiet").args(excluding(&DEVELOPMENT_CRATES)))?;
+    let mut package = cargo("package --workspace --quiet --target-dir");
+    run(package.arg(builds_in(folder)).args(excluding(&DEVELOPMENT_CRATES)))?;
     let mut install = cargo("install --debug --path");
     install.arg(unpack("zelith-cli", folder)?);
     // No registry has this version yet, so the other packages stand in for one.
@@ -70,11 +76,11 @@ fn install_from_packages(folder: &Path) -> Result<(), String> {
     for name in names.iter().filter(|name| name.starts_with("zelith") && *name != "zelith-cli") {
         install.arg(format!("--config=patch.crates-io.{name}.path={:?}", unpack(name, folder)?));
     }
-    install_and_embed(install, &folder.join("from-packages")).map(drop)
+    install_and_embed(install, folder, "from-packages").map(drop)
 }
 
 fn unpack(name: &str, folder: &Path) -> Result<PathBuf, String> {
-    let package = target_dir().join(format!("package/{name}-{VERSION}.crate"));
+    let package = builds_in(folder).join(format!("package/{name}-{VERSION}.crate"));
     run(Command::new("tar").arg("-xzmf").arg(package).arg("-C").arg(folder))?;
     Ok(folder.join(format!("{name}-{VERSION}")))
 }
@@ -83,7 +89,7 @@ fn unpack(name: &str, folder: &Path) -> Result<PathBuf, String> {
 fn install_from_git(folder: &Path) -> Result<(), String> {
     let mut install = cargo("install --locked zelith-cli --git");
     install.arg(format!("file://{}", workspace_root().display()));
-    let command = install_and_embed(install, &folder.join("from-git"))?;
+    let command = install_and_embed(install, folder, "from-git")?;
     serve_a_chat(&command)?;
     let bytes = fs::metadata(command).map_err(|error| error.to_string())?.len();
     println!("the command takes {:.1} MB", bytes as f64 / 1e6);
@@ -115,8 +121,9 @@ assert 'Paris' in answer.choices[0].message.content";
 }
 
 /// Returns the installed command.
-fn install_and_embed(mut install: Command, root: &Path) -> Result<PathBuf, String> {
-    run(install.arg("--root").arg(root).arg("--target-dir").arg(target_dir()))?;
+fn install_and_embed(mut install: Command, folder: &Path, name: &str) -> Result<PathBuf, String> {
+    let root = &folder.join(name);
+    run(install.arg("--root").arg(root).arg("--target-dir").arg(builds_in(folder)))?;
     let command = root.join("bin/zelith");
     let mut embed = Command::new(&command);
     embed.args(["embed", "a cat sat", "a kitten rested", "tax law", "--model"]).arg(minilm());
