@@ -45,7 +45,7 @@ fn the_table_of_operators_is_current() {
     let table = format!(
         "\nOf the {all} plain node tests, {passed} pass: {gpu} with no operation on the host, and {host} \
          with one. The other {} are refused by name.\n\n\
-         | Operator | Runs on | Tests on the GPU | On the host | Refused |\n|---|---|--:|--:|--:|\n{rows}",
+         | Operator | Runs on | With GPU kernels | On the host | Refused |\n|---|---|--:|--:|--:|\n{rows}",
         all - passed
     );
     let path = zelith_rigs::workspace_root().join("docs/operators.md");
