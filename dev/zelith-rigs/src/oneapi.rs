@@ -40,6 +40,8 @@ impl Rig {
             // Zero can be told not to ask.
             .env("SYCL_UR_USE_LEVEL_ZERO_V2", "0")
             .env("UR_L0_USM_RESIDENT", "0")
+            // On a processor with AVX512-FP16, oneMKL's own f16 sums lose about three bits.
+            .env("MKL_ENABLE_INSTRUCTIONS", "AVX2")
     }
 
     /// After [`with_oneapi`](Self::with_oneapi): SYCL's second adapter, which is its default for

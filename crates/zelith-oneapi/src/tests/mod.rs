@@ -20,10 +20,7 @@ use crate::{Installation, Result};
 
 /// `rig` with both libraries, and a cache folder that keeps the shim from run to run.
 fn with_libraries(rig: Rig) -> Rig {
-    rig.with_oneapi(&[onednn(), onemkl()])
-        .env("ZELITH_CACHE_DIR", cache_dir().join("oneapi-shims"))
-        // On a processor with AVX512-FP16, oneMKL's own f16 sums lose about three bits.
-        .env("MKL_ENABLE_INSTRUCTIONS", "AVX2")
+    rig.with_oneapi(&[onednn(), onemkl()]).env("ZELITH_CACHE_DIR", cache_dir().join("oneapi-shims"))
 }
 
 /// What a closure on such a rig finds, with the shim built.
